@@ -1,0 +1,1 @@
+"""Parameters, linear algebra, errors and the runtime. This file imports nothing, so that start-up is quick."""

@@ -1,0 +1,29 @@
+"""The errors and warnings that stratagp raises on purpose."""
+
+
+class StrataGPError(Exception):
+    """A failure whose message gives the symptom, the likely cause and the next step."""
+
+
+class InputError(StrataGPError, ValueError):
+    """The data or an argument cannot be used."""
+
+
+class ModelFileError(InputError):
+    """A model file is damaged, of another kind, or from a newer format."""
+
+
+class TrainingError(StrataGPError, RuntimeError):
+    """Training could not recover. `last_good` holds the last finite model."""
+
+    def __init__(self, message: str, last_good: object = None) -> None:
+        super().__init__(message)
+        self.last_good = last_good
+
+
+class DataWarning(UserWarning):
+    """The data was used, but not quite as given, or it looks suspect."""
+
+
+class FitWarning(UserWarning):
+    """A model was fitted, but there is a reason to doubt it."""

@@ -1,0 +1,36 @@
+"""Writing a file so that a failure leaves the old one whole."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Yield a binary file that takes the place of `path` only if the block ends without an error."""
+    given = Path(path)
+    if given.exists() and not given.is_file():
+        # Renaming over a pipe or a device, such as /dev/stdout, would remove it.
+        with given.open("wb") as stream:
+            yield stream
+        return
+    target = given.resolve()
+    draft = target.with_name(f".stratagp-{secrets.token_hex(6)}.tmp")
+    try:
+        with draft.open("xb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        if error.filename == str(draft):
+            error.filename = str(given)
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
