@@ -1,0 +1,69 @@
+"""What the text of a cell can mean, the same for files and for frames."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+MISSING = (
+    "",
+    "na",
+    "n/a",
+    "n.a.",
+    "n.a",
+    "#n/a",
+    "#na",
+    "<na>",
+    "nan",
+    "-nan",
+    "nat",
+    "null",
+    "(null)",
+    "\\n",
+)
+MISSING += ("?", "-", "--", "---", "–", "—", ".", "..")
+# Among words these can be real answers, so they mean "empty" only among numbers or dates.
+MISSING_AMONG_NUMBERS = ("none", "nil", "missing")
+PADDING = " \t\r\n\u00a0\u2009\u202f\u200b\u3000\ufeff"
+
+
+def blank_out(text: pl.Series, spellings: Sequence[str] = MISSING + MISSING_AMONG_NUMBERS) -> pl.Series:
+    """Strip the padding, and turn the given lower-case spellings into nulls."""
+    text = text.str.strip_chars(PADDING)
+    return text.set(text.str.to_lowercase().is_in(list(spellings)).fill_null(False), None)
+
+
+def plain_numbers(text: pl.Series) -> pl.Series:
+    """Numbers as a program writes them, with null for anything else."""
+    return text.cast(pl.Float64, strict=False)
+
+
+def truth_values(text: pl.Series) -> pl.Series:
+    lower = text.str.to_lowercase()
+    return (lower == "true").set(~lower.is_in(["true", "false"]).fill_null(False), None)
+
+
+def first_unread(text: pl.Series, values: pl.Series) -> int | None:
+    """The index of the first cell that has text but got no value."""
+    unread = (text.is_not_null() & values.is_null()).arg_true()
+    return int(unread[0]) if len(unread) else None
+
+
+def mostly(text: pl.Series, fits: pl.Series) -> bool:
+    """Whether the cells that do not fit are strays, rather than a sign that the column is text."""
+    fits = fits.fill_null(False)
+    good, bad = text.filter(fits), text.filter(~fits).drop_nulls()
+    if good.is_empty():
+        return False
+    if len(good) >= 9 * len(bad):
+        return True
+    # Codes such as ticket numbers mix digits with many different words. Strays repeat.
+    words = bad.n_unique()
+    return words <= 20 and (len(good) >= len(bad) or good.n_unique() > 2 * words)
+
+
+def as_labels(series: pl.Series) -> pl.Series:
+    """Category labels as text, so that 3, 3.0 and " 3" are one level."""
+    if series.dtype.is_float():
+        series = series.fill_nan(None)
+    text = blank_out(series.cast(pl.String), ("",))
+    return text.str.replace(r"^(-?[0-9]+)\.0$", "${1}")

@@ -1,0 +1,164 @@
+"""One view of whatever a user passes as X: an array, nested lists, or any library's frame."""
+
+import datetime as dt
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+from jaxtyping import Float, Shaped
+
+from stratagp.core.errors import InputError
+from stratagp.tables.cells import as_labels
+from stratagp.tables.wording import quoted
+
+_COMPLEX = "Complex data not supported. Pass the real and imaginary parts as two columns."
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Columns are converted on demand, so that one which the model does not use cannot fail."""
+
+    shape: tuple[int, int]
+    column: Callable[[int], pl.Series]
+    labels: tuple[str, ...] | None = None
+    matrix: Float[np.ndarray, "rows columns"] | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.labels or tuple(f"x{index}" for index in range(self.shape[1]))
+
+
+def as_frame(X: Any) -> pl.DataFrame:
+    """X as a Polars frame. Columns without names are called x0, x1, and so on."""
+    inputs = view_inputs(X)
+    return pl.DataFrame({name: inputs.column(index) for index, name in enumerate(inputs.names)})
+
+
+def view_inputs(X: Any) -> Inputs:
+    frame = None if isinstance(X, np.ndarray | list | tuple) else _narwhals_frame(X)
+    if frame is None:
+        return _view_array(X)
+    _check_shape(frame.shape)
+    labels = tuple(frame.columns)
+    named = any(isinstance(label, str) for label in labels)
+    return Inputs(
+        frame.shape,
+        lambda index: _from_series(frame.get_column(labels[index]), str(labels[index])),
+        tuple(map(str, labels)) if named else None,
+    )
+
+
+def _narwhals_frame(X: Any) -> nw.DataFrame[Any] | None:
+    try:
+        frame = nw.from_native(X, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise InputError(f"X has a repeated column name. Rename one of them. {error}") from None
+    if isinstance(frame, nw.LazyFrame):
+        return frame.collect()
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def _view_array(X: Any) -> Inputs:
+    if hasattr(X, "nnz"):
+        raise InputError("Sparse input is not supported. Make X dense with X.toarray().")
+    try:
+        array = np.asarray(X)
+    except ValueError as error:
+        raise InputError(f"The rows of X must all have the same length: {error}") from None
+    if array.dtype.kind == "U" and isinstance(X, list | tuple):
+        array = np.asarray(X, dtype=object)  # NumPy turned the numbers into text as well.
+    if array.dtype.kind == "c":
+        raise InputError(_COMPLEX)
+    _check_shape(array.shape)
+    numeric = array.dtype.kind in "biuf"
+    if isinstance(X, np.ma.MaskedArray):
+        array = np.where(np.ma.getmaskarray(X), np.array(np.nan if numeric else None), array)
+    return Inputs(
+        (array.shape[0], array.shape[1]),
+        lambda index: _from_array(array[:, index], f"x{index}"),
+        matrix=array if numeric else None,
+    )
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise InputError(
+            f"Expected a 2D array of rows and columns, got a {len(shape)}D array of shape {shape}. Reshape "
+            "your data with X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row."
+        )
+    for count, noun in ((shape[0], "sample"), (shape[1], "feature")):
+        if count == 0:
+            raise InputError(f"X has 0 {noun}(s) (shape={shape}) while a minimum of 1 is required.")
+
+
+def _from_series(series: nw.Series[Any], name: str) -> pl.Series:
+    native = series.to_native()
+    if isinstance(native, pl.Series):
+        if native.dtype.is_nested():
+            raise TypeError(f"Column {quoted(name)} holds {native.dtype}, not one value in each cell.")
+        return _from_objects(native.to_list(), name) if native.dtype in (pl.Object, pl.Binary) else native
+    # Through NumPy and lists, because the direct route from pandas needs PyArrow.
+    if series.dtype in (nw.Datetime, nw.Duration) or series.dtype.is_numeric():
+        return _from_array(series.to_numpy(), name)
+    cells = [None if gap else cell for cell, gap in zip(series.to_list(), series.is_null(), strict=True)]
+    values = _from_objects(cells, name)
+    return as_labels(values).cast(pl.Categorical) if series.dtype in (nw.Categorical, nw.Enum) else values
+
+
+def _from_array(values: Shaped[np.ndarray, " rows"], name: str) -> pl.Series:
+    kind = values.dtype.kind
+    if kind not in "biufmM":
+        return _from_objects(values.tolist(), name)
+    dtype = {"f": "f8", "m": "m8[us]", "M": "M8[us]"}.get(kind, values.dtype.newbyteorder("="))
+    return pl.Series(name, values.astype(dtype), nan_to_null=True)
+
+
+def _from_objects(cells: list[Any], name: str) -> pl.Series:
+    kinds = set(map(type, cells))
+    # pandas' markers are known by name, so that pandas need not be imported.
+    gaps = {kind for kind in kinds if kind.__name__ in ("NoneType", "NAType", "NaTType")}
+    cells = [None if type(cell) in gaps or _is_nan(cell) else cell for cell in cells]
+    kinds = set(map(type, cells)) - {type(None)}
+
+    def only(*allowed: type) -> bool:
+        return all(issubclass(kind, allowed) for kind in kinds)
+
+    def convert(function: Callable[[Any], Any], dtype: Any) -> pl.Series:
+        return pl.Series(name, [None if cell is None else function(cell) for cell in cells], dtype)
+
+    if kinds and only(bool, np.bool_):
+        return convert(bool, pl.Boolean)
+    if only(numbers.Real, Decimal, np.bool_) and np.timedelta64 not in kinds:
+        return convert(float, pl.Float64)
+    if only(dt.date, np.datetime64):
+        return convert(_naive_datetime, pl.Datetime("us"))
+    if only(dt.time):
+        return pl.Series(name, cells, pl.Time)
+    if only(dt.timedelta, np.timedelta64):
+        return convert(lambda cell: np.timedelta64(cell, "us").item(), pl.Duration("us"))
+    for row, cell in enumerate(cells, 1):
+        if isinstance(cell, complex | np.complexfloating):
+            raise InputError(_COMPLEX)
+        if isinstance(cell, dict | list | tuple | set | np.ndarray):
+            raise TypeError(
+                f"Row {row} (counting from 1) of column {quoted(name)} holds a {type(cell).__name__}: "
+                "each cell of the argument must be a string, a number or a date."
+            )
+    return convert(
+        lambda c: c.decode(errors="backslashreplace") if isinstance(c, bytes) else str(c), pl.String
+    )
+
+
+def _is_nan(cell: object) -> bool:
+    return isinstance(cell, float | np.floating) and bool(cell != cell)
+
+
+def _naive_datetime(cell: Any) -> dt.datetime | None:
+    if getattr(cell, "tzinfo", None) is not None:
+        cell = cell.astimezone(dt.UTC).replace(tzinfo=None)
+    return np.datetime64(cell, "us").item()

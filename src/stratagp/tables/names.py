@@ -1,0 +1,48 @@
+"""Finding a column by the name that a user gave."""
+
+import difflib
+import unicodedata
+from collections.abc import Sequence
+
+from stratagp.core.errors import InputError
+from stratagp.tables.wording import listed, quoted
+
+
+def fold(name: str) -> str:
+    """The name without its case, padding or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def match_names(wanted: Sequence[str], available: Sequence[str]) -> dict[str, str]:
+    """Map each wanted name that can be found to its own column: exactly if possible, else folded."""
+    present = set(available)
+    found = {name: name for name in wanted if name in present}
+    if len(found) == len(wanted):
+        return found
+    unclaimed: dict[str, list[str]] = {}
+    for name in available:
+        if name not in found:
+            unclaimed.setdefault(fold(name), []).append(name)
+    for name in wanted:
+        if name not in found and (options := unclaimed.pop(fold(name), None)):
+            if len(options) > 1:
+                raise InputError(
+                    f"Column {quoted(name)} could be any of {listed([quoted(o) for o in options])}. "
+                    "Use the exact name."
+                )
+            found[name] = options[0]
+    return found
+
+
+def suggestion(name: str, available: Sequence[str]) -> str:
+    """A sentence that offers the nearest name, or else lists the names."""
+    folded = {fold(other): other for other in available}
+    if nearest := difflib.get_close_matches(fold(name), folded, n=1):
+        return f"Did you mean {quoted(folded[nearest[0]])}?"
+    return f"The columns are {listed([quoted(other) for other in available], 20)}."
+
+
+def resolve_name(name: str, available: Sequence[str]) -> str:
+    if found := match_names([name], available):
+        return found[name]
+    raise InputError(f"There is no column {quoted(name)}. {suggestion(name, available)}")

@@ -1,0 +1,68 @@
+"""A typed or text column as an array of numbers, or a refusal that names the cell."""
+
+from typing import NoReturn
+
+import numpy as np
+import polars as pl
+from jaxtyping import Float
+
+from stratagp.core.errors import InputError
+from stratagp.tables.cells import blank_out, first_unread, plain_numbers, truth_values
+from stratagp.tables.iso_dates import iso_datetimes, iso_times
+from stratagp.tables.wording import quoted
+
+
+def refuse_cell(row: int, name: str, value: object, problem: str) -> NoReturn:
+    raise InputError(
+        f"Row {row + 1} (counting from 1) of column {quoted(name)} holds {quoted(value)}, {problem}"
+    )
+
+
+def refuse_infinity(row: int, name: str, value: float) -> NoReturn:
+    refuse_cell(row, name, value, "and infinity cannot be used. Replace it with a number or with NaN.")
+
+
+def is_categorical(series: pl.Series) -> bool:
+    return series.dtype in (pl.Categorical, pl.Enum)
+
+
+def clock_of(series: pl.Series) -> str:
+    """Which kind of time a column holds: "date", "time" or "duration", else ""."""
+    if series.dtype in (pl.Date, pl.Datetime):
+        return "date"
+    return "time" if series.dtype == pl.Time else "duration" if series.dtype == pl.Duration else ""
+
+
+def number_values(series: pl.Series, name: str) -> Float[np.ndarray, " rows"]:
+    """The column in float64, with NaN for an empty cell."""
+    if series.dtype.is_temporal() and len(filled := series.is_not_null().arg_true()):
+        refuse_cell(filled[0], name, series[filled[0]], "but the column held numbers in training.")
+    if series.dtype == pl.String or is_categorical(series):
+        text = blank_out(series.cast(pl.String))
+        series = plain_numbers(text).fill_null(truth_values(text).cast(pl.Float64))
+        if (row := first_unread(text, series)) is not None:
+            advice = "Correct or empty the cell. If the column holds categories, give it a categorical dtype."
+            refuse_cell(row, name, text[row], f"but the column holds numbers. {advice}")
+    values = series.cast(pl.Float64).to_numpy()
+    if len(infinite := np.flatnonzero(np.isinf(values))):
+        refuse_infinity(int(infinite[0]), name, values[infinite[0]])
+    return values
+
+
+def second_values(series: pl.Series, name: str, clock: str) -> Float[np.ndarray, " rows"]:
+    """Seconds since 1970 (in UTC if there is a time zone), since midnight, or of a duration."""
+    if (series.dtype == pl.String or is_categorical(series)) and clock != "duration":
+        text = blank_out(series.cast(pl.String))
+        series = iso_datetimes(text) if clock == "date" else iso_times(text)
+        if (row := first_unread(text, series)) is not None:
+            example = "2024-01-31" if clock == "date" else "13:45:00"
+            refuse_cell(row, name, text[row], f"which is not a {clock} such as {example}.")
+    if clock_of(series) != clock:
+        filled = (series.fill_nan(None) if series.dtype.is_float() else series).is_not_null().arg_true()
+        if len(filled):
+            refuse_cell(filled[0], name, series[filled[0]], f"but the column held {clock}s in training.")
+        return np.full(len(series), np.nan)
+    if clock == "time":
+        return series.to_physical().to_numpy() / 1e9
+    micros = series.dt.epoch("us") if clock == "date" else series.dt.total_microseconds()
+    return micros.to_numpy() / 1e6

@@ -1,0 +1,28 @@
+"""Putting a user's text into messages."""
+
+import re
+from collections.abc import Sequence
+
+# Control characters, line separators, direction overrides and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out every character that a terminal would obey rather than show."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def quoted(value: object, limit: int = 60) -> str:
+    """A name or a cell in quotes, shortened and safe to print."""
+    text = str(value)
+    return f"'{printable(text if len(text) <= limit else text[: limit - 3] + '...')}'"
+
+
+def listed(items: Sequence[str], limit: int = 8) -> str:
+    """The first few items, and a count of the rest."""
+    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

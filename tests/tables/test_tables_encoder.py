@@ -1,0 +1,206 @@
+import datetime as dt
+import json
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+from stratagp.core.errors import DataWarning, InputError
+from stratagp.tables import InputEncoder, as_frame
+
+pytestmark = pytest.mark.filterwarnings("error")
+BASE = np.random.default_rng(0).uniform(-2, 2, (60, 3))
+MIXED = {
+    "size": BASE[:, 0].tolist(),
+    "colour": ["red", "green", "blue"] * 20,
+    "flag": [True, False] * 30,
+    "when": [dt.datetime(2020, 1, 1) + dt.timedelta(hours=29 * i) for i in range(60)],
+}
+
+
+def encode(X):
+    return InputEncoder.fit(X).transform(X)
+
+
+@pytest.mark.parametrize(
+    ("scale", "offset"), [(1e-6, 0), (1e6, 0), (1e300, 0), (8e307, 0), (1e-300, 0), (1, 1e9)]
+)
+def test_units_do_not_matter(scale, offset):
+    assert_allclose(encode(BASE * scale + offset), (BASE - BASE.mean(0)) / BASE.std(0), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [np.ndarray.tolist, pd.DataFrame, pl.DataFrame, as_frame, np.asfortranarray]
+    + [lambda X, kind=kind: X.astype(kind) for kind in (object, str, ">f8")],
+)
+def test_every_container_gives_the_same_numbers(convert):
+    assert_allclose(encode(convert(BASE)), encode(BASE), atol=1e-12)
+
+
+def test_mixed_columns_agree_across_libraries():
+    expected = encode(pl.DataFrame(MIXED))
+    assert_allclose(encode(pd.DataFrame(MIXED)), expected)
+    assert_allclose(encode(pd.DataFrame(MIXED).convert_dtypes()), expected)
+    assert_allclose(encode(pd.DataFrame(MIXED).astype({"when": str, "colour": "category"})), expected)
+    assert_allclose(encode([list(row) for row in zip(*MIXED.values(), strict=True)]), expected)
+
+
+def test_rows_are_independent_and_inputs_untouched():
+    frame = pl.DataFrame(MIXED)
+    encoder = InputEncoder.fit(frame)
+    assert_array_equal(encoder.transform(frame[7:8]), encoder.transform(frame)[7:8])
+    X = BASE.copy()
+    X.flags.writeable = False
+    assert not np.shares_memory(encode(X), X)
+
+
+@pytest.mark.parametrize("convert", [np.array, pl.DataFrame, np.ma.masked_invalid])
+def test_empty_cells_take_the_mean_and_a_mark(convert):
+    X = convert(np.array([[1.0, 5], [np.nan, 6], [3, 7]]))
+    with pytest.warns(DataWarning, match="1 empty cell") as caught:
+        encoded = encode(X)
+    assert len(caught) == 1
+    assert_allclose(encoded[:, :2], [[-1, 0], [0, 1], [1, 0]])
+
+
+def test_constant_columns_are_left_out():
+    X = np.column_stack([BASE[:, 0], [0.3, 0.1 + 0.2] * 30])
+    assert [column.kind for column in InputEncoder.fit(X).columns] == ["number", "left out"]
+    assert_array_equal(encode(np.ones((4, 2))), np.zeros((4, 1)))
+
+
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [
+        (np.arange(3), "Reshape your data"),
+        (pd.Series([1, 2]), "Reshape your data"),
+        (BASE + 1j, "Complex data not supported"),
+        (pd.DataFrame(BASE + 1j), "Complex data not supported"),
+        (scipy.sparse.csr_array(BASE), "Sparse"),
+        (np.empty((0, 3)), r"0 sample\(s\)"),
+        (np.empty((12, 0)), r"0 feature\(s\) \(shape=\(12, 0\)\) while a minimum of 1 is required."),
+        ([[1, 2], [3]], "same length"),
+        ([[1, 2], [3, np.inf]], "Row 2 .* 'x1' .* infinity"),
+        (pl.DataFrame({"a": ["1", "2", "oops", "4"]}), "Row 3 .* 'a' holds 'oops'"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "repeated"),
+    ],
+)
+def test_bad_input_is_refused(X, message):
+    with pytest.raises(InputError, match=message):
+        InputEncoder.fit(X)
+
+
+def test_bad_input_is_refused_after_fitting():
+    encoder = InputEncoder.fit(BASE, owner="Model")
+    with pytest.raises(InputError, match="X has 1 features, but Model is expecting 3 features as input"):
+        encoder.transform(BASE[:, :1])
+    X = np.zeros((30_000, 3))
+    X[-1, 2] = -np.inf
+    with pytest.raises(InputError, match=r"Row 30000 .* 'x2'"):
+        encoder.transform(X)
+    X = BASE.astype(object)
+    X[0, 0] = {"a": 1}
+    with pytest.raises(TypeError, match=r"argument must be .* string.* number"):
+        encoder.transform(X)
+
+
+def test_frames_are_matched_by_name():
+    frame = pl.DataFrame(MIXED)
+    encoder = InputEncoder.fit(frame.with_columns(constant=1))
+    other = frame.select(frame.columns[::-1]).rename({"size": " SIZE "}).with_columns(extra=pl.lit([1]))
+    assert_array_equal(encoder.transform(other), encode(frame))
+    with pytest.raises(InputError, match=r"'colour'. Did you mean 'color'"):
+        encoder.transform(frame.rename({"colour": "color"}))
+    with pytest.warns(DataWarning, match="new category.*'pink'"):
+        encoded = encoder.transform(frame.with_columns(colour=pl.lit("pink")))
+    assert not encoded[:, encoder.columns[1].features].any()
+
+
+def test_categories_are_narrow_and_evenly_weighted():
+    rare = encode(pl.DataFrame({"c": ["a"] * 500 + ["b"] * 499 + ["c"]}))
+    assert np.linalg.norm(rare[0] - rare[-1]) == pytest.approx(np.sqrt(2))
+    many = encode(pl.DataFrame({"c": [f"level{i}" for i in range(500)] * 4}))
+    assert many.shape[1] == 9
+    assert len(np.unique(many, axis=0)) == 500
+
+
+def test_a_categorical_dtype_means_categories():
+    frame = pd.DataFrame({"code": pd.Categorical([1, 2, 5, 5])})
+    encoder = InputEncoder.fit(frame)
+    assert encoder.columns[0].levels == ("5", "1", "2")
+    assert_array_equal(encoder.transform(np.array([[1.0], [2], [5], [5]])), encoder.transform(frame))
+
+
+@pytest.mark.parametrize(
+    ("step", "cycles"),
+    [("1m", ()), ("1h", ("day",)), ("1d", ("week",)), ("1w", ("year",)), ("1mo", ("year",)), ("1y", ())],
+)
+def test_cycles_need_span_and_resolution(step, cycles):
+    count, unit = int(step[0]), step[1:]
+    when = pl.select(
+        t=pl.datetime(1900, 1, 1).dt.offset_by(pl.format("{}" + unit, pl.int_range(120) * count))
+    )
+    assert InputEncoder.fit(when).columns[0].cycles == cycles
+
+
+def test_zones_times_and_durations():
+    when = pd.date_range("2020-01-01", periods=60, freq="7h", tz="UTC")
+    encoder = InputEncoder.fit(pd.DataFrame({"t": when}))
+    shifted = encoder.transform(pd.DataFrame({"t": when.tz_convert("Asia/Tokyo")}))
+    assert_allclose(shifted, encoder.transform(pd.DataFrame({"t": when})))
+    frame = pd.DataFrame({"at": [dt.time(9), dt.time(11)], "for": pd.to_timedelta([5, 1], unit="D")})
+    assert_allclose(encode(frame), [[-1, 1], [1, -1]])
+
+
+def test_ids_and_free_text_are_left_out_but_counters_are_not():
+    rows = range(30)
+    frame = pl.DataFrame(
+        {"PassengerId": rows, "day": rows, "humid": rows, "key": [f"k{i}" for i in rows]}
+        | {"story": [f"a long tale about row {i}" for i in rows]}
+    )
+    with pytest.warns(DataWarning, match="'PassengerId'.*'key'.*'story' .free text"):
+        encoder = InputEncoder.fit(frame)
+    assert [column.name for column in encoder.columns if column.features] == ["day", "humid"]
+
+
+def test_an_encoder_survives_json_and_pickle():
+    frame = pl.DataFrame(MIXED)
+    encoder = InputEncoder.fit(frame)
+    for copy in (
+        InputEncoder.from_dict(json.loads(json.dumps(encoder.to_dict(), allow_nan=False))),
+        pickle.loads(pickle.dumps(encoder)),
+    ):
+        assert copy == encoder
+        assert_array_equal(copy.transform(frame), encoder.transform(frame))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [{"scale": 0}, {"centre": "1"}, {"features": [10**9]}, {"kind": "x"}, {"cycles": ["eon"]}, {"z": 1}],
+)
+def test_damaged_rules_are_refused(damage):
+    stored = InputEncoder.fit(BASE).to_dict()
+    stored["columns"][0] |= damage
+    with pytest.raises(InputError, match="damaged"):
+        InputEncoder.from_dict(stored)
+
+
+def test_neither_pyarrow_nor_jax_is_needed():
+    script = """
+import sys
+sys.modules["pyarrow"] = None
+from stratagp.tables import InputEncoder
+assert not {"jax", "sklearn", "pandas"} & set(sys.modules)
+import pandas as pd
+X = pd.DataFrame({"a": ["u", None, "v"], "b": pd.Categorical(list("ppq")), "c": pd.array([1, None, 2])})
+print(InputEncoder.fit(X).transform(X).shape)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert result.stdout.strip() == "(3, 6)", result.stderr
