@@ -3,6 +3,24 @@
 from stratagp.tables.columns import ColumnInfo
 from stratagp.tables.encoder import InputEncoder
 from stratagp.tables.frames import as_frame
+from stratagp.tables.leaks import find_leaks
+from stratagp.tables.options import ReadOptions
+from stratagp.tables.reading import Table, read_table
+from stratagp.tables.tasks import infer_task
 from stratagp.tables.wording import printable
+from stratagp.tables.writing import check_output, output_format, write_table
 
-__all__ = ["ColumnInfo", "InputEncoder", "as_frame", "printable"]
+__all__ = [
+    "ColumnInfo",
+    "InputEncoder",
+    "ReadOptions",
+    "Table",
+    "as_frame",
+    "check_output",
+    "find_leaks",
+    "infer_task",
+    "output_format",
+    "printable",
+    "read_table",
+    "write_table",
+]

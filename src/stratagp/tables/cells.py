@@ -5,22 +5,10 @@ from collections.abc import Sequence
 import polars as pl
 
 MISSING = (
-    "",
-    "na",
-    "n/a",
-    "n.a.",
-    "n.a",
-    "#n/a",
-    "#na",
-    "<na>",
-    "nan",
-    "-nan",
-    "nat",
-    "null",
-    "(null)",
-    "\\n",
+    *("", "?", "-", "--", "---", "–", "—", ".", ".."),
+    *("na", "n/a", "n.a.", "n.a", "<na>", "nan", "-nan", "nat", "null", "(null)", "\\n"),
+    *("#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
 )
-MISSING += ("?", "-", "--", "---", "–", "—", ".", "..")
 # Among words these can be real answers, so they mean "empty" only among numbers or dates.
 MISSING_AMONG_NUMBERS = ("none", "nil", "missing")
 PADDING = " \t\r\n\u00a0\u2009\u202f\u200b\u3000\ufeff"
@@ -66,4 +54,4 @@ def as_labels(series: pl.Series) -> pl.Series:
     if series.dtype.is_float():
         series = series.fill_nan(None)
     text = blank_out(series.cast(pl.String), ("",))
-    return text.str.replace(r"^(-?[0-9]+)\.0$", "${1}")
+    return text.str.normalize("NFC").str.replace(r"^(-?[0-9]+)\.0$", "${1}")

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from stratagp.tables.cells import as_labels, blank_out, mostly, plain_numbers
 from stratagp.tables.columns import CYCLE_SECONDS, MAX_ONE_HOT, ColumnInfo
 from stratagp.tables.iso_dates import ISO_DATE, ISO_TIME
+from stratagp.tables.names import name_words
 from stratagp.tables.values import clock_of, is_categorical, number_values, second_values
 
 CONSTANT = "the same in every row"
@@ -40,7 +41,7 @@ def learn_column(series: pl.Series, name: str, named: bool) -> ColumnInfo:
             reason = _why_not_categories(labels.drop_nulls(), name)
             return ColumnInfo(name, "left out", reason=reason) if reason else _learn_category(labels, name)
     values = number_values(series, name)
-    if named and _ID_NAME.fullmatch(_words(name)) and _could_number_rows(values):
+    if named and _ID_NAME.fullmatch(name_words(name)) and _could_number_rows(values):
         return ColumnInfo(name, "left out", reason=ROW_ID)
     return learn_number(values, name)
 
@@ -115,9 +116,9 @@ def _why_not_categories(labels: pl.Series, name: str) -> str:
         return EMPTY
     distinct = labels.n_unique()
     words = 1 + float(labels.str.count_matches(" +").to_numpy().mean())
-    if words >= 3 and _NOTE_NAME.fullmatch(_words(name)):
+    if words >= 3 and _NOTE_NAME.fullmatch(name_words(name)):
         return FREE_TEXT
-    never_repeats = distinct == len(labels) >= (3 if _ID_NAME.fullmatch(_words(name)) else 10)
+    never_repeats = distinct == len(labels) >= (3 if _ID_NAME.fullmatch(name_words(name)) else 10)
     if never_repeats or distinct > max(MAX_ONE_HOT, len(labels) / 2):
         return FREE_TEXT if words >= 4 else f"{ROW_ID}, or text that seldom repeats"
     return ""
@@ -129,8 +130,3 @@ def _could_number_rows(values: Float[np.ndarray, " rows"]) -> bool:
         and bool(np.all(values == np.round(values)))
         and len(np.unique(values)) == len(values)
     )
-
-
-def _words(name: str) -> str:
-    """PassengerId, passenger_id and "Passenger ID" all become "passenger id"."""
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).casefold()

@@ -1,6 +1,7 @@
 """Finding a column by the name that a user gave."""
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -11,6 +12,11 @@ from stratagp.tables.wording import listed, quoted
 def fold(name: str) -> str:
     """The name without its case, padding or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def name_words(name: str) -> str:
+    """PassengerId, passenger_id and "Passenger ID" all become "passenger id"."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).casefold()
 
 
 def match_names(wanted: Sequence[str], available: Sequence[str]) -> dict[str, str]:

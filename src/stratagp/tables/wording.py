@@ -3,8 +3,10 @@
 import re
 from collections.abc import Sequence
 
-# Control characters, line separators, direction overrides and lone surrogates.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Control characters, line separators and direction overrides.
+UNPRINTABLE = "\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069"
+# Lone surrogates come from undecodable file names, and cannot be encoded for printing.
+_UNPRINTABLE = re.compile(f"[{UNPRINTABLE}\ud800-\udfff]")
 
 
 def printable(text: str) -> str:

@@ -1,0 +1,123 @@
+"""Splitting delimited text into cells.
+
+Polars' CSV reader pads short rows without a word and does not say which line a row came from, so
+quoted text goes through the csv module, and Polars does the splitting into columns.
+"""
+
+import csv
+import io
+import re
+
+import polars as pl
+
+from stratagp.core.errors import InputError
+from stratagp.tables.grid import Grid
+from stratagp.tables.header import usual_width
+from stratagp.tables.limits import MAX_CELL_CHARACTERS, MAX_CELLS, MAX_COLUMNS, check_limit
+from stratagp.tables.names import fold
+from stratagp.tables.options import ReadOptions
+from stratagp.tables.rules import Rules
+from stratagp.tables.wording import quoted
+
+_SAMPLE_LINES = 200
+_NUMBER = re.compile(r"[-+]?(\d[\d.]*(,\d[\d.]*)?|\.\d+)([eE][-+]?\d+)?")
+_NUMBER_WITH_COMMA = re.compile(r"[-+]?(\d[\d.]*(,\d+)?|\d{1,3}(,\d{3})+(\.\d+)?)")
+# Decoding removed every NUL, so it can stand for "no separator" and can join cells safely.
+_NONE = "\0"
+
+
+def split_text(text: str, options: ReadOptions, rules: Rules | None, notes: list[str]) -> Grid:
+    if re.match(r'\s*(\{\s*"|\[\s*[\[{]|<(\?xml|!doctype|html|table)|%PDF)', text[:200], re.IGNORECASE):
+        raise InputError("The file is JSON, HTML, XML or PDF, not a table. Save it as CSV, Parquet or xlsx.")
+    check_limit(text.count("\n"), MAX_CELLS // 4, "lines")
+    skipped = options.skip_rows or 0
+    declared = re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE)
+    if skipped := max(skipped, 1 if declared else 0):
+        text = "".join(text.split("\n", min(skipped, len(text) + 1))[skipped:])
+    separator = options.separator or (declared[1] if declared else _find_separator(text, options, rules))
+    if separator not in (",", _NONE):
+        notes.append(f"Cells are separated by {quoted(separator)}.")
+    if separator == " ":
+        text = text.replace("\t", " ")
+    check_limit(text.count(separator), MAX_CELLS, "cells")
+    if '"' in text:
+        records, starts = _unquote(text, separator, skipped)
+        rows, lines = pl.Series(records, dtype=pl.String).str.split(_NONE), pl.Series(starts, dtype=pl.Int64)
+    else:
+        plain = pl.Series([text]).str.split("\n")[0]
+        if separator == " ":
+            plain = plain.str.strip_chars(" ").str.replace_all(" +", " ")
+        rows, lines = plain.str.split(separator), pl.int_range(1, len(plain) + 1, eager=True)
+    check_limit(int(rows.list.len().to_numpy().max(initial=0)), MAX_COLUMNS, "columns")
+    return Grid(rows, lines + skipped, "," if separator == _NONE else separator)
+
+
+def _unquote(text: str, separator: str, skipped: int) -> tuple[list[str], list[int]]:
+    """Each record with its cells joined by NUL, and the line on which it starts."""
+    # Padding after a closing quote is harmless, but the strict reader would refuse it.
+    padding = " +$" if separator == " " else f'(?<=") +(?={re.escape(separator)}|$)'
+    if separator == " " or '" ' in text:
+        text = re.sub(f"(?<! ){padding}", "", text, flags=re.MULTILINE)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    records, starts = [], [1]
+    try:
+        for cells in reader:
+            records.append(_NONE.join(cells))
+            starts.append(reader.line_num + 1)
+    except csv.Error as error:
+        line = starts[-1] + skipped
+        if "limit" in str(error):
+            raise InputError(
+                f"Line {line} starts a cell of more than {MAX_CELL_CHARACTERS:,} characters, which is the "
+                "limit. A closing quote may be missing."
+            ) from None
+        raise InputError(
+            f"Line {line} has a quoted cell that does not end with a quote. Mend it, check --separator, "
+            "or pass over the lines above the table with --skip-rows."
+        ) from None
+    return records, starts[:-1]
+
+
+def _find_separator(text: str, options: ReadOptions, rules: Rules | None) -> str:
+    """The separator that gives the most rows the same number of cells."""
+    lines = [line for line in text[: 1 << 21].split("\n")[:_SAMPLE_LINES] if line.strip()]
+    lines = [line for line in lines if not line.startswith(("# ", "```"))] or lines
+    if not lines or _is_one_column(lines, options, rules):
+        return _NONE
+    best, best_score = _NONE, 0.0
+    # The comma is last, so that it loses a tie: it may be a decimal mark.
+    for separator in "\t;| ,":
+        rows = _sample_rows(lines, separator)
+        # The later rows, because titles come first.
+        width = usual_width(rows[len(rows) // 2 :])
+        score = float(sum(len(row) == width for row in rows))
+        if width == 1 or score * 2 < len(rows):
+            # Too ragged to trust, but better than none, which would hide the ragged rows.
+            score = 0.1 if separator != " " and (width > 1 or all(len(row) > 1 for row in rows[:2])) else 0
+        elif separator == " ":
+            # Spaces also occur within cells, so they compete only where they part numbers.
+            share = sum(bool(_NUMBER.fullmatch(cell)) for cell in rows[-1]) / max(1, len(rows[-1]))
+            score = score if share == 1 else 0.05 if share > 0 else 0
+        if score > best_score:
+            best, best_score = separator, score
+    return best
+
+
+def _sample_rows(lines: list[str], separator: str) -> list[list[str]]:
+    if separator == " ":
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    try:
+        return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        # An overlong cell. It is reported, with its line, when the whole file is read.
+        return [line.split(separator) for line in lines]
+
+
+def _is_one_column(lines: list[str], options: ReadOptions, rules: Rules | None) -> bool:
+    """Whether the commas and spaces in these lines are inside the cells of a single column."""
+    if rules and rules.header and fold(lines[0].strip('"')) in map(fold, rules.names):
+        return True
+    numbers = [bool(_NUMBER_WITH_COMMA.fullmatch(line.strip())) for line in lines]
+    if numbers[0]:
+        return all(numbers) and options.decimal == ","
+    return len(lines) > 1 and all(numbers[1:]) and not re.search(r"[,;\t|]", lines[0])

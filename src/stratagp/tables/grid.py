@@ -1,0 +1,35 @@
+"""The stages that a file passes through before its columns have types."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every row of a file as a list of text cells, titles and blank rows included.
+
+    `numbers` lines up with `rows`, and holds the cells that a workbook stored as numbers. Those need no
+    guess at a decimal mark.
+    """
+
+    rows: pl.Series
+    lines: pl.Series
+    dialect: str
+    numbers: pl.DataFrame | None = None
+
+
+@dataclass(frozen=True)
+class Body:
+    """The table proper: named columns and data rows only."""
+
+    cells: pl.DataFrame
+    lines: pl.Series
+    dialect: str
+    header: bool = True
+    units: list[str] = field(default_factory=list)
+    numbers: pl.DataFrame | None = None
+
+
+def line_word(dialect: str) -> str:
+    return "Row" if dialect in ("workbook", "parquet") else "Line"

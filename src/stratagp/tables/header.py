@@ -1,0 +1,132 @@
+"""Finding where the table starts, and whether its first row names the columns."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+from stratagp.core.errors import InputError
+from stratagp.tables.cells import MISSING, MISSING_AMONG_NUMBERS
+from stratagp.tables.names import fold
+from stratagp.tables.options import ReadOptions
+from stratagp.tables.rules import Rules
+
+_VALUE = re.compile(
+    r"[-+−($€£¥ ]{0,3}[.,]?\d[\d.,'’:/\s-]*(e[-+]?\d+|t\d[\d:.+z-]*|[ap]m|[%$€£)]|(?<=\s)\S{1,8})?|"
+    r"[-+]?inf(inity)?|true|false|(\d\d?[ -])?[a-z]{3,9}[ -](\d\d?,? )?\d{4}|\d\d?-[a-z]{3}-\d\d"
+)
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell looks like a number, a date or a truth value, rather than like a name."""
+    return len(cell) < 60 and bool(_VALUE.fullmatch(cell.lower()))
+
+
+def usual_width(rows: list[list[str]]) -> int:
+    """The commonest number of cells. The larger wins a tie, since short rows are the likelier fault."""
+    counts = Counter(map(len, rows))
+    return max(counts, key=lambda width: (counts[width], width))
+
+
+def find_start(
+    rows: list[list[str]], places: Sequence[str], options: ReadOptions, rules: Rules | None
+) -> tuple[int, bool]:
+    """The index of the table's first row among the top `rows` of a file, and whether it is a header."""
+    filled = [index for index, row in enumerate(rows) if any(row)]
+    if options.header is not False and rules and rules.header:
+        known = set(map(fold, rules.names))
+        hits = {i: len(known.intersection(fold(cell.lstrip("#")) for cell in rows[i])) for i in filled}
+        best = max(filled, key=hits.__getitem__)
+        if 2 * hits[best] > min(len(known), sum(map(bool, rows[best]))):
+            return best, True
+    if options.skip_rows is not None:
+        candidates = filled[:1]
+        if options.header is not None:
+            return filled[0], options.header
+    else:
+        candidates = filled
+    later = [rows[index] for index in filled[len(filled) // 2 :]]
+    missing = {*MISSING, *MISSING_AMONG_NUMBERS, *(spelling.lower() for spelling in options.missing)}
+    missing.update(rules.missing if rules else ())
+    return _Top(rows, later, missing).start(candidates, places, options.header, rules)
+
+
+class _Top:
+    """The top rows of a file, judged against its later rows, which are taken to be data."""
+
+    def __init__(self, rows: list[list[str]], later: list[list[str]], missing: set[str]) -> None:
+        self.rows, self.missing = rows, missing
+        self.width = usual_width(later)
+        later = [row for row in later if len(row) == self.width][-30:]
+        self.active = sum(any(column) for column in zip(*later, strict=True))
+        tallies = map(self.tally, zip(*later, strict=True))
+        self.typed = [place for place, (values, words) in enumerate(tallies) if values > words]
+
+    def tally(self, cells: Sequence[str]) -> tuple[int, int]:
+        """How many of the cells are values, and how many are words."""
+        kinds = [is_value(cell) for cell in cells if cell.lower() not in self.missing]
+        return sum(kinds), len(kinds) - sum(kinds)
+
+    def typed_cells(self, index: int) -> list[str]:
+        return [self.rows[index][place] for place in self.typed if place < len(self.rows[index])]
+
+    def is_wide(self, index: int) -> bool:
+        return 2 * sum(map(bool, self.rows[index])) > self.active
+
+    def is_comment(self, index: int) -> bool:
+        first = self.rows[index][0]
+        return (
+            first.startswith(("#", "```")) and not re.match(r"#\w*\d", first) and first.lower() not in MISSING
+        )
+
+    def start(
+        self, candidates: list[int], places: Sequence[str], header: bool | None, rules: Rules | None
+    ) -> tuple[int, bool]:
+        if not self.typed:
+            # All words: nothing tells a header from data, and most files have one.
+            first = next((i for i in candidates if self.is_wide(i) and self.could_name(i)), candidates[0])
+            return first, header if header is not None else rules is None or rules.header
+        headers: list[int] = []
+        sparse: list[int] = []
+        for index in candidates:
+            values, words = self.tally(self.typed_cells(index))
+            is_data = values >= words and not self.is_comment(index)
+            if is_data and values and self.is_wide(index):
+                sparse.append(index)
+                break
+            if is_data and (values or (len(self.rows[index]) == self.width > 1 and self.is_wide(index))):
+                sparse.append(index)
+            elif words and self.is_wide(index) and self.could_name(index):
+                headers.append(index)
+        if headers:
+            # A blank row parts a preamble from the table. Group names and units repeat or leave gaps.
+            blank = max((i for i in range(headers[-1]) if not any(self.rows[i])), default=-1)
+            block = [index for index in headers if index > blank]
+            plain = [index for index in block if not self.is_comment(index)] or block[-1:]
+            return max(plain, key=lambda index: len(set(self.rows[index]) - {""})), header is not False
+        first = (sparse or candidates)[0]
+        if header is None and not (rules and not rules.header) and self.might_name(first):
+            raise InputError(
+                f"{places[first]} could be column names or data. Say which with --header or --no-header."
+            )
+        return first, bool(header)
+
+    def could_name(self, index: int) -> bool:
+        """A title has too many cells, or a comment too few, to be the header."""
+        row = [cell for cell in self.rows[index] if cell != "#"]
+        if self.is_comment(index):
+            return self.width in (len(row), len(self.rows[index])) and self.width > 1
+        return len(row) <= self.width or (not any(map(any, self.rows[:index])) and len(row) < 2 * self.width)
+
+    def might_name(self, index: int) -> bool:
+        """Whether a row of mostly values has a word among them, or counts up as years or wavelengths do."""
+
+        def counts_up(at: int) -> bool:
+            cells = [cell for cell in self.typed_cells(at) if cell]
+            if len(cells) < 3 or not all(re.fullmatch(r"[0-9]{1,9}", cell) for cell in cells):
+                return False
+            steps = {int(after) - int(before) for before, after in pairwise(cells)}
+            return len(steps) == 1 and steps != {0}
+
+        has_word = self.tally(self.typed_cells(index))[1] > 0
+        return has_word or (index + 1 < len(self.rows) and counts_up(index) and not counts_up(index + 1))

@@ -1,0 +1,164 @@
+"""Cutting the table out of a grid: titles, comments, blank rows and totals go, and ragged rows are caught."""
+
+import re
+
+import polars as pl
+
+from stratagp.core.errors import InputError
+from stratagp.tables.cells import MISSING, PADDING
+from stratagp.tables.column_names import name_by_header, name_by_position
+from stratagp.tables.grid import Body, Grid, line_word
+from stratagp.tables.header import find_start, is_value
+from stratagp.tables.limits import MAX_CELLS, check_limit
+from stratagp.tables.options import ReadOptions
+from stratagp.tables.rules import Rules
+from stratagp.tables.wording import counted, listed, quoted
+
+_TOP_ROWS = 200
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal|合计|合計|итого):?", re.IGNORECASE)
+
+
+def find_body(
+    grid: Grid, options: ReadOptions, rules: Rules | None, optional: list[str], notes: list[str]
+) -> Body:
+    """`optional` names the columns of `rules` that a file with no header may leave out."""
+    word = line_word(grid.dialect)
+    stripped = grid.rows.list.eval(pl.element().str.strip_chars(PADDING))
+    rows = pl.DataFrame({"cells": stripped, "line": grid.lines}).with_row_index("index")
+    rows = rows.with_columns(
+        size=pl.col("cells").list.len(), filled=pl.col("cells").list.eval(pl.element() != "").list.sum()
+    )
+    occupied = (rows["filled"] > 0).arg_true()
+    if occupied.is_empty():
+        raise InputError("The file is empty." if not options.skip_rows else "--skip-rows leaves no rows.")
+    rows = rows[occupied[0] : occupied[-1] + 1]
+    top = rows.head(_TOP_ROWS)
+    places = [f"{word} {line}" for line in top["line"]]
+    start, has_header = find_start(top["cells"].to_list(), places, options, rules)
+    if start:
+        notes.append(f"Passed over a title or notes above {places[start].lower()}. --skip-rows changes that.")
+    titles: list[str] | None = rows["cells"][start].to_list() if has_header else None
+    rows = rows[start + has_header :]
+
+    units = rows["cells"][0].to_list() if rows.height else []
+    if options.units_row or (rules and rules.units and units == rules.units):
+        rows = rows[1:]
+    else:
+        units = []
+    rows = _without_asides(rows, titles, word, notes)
+    if rows.is_empty():
+        raise InputError(f"The file has no data rows below its header on {places[start].lower()}.")
+    if titles is not None:
+        titles = _aligned(titles, rows, grid.dialect)
+    rows, width = _settle_ragged(rows, titles, options, notes)
+    check_limit(width * rows.height, MAX_CELLS, "cells")
+    cells = rows.select(
+        pl.col("cells").list.get(place, null_on_oob=True).replace("", None).alias(str(place))
+        for place in range(width)
+    )
+    empty = [column.null_count() == cells.height for column in cells]
+    if titles is None:
+        names = name_by_position(empty, rules, optional, notes)
+    else:
+        names = name_by_header(titles, empty, options, places[start], notes)
+
+    def named(frame: pl.DataFrame) -> pl.DataFrame:
+        return pl.DataFrame({name: frame.to_series(place) for place, name in names.items()})
+
+    numbers = None if grid.numbers is None else named(grid.numbers[rows["index"]])
+    return Body(named(cells), rows["line"], grid.dialect, has_header, units, numbers)
+
+
+def _usual_size(rows: pl.DataFrame) -> int:
+    return int(rows.filter(pl.col("filled") > 0)["size"].mode().to_numpy().max(initial=1))
+
+
+def _without_asides(
+    rows: pl.DataFrame, titles: list[str] | None, word: str, notes: list[str]
+) -> pl.DataFrame:
+    """The rows that are data."""
+    width = len(titles) if titles else _usual_size(rows)
+    if width == 1:
+        # With one column, a blank line is the only way to write an empty cell.
+        return rows
+    first = pl.col("cells").list.first()
+    comment = first.str.contains("^(#[^0-9]|#$|```)") & ~first.str.to_lowercase().is_in(MISSING)
+    comment &= (pl.col("filled") == 1) | (pl.col("size") != _usual_size(rows)) | first.str.starts_with("# ")
+    comment &= (first != "#") | (pl.col("size") != width)
+    asides = rows.filter(comment)["line"].to_list()
+    rows = rows.filter(~comment, pl.col("filled") > 0)
+    if footer := _footnotes(rows, width):
+        asides += rows["line"].tail(footer).to_list()
+        rows = rows.head(-footer)
+    if asides:
+        notes.append(f"Passed over comments on {word.lower()} {listed([*map(str, asides)])}.")
+    if rows.height > 2 and _is_total(rows):
+        notes.append(f"Passed over the totals on {word.lower()} {rows['line'][-1]}.")
+        rows = rows.head(-1)
+    return rows
+
+
+def _footnotes(rows: pl.DataFrame, width: int) -> int:
+    """How many of the last rows are lone sentences, set off from the table by a blank row."""
+    for count, row in enumerate(
+        rows.tail(min(10, max(0, rows.height - 1))).reverse().iter_rows(named=True), 1
+    ):
+        text = "".join(row["cells"])
+        if width < 3 or row["filled"] > 1 or is_value(text) or " " not in text:
+            break
+        if row["index"] - rows["index"][-count - 1] > 1:
+            return count
+    return 0
+
+
+def _is_total(rows: pl.DataFrame) -> bool:
+    last = rows["cells"][-1].to_list()
+    words = [(at, cell) for at, cell in enumerate(last) if cell.lower() not in MISSING and not is_value(cell)]
+    if len(words) != 1 or not _TOTAL.fullmatch(words[0][1]):
+        return False
+    place, label = words[0]
+    return (rows["cells"].list.get(place, null_on_oob=True) == label).sum() == 1
+
+
+def _aligned(titles: list[str], rows: pl.DataFrame, dialect: str) -> list[str]:
+    """The header without NumPy's comment mark, and with a blank above R's row numbers."""
+    size = _usual_size(rows)
+    if titles[0] == "#" and len(titles) == size + 1:
+        return titles[1:]
+    if len(titles) == size - 1 and dialect != ",":
+        numbering = pl.int_range(1, rows.height + 1, eager=True).cast(pl.String)
+        if (rows["cells"].list.first() == numbering).all() and (rows["cells"].list.last() != "").any():
+            return ["", *titles]
+    return titles
+
+
+def _settle_ragged(
+    rows: pl.DataFrame, titles: list[str] | None, options: ReadOptions, notes: list[str]
+) -> tuple[pl.DataFrame, int]:
+    usual = _usual_size(rows)
+    width = len(titles) if titles else usual
+    if titles and usual < width and not any(titles[usual:]):
+        width = usual
+    size = pl.col("size")
+    overflows = pl.col("cells").list.slice(width).list.join("") != ""
+    # A spare separator at the end of every row is harmless. In one row, it may have shifted the cells.
+    ragged = (size < width) | overflows | ~size.is_in([width, usual, len(titles or ())])
+    if options.ragged == "pad":
+        ragged = overflows
+    odd = rows.filter(ragged)
+    if odd.height and (options.ragged != "skip" or odd.height == rows.height):
+        row = odd.row(0, named=True)
+        if row["size"] < width:
+            problem = f"nothing for column {quoted(titles[row['size']] if titles else row['size'] + 1)}"
+            advice = "use --ragged pad to take the missing cells as empty, or --ragged skip"
+        else:
+            problem = f"a cell after the last column, {quoted(titles[-1] if titles else width)}"
+            advice = "put quotes round a cell that holds the separator, or use --ragged skip"
+        raise InputError(
+            f"Line {row['line']} has {counted(row['size'], 'cell')} where the table has {width}, so there is "
+            f"{problem}. Check --separator and --skip-rows, {advice} to leave such rows out."
+        )
+    if odd.height:
+        lines = listed([str(line) for line in odd["line"]])
+        notes.append(f"Left out {counted(odd.height, 'ragged row')}, on line {lines}.")
+    return rows.filter(~ragged), width

@@ -1,0 +1,14 @@
+"""How large a table may be. Beyond these, a file is refused before it can exhaust the memory."""
+
+from stratagp.core.errors import InputError
+
+MAX_BYTES = 1 << 30
+MAX_COLUMNS = 20_000
+MAX_CELL_CHARACTERS = 131_072  # The csv module's own limit, which can only be changed process-wide.
+MAX_CELLS = 250_000_000
+MAX_SHEET_CELLS = 50_000_000
+
+
+def check_limit(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InputError(f"The file has more than {limit:,} {what}, which is the limit. Use a part of it.")

@@ -1,0 +1,48 @@
+"""Whether a target asks for regression or for classification."""
+
+import re
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from stratagp.core.errors import InputError
+from stratagp.tables.cells import as_labels, blank_out, mostly, plain_numbers
+from stratagp.tables.names import name_words
+from stratagp.tables.values import is_categorical, number_values
+from stratagp.tables.wording import counted, quoted
+
+_CLASS_NAME = re.compile(r"(.* )?(class|label|category|type|species|group|cluster|digit|code)( id)?")
+_MAX_CODES = 50
+_MAX_RATINGS = 10
+
+
+def infer_task(series: pl.Series) -> tuple[Literal["regression", "classification"], str]:
+    """The task, and the reason for it as a clause that can follow "because"."""
+    name = quoted(series.name)
+    if series.dtype.is_temporal() or series.dtype.is_nested():
+        raise InputError(f"The target {name} holds {series.dtype}. It must hold numbers or class labels.")
+    is_labels = series.dtype == pl.Boolean or is_categorical(series)
+    if series.dtype == pl.String:
+        text = blank_out(series)
+        is_labels = not mostly(text, plain_numbers(text).is_not_null())
+    if is_labels and len(labels := as_labels(series).drop_nulls()):
+        count = labels.n_unique()
+        if series.dtype == pl.String and count > max(_MAX_CODES, len(labels) / 2):
+            raise InputError(
+                f"The target {name} has {count:,} different texts in {len(labels):,} rows, which is too many "
+                "for classes. Check that it is the right column."
+            )
+        return "classification", f"{name} holds {counted(count, 'different label')}"
+    values = number_values(series, series.name)
+    distinct = np.unique(values[~np.isnan(values)])
+    if not len(distinct):
+        raise InputError(f"The target {name} is empty in every row.")
+    if len(distinct) == 2:
+        return "classification", f"{name} has only two values"
+    whole = bool(np.all(distinct == np.round(distinct)))
+    if whole and 2 < len(distinct) <= _MAX_CODES and _CLASS_NAME.fullmatch(name_words(series.name)):
+        return "classification", f"{name} is named like a class and holds {len(distinct)} whole numbers"
+    if whole and 2 < len(distinct) <= _MAX_RATINGS:
+        return "regression", f"{name} holds {len(distinct)} whole numbers, taken as amounts rather than codes"
+    return "regression", f"{name} holds numbers"

@@ -1,0 +1,99 @@
+"""Writing a table so that it harms neither an existing file, a spreadsheet nor a terminal."""
+
+import os
+import sys
+from pathlib import Path
+
+import polars as pl
+
+from stratagp.core.errors import InputError
+from stratagp.core.files import atomic_write
+from stratagp.tables.wording import UNPRINTABLE, printable, quoted
+
+_FORMATS = {"": "csv", ".csv": "csv", ".txt": "csv", ".tsv": "tsv", ".tab": "tsv"}
+_FORMATS |= {".parquet": "parquet", ".pq": "parquet", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_FORMULA = r"^(\s*[-=+@＝＋－＠]|[\t\r])"
+_SIGNED_NUMBER = r"^\s*[-+]([0-9.,'\s]*([eE][-+]?[0-9]+)?%?|-+)$"
+
+
+def check_output(destination: str | os.PathLike[str] | None, *inputs: str | os.PathLike[str] | None) -> None:
+    """Refuse, before any work is done, a destination that cannot or must not be written."""
+    if destination is None:
+        return
+    path, shown = Path(destination), quoted(destination, 300)
+    try:
+        folder = path.resolve().parent
+        if path.is_dir():
+            raise InputError(f"The output {shown} is a folder. Give the name of a file.")
+        if not folder.is_dir():
+            raise InputError(f"The folder of the output {shown} does not exist. Create it first.")
+        if path.is_file() and any(_is_same_file(path, source) for source in inputs if source is not None):
+            raise InputError(f"The output {shown} would overwrite an input. Choose another name.")
+        if (path.is_file() or not path.exists()) and not os.access(folder, os.W_OK):
+            raise InputError(f"The folder of the output {shown} is not writable.")
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"Cannot write {shown}: {printable(str(error))}.") from None
+
+
+def _is_same_file(path: Path, source: str | os.PathLike[str]) -> bool:
+    try:
+        # Standard input may be redirected from the very same file.
+        status = os.fstat(sys.stdin.fileno()) if str(source) == "-" else Path(source).stat()
+    except OSError:
+        return False
+    return os.path.samestat(path.stat(), status)
+
+
+def output_format(destination: str | os.PathLike[str] | None) -> str:
+    """The format that the suffix names: csv, tsv, parquet or jsonl. Any other suffix is refused."""
+    suffix = "" if destination is None else Path(destination).suffix.lower()
+    if suffix not in _FORMATS:
+        raise InputError(f"Cannot write a table as {quoted(suffix)}. Use .csv, .tsv, .parquet or .jsonl.")
+    return _FORMATS[suffix]
+
+
+def write_table(frame: pl.DataFrame, destination: Path | None) -> None:
+    """Write to a file in the format that its suffix names, or as CSV to standard output for None."""
+    kind = output_format(destination)
+    if destination is None:
+        text = _delimited(frame, ",", escape=True)
+        sys.stdout.flush()
+        if hasattr(sys.stdout, "buffer"):
+            sys.stdout.buffer.write(text.encode())
+        else:
+            sys.stdout.write(text)
+        sys.stdout.flush()
+        return
+    with atomic_write(destination) as stream:
+        if kind == "parquet":
+            frame.write_parquet(stream)
+        elif kind == "jsonl":
+            frame.write_ndjson(stream)
+        else:
+            stream.write(_delimited(frame, "\t" if kind == "tsv" else ",", escape=stream.isatty()).encode())
+
+
+def _delimited(frame: pl.DataFrame, separator: str, escape: bool) -> str:
+    # The header is written as a row, because two names may become equal once they are made safe.
+    header = _inert(pl.Series(frame.columns, dtype=pl.String), escape).to_frame().transpose()
+    body = pl.DataFrame({str(place): _inert(column, escape) for place, column in enumerate(frame)})
+    return "".join(part.write_csv(include_header=False, separator=separator) for part in (header, body))
+
+
+def _inert(column: pl.Series, escape: bool) -> pl.Series:
+    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Date, pl.Datetime, pl.Time):
+        return column
+    if column.dtype == pl.Duration:
+        return column.dt.to_string("iso")
+    if column.dtype.is_nested() or column.dtype == pl.Binary:
+        column = pl.Series(
+            [None if cell is None else str(cell) for cell in column.to_list()], dtype=pl.String
+        )
+    text = column.cast(pl.String)
+    formulas = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
+    text = ("'" + text).zip_with(formulas.fill_null(False), text)
+    if escape:
+        controls = text.str.extract_all(f"[{UNPRINTABLE}]").explode().drop_nulls().unique()
+        if spelt := {control: printable(control) for control in controls if control not in "\t\n"}:
+            text = text.str.replace_many(spelt)
+    return text
