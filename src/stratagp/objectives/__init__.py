@@ -1,0 +1,19 @@
+"""What training maximises. An objective is a function from (model, batch, key) to `Terms`."""
+
+from stratagp.core.batch import Batch
+from stratagp.objectives.collapsed import collapsed_bound, with_optimal_signal
+from stratagp.objectives.exact import exact_last_layer_bound, log_marginal_likelihood
+from stratagp.objectives.sampled import elbo, importance_weighted_bound
+from stratagp.objectives.terms import Objective, Terms
+
+__all__ = [
+    "Batch",
+    "Objective",
+    "Terms",
+    "collapsed_bound",
+    "elbo",
+    "exact_last_layer_bound",
+    "importance_weighted_bound",
+    "log_marginal_likelihood",
+    "with_optimal_signal",
+]

@@ -1,0 +1,31 @@
+"""Array types and shapes."""
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import jax
+import numpy as np
+
+# A model holds NumPy arrays at rest and JAX arrays inside a computation.
+if TYPE_CHECKING:
+    Array: TypeAlias = Any
+else:
+    Array = jax.Array | np.ndarray
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def bucket_above(count: int) -> int:
+    """The padded size for `count` rows. Every new shape is compiled anew, so there are few sizes."""
+    return round_up(count, max(64, 1 << max(count.bit_length() - 4, 0)))
+
+
+def bucket_below(count: int) -> int:
+    """Like `bucket_above`, for a count that may shrink a little but cannot be padded."""
+    return count if count <= 16 else count - count % (1 << (count.bit_length() - 3))
+
+
+def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
+    """Repeat the last row, so that padding is as well behaved as real data."""
+    return array[np.minimum(np.arange(rows), len(array) - 1)]

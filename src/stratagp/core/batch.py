@@ -1,0 +1,52 @@
+"""Rows of training data, as likelihoods and objectives see them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from stratagp.core.arrays import Array
+from stratagp.core.errors import InputError
+
+
+class Batch(NamedTuple):
+    """Some or all of a table's rows. Padding and missing targets are cells of weight zero."""
+
+    x: Float[Array, "*rows width"]
+    y: Float[Array, "*rows outputs"]
+    observed: Float[Array, "*rows outputs"]  # 1 where y holds a value, else 0
+    known_variance: Float[Array, "*rows outputs"]  # measurement noise, on top of what the model learns
+    weight: Float[Array, "*rows"]  # how many of the table's rows this one stands for
+
+    @classmethod
+    def of(
+        cls, x: ArrayLike, y: ArrayLike, weight: ArrayLike = 1.0, known_variance: ArrayLike = 0.0
+    ) -> "Batch":
+        """A whole table. NaN in `y` marks a missing target, and classes are numbered from 0."""
+        inputs, targets = np.asarray(x, np.float64), np.asarray(y, np.float64)
+        if inputs.ndim != 2 or targets.ndim not in (1, 2) or len(inputs) != len(targets) or not len(inputs):
+            raise InputError(
+                f"x must be (rows, width) and y (rows,) or (rows, outputs), not {inputs.shape} and {targets.shape}."
+            )
+        if not np.isfinite(inputs).all() or np.isinf(targets).any():
+            raise InputError("x must be finite, and y finite or NaN. The estimators fill in empty cells.")
+        targets = targets.reshape(len(inputs), -1)
+        observed = ~np.isnan(targets)
+        known = np.asarray(known_variance, np.float64)
+        return cls(
+            inputs,
+            # A NaN would poison the gradients even at weight zero.
+            np.where(observed, targets, 0.0),
+            observed.astype(np.float64),
+            np.broadcast_to(known[:, None] if known.ndim == 1 else known, targets.shape),
+            np.broadcast_to(np.asarray(weight, np.float64), len(inputs)),
+        )
+
+    def take(self, rows: np.ndarray | slice) -> "Batch":
+        return Batch(*(field[rows] for field in self))
+
+    def padded(self, n_rows: int) -> "Batch":
+        index = np.arange(n_rows)
+        batch = self.take(np.minimum(index, len(self.x) - 1))
+        return batch._replace(weight=batch.weight * (index < len(self.x)))

@@ -1,0 +1,99 @@
+"""The linear algebra of the fast path: matrix products only, with gradients that reuse the forward pass."""
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Float
+
+from stratagp.core.arrays import Array
+
+
+def squared_distances(a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
+    """|a - b|², as one product of [a, |a|², 1] and [-2b, 1, |b|²].
+
+    Centring limits cancellation. The centre comes from `b` alone, so rows of `a` do not affect each other.
+    """
+    centre = jax.lax.stop_gradient(jnp.mean(b, axis=0))
+    a, b = a - centre, b - centre
+    a_norms, b_norms = jnp.sum(a * a, 1, keepdims=True), jnp.sum(b * b, 1, keepdims=True)
+    left = jnp.concatenate([a, a_norms, jnp.ones_like(a_norms)], axis=1)
+    right = jnp.concatenate([-2 * b, jnp.ones_like(b_norms), b_norms], axis=1)
+    return left @ right.T
+
+
+def invert_lower(factor: Float[Array, "m m"]) -> Float[Array, "m m"]:
+    return solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
+
+
+def lower_with_half_diagonal(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
+    size = len(matrix)
+    return matrix * (jnp.tri(size, dtype=matrix.dtype) - jnp.eye(size, dtype=matrix.dtype) / 2)
+
+
+@jax.custom_vjp
+def inverse_cholesky(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
+    """W = L⁻¹, where L Lᵀ = matrix. All NaN if the matrix is not positive definite."""
+    return invert_lower(jnp.linalg.cholesky(matrix, symmetrize_input=False))
+
+
+def _inverse_cholesky_forward(matrix: Array) -> tuple[Array, Array]:
+    inverse = inverse_cholesky(matrix)
+    return inverse, inverse
+
+
+def _inverse_cholesky_backward(inverse: Array, cotangent: Array) -> tuple[Array]:
+    # dW = -Φ(W dK Wᵀ) W, where Φ keeps the lower triangle and halves the diagonal.
+    inner = lower_with_half_diagonal(cotangent @ inverse.T)
+    return (inverse.T @ (-0.5 * (inner + inner.T)) @ inverse,)
+
+
+inverse_cholesky.defvjp(_inverse_cholesky_forward, _inverse_cholesky_backward)
+
+
+def covariance_factor(precision: Float[Array, "m m"]) -> Float[Array, "m m"]:
+    """The lower triangular R with R Rᵀ = precision⁻¹. Reversing the order spares a second factorisation."""
+    return inverse_cholesky(precision[::-1, ::-1])[::-1, ::-1].T
+
+
+@jax.custom_vjp
+def quadratic_forms(rows: Float[Array, "n m"], matrices: Float[Array, "d m m"]) -> Float[Array, "n d"]:
+    """aᵀ C_d a for each row a and each symmetric matrix C_d."""
+    return _quadratic_forms_forward(rows, matrices)[0]
+
+
+def _quadratic_forms_forward(rows: Array, matrices: Array) -> tuple[Array, tuple[Array, Array]]:
+    count, size, _ = matrices.shape
+    products = (rows @ matrices.reshape(count * size, size).T).reshape(len(rows), count, size)
+    return jnp.sum(products * rows[:, None, :], axis=2), (rows, products)
+
+
+def _quadratic_forms_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    rows, products = saved
+    n_rows, count, size = products.shape
+    weighted = (cotangent[:, :, None] * rows[:, None, :]).reshape(n_rows, count * size)
+    return 2 * jnp.einsum("nd,ndm->nm", cotangent, products), (weighted.T @ rows).reshape(count, size, size)
+
+
+quadratic_forms.defvjp(_quadratic_forms_forward, _quadratic_forms_backward)
+
+
+@jax.custom_vjp
+def gaussian_log_density(y: Float[Array, " n"], covariance: Float[Array, "n n"]) -> Float[Array, ""]:
+    """log N(y | 0, covariance)."""
+    return _gaussian_log_density_forward(y, covariance)[0]
+
+
+def _gaussian_log_density_forward(y: Array, covariance: Array) -> tuple[Array, tuple[Array, Array]]:
+    inverse = inverse_cholesky(covariance)
+    white = inverse @ y
+    value = jnp.sum(jnp.log(jnp.diag(inverse)) - 0.5 * white**2) - 0.5 * len(y) * jnp.log(2 * jnp.pi)
+    return value, (inverse, white)
+
+
+def _gaussian_log_density_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    inverse, white = saved
+    solved = white @ inverse
+    return -cotangent * solved, 0.5 * cotangent * (jnp.outer(solved, solved) - inverse.T @ inverse)
+
+
+gaussian_log_density.defvjp(_gaussian_log_density_forward, _gaussian_log_density_backward)

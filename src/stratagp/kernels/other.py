@@ -1,0 +1,67 @@
+"""Kernels that are not a function of the distance."""
+
+import jax.numpy as jnp
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from stratagp.core.arrays import Array
+from stratagp.core.linalg import squared_distances
+from stratagp.core.parameters import PerInput, Positive
+from stratagp.kernels.base import Kernel
+
+
+class Periodic(Kernel):
+    """k = variance × exp(-2 Σ_d sin²(π (a_d - b_d) / period_d) / lengthscale_d²)."""
+
+    lengthscale: PerInput
+    variance: Positive
+    period: PerInput
+
+    def __init__(self, lengthscale: ArrayLike = 1.0, variance: float = 1.0, period: ArrayLike = 1.0) -> None:
+        self.lengthscale = PerInput(lengthscale)
+        self.variance = Positive(variance)
+        self.period = PerInput(period)
+
+    def _on_circles(self, a: Float[Array, "n width"]) -> Float[Array, "n 2*width"]:
+        angle, scale = 2 * jnp.pi * a / self.period.value, self.lengthscale.value
+        return jnp.concatenate([jnp.cos(angle) / scale, jnp.sin(angle) / scale], axis=1)
+
+    def __call__(self, a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
+        chords = squared_distances(self._on_circles(a), self._on_circles(b))
+        return self.variance.value * jnp.exp(-0.5 * chords)
+
+    def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:
+        return jnp.full(len(a), self.variance.value)
+
+
+class Linear(Kernel):
+    """k = Σ_d variance_d a_d b_d."""
+
+    variance: PerInput
+
+    def __init__(self, variance: ArrayLike = 1.0) -> None:
+        self.variance = PerInput(variance)
+
+    def __call__(self, a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
+        return jnp.matmul(a, (b * self.variance.value).T)
+
+    def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:
+        return jnp.sum(a * a * self.variance.value, axis=1)
+
+
+class White(Kernel):
+    """Independent noise at every evaluation: k = variance between a point and itself, else 0."""
+
+    variance: Positive
+
+    def __init__(self, variance: float = 1.0) -> None:
+        self.variance = Positive(variance)
+
+    def __call__(self, a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
+        return jnp.zeros_like(a, shape=(len(a), len(b)))
+
+    def gram(self, a: Float[Array, "n width"]) -> Float[Array, "n n"]:
+        return jnp.diag(self.diagonal(a))
+
+    def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:
+        return jnp.full(len(a), self.variance.value)

@@ -1,0 +1,90 @@
+"""Kernels that depend only on the scaled distance r = |(a - b) / lengthscale|."""
+
+from abc import abstractmethod
+
+import jax.numpy as jnp
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from stratagp.core.arrays import Array
+from stratagp.core.linalg import squared_distances
+from stratagp.core.parameters import PerInput, Positive
+from stratagp.kernels.base import Kernel
+
+
+class Stationary(Kernel):
+    """k = variance × correlation(r²). A subclass needs only `correlation`."""
+
+    lengthscale: PerInput
+    variance: Positive
+
+    def __init__(self, lengthscale: ArrayLike = 1.0, variance: float = 1.0) -> None:
+        self.lengthscale = PerInput(lengthscale)
+        self.variance = Positive(variance)
+
+    @abstractmethod
+    def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
+        """A function of the squared distance that is 1 at zero. Rounding can leave r2 a little below zero."""
+
+    def _squared_distances(self, a: Array, b: Array) -> Array:
+        inverse = 1 / self.lengthscale.value
+        return squared_distances(a * inverse, b * inverse)
+
+    def __call__(self, a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
+        return self.variance.value * self.correlation(self._squared_distances(a, b))
+
+    def gram(self, a: Float[Array, "n width"]) -> Float[Array, "n n"]:
+        r2 = jnp.where(jnp.eye(len(a), dtype=bool), 0, self._squared_distances(a, a))
+        return self.variance.value * self.correlation(r2)
+
+    def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:
+        return jnp.full(len(a), self.variance.value)
+
+
+def _distance(r2: Array) -> Array:
+    # The square root has an infinite slope at zero, which would make gradients NaN.
+    return jnp.sqrt(jnp.maximum(r2, jnp.finfo(r2.dtype).eps ** 2))
+
+
+class RBF(Stationary):
+    """k = variance × exp(-r² / 2)."""
+
+    def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
+        return jnp.exp(-0.5 * r2)
+
+
+class Matern12(Stationary):
+    """k = variance × exp(-r)."""
+
+    def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
+        return jnp.exp(-_distance(r2))
+
+
+class Matern32(Stationary):
+    """k = variance × (1 + s) exp(-s), with s = √3 r."""
+
+    def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
+        s = _distance(3 * r2)
+        return (1 + s) * jnp.exp(-s)
+
+
+class Matern52(Stationary):
+    """k = variance × (1 + s + s² / 3) exp(-s), with s = √5 r."""
+
+    def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
+        s = _distance(5 * r2)
+        return (1 + s + 5 / 3 * r2) * jnp.exp(-s)
+
+
+class RationalQuadratic(Stationary):
+    """k = variance × (1 + r² / (2 alpha))^-alpha."""
+
+    alpha: Positive
+
+    def __init__(self, lengthscale: ArrayLike = 1.0, variance: float = 1.0, alpha: float = 1.0) -> None:
+        super().__init__(lengthscale, variance)
+        self.alpha = Positive(alpha)
+
+    def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
+        alpha = self.alpha.value
+        return jnp.exp(-alpha * jnp.log1p(jnp.maximum(r2, 0) / (2 * alpha)))

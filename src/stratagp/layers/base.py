@@ -1,0 +1,59 @@
+"""What every layer does. A layer describes one draw, and its callers map over draws."""
+
+from abc import abstractmethod
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float
+
+from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
+from stratagp.core.parameters import Part
+
+Inputs = Float[Array, "rows width_in"]
+Outputs = Float[Array, "rows width_out"]
+# In prediction, all rows share one row of noise.
+Noise = Float[Array, "#rows noise_width"]
+Draw = tuple[Outputs, Float[Array, " rows"]]
+Copies = Float[Array, "copies rows width_in"]
+CopiesNoise = Float[Array, "copies rows noise_width"]
+JointDraw = tuple[Float[Array, "copies rows width_out"], Float[Array, "copies rows"]]
+
+
+class Layer(Part):
+    @property
+    @abstractmethod
+    def noise_width(self) -> int:
+        """How many standard normals a draw needs for each row."""
+
+    @abstractmethod
+    def draw(self, x: Inputs, noise: Noise, batch: Batch | None = None) -> Draw:
+        """The next activations, and the log ratio that each row adds to the bound.
+
+        `batch` holds the targets in training, and is None in prediction.
+        """
+
+    def draw_jointly(self, x: Copies, noise: CopiesNoise, batch: Batch | None = None) -> JointDraw:
+        """Like `draw`, with all copies of a row passing through the same random function."""
+        return jax.vmap(self.draw, in_axes=(0, 0, None))(x, noise, batch)
+
+    def penalty(self) -> Float[Array, ""]:
+        """What the layer takes from the bound, whatever the rows: KL[q(u) ‖ p(u)] for a GP."""
+        return jnp.zeros(())
+
+    def prepare(self) -> Self:
+        """This layer with all work done that does not depend on the rows. Preparing twice costs nothing."""
+        return self
+
+
+class GaussianLayer(Layer):
+    """A layer whose output at a row is Gaussian. A model ends with one."""
+
+    @abstractmethod
+    def marginals(self, x: Inputs) -> tuple[Outputs, Outputs]:
+        """The mean and variance of each output at each row."""
+
+    def draw(self, x: Inputs, noise: Noise, batch: Batch | None = None) -> Draw:
+        mean, variance = self.marginals(x)
+        return mean + jnp.sqrt(variance) * noise, jnp.zeros(len(x), mean.dtype)

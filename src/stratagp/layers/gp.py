@@ -1,0 +1,126 @@
+"""The sparse variational GP layer."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
+from stratagp.core.linalg import inverse_cholesky
+from stratagp.core.parameters import Fixed, replace
+from stratagp.kernels import Kernel
+from stratagp.layers.base import Copies, CopiesNoise, GaussianLayer, Inputs, JointDraw, Outputs
+from stratagp.layers.means import IdentityMean, LinearMean
+from stratagp.layers.posteriors import FullPosterior, Posterior
+
+# Rounding can take a variance below zero, and its square root needs a finite slope.
+SMALLEST_VARIANCE = 1e-12
+
+
+class _Prepared(NamedTuple):
+    whitener: Float[Array, "m m"]
+    posterior: tuple[Array, ...]
+    kl: Float[Array, ""]
+
+
+class GPLayer(GaussianLayer):
+    """Several GPs that share a kernel and inducing inputs Z.
+
+    With a = L⁻¹ k(Z, x) and L Lᵀ = k(Z, Z), output d has mean m_d(x) + aᵀ mean_d and variance
+    k(x, x) + aᵀ (S_d - I) a. `jitter` is added to k(Z, Z), as a share of its mean diagonal.
+    """
+
+    kernel: Kernel
+    inducing: Float[Array, "m width_in"]
+    posterior: Posterior
+    mean_function: IdentityMean | LinearMean | None
+    jitter: Fixed
+    prepared: _Prepared | None
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        inducing: Float[np.ndarray, "m width_in"],
+        posterior: Posterior,
+        mean_function: IdentityMean | LinearMean | None = None,
+        jitter: float = 1e-6,
+    ) -> None:
+        self.kernel = kernel
+        self.inducing = np.array(inducing, np.float64)
+        self.posterior = posterior
+        self.mean_function = mean_function
+        self.jitter = Fixed(jitter)
+        self.prepared = None
+
+    @property
+    def noise_width(self) -> int:
+        return self.posterior.mean.shape[1]
+
+    @property
+    def floats_per_row(self) -> int:
+        copies = self.noise_width if isinstance(self.posterior, FullPosterior) else 1
+        return max(len(self.inducing) * copies, self.inducing.shape[1], self.noise_width)
+
+    def whitener(self) -> Float[Array, "m m"]:
+        """L⁻¹."""
+        if self.prepared is not None:
+            return self.prepared.whitener
+        gram = self.kernel.gram(self.inducing)
+        jitter = self.jitter.value * (jnp.mean(self.kernel.diagonal(self.inducing)) + SMALLEST_VARIANCE)
+        return inverse_cholesky(gram + jitter * jnp.eye(len(gram), dtype=gram.dtype))
+
+    def _shared_work(self) -> _Prepared:
+        return self.prepared or _Prepared(self.whitener(), self.posterior.prepare(), self.posterior.kl())
+
+    def prepare(self) -> Self:
+        return replace(self, prepared=self._shared_work())
+
+    def penalty(self) -> Float[Array, ""]:
+        return self.posterior.kl() if self.prepared is None else self.prepared.kl
+
+    def features(self, x: Inputs) -> Float[Array, "rows m"]:
+        """a = L⁻¹ k(Z, x) for each row."""
+        return self.kernel(x, self.inducing) @ self.whitener().T
+
+    def _mean(self, x: Array, features: Array) -> Array:
+        mean = features @ self.posterior.mean
+        return mean if self.mean_function is None else mean + self.mean_function(x)
+
+    def marginals(self, x: Inputs) -> tuple[Outputs, Outputs]:
+        layer = self.prepare()
+        features = layer.features(x)
+        change = self.posterior.variance_change(layer._shared_work().posterior, features)
+        return self._mean(x, features), jnp.maximum(self.kernel.diagonal(x)[:, None] + change, SMALLEST_VARIANCE)
+
+    def draw_jointly(self, x: Copies, noise: CopiesNoise, batch: Batch | None = None) -> JointDraw:
+        layer = self.prepare()
+        features = jax.vmap(layer.features)(x)
+        prior = jax.vmap(self.kernel.gram, in_axes=1)(x)[:, None]
+        covariance = prior + self.posterior.covariance_change(layer._shared_work().posterior, features)
+        # Copies may coincide, which makes their covariance singular.
+        jitter = 10 * self.jitter.value * prior * jnp.eye(len(x), dtype=prior.dtype)
+        spread = jnp.einsum("ndjk,knd->jnd", jnp.linalg.cholesky(covariance + jitter), noise)
+        return jax.vmap(self._mean)(x, features) + spread, jnp.zeros(x.shape[:2], spread.dtype)
+
+
+class Heads(GaussianLayer):
+    """A last layer of GPs side by side, each with its own kernel, such as one for the signal and one for the noise."""
+
+    heads: tuple[GPLayer, ...]
+
+    @property
+    def noise_width(self) -> int:
+        return sum(head.noise_width for head in self.heads)
+
+    def prepare(self) -> Self:
+        return replace(self, heads=tuple(head.prepare() for head in self.heads))
+
+    def penalty(self) -> Float[Array, ""]:
+        return jnp.sum(jnp.stack([head.penalty() for head in self.heads]))
+
+    def marginals(self, x: Inputs) -> tuple[Outputs, Outputs]:
+        means, variances = zip(*(head.marginals(x) for head in self.heads), strict=True)
+        return jnp.concatenate(means, axis=1), jnp.concatenate(variances, axis=1)

@@ -1,0 +1,44 @@
+"""Latent variables, which let a target have several modes at one input (Salimbeni et al. 2019)."""
+
+from itertools import pairwise
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
+from stratagp.layers.base import Draw, Inputs, Layer, Noise
+
+
+class LatentLayer(Layer):
+    """Appends w ~ N(0, I) to each row. In training, w comes from a small network q(w | x, y) instead."""
+
+    weights: tuple[Float[Array, "_ _"], ...]
+    biases: tuple[Float[Array, " _"], ...]
+
+    def __init__(self, width_in: int, n_outputs: int, latent_dim: int, seed: int = 0) -> None:
+        generator = np.random.default_rng(seed)
+        shapes = list(pairwise([width_in + n_outputs, 32, 32, 2 * latent_dim]))
+        weights = [generator.normal(size=shape) / np.sqrt(shape[0]) for shape in shapes]
+        # The target weighs as much as all the inputs, so that w starts out telling the modes apart.
+        weights[0][width_in:] *= np.sqrt(width_in + n_outputs)
+        self.weights = tuple(weights)
+        self.biases = tuple(np.zeros(shape[1]) for shape in shapes)
+
+    @property
+    def noise_width(self) -> int:
+        return len(self.biases[-1]) // 2
+
+    def draw(self, x: Inputs, noise: Noise, batch: Batch | None = None) -> Draw:
+        if batch is None:
+            latent = jnp.broadcast_to(noise, (len(x), self.noise_width))
+            return jnp.concatenate([x, latent], axis=1), jnp.zeros(len(x), latent.dtype)
+        hidden = jnp.concatenate([x, batch.y], axis=1)
+        for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
+            hidden = jnp.tanh(hidden @ weight + bias)
+        mean, log_std = jnp.split(hidden @ self.weights[-1] + self.biases[-1], 2, axis=1)
+        log_std = log_std - 2
+        latent = mean + jnp.exp(log_std) * noise
+        log_ratio = jnp.sum(log_std + 0.5 * (noise**2 - latent**2), axis=1)
+        return jnp.concatenate([x, latent], axis=1), log_ratio

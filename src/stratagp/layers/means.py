@@ -1,0 +1,40 @@
+"""The fixed mean functions of hidden layers."""
+
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.core.arrays import Array
+from stratagp.core.parameters import Fixed, Part
+
+
+class IdentityMean(Part):
+    """m(x) = x."""
+
+    def __call__(self, x: Float[Array, "rows width"]) -> Float[Array, "rows width"]:
+        return x
+
+
+class LinearMean(Part):
+    """m(x) = x W."""
+
+    weights: Fixed
+
+    def __init__(self, weights: Float[np.ndarray, "width_in width_out"]) -> None:
+        self.weights = Fixed(weights)
+
+    def __call__(self, x: Float[Array, "rows width_in"]) -> Float[Array, "rows width_out"]:
+        return x @ self.weights.value
+
+
+def published_mean(x: Float[np.ndarray, "rows width_in"], width_out: int) -> IdentityMean | LinearMean:
+    """The identity at equal width, the top principal directions when narrowing, and zeros when widening."""
+    width_in = x.shape[1]
+    if width_out == width_in:
+        return IdentityMean()
+    if width_out > width_in:
+        return LinearMean(np.eye(width_in, width_out))
+    centred = x - x.mean(axis=0)
+    directions = np.linalg.svd(centred, full_matrices=False).Vh[:width_out].T
+    # A direction's sign is arbitrary, so fix it, or rounding could change the whole fit.
+    directions *= np.sign(directions[np.abs(directions).argmax(axis=0), np.arange(directions.shape[1])])
+    return LinearMean(np.pad(directions, ((0, 0), (0, width_out - directions.shape[1]))))

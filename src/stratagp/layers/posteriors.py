@@ -1,0 +1,105 @@
+"""Families of q(v) = N(mean, S), for the whitened inducing values v = L⁻¹ u, whose prior is N(0, I)."""
+
+from abc import abstractmethod
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.core.arrays import Array
+from stratagp.core.linalg import quadratic_forms
+from stratagp.core.parameters import Part
+
+Features = Float[Array, "rows m"]
+
+
+class Posterior(Part):
+    mean: Float[Array, "m width"]
+
+    @classmethod
+    @abstractmethod
+    def start(cls, n_inducing: int, width: int, scale: float = 1.0) -> Self:
+        """Mean zero and covariance scale² I. At scale 1 this is the prior."""
+
+    @abstractmethod
+    def kl(self) -> Float[Array, ""]:
+        """KL[q ‖ N(0, I)], summed over the outputs."""
+
+    @abstractmethod
+    def prepare(self) -> tuple[Array, ...]:
+        """The row-independent arrays that `variance_change` needs."""
+
+    @staticmethod
+    @abstractmethod
+    def variance_change(prepared: tuple[Array, ...], features: Features) -> Float[Array, "rows width"]:
+        """aᵀ (S_d - I) a for each row a and output d."""
+
+    @staticmethod
+    @abstractmethod
+    def covariance_change(
+        prepared: tuple[Array, ...], features: Float[Array, "copies rows m"]
+    ) -> Float[Array, "rows width copies copies"]:
+        """aᵀ (S_d - I) b for each pair of a row's copies."""
+
+
+def _log_det(factor: Array) -> Array:
+    return jnp.sum(jnp.log(jnp.sum(factor * jnp.eye(factor.shape[-1], dtype=factor.dtype), axis=-1) ** 2))
+
+
+class FullPosterior(Posterior):
+    """The published family: S_d = R_d R_dᵀ, where R_d is the lower triangle of factor[d]."""
+
+    factor: Float[Array, "width m m"]
+
+    @classmethod
+    def start(cls, n_inducing: int, width: int, scale: float = 1.0) -> Self:
+        return cls(np.zeros((n_inducing, width)), np.tile(scale * np.eye(n_inducing), (width, 1, 1)))
+
+    def kl(self) -> Float[Array, ""]:
+        trace = jnp.sum(jnp.tril(self.factor) ** 2)
+        return 0.5 * (trace + jnp.sum(self.mean**2) - self.mean.size - _log_det(self.factor))
+
+    def prepare(self) -> tuple[Array, ...]:
+        factor = jnp.tril(self.factor)
+        return (factor @ factor.mT - jnp.eye(len(self.mean), dtype=factor.dtype),)
+
+    @staticmethod
+    def variance_change(prepared: tuple[Array, ...], features: Features) -> Float[Array, "rows width"]:
+        return quadratic_forms(features, prepared[0])
+
+    @staticmethod
+    def covariance_change(prepared: tuple[Array, ...], features: Array) -> Array:
+        return jnp.einsum("jnm,dmp,knp->ndjk", features, prepared[0], features)
+
+
+class SharedPosterior(Posterior):
+    """S_d = B diag(s_d) Bᵀ, with one lower triangular B. A row costs M² + width × M, not width × M²."""
+
+    basis: Float[Array, "m m"]
+    log_scales: Float[Array, "m width"]
+
+    @classmethod
+    def start(cls, n_inducing: int, width: int, scale: float = 1.0) -> Self:
+        return cls(np.zeros((n_inducing, width)), scale * np.eye(n_inducing), np.zeros((n_inducing, width)))
+
+    def kl(self) -> Float[Array, ""]:
+        basis, scales = self.prepare()
+        trace = jnp.sum(basis**2 @ scales)
+        log_det = self.mean.shape[1] * _log_det(self.basis) + jnp.sum(self.log_scales)
+        return 0.5 * (trace + jnp.sum(self.mean**2) - self.mean.size - log_det)
+
+    def prepare(self) -> tuple[Array, ...]:
+        return jnp.tril(self.basis), jnp.exp(self.log_scales)
+
+    @staticmethod
+    def variance_change(prepared: tuple[Array, ...], features: Features) -> Float[Array, "rows width"]:
+        basis, scales = prepared
+        return (features @ basis) ** 2 @ scales - jnp.sum(features**2, axis=1, keepdims=True)
+
+    @staticmethod
+    def covariance_change(prepared: tuple[Array, ...], features: Array) -> Array:
+        basis, scales = prepared
+        rotated = features @ basis
+        prior = jnp.einsum("jnm,knm->njk", features, features)
+        return jnp.einsum("jnm,knm,md->ndjk", rotated, rotated, scales) - prior[:, None]

@@ -1,0 +1,52 @@
+"""A learnt, increasing change of each input's scale, such as from days to log days."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
+from stratagp.core.parameters import Fixed
+from stratagp.layers.base import Draw, Inputs, Layer, Noise
+
+
+class WarpLayer(Layer):
+    """Warps each input by a function whose slope is linear between knots and constant beyond them.
+
+    It starts as the identity. The log slopes are point estimates under a random-walk prior whose steps
+    have standard deviation `flexibility`.
+    """
+
+    knots: Fixed
+    flexibility: Fixed
+    log_slopes: Float[Array, "knots width"]
+
+    def __init__(self, x: Float[np.ndarray, "rows width"], n_knots: int = 6, flexibility: float = 0.3) -> None:
+        # Mostly quantiles, with enough of an even grid that tied values cannot make knots coincide.
+        even = np.linspace(x.min(axis=0) - 1e-3, x.max(axis=0) + 1e-3, n_knots)
+        self.knots = Fixed(0.9 * np.quantile(x, np.linspace(0, 1, n_knots), axis=0) + 0.1 * even)
+        self.flexibility = Fixed(flexibility)
+        self.log_slopes = np.zeros((n_knots, x.shape[1]))
+
+    @property
+    def noise_width(self) -> int:
+        return 0
+
+    def _integrals(self, x: Inputs) -> Float[Array, "knots rows width"]:
+        """The integral up to x of each knot's hat function."""
+        knots = self.knots.value[:, None, :]
+        gaps = knots[1:] - knots[:-1]
+        along = jnp.clip((x - knots[:-1]) / gaps, 0, 1)
+        rising = gaps * along**2 / 2
+        falling = gaps * along - rising
+        below, above = jnp.minimum(x - knots[:1], 0), jnp.maximum(x - knots[-1:], 0)
+        return jnp.concatenate([below, rising]) + jnp.concatenate([falling, above])
+
+    def draw(self, x: Inputs, noise: Noise, batch: Batch | None = None) -> Draw:
+        # Zero stays in place and the slopes' level is fixed, so the next layer's inputs do not drift.
+        slopes = jnp.exp(self.log_slopes - jnp.mean(self.log_slopes, axis=0))
+        integrals = self._integrals(x) - self._integrals(jnp.zeros_like(x[:1]))
+        return jnp.sum(integrals * slopes[:, None, :], axis=0), jnp.zeros(len(x), slopes.dtype)
+
+    def penalty(self) -> Float[Array, ""]:
+        return 0.5 * jnp.sum((jnp.diff(self.log_slopes, axis=0) / self.flexibility.value) ** 2)

@@ -1,0 +1,47 @@
+"""What every likelihood does."""
+
+from abc import abstractmethod
+from typing import ClassVar, Self
+
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
+from stratagp.core.parameters import Part, Positive, map_parts, replace
+from stratagp.likelihoods.mixtures import Mixture
+
+Marginal = Float[Array, "rows latent"]
+Cells = Float[Array, "rows outputs"]
+Draws = Float[np.ndarray, "rows latent draws"]
+
+
+class Likelihood(Part):
+    """p(y | f), where f is the last layer's output at one row."""
+
+    # Whether f has a second half, from a GP of its own, that sets each output's noise.
+    has_noise_gp: ClassVar[bool] = False
+
+    @abstractmethod
+    def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
+        """E log p(y | f) for f ~ N(mean, variance), or an unbiased estimate of it."""
+
+    def n_functions(self, n_outputs: int) -> int:
+        """The width of the GP that explains `n_outputs` target columns."""
+        return n_outputs
+
+    def for_outputs(self, n_outputs: int) -> Self:
+        """This likelihood with its own parameters for each target column."""
+        return map_parts(Positive, lambda part: replace(part, log=part.log + np.zeros(n_outputs)), self)
+
+
+class NumberLikelihood(Likelihood):
+    @abstractmethod
+    def predict(self, mean: Draws, variance: Draws, known_variance: Float[np.ndarray, "#rows outputs"]) -> Mixture:
+        """The distribution of y, when f is an even mixture of normals over the draws."""
+
+
+class ClassLikelihood(Likelihood):
+    @abstractmethod
+    def probabilities(self, mean: Marginal, variance: Marginal) -> Float[Array, "rows classes"]:
+        """E p(class | f) for f ~ N(mean, variance)."""

@@ -1,0 +1,77 @@
+"""Likelihoods for one column of classes, numbered from 0."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import ndtr
+from jaxtyping import Float, PRNGKeyArray
+
+from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
+from stratagp.core.quadrature import base_samples, gauss_hermite
+from stratagp.likelihoods.base import Cells, ClassLikelihood, Marginal
+
+Probabilities = Float[Array, "rows classes"]
+
+
+class Bernoulli(ClassLikelihood):
+    """The probit for two classes: p(1 | f) = epsilon + (1 - 2 epsilon) Φ(f)."""
+
+    epsilon: float = eqx.field(static=True, default=1e-3)
+
+    def _link(self, f: Array) -> Array:
+        return self.epsilon + (1 - 2 * self.epsilon) * ndtr(f)
+
+    def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
+        return gauss_hermite(lambda f: jnp.log(self._link(f)), (2 * batch.y - 1) * mean, variance)
+
+    def probabilities(self, mean: Marginal, variance: Marginal) -> Probabilities:
+        margin = mean / jnp.sqrt(1 + variance)
+        return self._link(jnp.concatenate([-margin, margin], axis=1))
+
+
+class _FunctionPerClass(ClassLikelihood):
+    n_classes: int = eqx.field(static=True)
+
+    def n_functions(self, n_outputs: int) -> int:
+        return self.n_classes
+
+    def _one_hot(self, batch: Batch) -> Probabilities:
+        return jax.nn.one_hot(batch.y[:, 0].astype(jnp.int32), self.n_classes, dtype=batch.y.dtype)
+
+
+class RobustMax(_FunctionPerClass):
+    """The class with the largest f has probability 1 - epsilon, and the others share epsilon."""
+
+    epsilon: float = eqx.field(static=True, default=1e-3)
+
+    def _chance_of_largest(self, chosen: Array, mean: Marginal, variance: Marginal) -> Float[Array, " rows"]:
+        def others_below(f: Float[Array, "rows nodes"]) -> Float[Array, "rows nodes"]:
+            below = ndtr((f[:, None, :] - mean[..., None]) / jnp.sqrt(variance)[..., None])
+            # A sum of logarithms has a cheaper gradient than a product.
+            return jnp.exp(jnp.sum((1 - chosen)[..., None] * jnp.log(below + 1e-12), axis=1))
+
+        return gauss_hermite(others_below, jnp.sum(chosen * mean, 1), jnp.sum(chosen * variance, 1))
+
+    def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
+        right = self._chance_of_largest(self._one_hot(batch), mean, variance)[:, None]
+        return right * jnp.log1p(-self.epsilon) + (1 - right) * jnp.log(self.epsilon / (self.n_classes - 1))
+
+    def probabilities(self, mean: Marginal, variance: Marginal) -> Probabilities:
+        classes = jnp.eye(self.n_classes, dtype=mean.dtype)[:, None, :]
+        largest = jax.lax.map(lambda chosen: self._chance_of_largest(chosen, mean, variance), classes).T
+        largest /= jnp.sum(largest, axis=1, keepdims=True)
+        return largest * (1 - self.epsilon) + (1 - largest) * self.epsilon / (self.n_classes - 1)
+
+
+class Softmax(_FunctionPerClass):
+    """p(class | f) = softmax(f). The expectation is estimated from an antithetic pair of draws."""
+
+    def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
+        spread = jnp.sqrt(variance) * jax.random.normal(key, mean.shape, mean.dtype)
+        normaliser = jax.nn.logsumexp(jnp.stack([mean + spread, mean - spread]), axis=2).mean(axis=0)
+        return (jnp.sum(self._one_hot(batch) * mean, axis=1) - normaliser)[:, None]
+
+    def probabilities(self, mean: Marginal, variance: Marginal) -> Probabilities:
+        noise = jnp.asarray(base_samples(64, self.n_classes, stream=1), mean.dtype)
+        return jax.nn.softmax(mean[:, None] + jnp.sqrt(variance)[:, None] * noise, axis=2).mean(axis=1)

@@ -1,0 +1,57 @@
+"""Likelihoods for counts, whose mean is rate × exp(f)."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import gammaln
+from jaxtyping import PRNGKeyArray
+from numpy.typing import ArrayLike
+
+from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
+from stratagp.core.parameters import Positive
+from stratagp.core.quadrature import gauss_hermite
+from stratagp.likelihoods.base import Cells, Draws, Marginal, NumberLikelihood
+from stratagp.likelihoods.mixtures import CountMixture
+
+
+def _matching_counts(log_mean: Array, log_variance: Array, dispersion: Array) -> CountMixture:
+    """Per draw, the negative binomial with the mean and variance that a log-normal rate gives."""
+    log_variance = np.minimum(log_variance, 20)
+    mean = np.exp(np.clip(log_mean + log_variance / 2, -30, 30))
+    return CountMixture(mean, np.maximum(np.expm1(log_variance) + dispersion * np.exp(log_variance), 1e-9))
+
+
+class Poisson(NumberLikelihood):
+    """y ~ Poisson(rate × exp(f))."""
+
+    rate: Positive
+
+    def __init__(self, rate: ArrayLike = 1.0) -> None:
+        self.rate = Positive(rate)
+
+    def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
+        log_mean = mean + self.rate.log
+        return batch.y * log_mean - jnp.exp(log_mean + variance / 2) - gammaln(batch.y + 1)
+
+    def predict(self, mean: Draws, variance: Draws, known_variance: np.ndarray) -> CountMixture:
+        return _matching_counts(mean + self.rate.log[..., None], variance, np.zeros(()))
+
+
+class NegativeBinomial(NumberLikelihood):
+    """A count with mean m = rate × exp(f) and variance m + dispersion × m²."""
+
+    rate: Positive
+    dispersion: Positive
+
+    def __init__(self, rate: ArrayLike = 1.0, dispersion: ArrayLike = 0.3) -> None:
+        self.rate = Positive(rate)
+        self.dispersion = Positive(dispersion)
+
+    def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
+        y, size = batch.y, 1 / self.dispersion.value
+        log_odds = mean + self.rate.log + self.dispersion.log
+        normaliser = gauss_hermite(lambda odds: jnp.logaddexp(0, odds), log_odds, variance)
+        return gammaln(y + size) - gammaln(size) - gammaln(y + 1) + y * log_odds - (y + size) * normaliser
+
+    def predict(self, mean: Draws, variance: Draws, known_variance: np.ndarray) -> CountMixture:
+        return _matching_counts(mean + self.rate.log[..., None], variance, self.dispersion.value[..., None])

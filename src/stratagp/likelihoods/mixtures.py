@@ -1,0 +1,187 @@
+"""Mixtures over a model's draws, for one block of rows. NumPy and float64 throughout."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import special, stats
+
+Cells = Float[np.ndarray, "rows outputs"]
+Components = Float[np.ndarray, "#rows #outputs #draws"]
+Scales = Float[np.ndarray, "#outputs nodes"]
+
+
+def student_scales(df: Float[np.ndarray, " outputs"], n_nodes: int = 10) -> tuple[Scales, Scales]:
+    """Variance factors and weights of the scale mixture of normals that stands in for Student's t.
+
+    t is a normal whose precision is Gamma(df/2, df/2). This is the trapezoid rule in the log precision.
+    """
+    half = np.minimum(df, 1e4) / 2
+    ends = (np.log(special.gammaincinv(half, tail) / half) for tail in (1e-5, 1 - 1e-4))
+    log_precision = np.linspace(*ends, n_nodes, axis=1)  # type: ignore[call-overload]
+    weights = special.softmax(half[:, None] * (log_precision - np.exp(log_precision)), axis=1)
+    return np.exp(-log_precision), weights
+
+
+class Mixture(ABC):
+    """An even mixture over draws. Given the draw, the outputs are independent."""
+
+    @abstractmethod
+    def draw_moments(self) -> tuple[Components, Components]:
+        """The mean and variance within each draw."""
+
+    @abstractmethod
+    def draw_log_probs(self, y: Cells) -> Components: ...
+
+    @abstractmethod
+    def cdf(self, y: Cells) -> Cells: ...
+
+    @abstractmethod
+    def quantile(self, level: float) -> Cells: ...
+
+    @abstractmethod
+    def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]: ...
+
+    @abstractmethod
+    def crps(self, y: Cells) -> Cells:
+        """The continuous ranked probability score, E|Y - y| - E|Y - Y'| / 2."""
+
+    def mean(self) -> Cells:
+        return self.draw_moments()[0].mean(axis=2)
+
+    def variance(self) -> Cells:
+        means, variances = self.draw_moments()
+        return variances.mean(axis=2) + means.var(axis=2)
+
+    def log_prob(self, y: Cells) -> Float[np.ndarray, " rows"]:
+        """The joint log density of each row's outputs, leaving out those that are NaN."""
+        missing = np.isnan(y)
+        joint = np.where(missing[..., None], 0, self.draw_log_probs(np.where(missing, 0, y))).sum(axis=1)
+        return special.logsumexp(joint, axis=1) - np.log(joint.shape[1])
+
+
+def _pick_draws(count: int, generator: np.random.Generator, *parameters: np.ndarray) -> list[np.ndarray]:
+    """Each parameter at one random draw per sample and row, as (count, rows, outputs)."""
+    parameters = np.broadcast_arrays(*parameters)
+    rows, _, draws = parameters[0].shape
+    chosen: Int[np.ndarray, "count rows"] = generator.integers(draws, size=(count, rows))
+    return [parameter[np.arange(rows), :, chosen] for parameter in parameters]
+
+
+@dataclass(frozen=True)
+class NormalMixture(Mixture):
+    """Each draw is Σ_k weights_k N(means, variances + factors_k × heavy). One node makes it a normal."""
+
+    means: Components
+    variances: Components
+    heavy: Components = field(default_factory=lambda: np.zeros((1, 1, 1)))
+    factors: Scales = field(default_factory=lambda: np.ones((1, 1)))
+    weights: Scales = field(default_factory=lambda: np.ones((1, 1)))
+
+    def with_tails(self, factors: Scales, weights: Scales) -> "NormalMixture":
+        """Multiply each draw's whole variance by a random factor."""
+        total = self.draw_moments()[1]
+        return NormalMixture(self.means, np.zeros((1, 1, 1)), total, factors, weights)
+
+    def _stds(self) -> Float[np.ndarray, "rows outputs draws nodes"]:
+        return np.sqrt(self.variances[..., None] + self.heavy[..., None] * self.factors[:, None, :])
+
+    def _average(self, values: Float[np.ndarray, "rows outputs draws nodes"]) -> Cells:
+        return np.sum(values.mean(axis=2) * self.weights, axis=2)
+
+    def _errors(self, y: Cells) -> Float[np.ndarray, "rows outputs draws 1"]:
+        return (y[..., None] - self.means)[..., None]
+
+    def draw_moments(self) -> tuple[Components, Components]:
+        return self.means, self.variances + self.heavy * np.sum(self.factors * self.weights, 1, keepdims=True)
+
+    def draw_log_probs(self, y: Cells) -> Components:
+        stds = self._stds()
+        log_probs = -0.5 * (self._errors(y) / stds) ** 2 - np.log(stds * np.sqrt(2 * np.pi))
+        return special.logsumexp(log_probs + np.log(self.weights)[:, None, :], axis=3)
+
+    def cdf(self, y: Cells) -> Cells:
+        return np.minimum(self._average(special.ndtr(self._errors(y) / self._stds())), 1)
+
+    def quantile(self, level: float) -> Cells:
+        if level > 0.5:
+            # The lower tail has all the precision.
+            return -replace(self, means=-self.means).quantile(1 - level)
+        stds, z_level = self._stds(), special.ndtri(level)
+        own = self.means[..., None] + stds * z_level
+        low, high, guess = own.min(axis=(2, 3)), own.max(axis=(2, 3)), self._average(own)
+        settled = np.zeros(guess.shape, bool)
+        # Newton's method, which halves the bracket whenever a step would leave it or is slow.
+        for iteration in range(200):
+            z = self._errors(guess) / stds
+            excess = self._average(special.ndtr(z)) - level
+            settled |= (np.abs(excess) <= 1e-10 * level) | (high - low <= 1e-15 * np.abs(guess))
+            if settled.all():
+                break
+            low, high = np.where(excess < 0, guess, low), np.where(excess < 0, high, guess)
+            density = self._average(np.exp(-0.5 * z * z) / stds) / np.sqrt(2 * np.pi)
+            newton = guess - excess / np.maximum(density, 1e-200)
+            usable = (low < newton) & (newton < high) & (iteration < 20)
+            guess = np.where(settled, guess, np.where(usable, newton, (low + high) / 2))
+        return guess
+
+    def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]:
+        means, variances, heavy = _pick_draws(count, generator, self.means, self.variances, self.heavy)
+        nodes = np.sum(generator.random((*means.shape, 1)) > np.cumsum(self.weights, 1)[:, :-1], axis=3)
+        factors = self.factors[np.arange(len(self.factors)), nodes]
+        return generator.normal(means, np.sqrt(variances + factors * heavy))
+
+    def crps(self, y: Cells) -> Cells:
+        stds, errors = self._stds(), self._errors(y)
+        z = errors / stds
+        to_target = self._average(errors * special.erf(z / np.sqrt(2)) + 2 * stds * stats.norm.pdf(z))
+        # E|Y - Y'| / 2 = ∫ F (1 - F), on a grid that is fine in the bulk and coarse in the tails.
+        centre, scale = self.mean(), np.sqrt(self.means.var(axis=2) + self._average(stds) ** 2)
+        grid, step = np.linspace(-5, 5, 81, retstep=True)
+        between = np.zeros_like(centre)
+        for point in grid:
+            below = self._average(special.ndtr(self._errors(centre + scale * np.sinh(point)) / stds))
+            between += below * (1 - below) * scale * np.cosh(point) * step
+        return to_target - between
+
+
+@dataclass(frozen=True)
+class CountMixture(Mixture):
+    """Each draw is a negative binomial, with variance mean + dispersion × mean²."""
+
+    means: Components
+    dispersions: Components
+
+    def _size_and_chance(self) -> tuple[Components, Components]:
+        return 1 / self.dispersions, 1 / (1 + self.dispersions * self.means)
+
+    def draw_moments(self) -> tuple[Components, Components]:
+        return self.means, self.means + self.dispersions * self.means**2
+
+    def draw_log_probs(self, y: Cells) -> Components:
+        return stats.nbinom.logpmf(y[..., None], *self._size_and_chance())
+
+    def cdf(self, y: Cells) -> Cells:
+        return stats.nbinom.cdf(y[..., None], *self._size_and_chance()).mean(axis=2)
+
+    def quantile(self, level: float) -> Cells:
+        # Cantelli's inequality gives the upper end of the bracket.
+        high = np.minimum(np.ceil(self.mean() + np.sqrt(self.variance() * level / (1 - level))), 2.0**52)
+        low = np.full_like(high, -1)
+        while np.any(high - low > 1):
+            middle = np.floor((low + high) / 2)
+            reached = self.cdf(middle) >= level
+            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+        return high
+
+    def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]:
+        means, dispersions = _pick_draws(count, generator, self.means, self.dispersions)
+        rates = generator.gamma(1 / dispersions, means * dispersions)
+        return generator.poisson(np.minimum(rates, 1e18)).astype(np.float64)
+
+    def crps(self, y: Cells) -> Cells:
+        # Twice the pinball loss, averaged over levels.
+        levels = (np.arange(50) + 0.5) / 50
+        errors = np.stack([y - self.quantile(level) for level in levels], axis=2)
+        return 2 * np.mean(errors * (levels - (errors < 0)), axis=2)

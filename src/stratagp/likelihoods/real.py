@@ -1,0 +1,129 @@
+"""Likelihoods for real targets."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import gammaln
+from jaxtyping import Float, PRNGKeyArray
+from numpy.typing import ArrayLike
+
+from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
+from stratagp.core.errors import InputError
+from stratagp.core.parameters import Fixed, Positive
+from stratagp.core.quadrature import base_samples, gauss_hermite
+from stratagp.likelihoods.base import Cells, Draws, Marginal, NumberLikelihood
+from stratagp.likelihoods.mixtures import NormalMixture, student_scales
+
+# Keeps the bound finite on noise-free data.
+SMALLEST_NOISE = 1e-8
+Known = Float[np.ndarray, "#rows outputs"]
+
+
+class NormalNoise(NumberLikelihood):
+    """y = f + Gaussian noise. The best q(u) for f then has a closed form."""
+
+    @abstractmethod
+    def noise_moments(self, mean: Marginal, variance: Marginal, batch: Batch) -> tuple[Cells, Cells]:
+        """E[1 / noise variance] and E[log noise variance]."""
+
+    def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
+        outputs = batch.y.shape[1]
+        precision, log_noise = self.noise_moments(mean, variance, batch)
+        squared_error = (batch.y - mean[:, :outputs]) ** 2 + variance[:, :outputs]
+        return -0.5 * (jnp.log(2 * jnp.pi) + log_noise + squared_error * precision)
+
+
+class Gaussian(NormalNoise):
+    """y ~ N(f, variance)."""
+
+    variance: Positive
+
+    def __init__(self, variance: ArrayLike = 0.05) -> None:
+        self.variance = Positive(variance)
+
+    def noise(self, known_variance: Float[Array, "*batch"]) -> Float[Array, "..."]:
+        return self.variance.value + SMALLEST_NOISE + known_variance
+
+    def noise_moments(self, mean: Marginal, variance: Marginal, batch: Batch) -> tuple[Cells, Cells]:
+        noise = self.noise(batch.known_variance)
+        return 1 / noise, jnp.log(noise)
+
+    def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
+        return NormalMixture(mean, variance + self.noise(known_variance)[..., None])
+
+
+class Heteroscedastic(NormalNoise):
+    """y ~ N(f, variance × exp(g) + floor), where g is a second GP, so that the noise follows the inputs."""
+
+    has_noise_gp: ClassVar[bool] = True
+    variance: Positive
+    floor: Fixed
+
+    def __init__(self, variance: ArrayLike = 0.05, floor: ArrayLike = 0.0) -> None:
+        self.variance = Positive(variance)
+        self.floor = Fixed(np.maximum(floor, SMALLEST_NOISE))
+
+    def noise_moments(self, mean: Marginal, variance: Marginal, batch: Batch) -> tuple[Cells, Cells]:
+        outputs = batch.y.shape[1]
+        steady = (self.floor.value + batch.known_variance)[..., None]
+        g_mean, g_variance = mean[:, outputs:] + self.variance.log, variance[:, outputs:]
+        precision = gauss_hermite(lambda g: 1 / (steady + _bounded_exp(g)), g_mean, g_variance)
+        return precision, gauss_hermite(lambda g: jnp.log(steady + _bounded_exp(g)), g_mean, g_variance)
+
+    def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
+        (f_mean, g_mean), (f_variance, g_variance) = np.split(mean, 2, axis=1), np.split(variance, 2, axis=1)
+        draws = mean.shape[2] if mean.shape[2] > 1 else 32
+        g = g_mean + np.sqrt(g_variance) * base_samples(draws, 1, stream=1)[:, 0]
+        noise = np.exp(np.minimum(g + self.variance.log[..., None], _LARGEST_LOG_NOISE))
+        return NormalMixture(f_mean, f_variance + noise + (self.floor.value + known_variance)[..., None])
+
+
+_LARGEST_LOG_NOISE = 20.0
+
+
+def _bounded_exp(g: Array) -> Array:
+    # The outermost quadrature nodes would overflow float32.
+    return jnp.exp(jnp.minimum(g, _LARGEST_LOG_NOISE))
+
+
+class StudentT(NumberLikelihood):
+    """y = f + √variance × t(df), which ignores outliers. df is learnt, and stays above 2."""
+
+    variance: Positive
+    df_above_two: Positive
+
+    def __init__(self, variance: ArrayLike = 0.05, df: float = 4.0) -> None:
+        if not df > 2:
+            raise InputError(f"df must be above 2, so that predictions have a finite std, not {df}.")
+        self.variance = Positive(variance)
+        self.df_above_two = Positive(df - 2)
+
+    def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
+        df = 2 + self.df_above_two.value
+        spread = df * (self.variance.value + SMALLEST_NOISE + batch.known_variance)
+        tail = gauss_hermite(lambda error: jnp.log1p(error**2 / spread[..., None]), batch.y - mean, variance)
+        return gammaln((df + 1) / 2) - gammaln(df / 2) - 0.5 * (jnp.log(jnp.pi * spread) + (df + 1) * tail)
+
+    def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
+        noise = (self.variance.value + SMALLEST_NOISE + known_variance)[..., None]
+        scales = student_scales(np.broadcast_to(2 + self.df_above_two.value, mean.shape[1]), n_nodes=24)
+        return NormalMixture(mean, variance, noise, *scales)
+
+
+class Calibrated(NumberLikelihood):
+    """Another likelihood, whose predictive errors are rescaled and given Student's tails after training."""
+
+    base: Gaussian | Heteroscedastic
+    variance_factor: Fixed
+    df: Fixed
+
+    def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
+        return self.base.expected_log_prob(mean, variance, batch, key)
+
+    def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
+        factors, weights = student_scales(self.df.value)
+        mixture = self.base.predict(mean, variance, known_variance)
+        return mixture.with_tails(factors * self.variance_factor.value[:, None], weights)

@@ -1,0 +1,72 @@
+"""The deep GP."""
+
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
+from stratagp.core.parameters import find_parts, replace
+from stratagp.layers import GPLayer, Heads, Layer
+from stratagp.layers.base import Copies, CopiesNoise, Draw, Inputs, JointDraw, Noise, Outputs
+from stratagp.models.base import Model
+
+
+class DeepGP(Model):
+    """Hidden layers, a last layer and a likelihood. With no hidden layer this is the SVGP."""
+
+    hidden: tuple[Layer, ...]
+    last: GPLayer | Heads
+
+    @property
+    def signal(self) -> GPLayer:
+        """The GP in the last layer that explains the targets, as opposed to their noise."""
+        return self.last.heads[0] if isinstance(self.last, Heads) else self.last
+
+    def with_signal(self, signal: GPLayer) -> Self:
+        last = Heads((signal, *self.last.heads[1:])) if isinstance(self.last, Heads) else signal
+        return replace(self, last=last)
+
+    @property
+    def noise_width(self) -> int:
+        return sum(layer.noise_width for layer in self.hidden)
+
+    @property
+    def floats_per_row(self) -> int:
+        return max(layer.floats_per_row for layer in find_parts(GPLayer, self))
+
+    def _noise_by_layer(self, noise: Array) -> list[tuple[Layer, Array]]:
+        ends = np.cumsum([layer.noise_width for layer in self.hidden], dtype=int)
+        return [
+            (layer, noise[..., end - layer.noise_width : end])
+            for layer, end in zip(self.hidden, ends, strict=True)
+        ]
+
+    def propagate(self, x: Inputs, noise: Noise, batch: Batch | None = None) -> Draw:
+        """One draw through the hidden layers: the last layer's inputs, and each row's log ratio."""
+        total = jnp.zeros(len(x), noise.dtype)
+        for layer, own_noise in self._noise_by_layer(noise):
+            x, log_ratio = layer.draw(x, own_noise, batch)
+            total += log_ratio
+        return x, total
+
+    def propagate_jointly(self, x: Copies, noise: CopiesNoise, batch: Batch) -> JointDraw:
+        total = jnp.zeros(x.shape[:2], noise.dtype)
+        for layer, own_noise in self._noise_by_layer(noise):
+            x, log_ratio = layer.draw_jointly(x, own_noise, batch)
+            total += log_ratio
+        return x, total
+
+    def marginals(self, x: Inputs, noise: Noise) -> tuple[Outputs, Outputs]:
+        return self.last.marginals(self.propagate(x, noise)[0])
+
+    def penalty(self) -> Float[Array, ""]:
+        return jnp.sum(jnp.stack([layer.penalty() for layer in (*self.hidden, self.last)]))
+
+    def prepare(self) -> Self:
+        return replace(self, hidden=tuple(layer.prepare() for layer in self.hidden), last=self.last.prepare())
+
+    def signal_variance(self) -> Float[Array, ""]:
+        return jnp.mean(self.signal.kernel.diagonal(self.signal.inducing))

@@ -1,0 +1,73 @@
+"""The exact GP."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float
+
+from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
+from stratagp.core.linalg import inverse_cholesky
+from stratagp.core.parameters import Fixed, replace
+from stratagp.kernels import Kernel
+from stratagp.layers.base import Inputs, Noise, Outputs
+from stratagp.layers.gp import SMALLEST_VARIANCE
+from stratagp.likelihoods import Gaussian
+from stratagp.models.base import Model
+
+
+def noisy_gram(gram: Float[Array, "n n"], precision: Float[Array, " n"]) -> Float[Array, "n n"]:
+    """K + diag(1 / precision). A row of precision zero is cut off from the rest and gets variance 1."""
+    used = precision > 0
+    return jnp.where(used[:, None] & used, gram, 0) + jnp.diag(1 / jnp.where(used, precision, 1))
+
+
+class ExactGP(Model):
+    """A GP with Gaussian noise, conditioned on every row of `data`. Outputs share the kernel."""
+
+    likelihood: Gaussian
+    kernel: Kernel
+    stored: tuple[Fixed, ...]
+    whiteners: Float[Array, "outputs n n"] | None
+
+    def __init__(self, likelihood: Gaussian, kernel: Kernel, data: Batch) -> None:
+        self.likelihood = likelihood
+        self.kernel = kernel
+        self.stored = tuple(Fixed(field) for field in data)
+        self.whiteners = None
+
+    @property
+    def data(self) -> Batch:
+        return Batch(*(field.value for field in self.stored))
+
+    @property
+    def noise_width(self) -> int:
+        return 0
+
+    @property
+    def floats_per_row(self) -> int:
+        return self.data.y.size
+
+    def _precision(self) -> Float[Array, "outputs n"]:
+        data = self.data
+        return (data.weight[:, None] * data.observed / self.likelihood.noise(data.known_variance)).T
+
+    def _whiteners(self) -> Float[Array, "outputs n n"]:
+        if self.whiteners is not None:
+            return self.whiteners
+        gram = self.kernel.gram(self.data.x)
+        return jax.lax.map(lambda precision: inverse_cholesky(noisy_gram(gram, precision)), self._precision())
+
+    def prepare(self) -> Self:
+        return replace(self, whiteners=self._whiteners())
+
+    def marginals(self, x: Inputs, noise: Noise) -> tuple[Outputs, Outputs]:
+        whiteners, used = self._whiteners(), self._precision() > 0
+        features = (self.kernel(x, self.data.x) * used[:, None, :]) @ whiteners.mT
+        mean = jnp.einsum("orn,on->ro", features, jnp.einsum("onm,mo->on", whiteners, self.data.y))
+        variance = self.kernel.diagonal(x)[:, None] - jnp.sum(features**2, axis=2).T
+        return mean, jnp.maximum(variance, SMALLEST_VARIANCE)
+
+    def signal_variance(self) -> Float[Array, ""]:
+        return jnp.mean(self.kernel.diagonal(self.data.x))

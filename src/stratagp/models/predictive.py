@@ -1,0 +1,128 @@
+"""The predictive distribution, in the target's own units."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from stratagp.core.errors import InputError
+from stratagp.likelihoods.mixtures import Mixture
+
+Cells = Float[np.ndarray, "rows *outputs"]
+_MOST_CACHED_BYTES = 64 * 2**20
+
+
+class PredictiveDistribution:
+    """One distribution for each row: a mixture over draws of the hidden layers.
+
+    Results have shape (rows,), or (rows, outputs) for a model fitted on several targets. Rows are worked
+    through in blocks, so memory does not grow with their number.
+    """
+
+    def __init__(
+        self,
+        blocks: Sequence[slice],
+        mixture_of: Callable[[slice], Mixture],
+        centre: Float[np.ndarray, " outputs"],
+        scale: Float[np.ndarray, " outputs"],
+    ) -> None:
+        self._blocks, self._mixture_of, self._centre, self._scale = blocks, mixture_of, centre, scale
+        self._shape = (blocks[-1].stop, len(centre))
+        self._cache: dict[int, Mixture] = {}
+        self._cached_bytes = 0
+        self._generator = np.random.default_rng(0)
+
+    def __len__(self) -> int:
+        return self._shape[0]
+
+    def __repr__(self) -> str:
+        return f"PredictiveDistribution(rows={self._shape[0]}, outputs={self._shape[1]})"
+
+    def _mixtures(self) -> Iterator[tuple[slice, Mixture]]:
+        for block in self._blocks:
+            mixture = self._cache.get(block.start)
+            if mixture is None:
+                mixture = self._mixture_of(block)
+                if self._cached_bytes < _MOST_CACHED_BYTES:
+                    self._cache[block.start] = mixture
+                    self._cached_bytes += sum(array.nbytes for array in vars(mixture).values())
+            yield block, mixture
+
+    def _squeezed(self, cells: np.ndarray) -> np.ndarray:
+        return cells[..., 0] if self._shape[1] == 1 else cells
+
+    def _gather(self, count: int, compute: Callable[[Mixture, slice], Any]) -> Float[np.ndarray, "count ..."]:
+        results = np.empty((count, *self._shape))
+        for block, mixture in self._mixtures():
+            results[:, block] = compute(mixture, block)
+        return self._squeezed(results)
+
+    def _standardised(self, y: ArrayLike) -> Float[np.ndarray, "rows outputs"]:
+        values = np.asarray(y, np.float64)
+        if values.shape == self._shape[:1] and self._shape[1] == 1:
+            values = values[:, None]
+        if values.shape not in ((), self._shape):
+            expected = self._shape[:1] if self._shape[1] == 1 else self._shape
+            raise InputError(f"y must be one number or have shape {expected}, not {values.shape}.")
+        return np.broadcast_to((values - self._centre) / self._scale, self._shape)
+
+    def _in_units(self, values: np.ndarray) -> np.ndarray:
+        return self._centre + self._scale * values
+
+    def mean_and_std(self) -> tuple[Cells, Cells]:
+        """Both moments, in one pass over the rows."""
+        mean, std = self._gather(2, lambda m, _: (self._in_units(m.mean()), self._scale * np.sqrt(m.variance())))
+        return mean, std
+
+    @property
+    def mean(self) -> Cells:
+        return self._gather(1, lambda mixture, _: self._in_units(mixture.mean()))[0]
+
+    @property
+    def std(self) -> Cells:
+        """The standard deviation, which includes the spread between the mixture's components."""
+        return self._gather(1, lambda mixture, _: self._scale * np.sqrt(mixture.variance()))[0]
+
+    def quantile(self, q: ArrayLike) -> Float[np.ndarray, "..."]:
+        """The value below which a share `q` of the probability lies. A list of levels adds a first axis."""
+        levels = np.asarray(q, np.float64)
+        if not np.all((levels > 0) & (levels < 1)):
+            raise InputError(f"A quantile's level must lie strictly between 0 and 1, not {q}.")
+        values = self._gather(levels.size, lambda m, _: [self._in_units(m.quantile(p)) for p in levels.flat])
+        return values.reshape(*levels.shape, *values.shape[1:])
+
+    def interval(self, level: float = 0.95) -> tuple[Cells, Cells]:
+        """(lower, upper) of the central interval that holds a share `level` of the probability."""
+        if not 0 < level < 1:
+            raise InputError(f"An interval's level must lie strictly between 0 and 1, such as 0.9, not {level}.")
+        lower, upper = self.quantile([(1 - level) / 2, (1 + level) / 2])
+        return lower, upper
+
+    def cdf(self, y: ArrayLike) -> Cells:
+        """The probability of a value at or below y."""
+        standard = self._standardised(y)
+        return self._gather(1, lambda mixture, block: mixture.cdf(standard[block]))[0]
+
+    def crps(self, y: ArrayLike) -> Cells:
+        """The continuous ranked probability score: like an absolute error, for a whole distribution."""
+        standard = self._standardised(y)
+        return self._gather(1, lambda mixture, block: self._scale * mixture.crps(standard[block]))[0]
+
+    def log_prob(self, y: ArrayLike) -> Float[np.ndarray, " rows"]:
+        """The log density of each row, joint across its outputs. NaN cells are left out; a row of them is NaN."""
+        standard = self._standardised(y)
+        present = ~np.isnan(standard)
+        joint = np.concatenate([mixture.log_prob(standard[block]) for block, mixture in self._mixtures()])
+        return np.where(present.any(axis=1), joint - present @ np.log(self._scale), np.nan)
+
+    def sample(self, n: int, random_state: int | np.random.Generator | None = None) -> Float[np.ndarray, "n ..."]:
+        """`n` values for each row, drawn independently between rows.
+
+        With no `random_state`, each distribution object starts the same stream, and later calls continue it.
+        """
+        if n < 1:
+            raise InputError(f"The number of samples must be at least 1, not {n}.")
+        generator = self._generator if random_state is None else np.random.default_rng(random_state)
+        return self._gather(n, lambda mixture, _: self._in_units(mixture.sample(n, generator)))

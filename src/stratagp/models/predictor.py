@@ -1,0 +1,129 @@
+"""Running a fitted model on new rows: in float64, in blocks of a fixed size, from fixed base samples."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from stratagp.core.arrays import Array, pad_rows
+from stratagp.core.errors import InputError
+from stratagp.core.parameters import find_parts, to_numpy
+from stratagp.core.quadrature import base_samples
+from stratagp.core.runtime import one_blas_thread, precision
+from stratagp.layers import LatentLayer
+from stratagp.likelihoods.base import ClassLikelihood, NumberLikelihood
+from stratagp.likelihoods.mixtures import Mixture, NormalMixture
+from stratagp.models.base import Model
+from stratagp.models.deep import DeepGP
+from stratagp.models.predictive import PredictiveDistribution
+
+Rows = Float[np.ndarray, "rows width"]
+_FLOATS_PER_BLOCK = 2**20
+
+
+@eqx.filter_jit
+def _prepare(model: Model) -> Model:
+    return model.prepare()
+
+
+@eqx.filter_jit
+def _marginals(model: Model, x: Array, noise: Array) -> tuple[Array, Array]:
+    return jax.vmap(model.marginals, in_axes=(None, 0), out_axes=2)(x, noise[:, None, :])
+
+
+@eqx.filter_jit
+def _probabilities(model: Any, x: Array, noise: Array) -> Array:
+    mean, variance = _marginals(model, x, noise)
+    return jax.vmap(model.likelihood.probabilities, in_axes=2)(mean, variance).mean(axis=0)
+
+
+@eqx.filter_jit
+def _layer_means(model: DeepGP, x: Array) -> list[Array]:
+    outputs = []
+    for layer in (*model.hidden, model.last):
+        x = layer.draw(x, jax.numpy.zeros((1, layer.noise_width)))[0]
+        outputs.append(x)
+    return outputs
+
+
+class Predictor:
+    """Predicts with any model. A row's result is the same on every call, whatever the other rows are."""
+
+    def __init__(self, model: Model, n_draws: int | None = None) -> None:
+        self.model = to_numpy(model)
+        # Latent variables carry the shape of the density, so they need a finer grid than a posterior does.
+        n_draws = n_draws or (512 if find_parts(LatentLayer, model) else 32)
+        self.noise = base_samples(n_draws if model.noise_width else 1, model.noise_width)
+        rows = _FLOATS_PER_BLOCK // (len(self.noise) * model.floats_per_row)
+        self.block_rows = 1 << (int(np.clip(rows, 16, 512)).bit_length() - 1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A float64 JAX array that is unpickled outside the precision scope silently turns float32.
+        return {name: value for name, value in vars(self).items() if name != "_prepared"}
+
+    @cached_property
+    def _prepared(self) -> Model:
+        with one_blas_thread():
+            return jax.block_until_ready(_prepare(self.model))
+
+    def _blocks(self, x: Rows) -> list[slice]:
+        return [slice(start, min(start + self.block_rows, len(x))) for start in range(0, len(x), self.block_rows)]
+
+    def _run(self, function: Callable[..., Any], block: Rows, *arguments: Any) -> Any:
+        padded = pad_rows(block, 1 if len(block) == 1 else self.block_rows)
+        with precision(np.float64):
+            results = function(self._prepared, padded, *arguments)
+            results = jax.tree.map(lambda result: np.asarray(result)[: len(block)], results)
+        if not all(np.isfinite(result).all() for result in jax.tree.leaves(results)):
+            raise InputError(
+                f"The prediction is not finite. An input lies {np.abs(block).max():.3g} standard deviations from "
+                "the training data: check its units."
+            )
+        return results
+
+    def _run_all(self, function: Callable[..., Any], x: Rows, *arguments: Any) -> Any:
+        parts = [self._run(function, x[block], *arguments) for block in self._blocks(x)]
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+
+    def marginals(self, x: Rows) -> tuple[Float[np.ndarray, "rows latent draws"], ...]:
+        """The mean and variance of f in each draw."""
+        return self._run_all(_marginals, x, self.noise)
+
+    def layer_means(self, x: Rows) -> list[Float[np.ndarray, "rows _"]]:
+        """Each layer's output, when every layer passes on its mean."""
+        return self._run_all(_layer_means, x)
+
+    def probabilities(self, x: Rows) -> Float[np.ndarray, "rows classes"]:
+        if not isinstance(self.model.likelihood, ClassLikelihood):
+            raise InputError("Only a classifier has class probabilities. Use `distribution`.")
+        return self._run_all(_probabilities, x, self.noise)
+
+    def distribution(
+        self,
+        x: Rows,
+        *,
+        n_outputs: int = 1,
+        latent: bool = False,
+        known_variance: ArrayLike = 0.0,
+        centre: ArrayLike = 0.0,
+        scale: ArrayLike = 1.0,
+    ) -> PredictiveDistribution:
+        """The distribution of centre + scale × y, or with `latent` of centre + scale × f."""
+        likelihood: Any = self.model.likelihood
+        if not latent and not isinstance(likelihood, NumberLikelihood):
+            raise InputError("A classifier predicts classes. Use `probabilities`, or latent=True.")
+        known = np.broadcast_to(np.asarray(known_variance, np.float64), (len(x), n_outputs))
+
+        def mixture_of(block: slice) -> Mixture:
+            mean, variance = self._run(_marginals, x[block], self.noise)
+            if latent:
+                return NormalMixture(mean[:, :n_outputs], variance[:, :n_outputs])
+            return likelihood.predict(mean, variance, known[block])
+
+        zeros = np.zeros(n_outputs)
+        return PredictiveDistribution(self._blocks(x), mixture_of, zeros + centre, zeros + scale)

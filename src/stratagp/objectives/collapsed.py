@@ -1,0 +1,104 @@
+"""Titsias's collapsed bound, and the optimal q(u) that attains it."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float, PRNGKeyArray
+
+from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
+from stratagp.core.errors import InputError
+from stratagp.core.linalg import covariance_factor
+from stratagp.core.parameters import replace
+from stratagp.layers import FullPosterior
+from stratagp.likelihoods.real import NormalNoise
+from stratagp.models import DeepGP
+from stratagp.objectives.sampled import hidden_noise
+from stratagp.objectives.terms import Terms, whole_table
+
+_TILE_ROWS = 2048
+
+
+class GaussianSites(NamedTuple):
+    """Σ_n weight_n E log p(y_n | f_n) = constant - ½ Σ precision (y - f)²."""
+
+    precision: Float[Array, "rows outputs"]
+    constant: Float[Array, ""]
+
+    @classmethod
+    def of(cls, precision: Array, log_noise: Array, batch: Batch) -> "GaussianSites":
+        weight = batch.weight[:, None] * batch.observed
+        return cls(weight * precision, -0.5 * jnp.sum(weight * (jnp.log(2 * jnp.pi) + log_noise)))
+
+
+def gaussian_sites(model: DeepGP, inputs: Float[Array, "rows width"], batch: Batch) -> GaussianSites:
+    """The likelihood as a function of f alone, given the last layer's inputs."""
+    if not isinstance(model.likelihood, NormalNoise):
+        raise InputError(f"A collapsed bound needs Gaussian noise, not {type(model.likelihood).__name__}. Use elbo.")
+    return GaussianSites.of(*model.likelihood.noise_moments(*model.last.marginals(inputs), batch), batch)
+
+
+class _Statistics(NamedTuple):
+    """The expected log-likelihood is constant + Σ_d (linear_dᵀ v_d - ½ v_dᵀ quadratic_d v_d)."""
+
+    quadratic: Float[Array, "outputs m m"]
+    linear: Float[Array, "outputs m"]
+    constant: Float[Array, ""]
+
+
+def _tile_statistics(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> _Statistics:
+    inputs = model.propagate(batch.x, hidden_noise(model, batch, key))[0]
+    precision, constant = gaussian_sites(model, inputs, batch)
+    features = model.signal.features(inputs)
+    unexplained = model.signal.kernel.diagonal(inputs) - jnp.sum(features**2, axis=1)
+    return _Statistics(
+        jax.lax.map(lambda own: (features * own[:, None]).T @ features, precision.T),
+        (precision * batch.y).T @ features,
+        constant - 0.5 * jnp.sum(precision * (batch.y**2 + unexplained[:, None])),
+    )
+
+
+def _statistics(model: DeepGP, batch: Batch, key: PRNGKeyArray, n_draws: int) -> _Statistics:
+    """Summed over tiles of rows and averaged over draws, one tile at a time."""
+    rows = len(batch.x)
+    n_tiles = rows // math.gcd(rows, _TILE_ROWS) if rows > 2 * _TILE_ROWS else 1
+    if n_tiles * n_draws == 1:
+        return _tile_statistics(model, batch, key)
+    tiles = jax.tree.map(lambda field: jnp.reshape(field, (n_tiles, -1, *field.shape[1:])), batch)
+
+    @jax.checkpoint
+    def one(index: Array) -> _Statistics:
+        tile = jax.tree.map(lambda field: field[index % n_tiles], tiles)
+        return _tile_statistics(model, tile, jax.random.fold_in(key, index))
+
+    def add(total: _Statistics, index: Array) -> tuple[_Statistics, None]:
+        return jax.tree.map(lambda old, new: old + new / n_draws, total, one(index)), None
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, 0))
+    return jax.lax.scan(add, zeros, jnp.arange(n_tiles * n_draws))[0]
+
+
+def _optimum(statistics: _Statistics) -> tuple[Float[Array, "outputs m m"], Float[Array, "outputs m"]]:
+    """R, where R Rᵀ is the optimal covariance, and Rᵀ linear."""
+    identity = jnp.eye(statistics.linear.shape[1], dtype=statistics.linear.dtype)
+    factor = jax.lax.map(covariance_factor, identity + statistics.quadratic)
+    return factor, jnp.einsum("dmk,dm->dk", factor, statistics.linear)
+
+
+@whole_table
+def collapsed_bound(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> Terms:
+    """log N(y | 0, Q + noise) - ½ tr((K - Q) / noise), with Q = K_xz K_zz⁻¹ K_zx (Titsias 2009)."""
+    model = model.prepare()
+    statistics = _statistics(model, batch, key, 1)
+    factor, white = _optimum(statistics)
+    bound = statistics.constant + 0.5 * jnp.sum(white**2) + jnp.sum(jnp.log(jnp.diagonal(factor, 0, 1, 2)))
+    return Terms(jnp.zeros_like(batch.weight), bound - (model.penalty() - model.signal.penalty()))
+
+
+def with_optimal_signal(model: DeepGP, batch: Batch, key: PRNGKeyArray, n_draws: int = 1) -> DeepGP:
+    """The model with the last layer's q(u) set to the ELBO's maximum, for `n_draws` of the hidden layers."""
+    factor, white = _optimum(_statistics(model.prepare(), batch, key, n_draws))
+    posterior = FullPosterior(jnp.einsum("dmk,dk->md", factor, white), factor)
+    return model.with_signal(replace(model.signal, posterior=posterior, prepared=None))

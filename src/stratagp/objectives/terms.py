@@ -1,0 +1,31 @@
+"""The contract between objectives and training."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax.numpy as jnp
+from jaxtyping import Float, PRNGKeyArray
+
+from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
+
+
+class Terms(NamedTuple):
+    """An objective's value, with what each row adds kept apart from what all rows share."""
+
+    per_row: Float[Array, " rows"]
+    shared: Float[Array, ""]
+
+    def total(self, batch: Batch, n_pieces: int = 1) -> Float[Array, ""]:
+        """The estimate of the whole table's objective, or one of `n_pieces` that sum to it."""
+        return jnp.sum(batch.weight * self.per_row) + self.shared / n_pieces
+
+
+Objective = Callable[[Any, Batch, PRNGKeyArray], Terms]
+Function = TypeVar("Function", bound=Callable[..., Terms])
+
+
+def whole_table(objective: Function) -> Function:
+    """Mark an objective that is no sum over rows, so that training never splits its table."""
+    objective.needs_whole_table = True  # type: ignore[attr-defined]
+    return objective

@@ -1,0 +1,23 @@
+"""What happened in training."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Outcome = Literal["converged", "step limit", "interrupted", "failed"]
+
+
+@dataclass
+class History:
+    objective: list[float] = field(default_factory=list)  # per row, before each step
+    outcome: Outcome = "step limit"
+    events: list[str] = field(default_factory=list)  # changes of precision, jitter or rate, in words
+    dtype: str = "float32"  # at the end
+    stage_starts: list[int] = field(default_factory=lambda: [0])  # where each stage of a fit began
+
+    @property
+    def converged(self) -> bool:
+        return self.outcome == "converged"
+
+    def followed_by(self, later: "History") -> "History":
+        starts = self.stage_starts + [len(self.objective) + start for start in later.stage_starts]
+        return History(self.objective + later.objective, later.outcome, self.events + later.events, later.dtype, starts)

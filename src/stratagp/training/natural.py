@@ -1,0 +1,33 @@
+"""The natural-gradient step for a Gaussian q(u) (Salimbeni, Eleftheriadis and Hensman 2018)."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float
+
+from stratagp.core.arrays import Array
+from stratagp.core.linalg import covariance_factor, lower_with_half_diagonal
+from stratagp.layers import FullPosterior
+
+
+def natural_step(posterior: FullPosterior, gradient: FullPosterior, size: Float[Array, ""]) -> FullPosterior:
+    """One step down the natural gradient of a loss. With Gaussian noise, size 1 lands on the optimum.
+
+    The step is worked out in coordinates where q is N(0, I), which keeps it well conditioned in float32.
+    """
+
+    def one_output(mean: Array, factor: Array, mean_gradient: Array, factor_gradient: Array) -> tuple[Array, Array]:
+        factor = jnp.tril(factor)
+        half = lower_with_half_diagonal(factor.T @ factor_gradient)
+        change = size * (half + half.T)
+        precision = jnp.eye(len(factor), dtype=factor.dtype) + change
+        local = covariance_factor(precision)
+        # A likelihood that is not log-concave can ask for a precision near or below zero. Then the
+        # second-order term of Lin, Schmidt and Khan (2020) keeps at least half of the old precision.
+        safe = jnp.max(jnp.sum(local**2, axis=1)) < 2 / jnp.maximum(1 - size, 1e-6)
+        local = jax.lax.cond(safe, lambda: local, lambda: covariance_factor(precision + 0.5 * change @ change))
+        factor = factor @ local
+        return mean - size * factor @ (mean_gradient @ factor), factor
+
+    parts = (posterior.mean.T, posterior.factor, gradient.mean.T, gradient.factor)
+    mean, factor = jax.lax.map(lambda own: one_output(*own), parts)
+    return FullPosterior(mean.T, factor)

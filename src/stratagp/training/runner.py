@@ -1,0 +1,72 @@
+"""Running rounds of steps on the devices, in calls short enough for Ctrl-C."""
+
+import time
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+import optax
+from jaxtyping import Float
+
+from stratagp.core.batch import Batch
+from stratagp.core.parameters import to_numpy
+from stratagp.core.runtime import interruptibly, precision
+from stratagp.objectives import Objective
+from stratagp.training.batches import Batches
+from stratagp.training.step import Controls, State, compiled_steps, optimizer_share, shardings
+
+# The loop decides only between rounds, so a fit does not depend on the machine's speed.
+ROUND_STEPS = 20
+_SECONDS_PER_CALL = 0.5
+
+
+class Runner:
+    def __init__(
+        self, model: Any, objective: Objective, optimizer: optax.GradientTransformation, batches: Batches, natural: bool
+    ) -> None:
+        self.structure = eqx.partition(model, eqx.is_inexact_array)[1]
+        self.optimizer, self.batches, self.natural = optimizer, batches, natural
+        self.total_weight = batches.data.weight.sum()
+        self.steps = compiled_steps(objective, optimizer, self.structure, natural, batches.n_devices)
+        self.replicated, self.by_rows = shardings(batches.n_devices)
+        self.steps_per_call = 1
+        self._whole_table: Batch | None = None
+
+    def start(self, model: Any, dtype: str) -> State:
+        """A state at precision `dtype`, with a fresh optimiser."""
+        self.dtype, self._whole_table = dtype, None
+        parameters = to_numpy(eqx.filter(model, eqx.is_inexact_array), dtype)
+        with precision(dtype):
+            optimizer_state = jax.jit(self.optimizer.init)(optimizer_share(parameters, self.natural))
+            return jax.device_put(State(parameters, optimizer_state), self.replicated)
+
+    def model(self, state: State) -> Any:
+        return eqx.combine(to_numpy(state.parameters), self.structure)
+
+    def _batches(self, first: int) -> Batch:
+        if self._whole_table is not None:
+            return self._whole_table
+        count = 1 if self.batches.per_epoch == 1 else ROUND_STEPS
+        with precision(self.dtype):
+            batches = jax.device_put(self.batches.for_steps(first, count, self.dtype), self.by_rows)
+        self._whole_table = batches if count == 1 else None
+        return batches
+
+    def run(
+        self, state: State, first: int, count: int, rates: np.ndarray, natural_sizes: np.ndarray
+    ) -> tuple[State, Float[np.ndarray, " count"]]:
+        """The state after `count` steps of a round, and the objective per row before each."""
+        floats = (np.asarray(value, self.dtype) for value in (self.total_weight, rates, natural_sizes))
+        controls = Controls(np.uint32(self.batches.seed), np.int32(first), *floats)
+        batches = self._batches(first)
+        values, start = np.zeros(ROUND_STEPS), 0
+        while start < count:
+            stop = min(start + self.steps_per_call, count)
+            arguments = (state, batches, controls, np.int32(start), np.int32(stop))
+            began = time.perf_counter()
+            state, own_values = interruptibly(lambda: self.steps(*arguments), self.dtype)  # noqa: B023
+            self.steps_per_call = max(1, int(_SECONDS_PER_CALL * (stop - start) / (time.perf_counter() - began)))
+            values += np.asarray(own_values)
+            start = stop
+        return state, values[:count]

@@ -1,0 +1,45 @@
+"""When to slow down and when to stop."""
+
+import numpy as np
+from jaxtyping import Float
+
+_ANNEALED_SHARE = 0.3
+_WARM_UP_STEPS = 10
+
+
+def is_flat(objective: list[float], tolerance: float) -> bool:
+    """Whether the last fifth of the steps beat the fifth before it by less than `tolerance` per row."""
+    window = len(objective) // 5
+    if window == 0:
+        return False
+    # Medians, because single draws of a deep GP have heavy tails.
+    return bool(np.median(objective[-window:]) - np.median(objective[-2 * window : -window]) < tolerance)
+
+
+class Schedule:
+    """Full rate until the objective is flat or the steps run short, then a straight line down to zero."""
+
+    def __init__(self, max_steps: int, anneal: bool, early_stopping: bool, tolerance: float) -> None:
+        self.end = max_steps
+        self.descent = round(max_steps * (1 - _ANNEALED_SHARE)) if anneal else max_steps
+        self.anneal, self.early_stopping, self.tolerance = anneal, early_stopping, tolerance
+        # A noisy objective can look flat by chance, so short histories are not judged.
+        self.fewest_steps = min(max(max_steps // 5, 60), 1000)
+        self.flat_checks = 0
+
+    def rates(self, steps: np.ndarray) -> Float[np.ndarray, " steps"]:
+        if not self.anneal:
+            return np.ones(len(steps))
+        return np.clip(np.minimum((steps + 1) / _WARM_UP_STEPS, (self.end - steps) / (self.end - self.descent + 1)), 0, 1)
+
+    def observe(self, objective: list[float]) -> None:
+        done = len(objective)
+        if self.early_stopping and self.fewest_steps <= done < self.descent:
+            self.flat_checks = self.flat_checks + 1 if is_flat(objective, self.tolerance) else 0
+            if self.flat_checks >= 2:
+                self.descent = done
+                self.end = min(self.end, round(done / (1 - _ANNEALED_SHARE))) if self.anneal else done
+
+    def converged(self, objective: list[float]) -> bool:
+        """Flat early, or close to it while the rate was still full."""
+        return self.flat_checks >= 2 or (self.end >= 60 and is_flat(objective[: self.descent], 10 * self.tolerance))

@@ -1,0 +1,113 @@
+"""The compiled training step: tiles within a device, one flat gradient across devices."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.flatten_util import ravel_pytree
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Float, PRNGKeyArray
+
+from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
+from stratagp.core.parameters import replace
+from stratagp.objectives import Objective
+from stratagp.training.natural import natural_step
+
+_AXIS = "rows"
+_BY_ROWS = PartitionSpec(None, _AXIS)
+
+
+class State(NamedTuple):
+    parameters: Any
+    optimizer: optax.OptState
+
+
+class Controls(NamedTuple):
+    """What the loop sets for one round of steps. They are arguments, so a change compiles nothing."""
+
+    seed: Array
+    first_step: Array
+    total_weight: Array
+    rates: Float[Array, " steps"]
+    natural_sizes: Float[Array, " steps"]
+
+
+def value_and_gradient(
+    objective: Objective, model: Any, tiles: Batch, key: PRNGKeyArray, n_devices: int
+) -> tuple[Array, Any]:
+    """One device's share of the objective and of its gradient."""
+    n_tiles = len(tiles.x)
+
+    @eqx.filter_value_and_grad
+    def on_tile(model: Any, index: Any) -> Array:
+        tile = jax.tree.map(lambda field: field[index], tiles)
+        return objective(model, tile, jax.random.fold_in(key, index)).total(tile, n_tiles * n_devices)
+
+    if n_tiles == 1:
+        return on_tile(model, 0)
+    # The work that does not depend on the rows, and its gradient, are done once for all tiles.
+    prepared, pull_back = eqx.filter_vjp(lambda model: model.prepare(), model)
+    zeros = (jnp.zeros((), tiles.x.dtype), jax.tree.map(jnp.zeros_like, eqx.filter(prepared, eqx.is_inexact_array)))
+    value, gradient = jax.lax.fori_loop(
+        0, n_tiles, lambda index, total: jax.tree.map(jnp.add, total, on_tile(prepared, index)), zeros
+    )
+    return value, pull_back(gradient)[0]
+
+
+def _with_posterior(model: Any, posterior: Any) -> Any:
+    return model.with_signal(replace(model.signal, posterior=posterior))
+
+
+def optimizer_share(parameters: Any, natural: bool) -> Any:
+    """The parameters that the Optax optimiser moves."""
+    return _with_posterior(parameters, None) if natural else parameters
+
+
+@lru_cache(maxsize=8)
+def shardings(n_devices: int) -> tuple[NamedSharding, NamedSharding]:
+    """Where the state and the batches live."""
+    mesh = Mesh(np.array(jax.local_devices()[:n_devices]), (_AXIS,))
+    return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, _BY_ROWS)
+
+
+@lru_cache(maxsize=32)
+def compiled_steps(
+    objective: Objective, optimizer: optax.GradientTransformation, structure: Any, natural: bool, n_devices: int
+) -> Callable[..., tuple[State, Array]]:
+    """A function that runs the steps `start` to `stop` of a round, and returns the objective before each."""
+
+    def step(state: State, batches: Batch, controls: Controls, index: Array) -> tuple[State, Array]:
+        key = jax.random.fold_in(jax.random.key(controls.seed), controls.first_step + index)
+        key = jax.random.fold_in(key, jax.lax.axis_index(_AXIS))
+        tiles = jax.tree.map(lambda field: field[index % len(field), 0], batches)
+        model = eqx.combine(state.parameters, structure)
+        flat, unflatten = ravel_pytree(value_and_gradient(objective, model, tiles, key, n_devices))
+        loss, gradient = unflatten(-jax.lax.psum(flat, _AXIS) / controls.total_weight)
+
+        own = optimizer_share(state.parameters, natural)
+        updates, optimizer_state = optimizer.update(optimizer_share(gradient, natural), state.optimizer, own)
+        parameters = jax.tree.map(lambda old, update: old + controls.rates[index] * update, own, updates)
+        if natural:
+            whole = jax.tree.map(lambda part: part * controls.total_weight, gradient.signal.posterior)
+            posterior = natural_step(state.parameters.signal.posterior, whole, controls.natural_sizes[index])
+            parameters = _with_posterior(parameters, posterior)
+        return State(parameters, optimizer_state), -loss
+
+    def run(state: State, batches: Batch, controls: Controls, start: Array, stop: Array) -> tuple[State, Array]:
+        def advance(index: Array, carried: tuple[State, Array]) -> tuple[State, Array]:
+            state, value = step(carried[0], batches, controls, index)
+            return state, carried[1].at[index].set(value)
+
+        return jax.lax.fori_loop(start, stop, advance, (state, jnp.zeros_like(controls.rates)))
+
+    same = PartitionSpec()
+    mesh = shardings(n_devices)[0].mesh
+    return jax.jit(
+        jax.shard_map(run, mesh=mesh, in_specs=(same, _BY_ROWS, same, same, same), out_specs=same, check_vma=False)
+    )
