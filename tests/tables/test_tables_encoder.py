@@ -162,12 +162,18 @@ def test_zones_times_and_durations():
 def test_ids_and_free_text_are_left_out_but_counters_are_not():
     rows = range(30)
     frame = pl.DataFrame(
-        {"PassengerId": rows, "day": rows, "humid": rows, "key": [f"k{i}" for i in rows]}
+        {
+            "PassengerId": rows,
+            "day": rows,
+            "humid": rows,
+            "NO": [i * i for i in rows],
+            "key": [f"k{i}" for i in rows],
+        }
         | {"story": [f"a long tale about row {i}" for i in rows]}
     )
     with pytest.warns(DataWarning, match="'PassengerId'.*'key'.*'story' .free text"):
         encoder = InputEncoder.fit(frame)
-    assert [column.name for column in encoder.columns if column.features] == ["day", "humid"]
+    assert [column.name for column in encoder.columns if column.features] == ["day", "humid", "NO"]
 
 
 def test_an_encoder_survives_json_and_pickle():

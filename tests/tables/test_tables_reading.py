@@ -10,7 +10,16 @@ import polars as pl
 import pytest
 
 from stratagp.core.errors import InputError
-from stratagp.tables import InputEncoder, ReadOptions, read_table, sources, workbooks
+from stratagp.tables import (
+    InputEncoder,
+    ReadOptions,
+    find_leaks,
+    infer_task,
+    read_table,
+    sources,
+    workbooks,
+    write_table,
+)
 
 CLEAN = "size,kind,count\n1.5,café,1200\n-2.25,tea,7\n3.5,tea,\n"
 VALUES = {"size": [1.5, -2.25, 3.5], "kind": ["café", "tea", "tea"], "count": [1200, 7, None]}
@@ -63,6 +72,7 @@ def parquet(frame):
         'size,kind,count\n1.5,"café" ,"1,200"\n(2.25),tea,7\n3.5,tea,?\n',
         "size  kind\tcount\n 1.5 café 1200\n-2.25 tea 7\n3.5 tea NA \n",
         "size,kind,count\n1.5 kg,café,$1200\n-2.25 kg,tea,$7\n3.5 kg,tea,-\n",
+        "|size|kind|count|\n|---|:--|--:|\n|1.5|café|1200|\n|-2.25|tea|7|\n|3.5|tea||\n",
         CLEAN.encode("cp1252"),
         gzip.compress(CLEAN.encode("utf-16"), mtime=0),
         parquet(pl.DataFrame(VALUES)),
@@ -117,6 +127,9 @@ def test_a_doubt_names_the_flag_that_settles_it(read, content, message, options,
         ("a;b\n1,5;x\n2,5;x\n3.5;x\n", "Line 4.*decimal mark"),
         ("a,b\n2020-01-31,x\n2020-02-31,x\n", "Line 3.*not a date"),
         ("a,b\n1,5,2\n3,5,4\n", "Line 2 has 3 cells"),
+        ("Title\na,b,c\n1,2\n3,4\n", "Line 3 has 2 cells"),
+        (",".join(str(400 + n**1.5) for n in range(12)) + "\n" + "1,0," * 5 + "1,0\n", "--header"),
+        (bytes(range(1, 120)), "not a workbook, Parquet, or text"),
         ('[{"a": 1}]', "JSON"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut short"),
         (parquet(pl.DataFrame(VALUES))[:-20], "cut short"),
@@ -243,6 +256,27 @@ def test_forced_categories_reach_the_encoder(read):
     later = read("zone,x\n2.0,6\n", rules=training)
     assert encoder.columns[0].kind == "category"
     assert encoder.transform(later.frame).tolist() == encoder.transform(training.frame)[1:2].tolist()
+
+
+@pytest.mark.parametrize("name", ["*", "^a$"])
+def test_a_name_is_never_a_pattern(read, tmp_path, name):
+    rows = [[name, "b"], *([row, 2 * row] for row in range(30))]
+    for content in ("\n".join(f"{a},{b}" for a, b in rows), workbook(Data=rows)):
+        frame = read(content).frame
+        assert InputEncoder.fit(frame).transform(frame).shape == (30, 2)
+        assert infer_task(frame.get_column(name))[0] == "regression"
+        assert len(find_leaks(frame, name)) == 1
+    for suffix in (".csv", ".parquet"):
+        write_table(read(content).cells, path := tmp_path / f"out{suffix}")
+        assert values(read_table(path)) == frame.to_dict(as_series=False)
+
+
+def test_a_row_that_starts_with_a_hash_can_be_data(read):
+    assert values(read("c,v\n#ff0000,1\n#fff,\n# 2,3\n"))["c"] == ["#ff0000", "#fff", "# 2"]
+
+
+def test_a_missing_code_matches_by_value(read):
+    assert values(read("a;b\n-999,0;-999.0\n1;2\n", missing=["-999"])) == {"a": [None, 1], "b": [None, 2]}
 
 
 def test_damaged_rules_are_refused(read):

@@ -14,6 +14,11 @@ MISSING_AMONG_NUMBERS = ("none", "nil", "missing")
 PADDING = " \t\r\n\u00a0\u2009\u202f\u200b\u3000\ufeff"
 
 
+def nameless(series: pl.Series) -> pl.Series:
+    """Polars takes a name such as "*" or "^x$" for a pattern, so users' names are kept off the values."""
+    return series.alias("values")
+
+
 def blank_out(text: pl.Series, spellings: Sequence[str] = MISSING + MISSING_AMONG_NUMBERS) -> pl.Series:
     """Strip the padding, and turn the given lower-case spellings into nulls."""
     text = text.str.strip_chars(PADDING)

@@ -10,6 +10,7 @@ from stratagp.tables.date_text import need_an_order, read_clocks, read_dates
 from stratagp.tables.drafts import DAY_MICROSECONDS, Draft
 from stratagp.tables.grid import Body, line_word
 from stratagp.tables.limits import MAX_CELL_CHARACTERS
+from stratagp.tables.names import name_words
 from stratagp.tables.number_text import NumberReadings
 from stratagp.tables.options import ReadOptions
 from stratagp.tables.rules import ColumnRule, Rules
@@ -20,16 +21,17 @@ _ORDERS = {"dmy": "day, month, year", "mdy": "month, day, year", "ymd": "year, m
 
 
 def check_cell_sizes(body: Body) -> None:
-    for column in body.cells:
+    for name in body.cells.columns:
+        column = body.column(name)
         if column.dtype == pl.String and (column.str.len_bytes() > MAX_CELL_CHARACTERS).any():
             for row in (column.str.len_chars() > MAX_CELL_CHARACTERS).arg_true():
                 problem = f"which is longer than the limit of {MAX_CELL_CHARACTERS:,} characters."
-                _refuse(body, column.name, row, problem)
+                _refuse(body, name, row, problem)
 
 
 def _refuse(body: Body, name: str, row: int, problem: str) -> NoReturn:
     where = f"{line_word(body.dialect)} {body.lines[row]}, column {quoted(name)}"
-    raise InputError(f"{where} holds {quoted(body.cells[name][row])}, {problem}")
+    raise InputError(f"{where} holds {quoted(body.column(name)[row])}, {problem}")
 
 
 class Converter:
@@ -71,19 +73,19 @@ class Converter:
         self._note_lookalikes(labels, draft.name)
         return labels.cast(pl.Categorical) if draft.kind == "category" else labels, rule
 
-    def adopt(self, column: pl.Series, kind: str | None) -> tuple[pl.Series, ColumnRule]:
+    def adopt(self, name: str, column: pl.Series, kind: str | None) -> tuple[pl.Series, ColumnRule]:
         """A Parquet column that has a type already."""
         if column.dtype.is_nested() or column.dtype == pl.Binary:
             raise InputError(
-                f"Column {quoted(column.name)} holds lists, records or bytes, not one value in each cell. "
+                f"Column {quoted(name)} holds lists, records or bytes, not one value in each cell. "
                 "Leave it out with --drop."
             )
         if kind == "category" or (kind is None and is_categorical(column)):
-            return as_labels(column).cast(pl.Categorical), ColumnRule(column.name, "category")
+            return as_labels(column).cast(pl.Categorical), ColumnRule(name, "category")
         if column.dtype.is_numeric() and not column.dtype.is_integer():
-            column = self._tidy(column.cast(pl.Float64).fill_nan(None), column.name)
+            column = self._tidy(column.cast(pl.Float64).fill_nan(None), name)
         kind = clock_of(column) or ("boolean" if column.dtype == pl.Boolean else "number")
-        return column, ColumnRule(column.name, kind if column.count() else "unread")
+        return column, ColumnRule(name, kind if column.count() else "unread")
 
     def _numbers(
         self, draft: Draft, readings: NumberReadings, learnt: ColumnRule | None
@@ -107,6 +109,11 @@ class Converter:
         # Whole numbers straight from the text keep all their digits, which long IDs need.
         whole = draft.text.cast(pl.Int64, strict=False)
         values = whole if whole.count() == values.count() else self._tidy(values, draft.name)
+        if self.training and "date" in name_words(draft.name).split() and values.is_between(2e4, 6e4).all():
+            self.notes.append(
+                f"Column {quoted(draft.name)} looks like a spreadsheet's serial numbers for dates, and is "
+                "read as plain numbers. Save it with a date format for weekdays and seasons to count."
+            )
         return values, ColumnRule(draft.name, "number", decimal, marks, unit)
 
     def _borrowed_decimal(self, draft: Draft, readings: NumberReadings, learnt: ColumnRule | None) -> str:
@@ -193,7 +200,9 @@ class Converter:
         advice = "Mend the cell, or use --missing if it stands for no value."
         if self.training:
             advice += " --categorical reads the column as categories, and --drop leaves it out."
-        if row == 0 and self.body.dialect != "parquet":
+        if row == 0 and not self.body.header:
+            advice += " If this row names the columns, give --header."
+        elif row == 0 and self.body.dialect != "parquet":
             advice += " If this row holds units, give --units-row; if it is the header, give --skip-rows."
         return advice
 

@@ -4,7 +4,14 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from stratagp.tables.cells import MISSING, MISSING_AMONG_NUMBERS, blank_out, mostly, truth_values
+from stratagp.tables.cells import (
+    MISSING,
+    MISSING_AMONG_NUMBERS,
+    blank_out,
+    mostly,
+    plain_numbers,
+    truth_values,
+)
 from stratagp.tables.date_text import look_like_dates, need_an_order, read_clocks, read_dates
 from stratagp.tables.number_text import NumberReadings, read_numbers
 
@@ -23,11 +30,22 @@ class Draft:
     date_order: str = ""
 
 
-def draft_column(cells: pl.Series, stored: pl.Series | None, kind: str | None, missing: list[str]) -> Draft:
+def draft_column(
+    name: str, cells: pl.Series, stored: pl.Series | None, kind: str | None, missing: list[str]
+) -> Draft:
     """`kind` is None if it is to be inferred."""
+    if stored is None and not missing and kind in (None, "number"):
+        # Most columns are bare numbers, and need no search for spellings of an empty cell.
+        plain = plain_numbers(cells)
+        if 0 < plain.is_finite().sum() == cells.count():
+            return Draft(name, "number", cells, None, read_numbers(cells))
     words = blank_out(cells, [*MISSING, *missing])
+    if codes := plain_numbers(pl.Series(missing, dtype=pl.String)).drop_nulls().to_list():
+        # A code such as -999 is often written -999.0.
+        found = plain_numbers(words.str.replace(r",(0|00|0000+)$", "")).is_in(codes)
+        words = words.set(found.fill_null(False), None)
     if kind in ("text", "category"):
-        return Draft(cells.name, kind, words)
+        return Draft(name, kind, words)
     text = blank_out(words, MISSING_AMONG_NUMBERS)
     if kind in (None, "number"):
         if stored is not None:
@@ -36,11 +54,11 @@ def draft_column(cells: pl.Series, stored: pl.Series | None, kind: str | None, m
         readings = read_numbers(written)
         fits = readings.fits if stored is None else readings.fits | stored.is_not_null()
         if kind or mostly(text, fits):
-            return Draft(cells.name, "number", written, stored, readings)
+            return Draft(name, "number", written, stored, readings)
     kind = kind or _other_kind(text)
     if kind == "text":
-        return Draft(cells.name, "text" if words.count() else "unread", words)
-    return Draft(cells.name, kind, text, date_order=_proven_order(text) if kind == "date" else "")
+        return Draft(name, "text" if words.count() else "unread", words)
+    return Draft(name, kind, text, date_order=_proven_order(text) if kind == "date" else "")
 
 
 def _other_kind(text: pl.Series) -> str:

@@ -13,7 +13,7 @@ import polars as pl
 from jaxtyping import Float, Shaped
 
 from stratagp.core.errors import InputError
-from stratagp.tables.cells import as_labels
+from stratagp.tables.cells import as_labels, nameless
 from stratagp.tables.wording import quoted
 
 _COMPLEX = "Complex data not supported. Pass the real and imaginary parts as two columns."
@@ -48,7 +48,7 @@ def view_inputs(X: Any) -> Inputs:
     named = any(isinstance(label, str) for label in labels)
     return Inputs(
         frame.shape,
-        lambda index: _from_series(frame.get_column(labels[index]), str(labels[index])),
+        lambda index: nameless(_from_series(frame.get_column(labels[index]), str(labels[index]))),
         tuple(map(str, labels)) if named else None,
     )
 
@@ -106,7 +106,7 @@ def _from_series(series: nw.Series[Any], name: str) -> pl.Series:
     if series.dtype in (nw.Datetime, nw.Duration) or series.dtype.is_numeric():
         return _from_array(series.to_numpy(), name)
     cells = [None if gap else cell for cell, gap in zip(series.to_list(), series.is_null(), strict=True)]
-    values = _from_objects(cells, name)
+    values = nameless(_from_objects(cells, name))
     return as_labels(values).cast(pl.Categorical) if series.dtype in (nw.Categorical, nw.Enum) else values
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from stratagp.tables.cells import nameless
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -29,6 +31,9 @@ class Body:
     header: bool = True
     units: list[str] = field(default_factory=list)
     numbers: pl.DataFrame | None = None
+
+    def column(self, name: str) -> pl.Series:
+        return nameless(self.cells.get_column(name))
 
 
 def line_word(dialect: str) -> str:

@@ -103,7 +103,8 @@ class _Top:
             blank = max((i for i in range(headers[-1]) if not any(self.rows[i])), default=-1)
             block = [index for index in headers if index > blank]
             plain = [index for index in block if not self.is_comment(index)] or block[-1:]
-            return max(plain, key=lambda index: len(set(self.rows[index]) - {""})), header is not False
+            fitting = [index for index in plain if len(self.rows[index]) <= self.width] or plain[-1:]
+            return max(fitting, key=lambda index: len(set(self.rows[index]) - {""})), header is not False
         first = (sparse or candidates)[0]
         if header is None and not (rules and not rules.header) and self.might_name(first):
             raise InputError(
@@ -116,17 +117,20 @@ class _Top:
         row = [cell for cell in self.rows[index] if cell != "#"]
         if self.is_comment(index):
             return self.width in (len(row), len(self.rows[index])) and self.width > 1
-        return len(row) <= self.width or (not any(map(any, self.rows[:index])) and len(row) < 2 * self.width)
+        return len(row) < 2 * self.width
 
     def might_name(self, index: int) -> bool:
         """Whether a row of mostly values has a word among them, or counts up as years or wavelengths do."""
 
         def counts_up(at: int) -> bool:
             cells = [cell for cell in self.typed_cells(at) if cell]
-            if len(cells) < 3 or not all(re.fullmatch(r"[0-9]{1,9}", cell) for cell in cells):
+            if len(cells) < 3 or not all(re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", cell) for cell in cells):
                 return False
-            steps = {int(after) - int(before) for before, after in pairwise(cells)}
-            return len(steps) == 1 and steps != {0}
+            steps = {float(after) - float(before) for before, after in pairwise(cells)}
+            is_even = len(steps) == 1 and all(cell.isdigit() for cell in cells)
+            return 0 not in steps and (
+                is_even or (len(cells) >= 10 and len({step > 0 for step in steps}) == 1)
+            )
 
         has_word = self.tally(self.typed_cells(index))[1] > 0
         return has_word or (index + 1 < len(self.rows) and counts_up(index) and not counts_up(index + 1))

@@ -83,9 +83,16 @@ def _without_asides(
         return rows
     first = pl.col("cells").list.first()
     comment = first.str.contains("^(#[^0-9]|#$|```)") & ~first.str.to_lowercase().is_in(MISSING)
-    comment &= (pl.col("filled") == 1) | (pl.col("size") != _usual_size(rows)) | first.str.starts_with("# ")
-    comment &= (first != "#") | (pl.col("size") != width)
+    # A row of the usual width that starts with "#" may be data, such as a colour or a rank.
+    is_alone = (pl.col("filled") == 1) & first.str.contains("^#+ [^0-9]")
+    comment &= is_alone | (pl.col("size") != _usual_size(rows))
+    if titles:
+        # The rule that Markdown and SQL shells draw below a header.
+        top = rows.head(1).filter(pl.col("cells").list.join(",").str.contains(r"^,?([:+=-]{3,},?)+$"))
+        comment |= pl.col("index").is_in(top["index"].to_list())
     asides = rows.filter(comment)["line"].to_list()
+    if blank := rows.select(((pl.col("filled") == 0) & (pl.col("size") == width)).sum()).item():
+        notes.append(f"Passed over {counted(blank, 'row')} with nothing in any column.")
     rows = rows.filter(~comment, pl.col("filled") > 0)
     if footer := _footnotes(rows, width):
         asides += rows["line"].tail(footer).to_list()

@@ -14,22 +14,25 @@ _MAX_TERMS = 100
 
 def find_leaks(frame: pl.DataFrame, target: str) -> list[str]:
     """A message for each column, or weighted sum of columns, that all but fixes the target."""
-    frame = frame.fill_nan(None).filter(frame[target].is_not_null()).drop_nulls(target)
+    # Numbered, because Polars takes a name such as "*" for a pattern.
+    titles = {str(place): name for place, name in enumerate(frame.columns)}
+    key = str(frame.columns.index(target))
+    frame = pl.DataFrame(dict(zip(titles, frame, strict=True))).fill_nan(None).drop_nulls(key)
     if frame.height > _SAMPLE_ROWS:
         frame = frame.sample(_SAMPLE_ROWS, seed=0)
-    y = frame[target]
+    y = frame[key]
     if frame.height < _MIN_ROWS or y.n_unique() < 2:
         return []
     is_amount = y.dtype.is_numeric() and y.n_unique() > 2
-    inputs = [column for column in frame if column.name != target and not column.dtype.is_nested()]
+    inputs = [column for column in frame if column.name != key and not column.dtype.is_nested()]
     findings = [
         ([x.name], how) for x in inputs if (how := _amount_leak(x, y) if is_amount else _class_leak(x, y))
     ]
     if is_amount and not findings and (terms := _summands(inputs, y)):
         findings = [(terms, "the target is a weighted sum of them")]
     return [
-        f"{'Column' if len(names) == 1 else 'Columns'} {listed([quoted(name) for name in names])} may "
-        f"give the target {quoted(target)} away: {how}. Drop what will not be known when you predict."
+        f"{'Column' if len(names) == 1 else 'Columns'} {listed([quoted(titles[name]) for name in names])} "
+        f"may give the target {quoted(target)} away: {how}. Drop what will not be known when you predict."
         for names, how in findings
     ]
 

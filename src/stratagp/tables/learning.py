@@ -9,7 +9,7 @@ from jaxtyping import Float
 from stratagp.tables.cells import as_labels, blank_out, mostly, plain_numbers
 from stratagp.tables.columns import CYCLE_SECONDS, MAX_ONE_HOT, ColumnInfo
 from stratagp.tables.iso_dates import ISO_DATE, ISO_TIME
-from stratagp.tables.names import name_words
+from stratagp.tables.names import fold, name_words
 from stratagp.tables.values import clock_of, is_categorical, number_values, second_values
 
 CONSTANT = "the same in every row"
@@ -19,9 +19,11 @@ FREE_TEXT = "free text"
 MAX_LEVELS = 100_000
 
 _ID_NAME = re.compile(
-    r"(.* )?(id|uuid|guid)|id .*|(row|obs|record)?(id|names?)|index|idx|row|obs|no|nr|unnamed \d+|"
-    r"(row|sample|case|record|serial|observation|line) (number|num|no|nr|index)|"
+    r"(.* )?(id|uuid|guid)|id .*|(row|obs|record)?(id|names?)|idx|row|unnamed \d+|"
+    r"(row|sample|case|record|serial|observation|line) (number|num|no|nr|index)"
 )
+# These also name measurements, such as a price index or nitric oxide.
+_COUNTER_NAMES = ("", "#", "index", "obs", "no", "no.", "nr", "nr.")
 _NOTE_NAME = re.compile(r"(.* )?(comment|note|remark|description)s?")
 
 
@@ -41,7 +43,7 @@ def learn_column(series: pl.Series, name: str, named: bool) -> ColumnInfo:
             reason = _why_not_categories(labels.drop_nulls(), name)
             return ColumnInfo(name, "left out", reason=reason) if reason else _learn_category(labels, name)
     values = number_values(series, name)
-    if named and _ID_NAME.fullmatch(name_words(name)) and _could_number_rows(values):
+    if named and _numbers_the_rows(values, name):
         return ColumnInfo(name, "left out", reason=ROW_ID)
     return learn_number(values, name)
 
@@ -124,9 +126,11 @@ def _why_not_categories(labels: pl.Series, name: str) -> str:
     return ""
 
 
-def _could_number_rows(values: Float[np.ndarray, " rows"]) -> bool:
-    return (
-        len(values) >= 3
-        and bool(np.all(values == np.round(values)))
-        and len(np.unique(values)) == len(values)
-    )
+def _numbers_the_rows(values: Float[np.ndarray, " rows"], name: str) -> bool:
+    is_counter = fold(name) in _COUNTER_NAMES
+    if not (is_counter or _ID_NAME.fullmatch(name_words(name))):
+        return False
+    if len(values) < 3 or np.any(values != np.round(values)) or len(np.unique(values)) < len(values):
+        return False
+    # A counter stays dense after some of its rows are held out.
+    return not is_counter or bool(np.ptp(values) < 2 * len(values))

@@ -1,6 +1,7 @@
 """Numbers as people write them: 1,234.5 or 1.234,5, (12) or 12-, $5 or 5 kg or 5%."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -31,7 +32,7 @@ class NumberReadings:
         """The cells, like 1,234, that have two different values."""
         return (self.by_decimal["."] != self.by_decimal[","]).fill_null(False)
 
-    @property
+    @cached_property
     def decimal(self) -> str:
         """The decimal mark that more cells prove, or "" if none proves either."""
         point, comma = (self.by_decimal[mark].is_not_null() for mark in ".,")

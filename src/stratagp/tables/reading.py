@@ -10,6 +10,7 @@ import polars as pl
 from jaxtyping import Int
 
 from stratagp.core.errors import InputError
+from stratagp.tables.cells import nameless
 from stratagp.tables.conversion import Converter, check_cell_sizes
 from stratagp.tables.delimited import split_text
 from stratagp.tables.drafts import Draft, draft_column
@@ -86,11 +87,11 @@ def read_table(
     converter = Converter(body, [draft for draft in drafts.values() if draft], options, learnt, notes)
     columns, new_rules = {}, {name: ColumnRule(name, "unread") for name in names}
     for name, draft in drafts.items():
-        values = body.cells[name]
+        values = body.column(name)
         if draft:
             values, new_rules[name] = converter.convert(draft, known.get(name))
         elif kinds.get(name) != "unread":
-            values, new_rules[name] = converter.adopt(values, kinds.get(name))
+            values, new_rules[name] = converter.adopt(name, values, kinds.get(name))
         columns[known[name].name if name in known else name] = values
     result = learnt or Rules(
         [*new_rules.values()], body.dialect, body.header, body.units, missing, [*targets]
@@ -118,9 +119,10 @@ def _read_body(
 
 def _draft(body: Body, name: str, kind: str | None, missing: list[str]) -> Draft | None:
     """None for a column that is not to be read from text."""
-    cells = body.cells[name]
+    cells = body.column(name)
     if kind is not None and is_categorical(cells):
         cells = cells.cast(pl.String)
     if kind == "unread" or cells.dtype != pl.String:
         return None
-    return draft_column(cells, None if body.numbers is None else body.numbers[name], kind, missing)
+    stored = None if body.numbers is None else nameless(body.numbers.get_column(name))
+    return draft_column(name, cells, stored, kind, missing)

@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import sys
 import zlib
 from pathlib import Path
@@ -64,7 +65,8 @@ def decode(data: bytes, encoding: str | None, notes: list[str]) -> str:
         raise InputError(f"--encoding {quoted(encoding)} is not known. Try utf-8 or cp1252.") from None
     except UnicodeError as error:
         raise InputError(f"The file is not {quoted(encoding)} text ({error}). Check --encoding.") from None
-    if "\0" in text[:2] + text[:200].partition("\n")[0].rstrip("\0"):
+    is_binary = len(re.findall("[\x01-\x06\x0e-\x19]", text[:4096])) > 8
+    if is_binary or "\0" in text[:2] + text[:200].partition("\n")[0].rstrip("\0"):
         raise InputError(_NOT_TEXT)
     return text.lstrip("\ufeff").rstrip("\x1a").replace("\0", "").replace("\r\n", "\n").replace("\r", "\n")
 

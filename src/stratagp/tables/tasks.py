@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from stratagp.core.errors import InputError
-from stratagp.tables.cells import as_labels, blank_out, mostly, plain_numbers
+from stratagp.tables.cells import as_labels, blank_out, mostly, nameless, plain_numbers
 from stratagp.tables.names import name_words
 from stratagp.tables.values import is_categorical, number_values
 from stratagp.tables.wording import counted, quoted
@@ -19,7 +19,7 @@ _MAX_RATINGS = 10
 
 def infer_task(series: pl.Series) -> tuple[Literal["regression", "classification"], str]:
     """The task, and the reason for it as a clause that can follow "because"."""
-    name = quoted(series.name)
+    title, name, series = series.name, quoted(series.name), nameless(series)
     if series.dtype.is_temporal() or series.dtype.is_nested():
         raise InputError(f"The target {name} holds {series.dtype}. It must hold numbers or class labels.")
     is_labels = series.dtype == pl.Boolean or is_categorical(series)
@@ -34,14 +34,14 @@ def infer_task(series: pl.Series) -> tuple[Literal["regression", "classification
                 "for classes. Check that it is the right column."
             )
         return "classification", f"{name} holds {counted(count, 'different label')}"
-    values = number_values(series, series.name)
+    values = number_values(series, title)
     distinct = np.unique(values[~np.isnan(values)])
     if not len(distinct):
         raise InputError(f"The target {name} is empty in every row.")
     if len(distinct) == 2:
         return "classification", f"{name} has only two values"
     whole = bool(np.all(distinct == np.round(distinct)))
-    if whole and 2 < len(distinct) <= _MAX_CODES and _CLASS_NAME.fullmatch(name_words(series.name)):
+    if whole and 2 < len(distinct) <= _MAX_CODES and _CLASS_NAME.fullmatch(name_words(title)):
         return "classification", f"{name} is named like a class and holds {len(distinct)} whole numbers"
     if whole and 2 < len(distinct) <= _MAX_RATINGS:
         return "regression", f"{name} holds {len(distinct)} whole numbers, taken as amounts rather than codes"

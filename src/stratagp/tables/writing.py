@@ -8,6 +8,7 @@ import polars as pl
 
 from stratagp.core.errors import InputError
 from stratagp.core.files import atomic_write
+from stratagp.tables.cells import nameless
 from stratagp.tables.wording import UNPRINTABLE, printable, quoted
 
 _FORMATS = {"": "csv", ".csv": "csv", ".txt": "csv", ".tsv": "tsv", ".tab": "tsv"}
@@ -76,7 +77,7 @@ def write_table(frame: pl.DataFrame, destination: Path | None) -> None:
 def _delimited(frame: pl.DataFrame, separator: str, escape: bool) -> str:
     # The header is written as a row, because two names may become equal once they are made safe.
     header = _inert(pl.Series(frame.columns, dtype=pl.String), escape).to_frame().transpose()
-    body = pl.DataFrame({str(place): _inert(column, escape) for place, column in enumerate(frame)})
+    body = pl.DataFrame({str(place): _inert(nameless(column), escape) for place, column in enumerate(frame)})
     return "".join(part.write_csv(include_header=False, separator=separator) for part in (header, body))
 
 
