@@ -7,6 +7,8 @@ from jaxtyping import Float
 
 from stratagp.core.arrays import Array
 
+_LARGEST_UNSPLIT = 300
+
 
 def squared_distances(a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
     """|a - b|², as one product of [a, |a|², 1] and [-2b, 1, |b|²].
@@ -21,8 +23,31 @@ def squared_distances(a: Float[Array, "n width"], b: Float[Array, "m width"]) ->
     return left @ right.T
 
 
+def transposed(matrix: Float[Array, "n m"]) -> Float[Array, "m n"]:
+    """A transpose that is really carried out. Folded into a product's left side, it halves XLA's speed on CPUs."""
+    return jax.lax.optimization_barrier(matrix.T)
+
+
+def _blocks(lower: Array) -> tuple[Array, Array, Array]:
+    half = len(lower) // 2
+    return lower[:half, :half], lower[half:, :half], lower[half:, half:]
+
+
 def invert_lower(factor: Float[Array, "m m"]) -> Float[Array, "m m"]:
-    return solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
+    """Large factors go by halves, which skips the zeros and uses XLA's faster products."""
+    if len(factor) <= _LARGEST_UNSPLIT:
+        return solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
+    top, corner, bottom = _blocks(factor)
+    top, bottom = invert_lower(top), invert_lower(bottom)
+    return jnp.block([[top, jnp.zeros_like(corner.T)], [-(bottom @ corner) @ top, bottom]])
+
+
+def _lower_gram(lower: Float[Array, "m m"]) -> Float[Array, "m m"]:
+    """Wᵀ W for a lower triangular W, in half the operations."""
+    top, corner, bottom = _blocks(lower)
+    left = transposed(jnp.concatenate([top, corner]))
+    side = left[:, len(top) :] @ bottom
+    return jnp.block([[left @ left.T, side], [side.T, transposed(bottom) @ bottom]])
 
 
 def lower_with_half_diagonal(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
@@ -44,7 +69,7 @@ def _inverse_cholesky_forward(matrix: Array) -> tuple[Array, Array]:
 def _inverse_cholesky_backward(inverse: Array, cotangent: Array) -> tuple[Array]:
     # dW = -Φ(W dK Wᵀ) W, where Φ keeps the lower triangle and halves the diagonal.
     inner = lower_with_half_diagonal(cotangent @ inverse.T)
-    return (inverse.T @ (-0.5 * (inner + inner.T)) @ inverse,)
+    return (transposed(inverse) @ (-0.5 * (inner + inner.T)) @ inverse,)
 
 
 inverse_cholesky.defvjp(_inverse_cholesky_forward, _inverse_cholesky_backward)
@@ -93,7 +118,7 @@ def _gaussian_log_density_forward(y: Array, covariance: Array) -> tuple[Array, t
 def _gaussian_log_density_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     inverse, white = saved
     solved = white @ inverse
-    return -cotangent * solved, 0.5 * cotangent * (jnp.outer(solved, solved) - inverse.T @ inverse)
+    return -cotangent * solved, 0.5 * cotangent * (jnp.outer(solved, solved) - _lower_gram(inverse))
 
 
 gaussian_log_density.defvjp(_gaussian_log_density_forward, _gaussian_log_density_backward)

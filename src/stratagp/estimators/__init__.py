@@ -1,0 +1,7 @@
+"""The scikit-learn estimators, which take raw tables and choose their own settings."""
+
+from stratagp.estimators.deep import DeepGPClassifier, DeepGPRegressor
+from stratagp.estimators.loading import load
+from stratagp.estimators.shallow import ExactGPRegressor, SparseGPRegressor
+
+__all__ = ["DeepGPClassifier", "DeepGPRegressor", "ExactGPRegressor", "SparseGPRegressor", "load"]

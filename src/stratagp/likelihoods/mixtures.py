@@ -41,7 +41,9 @@ class Mixture(ABC):
     def quantile(self, level: float) -> Cells: ...
 
     @abstractmethod
-    def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]: ...
+    def sample(
+        self, count: int, generator: np.random.Generator
+    ) -> Float[np.ndarray, "count rows outputs"]: ...
 
     @abstractmethod
     def crps(self, y: Cells) -> Cells:
@@ -78,11 +80,6 @@ class NormalMixture(Mixture):
     heavy: Components = field(default_factory=lambda: np.zeros((1, 1, 1)))
     factors: Scales = field(default_factory=lambda: np.ones((1, 1)))
     weights: Scales = field(default_factory=lambda: np.ones((1, 1)))
-
-    def with_tails(self, factors: Scales, weights: Scales) -> "NormalMixture":
-        """Multiply each draw's whole variance by a random factor."""
-        total = self.draw_moments()[1]
-        return NormalMixture(self.means, np.zeros((1, 1, 1)), total, factors, weights)
 
     def _stds(self) -> Float[np.ndarray, "rows outputs draws nodes"]:
         return np.sqrt(self.variances[..., None] + self.heavy[..., None] * self.factors[:, None, :])

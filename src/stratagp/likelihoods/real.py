@@ -19,6 +19,7 @@ from stratagp.likelihoods.mixtures import NormalMixture, student_scales
 
 # Keeps the bound finite on noise-free data.
 SMALLEST_NOISE = 1e-8
+_LARGEST_LOG_NOISE = 20.0
 Known = Float[np.ndarray, "#rows outputs"]
 
 
@@ -37,15 +38,17 @@ class NormalNoise(NumberLikelihood):
 
 
 class Gaussian(NormalNoise):
-    """y ~ N(f, variance)."""
+    """y ~ N(f, variance + floor). The floor is not learnt."""
 
     variance: Positive
+    floor: Fixed
 
-    def __init__(self, variance: ArrayLike = 0.05) -> None:
+    def __init__(self, variance: ArrayLike = 0.05, floor: ArrayLike = SMALLEST_NOISE) -> None:
         self.variance = Positive(variance)
+        self.floor = Fixed(floor)
 
     def noise(self, known_variance: Float[Array, "*batch"]) -> Float[Array, "..."]:
-        return self.variance.value + SMALLEST_NOISE + known_variance
+        return self.variance.value + self.floor.value + known_variance
 
     def noise_moments(self, mean: Marginal, variance: Marginal, batch: Batch) -> tuple[Cells, Cells]:
         noise = self.noise(batch.known_variance)
@@ -55,6 +58,26 @@ class Gaussian(NormalNoise):
         return NormalMixture(mean, variance + self.noise(known_variance)[..., None])
 
 
+def bounded_exp(log_variance: Array) -> Array:
+    """The outermost quadrature nodes would overflow float32."""
+    return jnp.exp(jnp.minimum(log_variance, _LARGEST_LOG_NOISE))
+
+
+def split_noise_draws(mean: Draws, variance: Draws) -> tuple[Draws, Draws, Draws]:
+    """The signal's mean and variance, and one value of exp(g) for each draw of the noise GP g."""
+    (f_mean, g_mean), (f_variance, g_variance) = np.split(mean, 2, axis=1), np.split(variance, 2, axis=1)
+    draws = mean.shape[2] if mean.shape[2] > 1 else 32
+    g = g_mean + np.sqrt(g_variance) * base_samples(draws, 1, stream=1)[:, 0]
+    return f_mean, f_variance, np.exp(np.minimum(g, _LARGEST_LOG_NOISE))
+
+
+def student_log_prob(
+    error: Float[Array, "..."], scale2: Float[Array, "..."], df: Float[Array, "..."]
+) -> Float[Array, "..."]:
+    normaliser = gammaln((df + 1) / 2) - gammaln(df / 2) - 0.5 * jnp.log(jnp.pi * df * scale2)
+    return normaliser - 0.5 * (df + 1) * jnp.log1p(error**2 / (df * scale2))
+
+
 class Heteroscedastic(NormalNoise):
     """y ~ N(f, variance × exp(g) + floor), where g is a second GP, so that the noise follows the inputs."""
 
@@ -62,31 +85,21 @@ class Heteroscedastic(NormalNoise):
     variance: Positive
     floor: Fixed
 
-    def __init__(self, variance: ArrayLike = 0.05, floor: ArrayLike = 0.0) -> None:
+    def __init__(self, variance: ArrayLike = 0.05, floor: ArrayLike = SMALLEST_NOISE) -> None:
         self.variance = Positive(variance)
-        self.floor = Fixed(np.maximum(floor, SMALLEST_NOISE))
+        self.floor = Fixed(floor)
 
     def noise_moments(self, mean: Marginal, variance: Marginal, batch: Batch) -> tuple[Cells, Cells]:
         outputs = batch.y.shape[1]
         steady = (self.floor.value + batch.known_variance)[..., None]
         g_mean, g_variance = mean[:, outputs:] + self.variance.log, variance[:, outputs:]
-        precision = gauss_hermite(lambda g: 1 / (steady + _bounded_exp(g)), g_mean, g_variance)
-        return precision, gauss_hermite(lambda g: jnp.log(steady + _bounded_exp(g)), g_mean, g_variance)
+        precision = gauss_hermite(lambda g: 1 / (steady + bounded_exp(g)), g_mean, g_variance)
+        return precision, gauss_hermite(lambda g: jnp.log(steady + bounded_exp(g)), g_mean, g_variance)
 
     def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
-        (f_mean, g_mean), (f_variance, g_variance) = np.split(mean, 2, axis=1), np.split(variance, 2, axis=1)
-        draws = mean.shape[2] if mean.shape[2] > 1 else 32
-        g = g_mean + np.sqrt(g_variance) * base_samples(draws, 1, stream=1)[:, 0]
-        noise = np.exp(np.minimum(g + self.variance.log[..., None], _LARGEST_LOG_NOISE))
-        return NormalMixture(f_mean, f_variance + noise + (self.floor.value + known_variance)[..., None])
-
-
-_LARGEST_LOG_NOISE = 20.0
-
-
-def _bounded_exp(g: Array) -> Array:
-    # The outermost quadrature nodes would overflow float32.
-    return jnp.exp(jnp.minimum(g, _LARGEST_LOG_NOISE))
+        mean, variance, factor = split_noise_draws(mean, variance)
+        noise = self.variance.value[..., None] * factor + (self.floor.value + known_variance)[..., None]
+        return NormalMixture(mean, variance + noise)
 
 
 class StudentT(NumberLikelihood):
@@ -102,28 +115,11 @@ class StudentT(NumberLikelihood):
         self.df_above_two = Positive(df - 2)
 
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
-        df = 2 + self.df_above_two.value
-        spread = df * (self.variance.value + SMALLEST_NOISE + batch.known_variance)
-        tail = gauss_hermite(lambda error: jnp.log1p(error**2 / spread[..., None]), batch.y - mean, variance)
-        return gammaln((df + 1) / 2) - gammaln(df / 2) - 0.5 * (jnp.log(jnp.pi * spread) + (df + 1) * tail)
+        df = 2 + self.df_above_two.value[..., None]
+        scale2 = (self.variance.value + SMALLEST_NOISE + batch.known_variance)[..., None]
+        return gauss_hermite(lambda error: student_log_prob(error, scale2, df), batch.y - mean, variance)
 
     def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
         noise = (self.variance.value + SMALLEST_NOISE + known_variance)[..., None]
         scales = student_scales(np.broadcast_to(2 + self.df_above_two.value, mean.shape[1]), n_nodes=24)
         return NormalMixture(mean, variance, noise, *scales)
-
-
-class Calibrated(NumberLikelihood):
-    """Another likelihood, whose predictive errors are rescaled and given Student's tails after training."""
-
-    base: Gaussian | Heteroscedastic
-    variance_factor: Fixed
-    df: Fixed
-
-    def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
-        return self.base.expected_log_prob(mean, variance, batch, key)
-
-    def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
-        factors, weights = student_scales(self.df.value)
-        mixture = self.base.predict(mean, variance, known_variance)
-        return mixture.with_tails(factors * self.variance_factor.value[:, None], weights)

@@ -72,7 +72,9 @@ class Predictor:
             return jax.block_until_ready(_prepare(self.model))
 
     def _blocks(self, x: Rows) -> list[slice]:
-        return [slice(start, min(start + self.block_rows, len(x))) for start in range(0, len(x), self.block_rows)]
+        return [
+            slice(start, min(start + self.block_rows, len(x))) for start in range(0, len(x), self.block_rows)
+        ]
 
     def _run(self, function: Callable[..., Any], block: Rows, *arguments: Any) -> Any:
         padded = pad_rows(block, 1 if len(block) == 1 else self.block_rows)
@@ -86,22 +88,22 @@ class Predictor:
             )
         return results
 
-    def _run_all(self, function: Callable[..., Any], x: Rows, *arguments: Any) -> Any:
+    def run(self, function: Callable[..., Any], x: Rows, *arguments: Any) -> Any:
         parts = [self._run(function, x[block], *arguments) for block in self._blocks(x)]
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
     def marginals(self, x: Rows) -> tuple[Float[np.ndarray, "rows latent draws"], ...]:
         """The mean and variance of f in each draw."""
-        return self._run_all(_marginals, x, self.noise)
+        return self.run(_marginals, x, self.noise)
 
     def layer_means(self, x: Rows) -> list[Float[np.ndarray, "rows _"]]:
         """Each layer's output, when every layer passes on its mean."""
-        return self._run_all(_layer_means, x)
+        return self.run(_layer_means, x)
 
     def probabilities(self, x: Rows) -> Float[np.ndarray, "rows classes"]:
         if not isinstance(self.model.likelihood, ClassLikelihood):
             raise InputError("Only a classifier has class probabilities. Use `distribution`.")
-        return self._run_all(_probabilities, x, self.noise)
+        return self.run(_probabilities, x, self.noise)
 
     def distribution(
         self,

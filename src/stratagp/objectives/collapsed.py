@@ -10,14 +10,16 @@ from jaxtyping import Float, PRNGKeyArray
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
 from stratagp.core.errors import InputError
-from stratagp.core.linalg import covariance_factor
+from stratagp.core.linalg import covariance_factor, transposed
 from stratagp.core.parameters import replace
 from stratagp.layers import FullPosterior
+from stratagp.layers.base import Noise
 from stratagp.likelihoods.real import NormalNoise
 from stratagp.models import DeepGP
 from stratagp.objectives.sampled import hidden_noise
 from stratagp.objectives.terms import Terms, whole_table
 
+Draws = Float[Array, "draws #rows noise_width"]
 _TILE_ROWS = 2048
 
 
@@ -36,7 +38,9 @@ class GaussianSites(NamedTuple):
 def gaussian_sites(model: DeepGP, inputs: Float[Array, "rows width"], batch: Batch) -> GaussianSites:
     """The likelihood as a function of f alone, given the last layer's inputs."""
     if not isinstance(model.likelihood, NormalNoise):
-        raise InputError(f"A collapsed bound needs Gaussian noise, not {type(model.likelihood).__name__}. Use elbo.")
+        raise InputError(
+            f"A collapsed bound needs Gaussian noise, not {type(model.likelihood).__name__}. Use elbo."
+        )
     return GaussianSites.of(*model.likelihood.noise_moments(*model.last.marginals(inputs), batch), batch)
 
 
@@ -48,30 +52,33 @@ class _Statistics(NamedTuple):
     constant: Float[Array, ""]
 
 
-def _tile_statistics(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> _Statistics:
-    inputs = model.propagate(batch.x, hidden_noise(model, batch, key))[0]
+def _tile_statistics(model: DeepGP, batch: Batch, noise: Noise) -> _Statistics:
+    inputs = model.propagate(batch.x, noise)[0]
     precision, constant = gaussian_sites(model, inputs, batch)
     features = model.signal.features(inputs)
     unexplained = model.signal.kernel.diagonal(inputs) - jnp.sum(features**2, axis=1)
     return _Statistics(
-        jax.lax.map(lambda own: (features * own[:, None]).T @ features, precision.T),
+        jax.lax.map(lambda own: transposed(features * own[:, None]) @ features, precision.T),
         (precision * batch.y).T @ features,
         constant - 0.5 * jnp.sum(precision * (batch.y**2 + unexplained[:, None])),
     )
 
 
-def _statistics(model: DeepGP, batch: Batch, key: PRNGKeyArray, n_draws: int) -> _Statistics:
+def _statistics(model: DeepGP, batch: Batch, noise: Draws) -> _Statistics:
     """Summed over tiles of rows and averaged over draws, one tile at a time."""
-    rows = len(batch.x)
+    rows, n_draws = len(batch.x), len(noise)
     n_tiles = rows // math.gcd(rows, _TILE_ROWS) if rows > 2 * _TILE_ROWS else 1
     if n_tiles * n_draws == 1:
-        return _tile_statistics(model, batch, key)
+        return _tile_statistics(model, batch, noise[0])
+    noise = jnp.reshape(
+        noise, (n_draws, min(n_tiles, noise.shape[1]), max(noise.shape[1] // n_tiles, 1), noise.shape[2])
+    )
     tiles = jax.tree.map(lambda field: jnp.reshape(field, (n_tiles, -1, *field.shape[1:])), batch)
 
     @jax.checkpoint
     def one(index: Array) -> _Statistics:
         tile = jax.tree.map(lambda field: field[index % n_tiles], tiles)
-        return _tile_statistics(model, tile, jax.random.fold_in(key, index))
+        return _tile_statistics(model, tile, noise[index // n_tiles, index % noise.shape[1]])
 
     def add(total: _Statistics, index: Array) -> tuple[_Statistics, None]:
         return jax.tree.map(lambda old, new: old + new / n_draws, total, one(index)), None
@@ -91,14 +98,18 @@ def _optimum(statistics: _Statistics) -> tuple[Float[Array, "outputs m m"], Floa
 def collapsed_bound(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> Terms:
     """log N(y | 0, Q + noise) - ½ tr((K - Q) / noise), with Q = K_xz K_zz⁻¹ K_zx (Titsias 2009)."""
     model = model.prepare()
-    statistics = _statistics(model, batch, key, 1)
+    statistics = _statistics(model, batch, hidden_noise(model, batch, key, 1))
     factor, white = _optimum(statistics)
     bound = statistics.constant + 0.5 * jnp.sum(white**2) + jnp.sum(jnp.log(jnp.diagonal(factor, 0, 1, 2)))
     return Terms(jnp.zeros_like(batch.weight), bound - (model.penalty() - model.signal.penalty()))
 
 
-def with_optimal_signal(model: DeepGP, batch: Batch, key: PRNGKeyArray, n_draws: int = 1) -> DeepGP:
-    """The model with the last layer's q(u) set to the ELBO's maximum, for `n_draws` of the hidden layers."""
-    factor, white = _optimum(_statistics(model.prepare(), batch, key, n_draws))
+def with_optimal_signal(model: DeepGP, batch: Batch, noise: Draws | None = None) -> DeepGP:
+    """The model with the last layer's q(u) set to the ELBO's maximum.
+
+    `noise` holds the draws of the hidden layers to average over. With None, they pass on their means.
+    """
+    noise = jnp.zeros((1, 1, model.noise_width)) if noise is None else noise
+    factor, white = _optimum(_statistics(model.prepare(), batch, noise))
     posterior = FullPosterior(jnp.einsum("dmk,dk->md", factor, white), factor)
     return model.with_signal(replace(model.signal, posterior=posterior, prepared=None))

@@ -26,7 +26,7 @@ AnyModel = TypeVar("AnyModel", bound=Model)
 _ADAM = optax.flatten(optax.adam(1.0, b2=0.99))
 _FLOAT32_JITTER = 1e-5
 # Below this ratio of noise to signal variance, float32's jitter is a large part of the noise.
-_FLOAT32_NOISE_RATIO = 2e-4
+_FLOAT32_NOISE_RATIO = 1e-3
 _MOST_RECOVERIES = 8
 
 
@@ -54,7 +54,9 @@ def _is_nearly_noise_free(model: Model) -> bool:
     if not isinstance(model.likelihood, Gaussian | Heteroscedastic | StudentT):
         return False
     with precision(np.float64):
-        return bool(model.likelihood.variance.value.min() < _FLOAT32_NOISE_RATIO * float(_signal_variance(model)))
+        return bool(
+            model.likelihood.variance.value.min() < _FLOAT32_NOISE_RATIO * float(_signal_variance(model))
+        )
 
 
 def _natural_sizes(model: Model, size: float, steps: np.ndarray) -> np.ndarray:
@@ -105,7 +107,8 @@ def fit(
     if dtype not in ("auto", "float32", "float64"):
         raise InputError(f'dtype must be "auto", "float32" or "float64", not {dtype!r}.')
     rate = learning_rate if learning_rate is not None else 0.01 if optimizer is None else 1.0
-    history = History(dtype="float64" if dtype == "float64" else "float32")
+    starts_precise = dtype == "float64" or (dtype == "auto" and _is_nearly_noise_free(model))
+    history = History(dtype="float64" if starts_precise else "float32")
     schedule = Schedule(max_steps, anneal, early_stopping, tolerance)
     batches = Batches(data, batch_size, seed, split=not whole_table)
     runner = Runner(model, objective, optimizer or _ADAM, batches, natural_step > 0)
@@ -142,7 +145,9 @@ def fit(
                     else:
                         model, caution = _with_jitter(model, 10), caution * (0.3 if recoveries > 1 else 1)
                         remedy = "more jitter and a smaller rate" if recoveries > 1 else "more jitter"
-                    history.events.append(f"A step near {done} was not finite: went on from {good_step} with {remedy}.")
+                    history.events.append(
+                        f"A step near {done} was not finite: went on from {good_step} with {remedy}."
+                    )
                     del history.objective[good_step:]
                     state = good = runner.start(model, history.dtype)
                     continue
@@ -156,7 +161,9 @@ def fit(
                 report(len(history.objective), schedule.end, float(values.mean()))
                 if can_switch and done % 200 == 100 and _is_nearly_noise_free(model := runner.model(state)):
                     history.dtype = "float64"
-                    history.events.append(f"The data is nearly noise-free: switched to float64 at step {done}.")
+                    history.events.append(
+                        f"The data is nearly noise-free: switched to float64 at step {done}."
+                    )
                     state = runner.start(_with_jitter(model, 0, own_jitter), "float64")
                     good, good_step = state, len(history.objective)
     except KeyboardInterrupt:

@@ -23,7 +23,12 @@ _SECONDS_PER_CALL = 0.5
 
 class Runner:
     def __init__(
-        self, model: Any, objective: Objective, optimizer: optax.GradientTransformation, batches: Batches, natural: bool
+        self,
+        model: Any,
+        objective: Objective,
+        optimizer: optax.GradientTransformation,
+        batches: Batches,
+        natural: bool,
     ) -> None:
         self.structure = eqx.partition(model, eqx.is_inexact_array)[1]
         self.optimizer, self.batches, self.natural = optimizer, batches, natural
@@ -66,7 +71,9 @@ class Runner:
             arguments = (state, batches, controls, np.int32(start), np.int32(stop))
             began = time.perf_counter()
             state, own_values = interruptibly(lambda: self.steps(*arguments), self.dtype)  # noqa: B023
-            self.steps_per_call = max(1, int(_SECONDS_PER_CALL * (stop - start) / (time.perf_counter() - began)))
+            self.steps_per_call = max(
+                1, int(_SECONDS_PER_CALL * (stop - start) / (time.perf_counter() - began))
+            )
             values += np.asarray(own_values)
             start = stop
         return state, values[:count]

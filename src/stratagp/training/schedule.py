@@ -30,7 +30,9 @@ class Schedule:
     def rates(self, steps: np.ndarray) -> Float[np.ndarray, " steps"]:
         if not self.anneal:
             return np.ones(len(steps))
-        return np.clip(np.minimum((steps + 1) / _WARM_UP_STEPS, (self.end - steps) / (self.end - self.descent + 1)), 0, 1)
+        return np.clip(
+            np.minimum((steps + 1) / _WARM_UP_STEPS, (self.end - steps) / (self.end - self.descent + 1)), 0, 1
+        )
 
     def observe(self, objective: list[float]) -> None:
         done = len(objective)
@@ -42,4 +44,6 @@ class Schedule:
 
     def converged(self, objective: list[float]) -> bool:
         """Flat early, or close to it while the rate was still full."""
-        return self.flat_checks >= 2 or (self.end >= 60 and is_flat(objective[: self.descent], 10 * self.tolerance))
+        return self.flat_checks >= 2 or (
+            self.end >= 60 and is_flat(objective[: self.descent], 10 * self.tolerance)
+        )

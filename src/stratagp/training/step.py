@@ -53,7 +53,10 @@ def value_and_gradient(
         return on_tile(model, 0)
     # The work that does not depend on the rows, and its gradient, are done once for all tiles.
     prepared, pull_back = eqx.filter_vjp(lambda model: model.prepare(), model)
-    zeros = (jnp.zeros((), tiles.x.dtype), jax.tree.map(jnp.zeros_like, eqx.filter(prepared, eqx.is_inexact_array)))
+    zeros = (
+        jnp.zeros((), tiles.x.dtype),
+        jax.tree.map(jnp.zeros_like, eqx.filter(prepared, eqx.is_inexact_array)),
+    )
     value, gradient = jax.lax.fori_loop(
         0, n_tiles, lambda index, total: jax.tree.map(jnp.add, total, on_tile(prepared, index)), zeros
     )
@@ -78,7 +81,11 @@ def shardings(n_devices: int) -> tuple[NamedSharding, NamedSharding]:
 
 @lru_cache(maxsize=32)
 def compiled_steps(
-    objective: Objective, optimizer: optax.GradientTransformation, structure: Any, natural: bool, n_devices: int
+    objective: Objective,
+    optimizer: optax.GradientTransformation,
+    structure: Any,
+    natural: bool,
+    n_devices: int,
 ) -> Callable[..., tuple[State, Array]]:
     """A function that runs the steps `start` to `stop` of a round, and returns the objective before each."""
 
@@ -99,7 +106,9 @@ def compiled_steps(
             parameters = _with_posterior(parameters, posterior)
         return State(parameters, optimizer_state), -loss
 
-    def run(state: State, batches: Batch, controls: Controls, start: Array, stop: Array) -> tuple[State, Array]:
+    def run(
+        state: State, batches: Batch, controls: Controls, start: Array, stop: Array
+    ) -> tuple[State, Array]:
         def advance(index: Array, carried: tuple[State, Array]) -> tuple[State, Array]:
             state, value = step(carried[0], batches, controls, index)
             return state, carried[1].at[index].set(value)
@@ -109,5 +118,7 @@ def compiled_steps(
     same = PartitionSpec()
     mesh = shardings(n_devices)[0].mesh
     return jax.jit(
-        jax.shard_map(run, mesh=mesh, in_specs=(same, _BY_ROWS, same, same, same), out_specs=same, check_vma=False)
+        jax.shard_map(
+            run, mesh=mesh, in_specs=(same, _BY_ROWS, same, same, same), out_specs=same, check_vma=False
+        )
     )

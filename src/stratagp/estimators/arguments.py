@@ -1,0 +1,79 @@
+"""Checks of the estimators' arguments, made before any work is done."""
+
+import math
+from collections.abc import Collection, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from stratagp import kernels
+from stratagp.core.errors import InputError
+
+KERNELS: dict[str, type[kernels.Kernel]] = {
+    "rbf": kernels.RBF,
+    "matern12": kernels.Matern12,
+    "matern32": kernels.Matern32,
+    "matern52": kernels.Matern52,
+    "rational_quadratic": kernels.RationalQuadratic,
+    "periodic": kernels.Periodic,
+    "linear": kernels.Linear,
+    "white": kernels.White,
+}
+_SMALLEST = {"n_layers": 1, "n_inducing": 1, "max_steps": 1, "batch_size": 1, "latent_dim": 0}
+_CHOICES = {
+    "covariance": ("auto", "full", "shared"),
+    "dtype": ("auto", "float32", "float64"),
+    "inference": ("dsvi",),
+    "recipe": ("tuned", "published"),
+    "ard": (True, False),
+    "early_stopping": (None, True, False),
+}
+
+
+def check_count(name: str, value: Any, smallest: int = 1) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < smallest:
+        raise InputError(f"{name} must be a whole number from {smallest} up, not {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if np.ndim(value) or value not in tuple(choices):
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def check_arguments(arguments: Mapping[str, Any]) -> None:
+    for name, value in arguments.items():
+        if name in _SMALLEST and value is not None:
+            check_count(name, value, _SMALLEST[name])
+        elif name in _CHOICES:
+            check_choice(name, value, _CHOICES[name])
+    rate = arguments["learning_rate"]
+    if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
+        raise InputError(f"learning_rate must be a positive number, not {rate!r}.")
+
+
+def seed_from(random_state: Any) -> int:
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    try:
+        return int(check_random_state(random_state).randint(2**31 - 1))
+    except ValueError as error:
+        raise InputError(
+            f"random_state must be None, a whole number from 0 up, or a generator: {error}"
+        ) from None
+
+
+def kernel_from(kernel: Any, width: int, variance: float = 1.0) -> kernels.Kernel:
+    """A kernel object as it is, or a named kernel that suits `width` standardised inputs."""
+    if isinstance(kernel, kernels.Kernel):
+        return kernel
+    check_choice("kernel (unless it is a stratagp.kernels.Kernel)", kernel, ("auto", *KERNELS))
+    kind: Any = KERNELS.get(kernel, kernels.Matern52)
+    if kind in (kernels.Linear, kernels.White):
+        return kind(variance / width)
+    # Rows lie about √(2 width) apart, so a lengthscale of 1 would leave wide inputs uncorrelated.
+    lengthscale = math.sqrt(width)
+    return (
+        kind(lengthscale, variance, period=4.0) if kind is kernels.Periodic else kind(lengthscale, variance)
+    )

@@ -1,0 +1,203 @@
+"""What all four estimators share: encoding the inputs, keeping the result of training, and saving."""
+
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Float
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from stratagp.core.batch import Batch
+from stratagp.core.errors import DataWarning, FitWarning, InputError, TrainingError
+from stratagp.core.runtime import precision
+from stratagp.estimators.arguments import check_arguments
+from stratagp.estimators.importance import shuffled_column_effects
+from stratagp.estimators.model_file import write_model_file
+from stratagp.estimators.row_marks import RowMarks
+from stratagp.estimators.targets import read_per_row
+from stratagp.models import DeepGP, Model, Predictor
+from stratagp.tables import InputEncoder
+from stratagp.tables.frames import view_inputs
+from stratagp.training import History, Interrupted
+
+Rows = Float[np.ndarray, "rows width"]
+_MOST_CHECKED_ROWS = 500
+
+
+class NotConverged(FitWarning, ConvergenceWarning):
+    """Training reached its step limit while still improving."""
+
+
+class GPEstimator(BaseEstimator):
+    """Fitted attributes:
+
+    model_: the trained `stratagp.models.Model`, which works on encoded inputs and standardised targets.
+    history_: the objective at each step, how training ended, and any recoveries.
+    converged_, n_iter_, n_inducing_, n_features_in_, feature_names_in_ (after a frame), target_names_.
+    """
+
+    random_state: Any
+    verbose: bool
+    target_names_: tuple[str, ...]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_predictor" in vars(self)
+
+    def _train(self, data: Batch, fitted: dict[str, Any]) -> tuple[Model, History]:
+        raise NotImplementedError
+
+    def _point_predictions(self, predictor: Predictor, x: Rows) -> Float[np.ndarray, "rows outputs"]:
+        """The mean of the standardised targets, or the class probabilities."""
+        raise NotImplementedError
+
+    def _beats_constant(self, data: Batch) -> bool:
+        raise NotImplementedError
+
+    def _count_rows(self, X: Any) -> int:
+        check_arguments(self.get_params(deep=False))
+        return view_inputs(X).shape[0]
+
+    def _usable_rows(self, has_target: np.ndarray, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Which rows take part in training, and every row's weight."""
+        weight = read_per_row(
+            1.0 if sample_weight is None else sample_weight, "sample_weight", has_target.shape
+        )
+        if not weight.any():
+            raise InputError("Every sample_weight is zero. At least one weight must be above zero.")
+        used = has_target & (weight > 0)
+        if used.sum() < 2:
+            raise InputError(
+                f"Fitting needs at least 2 rows with a target, but there is {used.sum()} sample."
+            )
+        if not has_target.all():
+            warnings.warn(
+                f"Left out {np.sum(~has_target):,} of {len(used):,} rows: no target.",
+                DataWarning,
+                stacklevel=3,
+            )
+        return used, weight
+
+    def _fit_rows(self, X: Any, used: np.ndarray, batch_of: Callable[[Rows], Batch], **fitted: Any) -> None:
+        """Train, then set every fitted attribute at once, so that a refused refit leaves the old model whole."""
+        owner = type(self).__name__
+        # Rules are learnt from all rows so that messages count rows as the user does.
+        encoder = InputEncoder.fit(X, owner=owner)
+        data = batch_of(encoder.transform(X)[used])
+        fitted |= {"_encoder": encoder, "_row_marks": RowMarks.of(data.x), "_reading_rules": None}
+        try:
+            model, history = self._train(data, fitted)
+        except Interrupted as interrupted:
+            self._adopt(interrupted.model, interrupted.history, **fitted)
+            raise
+        except TrainingError as error:
+            error.add_note("The last finite model is this error's `last_good`.")
+            raise
+        self._adopt(model, history, **fitted)
+        if not history.converged and getattr(self, "early_stopping", None) is not False:
+            warnings.warn(
+                f"Training did not converge in {self.n_iter_:,} steps. The model can be used, and a larger "
+                "max_steps (--max-steps) may improve it.",
+                NotConverged,
+                stacklevel=3,
+            )
+        if not self._beats_constant(data):
+            warnings.warn(
+                "The model does not beat a constant prediction: it found no clear link from the inputs to the "
+                "target. Check that rows and targets line up.",
+                FitWarning,
+                stacklevel=3,
+            )
+
+    def _checked_rows(self, data: Batch) -> Batch:
+        return data.take(slice(None, None, -(-len(data.x) // _MOST_CHECKED_ROWS)))
+
+    def _adopt(self, model: Model, history: History, **fitted: Any) -> None:
+        vars(self).pop("feature_names_in_", None)
+        vars(self).update(fitted, history_=history, _predictor=Predictor(model))
+        self._encoder: InputEncoder
+        self._row_marks: RowMarks
+        self._predictor: Predictor
+        self._reading_rules: dict[str, Any] | None
+        self.history_: History
+        self.model_ = self._predictor.model
+        self.converged_, self.n_iter_ = history.converged, len(history.objective)
+        self.n_inducing_ = len(model.signal.inducing) if isinstance(model, DeepGP) else None
+        self.n_features_in_ = len(self._encoder.names)
+        if self._encoder.named:
+            self.feature_names_in_ = np.array(self._encoder.names, dtype=object)
+
+    def _encode(self, X: Any) -> Rows:
+        check_is_fitted(self)
+        return self._encoder.transform(X)
+
+    def input_importance(self, X: Any) -> dict[str, float]:
+        """Each input column's share of the variation in the predictions for X, largest first.
+
+        A column's effect is the mean squared change in the prediction, through all layers, when that column
+        is shuffled between rows. The shares sum to 1, unless no column has any effect.
+        """
+        x = self._encode(X)
+        quick = Predictor(self.model_, n_draws=8)
+        groups = [column.features for column in self._encoder.columns]
+        effects = shuffled_column_effects(lambda rows: self._point_predictions(quick, rows), x, groups)
+        shares = effects / (effects.sum() or 1)
+        return {
+            self._encoder.names[index]: float(shares[index]) for index in np.argsort(-shares, kind="stable")
+        }
+
+    def _target_contents(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _target_attributes(self, stored: dict[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained file, which `stratagp.load` opens. A failure leaves an old file whole."""
+        check_is_fitted(self)
+        arguments = self.get_params(deep=False)
+        if isinstance(self.random_state, np.random.Generator | np.random.RandomState):
+            arguments["random_state"] = None
+        library_class = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("stratagp."))
+        contents = {
+            "estimator": library_class.__name__,
+            "arguments": arguments,
+            "model": self.model_,
+            "inputs": self._encoder.to_dict(),
+            "target_names": self.target_names_,
+            "targets": self._target_contents(),
+            "history": asdict(self.history_) | {"objective": np.array(self.history_.objective)},
+            "row_marks": self._row_marks.smallest,
+            "reading_rules": self._reading_rules,
+        }
+        write_model_file(path, contents)
+
+    def _restore(self, contents: dict[str, Any]) -> None:
+        model, encoder = contents["model"], InputEncoder.from_dict(contents["inputs"])
+        # Tracing costs no memory, and finds shapes that do not fit together.
+        with precision(np.float64):
+            shapes = (
+                jax.ShapeDtypeStruct((1, width), np.float64) for width in (encoder.width, model.noise_width)
+            )
+            eqx.filter_eval_shape(type(model).marginals, model, *shapes)
+        self._adopt(
+            model,
+            History(**contents["history"] | {"objective": contents["history"]["objective"].tolist()}),
+            _encoder=encoder,
+            _row_marks=RowMarks(contents["row_marks"]),
+            _reading_rules=contents["reading_rules"],
+            target_names_=contents["target_names"],
+            **self._target_attributes(contents["targets"]),
+        )

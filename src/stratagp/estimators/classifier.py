@@ -1,0 +1,77 @@
+"""The classifier's handling of labels and probabilities."""
+
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float, Shaped
+from sklearn.base import ClassifierMixin
+
+from stratagp.core.batch import Batch
+from stratagp.core.errors import InputError
+from stratagp.estimators.base import GPEstimator, Rows
+from stratagp.estimators.targets import read_labels
+from stratagp.models import Predictor
+
+_MOST_CLASSES = 1000
+
+
+class GPClassifier(ClassifierMixin, GPEstimator):
+    classes_: Shaped[np.ndarray, " classes"]
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to raw data. Rows with no label are left out. After Ctrl-C, it holds the last good model.
+
+        Args:
+            X: an array, or a pandas or Polars frame, with numbers, text, dates and empty cells.
+            y: one column of labels: text, whole numbers or booleans.
+            sample_weight: a row of weight 2 counts as two equal rows.
+        """
+        name, labels, present = read_labels(y, self._count_rows(X))
+        used, weight = self._usable_rows(present, sample_weight)
+        try:
+            classes, codes = np.unique(labels[used], return_inverse=True)
+        except TypeError:
+            raise InputError("The labels mix text and numbers. Give them all as one or the other.") from None
+        if not 2 <= len(classes) <= _MOST_CLASSES:
+            raise InputError(
+                f"A classifier needs 2 to {_MOST_CLASSES} classes, but {name!r} has {len(classes):,} class(es)."
+            )
+        if classes.dtype == object and not isinstance(classes[0], str):
+            classes = np.array(classes.tolist())
+        self._fit_rows(
+            X, used, lambda x: Batch.of(x, codes, weight[used]), target_names_=(name,), classes_=classes
+        )
+        return self
+
+    def predict_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
+        """The probability of each class, in the order of `classes_`."""
+        x = self._encode(X)
+        return self._predictor.probabilities(x)
+
+    def predict(self, X: Any) -> Shaped[np.ndarray, " rows"]:
+        """The most probable class."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def _point_predictions(self, predictor: Predictor, x: Rows) -> Float[np.ndarray, "rows classes"]:
+        return predictor.probabilities(x)
+
+    def _beats_constant(self, data: Batch) -> bool:
+        shares = np.bincount(data.y[:, 0].astype(int), data.weight) / data.weight.sum()
+        constant = shares @ np.log(shares)
+        if np.median(self.history_.objective[-20:] or [-np.inf]) > constant + 0.005 + 4 / len(data.x):
+            return True
+        # The bound is loose on a small table, so a clear gain on the training rows also counts.
+        rows = self._checked_rows(data)
+        codes = rows.y[:, 0].astype(int)
+        right = self._predictor.probabilities(rows.x)[np.arange(len(codes)), codes]
+        return bool(np.log(right).mean() > 0.8 * np.log(shares[codes]).mean())
+
+    def _target_contents(self) -> dict[str, Any]:
+        kind = self.classes_.dtype
+        return {"classes": self.classes_.tolist(), "dtype": "str" if kind.kind == "U" else kind.name}
+
+    def _target_attributes(self, stored: dict[str, Any]) -> dict[str, Any]:
+        if not str(stored["dtype"]).isalnum() or np.dtype(stored["dtype"]).itemsize > 8:
+            raise ValueError("the classes have an unknown type")
+        return {"classes_": np.array(stored["classes"], stored["dtype"])}

@@ -1,0 +1,114 @@
+"""The deep GP estimators."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from stratagp.core.batch import Batch
+from stratagp.core.errors import InputError
+from stratagp.estimators.arguments import seed_from
+from stratagp.estimators.base import GPEstimator
+from stratagp.estimators.classifier import GPClassifier
+from stratagp.estimators.plan import COUNT_LIKELIHOODS, class_likelihood, make_plan, number_likelihood
+from stratagp.estimators.regressor import GPRegressor
+from stratagp.estimators.stages import train_deep
+from stratagp.likelihoods import Likelihood
+from stratagp.models import Model
+from stratagp.training import History
+
+_ARGUMENTS = """
+
+    An argument left at None or "auto" is chosen by `recipe`, from the table's size.
+
+    Args:
+        n_layers: the number of GP layers. 1 is the sparse variational GP.
+        hidden_width: the width of every hidden layer, or a list with one width for each.
+        n_inducing: inducing points in each layer.
+        kernel: "rbf", "matern12", "matern32", "matern52", "rational_quadratic", "periodic", "linear", a
+            `stratagp.kernels.Kernel` for standardised inputs, or a list with one for each layer.
+        ard: whether each input gets its own lengthscale.
+        likelihood: {likelihoods}
+        covariance: the family of q(u): "full", as published, or "shared", which is faster.
+        inference: "dsvi", doubly stochastic variational inference.
+        latent_dim: the number of latent inputs. 1 lets a numeric target have several modes.
+        recipe: "tuned", or "published" for the settings of Salimbeni and Deisenroth (2017).
+        max_steps: the most training steps.
+        early_stopping: whether to stop on convergence. False runs all of `max_steps`.
+        batch_size: the most rows in one step.
+        learning_rate: Adam's rate.
+        dtype: "float32" or "float64" in training. "auto" switches to float64 when float32 falls short.
+        random_state: the seed. None gives another fit each time.
+        verbose: show progress on standard error.
+    """
+
+
+class _DeepGP(GPEstimator):
+    def __init__(
+        self,
+        *,
+        n_layers: int | None = None,
+        hidden_width: int | Sequence[int] | None = None,
+        n_inducing: int | None = None,
+        kernel: Any = "auto",
+        ard: bool = True,
+        likelihood: str | Likelihood = "auto",
+        covariance: str = "auto",
+        inference: str = "dsvi",
+        latent_dim: int = 0,
+        recipe: str = "tuned",
+        max_steps: int | None = None,
+        early_stopping: bool | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        dtype: str = "auto",
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.n_layers = n_layers
+        self.hidden_width = hidden_width
+        self.n_inducing = n_inducing
+        self.kernel = kernel
+        self.ard = ard
+        self.likelihood = likelihood
+        self.covariance = covariance
+        self.inference = inference
+        self.latent_dim = latent_dim
+        self.recipe = recipe
+        self.max_steps = max_steps
+        self.early_stopping = early_stopping
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.dtype = dtype
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _train_with(self, data: Batch, likelihood: Likelihood) -> tuple[Model, History]:
+        plan = make_plan(self, data, likelihood)
+        return train_deep(plan, data, likelihood, seed_from(self.random_state), self.verbose)
+
+
+class DeepGPRegressor(GPRegressor, _DeepGP):
+    __doc__ = "A deep Gaussian process for one or several numeric targets." + _ARGUMENTS.format(
+        likelihoods='"auto" (error bars calibrated on leave-one-out errors), "gaussian",\n'
+        '            "heteroscedastic", "student_t", "poisson", "negative_binomial", or an object.'
+    )
+
+    def _has_counts(self) -> bool:
+        return self.likelihood in tuple(COUNT_LIKELIHOODS) or isinstance(
+            self.likelihood, tuple(COUNT_LIKELIHOODS.values())
+        )
+
+    def _train(self, data: Batch, fitted: dict[str, Any]) -> tuple[Model, History]:
+        return self._train_with(data, number_likelihood(self.likelihood, data, self.recipe))
+
+
+class DeepGPClassifier(GPClassifier, _DeepGP):
+    __doc__ = "A deep Gaussian process for two or more classes." + _ARGUMENTS.format(
+        likelihoods='"softmax", "robustmax", "bernoulli" (two classes), or an object.'
+    )
+
+    def _train(self, data: Batch, fitted: dict[str, Any]) -> tuple[Model, History]:
+        if self.latent_dim:
+            raise InputError(
+                "latent_dim is for numeric targets. Class probabilities can already favour several classes."
+            )
+        return self._train_with(data, class_likelihood(self.likelihood, len(fitted["classes_"]), self.recipe))

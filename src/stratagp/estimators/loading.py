@@ -1,0 +1,24 @@
+"""Opening a saved estimator."""
+
+import os
+from typing import Any
+
+from stratagp.core.errors import ModelFileError
+from stratagp.estimators.deep import DeepGPClassifier, DeepGPRegressor
+from stratagp.estimators.model_file import read_model_file
+from stratagp.estimators.shallow import ExactGPRegressor, SparseGPRegressor
+
+_ESTIMATORS: dict[str, Any] = {
+    kind.__name__: kind for kind in (DeepGPClassifier, DeepGPRegressor, ExactGPRegressor, SparseGPRegressor)
+}
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a file written by an estimator's `save` or by `stratagp fit`. No code in the file is run."""
+    contents = read_model_file(path)
+    try:
+        estimator = _ESTIMATORS[contents["estimator"]](**contents["arguments"])
+        estimator._restore(contents)
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise ModelFileError(f"{path} is damaged: its parts do not fit together ({error!r}).") from None
+    return estimator

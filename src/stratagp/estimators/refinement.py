@@ -1,0 +1,119 @@
+"""The second stage of a default regression: a larger last layer, on top of the trained hidden ones.
+
+With a hundred inducing points, the bound prefers a function that is too smooth and calls the rest noise.
+So the last kernel is fitted again with no inducing points at all, and then gets as many as it needs.
+"""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from stratagp.core.arrays import Array, bucket_above, bucket_below
+from stratagp.core.batch import Batch
+from stratagp.core.parameters import map_parts, replace, to_numpy
+from stratagp.core.runtime import interruptibly, one_blas_thread
+from stratagp.estimators.knobs import K
+from stratagp.estimators.priors import lengthscale_penalty
+from stratagp.kernels import Kernel, Matern52
+from stratagp.layers import FullPosterior, GPLayer
+from stratagp.models import DeepGP, Predictor
+from stratagp.objectives import Terms, exact_last_layer_bound, with_optimal_signal
+from stratagp.objectives.terms import whole_table
+from stratagp.training import History, fit
+
+# Up to here, q(u) is solved over the very draws that prediction uses.
+SMALL_TABLE_ROWS = 2048
+_MOST_EXACT_ROWS = 1024
+_MOST_CANDIDATES = 4096
+_MOST_INDUCING = 512
+_JITTER = 1e-9
+_optimal_signal = eqx.filter_jit(with_optimal_signal)
+
+
+def _with_fixed_shape(layer: GPLayer) -> GPLayer:
+    """This stage's few, large steps would wreck a hidden GP, so only its amplitude may change."""
+    fixed = jax.lax.stop_gradient(layer)
+    return (
+        replace(fixed, kernel=replace(fixed.kernel, variance=layer.kernel.variance))
+        if K.get("amp", 1)
+        else fixed
+    )  # type: ignore[attr-defined]
+
+
+@whole_table
+def _exact_objective(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> Terms:
+    model = replace(model, hidden=map_parts(GPLayer, _with_fixed_shape, model.hidden))
+    per_row, shared = exact_last_layer_bound(model, batch, key)
+    return Terms(per_row, shared - K.get("lp", 1) * lengthscale_penalty(model.signal.kernel))
+
+
+@eqx.filter_jit
+def _inputs_and_gram(model: DeepGP, x: Array) -> tuple[Array, Array]:
+    inputs = model.propagate(x, jnp.zeros((1, model.noise_width)))[0]
+    return inputs, model.signal.kernel.gram(inputs)
+
+
+def greedy_pivots(gram: Float[np.ndarray, "n n"], most: int, enough: float) -> list[int]:
+    """Rows of largest remaining variance, in turn, until that variance sums to `enough` (pivoted Cholesky)."""
+    remaining, factor = np.diag(gram).copy(), np.zeros((most, len(gram)))
+    jitter = _JITTER * remaining.max()
+    pivots: list[int] = []
+    for count in range(most):
+        # Only a few sizes are allowed, since each is compiled anew.
+        if count >= 64 and count.bit_count() == 1 and np.maximum(remaining, 0).sum() <= enough:
+            break
+        pivot = int(remaining.argmax())
+        factor[count] = (gram[pivot] - factor[:count, pivot] @ factor[:count]) / np.sqrt(
+            max(remaining[pivot], 0) + jitter
+        )
+        remaining -= factor[count] ** 2
+        remaining[pivot] = -np.inf
+        pivots.append(pivot)
+    return pivots
+
+
+def _with_signal(model: DeepGP, kernel: Kernel, inducing: np.ndarray) -> DeepGP:
+    posterior = FullPosterior.start(len(inducing), model.signal.noise_width)
+    return model.with_signal(GPLayer(kernel, inducing, posterior, jitter=_JITTER))
+
+
+def with_best_posterior(model: DeepGP, data: Batch, seed: int = 0) -> DeepGP:
+    """The model with the last layer's q(u) solved in closed form, in float64."""
+    whole = data.padded(bucket_above(len(data.x)))
+    if len(data.x) <= SMALL_TABLE_ROWS or not model.noise_width:
+        noise = Predictor(model).noise[:, None, :]
+    else:
+        shape = (int(np.clip(2**15 // len(whole.x), 1, 4)), len(whole.x), model.noise_width)
+        noise = np.random.default_rng(seed).normal(size=shape)
+    with one_blas_thread():
+        return to_numpy(interruptibly(lambda: _optimal_signal(model, whole, noise), np.float64))
+
+
+def refine(model: DeepGP, data: Batch, seed: int, **training: Any) -> tuple[DeepGP, History]:
+    """Refit the last layer of a model with Matérn kernels and Gaussian noise. `training` goes to `fit`."""
+    kernel: Any = model.signal.kernel
+    width, likelihood = model.signal.inducing.shape[1], model.likelihood
+    # A second term with short lengthscales starts out with half of what the first stage called noise.
+    detail = Matern52(0.4 * np.sqrt(width), 0.5 * likelihood.variance.value.mean() + 1e-8)  # type: ignore[attr-defined]
+    model = _with_signal(
+        model, kernel + detail.for_width(width, kernel.lengthscale.log.ndim > 0), model.signal.inducing[:1]
+    )
+    shuffled = data.take(np.random.default_rng(seed).permutation(len(data.x))[:_MOST_CANDIDATES])
+    exact_rows = shuffled.take(slice(K.get("er", _MOST_EXACT_ROWS)))
+    model, history = fit(
+        model, exact_rows, _exact_objective, learning_rate=K.get("lr2", 0.1), seed=seed, **training
+    )
+
+    n_rows, x = len(shuffled.x), shuffled.padded(bucket_above(len(shuffled.x))).x
+    inputs, gram = to_numpy(interruptibly(lambda: _inputs_and_gram(model, x), np.float64))
+    most = min(K.get("m2", _MOST_INDUCING), bucket_below(len(np.unique(x, axis=0))))
+    # The bound loses half a nat for each noise variance that the inducing points leave unexplained.
+    enough = model.likelihood.variance.value.min() * n_rows / data.weight.sum()  # type: ignore[attr-defined]
+    model = _with_signal(
+        model, model.signal.kernel, inputs[greedy_pivots(gram[:n_rows, :n_rows], most, enough)]
+    )
+    return with_best_posterior(model, data, seed), history

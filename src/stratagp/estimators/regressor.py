@@ -1,0 +1,134 @@
+"""What the three regressors share."""
+
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+
+from stratagp.core.batch import Batch
+from stratagp.core.errors import InputError
+from stratagp.estimators.base import GPEstimator, Rows
+from stratagp.estimators.targets import TargetScale, read_numbers, read_per_row
+from stratagp.models import PredictiveDistribution, Predictor
+
+# In standard deviations of an input. Float64 predictions leave about six good digits in a slope.
+_SLOPE_STEP = 1e-4
+
+
+class GPRegressor(RegressorMixin, GPEstimator):
+    _scale: TargetScale
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _has_counts(self) -> bool:
+        return False
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, noise_std: Any = None) -> Self:
+        """Fit to raw data. After Ctrl-C, the estimator holds the last good model.
+
+        Args:
+            X: an array, or a pandas or Polars frame, with numbers, text, dates and empty cells.
+            y: one or several target columns. Empty cells are skipped.
+            sample_weight: a row of weight 2 counts as two equal rows.
+            noise_std: each row's known measurement error, in y's units. Further noise is still learnt.
+        """
+        names, values = read_numbers(y, self._count_rows(X))
+        used, weight = self._usable_rows(~np.isnan(values).all(axis=1), sample_weight)
+        noise = read_per_row(0.0 if noise_std is None else noise_std, "noise_std", values.shape)[used]
+        for name, column in zip(names, values[used].T, strict=True):
+            if np.isnan(column).all():
+                raise InputError(f"The target {name!r} is empty in every row.")
+        if self._has_counts() and noise_std is not None:
+            raise InputError("noise_std does not apply to counts, whose noise follows from their mean.")
+        if self._has_counts():
+            scale = TargetScale.for_counts(names, values)
+        else:
+            scale = TargetScale.fit(values[used], weight[used], noise)
+        targets = (values[used] - scale.centre) / scale.scale
+        known = (noise / scale.scale) ** 2
+        self._fit_rows(
+            X, used, lambda x: Batch.of(x, targets, weight[used], known), target_names_=names, _scale=scale
+        )
+        return self
+
+    def _distribution(self, x: Rows, latent: bool = False, noise_std: Any = None) -> PredictiveDistribution:
+        n_outputs, known = len(self.target_names_), np.asarray(self._scale.usual_known_variance)
+        if noise_std is not None:
+            known = (read_per_row(noise_std, "noise_std", (len(x), n_outputs)) / self._scale.scale) ** 2
+        return self._predictor.distribution(
+            x,
+            n_outputs=n_outputs,
+            latent=latent,
+            known_variance=known,
+            centre=self._scale.centre,
+            scale=self._scale.scale,
+        )
+
+    def predict_distribution(
+        self, X: Any, latent: bool = False, noise_std: Any = None
+    ) -> PredictiveDistribution:
+        """The distribution of a new measurement y, or with `latent` of the noise-free function f.
+
+        For counts, f is the logarithm of the mean count. `noise_std` is the new rows' known measurement
+        error, by default the root mean square of that given to `fit`.
+        """
+        return self._distribution(self._encode(X), latent, noise_std)
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The mean of y, and with `return_std` its standard deviation, noise included."""
+        distribution = self.predict_distribution(X)
+        return distribution.mean_and_std() if return_std else distribution.mean
+
+    def predict_gradients(self, X: Any) -> tuple[Float[np.ndarray, "rows *outputs columns"], ...]:
+        """The slopes of the predictive mean and of its std in each input column, in the user's units.
+
+        They are central differences of the exact predictions. A text or date column has slope NaN.
+        """
+        x = self._encode(X)
+        outputs = () if len(self.target_names_) == 1 else (len(self.target_names_),)
+        slopes = np.zeros((2, len(x), *outputs, self.n_features_in_))
+        for index, column in enumerate(self._encoder.columns):
+            if column.kind == "number":
+                step = _SLOPE_STEP * (np.arange(x.shape[1]) == column.features[0])
+                above, below = (
+                    np.array(self._distribution(x + sign * step).mean_and_std()) for sign in (1, -1)
+                )
+                slopes[..., index] = (above - below) / (2 * _SLOPE_STEP * column.scale)
+            elif column.features:
+                slopes[..., index] = np.nan
+        return slopes[0], slopes[1]
+
+    def _point_predictions(self, predictor: Predictor, x: Rows) -> Float[np.ndarray, "rows outputs"]:
+        return predictor.distribution(x, n_outputs=len(self.target_names_)).mean.reshape(len(x), -1)
+
+    def _beats_constant(self, data: Batch) -> bool:
+        weight = data.weight[:, None] * data.observed
+        centre = np.sum(weight * data.y, axis=0) / weight.sum(axis=0)
+        variance = np.sum(weight * (data.y - centre) ** 2, axis=0) / weight.sum(axis=0)
+        if variance.max() < 1e-12:
+            return True
+        # The bound pays for complexity, so it cannot be fooled by overfitting. A good deep model can have a
+        # poor bound, though, so a large share of explained variance also counts.
+        constant = -0.5 * np.sum(weight * (np.log(2 * np.pi * (variance + 1e-12)) + 1)) / data.weight.sum()
+        margin = 0.005 + (4 + data.x.shape[1] / 2) / len(data.x)
+        if (
+            not self._has_counts()
+            and np.median(self.history_.objective[-20:] or [-np.inf]) > constant + margin
+        ):
+            return True
+        if self.n_inducing_ is None or self.n_inducing_ > len(data.x) / 2:
+            return False if not self._has_counts() else True
+        rows = self._checked_rows(data)
+        errors = rows.observed * (self._point_predictions(self._predictor, rows.x) - rows.y) ** 2
+        return bool(errors.sum() < 0.85 * np.sum(rows.observed * (rows.y - centre) ** 2))
+
+    def _target_contents(self) -> dict[str, Any]:
+        return self._scale.to_dict()
+
+    def _target_attributes(self, stored: dict[str, Any]) -> dict[str, Any]:
+        return {"_scale": TargetScale(**stored)}

@@ -1,0 +1,126 @@
+"""Targets and per-row arguments: checked, and put on the scale that a model works in."""
+
+import warnings
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+from jaxtyping import Float, Shaped
+from sklearn.exceptions import DataConversionWarning
+
+from stratagp.core.errors import InputError
+from stratagp.tables import as_frame
+from stratagp.tables.values import number_values
+
+Cells = Float[np.ndarray, "rows outputs"]
+
+
+def _columns(y: Any, n_rows: int) -> pl.DataFrame:
+    if y is None:
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    native = nw.from_native(y, allow_series=True, pass_through=True)
+    if isinstance(native, nw.Series):
+        frame = as_frame(
+            native.alias(native.name if isinstance(native.name, str) and native.name else "y")
+            .to_frame()
+            .to_native()
+        )
+    elif isinstance(native, nw.DataFrame):
+        frame = as_frame(y)
+    else:
+        array = np.asanyarray(y, dtype=object if isinstance(y, list | tuple) else None)
+        if array.ndim not in (1, 2) or len(array) != n_rows:
+            raise InputError(
+                f"X has {n_rows} rows, so y must have shape ({n_rows},) or ({n_rows}, k), not {array.shape}."
+            )
+        frame = as_frame(array.reshape(n_rows, -1))
+        frame.columns = ["y"] if frame.width == 1 else [f"y{index}" for index in range(frame.width)]
+    if len(frame) != n_rows:
+        raise InputError(f"X has {n_rows} rows, but y has {len(frame)}.")
+    return frame
+
+
+def read_numbers(y: Any, n_rows: int) -> tuple[tuple[str, ...], Cells]:
+    """The targets' names and values, with NaN for an empty cell."""
+    frame = _columns(y, n_rows)
+    return tuple(frame.columns), np.column_stack([number_values(column, column.name) for column in frame])
+
+
+def read_labels(y: Any, n_rows: int) -> tuple[str, Shaped[np.ndarray, " rows"], Shaped[np.ndarray, " rows"]]:
+    """The target's name, its labels as given, and which rows have one."""
+    frame = _columns(y, n_rows)
+    if frame.width != 1:
+        raise InputError(f"A classifier takes one target column, not {frame.width}.")
+    column, labels = frame.to_series(), np.asarray(y)
+    if labels.ndim == 2:
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=4
+        )
+    if column.dtype.is_float():
+        values = number_values(column, column.name)
+        present = ~np.isnan(values)
+        if np.any(values[present] % 1) and len(np.unique(values[present])) > 2:
+            raise InputError(
+                "Unknown label type: y is continuous. Use DeepGPRegressor, or give the classes as text."
+            )
+    else:
+        present = column.is_not_null().to_numpy()
+    return column.name, labels.ravel(), present
+
+
+def read_per_row(values: Any, name: str, shape: tuple[int, ...]) -> Float[np.ndarray, "..."]:
+    """A non-negative argument with one value, one for each row, or (if `shape` allows) one for each cell."""
+    try:
+        array = np.asarray(values, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers: {error}") from None
+    if array.shape not in ((), shape[:1], shape):
+        raise InputError(
+            f"{name} must have one value for each of the {shape[0]} rows, not shape {array.shape}."
+        )
+    array = np.broadcast_to(array[:, None] if array.ndim == 1 < len(shape) else array, shape)
+    if len(bad := np.argwhere(~(np.isfinite(array) & (array >= 0)))):
+        raise InputError(
+            f"{name} must be finite and not negative, but row {bad[0, 0] + 1} (counting from 1) "
+            f"holds {array[tuple(bad[0])]}."
+        )
+    return array
+
+
+@dataclass(frozen=True)
+class TargetScale:
+    """y = centre + scale × the model's output."""
+
+    centre: list[float]
+    scale: list[float]
+    # The mean of the known noise variances in training, which predictions assume unless they are told.
+    usual_known_variance: list[float]
+
+    @classmethod
+    def fit(cls, y: Cells, weight: Float[np.ndarray, " rows"], noise_std: Cells) -> "TargetScale":
+        share = weight[:, None] * ~np.isnan(y)
+        share = share / share.sum(axis=0)
+        values = np.where(share > 0, y, np.nan)
+        # Dividing first keeps the squares of huge or tiny values in range.
+        size = np.nanmax(np.abs(values), axis=0)
+        size[size == 0] = 1
+        centre = np.nansum(share * (values / size), axis=0)
+        spread = np.sqrt(np.nansum(share * (values / size - centre) ** 2, axis=0))
+        scale = size * np.where(spread > 1e-14, spread, 1e-3)
+        known = np.sum(share * (noise_std / scale) ** 2, axis=0)
+        return cls((size * centre).tolist(), scale.tolist(), known.tolist())
+
+    @classmethod
+    def for_counts(cls, names: tuple[str, ...], y: Cells) -> "TargetScale":
+        if len(bad := np.argwhere(~np.isnan(y) & ((y < 0) | (y % 1 != 0)))):
+            row, column = bad[0]
+            raise InputError(
+                f"A count likelihood needs whole numbers from 0 up, but row {row + 1} (counting from 1) "
+                f"of column {names[column]!r} holds {y[row, column]}."
+            )
+        return cls([0.0] * len(names), [1.0] * len(names), [0.0] * len(names))
+
+    def to_dict(self) -> dict[str, list[float]]:
+        return asdict(self)
