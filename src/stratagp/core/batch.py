@@ -46,6 +46,10 @@ class Batch(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Batch":
         return Batch(*(field[rows] for field in self))
 
+    def sample(self, most_rows: int, seed: int = 0) -> "Batch":
+        """Up to `most_rows` of the rows, in a random order."""
+        return self.take(np.random.default_rng(seed).permutation(len(self.x))[:most_rows])
+
     def padded(self, n_rows: int) -> "Batch":
         index = np.arange(n_rows)
         batch = self.take(np.minimum(index, len(self.x) - 1))

@@ -80,6 +80,21 @@ def covariance_factor(precision: Float[Array, "m m"]) -> Float[Array, "m m"]:
     return inverse_cholesky(precision[::-1, ::-1])[::-1, ::-1].T
 
 
+def correlate(
+    covariance: Float[Array, "k k *batch"], noise: Float[Array, "k *batch"]
+) -> Float[Array, "k *batch"]:
+    """L noise, with L Lᵀ = covariance, for very many tiny matrices. A LAPACK call for each would be far slower."""
+    result = jnp.zeros_like(noise)
+    for index in range(len(noise)):
+        pivot = jnp.maximum(covariance[index, index], jnp.finfo(noise.dtype).eps ** 2)
+        # The rows above the pivot hold only rounding errors by now.
+        below = (jnp.arange(len(noise)) >= index).reshape(-1, *[1] * (noise.ndim - 1))
+        column = below * covariance[index] / jnp.sqrt(pivot)
+        result += column * noise[index]
+        covariance -= column[:, None] * column
+    return result
+
+
 @jax.custom_vjp
 def quadratic_forms(rows: Float[Array, "n m"], matrices: Float[Array, "d m m"]) -> Float[Array, "n d"]:
     """aᵀ C_d a for each row a and each symmetric matrix C_d."""

@@ -43,8 +43,9 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
 
 
 def check_arguments(arguments: Mapping[str, Any]) -> None:
+    allows_none = "recipe" in arguments
     for name, value in arguments.items():
-        if name in _SMALLEST and value is not None:
+        if name in _SMALLEST and (value is not None or not allows_none):
             check_count(name, value, _SMALLEST[name])
         elif name in _CHOICES:
             check_choice(name, value, _CHOICES[name])
@@ -68,8 +69,8 @@ def kernel_from(kernel: Any, width: int, variance: float = 1.0) -> kernels.Kerne
     """A kernel object as it is, or a named kernel that suits `width` standardised inputs."""
     if isinstance(kernel, kernels.Kernel):
         return kernel
-    check_choice("kernel (unless it is a stratagp.kernels.Kernel)", kernel, ("auto", *KERNELS))
-    kind: Any = KERNELS.get(kernel, kernels.Matern52)
+    check_choice("kernel (unless it is a stratagp.kernels.Kernel)", kernel, KERNELS)
+    kind: Any = KERNELS[kernel]
     if kind in (kernels.Linear, kernels.White):
         return kind(variance / width)
     # Rows lie about √(2 width) apart, so a lengthscale of 1 would leave wide inputs uncorrelated.

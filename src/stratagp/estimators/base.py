@@ -19,7 +19,7 @@ from stratagp.core.batch import Batch
 from stratagp.core.errors import DataWarning, FitWarning, InputError, TrainingError
 from stratagp.core.runtime import precision
 from stratagp.estimators.arguments import check_arguments
-from stratagp.estimators.importance import shuffled_column_effects
+from stratagp.estimators.importance import input_shares
 from stratagp.estimators.model_file import write_model_file
 from stratagp.estimators.row_marks import RowMarks
 from stratagp.estimators.targets import read_per_row
@@ -29,7 +29,6 @@ from stratagp.tables.frames import view_inputs
 from stratagp.training import History, Interrupted
 
 Rows = Float[np.ndarray, "rows width"]
-_MOST_CHECKED_ROWS = 500
 
 
 class NotConverged(FitWarning, ConvergenceWarning):
@@ -121,9 +120,6 @@ class GPEstimator(BaseEstimator):
                 stacklevel=3,
             )
 
-    def _checked_rows(self, data: Batch) -> Batch:
-        return data.take(slice(None, None, -(-len(data.x) // _MOST_CHECKED_ROWS)))
-
     def _adopt(self, model: Model, history: History, **fitted: Any) -> None:
         vars(self).pop("feature_names_in_", None)
         vars(self).update(fitted, history_=history, _predictor=Predictor(model))
@@ -149,14 +145,7 @@ class GPEstimator(BaseEstimator):
         A column's effect is the mean squared change in the prediction, through all layers, when that column
         is shuffled between rows. The shares sum to 1, unless no column has any effect.
         """
-        x = self._encode(X)
-        quick = Predictor(self.model_, n_draws=8)
-        groups = [column.features for column in self._encoder.columns]
-        effects = shuffled_column_effects(lambda rows: self._point_predictions(quick, rows), x, groups)
-        shares = effects / (effects.sum() or 1)
-        return {
-            self._encoder.names[index]: float(shares[index]) for index in np.argsort(-shares, kind="stable")
-        }
+        return input_shares(self, self._encode(X))
 
     def _target_contents(self) -> dict[str, Any]:
         raise NotImplementedError

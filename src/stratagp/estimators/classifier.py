@@ -59,10 +59,10 @@ class GPClassifier(ClassifierMixin, GPEstimator):
     def _beats_constant(self, data: Batch) -> bool:
         shares = np.bincount(data.y[:, 0].astype(int), data.weight) / data.weight.sum()
         constant = shares @ np.log(shares)
-        if np.median(self.history_.objective[-20:] or [-np.inf]) > constant + 0.005 + 4 / len(data.x):
+        if np.mean(self.history_.objective[-20:]) > constant + 0.005 + 4 / len(data.x):
             return True
         # The bound is loose on a small table, so a clear gain on the training rows also counts.
-        rows = self._checked_rows(data)
+        rows = data.sample(500)
         codes = rows.y[:, 0].astype(int)
         right = self._predictor.probabilities(rows.x)[np.arange(len(codes)), codes]
         return bool(np.log(right).mean() > 0.8 * np.log(shares[codes]).mean())

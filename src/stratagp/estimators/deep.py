@@ -8,10 +8,12 @@ from stratagp.core.errors import InputError
 from stratagp.estimators.arguments import seed_from
 from stratagp.estimators.base import GPEstimator
 from stratagp.estimators.classifier import GPClassifier
-from stratagp.estimators.plan import COUNT_LIKELIHOODS, class_likelihood, make_plan, number_likelihood
+from stratagp.estimators.likelihood_choice import COUNT_LIKELIHOODS, class_likelihood, number_likelihood
+from stratagp.estimators.plan import make_plan
 from stratagp.estimators.regressor import GPRegressor
 from stratagp.estimators.stages import train_deep
 from stratagp.likelihoods import Likelihood
+from stratagp.likelihoods.counts import CountLikelihood
 from stratagp.models import Model
 from stratagp.training import History
 
@@ -93,9 +95,7 @@ class DeepGPRegressor(GPRegressor, _DeepGP):
     )
 
     def _has_counts(self) -> bool:
-        return self.likelihood in tuple(COUNT_LIKELIHOODS) or isinstance(
-            self.likelihood, tuple(COUNT_LIKELIHOODS.values())
-        )
+        return self.likelihood in tuple(COUNT_LIKELIHOODS) or isinstance(self.likelihood, CountLikelihood)
 
     def _train(self, data: Batch, fitted: dict[str, Any]) -> tuple[Model, History]:
         return self._train_with(data, number_likelihood(self.likelihood, data, self.recipe))

@@ -1,9 +1,12 @@
 """How much each input matters."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+
+from stratagp.models import Predictor
 
 _ROWS = 512
 
@@ -25,3 +28,12 @@ def shuffled_column_effects(
             changed[:, group] = donors[:, group]
             effects[index] = 0.5 * np.mean((predict(changed) - before) ** 2)
     return effects
+
+
+def input_shares(estimator: Any, x: Float[np.ndarray, "rows width"]) -> dict[str, float]:
+    """Each source column's share of the total effect, largest first, from encoded rows."""
+    quick, columns = Predictor(estimator.model_, n_draws=8), estimator._encoder.columns
+    groups = [column.features for column in columns]
+    effects = shuffled_column_effects(lambda rows: estimator._point_predictions(quick, rows), x, groups)
+    shares = effects / (effects.sum() or 1)
+    return {columns[index].name: float(shares[index]) for index in np.argsort(-shares, kind="stable")}

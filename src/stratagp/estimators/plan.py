@@ -1,191 +1,160 @@
-"""From a deep estimator's arguments and the table's size to every setting of a fit."""
+"""From a deep estimator's arguments and the table's size to every setting of a fit. See docs/choosing.md."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 from stratagp.core.batch import Batch
 from stratagp.core.errors import InputError
-from stratagp.estimators.arguments import check_choice, check_count, kernel_from
-from stratagp.estimators.knobs import K
+from stratagp.estimators.arguments import check_count, kernel_from
 from stratagp.estimators.refinement import SMALL_TABLE_ROWS
-from stratagp.kernels import RBF, Kernel, White
-from stratagp.likelihoods import (
-    Bernoulli,
-    Gaussian,
-    Heteroscedastic,
-    Likelihood,
-    NegativeBinomial,
-    Poisson,
-    RobustMax,
-    Softmax,
-    StudentT,
-)
-from stratagp.likelihoods.base import ClassLikelihood, NumberLikelihood
-from stratagp.likelihoods.real import SMALLEST_NOISE
+from stratagp.kernels import RBF, Kernel, Linear, Matern52, White
+from stratagp.likelihoods import Gaussian, Likelihood
+from stratagp.likelihoods.base import ClassLikelihood
 
-COUNT_LIKELIHOODS = {"poisson": Poisson, "negative_binomial": NegativeBinomial}
 _WIDEST_HIDDEN = 30
 _WIDEST_WARPED = 64
-_MOST_RATING_LEVELS = 12
+# A warp's six slopes for each input overfit a smaller table.
+_FEWEST_WARPED_ROWS = 350
 # Each output's own covariance costs as much again as the last layer.
 _MOST_FULL_OUTPUTS = 4
 _FEWEST_CALIBRATED_ROWS = 40
-
-
-def rounding_variance(data: Batch) -> Float[np.ndarray, " outputs"]:
-    """step² / 12 for a target with a few, often repeated levels, so that the density cannot spike on them."""
-    floors = np.full(data.y.shape[1], SMALLEST_NOISE)
-    for output, (values, observed) in enumerate(zip(data.y.T, data.observed.T, strict=True)):
-        levels = np.unique(values[observed > 0])
-        if 3 <= len(levels) <= min(_MOST_RATING_LEVELS, observed.sum() / 10):
-            floors[output] = max(np.diff(levels).min() ** 2 / 12, SMALLEST_NOISE)
-    return floors
-
-
-def number_likelihood(choice: Any, data: Batch, recipe: str) -> Likelihood:
-    if isinstance(choice, NumberLikelihood):
-        return choice
-    check_choice(
-        "likelihood", choice, ("auto", "gaussian", "heteroscedastic", "student_t", *COUNT_LIKELIHOODS)
-    )
-    if choice in COUNT_LIKELIHOODS:
-        weight = data.weight[:, None] * data.observed
-        return COUNT_LIKELIHOODS[choice]((np.sum(weight * data.y, axis=0) + 0.5) / weight.sum(axis=0))
-    if choice == "student_t":
-        return StudentT()
-    if choice == "heteroscedastic":
-        return Heteroscedastic(floor=rounding_variance(data))
-    return Gaussian(floor=rounding_variance(data)) if choice == "auto" and recipe == "tuned" else Gaussian()
-
-
-def class_likelihood(choice: Any, n_classes: int, recipe: str) -> Likelihood:
-    if choice == "auto":
-        choice = "softmax" if recipe == "tuned" else "bernoulli" if n_classes == 2 else "robustmax"
-    if not isinstance(choice, ClassLikelihood):
-        check_choice("likelihood", choice, ("auto", "softmax", "robustmax", "bernoulli"))
-        choice = (
-            Bernoulli()
-            if choice == "bernoulli"
-            else {"softmax": Softmax, "robustmax": RobustMax}[choice](n_classes)
-        )
-    if (
-        expected := getattr(choice, "n_classes", 2 if isinstance(choice, Bernoulli) else n_classes)
-    ) != n_classes:
-        raise InputError(f'This likelihood is for {expected} classes, but y has {n_classes}. Use "softmax".')
-    return choice
-
-
-def _hidden_widths(arguments: Any, depth: int, width: int) -> list[int]:
-    given = min(_WIDEST_HIDDEN, width) if arguments.hidden_width is None else arguments.hidden_width
-    widths = list(given) if np.ndim(given) else [given] * ((arguments.n_layers or depth) - 1)
-    for own in [*widths, *np.ravel(given)]:
-        check_count("hidden_width", own)
-    if arguments.n_layers not in (None, len(widths) + 1):
-        raise InputError(
-            f"hidden_width lists {len(widths)} hidden layers, so n_layers must be {len(widths) + 1} or None."
-        )
-    return [int(own) for own in widths]
-
-
-def _kernels(choice: Any, widths_in: list[int], published: bool, last_variance: float) -> list[Kernel]:
-    depth = len(widths_in)
-    if published and choice == "auto":
-        return [RBF() + White(1e-5)] * (depth - 1) + [RBF()]
-    choices = list(choice) if isinstance(choice, list | tuple) else [choice] * depth
-    if len(choices) != depth:
-        raise InputError(
-            f"kernel lists {len(choices)} kernels for {depth} layers. Give one, or one for each layer."
-        )
-    # A small variance starts each hidden layer close to its linear mean.
-    hidden = [
-        kernel_from("rbf" if own == "auto" else own, width, 1.0 if published else K.get("hv", 0.05))
-        for own, width in zip(choices[:-1], widths_in, strict=False)
-    ]
-    return [*hidden, kernel_from(choices[-1], widths_in[-1], last_variance)]
+_FEWEST_STAGED_STEPS = 200
 
 
 @dataclass(frozen=True)
 class Plan:
     building: dict[str, Any]  # for build_deep_gp
     training: dict[str, Any]  # for fit
-    refine_steps: int
-    calibrates: bool
+    prior_std: float | None = None  # of the log lengthscales
+    refine_steps: int = 0
+    calibrates: bool = False
+
+
+def _chosen(arguments: Any, **defaults: Any) -> dict[str, Any]:
+    """Each argument as the user gave it, or else its default."""
+    given = {name: getattr(arguments, name) for name in defaults}
+    return {
+        name: defaults[name] if value is None or value == "auto" else value for name, value in given.items()
+    }
+
+
+def _hidden_widths(arguments: Any, depth: int, width: int) -> list[int]:
+    given = min(_WIDEST_HIDDEN, width) if arguments.hidden_width is None else arguments.hidden_width
+    listed = isinstance(given, list | tuple | np.ndarray)
+    for own in given if listed else [given]:
+        check_count("hidden_width", own)
+    widths = [int(own) for own in given] if listed else [int(given)] * ((arguments.n_layers or depth) - 1)
+    if arguments.n_layers not in (None, len(widths) + 1):
+        raise InputError(
+            f"hidden_width lists {len(widths)} hidden layers, so n_layers must be {len(widths) + 1} or None."
+        )
+    return widths
+
+
+def _given_kernels(
+    choice: Any, widths_in: list[int], hidden_variance: float, last_variance: float
+) -> list[Kernel]:
+    depth = len(widths_in)
+    choices = list(choice) if isinstance(choice, list | tuple) else [choice] * depth
+    if len(choices) != depth:
+        raise InputError(
+            f"kernel lists {len(choices)} kernels for {depth} layers. Give one, or one for each layer."
+        )
+    return list(map(kernel_from, choices, widths_in, [hidden_variance] * (depth - 1) + [last_variance]))
+
+
+def _published_plan(arguments: Any, building: dict[str, Any], widths_in: list[int], classifies: bool) -> Plan:
+    if arguments.kernel == "auto":
+        building["kernel"] = [RBF() + White(1e-5)] * (len(widths_in) - 1) + [RBF()]
+    else:
+        building["kernel"] = _given_kernels(arguments.kernel, widths_in, 1.0, 1.0)
+    batch_size = 1000 if classifies else 10_000
+    training = _chosen(
+        arguments,
+        learning_rate=0.01,
+        max_steps=20_000,
+        batch_size=batch_size,
+        early_stopping=False,
+        dtype="float64",
+    )
+    return Plan(
+        building | _chosen(arguments, n_inducing=100, covariance="full"), training | {"anneal": False}
+    )
+
+
+def _tuned_kernels(choice: Any, widths_in: list[int], classifies: bool) -> list[Kernel]:
+    # A small variance starts each hidden layer close to its linear mean. Logits need a wide range.
+    hidden_variance, last_variance, width = 0.05, 10.0 if classifies else 1.0, widths_in[-1]
+    if choice != "auto":
+        return _given_kernels(choice, widths_in, hidden_variance, last_variance)
+    last: Kernel = Matern52(np.sqrt(width), last_variance)
+    hidden = [kernel_from("rbf", own, hidden_variance) for own in widths_in[:-1]]
+    # With a linear term, the classifier holds logistic regression as a special case.
+    return [*hidden, last + Linear(5 / width) if classifies else last]
+
+
+def _step_limit(n_rows: int, has_latent: bool) -> int:
+    """Steps on a tiny table are quick, and a latent layer needs long to pull the modes apart."""
+    if n_rows <= SMALL_TABLE_ROWS and not has_latent:
+        return int(np.clip(750_000 // n_rows, 800, 3000))
+    return 4000 if n_rows < 20_000 else 10_000
 
 
 def make_plan(arguments: Any, data: Batch, likelihood: Likelihood) -> Plan:
     """`arguments` is the estimator. Whatever it leaves at None or "auto" is chosen here."""
-
-    def chosen(name: str, default: Any) -> Any:
-        value = getattr(arguments, name)
-        return default if value is None or value == "auto" else value
-
     (n_rows, width), n_outputs = data.x.shape, data.y.shape[1]
     published, small = arguments.recipe == "published", n_rows <= SMALL_TABLE_ROWS
     classifies, latent_dim = isinstance(likelihood, ClassLikelihood), arguments.latent_dim or 0
-    widths = _hidden_widths(arguments, 2 if small or published or classifies else 3, width + latent_dim)
-    own_kernel = arguments.kernel != "auto"
-    kernels = _kernels(
-        arguments.kernel,
-        [width + latent_dim, *widths],
-        published,
-        K.get("cv", 10.0) if classifies and not published else 1.0,
+    widths = _hidden_widths(
+        arguments, 2 if small or published or classifies or latent_dim else 3, width + latent_dim
     )
+    widths_in = [width + latent_dim, *widths]
     building = {
         "n_outputs": n_outputs,
         "hidden_widths": widths,
-        "kernel": kernels,
         "ard": arguments.ard,
         "latent_dim": latent_dim,
     }
     if published:
-        building |= {"n_inducing": chosen("n_inducing", 100), "covariance": chosen("covariance", "full")}
-        training = {
-            "learning_rate": chosen("learning_rate", 0.01),
-            "max_steps": chosen("max_steps", 20_000),
-            "batch_size": chosen("batch_size", 1000 if classifies else 10_000),
-            "early_stopping": chosen("early_stopping", False),
-            "dtype": chosen("dtype", "float64"),
-            "anneal": False,
-        }
-        return Plan(building, training, refine_steps=0, calibrates=False)
+        return _published_plan(arguments, building, widths_in, classifies)
 
-    few_outputs = likelihood.n_functions(n_outputs) <= _MOST_FULL_OUTPUTS and not classifies
-    building |= {
-        "n_inducing": chosen("n_inducing", K.get("M", 128)),
-        "covariance": chosen("covariance", "shared"),
-        "last_covariance": chosen("covariance", "full" if few_outputs else "shared"),
-        # A warp would spoil what a periodic or linear kernel stands for.
-        "warp": bool(widths) and not own_kernel and width <= _WIDEST_WARPED and K.get("warp", True),
-    }
-    natural = few_outputs and (n_outputs == 1 or building["last_covariance"] == "full")
-    # A step on a tiny table is quick, and a latent layer needs long to pull its modes apart.
-    steps = chosen(
-        "max_steps",
-        K.get("S")
-        or (4000 if latent_dim or n_rows <= 128 else 1200 if small else 8000 if n_rows < 20_000 else 16_000),
+    own_kernel = arguments.kernel != "auto"
+    few_outputs = n_outputs <= _MOST_FULL_OUTPUTS and not classifies
+    natural = few_outputs and (n_outputs == 1 or arguments.covariance != "shared")
+    building |= _chosen(arguments, n_inducing=96 if small else 128, covariance="shared")
+    building["last_covariance"] = "full" if natural else None
+    building["kernel"] = _tuned_kernels(arguments.kernel, widths_in, classifies)
+    # A warp would spoil what a periodic or linear kernel stands for.
+    building["warp"] = (
+        bool(widths) and not own_kernel and width <= _WIDEST_WARPED and n_rows >= _FEWEST_WARPED_ROWS
     )
-    gaussian = type(likelihood) is Gaussian and not latent_dim
-    refines = (
-        gaussian
-        and few_outputs
-        and arguments.n_inducing is None
-        and arguments.covariance == "auto"
-        and not own_kernel
+    training = _chosen(
+        arguments,
+        learning_rate=0.03 if small and not latent_dim else 0.02,
+        max_steps=_step_limit(n_rows, latent_dim > 0),
+        batch_size=256 if latent_dim else 1024,
+        early_stopping=True,
+        dtype="auto",
     )
-    refine_steps = min(60, steps // 10) if refines and steps >= 200 else 0
-    training = {
-        "learning_rate": chosen("learning_rate", K.get("lr", 0.02)),
-        "natural_step": 0.1 if natural else 0.0,
-        "max_steps": steps - refine_steps,
-        "batch_size": chosen("batch_size", 1024),
-        "early_stopping": chosen("early_stopping", True),
-        "dtype": arguments.dtype,
-    }
-    knows_noise = bool(data.known_variance.any())
+    training["natural_step"] = 0.1 if natural else 0.0
+
+    staged = (
+        natural
+        and type(likelihood) is Gaussian
+        and not latent_dim
+        and training["max_steps"] >= _FEWEST_STAGED_STEPS
+    )
+    refines = staged and arguments.n_inducing is None and not own_kernel
+    refine_steps = min(60, training["max_steps"] // 5) if refines else 0
+    training["max_steps"] -= refine_steps
     calibrates = (
-        gaussian and arguments.likelihood == "auto" and not knows_noise and n_rows >= _FEWEST_CALIBRATED_ROWS
+        staged
+        and arguments.likelihood == "auto"
+        and n_rows >= _FEWEST_CALIBRATED_ROWS
+        and not data.known_variance.any()
     )
-    return Plan(building, training, refine_steps, calibrates and natural and steps >= 200)
+    return Plan(
+        building, training, None if own_kernel else 0.7 if classifies else 1.0, refine_steps, calibrates
+    )

@@ -1,14 +1,25 @@
 """The weak prior that keeps ARD from chasing noise in a small table."""
 
+from functools import cache
+
 import jax.numpy as jnp
-from jaxtyping import Float
+from jaxtyping import PRNGKeyArray
 
-from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
 from stratagp.core.parameters import PerInput, find_parts
-from stratagp.kernels import Kernel
+from stratagp.models import DeepGP
+from stratagp.objectives import Objective, Terms
 
 
-def lengthscale_penalty(kernel: Kernel) -> Float[Array, ""]:
-    """Each log lengthscale is N(their mean, 1)."""
-    spreads = [jnp.sum((part.log - jnp.mean(part.log)) ** 2) for part in find_parts(PerInput, kernel)]
-    return 0.5 * sum(spreads, jnp.zeros(()))
+# Cached, so that fits share one function and therefore its compiled code.
+@cache
+def with_lengthscale_prior(objective: Objective, std: float = 1.0) -> Objective:
+    """The objective plus the log of a prior: in each kernel, a log lengthscale is N(their mean, std²)."""
+
+    def penalised(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> Terms:
+        per_row, shared = objective(model, batch, key)
+        spread = sum(jnp.sum((part.log - jnp.mean(part.log)) ** 2) for part in find_parts(PerInput, model))
+        return Terms(per_row, shared - 0.5 * spread / std**2)
+
+    vars(penalised).update(vars(objective))
+    return penalised

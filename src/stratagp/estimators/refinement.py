@@ -12,12 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
-from stratagp.core.arrays import Array, bucket_above, bucket_below
+from stratagp.core.arrays import Array, bucket_above, bucket_below, pad_rows
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import map_parts, replace, to_numpy
 from stratagp.core.runtime import interruptibly, one_blas_thread
-from stratagp.estimators.knobs import K
-from stratagp.estimators.priors import lengthscale_penalty
+from stratagp.estimators.priors import with_lengthscale_prior
 from stratagp.kernels import Kernel, Matern52
 from stratagp.layers import FullPosterior, GPLayer
 from stratagp.models import DeepGP, Predictor
@@ -28,7 +27,7 @@ from stratagp.training import History, fit
 # Up to here, q(u) is solved over the very draws that prediction uses.
 SMALL_TABLE_ROWS = 2048
 _MOST_EXACT_ROWS = 1024
-_MOST_CANDIDATES = 4096
+_MOST_CANDIDATES = 3072
 _MOST_INDUCING = 512
 _JITTER = 1e-9
 _optimal_signal = eqx.filter_jit(with_optimal_signal)
@@ -37,18 +36,14 @@ _optimal_signal = eqx.filter_jit(with_optimal_signal)
 def _with_fixed_shape(layer: GPLayer) -> GPLayer:
     """This stage's few, large steps would wreck a hidden GP, so only its amplitude may change."""
     fixed = jax.lax.stop_gradient(layer)
-    return (
-        replace(fixed, kernel=replace(fixed.kernel, variance=layer.kernel.variance))
-        if K.get("amp", 1)
-        else fixed
-    )  # type: ignore[attr-defined]
+    kernel: Any = layer.kernel
+    return replace(fixed, kernel=replace(fixed.kernel, variance=kernel.variance))
 
 
 @whole_table
 def _exact_objective(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> Terms:
     model = replace(model, hidden=map_parts(GPLayer, _with_fixed_shape, model.hidden))
-    per_row, shared = exact_last_layer_bound(model, batch, key)
-    return Terms(per_row, shared - K.get("lp", 1) * lengthscale_penalty(model.signal.kernel))
+    return exact_last_layer_bound(model, batch, key)
 
 
 @eqx.filter_jit
@@ -87,33 +82,37 @@ def with_best_posterior(model: DeepGP, data: Batch, seed: int = 0) -> DeepGP:
     if len(data.x) <= SMALL_TABLE_ROWS or not model.noise_width:
         noise = Predictor(model).noise[:, None, :]
     else:
-        shape = (int(np.clip(2**15 // len(whole.x), 1, 4)), len(whole.x), model.noise_width)
+        shape = (int(np.clip(2**14 // len(whole.x), 1, 4)), len(whole.x), model.noise_width)
         noise = np.random.default_rng(seed).normal(size=shape)
     with one_blas_thread():
         return to_numpy(interruptibly(lambda: _optimal_signal(model, whole, noise), np.float64))
 
 
-def refine(model: DeepGP, data: Batch, seed: int, **training: Any) -> tuple[DeepGP, History]:
-    """Refit the last layer of a model with Matérn kernels and Gaussian noise. `training` goes to `fit`."""
+def _with_detail(model: DeepGP) -> DeepGP:
+    """Add a second term with short lengthscales, which starts with half of what has been called noise."""
     kernel: Any = model.signal.kernel
-    width, likelihood = model.signal.inducing.shape[1], model.likelihood
-    # A second term with short lengthscales starts out with half of what the first stage called noise.
-    detail = Matern52(0.4 * np.sqrt(width), 0.5 * likelihood.variance.value.mean() + 1e-8)  # type: ignore[attr-defined]
-    model = _with_signal(
-        model, kernel + detail.for_width(width, kernel.lengthscale.log.ndim > 0), model.signal.inducing[:1]
-    )
-    shuffled = data.take(np.random.default_rng(seed).permutation(len(data.x))[:_MOST_CANDIDATES])
-    exact_rows = shuffled.take(slice(K.get("er", _MOST_EXACT_ROWS)))
-    model, history = fit(
-        model, exact_rows, _exact_objective, learning_rate=K.get("lr2", 0.1), seed=seed, **training
-    )
+    width = model.signal.inducing.shape[1]
+    detail = Matern52(0.4 * np.sqrt(width), 0.5 * _noise(model).mean() + 1e-8)
+    detail = detail.for_width(width, ard=kernel.lengthscale.log.ndim > 0)
+    return _with_signal(model, kernel + detail, model.signal.inducing[:1])
 
-    n_rows, x = len(shuffled.x), shuffled.padded(bucket_above(len(shuffled.x))).x
-    inputs, gram = to_numpy(interruptibly(lambda: _inputs_and_gram(model, x), np.float64))
-    most = min(K.get("m2", _MOST_INDUCING), bucket_below(len(np.unique(x, axis=0))))
+
+def _noise(model: Any) -> Float[np.ndarray, " outputs"]:
+    return model.likelihood.variance.value
+
+
+def refine(model: DeepGP, data: Batch, seed: int, **training: Any) -> tuple[DeepGP, History]:
+    """Refit the last layer of a model with stationary kernels and Gaussian noise. `training` goes to `fit`."""
+    candidates = data.sample(_MOST_CANDIDATES, seed)
+    objective = with_lengthscale_prior(_exact_objective)
+    exact_rows = candidates.take(slice(_MOST_EXACT_ROWS))
+    model, history = fit(_with_detail(model), exact_rows, objective, learning_rate=0.1, seed=seed, **training)
+
+    n_rows = len(candidates.x)
+    x = pad_rows(candidates.x, bucket_above(n_rows))
+    inputs, gram = interruptibly(lambda: to_numpy(_inputs_and_gram(model, x)), np.float64)
+    most = min(_MOST_INDUCING, bucket_below(len(np.unique(x, axis=0))))
     # The bound loses half a nat for each noise variance that the inducing points leave unexplained.
-    enough = model.likelihood.variance.value.min() * n_rows / data.weight.sum()  # type: ignore[attr-defined]
-    model = _with_signal(
-        model, model.signal.kernel, inputs[greedy_pivots(gram[:n_rows, :n_rows], most, enough)]
-    )
-    return with_best_posterior(model, data, seed), history
+    enough = _noise(model).min() * n_rows / data.weight.sum()
+    pivots = greedy_pivots(gram[:n_rows, :n_rows], most, enough)
+    return with_best_posterior(_with_signal(model, model.signal.kernel, inputs[pivots]), data, seed), history

@@ -112,20 +112,20 @@ class GPRegressor(RegressorMixin, GPEstimator):
         variance = np.sum(weight * (data.y - centre) ** 2, axis=0) / weight.sum(axis=0)
         if variance.max() < 1e-12:
             return True
-        # The bound pays for complexity, so it cannot be fooled by overfitting. A good deep model can have a
-        # poor bound, though, so a large share of explained variance also counts.
-        constant = -0.5 * np.sum(weight * (np.log(2 * np.pi * (variance + 1e-12)) + 1)) / data.weight.sum()
+        # By chance alone, the kernel's parameters win about this much log-likelihood per row.
         margin = 0.005 + (4 + data.x.shape[1] / 2) / len(data.x)
-        if (
-            not self._has_counts()
-            and np.median(self.history_.objective[-20:] or [-np.inf]) > constant + margin
-        ):
+        if self.history_.left_out_rmse is not None:
+            return bool(np.any(np.array(self.history_.left_out_rmse) < np.sqrt(variance) * np.exp(-margin)))
+        # The bound pays for complexity, so overfitting cannot fool it.
+        constant = -0.5 * np.sum(weight * (np.log(2 * np.pi * (variance + 1e-12)) + 1)) / data.weight.sum()
+        if not self._has_counts() and np.mean(self.history_.objective[-20:]) > constant + margin:
             return True
-        if self.n_inducing_ is None or self.n_inducing_ > len(data.x) / 2:
-            return False if not self._has_counts() else True
-        rows = self._checked_rows(data)
+        if self.n_inducing_ is None:
+            return False
+        # A sparse model's bound is loose, so a clear gain on the training rows counts too.
+        rows = data.sample(500)
         errors = rows.observed * (self._point_predictions(self._predictor, rows.x) - rows.y) ** 2
-        return bool(errors.sum() < 0.85 * np.sum(rows.observed * (rows.y - centre) ** 2))
+        return bool(errors.sum() < 0.8 * np.sum(rows.observed * (rows.y - centre) ** 2))
 
     def _target_contents(self) -> dict[str, Any]:
         return self._scale.to_dict()

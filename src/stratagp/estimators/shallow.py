@@ -3,8 +3,6 @@
 import os
 from typing import Any
 
-import numpy as np
-
 from stratagp.core.arrays import bucket_above
 from stratagp.core.batch import Batch
 from stratagp.core.errors import InputError
@@ -129,7 +127,6 @@ class SparseGPRegressor(GPRegressor):
             model, history = _maximise(self, model, data, collapsed_bound)
         except Interrupted as interrupted:
             # The collapsed bound never touches q(u), so without this the model would predict its prior.
-            rows = np.random.default_rng(0).permutation(len(data.x))[:20_000]
-            interrupted.model = with_best_posterior(interrupted.model, data.take(rows))
+            interrupted.model = with_best_posterior(interrupted.model, data.sample(20_000))
             raise
         return with_best_posterior(model, data), history

@@ -2,8 +2,10 @@
 
 from stratagp.core.batch import Batch
 from stratagp.estimators.calibration import calibrate
+from stratagp.estimators.left_out import leave_one_out
 from stratagp.estimators.plan import Plan
-from stratagp.estimators.refinement import refine, with_best_posterior
+from stratagp.estimators.priors import with_lengthscale_prior
+from stratagp.estimators.refinement import SMALL_TABLE_ROWS, refine, with_best_posterior
 from stratagp.likelihoods import Likelihood
 from stratagp.models import DeepGP, build_deep_gp
 from stratagp.objectives import elbo, importance_weighted_bound
@@ -18,19 +20,29 @@ def train_deep(
 
     model = build_deep_gp(data.x, likelihood, seed=seed, **plan.building)
     objective = importance_weighted_bound if plan.building["latent_dim"] else elbo
+    if plan.prior_std:
+        objective = with_lengthscale_prior(objective, plan.prior_std)
     model, history = fit(model, data, objective, seed=seed, label=label("Training"), **plan.training)
     try:
+        left_out = None
         if plan.refine_steps:
             shared = {name: plan.training[name] for name in ("dtype", "early_stopping")}
-            model, later = refine(
+            refined, later = refine(
                 model, data, seed, max_steps=plan.refine_steps, label=label("Refining"), **shared
             )
-            history = history.followed_by(later)
+            left_out = leave_one_out(refined, data, seed)
+            # A large table is refined on a sample, which can lose to what all rows taught the first stage.
+            rival = leave_one_out(model, data, seed) if len(data.x) > SMALL_TABLE_ROWS else None
+            if rival is not None and rival.rmse.sum() < left_out.rmse.sum():
+                left_out = rival
+            else:
+                model, history = refined, history.followed_by(later)
         elif plan.calibrates:
-            # Leave-one-out errors hold only at q(u)'s optimum.
             model = with_best_posterior(model, data, seed)
-        if plan.calibrates:
-            model = calibrate(model, data, seed, label("Calibrating"))
+            left_out = leave_one_out(model, data, seed)
+        if left_out is not None:
+            history.left_out_rmse = left_out.rmse.tolist()
+            model = calibrate(model, left_out, seed, label("Calibrating")) if plan.calibrates else model
     except KeyboardInterrupt:
         # A half-finished stage is no model, so the last whole one is kept.
         history.outcome = "interrupted"

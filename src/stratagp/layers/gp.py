@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
-from stratagp.core.linalg import inverse_cholesky
+from stratagp.core.linalg import correlate, inverse_cholesky
 from stratagp.core.parameters import Fixed, replace
 from stratagp.kernels import Kernel
 from stratagp.layers.base import Copies, CopiesNoise, GaussianLayer, Inputs, JointDraw, Outputs
@@ -100,11 +100,11 @@ class GPLayer(GaussianLayer):
     def draw_jointly(self, x: Copies, noise: CopiesNoise, batch: Batch | None = None) -> JointDraw:
         layer = self.prepare()
         features = jax.vmap(layer.features)(x)
-        prior = jax.vmap(self.kernel.gram, in_axes=1)(x)[:, None]
+        prior = jax.vmap(self.kernel.gram, in_axes=1, out_axes=2)(x)[..., None]
         covariance = prior + self.posterior.covariance_change(layer._shared_work().posterior, features)
         # Copies may coincide, which makes their covariance singular.
-        jitter = 10 * self.jitter.value * prior * jnp.eye(len(x), dtype=prior.dtype)
-        spread = jnp.einsum("ndjk,knd->jnd", jnp.linalg.cholesky(covariance + jitter), noise)
+        jitter = 10 * self.jitter.value * prior * jnp.eye(len(x), dtype=prior.dtype)[..., None, None]
+        spread = correlate(covariance + jitter, noise)
         return jax.vmap(self._mean)(x, features) + spread, jnp.zeros(x.shape[:2], spread.dtype)
 
 

@@ -39,7 +39,7 @@ class Posterior(Part):
     @abstractmethod
     def covariance_change(
         prepared: tuple[Array, ...], features: Float[Array, "copies rows m"]
-    ) -> Float[Array, "rows width copies copies"]:
+    ) -> Float[Array, "copies copies rows width"]:
         """aᵀ (S_d - I) b for each pair of a row's copies."""
 
 
@@ -70,7 +70,9 @@ class FullPosterior(Posterior):
 
     @staticmethod
     def covariance_change(prepared: tuple[Array, ...], features: Array) -> Array:
-        return jnp.einsum("jnm,dmp,knp->ndjk", features, prepared[0], features)
+        return jnp.sum(
+            jnp.einsum("jnm,dmp->jndp", features, prepared[0])[:, None] * features[:, :, None], axis=4
+        )
 
 
 class SharedPosterior(Posterior):
@@ -101,5 +103,5 @@ class SharedPosterior(Posterior):
     def covariance_change(prepared: tuple[Array, ...], features: Array) -> Array:
         basis, scales = prepared
         rotated = features @ basis
-        prior = jnp.einsum("jnm,knm->njk", features, features)
-        return jnp.einsum("jnm,knm,md->ndjk", rotated, rotated, scales) - prior[:, None]
+        prior = jnp.sum(features[:, None] * features, axis=3, keepdims=True)
+        return (rotated[:, None] * rotated) @ scales - prior

@@ -21,10 +21,12 @@ def _matching_counts(log_mean: Array, log_variance: Array, dispersion: Array) ->
     return CountMixture(mean, np.maximum(np.expm1(log_variance) + dispersion * np.exp(log_variance), 1e-9))
 
 
-class Poisson(NumberLikelihood):
-    """y ~ Poisson(rate × exp(f))."""
-
+class CountLikelihood(NumberLikelihood):
     rate: Positive
+
+
+class Poisson(CountLikelihood):
+    """y ~ Poisson(rate × exp(f))."""
 
     def __init__(self, rate: ArrayLike = 1.0) -> None:
         self.rate = Positive(rate)
@@ -37,10 +39,9 @@ class Poisson(NumberLikelihood):
         return _matching_counts(mean + self.rate.log[..., None], variance, np.zeros(()))
 
 
-class NegativeBinomial(NumberLikelihood):
+class NegativeBinomial(CountLikelihood):
     """A count with mean m = rate × exp(f) and variance m + dispersion × m²."""
 
-    rate: Positive
     dispersion: Positive
 
     def __init__(self, rate: ArrayLike = 1.0, dispersion: ArrayLike = 0.3) -> None:

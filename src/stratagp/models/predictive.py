@@ -50,6 +50,12 @@ class PredictiveDistribution:
                     self._cached_bytes += sum(array.nbytes for array in vars(mixture).values())
             yield block, mixture
 
+    def blocks(self) -> Iterator[tuple[slice, "PredictiveDistribution"]]:
+        """Each block of rows with its own distribution. On a large table, this spares a pass for each summary."""
+        for block, mixture in self._mixtures():
+            rows = [slice(0, block.stop - block.start)]
+            yield block, PredictiveDistribution(rows, lambda _, own=mixture: own, self._centre, self._scale)  # type: ignore[misc]
+
     def _squeezed(self, cells: np.ndarray) -> np.ndarray:
         return cells[..., 0] if self._shape[1] == 1 else cells
 

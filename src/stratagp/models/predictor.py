@@ -43,6 +43,16 @@ def _probabilities(model: Any, x: Array, noise: Array) -> Array:
 
 
 @eqx.filter_jit
+def _probability_draws(model: Any, x: Array, noise: Array) -> Array:
+    mean, variance = _marginals(model, x, noise)
+    f = (
+        mean
+        + jax.numpy.sqrt(variance) * base_samples(len(noise) if len(noise) > 1 else 32, mean.shape[1], 2).T
+    )
+    return jax.vmap(lambda own: model.likelihood.probabilities(own, 0 * own + 1e-4), in_axes=2, out_axes=2)(f)
+
+
+@eqx.filter_jit
 def _layer_means(model: DeepGP, x: Array) -> list[Array]:
     outputs = []
     for layer in (*model.hidden, model.last):
@@ -104,6 +114,10 @@ class Predictor:
         if not isinstance(self.model.likelihood, ClassLikelihood):
             raise InputError("Only a classifier has class probabilities. Use `distribution`.")
         return self.run(_probabilities, x, self.noise)
+
+    def probability_draws(self, x: Rows) -> Float[np.ndarray, "rows classes draws"]:
+        """The class probabilities under each draw of f. Their spread is the model's doubt about them."""
+        return self.run(_probability_draws, x, self.noise)
 
     def distribution(
         self,

@@ -1,6 +1,5 @@
 """Objectives that integrate the last layer out exactly, at a cost of rows³."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Float, PRNGKeyArray
 

@@ -1,0 +1,29 @@
+"""Scores, plots and the HTML report. Each plot takes an `Assessment` and a Matplotlib axis."""
+
+from stratagp.reports.assessment import Assessment, ClassAssessment, NumberAssessment, assess
+from stratagp.reports.error_plots import (
+    plot_calibration,
+    plot_confusion,
+    plot_predictions,
+    plot_reliability,
+    plot_residuals,
+)
+from stratagp.reports.model_plots import plot_effect, plot_importance, plot_layer, plot_training
+from stratagp.reports.page import write_report
+
+__all__ = [
+    "Assessment",
+    "ClassAssessment",
+    "NumberAssessment",
+    "assess",
+    "plot_calibration",
+    "plot_confusion",
+    "plot_effect",
+    "plot_importance",
+    "plot_layer",
+    "plot_predictions",
+    "plot_reliability",
+    "plot_residuals",
+    "plot_training",
+    "write_report",
+]

@@ -5,6 +5,8 @@ from jaxtyping import Float
 
 _ANNEALED_SHARE = 0.3
 _WARM_UP_STEPS = 10
+# A run that reaches its limit counts as converged if its last stretch gained less than this per row.
+_FLAT_AT_LIMIT = 0.05
 
 
 def is_flat(objective: list[float], tolerance: float) -> bool:
@@ -45,5 +47,5 @@ class Schedule:
     def converged(self, objective: list[float]) -> bool:
         """Flat early, or close to it while the rate was still full."""
         return self.flat_checks >= 2 or (
-            self.end >= 60 and is_flat(objective[: self.descent], 10 * self.tolerance)
+            self.end >= 60 and is_flat(objective[: self.descent], _FLAT_AT_LIMIT)
         )

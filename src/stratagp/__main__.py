@@ -1,0 +1,3 @@
+from stratagp.cli import main
+
+main()

@@ -1,0 +1,93 @@
+"""The commands, and how a failure reaches the user."""
+
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from functools import wraps
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import typer
+
+from stratagp.cli.compare import compare
+from stratagp.cli.console import tell
+from stratagp.cli.demo import demo
+from stratagp.cli.fit import fit
+from stratagp.cli.inspect import inspect
+from stratagp.cli.use import evaluate, predict, report
+from stratagp.core.errors import InputError, StrataGPError
+
+INTERRUPTED = 130
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(version("stratagp"))
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    _: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Predictions with honest uncertainty from a table, by deep Gaussian processes.
+
+    Try `stratagp demo`. Then, for your own table:
+
+    * `stratagp fit data.csv --target strength --out model.gp`
+
+    * `stratagp predict model.gp new.csv --out predictions.csv`
+
+    * `stratagp report model.gp test.csv --out report.html`
+    """
+
+
+def _with_plain_failures(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
+                return command(**arguments)
+        except BrokenPipeError:
+            raise
+        except StrataGPError as error:
+            message, code = str(error), 2 if isinstance(error, InputError) else 1
+        except OSError as error:
+            message, code = f"{error.filename}: {error.strerror}." if error.filename else str(error), 2
+        except MemoryError:
+            message, code = "There is not enough memory. Use fewer rows or columns.", 1
+        except KeyboardInterrupt:
+            raise typer.Exit(INTERRUPTED) from None
+        tell(f"Error: {message}")
+        raise typer.Exit(code)
+
+    return run
+
+
+for _command in (demo, inspect, fit, predict, evaluate, report, compare):
+    app.command()(_with_plain_failures(_command))
+
+
+def main() -> None:
+    try:
+        app(prog_name="stratagp")
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            # An ordinary exit would wait for a thread that may be compiling.
+            with contextlib.suppress(OSError):
+                sys.stdout.flush()
+            os._exit(INTERRUPTED)
+        raise

@@ -1,0 +1,101 @@
+"""stratagp compare"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+import stratagp
+from stratagp.cli.console import show, show_table, tell
+from stratagp.cli.fit import fit_and_save
+from stratagp.cli.options import Data, Drop, Json, MaxSteps, Seed, Task, with_reading_flags
+from stratagp.cli.problem import Problem
+from stratagp.tables import InputEncoder, ReadOptions, check_output
+
+_COLUMNS = ("log_likelihood", "rmse", "crps", "coverage_90", "accuracy", "ece", "seconds")
+
+
+def _mean_and_error(values: list[float]) -> dict[str, float]:
+    return {
+        "mean": float(np.mean(values)),
+        "standard_error": float(np.std(values, ddof=1) / np.sqrt(len(values))),
+    }
+
+
+@with_reading_flags
+def compare(
+    data: Data,
+    reading: ReadOptions,
+    target: Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")],
+    drop: Drop = None,
+    task: Task = None,
+    folds: Annotated[int, typer.Option(min=2, metavar="N", help="The number of folds.")] = 5,
+    max_rows: Annotated[
+        int, typer.Option(min=10, metavar="N", help="A larger table is compared on this many random rows.")
+    ] = 10_000,
+    out: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Fit the winner on all rows, and save it here.")
+    ] = None,
+    seed: Seed = 0,
+    max_steps: MaxSteps = None,
+    as_json: Json = False,
+) -> None:
+    """Cross-validate a constant, shallow GPs and deep GPs, and say whether depth helps.
+
+    Each score is a mean over the folds, with its standard error. The winner has the highest log-likelihood.
+    """
+    check_output(out, data)
+    problem = Problem.read(data, reading, [target], drop, task)
+    InputEncoder.fit(problem.X).transform(problem.X)  # For its warnings, which the folds keep quiet about.
+    stratagp.use_cpus()
+    from stratagp.reports import comparison
+
+    y = problem.y.to_series()
+    rows = (y.fill_nan(None) if y.dtype.is_float() else y).is_not_null().arg_true().to_numpy()
+    limit = {"max_steps": max_steps} if max_steps else {}
+    models = comparison.candidates(problem.classifies, len(rows), random_state=seed, **limit)
+    rows = np.sort(np.random.default_rng(seed).permutation(rows)[:max_rows])
+    if len(rows) < len(y):
+        tell(
+            f"Comparing on {len(rows):,} of {len(y):,} rows: each needs a target, and --max-rows is {max_rows:,}."
+        )
+    results = comparison.cross_validate(
+        models, problem.X[rows], y[rows], problem.classifies, folds, seed, tell
+    )
+
+    scores = {
+        name: {score: _mean_and_error(own[score]) for score in _COLUMNS if score in own}
+        for name, own in results.items()
+    }
+    winner, (depth_helped, sentence) = comparison.best_of(results, results), comparison.depth_verdict(results)
+    if as_json:
+        show(
+            json.dumps(
+                {
+                    "n_rows": len(rows),
+                    "models": scores,
+                    "winner": winner,
+                    "depth_helped": depth_helped,
+                    "verdict": sentence,
+                }
+            )
+        )
+    else:
+        cells = [
+            [name, *("{mean:.4g} ± {standard_error:.2g}".format(**score) for score in own.values())]
+            for name, own in scores.items()
+        ]
+        show_table([["model", *scores[winner]], *cells])
+        show("")
+        show(f"Winner: {winner}. {sentence}")
+    if unconverged := [name for name, own in results.items() if not all(own["converged"])]:
+        tell(
+            f"Warning: Some folds did not converge for: {'; '.join(unconverged)}. A larger --max-steps may help."
+        )
+    if out is not None:
+        best = comparison.best_of(results, models)
+        if best != winner:
+            tell(f"Warning: No model beat the constant. Saving the best of the others, '{best}'.")
+        fit_and_save(models[best].set_params(verbose=True), problem, out)

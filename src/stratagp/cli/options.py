@@ -1,0 +1,83 @@
+"""Arguments and flags that several commands share."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from stratagp.tables import ReadOptions
+
+Data = Annotated[
+    str,
+    typer.Argument(
+        help="A table: CSV, TSV, text, Parquet, xlsx or xls, gzipped or not. `-` is standard input."
+    ),
+]
+ModelFile = Annotated[Path, typer.Argument(help="A model file written by `stratagp fit`.")]
+Drop = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="A column to ignore. May be repeated.")
+]
+Task = Annotated[
+    Literal["regression", "classification"] | None,
+    typer.Option(help="Predict a number or a class. By default this follows from the target."),
+]
+Seed = Annotated[
+    int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The same seed gives the same result.")
+]
+MaxSteps = Annotated[
+    int | None,
+    typer.Option(
+        min=1, metavar="N", help="The most training steps. By default this follows from the table's size."
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+# For each field of ReadOptions: its type, its help, and any spelling of its flag other than the usual one.
+_READING_FLAGS: dict[str, tuple[Any, ...]] = {
+    "separator": (str | None, "One character, or `tab` or `space`."),
+    "decimal": (str | None, "The decimal mark: `point` or `comma`."),
+    "encoding": (str | None, "Such as `utf-8` or `cp1251`."),
+    "header": (
+        bool | None,
+        "Whether the first row names the columns. If not, they are 1, 2, 3, …",
+        "--header/--no-header",
+    ),
+    "skip_rows": (int | None, "The table starts after this many lines."),
+    "units_row": (bool, "The row below the header holds units, not data.", "--units-row"),
+    "sheet": (str | None, "A workbook sheet's name, or its number from 1."),
+    "date_order": (str | None, "`dmy`, `mdy` or `ymd`."),
+    "missing": (list[str] | None, "One more spelling of an empty cell, such as `-999`. May be repeated."),
+    "categorical": (
+        list[str] | None,
+        "A column that holds categories, whatever they look like. May be repeated.",
+    ),
+    "ragged": (str | None, "Rows of the wrong length: `pad` short ones, or `skip` them."),
+    "repeated_names": (str | None, "Columns with the same name: `number` them, or keep the `first`."),
+}
+
+
+def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command one flag for each field of ReadOptions, in place of its argument `reading`."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        reading = ReadOptions(**{name: arguments.pop(name) for name in _READING_FLAGS})
+        command(**arguments, reading=reading)
+
+    parameters = [own for own in inspect.signature(command).parameters.values() if own.name != "reading"]
+    for name, (kind, text, *spelling) in _READING_FLAGS.items():
+        flag = typer.Option(
+            *spelling, help=text, rich_help_panel="Reading the table (rarely needed)", show_default=False
+        )
+        default = False if kind is bool else None
+        parameters.append(
+            inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, flag]
+            )
+        )
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {own.name: own.annotation for own in parameters}
+    return run

@@ -1,0 +1,158 @@
+"""stratagp predict, evaluate and report: the commands that apply a saved model to a table."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import polars as pl
+import typer
+
+import stratagp
+from stratagp.cli.console import show, show_table, tell
+from stratagp.cli.options import Data, Drop, Json, ModelFile, with_reading_flags
+from stratagp.cli.problem import read_and_tell
+from stratagp.core.errors import InputError
+from stratagp.tables import ReadOptions, Table, check_output, output_format, write_table
+from stratagp.tables.names import match_names, resolve_name
+from stratagp.tables.wording import counted, listed, quoted
+
+_MOST_REPORTED_ROWS = 10_000
+
+
+def _inputs(model: Any, table: Table, targets: list[str]) -> pl.DataFrame:
+    """A model that was fitted on an array takes the columns in order, so the targets must go."""
+    return table.frame if hasattr(model, "feature_names_in_") else table.frame.drop(targets)
+
+
+def _predictions(model: Any, X: pl.DataFrame, level: float) -> dict[str, np.ndarray]:
+    if hasattr(model, "classes_"):
+        probabilities, name = model.predict_proba(X), model.target_names_[0]
+        columns = {f"{name}_predicted": model.classes_[probabilities.argmax(axis=1)].tolist()}
+        return columns | {
+            f"{name}_prob_{label}": own for label, own in zip(model.classes_, probabilities.T, strict=True)
+        }
+    blocks = model.predict_distribution(X).blocks()
+    values = np.concatenate([[*block.mean_and_std(), *block.interval(level)] for _, block in blocks], axis=1)
+    return {
+        f"{name}_{part}": own.reshape(len(X), -1)[:, output]
+        for output, name in enumerate(model.target_names_)
+        for part, own in zip(("mean", "std", "lower", "upper"), values, strict=True)
+    }
+
+
+def _echoed(model: Any, table: Table, typed: bool) -> pl.DataFrame:
+    """The input's own text, or for a format with types, the model's numbers and dates as such."""
+    measured = [column.name for column in model._encoder.columns if column.kind in ("number", "date")]
+    found = (
+        match_names([name for name in measured if name in table.frame.columns], table.cells.columns)
+        if typed
+        else {}
+    )
+    return table.cells.with_columns(
+        table.frame[name].alias(own) for name, own in found.items() if table.cells[own].dtype == pl.String
+    )
+
+
+@with_reading_flags
+def predict(
+    model: ModelFile,
+    data: Data,
+    reading: ReadOptions,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="A .csv, .tsv, .parquet or .jsonl file. Default: CSV on standard output."
+        ),
+    ] = None,
+    level: Annotated[float, typer.Option(help="The probability between `_lower` and `_upper`.")] = 0.95,
+    drop: Drop = None,
+) -> None:
+    """Predict every row of a table.
+
+    The output has the input's rows and columns, then `TARGET_mean`, `_std`, `_lower` and `_upper`. For classes
+    it has `TARGET_predicted` and each class's `TARGET_prob_CLASS`.
+    """
+    if not 0 < level < 1:
+        raise InputError(f"--level must lie between 0 and 1, such as 0.9, not {level}.")
+    check_output(out, model, data)
+    typed = output_format(out) in ("parquet", "jsonl")
+    fitted = stratagp.load(model)
+    rules = fitted._reading_rules
+    # What the target column holds must not matter here, so it is not even read, where the rules allow that.
+    table = read_and_tell(
+        data, reading, rules=rules, drop=[*(drop or ()), *(fitted.target_names_ if rules else ())]
+    )
+    dropped = [resolve_name(name, table.cells.columns) for name in drop or ()]
+    echoed = _echoed(fitted, table, typed).drop(dropped)
+    targets = list(match_names(fitted.target_names_, table.frame.columns).values())
+    predictions = _predictions(fitted, _inputs(fitted, table, targets), level)
+    if clashes := [quoted(name) for name in predictions if name in echoed.columns]:
+        raise InputError(
+            f"The table already has {listed(clashes)}, which the predictions need. Remove each with --drop."
+        )
+    write_table(
+        pl.DataFrame([*echoed, *(pl.Series(name, values) for name, values in predictions.items())]), out
+    )
+    if out is not None:
+        tell(f"Wrote {counted(len(echoed), 'row')} to {out}.")
+
+
+def _assess(model: Path, data: str, reading: ReadOptions, most_rows: int | None = None) -> tuple[Any, Table]:
+    fitted = stratagp.load(model)
+    table = read_and_tell(data, reading, rules=fitted._reading_rules)
+    try:
+        targets = [table.column(name) for name in fitted.target_names_]
+    except InputError as error:
+        raise InputError(f"Judging a model needs the true values of its target. {error}") from None
+    y = (
+        table.frame[targets[0]]
+        if len(targets) == 1
+        else pl.DataFrame([table.frame[name] for name in targets])
+    )
+    return stratagp.reports.assess(fitted, _inputs(fitted, table, targets), y, most_rows), table
+
+
+@with_reading_flags
+def evaluate(model: ModelFile, data: Data, reading: ReadOptions, as_json: Json = False) -> None:
+    """Score a model on a table that has the true values, best one that it was not fitted on.
+
+    * `log_likelihood`: the mean log probability of the truth. Higher is better.
+
+    * `rmse`: the typical error. `coverage_90`: the share of values inside their 90% interval, ideally 0.9.
+
+    * `accuracy`: the share of right classes. `ece`: the gap between confidence and accuracy, ideally 0.
+    """
+    assessment, _ = _assess(model, data, reading)
+    scores = assessment.scores()
+    if not np.isfinite(scores["log_likelihood"]):
+        raise InputError(
+            "A target has probability zero under this model, such as a count that is negative or not whole."
+        )
+    if (assessment.share_seen or 0) >= 0.5:
+        tell("Warning: Most of these rows were in the training table, so the scores flatter the model.")
+    if as_json:
+        show(json.dumps(scores))
+        return
+    for name, own in scores.pop("targets", {}).items():
+        scores |= {f"{score} of {name}": value for score, value in own.items()}
+    show_table(
+        [(name, str(value) if isinstance(value, int) else f"{value:.5g}") for name, value in scores.items()]
+    )
+
+
+@with_reading_flags
+def report(
+    model: ModelFile,
+    data: Data,
+    reading: ReadOptions,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the page.")] = Path("report.html"),
+) -> None:
+    """Write a page that says whether to trust a model, and shows what it learnt.
+
+    The table needs the true values. The page is one file, and opens offline in any browser.
+    """
+    check_output(out, model, data)
+    assessment, table = _assess(model, data, reading, _MOST_REPORTED_ROWS)
+    stratagp.reports.write_report(assessment, out, lines=table.lines)
+    tell(f"Wrote the report to {out}.")

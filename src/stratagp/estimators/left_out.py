@@ -1,0 +1,60 @@
+"""Leave-one-out predictions in closed form, for a last layer with Gaussian noise and an optimal q(u)."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
+from stratagp.estimators.refinement import SMALL_TABLE_ROWS
+from stratagp.models import DeepGP, Predictor
+
+_MOST_CELLS = 12_000
+
+
+class LeftOut(NamedTuple):
+    """What the model would predict for each row of `data`, had it not seen that row's target."""
+
+    data: Batch
+    inputs: Float[np.ndarray, "rows width"]  # of the last layer
+    mean: Float[np.ndarray, "rows outputs draws"]
+    variance: Float[np.ndarray, "rows outputs draws"]
+
+    @property
+    def errors(self) -> Float[np.ndarray, "rows outputs"]:
+        return (self.data.y - self.mean.mean(axis=2)) * self.data.observed
+
+    @property
+    def rmse(self) -> Float[np.ndarray, " outputs"]:
+        return np.sqrt(
+            self.data.weight @ self.errors**2 / np.maximum(self.data.weight @ self.data.observed, 1e-300)
+        )
+
+
+@eqx.filter_jit
+def _row_summaries(model: Any, x: Array, noise: Array) -> tuple[Array, ...]:
+    """Per row: the last layer's mean input, f's mean and variance in each draw, and āᵀ S ā."""
+    inputs = jax.vmap(lambda own: model.propagate(x, own[None])[0])(noise)
+    mean, variance = jax.vmap(model.signal.marginals, out_axes=2)(inputs)
+    features = jax.vmap(model.signal.features)(inputs).mean(axis=0)
+    change = model.signal.posterior.variance_change(model.signal.prepared.posterior, features)
+    return inputs.mean(axis=0), mean, variance, change + jnp.sum(features**2, axis=1, keepdims=True)
+
+
+def leave_one_out(model: DeepGP, data: Batch, seed: int = 0) -> LeftOut:
+    """Take each row's own term out of q(u), as expectation propagation does. A large table is sampled."""
+    likelihood: Any = model.likelihood
+    small = len(data.x) <= SMALL_TABLE_ROWS
+    data = data.sample(max(_MOST_CELLS // data.y.shape[1], SMALL_TABLE_ROWS), seed)
+    predictor = Predictor(model, None if small else 8)
+    inputs, mean, variance, explained = predictor.run(_row_summaries, data.x, predictor.noise)
+    precision = data.weight[:, None] * data.observed / likelihood.noise(data.known_variance)
+    # On a large table q(u) comes from other draws than these, so a leverage near 1 cannot be trusted.
+    leverage = np.clip(precision * explained, 0, 1 - 1e-6 if small else 0.9)
+    odds = leverage / (1 - leverage)
+    shift = odds * (mean.mean(axis=2) - data.y)
+    return LeftOut(data, inputs, mean + shift[..., None], variance + (odds * explained)[..., None])

@@ -1,0 +1,69 @@
+"""From a likelihood's name to a likelihood that suits the targets."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.core.batch import Batch
+from stratagp.core.errors import InputError
+from stratagp.estimators.arguments import check_choice
+from stratagp.likelihoods import (
+    Bernoulli,
+    Gaussian,
+    Heteroscedastic,
+    Likelihood,
+    NegativeBinomial,
+    Poisson,
+    RobustMax,
+    Softmax,
+    StudentT,
+)
+from stratagp.likelihoods.base import ClassLikelihood, NumberLikelihood
+from stratagp.likelihoods.real import SMALLEST_NOISE
+
+COUNT_LIKELIHOODS = {"poisson": Poisson, "negative_binomial": NegativeBinomial}
+_MOST_RATING_LEVELS = 12
+
+
+def rounding_variance(data: Batch) -> Float[np.ndarray, " outputs"]:
+    """step² / 12 for a target with a few, often repeated levels, so that the density cannot spike on them."""
+    floors = np.full(data.y.shape[1], SMALLEST_NOISE)
+    for output, (values, observed) in enumerate(zip(data.y.T, data.observed.T, strict=True)):
+        levels = np.unique(values[observed > 0])
+        if 3 <= len(levels) <= min(_MOST_RATING_LEVELS, observed.sum() / 10):
+            floors[output] = max(np.diff(levels).min() ** 2 / 12, SMALLEST_NOISE)
+    return floors
+
+
+def number_likelihood(choice: Any, data: Batch, recipe: str) -> Likelihood:
+    if isinstance(choice, NumberLikelihood):
+        return choice
+    check_choice(
+        "likelihood", choice, ("auto", "gaussian", "heteroscedastic", "student_t", *COUNT_LIKELIHOODS)
+    )
+    if choice in COUNT_LIKELIHOODS:
+        weight = data.weight[:, None] * data.observed
+        return COUNT_LIKELIHOODS[choice]((np.sum(weight * data.y, axis=0) + 0.5) / weight.sum(axis=0))
+    if choice == "student_t":
+        return StudentT()
+    if choice == "heteroscedastic":
+        return Heteroscedastic(floor=rounding_variance(data))
+    return Gaussian(floor=rounding_variance(data)) if choice == "auto" and recipe == "tuned" else Gaussian()
+
+
+def class_likelihood(choice: Any, n_classes: int, recipe: str) -> Likelihood:
+    if choice == "auto":
+        choice = "softmax" if recipe == "tuned" else "bernoulli" if n_classes == 2 else "robustmax"
+    if not isinstance(choice, ClassLikelihood):
+        check_choice("likelihood", choice, ("auto", "softmax", "robustmax", "bernoulli"))
+        choice = (
+            Bernoulli()
+            if choice == "bernoulli"
+            else {"softmax": Softmax, "robustmax": RobustMax}[choice](n_classes)
+        )
+    if (
+        expected := getattr(choice, "n_classes", 2 if isinstance(choice, Bernoulli) else n_classes)
+    ) != n_classes:
+        raise InputError(f'This likelihood is for {expected} classes, but y has {n_classes}. Use "softmax".')
+    return choice

@@ -1,0 +1,198 @@
+"""A fitted model beside rows whose targets are known."""
+
+import warnings
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from jaxtyping import Float, Int
+from sklearn.base import is_classifier
+
+from stratagp.core.errors import DataWarning, InputError
+from stratagp.estimators.importance import input_shares
+from stratagp.estimators.targets import read_labels, read_numbers
+from stratagp.likelihoods.counts import CountLikelihood
+from stratagp.tables import as_frame
+from stratagp.tables.cells import as_labels
+from stratagp.tables.wording import counted, listed, quoted
+
+Cells = Float[np.ndarray, "rows outputs"]
+
+
+class Assessment(ABC):
+    """Predictions and scores, each computed once. `rows` are the positions in X that are being judged."""
+
+    def __init__(
+        self, model: Any, X: Any, x: np.ndarray, has_target: np.ndarray, most_rows: int | None
+    ) -> None:
+        if not has_target.any():
+            raise InputError("No row has a target that the model can be judged on.")
+        self.model, self._inputs = model, X
+        self.rows: Int[np.ndarray, " rows"] = np.flatnonzero(has_target)
+        self.n_available = len(self.rows)
+        if most_rows is not None and len(self.rows) > most_rows:
+            self.rows = np.sort(np.random.default_rng(0).choice(self.rows, most_rows, replace=False))
+        self.x: Float[np.ndarray, "rows width"] = x[self.rows]
+
+    @cached_property
+    def frame(self) -> pl.DataFrame:
+        """The judged rows' inputs, as they were given."""
+        return as_frame(self._inputs)[self.rows]
+
+    @cached_property
+    def importance(self) -> dict[str, float]:
+        return input_shares(self.model, self.x)
+
+    @property
+    def share_seen(self) -> float | None:
+        """The share of the rows whose inputs were in the training table, if that can be told."""
+        return self.model._row_marks.share_seen(self.x)
+
+    @property
+    @abstractmethod
+    def log_probs(self) -> Float[np.ndarray, " rows"]: ...
+
+    @abstractmethod
+    def scores(self) -> dict[str, Any]:
+        """What `stratagp evaluate` prints."""
+
+
+def _warn_of_missing(has_target: np.ndarray) -> None:
+    if has_target.any() and not has_target.all():
+        warnings.warn(
+            f"Left out {counted(int(np.sum(~has_target)), 'row')} with no target.", DataWarning, stacklevel=4
+        )
+
+
+class NumberAssessment(Assessment):
+    """Arrays here are (rows, outputs), also for one target."""
+
+    def __init__(self, model: Any, X: Any, y: Any, most_rows: int | None = None) -> None:
+        x = model._encode(X)
+        names, values = read_numbers(y, len(x))
+        if len(names) != len(model.target_names_):
+            raise InputError(
+                f"The model predicts {counted(len(model.target_names_), 'target')}, but y has {len(names)}."
+            )
+        if set(names) == set(model.target_names_):
+            values = values[:, [names.index(name) for name in model.target_names_]]
+        has_target = ~np.isnan(values).all(axis=1)
+        _warn_of_missing(has_target)
+        super().__init__(model, X, x, has_target, most_rows)
+        self.y: Cells = values[self.rows]
+        self.distribution = model._distribution(self.x)
+
+    @cached_property
+    def _summaries(self) -> tuple[Cells, Cells, Float[np.ndarray, " rows"]]:
+        # Block by block, so that a large table passes through the model only once.
+        parts = []
+        for rows, block in self.distribution.blocks():
+            y = self.y[rows]
+            below = block.cdf(y).reshape(y.shape)
+            if isinstance(self.model.model_.likelihood, CountLikelihood):
+                # A count takes up a stretch of the cdf. A random point in it is uniform if the model is right.
+                share = np.random.default_rng(rows.start).random(y.shape)
+                below = share * below + (1 - share) * block.cdf(y - 1).reshape(y.shape)
+            parts.append((block.mean.reshape(y.shape), below, block.log_prob(y)))
+        mean, below, log_probs = map(np.concatenate, zip(*parts, strict=True))
+        return mean, below, log_probs
+
+    @property
+    def mean(self) -> Cells:
+        return self._summaries[0]
+
+    @property
+    def levels(self) -> Cells:
+        """Where each target fell in its predicted distribution, from 0 to 1."""
+        return self._summaries[1]
+
+    @property
+    def log_probs(self) -> Float[np.ndarray, " rows"]:
+        return self._summaries[2]
+
+    def interval(self, rows: Int[np.ndarray, " some"]) -> tuple[Float[np.ndarray, "some outputs"], ...]:
+        """The 90% interval at some of the rows."""
+        return tuple(
+            end.reshape(len(rows), -1) for end in self.model._distribution(self.x[rows]).interval(0.9)
+        )
+
+    def coverage(self, level: float = 0.9, output: int | slice = slice(None)) -> float:
+        levels = self.levels[:, output][~np.isnan(self.y[:, output])]
+        return float(np.mean(np.abs(levels - 0.5) <= level / 2))
+
+    def rmse(self, output: int | slice = slice(None), predicted: Any = None) -> float:
+        errors = (self.y - (self.mean if predicted is None else predicted))[:, output]
+        return float(np.sqrt(np.nanmean(errors**2)))
+
+    @property
+    def outputs(self) -> list[int]:
+        """The targets that have at least one value here."""
+        return np.flatnonzero(~np.isnan(self.y).all(axis=0)).tolist()
+
+    def scores(self) -> dict[str, Any]:
+        scores: dict[str, Any] = {"n_rows": len(self.y), "log_likelihood": float(self.log_probs.mean())}
+        scores |= {"rmse": self.rmse(), "coverage_90": self.coverage()}
+        if self.y.shape[1] > 1:
+            scores["targets"] = {
+                self.model.target_names_[output]: {
+                    "rmse": self.rmse(output),
+                    "coverage_90": self.coverage(0.9, output),
+                }
+                for output in self.outputs
+            }
+        return scores
+
+
+class ClassAssessment(Assessment):
+    def __init__(self, model: Any, X: Any, y: Any, most_rows: int | None = None) -> None:
+        x = model._encode(X)
+        _, labels, has_target = read_labels(y, len(x))
+        _warn_of_missing(has_target)
+        # As text, so that 1, 1.0 and "1" are one class however a file typed them.
+        self.class_names: list[str] = as_labels(as_frame(model.classes_[:, None]).to_series()).to_list()
+        given = as_labels(
+            as_frame(np.where(has_target, labels.astype(object), None)[:, None]).to_series()
+        ).to_list()
+        code_of = {name: code for code, name in enumerate(self.class_names)}
+        codes = np.array([code_of.get(label, -1) for label in given])
+        if len(unknown := np.flatnonzero(has_target & (codes < 0))):
+            names = listed([quoted(name) for name in dict.fromkeys(given[row] for row in unknown)], 3)
+            message = (
+                f"Left out {counted(len(unknown), 'row')} of a class that the model cannot predict: {names}."
+            )
+            warnings.warn(message, DataWarning, stacklevel=3)
+        super().__init__(model, X, x, codes >= 0, most_rows)
+        self.codes: Int[np.ndarray, " rows"] = codes[self.rows]
+        self.probabilities: Float[np.ndarray, "rows classes"] = model._predictor.probabilities(self.x)
+        self.predicted: Int[np.ndarray, " rows"] = self.probabilities.argmax(axis=1)
+
+    @property
+    def log_probs(self) -> Float[np.ndarray, " rows"]:
+        return np.log(
+            np.maximum(self.probabilities[np.arange(len(self.codes)), self.codes], np.finfo(float).tiny)
+        )
+
+    def reliability(self, n_bins: int = 10) -> tuple[Float[np.ndarray, " bins"], ...]:
+        """For each filled bin of the top class's probability: its rows, mean probability and accuracy."""
+        confidence = self.probabilities.max(axis=1)
+        bins = np.minimum((confidence * n_bins).astype(int), n_bins - 1)
+        counts, *sums = (
+            np.bincount(bins, values, n_bins) for values in (None, confidence, self.predicted == self.codes)
+        )
+        return counts[counts > 0], *(total[counts > 0] / counts[counts > 0] for total in sums)
+
+    def scores(self) -> dict[str, Any]:
+        counts, confidence, accuracy = self.reliability()
+        return {
+            "n_rows": len(self.codes),
+            "log_likelihood": float(self.log_probs.mean()),
+            "accuracy": float(np.mean(self.predicted == self.codes)),
+            "ece": float(np.average(np.abs(accuracy - confidence), weights=counts)),
+        }
+
+
+def assess(model: Any, X: Any, y: Any, most_rows: int | None = None) -> Any:
+    """Judge a fitted estimator on the rows of X that have a target, or on a random `most_rows` of them."""
+    return (ClassAssessment if is_classifier(model) else NumberAssessment)(model, X, y, most_rows)

@@ -1,0 +1,208 @@
+"""Plots of what a model has learnt."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stratagp.core.errors import InputError
+from stratagp.layers import GPLayer, WarpLayer
+from stratagp.models import DeepGP
+from stratagp.reports.assessment import Assessment, ClassAssessment
+from stratagp.reports.drawing import BLUE, GREY, PALE, labelled, plain, some_of
+from stratagp.tables import ColumnInfo
+from stratagp.tables.cells import as_labels
+from stratagp.tables.names import resolve_name
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_BARS = 12
+_MOST_LINES = 6
+_GRID_POINTS = 80
+
+
+def leading_columns(assessment: Assessment) -> list[ColumnInfo]:
+    """The columns that the model uses, most important first."""
+    by_name = {column.name: column for column in assessment.model._encoder.columns}
+    return [by_name[name] for name in assessment.importance if by_name[name].features]
+
+
+def plot_importance(assessment: Assessment, ax: Axes | None = None) -> Axes:
+    """The leading inputs' shares of the variation in the predictions."""
+    ax = labelled(ax, "share of the variation (%)", "")
+    names = [column.name for column in leading_columns(assessment)[:_MOST_BARS]]
+    ax.barh(range(len(names)), [100 * assessment.importance[name] for name in names], color=BLUE, height=0.6)
+    ax.set_yticks(range(len(names)), [plain(name, 22) for name in names])
+    ax.set_ylim(max(len(names), 4) - 0.4, -0.6)
+    return ax
+
+
+def _sweep(assessment: Assessment, column: ColumnInfo) -> tuple[Any, np.ndarray]:
+    """Values of one column, and the encoded rows that a typical row becomes with each."""
+    x, features, encoder = assessment.x, list(column.features), assessment.model._encoder
+    if column.kind == "category":
+        frame = assessment.frame
+        by_name = encoder.named and any(
+            name.strip().lower() == column.name.strip().lower() for name in frame.columns
+        )
+        labels = as_labels(
+            frame[resolve_name(column.name, frame.columns)]
+            if by_name
+            else frame[:, encoder.names.index(column.name)]
+        )
+        common = (
+            labels.drop_nulls()
+            .alias("level")
+            .value_counts()
+            .sort(["count", "level"], descending=[True, False])
+        )
+        values: Any = common["level"].head(10).to_list()
+        encoded = x[[labels.index_of(value) for value in values]][:, features]
+    elif column.kind == "date":
+        filled = x[x[:, features[-1]] == 0] if column.n_empty else x
+        encoded = np.unique(filled[:, features], axis=0)
+        encoded = encoded[:: -(-len(encoded) // (3 * _GRID_POINTS)) or 1]
+        seconds = column.centre + column.scale * encoded[:, 0]
+        values = seconds.astype("datetime64[s]") if column.clock == "date" else seconds / 3600
+    else:
+        encoded = np.zeros((_GRID_POINTS, len(features)))
+        encoded[:, 0] = np.linspace(*np.quantile(x[:, features[0]], [0.005, 0.995]), _GRID_POINTS)
+        values = column.centre + column.scale * encoded[:, 0]
+    typical = x[np.argmin(np.sum((x - np.median(x, axis=0)) ** 2, axis=1))]
+    rows = np.tile(typical, (len(encoded), 1))
+    rows[:, features] = encoded
+    return values, rows
+
+
+def plot_effect(assessment: Assessment, column: str, ax: Axes | None = None, output: int = 0) -> Axes:
+    """The prediction as one input varies, with the others held at the most typical row."""
+    model = assessment.model
+    info = model._encoder.columns[model._encoder.names.index(resolve_name(column, model._encoder.names))]
+    if not info.features:
+        raise InputError(f"The model does not use {info.name!r}: {info.reason}.")
+    values, rows = _sweep(assessment, info)
+    classifies, discrete = isinstance(assessment, ClassAssessment), info.kind == "category"
+    unit = " (hours)" if info.clock in ("time", "duration") else ""
+    ax = labelled(
+        ax, plain(info.name) + unit, "probability" if classifies else plain(model.target_names_[output], 30)
+    )
+    if not len(rows):
+        return ax
+    places = np.arange(len(values)) if discrete else values
+
+    def draw(middle: np.ndarray, lower: np.ndarray, upper: np.ndarray, **style: Any) -> None:
+        [line] = ax.plot(places, middle, "o" if discrete else "-", zorder=3, **style)
+        if discrete:
+            ax.vlines(places, lower, upper, color=line.get_color(), alpha=0.3, linewidth=6)
+        else:
+            ax.fill_between(places, lower, upper, color=line.get_color(), alpha=0.18, linewidth=0)
+
+    if isinstance(assessment, ClassAssessment):
+        probabilities = model._predictor.probabilities(rows)
+        lower, upper = np.quantile(model._predictor.probability_draws(rows), [0.05, 0.95], axis=2)
+        for code in np.sort(np.argsort(-probabilities.max(axis=0))[:_MOST_LINES]):
+            # The space keeps Matplotlib from hiding a label that starts with an underscore.
+            draw(
+                probabilities[:, code],
+                lower[:, code],
+                upper[:, code],
+                label=" " + plain(assessment.class_names[code], 18),
+                color=f"C{code}",
+            )
+        ax.legend(frameon=False, fontsize=8, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+    else:
+        predicted = model._distribution(rows)
+        draw(
+            *(part.reshape(len(rows), -1)[:, output] for part in (predicted.mean, *predicted.interval(0.9))),
+            color=BLUE,
+        )
+    if discrete:
+        ax.set_xticks(places, [plain(value, 14) for value in values], rotation=35, ha="right")
+        ax.set_xlim(-0.5, len(values) - 0.5)
+    elif info.clock == "date":
+        ax.tick_params(axis="x", labelrotation=35)
+    return ax
+
+
+def plot_training(assessment: Assessment, ax: Axes | None = None) -> Axes:
+    """The objective per row at each step. The steep start is cut off."""
+    ax = labelled(ax, "step", "objective per row")
+    history = assessment.model.history_
+    objective = np.array(history.objective)
+    for stage, (start, stop) in enumerate(pairwise([*history.stage_starts, len(objective)])):
+        steps = np.arange(start, stop)
+        groups = np.array_split(steps, min(len(steps), 150)) if len(steps) else []
+        ax.plot(
+            [group.mean() for group in groups],
+            [np.median(objective[group]) for group in groups],
+            color=f"C{stage}",
+            label=["all layers", "larger last layer"][stage > 0],
+        )
+    if len(objective) > 20:
+        low, high = np.quantile(objective, 0.03), objective.max()
+        ax.set_ylim(low - 0.05 * (high - low) - 1e-6, high + 0.05 * (high - low) + 1e-6)
+    if len(history.stage_starts) > 1:
+        ax.legend(frameon=False, loc="lower right")
+    return ax
+
+
+def shown_layers(assessment: Assessment) -> list[Any]:
+    """The layers in order, as `plot_layer` numbers them. An exact GP has none."""
+    model = assessment.model.model_
+    return [*model.hidden, model.signal] if isinstance(model, DeepGP) else []
+
+
+def _plot_warp(assessment: Assessment, layer: WarpLayer, ax: Axes | None) -> Axes:
+    ax = labelled(ax, "input (standard deviations)", "warped input")
+    grid = np.linspace(*np.quantile(assessment.x, [0.005, 0.995], axis=0), _GRID_POINTS)
+    warped = assessment.model._predictor.layer_means(grid)[0]
+    ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle=":")
+    numbers = [column for column in leading_columns(assessment) if column.kind != "category"][:4]
+    for column in numbers:
+        ax.plot(
+            grid[:, column.features[0]], warped[:, column.features[0]], label=" " + plain(column.name, 20)
+        )
+    if numbers:
+        ax.legend(frameon=False, fontsize=8)
+    return ax
+
+
+def plot_layer(assessment: Assessment, index: int, ax: Axes | None = None) -> Axes:
+    """What layer `index` does. A warp shows its curves; a GP shows its strongest function over its input."""
+    layers = shown_layers(assessment)
+    if not 0 <= index < len(layers):
+        raise InputError(
+            f"The model has {len(layers)} layers, numbered from 0, so there is no layer {index}."
+        )
+    layer = layers[index]
+    if isinstance(layer, WarpLayer):
+        return _plot_warp(assessment, layer, ax)
+    x = assessment.x[some_of(np.arange(len(assessment.x)), 1500)]
+    inputs, outputs = [x, *assessment.model._predictor.layer_means(x)][index : index + 2]
+    if isinstance(layer, GPLayer) and layer.mean_function is not None:
+        outputs = outputs - layer.mean_function(inputs)
+    learnt = outputs[:, : layer.noise_width]
+    learnt = learnt[:, learnt.std(axis=0).argmax()]
+
+    # The identity means keep each input's meaning from layer to layer, as long as the width stays.
+    leading = leading_columns(assessment)[:2] if inputs.shape[1] >= x.shape[1] else []
+    if leading:
+        names = [
+            plain(column.name, 22) + (", as the layer sees it" if index else ", standardised")
+            for column in leading
+        ]
+        places = inputs[:, [column.features[0] for column in leading]]
+    else:
+        names, places = ["layer input 1", "layer input 2"], inputs[:, :2]
+    meaning = "output" if index == len(layers) - 1 else "shift"
+    if places.shape[1] == 1:
+        ax = labelled(ax, names[0], meaning)
+        ax.plot(places[:, 0], learnt, ".", color=BLUE, markerfacecolor=PALE, markersize=4)
+        return ax
+    ax = labelled(ax, *names)
+    dots = ax.scatter(*places.T, c=learnt, s=12, cmap="viridis", linewidths=0, rasterized=True)
+    ax.figure.colorbar(dots, ax=ax, label=meaning)
+    return ax
