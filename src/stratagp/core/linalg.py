@@ -58,7 +58,8 @@ def lower_with_half_diagonal(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]
 @jax.custom_vjp
 def inverse_cholesky(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
     """W = L⁻¹, where L Lᵀ = matrix. All NaN if the matrix is not positive definite."""
-    return invert_lower(jnp.linalg.cholesky(matrix, symmetrize_input=False))
+    # LAPACK wants columns first. The matrix is symmetric, and its transpose is in that order at no cost.
+    return invert_lower(jnp.linalg.cholesky(matrix.T, symmetrize_input=False))
 
 
 def _inverse_cholesky_forward(matrix: Array) -> tuple[Array, Array]:
