@@ -14,6 +14,7 @@ from stratagp.cli.options import Data, Drop, Json, ModelFile, with_reading_flags
 from stratagp.cli.problem import read_and_tell
 from stratagp.core.errors import InputError
 from stratagp.tables import ReadOptions, Table, check_output, output_format, write_table
+from stratagp.tables.cells import blank_out
 from stratagp.tables.names import match_names, resolve_name
 from stratagp.tables.wording import counted, listed, quoted
 
@@ -41,17 +42,26 @@ def _predictions(model: Any, X: pl.DataFrame, level: float) -> dict[str, np.ndar
     }
 
 
-def _echoed(model: Any, table: Table, typed: bool) -> pl.DataFrame:
-    """The input's own text, or for a format with types, the model's numbers and dates as such."""
-    measured = [column.name for column in model._encoder.columns if column.kind in ("number", "date")]
-    found = (
-        match_names([name for name in measured if name in table.frame.columns], table.cells.columns)
-        if typed
-        else {}
-    )
-    return table.cells.with_columns(
-        table.frame[name].alias(own) for name, own in found.items() if table.cells[own].dtype == pl.String
-    )
+def _typed(cells: pl.Series, read: pl.Series | None) -> pl.Series:
+    """For a format with types: the column as it was read for the model, or as numbers if that loses nothing."""
+    if cells.dtype != pl.String:
+        return cells
+    if read is not None:
+        return read.alias(cells.name)
+    text = blank_out(cells)
+    for kind in (pl.Int64, pl.Float64):
+        numbers = text.cast(kind, strict=False)
+        if numbers.null_count() == text.null_count() and not text.str.contains(r"^(0\d|\d{16})").any():
+            return numbers
+    return cells
+
+
+def _echoed(model: Any, table: Table, typed: bool) -> list[pl.Series]:
+    if not typed:
+        return table.cells.get_columns()
+    measured = [own.name for own in model._encoder.columns if own.kind in ("number", "date") and own.name in table.frame]
+    read = {own: table.frame[name] for name, own in match_names(measured, table.cells.columns).items()}
+    return [_typed(cells, read.get(cells.name)) for cells in table.cells]
 
 
 @with_reading_flags
@@ -84,7 +94,7 @@ def predict(
         data, reading, rules=rules, drop=[*(drop or ()), *(fitted.target_names_ if rules else ())]
     )
     dropped = [resolve_name(name, table.cells.columns) for name in drop or ()]
-    echoed = _echoed(fitted, table, typed).drop(dropped)
+    echoed = pl.DataFrame([own for own in _echoed(fitted, table, typed) if own.name not in dropped])
     targets = list(match_names(fitted.target_names_, table.frame.columns).values())
     predictions = _predictions(fitted, _inputs(fitted, table, targets), level)
     if clashes := [quoted(name) for name in predictions if name in echoed.columns]:

@@ -180,7 +180,10 @@ class GPEstimator(BaseEstimator):
             shapes = (
                 jax.ShapeDtypeStruct((1, width), np.float64) for width in (encoder.width, model.noise_width)
             )
-            eqx.filter_eval_shape(type(model).marginals, model, *shapes)
+            mean, _ = eqx.filter_eval_shape(type(model).marginals, model, *shapes)
+        n_outputs, likelihood = len(contents["target_names"]), model.likelihood
+        if mean.shape[1] != likelihood.n_functions(n_outputs) + likelihood.has_noise_gp * n_outputs:
+            raise ValueError("the last layer does not suit the likelihood")
         self._adopt(
             model,
             History(**contents["history"] | {"objective": contents["history"]["objective"].tolist()}),

@@ -14,7 +14,7 @@ from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array, bucket_above, bucket_below, pad_rows
 from stratagp.core.batch import Batch
-from stratagp.core.parameters import map_parts, replace, to_numpy
+from stratagp.core.parameters import find_parts, map_parts, replace, to_numpy
 from stratagp.core.runtime import interruptibly, one_blas_thread
 from stratagp.estimators.priors import with_lengthscale_prior
 from stratagp.kernels import Kernel, Matern52
@@ -43,7 +43,9 @@ def _with_fixed_shape(layer: GPLayer) -> GPLayer:
 @whole_table
 def _exact_objective(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> Terms:
     model = replace(model, hidden=map_parts(GPLayer, _with_fixed_shape, model.hidden))
-    return exact_last_layer_bound(model, batch, key)
+    per_row, shared = exact_last_layer_bound(model, batch, key)
+    # Their KL is now a constant, which a sample of the rows should not have to pay for.
+    return Terms(per_row, shared + sum(layer.penalty() for layer in find_parts(GPLayer, model.hidden)))
 
 
 @eqx.filter_jit

@@ -109,8 +109,8 @@ def fit(
     rate = learning_rate if learning_rate is not None else 0.01 if optimizer is None else 1.0
     starts_precise = dtype == "float64" or (dtype == "auto" and _is_nearly_noise_free(model))
     history = History(dtype="float64" if starts_precise else "float32")
-    schedule = Schedule(max_steps, anneal, early_stopping, tolerance)
     batches = Batches(data, batch_size, seed, split=not whole_table)
+    schedule = Schedule(max_steps, anneal, early_stopping, tolerance, batches.per_epoch > 1)
     runner = Runner(model, objective, optimizer or _ADAM, batches, natural_step > 0)
 
     own_jitter = min((float(layer.jitter.value) for layer in find_parts(GPLayer, model)), default=0)

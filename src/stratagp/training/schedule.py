@@ -18,10 +18,18 @@ def is_flat(objective: list[float], tolerance: float) -> bool:
     return bool(np.median(objective[-window:]) - np.median(objective[-2 * window : -window]) < tolerance)
 
 
+def _chance_gain(objective: list[float]) -> float:
+    """The standard error of the gain that `is_flat` measures."""
+    window = len(objective) // 5
+    deviation = np.median(np.abs(objective[-window:] - np.median(objective[-window:])))
+    return float(2.6 * deviation / np.sqrt(window))
+
+
 class Schedule:
     """Full rate until the objective is flat or the steps run short, then a straight line down to zero."""
 
-    def __init__(self, max_steps: int, anneal: bool, early_stopping: bool, tolerance: float) -> None:
+    def __init__(self, max_steps: int, anneal: bool, early_stopping: bool, tolerance: float, minibatches: bool) -> None:
+        self.minibatches = minibatches
         self.end = max_steps
         self.descent = round(max_steps * (1 - _ANNEALED_SHARE)) if anneal else max_steps
         self.anneal, self.early_stopping, self.tolerance = anneal, early_stopping, tolerance
@@ -39,7 +47,10 @@ class Schedule:
     def observe(self, objective: list[float]) -> None:
         done = len(objective)
         if self.early_stopping and self.fewest_steps <= done < self.descent:
-            self.flat_checks = self.flat_checks + 1 if is_flat(objective, self.tolerance) else 0
+            # Minibatches are so noisy that a gain stays hidden until many steps are averaged.
+            measurable = not self.minibatches or _chance_gain(objective) < self.tolerance
+            flat = measurable and is_flat(objective, self.tolerance)
+            self.flat_checks = self.flat_checks + 1 if flat else 0
             if self.flat_checks >= 2:
                 self.descent = done
                 self.end = min(self.end, round(done / (1 - _ANNEALED_SHARE))) if self.anneal else done

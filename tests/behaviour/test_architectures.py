@@ -1,0 +1,75 @@
+"""Every kernel, likelihood, depth and width goes together, with no shape set by hand."""
+
+import jax
+import numpy as np
+import pytest
+from samples import KEY, base, blobs, quick_classifier, quick_regressor
+
+from stratagp import DeepGPRegressor, kernels
+from stratagp import likelihoods as lk
+from stratagp.estimators.arguments import KERNELS, kernel_from
+from stratagp.estimators.plan import make_plan
+from stratagp.models import build_deep_gp
+from stratagp.objectives import Batch, elbo
+
+LIKELIHOODS = [lk.Gaussian(), lk.Heteroscedastic(), lk.StudentT(), lk.Poisson(), lk.NegativeBinomial()]
+LIKELIHOODS += [lk.Bernoulli(), lk.RobustMax(3), lk.Softmax(3)]
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+@pytest.mark.parametrize("turn", range(8))
+def test_each_kernel_and_likelihood_has_gradients_at_each_depth(depth, turn):
+    # Tracing finds every fault of shape, at a tenth of the cost of compiling.
+    x = np.random.default_rng(0).normal(size=(20, [1, 3, 40][(turn + depth) % 3]))
+    kernel = kernel_from(list(KERNELS)[(turn + depth) % 8], 3)
+    model = build_deep_gp(x, LIKELIHOODS[turn], hidden_widths=[80, 1][: depth - 1], kernel=kernel, n_inducing=4)
+    data = Batch.of(x, np.arange(20) % 2)
+    gradient = jax.eval_shape(jax.grad(lambda model, data: elbo(model, data, KEY).total(data)), model, data)
+    assert jax.tree.map(np.shape, gradient) == jax.tree.map(np.shape, model)
+
+
+@pytest.mark.parametrize(
+    ("width", "hidden_width", "kernel"),
+    [
+        (1, 80, ["matern12", "rational_quadratic"]),
+        (3, [5, 2, 7], ["periodic", "linear", "matern32", kernels.RBF(2.0) * kernels.Matern52(2.0) + kernels.White(0.01)]),
+        (40, 1, ["white", "linear"]),
+    ],
+)
+def test_widths_and_kernels_fit(width, hidden_width, kernel):
+    generator = np.random.default_rng(0)
+    y = generator.normal(size=100)
+    x = y[:, None] + 0.1 * generator.normal(size=(100, width))
+    assert quick_regressor(hidden_width=hidden_width, kernel=kernel).fit(x, y).score(x, y) > 0.9
+
+
+@pytest.mark.parametrize(("likelihood", "n_classes", "n_layers"), [("bernoulli", 2, 3), ("robustmax", 3, 1)])
+def test_the_published_classifiers_fit(likelihood, n_classes, n_layers):
+    x, y = blobs()
+    model = quick_classifier(likelihood=likelihood, n_layers=n_layers, recipe="published").fit(x, y % n_classes)
+    assert model.score(x, y % n_classes) > 0.99
+
+
+def test_the_published_recipe_has_the_published_settings():
+    plan = make_plan(DeepGPRegressor(recipe="published"), Batch.of(*base()), lk.Gaussian())
+    assert plan.training == {
+        "learning_rate": 0.01,
+        "max_steps": 20_000,
+        "batch_size": 10_000,
+        "early_stopping": False,
+        "dtype": "float64",
+        "anneal": False,
+    }
+    model = build_deep_gp(base()[0], lk.Gaussian(), **plan.building)
+    [hidden] = model.hidden
+    np.testing.assert_array_equal(hidden.posterior.factor, np.tile(1e-5 * np.eye(100), (2, 1, 1)))
+    assert hidden.kernel.right.variance.value == pytest.approx(1e-5)
+    assert (plan.refine_steps, plan.calibrates, plan.prior_std) == (0, False, None)
+
+
+def test_a_large_table_goes_through_every_stage():
+    new, new_y = base(3000, seed=1)
+    model = DeepGPRegressor(max_steps=300).fit(*base(2500))
+    lower, upper = model.predict_distribution(new).interval(0.9)
+    assert model.history_.left_out_rmse[0] * new_y.std() == pytest.approx(0.1, rel=0.1)
+    assert np.mean((lower <= new_y) & (new_y <= upper)) == pytest.approx(0.9, abs=0.025)

@@ -1,0 +1,101 @@
+"""What the models are for: jumps, changing noise, outliers, counts and several modes."""
+
+import numpy as np
+import pytest
+from samples import base, blobs, quick_regressor, rmse
+from scipy import stats
+
+from stratagp import DeepGPClassifier, DeepGPRegressor, FitWarning
+
+X, Y = base()
+NEW, NEW_Y = base(2000, seed=1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_step_is_fitted_better_than_by_one_layer(seed):
+    generator = np.random.default_rng(seed)
+    x, new = np.linspace(-1, 1, 80)[:, None], generator.uniform(-1, 1, (500, 1))
+    y, new_y = ((own[:, 0] > 0) + 0.01 * generator.normal(size=len(own)) for own in (x, new))
+    deep, shallow = (DeepGPRegressor(n_layers=n, random_state=seed).fit(x, y).predict_distribution(new) for n in (None, 1))
+    away = np.abs(new[:, 0]) > 0.1
+    assert rmse(deep.mean[away], new_y[away]) < 0.05
+    assert deep.log_prob(new_y).mean() > shallow.log_prob(new_y).mean()
+
+
+def test_wide_inputs():
+    projection = np.random.default_rng(0).normal(size=(2, 500))
+    (x, y), (new, new_y) = blobs(), blobs(seed=1)
+    assert DeepGPClassifier().fit(x @ projection, y).score(new @ projection, new_y) > 0.95
+
+
+def test_shuffled_targets_draw_a_warning():
+    with pytest.warns(FitWarning, match="does not beat a constant"):
+        model = DeepGPRegressor().fit(X, np.random.default_rng(0).permutation(Y))
+    assert model.predict(NEW, return_std=True)[1].mean() == pytest.approx(Y.std(), rel=0.1)
+
+
+def test_the_default_interval_is_for_y():
+    new, new_y = base(2000, noise=0.5, seed=1)
+    lower, upper = DeepGPRegressor().fit(*base(noise=0.5)).predict_distribution(new).interval()
+    assert 0.92 <= np.mean((lower <= new_y) & (new_y <= upper)) <= 0.98
+
+
+@pytest.mark.parametrize("model", [DeepGPRegressor(), quick_regressor(likelihood="heteroscedastic", max_steps=800)], ids=["auto", "joint"])
+def test_the_std_follows_the_noise(model):
+    y = base(noise=0)[1] + np.where(X[:, 1] > 0, 0.5, 0.05) * np.random.default_rng(1).normal(size=300)
+    std = model.fit(X, y).predict(NEW, return_std=True)[1]
+    assert np.median(std[NEW[:, 1] > 1]) == pytest.approx(0.5, rel=0.3)
+    assert np.median(std[NEW[:, 1] < -1]) < 0.12
+
+
+def test_student_t_ignores_gross_outliers():
+    generator = np.random.default_rng(0)
+    spoilt = Y + (np.arange(300) < 15) * generator.choice([-1, 1], 300) * generator.uniform(5, 10, 300)
+    clean, robust = (rmse(DeepGPRegressor(likelihood="student_t").fit(X, y).predict(NEW), NEW_Y) for y in (Y, spoilt))
+    assert clean < 0.11
+    assert robust < 1.1 * clean
+
+
+def test_known_noise_discounts_bad_rows_and_widens_predictions():
+    noise = np.where(np.arange(300) % 2, 2.0, 0.05)
+    y = base(noise=0)[1] + noise * np.random.default_rng(1).normal(size=300)
+    model = quick_regressor(max_steps=600).fit(X, y, noise_std=noise)
+    assert rmse(model.predict(NEW), base(2000, noise=0, seed=1)[1]) < 0.06
+    np.testing.assert_allclose(model.predict_distribution(NEW[:2], noise_std=[1, 3]).std, [1, 3], rtol=0.02)
+    assert model.predict(NEW[:1], return_std=True)[1] == pytest.approx(np.sqrt(np.mean(noise**2)), rel=0.02)
+
+
+def test_weights_pull_the_fit():
+    heavy = np.arange(300) % 2 == 0
+    model = quick_regressor().fit(X, Y + heavy, sample_weight=np.where(heavy, 9, 1))
+    assert np.mean(model.predict(NEW) - NEW_Y) == pytest.approx(0.9, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "n_layers", "law"),
+    [("poisson", 1, stats.poisson), ("negative_binomial", 3, lambda mean: stats.nbinom(4, 4 / (4 + mean)))],
+)
+def test_counts_come_close_to_the_true_law(name, n_layers, law):
+    truth, new_truth = (law(20 * np.exp(base(n, 0, seed)[1])) for n, seed in ((300, 0), (2000, 1)))
+    model = quick_regressor(likelihood=name, n_layers=n_layers, max_steps=800).fit(X, truth.rvs(random_state=0))
+    predicted, new_y = model.predict_distribution(NEW), new_truth.rvs(random_state=1)
+    assert predicted.log_prob(new_y).mean() > new_truth.logpmf(new_y).mean() - 0.1
+    assert np.all(predicted.sample(2) % 1 == 0)
+
+
+def test_a_rating_cannot_be_spiked_on():
+    ratings = np.clip(np.rint(base(noise=0)[1]), -1, 1)
+    predicted = DeepGPRegressor().fit(X, ratings).predict_distribution(X)
+    assert predicted.log_prob(ratings).max() < 0.5
+
+
+def test_a_latent_variable_finds_both_modes():
+    generator = np.random.default_rng(0)
+    x = generator.uniform(-2, 2, (3000, 1))
+    size = 1 + 0.5 * np.sin(3 * x[:, 0])
+    y = generator.choice([-1, 1], 3000) * size + 0.1 * generator.normal(size=3000)
+    predicted = DeepGPRegressor(latent_dim=1).fit(x[:2000], y[:2000]).predict_distribution(x[2000:])
+    truth = np.log((stats.norm.pdf(y, size, 0.1) + stats.norm.pdf(y, -size, 0.1)) / 2)[2000:]
+    assert predicted.log_prob(y[2000:]).mean() > truth.mean() - 0.25
+    samples = predicted.sample(20)
+    assert min(np.mean(np.abs(samples - sign * size[2000:]) < 0.3) for sign in (-1, 1)) > 0.4
