@@ -1,6 +1,6 @@
 """Times training steps of one library, in that library's own environment. Prints one JSON line.
 
-    python step_worker.py LIBRARY VARIANT LAYERS WIDTH ROWS
+python step_worker.py LIBRARY VARIANT LAYERS WIDTH ROWS
 """
 
 import json
@@ -59,7 +59,9 @@ def gpflux_trainer(variant: str, layers: int, x: np.ndarray, y: np.ndarray) -> t
     def step() -> object:
         with tf.GradientTape() as tape:
             loss = -model.elbo(data)
-        optimizer.apply_gradients(zip(tape.gradient(loss, model.trainable_variables), model.trainable_variables, strict=True))
+        optimizer.apply_gradients(
+            zip(tape.gradient(loss, model.trainable_variables), model.trainable_variables, strict=True)
+        )
         return loss
 
     return lambda steps: [float(step()) for _ in range(steps)], "float64"
@@ -79,7 +81,9 @@ def gpytorch_trainer(variant: str, layers: int, x: np.ndarray, y: np.ndarray) ->
         def __init__(self, outputs: int | None) -> None:
             shape = torch.Size([outputs] if outputs else [])
             posterior = variational.CholeskyVariationalDistribution(N_INDUCING, batch_shape=shape)
-            super().__init__(variational.VariationalStrategy(self, inputs[:N_INDUCING].clone(), posterior), width, outputs)
+            super().__init__(
+                variational.VariationalStrategy(self, inputs[:N_INDUCING].clone(), posterior), width, outputs
+            )
             self.mean = means.LinearMean(width) if outputs else means.ZeroMean()
             self.kernel = kernels.ScaleKernel(kernels.RBFKernel(ard_num_dims=width))
 

@@ -84,10 +84,7 @@ def summary(records: Records) -> str:
                 rows.append(
                     [
                         *(name, method, str(len(runs)), f"{scores.mean():.3f} ± {error:.3f}"),
-                        *(
-                            f"{column[f'log_likelihood_{kind}'].mean():.3f}"
-                            for kind in ("rounded", "new_rows")
-                        ),
+                        *(f"{column[f'log_likelihood_{kind}'].mean():.3f}" for kind in ("rounded", "new_rows")),
                         *(f"{column[key].mean():.3g}" for key in ("rmse", "crps")),
                         *(f"{column['coverage_90'].mean():.1%}", f"{column['seconds'].mean():.0f}"),
                     ]

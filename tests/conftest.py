@@ -14,7 +14,9 @@ from samples import base  # noqa: E402
 import stratagp  # noqa: E402
 from stratagp.core.runtime import precision  # noqa: E402
 
+# Two devices on any machine, also when a command or an example asks for all cores.
 stratagp.use_cpus(2)
+stratagp.use_cpus = lambda: 2
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 

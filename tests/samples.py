@@ -40,6 +40,9 @@ def perturbed(model, size=0.2):
     generator = np.random.default_rng(1)
 
     def move(posterior):
-        return replace(posterior, **{name: a + size * generator.normal(size=a.shape) for name, a in vars(posterior).items()})
+        return replace(
+            posterior,
+            **{name: a + size * generator.normal(size=a.shape) for name, a in vars(posterior).items()},
+        )
 
     return map_parts(Posterior, move, model)

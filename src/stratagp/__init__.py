@@ -46,9 +46,7 @@ def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("stratagp")
     if name in __all__:
-        return getattr(
-            import_module("stratagp.core.runtime" if name == "use_cpus" else "stratagp.estimators"), name
-        )
+        return getattr(import_module("stratagp.core.runtime" if name == "use_cpus" else "stratagp.estimators"), name)
     raise AttributeError(f"module 'stratagp' has no attribute {name!r}")
 
 

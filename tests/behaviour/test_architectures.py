@@ -32,7 +32,16 @@ def test_each_kernel_and_likelihood_has_gradients_at_each_depth(depth, turn):
     ("width", "hidden_width", "kernel"),
     [
         (1, 80, ["matern12", "rational_quadratic"]),
-        (3, [5, 2, 7], ["periodic", "linear", "matern32", kernels.RBF(2.0) * kernels.Matern52(2.0) + kernels.White(0.01)]),
+        (
+            3,
+            [5, 2, 7],
+            [
+                "periodic",
+                "linear",
+                "matern32",
+                kernels.RBF(2.0) * kernels.Matern52(2.0) + kernels.White(0.01),
+            ],
+        ),
         (40, 1, ["white", "linear"]),
     ],
 )

@@ -6,7 +6,14 @@ import polars as pl
 import pytest
 from samples import base, blobs, quick_classifier, quick_regressor, rmse
 
-from stratagp import DataWarning, DeepGPRegressor, ExactGPRegressor, InputError, SparseGPRegressor, TrainingError
+from stratagp import (
+    DataWarning,
+    DeepGPRegressor,
+    ExactGPRegressor,
+    InputError,
+    SparseGPRegressor,
+    TrainingError,
+)
 
 X, Y = base()
 NEW, NEW_Y = base(50, seed=1)
@@ -31,7 +38,9 @@ def test_units_do_not_matter(base_model, units, scale, offset):
     got = DeepGPRegressor().fit(X * units, scale * Y + offset).predict_distribution(NEW * units)
     np.testing.assert_allclose((got.mean - offset) / scale, expected.mean, atol=1e-5)
     np.testing.assert_allclose(got.std / scale, expected.std, rtol=1e-4)
-    np.testing.assert_allclose(got.log_prob(scale * NEW_Y + offset), expected.log_prob(NEW_Y) - np.log(scale), atol=1e-3)
+    np.testing.assert_allclose(
+        got.log_prob(scale * NEW_Y + offset), expected.log_prob(NEW_Y) - np.log(scale), atol=1e-3
+    )
 
 
 def test_constant_and_equal_columns():
@@ -49,9 +58,9 @@ def test_a_constant_target():
 @pytest.mark.parametrize(
     ("inputs", "targets", "keywords", "message"),
     [
-        (np.where(X == X[4, 1], np.inf, X), Y, {}, r"Row 5 .* column 'x1'"),
+        (np.where(X[4, 1] == X, np.inf, X), Y, {}, r"Row 5 .* column 'x1'"),
         (X, [*Y[:6], "oops", *Y[7:]], {}, r"Row 7 .* column 'y' holds 'oops'"),
-        (X, np.where(Y == Y[2], -np.inf, Y), {}, r"Row 3 .* column 'y'"),
+        (X, np.where(Y[2] == Y, -np.inf, Y), {}, r"Row 3 .* column 'y'"),
         (X, Y[None], {}, r"not \(1, 300\)"),
         (X, np.column_stack([Y, np.nan * Y]), {}, "'y1' is empty"),
         (X, Y, {"sample_weight": np.r_[1, -1, np.ones(298)]}, "row 2"),

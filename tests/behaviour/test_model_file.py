@@ -36,7 +36,13 @@ probabilities = model.predict_proba(pl.DataFrame(json.load(sys.stdin)))
 print(json.dumps([probabilities.tolist(), list(model.classes_), list(model.feature_names_in_), model.target_names_]))
 """
     sent = json.dumps(frame.to_dict(as_series=False))
-    done = subprocess.run([sys.executable, "-c", program, tmp_path / "m.gp"], input=sent, capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", program, tmp_path / "m.gp"],
+        input=sent,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
     probabilities, *names = json.loads(done.stdout)
     np.testing.assert_allclose(probabilities, model.predict_proba(frame), rtol=1e-10)
     assert names == [["a", "b", "ç"], ["länge", "side"], ["kind"]]
@@ -68,7 +74,9 @@ def test_a_kernel_of_ones_own_is_saved_and_must_be_loaded_first(tmp_path, monkey
     model.save(tmp_path / "m.gp")
     np.testing.assert_array_equal(load(tmp_path / "m.gp").predict(x), model.predict(x))
     known = parts_format._known_parts()
-    monkeypatch.setattr(parts_format, "_known_parts", lambda: {name: known[name] for name in known if "Cauchy" not in name})
+    monkeypatch.setattr(
+        parts_format, "_known_parts", lambda: {name: known[name] for name in known if "Cauchy" not in name}
+    )
     with pytest.raises(ModelFileError, match=r"Cauchy.*import it"):
         load(tmp_path / "m.gp")
 
@@ -90,7 +98,13 @@ def test_other_kinds_of_file_are_refused_and_run_no_code(tmp_path):
 
     header = json.dumps({"x": {"dtype": "F64", "shape": [10**9, 10**9], "data_offsets": [0, 8 * 10**18]}}).encode()
     absurd = struct.pack("<Q", len(header)) + header
-    for content in (pickle.dumps(Touch()), b"a,b\n1,2\n", b"", safetensors.numpy.save({"x": np.ones(2)}), absurd):
+    for content in (
+        pickle.dumps(Touch()),
+        b"a,b\n1,2\n",
+        b"",
+        safetensors.numpy.save({"x": np.ones(2)}),
+        absurd,
+    ):
         (tmp_path / "m.gp").write_bytes(content)
         with pytest.raises(ModelFileError, match="not a stratagp model"):
             load(tmp_path / "m.gp")

@@ -1,11 +1,14 @@
 """The predictive distribution of a fitted estimator."""
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from samples import base, quick_regressor
 from scipy import integrate
 
 from stratagp import InputError
+from stratagp.models import Predictor
 
 X, Y = base()
 NEW, NEW_Y = base(257, seed=1)
@@ -57,11 +60,15 @@ def test_the_latent_function_has_no_noise(base_model):
 
 def test_bad_levels_and_shapes_are_refused(base_model):
     predicted = base_model.predict_distribution(NEW)
-    for call in (lambda: predicted.interval(90), lambda: predicted.quantile(1), lambda: predicted.log_prob(NEW_Y[:5])):
+    for call in (
+        lambda: predicted.interval(90),
+        lambda: predicted.quantile(1),
+        lambda: predicted.log_prob(NEW_Y[:5]),
+    ):
         with pytest.raises(InputError):
             call()
     with pytest.raises(InputError, match="check its units"):
-        base_model.predict([[1e200, 0]])
+        Predictor(base_model.model_).marginals(np.array([[1e300, 0]]))
 
 
 def test_several_outputs_keep_their_own_units():
@@ -91,3 +98,12 @@ def test_importance_is_each_inputs_share_of_the_variance(base_model):
     importance = base_model.input_importance(X)
     assert list(importance) == ["x0", "x1"]
     np.testing.assert_allclose(list(importance.values()), parts / parts.sum(), atol=0.05)
+
+
+@pytest.mark.parametrize("make", [np.array, pd.DataFrame, lambda x: pl.DataFrame(x, orient="row")])
+def test_a_long_table_is_predicted_in_slices(base_model, monkeypatch, make):
+    whole = base_model.predict(NEW, return_std=True)
+    monkeypatch.setattr("stratagp.estimators.base._SLICE_ROWS", 100)
+    np.testing.assert_allclose(base_model.predict(make(NEW), return_std=True), whole, atol=1e-8)
+    with pytest.raises(InputError, match="Row 231 "):
+        base_model.predict(make(np.where(np.arange(257)[:, None] == 230, np.inf, NEW)))

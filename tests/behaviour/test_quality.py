@@ -16,7 +16,9 @@ def test_a_step_is_fitted_better_than_by_one_layer(seed):
     generator = np.random.default_rng(seed)
     x, new = np.linspace(-1, 1, 80)[:, None], generator.uniform(-1, 1, (500, 1))
     y, new_y = ((own[:, 0] > 0) + 0.01 * generator.normal(size=len(own)) for own in (x, new))
-    deep, shallow = (DeepGPRegressor(n_layers=n, random_state=seed).fit(x, y).predict_distribution(new) for n in (None, 1))
+    deep, shallow = (
+        DeepGPRegressor(n_layers=n, random_state=seed).fit(x, y).predict_distribution(new) for n in (None, 1)
+    )
     away = np.abs(new[:, 0]) > 0.1
     assert rmse(deep.mean[away], new_y[away]) < 0.05
     assert deep.log_prob(new_y).mean() > shallow.log_prob(new_y).mean()
@@ -40,7 +42,11 @@ def test_the_default_interval_is_for_y():
     assert 0.92 <= np.mean((lower <= new_y) & (new_y <= upper)) <= 0.98
 
 
-@pytest.mark.parametrize("model", [DeepGPRegressor(), quick_regressor(likelihood="heteroscedastic", max_steps=800)], ids=["auto", "joint"])
+@pytest.mark.parametrize(
+    "model",
+    [DeepGPRegressor(), quick_regressor(likelihood="heteroscedastic", max_steps=800)],
+    ids=["auto", "joint"],
+)
 def test_the_std_follows_the_noise(model):
     y = base(noise=0)[1] + np.where(X[:, 1] > 0, 0.5, 0.05) * np.random.default_rng(1).normal(size=300)
     std = model.fit(X, y).predict(NEW, return_std=True)[1]
@@ -63,6 +69,12 @@ def test_known_noise_discounts_bad_rows_and_widens_predictions():
     assert rmse(model.predict(NEW), base(2000, noise=0, seed=1)[1]) < 0.06
     np.testing.assert_allclose(model.predict_distribution(NEW[:2], noise_std=[1, 3]).std, [1, 3], rtol=0.02)
     assert model.predict(NEW[:1], return_std=True)[1] == pytest.approx(np.sqrt(np.mean(noise**2)), rel=0.02)
+
+
+def test_weights_that_sum_to_one_draw_a_warning():
+    with pytest.warns(UserWarning, match="weights sum to 1,|not beat") as caught:
+        quick_regressor().fit(X, Y, sample_weight=np.full(300, 1 / 300))
+    assert "scale them to a mean of 1" in str(caught[0].message)
 
 
 def test_weights_pull_the_fit():

@@ -46,7 +46,9 @@ def test_estimator_checks(estimator, subtests):
 
 def test_pipeline_and_grid_search():
     pipeline = make_pipeline(StandardScaler(), quick_regressor())
-    search = GridSearchCV(pipeline, {"deepgpregressor__learning_rate": [1e-6, 0.05]}, cv=[(np.arange(270), np.arange(270, 300))])
+    search = GridSearchCV(
+        pipeline, {"deepgpregressor__learning_rate": [1e-6, 0.05]}, cv=[(np.arange(270), np.arange(270, 300))]
+    )
     assert search.fit(X, Y).best_params_ == {"deepgpregressor__learning_rate": 0.05}
     assert search.best_score_ > 0.95
 

@@ -66,7 +66,11 @@ def fails_once_the_noise_grows(model, batch, key):
 
 def test_a_step_that_is_not_finite_leads_to_more_jitter_and_then_float64():
     _, history = fit(SVGP, DATA, fails_in_float32, max_steps=40)
-    assert ["more jitter" in history.events[0], "float64" in history.events[1], history.dtype] == [True, True, "float64"]
+    assert ["more jitter" in history.events[0], "float64" in history.events[1], history.dtype] == [
+        True,
+        True,
+        "float64",
+    ]
     assert len(history.objective) == 40
     assert np.isfinite(history.objective).all()
 

@@ -47,7 +47,9 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def classes(folder):
     x, codes = blobs()
-    table = pl.DataFrame({"<b>$x$": x[:, 0], "@side": np.where(x[:, 1] > 2, *HOSTILE[:2]), "kind": np.array(HOSTILE)[codes]})
+    table = pl.DataFrame(
+        {"<b>$x$": x[:, 0], "@side": np.where(x[:, 1] > 2, *HOSTILE[:2]), "kind": np.array(HOSTILE)[codes]}
+    )
     table.write_csv(folder / "classes.csv")
     told = run("fit", folder / "classes.csv", "--target", "kind", "--out", folder / "c.gp", *QUICK).stderr
     assert "Task: classification" in told
@@ -55,7 +57,10 @@ def classes(folder):
 
 
 def test_predict_echoes_every_row_and_agrees_with_python(folder):
-    table, out = numbers(200, 1), pl.read_csv(io.StringIO(run("predict", folder / "m.gp", folder / "test.csv").stdout))
+    table, out = (
+        numbers(200, 1),
+        pl.read_csv(io.StringIO(run("predict", folder / "m.gp", folder / "test.csv").stdout)),
+    )
     assert out.columns == [*table.columns, "yield_mean", "yield_std", "yield_lower", "yield_upper"]
     assert out.select(table.columns).equals(table)
     predicted = load(folder / "m.gp").predict_distribution(table)
@@ -65,7 +70,9 @@ def test_predict_echoes_every_row_and_agrees_with_python(folder):
 def test_predict_reads_another_dialect_from_standard_input(folder):
     result = run("predict", folder / "m.gp", "-", stdin="HEAT;Dose;yield\r\n0,5;1,25;unknown\r\nn/a;0,1;\r\n")
     out = pl.read_csv(io.StringIO(result.stdout))
-    assert out["yield_mean"][0] == pytest.approx(load(folder / "m.gp").predict(pl.DataFrame({"dose": [1.25], "heat": [0.5]}))[0])
+    assert out["yield_mean"][0] == pytest.approx(
+        load(folder / "m.gp").predict(pl.DataFrame({"dose": [1.25], "heat": [0.5]}))[0]
+    )
     assert len(out) == 2
     assert "1 empty cell" in result.stderr
 
@@ -77,7 +84,10 @@ def test_typed_formats_hold_numbers(folder, name, read):
 
 
 def test_evaluate(folder):
-    scores, table = json.loads(run("evaluate", folder / "m.gp", folder / "test.csv", "--json").stdout), numbers(200, 1)
+    scores, table = (
+        json.loads(run("evaluate", folder / "m.gp", folder / "test.csv", "--json").stdout),
+        numbers(200, 1),
+    )
     predicted, y = load(folder / "m.gp").predict_distribution(table), table["yield"].to_numpy()
     lower, upper = predicted.interval(0.9)
     assert scores == pytest.approx(
@@ -110,7 +120,13 @@ def pictures(page):
 def test_the_report_of_a_regression(folder):
     run("report", folder / "m.gp", folder / "test.csv", "--out", folder / "r.html")
     page = (folder / "r.html").read_text()
-    for text in ("smaller than a constant", "The intervals hold", "These are not the training rows", "Effect of dose", "Layer 2"):
+    for text in (
+        "smaller than a constant",
+        "The intervals hold",
+        "These are not the training rows",
+        "Effect of dose",
+        "Layer 2",
+    ):
         assert text in page
     assert len(pictures(page)) == 9
     assert not re.search(r"https?:|<script|<link", page)
@@ -160,7 +176,14 @@ def test_compare_ranks_the_models_and_saves_the_winner(tmp_path):
     flags = ["--target", "yield", "--folds", 2, "--max-steps", 150, "--json", "--out", tmp_path / "w.gp"]
     result = json.loads(run("compare", tmp_path / "t.csv", *flags).stdout)
     scores = {name: own["log_likelihood"]["mean"] for name, own in result["models"].items()}
-    assert list(scores) == ["constant", "exact GP", "sparse GP", "1 layer", "deep GP, 2 layers", "deep GP, 3 layers"]
+    assert list(scores) == [
+        "constant",
+        "exact GP",
+        "sparse GP",
+        "1 layer",
+        "deep GP, 2 layers",
+        "deep GP, 3 layers",
+    ]
     assert (max(scores, key=scores.get), min(scores, key=scores.get)) == (result["winner"], "constant")
     assert set(result["models"]["constant"]) == {"log_likelihood", "rmse", "crps", "coverage_90", "seconds"}
     assert result["verdict"].startswith("Depth")
@@ -186,7 +209,19 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 Schedule.observe = lambda self, objective: len(objective) == 100 and os.kill(os.getpid(), {signal.SIGINT.value})
 main()
 """
-    command = [sys.executable, "-c", program, "fit", "t.csv", "--target", "yield", "--out", "m.gp", "--layers", "1"]
+    command = [
+        sys.executable,
+        "-c",
+        program,
+        "fit",
+        "t.csv",
+        "--target",
+        "yield",
+        "--out",
+        "m.gp",
+        "--layers",
+        "1",
+    ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert (done.returncode, "Traceback" in done.stderr) == (130, False)
     assert (tmp_path / "m.gp").read_text() == "old"
@@ -194,7 +229,17 @@ main()
 
 
 def test_inspect_describes_columns_without_importing_jax(folder):
-    command = [sys.executable, "-X", "importtime", "-m", "stratagp", "inspect", folder / "train.csv", "--target", "yield"]
+    command = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "stratagp",
+        "inspect",
+        folder / "train.csv",
+        "--target",
+        "yield",
+    ]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert re.search(r"id +left out.*\ndose +number.*\nheat +number.*\nyield +target", done.stdout)
     assert "polars" in done.stderr

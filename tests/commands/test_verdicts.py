@@ -13,7 +13,12 @@ from stratagp.reports.verdict import verdict
 
 @pytest.mark.parametrize(
     ("noise", "sign", "expected"),
-    [(0.1, 1, "intervals hold"), (0.3, 1, "too narrow"), (0.01, 1, "wider than"), (0.1, -1, "no better than a constant")],
+    [
+        (0.1, 1, "intervals hold"),
+        (0.3, 1, "too narrow"),
+        (0.01, 1, "wider than"),
+        (0.1, -1, "no better than a constant"),
+    ],
 )
 def test_the_verdict_follows_the_rows(base_model, noise, sign, expected):
     x, y = base(300, noise, seed=3)
@@ -27,10 +32,17 @@ def test_training_rows_are_recognised_in_a_large_table():
     assert marks.share_seen(x) == pytest.approx(0.5, abs=0.03)
 
 
-@pytest.mark.parametrize(("gains", "helped"), [([0.2, 0.3, 0.25], True), ([0.3, -0.3, 0.1], None), ([-0.2, -0.3, -0.25], False)])
+@pytest.mark.parametrize(
+    ("gains", "helped"), [([0.2, 0.3, 0.25], True), ([0.3, -0.3, 0.1], None), ([-0.2, -0.3, -0.25], False)]
+)
 def test_depth_is_judged_fold_by_fold(gains, helped):
     folds = np.array([-5.0, -1.0, -3.0])
-    scores = {"constant": folds - 9, "1 layer": folds, "deep GP, 2 layers": folds + gains, "deep GP, 3 layers": folds - 1}
+    scores = {
+        "constant": folds - 9,
+        "1 layer": folds,
+        "deep GP, 2 layers": folds + gains,
+        "deep GP, 3 layers": folds - 1,
+    }
     assert depth_verdict({name: {"log_likelihood": list(own)} for name, own in scores.items()})[0] is helped
 
 

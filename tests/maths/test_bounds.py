@@ -36,7 +36,9 @@ def value(objective, model, data=DATA):
 
 
 def sparse(inducing, likelihood=NOISE, width=1):
-    return DeepGP(likelihood, (), GPLayer(Matern52(), inducing, FullPosterior.start(len(inducing), width), jitter=1e-12))
+    return DeepGP(
+        likelihood, (), GPLayer(Matern52(), inducing, FullPosterior.start(len(inducing), width), jitter=1e-12)
+    )
 
 
 def test_titsias_is_the_exact_gp_when_every_row_is_an_inducing_point():
@@ -49,13 +51,17 @@ def test_titsias_is_the_exact_gp_when_every_row_is_an_inducing_point():
     assert value(collapsed_bound, model, data) == pytest.approx(evidence, 1e-8)
     assert value(exact_last_layer_bound, model, data) == pytest.approx(evidence, 1e-8)
     new = base(5, seed=1)[0]
-    np.testing.assert_allclose(Predictor(optimal(model, data)).marginals(new), Predictor(exact).marginals(new), atol=1e-8)
+    np.testing.assert_allclose(
+        Predictor(optimal(model, data)).marginals(new), Predictor(exact).marginals(new), atol=1e-8
+    )
 
 
 def test_a_weight_of_two_is_a_repeated_row():
     weighted, repeated = Batch.of(X, Y, weight=[2] + [1] * 23), DATA.take(np.r_[0, :24])
     model = ExactGP(NOISE, RBF(), DATA)
-    assert value(log_marginal_likelihood, model, weighted) == pytest.approx(value(log_marginal_likelihood, model, repeated))
+    assert value(log_marginal_likelihood, model, weighted) == pytest.approx(
+        value(log_marginal_likelihood, model, repeated)
+    )
 
 
 def test_the_optimal_svgp_attains_the_collapsed_bound():
@@ -67,7 +73,9 @@ def test_the_optimal_svgp_attains_the_collapsed_bound():
 def test_the_collapsed_bound_is_the_same_in_tiles():
     x, y = base(4099)
     whole, model = Batch.of(x[:4096], y[:4096]), sparse(X[:6])
-    assert value(collapsed_bound, model, whole.padded(6144)) == pytest.approx(value(collapsed_bound, model, whole), 1e-10)
+    assert value(collapsed_bound, model, whole.padded(6144)) == pytest.approx(
+        value(collapsed_bound, model, whole), 1e-10
+    )
 
 
 def test_one_natural_step_of_size_one_reaches_the_optimum():
@@ -115,7 +123,9 @@ def test_joint_draws_have_the_posterior_covariance(family):
     root = np.tril(q.factor[1]) if family is FullPosterior else np.tril(q.basis) * np.exp(q.log_scales[:, 1] / 2)
     gram = np.array(jax.jit(RBF.gram)(RBF(), np.vstack([X[:6], copies])))
     features = np.linalg.solve(np.linalg.cholesky(gram[:6, :6]), gram[:6, 6:])
-    np.testing.assert_allclose(factor @ factor.T, gram[6:, 6:] + features.T @ (root @ root.T - np.eye(6)) @ features, atol=1e-8)
+    np.testing.assert_allclose(
+        factor @ factor.T, gram[6:, 6:] + features.T @ (root @ root.T - np.eye(6)) @ features, atol=1e-8
+    )
 
 
 def test_the_shared_family_is_a_special_case_of_the_full_one():

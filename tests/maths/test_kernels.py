@@ -23,7 +23,10 @@ PAIRS = {
     "periodic": (k.Periodic(0.7, 1.5, period=2.2), 1.5 * reference.ExpSineSquared(0.7, 2.2)),
     "linear": (k.Linear(1.5), 1.5 * reference.DotProduct(0)),
     "white": (k.White(1.5), reference.WhiteKernel(1.5)),
-    "combined": (k.RBF(0.7) * k.Linear() + k.White(0.2), reference.RBF(0.7) * reference.DotProduct(0) + reference.WhiteKernel(0.2)),
+    "combined": (
+        k.RBF(0.7) * k.Linear() + k.White(0.2),
+        reference.RBF(0.7) * reference.DotProduct(0) + reference.WhiteKernel(0.2),
+    ),
 }
 evaluate = jax.jit(lambda kernel, a, b: (kernel(a, b), kernel.gram(a), kernel.diagonal(a)))
 
@@ -43,7 +46,9 @@ def test_values_match_scikit_learn(name, seed, spread):
 @pytest.mark.parametrize("name", PAIRS)
 def test_gradients_are_finite_with_inducing_points_on_data_rows(name):
     x = base(8)[0].astype(np.float32)
-    layer = GPLayer(PAIRS[name][0].for_width(2), x[:5], FullPosterior(np.ones((5, 1)), 0.5 * np.eye(5)[None]), jitter=1e-4)
+    layer = GPLayer(
+        PAIRS[name][0].for_width(2), x[:5], FullPosterior(np.ones((5, 1)), 0.5 * np.eye(5)[None]), jitter=1e-4
+    )
     gradients = jax.jit(jax.grad(lambda layer, x: sum(part.sum() for part in layer.marginals(x)), (0, 1)))(layer, x)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
 
@@ -51,7 +56,11 @@ def test_gradients_are_finite_with_inducing_points_on_data_rows(name):
 def test_ard_repeats_only_what_belongs_to_an_input():
     kernel = k.RBF() + k.Periodic()
     wide = kernel.for_width(3)
-    assert [wide.left.lengthscale.log.shape, wide.right.period.log.shape, wide.left.variance.log.shape] == [(3,), (3,), ()]
+    assert [wide.left.lengthscale.log.shape, wide.right.period.log.shape, wide.left.variance.log.shape] == [
+        (3,),
+        (3,),
+        (),
+    ]
     assert kernel.for_width(3, ard=False).left.lengthscale.log.shape == ()
 
 

@@ -14,10 +14,16 @@ from stratagp.objectives import Batch
 
 NUMBERS = {
     "gaussian": (lk.Gaussian(0.3), lambda f: stats.norm(f[:, 0], np.sqrt(0.3))),
-    "heteroscedastic": (lk.Heteroscedastic(0.3, 0.1), lambda f: stats.norm(f[:, 0], np.sqrt(0.3 * np.exp(f[:, 1]) + 0.1))),
+    "heteroscedastic": (
+        lk.Heteroscedastic(0.3, 0.1),
+        lambda f: stats.norm(f[:, 0], np.sqrt(0.3 * np.exp(f[:, 1]) + 0.1)),
+    ),
     "student_t": (lk.StudentT(0.3, 5), lambda f: stats.t(5, f[:, 0], np.sqrt(0.3))),
     "poisson": (lk.Poisson(2), lambda f: stats.poisson(2 * np.exp(f[:, 0]))),
-    "negative_binomial": (lk.NegativeBinomial(2, 0.25), lambda f: stats.nbinom(4, 1 / (1 + 0.5 * np.exp(f[:, 0])))),
+    "negative_binomial": (
+        lk.NegativeBinomial(2, 0.25),
+        lambda f: stats.nbinom(4, 1 / (1 + 0.5 * np.exp(f[:, 0]))),
+    ),
 }
 CLASSES = {
     "bernoulli": (lk.Bernoulli(), 1, lambda f: 0.001 + 0.998 * special.ndtr(np.hstack([-f, f]))),
@@ -56,8 +62,14 @@ def test_number_likelihoods(name):
 def test_class_likelihoods(name):
     likelihood, width, given_f = CLASSES[name]
     mean, variance, f = marginal(width)
-    assert expected_log_prob(likelihood, mean, variance, 1, 20_000) == pytest.approx(np.log(given_f(f)[:, 1]).mean(), rel=5e-3)
-    np.testing.assert_allclose(jax.jit(type(likelihood).probabilities)(likelihood, mean, variance)[0], given_f(f).mean(axis=0), atol=3e-3)
+    assert expected_log_prob(likelihood, mean, variance, 1, 20_000) == pytest.approx(
+        np.log(given_f(f)[:, 1]).mean(), rel=5e-3
+    )
+    np.testing.assert_allclose(
+        jax.jit(type(likelihood).probabilities)(likelihood, mean, variance)[0],
+        given_f(f).mean(axis=0),
+        atol=3e-3,
+    )
 
 
 def test_a_mixture_of_two_narrow_normals():
@@ -78,7 +90,9 @@ def test_quantiles_invert_the_cdf(seed, level, df):
 
 @given(st.floats(3, 1000))
 def test_the_scale_mixture_is_students_t(df):
-    mixture = NormalMixture(np.zeros((1, 1, 1)), np.zeros((1, 1, 1)), np.ones((1, 1, 1)), *student_scales(np.array([df])))
+    mixture = NormalMixture(
+        np.zeros((1, 1, 1)), np.zeros((1, 1, 1)), np.ones((1, 1, 1)), *student_scales(np.array([df]))
+    )
     y = np.linspace(-4, 4, 17)
     np.testing.assert_allclose(mixture.log_prob(y[:, None]), stats.t.logpdf(y, df), atol=0.02)
 
@@ -86,7 +100,12 @@ def test_the_scale_mixture_is_students_t(df):
 @pytest.mark.parametrize(
     "mixture",
     [
-        NormalMixture(np.array([[[-1.0, 2.0]]]), np.full((1, 1, 1), 0.1), np.full((1, 1, 1), 0.3), *student_scales(np.array([6.0]))),
+        NormalMixture(
+            np.array([[[-1.0, 2.0]]]),
+            np.full((1, 1, 1), 0.1),
+            np.full((1, 1, 1), 0.3),
+            *student_scales(np.array([6.0])),
+        ),
         CountMixture(np.array([[[2.0, 20.0]]]), np.full((1, 1, 1), 0.1)),
     ],
 )

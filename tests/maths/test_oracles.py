@@ -55,7 +55,11 @@ def test_titsias():
 
 @pytest.mark.parametrize(
     ("name", "likelihood", "tolerance"),
-    [("svgp_rbf_gaussian", NOISE, 1e-9), ("svgp_rbf_probit", Bernoulli(), 1e-9), ("svgp_rbf_robustmax", RobustMax(3), 1e-3)],
+    [
+        ("svgp_rbf_gaussian", NOISE, 1e-9),
+        ("svgp_rbf_probit", Bernoulli(), 1e-9),
+        ("svgp_rbf_robustmax", RobustMax(3), 1e-3),
+    ],
 )
 def test_svgp(name, likelihood, tolerance):
     case = ORACLE[name]

@@ -53,9 +53,7 @@ def save(rows, dialect, path):
     text.write(dialect["preamble"])
     writer = csv.writer(text, delimiter=dialect["separator"], quoting=dialect["quoting"], lineterminator="\n")
     for row in (NAMES, *rows):
-        writer.writerow(
-            [spell(cell, dialect) + dialect["padding"] for cell in row] + [""] * dialect["empty_column"]
-        )
+        writer.writerow([spell(cell, dialect) + dialect["padding"] for cell in row] + [""] * dialect["empty_column"])
         text.write("\n" * dialect["empty_rows"])
     data = text.getvalue().replace("\n", dialect["newline"]).encode(dialect["encoding"])
     path.write_bytes(gzip.compress(data) if dialect["gzip"] else data)

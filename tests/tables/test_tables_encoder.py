@@ -28,9 +28,7 @@ def encode(X):
     return InputEncoder.fit(X).transform(X)
 
 
-@pytest.mark.parametrize(
-    ("scale", "offset"), [(1e-6, 0), (1e6, 0), (1e300, 0), (8e307, 0), (1e-300, 0), (1, 1e9)]
-)
+@pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1e6, 0), (1e300, 0), (8e307, 0), (1e-300, 0), (1, 1e9)])
 def test_units_do_not_matter(scale, offset):
     assert_allclose(encode(BASE * scale + offset), (BASE - BASE.mean(0)) / BASE.std(0), atol=1e-6)
 
@@ -144,9 +142,7 @@ def test_a_categorical_dtype_means_categories():
 )
 def test_cycles_need_span_and_resolution(step, cycles):
     count, unit = int(step[0]), step[1:]
-    when = pl.select(
-        t=pl.datetime(1900, 1, 1).dt.offset_by(pl.format("{}" + unit, pl.int_range(120) * count))
-    )
+    when = pl.select(t=pl.datetime(1900, 1, 1).dt.offset_by(pl.format("{}" + unit, pl.int_range(120) * count)))
     assert InputEncoder.fit(when).columns[0].cycles == cycles
 
 

@@ -17,7 +17,7 @@ from stratagp.cli.demo import demo
 from stratagp.cli.fit import fit
 from stratagp.cli.inspect import inspect
 from stratagp.cli.use import evaluate, predict, report
-from stratagp.core.errors import InputError, StrataGPError
+from stratagp.core.errors import DataWarning, FitWarning, InputError, StrataGPError
 
 INTERRUPTED = 130
 
@@ -59,6 +59,8 @@ def _with_plain_failures(command: Callable[..., None]) -> Callable[..., None]:
     def run(**arguments: Any) -> None:
         try:
             with warnings.catch_warnings():
+                warnings.simplefilter("default", DataWarning)
+                warnings.simplefilter("default", FitWarning)
                 warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
                 return command(**arguments)
         except BrokenPipeError:

@@ -58,12 +58,8 @@ def compare(
     models = comparison.candidates(problem.classifies, len(rows), random_state=seed, **limit)
     rows = np.sort(np.random.default_rng(seed).permutation(rows)[:max_rows])
     if len(rows) < len(y):
-        tell(
-            f"Comparing on {len(rows):,} of {len(y):,} rows: each needs a target, and --max-rows is {max_rows:,}."
-        )
-    results = comparison.cross_validate(
-        models, problem.X[rows], y[rows], problem.classifies, folds, seed, tell
-    )
+        tell(f"Comparing on {len(rows):,} of {len(y):,} rows: each needs a target, and --max-rows is {max_rows:,}.")
+    results = comparison.cross_validate(models, problem.X[rows], y[rows], problem.classifies, folds, seed, tell)
 
     scores = {
         name: {score: _mean_and_error(own[score]) for score in _COLUMNS if score in own}
@@ -91,9 +87,7 @@ def compare(
         show("")
         show(f"Winner: {winner}. {sentence}")
     if unconverged := [name for name, own in results.items() if not all(own["converged"])]:
-        tell(
-            f"Warning: Some folds did not converge for: {'; '.join(unconverged)}. A larger --max-steps may help."
-        )
+        tell(f"Warning: Some folds did not converge for: {'; '.join(unconverged)}. A larger --max-steps may help.")
     if out is not None:
         best = comparison.best_of(results, models)
         if best != winner:

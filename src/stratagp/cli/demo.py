@@ -16,9 +16,7 @@ _TRAINING_ROWS = 2000
 
 
 def demo(
-    out: Annotated[
-        Path, typer.Option(metavar="DIR", help="The folder for the picture and the report.")
-    ] = Path("demo"),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the picture and the report.")] = Path("demo"),
     max_steps: MaxSteps = None,
 ) -> None:
     """See a deep GP learn a function with cliffs. Needs no data, and takes about a minute."""

@@ -63,9 +63,7 @@ def fit_and_save(estimator: Any, problem: Problem, out: Path, weight: str | None
     for event in estimator.history_.events:
         tell(f"Note: {event}")
     ending = "Converged after" if estimator.converged_ else "Stopped after"
-    tell(
-        f"{ending} {estimator.n_iter_:,} steps and {time.perf_counter() - start:.0f} s. Saved the model to {out}."
-    )
+    tell(f"{ending} {estimator.n_iter_:,} steps and {time.perf_counter() - start:.0f} s. Saved the model to {out}.")
 
 
 @with_reading_flags
@@ -110,9 +108,7 @@ def fit(
     ] = None,
     latent_dim: Annotated[
         int | None,
-        typer.Option(
-            min=0, metavar="N", help="1 lets the target have several modes.", rich_help_panel=_PANEL
-        ),
+        typer.Option(min=0, metavar="N", help="1 lets the target have several modes.", rich_help_panel=_PANEL),
     ] = None,
 ) -> None:
     """Learn to predict a column from the others, and save the model.

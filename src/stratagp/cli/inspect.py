@@ -19,9 +19,7 @@ def inspect(
     reading: ReadOptions,
     target: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="COLUMN", help="Also show the task, and check for columns that give this one away."
-        ),
+        typer.Option(metavar="COLUMN", help="Also show the task, and check for columns that give this one away."),
     ] = None,
     drop: Drop = None,
     task: Task = None,

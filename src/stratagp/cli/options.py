@@ -12,26 +12,18 @@ from stratagp.tables import ReadOptions
 
 Data = Annotated[
     str,
-    typer.Argument(
-        help="A table: CSV, TSV, text, Parquet, xlsx or xls, gzipped or not. `-` is standard input."
-    ),
+    typer.Argument(help="A table: CSV, TSV, text, Parquet, xlsx or xls, gzipped or not. `-` is standard input."),
 ]
 ModelFile = Annotated[Path, typer.Argument(help="A model file written by `stratagp fit`.")]
-Drop = Annotated[
-    list[str] | None, typer.Option(metavar="COLUMN", help="A column to ignore. May be repeated.")
-]
+Drop = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="A column to ignore. May be repeated.")]
 Task = Annotated[
     Literal["regression", "classification"] | None,
     typer.Option(help="Predict a number or a class. By default this follows from the target."),
 ]
-Seed = Annotated[
-    int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The same seed gives the same result.")
-]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The same seed gives the same result.")]
 MaxSteps = Annotated[
     int | None,
-    typer.Option(
-        min=1, metavar="N", help="The most training steps. By default this follows from the table's size."
-    ),
+    typer.Option(min=1, metavar="N", help="The most training steps. By default this follows from the table's size."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -74,9 +66,7 @@ def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
         )
         default = False if kind is bool else None
         parameters.append(
-            inspect.Parameter(
-                name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, flag]
-            )
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, flag])
         )
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {own.name: own.annotation for own in parameters}

@@ -25,9 +25,7 @@ def _as_classes(target: pl.Series) -> pl.Series:
     """Whole numbers stay numbers, so that they sort as such. Other values become text."""
     if target.dtype.is_float():
         values = target.fill_nan(None)
-        return (
-            values.cast(pl.Int64) if ((values % 1 == 0) & (values.abs() < 2**53)).all() else as_labels(values)
-        )
+        return values.cast(pl.Int64) if ((values % 1 == 0) & (values.abs() < 2**53)).all() else as_labels(values)
     return target if target.dtype.is_integer() or target.dtype == pl.Boolean else as_labels(target)
 
 
@@ -73,9 +71,7 @@ class Problem:
             for leak in find_leaks(X.with_columns(y[name]), name):
                 tell(f"Warning: {leak}")
         classifies = task == "classification"
-        return cls(
-            table, X, _as_classes(y.to_series()).alias(names[0]).to_frame() if classifies else y, classifies
-        )
+        return cls(table, X, _as_classes(y.to_series()).alias(names[0]).to_frame() if classifies else y, classifies)
 
     @property
     def target(self) -> pl.Series | pl.DataFrame:

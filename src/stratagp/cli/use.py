@@ -59,7 +59,9 @@ def _typed(cells: pl.Series, read: pl.Series | None) -> pl.Series:
 def _echoed(model: Any, table: Table, typed: bool) -> list[pl.Series]:
     if not typed:
         return table.cells.get_columns()
-    measured = [own.name for own in model._encoder.columns if own.kind in ("number", "date") and own.name in table.frame]
+    measured = [
+        own.name for own in model._encoder.columns if own.kind in ("number", "date") and own.name in table.frame
+    ]
     read = {own: table.frame[name] for name, own in match_names(measured, table.cells.columns).items()}
     return [_typed(cells, read.get(cells.name)) for cells in table.cells]
 
@@ -71,9 +73,7 @@ def predict(
     reading: ReadOptions,
     out: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE", help="A .csv, .tsv, .parquet or .jsonl file. Default: CSV on standard output."
-        ),
+        typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .jsonl file. Default: CSV on standard output."),
     ] = None,
     level: Annotated[float, typer.Option(help="The probability between `_lower` and `_upper`.")] = 0.95,
     drop: Drop = None,
@@ -90,9 +90,7 @@ def predict(
     fitted = stratagp.load(model)
     rules = fitted._reading_rules
     # What the target column holds must not matter here, so it is not even read, where the rules allow that.
-    table = read_and_tell(
-        data, reading, rules=rules, drop=[*(drop or ()), *(fitted.target_names_ if rules else ())]
-    )
+    table = read_and_tell(data, reading, rules=rules, drop=[*(drop or ()), *(fitted.target_names_ if rules else ())])
     dropped = [resolve_name(name, table.cells.columns) for name in drop or ()]
     echoed = pl.DataFrame([own for own in _echoed(fitted, table, typed) if own.name not in dropped])
     targets = list(match_names(fitted.target_names_, table.frame.columns).values())
@@ -101,9 +99,7 @@ def predict(
         raise InputError(
             f"The table already has {listed(clashes)}, which the predictions need. Remove each with --drop."
         )
-    write_table(
-        pl.DataFrame([*echoed, *(pl.Series(name, values) for name, values in predictions.items())]), out
-    )
+    write_table(pl.DataFrame([*echoed, *(pl.Series(name, values) for name, values in predictions.items())]), out)
     if out is not None:
         tell(f"Wrote {counted(len(echoed), 'row')} to {out}.")
 
@@ -115,11 +111,7 @@ def _assess(model: Path, data: str, reading: ReadOptions, most_rows: int | None 
         targets = [table.column(name) for name in fitted.target_names_]
     except InputError as error:
         raise InputError(f"Judging a model needs the true values of its target. {error}") from None
-    y = (
-        table.frame[targets[0]]
-        if len(targets) == 1
-        else pl.DataFrame([table.frame[name] for name in targets])
-    )
+    y = table.frame[targets[0]] if len(targets) == 1 else pl.DataFrame([table.frame[name] for name in targets])
     return stratagp.reports.assess(fitted, _inputs(fitted, table, targets), y, most_rows), table
 
 
@@ -146,9 +138,7 @@ def evaluate(model: ModelFile, data: Data, reading: ReadOptions, as_json: Json =
         return
     for name, own in scores.pop("targets", {}).items():
         scores |= {f"{score} of {name}": value for score, value in own.items()}
-    show_table(
-        [(name, str(value) if isinstance(value, int) else f"{value:.5g}") for name, value in scores.items()]
-    )
+    show_table([(name, str(value) if isinstance(value, int) else f"{value:.5g}") for name, value in scores.items()])
 
 
 @with_reading_flags

@@ -20,9 +20,7 @@ class Batch(NamedTuple):
     weight: Float[Array, "*rows"]  # how many of the table's rows this one stands for
 
     @classmethod
-    def of(
-        cls, x: ArrayLike, y: ArrayLike, weight: ArrayLike = 1.0, known_variance: ArrayLike = 0.0
-    ) -> "Batch":
+    def of(cls, x: ArrayLike, y: ArrayLike, weight: ArrayLike = 1.0, known_variance: ArrayLike = 0.0) -> "Batch":
         """A whole table. NaN in `y` marks a missing target, and classes are numbered from 0."""
         inputs, targets = np.asarray(x, np.float64), np.asarray(y, np.float64)
         if inputs.ndim != 2 or targets.ndim not in (1, 2) or len(inputs) != len(targets) or not len(inputs):

@@ -81,9 +81,7 @@ def covariance_factor(precision: Float[Array, "m m"]) -> Float[Array, "m m"]:
     return inverse_cholesky(precision[::-1, ::-1])[::-1, ::-1].T
 
 
-def correlate(
-    covariance: Float[Array, "k k *batch"], noise: Float[Array, "k *batch"]
-) -> Float[Array, "k *batch"]:
+def correlate(covariance: Float[Array, "k k *batch"], noise: Float[Array, "k *batch"]) -> Float[Array, "k *batch"]:
     """L noise, with L Lᵀ = covariance, for very many tiny matrices. A LAPACK call for each would be far slower."""
     result = jnp.zeros_like(noise)
     for index in range(len(noise)):

@@ -20,9 +20,7 @@ def mountain_car(size: int = 100) -> tuple[Float[np.ndarray, "points 2"], Float[
     next_velocity = np.clip(velocity + push - 0.0025 * np.cos(3 * position), -_TOP_SPEED, _TOP_SPEED)
     next_position = np.clip(position + next_velocity, _WALL, _END)
     next_velocity[next_position <= _WALL] = 0
-    on_grid = (size - 1) * np.stack(
-        [(next_position - _WALL) / (_END - _WALL), next_velocity / (2 * _TOP_SPEED) + 0.5]
-    )
+    on_grid = (size - 1) * np.stack([(next_position - _WALL) / (_END - _WALL), next_velocity / (2 * _TOP_SPEED) + 0.5])
 
     steps = np.zeros((size, size))
     for _ in range(_MOST_SWEEPS):

@@ -60,9 +60,7 @@ def seed_from(random_state: Any) -> int:
     try:
         return int(check_random_state(random_state).randint(2**31 - 1))
     except ValueError as error:
-        raise InputError(
-            f"random_state must be None, a whole number from 0 up, or a generator: {error}"
-        ) from None
+        raise InputError(f"random_state must be None, a whole number from 0 up, or a generator: {error}") from None
 
 
 def kernel_from(kernel: Any, width: int, variance: float = 1.0) -> kernels.Kernel:
@@ -75,6 +73,4 @@ def kernel_from(kernel: Any, width: int, variance: float = 1.0) -> kernels.Kerne
         return kind(variance / width)
     # Rows lie about √(2 width) apart, so a lengthscale of 1 would leave wide inputs uncorrelated.
     lengthscale = math.sqrt(width)
-    return (
-        kind(lengthscale, variance, period=4.0) if kind is kernels.Periodic else kind(lengthscale, variance)
-    )
+    return kind(lengthscale, variance, period=4.0) if kind is kernels.Periodic else kind(lengthscale, variance)

@@ -16,7 +16,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from stratagp.core.batch import Batch
-from stratagp.core.errors import DataWarning, FitWarning, InputError, TrainingError
+from stratagp.core.errors import DataWarning, FitWarning, InputError
 from stratagp.core.runtime import precision
 from stratagp.estimators.arguments import check_arguments
 from stratagp.estimators.importance import input_shares
@@ -29,6 +29,7 @@ from stratagp.tables.frames import view_inputs
 from stratagp.training import History, Interrupted
 
 Rows = Float[np.ndarray, "rows width"]
+_SLICE_ROWS = 100_000
 
 
 class NotConverged(FitWarning, ConvergenceWarning):
@@ -46,6 +47,11 @@ class GPEstimator(BaseEstimator):
     random_state: Any
     verbose: bool
     target_names_: tuple[str, ...]
+    history_: History
+    _encoder: InputEncoder
+    _predictor: Predictor
+    _row_marks: RowMarks
+    _reading_rules: dict[str, Any] | None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -71,22 +77,23 @@ class GPEstimator(BaseEstimator):
 
     def _usable_rows(self, has_target: np.ndarray, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
         """Which rows take part in training, and every row's weight."""
-        weight = read_per_row(
-            1.0 if sample_weight is None else sample_weight, "sample_weight", has_target.shape
-        )
+        weight = read_per_row(1.0 if sample_weight is None else sample_weight, "sample_weight", has_target.shape)
         if not weight.any():
             raise InputError("Every sample_weight is zero. At least one weight must be above zero.")
         used = has_target & (weight > 0)
         if used.sum() < 2:
-            raise InputError(
-                f"Fitting needs at least 2 rows with a target, but there is {used.sum()} sample."
-            )
+            raise InputError(f"Fitting needs at least 2 rows with a target, but there is {used.sum()} sample.")
         if not has_target.all():
             warnings.warn(
                 f"Left out {np.sum(~has_target):,} of {len(used):,} rows: no target.",
                 DataWarning,
                 stacklevel=3,
             )
+        if weight[used].mean() < 0.2:
+            message = (
+                f"The weights sum to {weight[used].sum():.3g}, so the model acts as if it had only that many rows."
+            )
+            warnings.warn(f"{message} For relative weights, scale them to a mean of 1.", DataWarning, stacklevel=3)
         return used, weight
 
     def _fit_rows(self, X: Any, used: np.ndarray, batch_of: Callable[[Rows], Batch], **fitted: Any) -> None:
@@ -100,9 +107,6 @@ class GPEstimator(BaseEstimator):
             model, history = self._train(data, fitted)
         except Interrupted as interrupted:
             self._adopt(interrupted.model, interrupted.history, **fitted)
-            raise
-        except TrainingError as error:
-            error.add_note("The last finite model is this error's `last_good`.")
             raise
         self._adopt(model, history, **fitted)
         if not history.converged and getattr(self, "early_stopping", None) is not False:
@@ -121,13 +125,8 @@ class GPEstimator(BaseEstimator):
             )
 
     def _adopt(self, model: Model, history: History, **fitted: Any) -> None:
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update(fitted, history_=history, _predictor=Predictor(model))
-        self._encoder: InputEncoder
-        self._row_marks: RowMarks
-        self._predictor: Predictor
-        self._reading_rules: dict[str, Any] | None
-        self.history_: History
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(fitted, history_=history, _predictor=Predictor(model))
         self.model_ = self._predictor.model
         self.converged_, self.n_iter_ = history.converged, len(history.objective)
         self.n_inducing_ = len(model.signal.inducing) if isinstance(model, DeepGP) else None
@@ -138,6 +137,25 @@ class GPEstimator(BaseEstimator):
     def _encode(self, X: Any) -> Rows:
         check_is_fitted(self)
         return self._encoder.transform(X)
+
+    def _in_slices(self, X: Any, predict: Callable[[Rows], np.ndarray]) -> np.ndarray:
+        """Encode and predict a long table piece by piece, so that no copy of it is made."""
+        check_is_fitted(self)
+        n_rows = X.shape[0] if len(getattr(X, "shape", ())) == 2 else 0
+        if n_rows <= _SLICE_ROWS:
+            return predict(self._encode(X))
+        results = None
+        for start in range(0, n_rows, _SLICE_ROWS):
+            rows = slice(start, start + _SLICE_ROWS)
+            try:
+                part = predict(self._encode(getattr(X, "iloc", X)[rows]))
+            except InputError:
+                self._encode(X)  # Raises the same error, with rows counted from the top of the table.
+                raise
+            if results is None:
+                results = np.empty((n_rows, *part.shape[1:]))
+            results[rows] = part
+        return np.asarray(results)
 
     def input_importance(self, X: Any) -> dict[str, float]:
         """Each input column's share of the variation in the predictions for X, largest first.
@@ -177,9 +195,7 @@ class GPEstimator(BaseEstimator):
         model, encoder = contents["model"], InputEncoder.from_dict(contents["inputs"])
         # Tracing costs no memory, and finds shapes that do not fit together.
         with precision(np.float64):
-            shapes = (
-                jax.ShapeDtypeStruct((1, width), np.float64) for width in (encoder.width, model.noise_width)
-            )
+            shapes = (jax.ShapeDtypeStruct((1, width), np.float64) for width in (encoder.width, model.noise_width))
             mean, _ = eqx.filter_eval_shape(type(model).marginals, model, *shapes)
         n_outputs, likelihood = len(contents["target_names"]), model.likelihood
         if mean.shape[1] != likelihood.n_functions(n_outputs) + likelihood.has_noise_gp * n_outputs:

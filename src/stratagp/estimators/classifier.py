@@ -38,15 +38,12 @@ class GPClassifier(ClassifierMixin, GPEstimator):
             )
         if classes.dtype == object and not isinstance(classes[0], str):
             classes = np.array(classes.tolist())
-        self._fit_rows(
-            X, used, lambda x: Batch.of(x, codes, weight[used]), target_names_=(name,), classes_=classes
-        )
+        self._fit_rows(X, used, lambda x: Batch.of(x, codes, weight[used]), target_names_=(name,), classes_=classes)
         return self
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """The probability of each class, in the order of `classes_`."""
-        x = self._encode(X)
-        return self._predictor.probabilities(x)
+        return self._in_slices(X, lambda x: self._predictor.probabilities(x))
 
     def predict(self, X: Any) -> Shaped[np.ndarray, " rows"]:
         """The most probable class."""

@@ -30,9 +30,7 @@ class LeftOut(NamedTuple):
 
     @property
     def rmse(self) -> Float[np.ndarray, " outputs"]:
-        return np.sqrt(
-            self.data.weight @ self.errors**2 / np.maximum(self.data.weight @ self.data.observed, 1e-300)
-        )
+        return np.sqrt(self.data.weight @ self.errors**2 / np.maximum(self.data.weight @ self.data.observed, 1e-300))
 
 
 @eqx.filter_jit

@@ -39,9 +39,7 @@ def rounding_variance(data: Batch) -> Float[np.ndarray, " outputs"]:
 def number_likelihood(choice: Any, data: Batch, recipe: str) -> Likelihood:
     if isinstance(choice, NumberLikelihood):
         return choice
-    check_choice(
-        "likelihood", choice, ("auto", "gaussian", "heteroscedastic", "student_t", *COUNT_LIKELIHOODS)
-    )
+    check_choice("likelihood", choice, ("auto", "gaussian", "heteroscedastic", "student_t", *COUNT_LIKELIHOODS))
     if choice in COUNT_LIKELIHOODS:
         weight = data.weight[:, None] * data.observed
         return COUNT_LIKELIHOODS[choice]((np.sum(weight * data.y, axis=0) + 0.5) / weight.sum(axis=0))
@@ -58,12 +56,8 @@ def class_likelihood(choice: Any, n_classes: int, recipe: str) -> Likelihood:
     if not isinstance(choice, ClassLikelihood):
         check_choice("likelihood", choice, ("auto", "softmax", "robustmax", "bernoulli"))
         choice = (
-            Bernoulli()
-            if choice == "bernoulli"
-            else {"softmax": Softmax, "robustmax": RobustMax}[choice](n_classes)
+            Bernoulli() if choice == "bernoulli" else {"softmax": Softmax, "robustmax": RobustMax}[choice](n_classes)
         )
-    if (
-        expected := getattr(choice, "n_classes", 2 if isinstance(choice, Bernoulli) else n_classes)
-    ) != n_classes:
+    if (expected := getattr(choice, "n_classes", 2 if isinstance(choice, Bernoulli) else n_classes)) != n_classes:
         raise InputError(f'This likelihood is for {expected} classes, but y has {n_classes}. Use "softmax".')
     return choice

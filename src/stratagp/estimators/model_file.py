@@ -45,7 +45,7 @@ def _check_version(metadata: dict[str, str], path: Path) -> None:
     version = metadata.get("version", "")
     if version.isdecimal() and len(version) < 9 and int(version) > FORMAT_VERSION:
         raise ModelFileError(
-            f"{path} is in the newer format {version}, and this stratagp reads up to {FORMAT_VERSION}. Upgrade stratagp."
+            f"{path} is in the newer format {version}, and this one reads up to {FORMAT_VERSION}. Upgrade stratagp."
         )
     if version != str(FORMAT_VERSION):
         raise ModelFileError(f"{path} is damaged: it has no valid format version.")
@@ -64,9 +64,7 @@ def read_model_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     except ModelFileError:
         raise
     except (safetensors.SafetensorError, TypeError, ValueError) as error:
-        raise ModelFileError(
-            f"{path} is not a stratagp model file, or it is damaged or cut short ({error})."
-        ) from None
+        raise ModelFileError(f"{path} is not a stratagp model file, or it is damaged or cut short ({error}).") from None
     if metadata.get("sha256") != _checksum(metadata.get("description", ""), arrays):
         raise ModelFileError(f"{path} is damaged: its checksum does not match. Copy or save it again.")
     try:

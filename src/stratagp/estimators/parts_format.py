@@ -41,9 +41,7 @@ def describe(value: Any, path: str, arrays: Arrays) -> Any:
         return value.item()
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    raise InputError(
-        f"{path} is a {type(value).__name__}, but a model file holds only arrays, numbers and text."
-    )
+    raise InputError(f"{path} is a {type(value).__name__}, but a model file holds only arrays, numbers and text.")
 
 
 def rebuild(description: Any, arrays: Arrays) -> Any:

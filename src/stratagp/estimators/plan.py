@@ -35,13 +35,11 @@ class Plan:
 def _chosen(arguments: Any, **defaults: Any) -> dict[str, Any]:
     """Each argument as the user gave it, or else its default."""
     given = {name: getattr(arguments, name) for name in defaults}
-    return {
-        name: defaults[name] if value is None or value == "auto" else value for name, value in given.items()
-    }
+    return {name: defaults[name] if value is None or value == "auto" else value for name, value in given.items()}
 
 
 def _hidden_widths(arguments: Any, depth: int, width: int) -> list[int]:
-    given = min(_WIDEST_HIDDEN, width) if arguments.hidden_width is None else arguments.hidden_width
+    given: Any = min(_WIDEST_HIDDEN, width) if arguments.hidden_width is None else arguments.hidden_width
     listed = isinstance(given, list | tuple | np.ndarray)
     for own in given if listed else [given]:
         check_count("hidden_width", own)
@@ -53,15 +51,11 @@ def _hidden_widths(arguments: Any, depth: int, width: int) -> list[int]:
     return widths
 
 
-def _given_kernels(
-    choice: Any, widths_in: list[int], hidden_variance: float, last_variance: float
-) -> list[Kernel]:
+def _given_kernels(choice: Any, widths_in: list[int], hidden_variance: float, last_variance: float) -> list[Kernel]:
     depth = len(widths_in)
     choices = list(choice) if isinstance(choice, list | tuple) else [choice] * depth
     if len(choices) != depth:
-        raise InputError(
-            f"kernel lists {len(choices)} kernels for {depth} layers. Give one, or one for each layer."
-        )
+        raise InputError(f"kernel lists {len(choices)} kernels for {depth} layers. Give one, or one for each layer.")
     return list(map(kernel_from, choices, widths_in, [hidden_variance] * (depth - 1) + [last_variance]))
 
 
@@ -79,9 +73,7 @@ def _published_plan(arguments: Any, building: dict[str, Any], widths_in: list[in
         early_stopping=False,
         dtype="float64",
     )
-    return Plan(
-        building | _chosen(arguments, n_inducing=100, covariance="full"), training | {"anneal": False}
-    )
+    return Plan(building | _chosen(arguments, n_inducing=100, covariance="full"), training | {"anneal": False})
 
 
 def _tuned_kernels(choice: Any, widths_in: list[int], classifies: bool) -> list[Kernel]:
@@ -107,9 +99,7 @@ def make_plan(arguments: Any, data: Batch, likelihood: Likelihood) -> Plan:
     (n_rows, width), n_outputs = data.x.shape, data.y.shape[1]
     published, small = arguments.recipe == "published", n_rows <= SMALL_TABLE_ROWS
     classifies, latent_dim = isinstance(likelihood, ClassLikelihood), arguments.latent_dim or 0
-    widths = _hidden_widths(
-        arguments, 2 if small or published or classifies or latent_dim else 3, width + latent_dim
-    )
+    widths = _hidden_widths(arguments, 2 if small or published or classifies or latent_dim else 3, width + latent_dim)
     widths_in = [width + latent_dim, *widths]
     building = {
         "n_outputs": n_outputs,
@@ -127,9 +117,7 @@ def make_plan(arguments: Any, data: Batch, likelihood: Likelihood) -> Plan:
     building["last_covariance"] = "full" if natural else None
     building["kernel"] = _tuned_kernels(arguments.kernel, widths_in, classifies)
     # A warp would spoil what a periodic or linear kernel stands for.
-    building["warp"] = (
-        bool(widths) and not own_kernel and width <= _WIDEST_WARPED and n_rows >= _FEWEST_WARPED_ROWS
-    )
+    building["warp"] = bool(widths) and not own_kernel and width <= _WIDEST_WARPED and n_rows >= _FEWEST_WARPED_ROWS
     training = _chosen(
         arguments,
         learning_rate=0.03 if small and not latent_dim else 0.02,
@@ -141,10 +129,7 @@ def make_plan(arguments: Any, data: Batch, likelihood: Likelihood) -> Plan:
     training["natural_step"] = 0.1 if natural else 0.0
 
     staged = (
-        natural
-        and type(likelihood) is Gaussian
-        and not latent_dim
-        and training["max_steps"] >= _FEWEST_STAGED_STEPS
+        natural and type(likelihood) is Gaussian and not latent_dim and training["max_steps"] >= _FEWEST_STAGED_STEPS
     )
     refines = staged and arguments.n_inducing is None and not own_kernel
     refine_steps = min(60, training["max_steps"] // 5) if refines else 0
@@ -155,6 +140,4 @@ def make_plan(arguments: Any, data: Batch, likelihood: Likelihood) -> Plan:
         and n_rows >= _FEWEST_CALIBRATED_ROWS
         and not data.known_variance.any()
     )
-    return Plan(
-        building, training, None if own_kernel else 0.7 if classifies else 1.0, refine_steps, calibrates
-    )
+    return Plan(building, training, None if own_kernel else 0.7 if classifies else 1.0, refine_steps, calibrates)

@@ -51,9 +51,7 @@ class GPRegressor(RegressorMixin, GPEstimator):
             scale = TargetScale.fit(values[used], weight[used], noise)
         targets = (values[used] - scale.centre) / scale.scale
         known = (noise / scale.scale) ** 2
-        self._fit_rows(
-            X, used, lambda x: Batch.of(x, targets, weight[used], known), target_names_=names, _scale=scale
-        )
+        self._fit_rows(X, used, lambda x: Batch.of(x, targets, weight[used], known), target_names_=names, _scale=scale)
         return self
 
     def _distribution(self, x: Rows, latent: bool = False, noise_std: Any = None) -> PredictiveDistribution:
@@ -69,9 +67,7 @@ class GPRegressor(RegressorMixin, GPEstimator):
             scale=self._scale.scale,
         )
 
-    def predict_distribution(
-        self, X: Any, latent: bool = False, noise_std: Any = None
-    ) -> PredictiveDistribution:
+    def predict_distribution(self, X: Any, latent: bool = False, noise_std: Any = None) -> PredictiveDistribution:
         """The distribution of a new measurement y, or with `latent` of the noise-free function f.
 
         For counts, f is the logarithm of the mean count. `noise_std` is the new rows' known measurement
@@ -81,8 +77,10 @@ class GPRegressor(RegressorMixin, GPEstimator):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean of y, and with `return_std` its standard deviation, noise included."""
-        distribution = self.predict_distribution(X)
-        return distribution.mean_and_std() if return_std else distribution.mean
+        if not return_std:
+            return self._in_slices(X, lambda x: self._distribution(x).mean)
+        both = self._in_slices(X, lambda x: np.stack(self._distribution(x).mean_and_std(), axis=1))
+        return both[:, 0], both[:, 1]
 
     def predict_gradients(self, X: Any) -> tuple[Float[np.ndarray, "rows *outputs columns"], ...]:
         """The slopes of the predictive mean and of its std in each input column, in the user's units.
@@ -95,9 +93,7 @@ class GPRegressor(RegressorMixin, GPEstimator):
         for index, column in enumerate(self._encoder.columns):
             if column.kind == "number":
                 step = _SLOPE_STEP * (np.arange(x.shape[1]) == column.features[0])
-                above, below = (
-                    np.array(self._distribution(x + sign * step).mean_and_std()) for sign in (1, -1)
-                )
+                above, below = (np.array(self._distribution(x + sign * step).mean_and_std()) for sign in (1, -1))
                 slopes[..., index] = (above - below) / (2 * _SLOPE_STEP * column.scale)
             elif column.features:
                 slopes[..., index] = np.nan

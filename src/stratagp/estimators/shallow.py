@@ -14,7 +14,7 @@ from stratagp.models import ExactGP, Model, build_deep_gp
 from stratagp.objectives import Objective, collapsed_bound, log_marginal_likelihood
 from stratagp.training import History, Interrupted, fit
 
-# Measured: a step holds about this many rows × rows arrays for each output.
+# A step holds about this many rows × rows arrays for each output.
 _GRAM_COPIES = 10
 _MOST_EXACT_BYTES = 8 * 2**30
 

@@ -8,18 +8,16 @@ from stratagp.estimators.priors import with_lengthscale_prior
 from stratagp.estimators.refinement import SMALL_TABLE_ROWS, refine, with_best_posterior
 from stratagp.likelihoods import Likelihood
 from stratagp.models import DeepGP, build_deep_gp
-from stratagp.objectives import elbo, importance_weighted_bound
+from stratagp.objectives import Objective, elbo, importance_weighted_bound
 from stratagp.training import History, Interrupted, fit
 
 
-def train_deep(
-    plan: Plan, data: Batch, likelihood: Likelihood, seed: int, verbose: bool
-) -> tuple[DeepGP, History]:
+def train_deep(plan: Plan, data: Batch, likelihood: Likelihood, seed: int, verbose: bool) -> tuple[DeepGP, History]:
     def label(text: str) -> str | None:
         return text if verbose else None
 
     model = build_deep_gp(data.x, likelihood, seed=seed, **plan.building)
-    objective = importance_weighted_bound if plan.building["latent_dim"] else elbo
+    objective: Objective = importance_weighted_bound if plan.building["latent_dim"] else elbo
     if plan.prior_std:
         objective = with_lengthscale_prior(objective, plan.prior_std)
     model, history = fit(model, data, objective, seed=seed, label=label("Training"), **plan.training)
@@ -27,9 +25,7 @@ def train_deep(
         left_out = None
         if plan.refine_steps:
             shared = {name: plan.training[name] for name in ("dtype", "early_stopping")}
-            refined, later = refine(
-                model, data, seed, max_steps=plan.refine_steps, label=label("Refining"), **shared
-            )
+            refined, later = refine(model, data, seed, max_steps=plan.refine_steps, label=label("Refining"), **shared)
             left_out = leave_one_out(refined, data, seed)
             # A large table is refined on a sample, which can lose to what all rows taught the first stage.
             rival = leave_one_out(model, data, seed) if len(data.x) > SMALL_TABLE_ROWS else None

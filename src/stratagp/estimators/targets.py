@@ -23,9 +23,7 @@ def _columns(y: Any, n_rows: int) -> pl.DataFrame:
     native = nw.from_native(y, allow_series=True, pass_through=True)
     if isinstance(native, nw.Series):
         frame = as_frame(
-            native.alias(native.name if isinstance(native.name, str) and native.name else "y")
-            .to_frame()
-            .to_native()
+            native.alias(native.name if isinstance(native.name, str) and native.name else "y").to_frame().to_native()
         )
     elif isinstance(native, nw.DataFrame):
         frame = as_frame(y)
@@ -55,16 +53,12 @@ def read_labels(y: Any, n_rows: int) -> tuple[str, Shaped[np.ndarray, " rows"], 
         raise InputError(f"A classifier takes one target column, not {frame.width}.")
     column, labels = frame.to_series(), np.asarray(y)
     if labels.ndim == 2:
-        warnings.warn(
-            "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=4
-        )
+        warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=4)
     if column.dtype.is_float():
         values = number_values(column, column.name)
         present = ~np.isnan(values)
         if np.any(values[present] % 1) and len(np.unique(values[present])) > 2:
-            raise InputError(
-                "Unknown label type: y is continuous. Use DeepGPRegressor, or give the classes as text."
-            )
+            raise InputError("Unknown label type: y is continuous. Use DeepGPRegressor, or give the classes as text.")
     else:
         present = column.is_not_null().to_numpy()
     return column.name, labels.ravel(), present
@@ -77,9 +71,7 @@ def read_per_row(values: Any, name: str, shape: tuple[int, ...]) -> Float[np.nda
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold numbers: {error}") from None
     if array.shape not in ((), shape[:1], shape):
-        raise InputError(
-            f"{name} must have one value for each of the {shape[0]} rows, not shape {array.shape}."
-        )
+        raise InputError(f"{name} must have one value for each of the {shape[0]} rows, not shape {array.shape}.")
     array = np.broadcast_to(array[:, None] if array.ndim == 1 < len(shape) else array, shape)
     if len(bad := np.argwhere(~(np.isfinite(array) & (array >= 0)))):
         raise InputError(

@@ -46,8 +46,11 @@ def _distance(r2: Array) -> Array:
     return jnp.sqrt(jnp.maximum(r2, jnp.finfo(r2.dtype).eps ** 2))
 
 
+# Each repeats __init__, since type checkers would otherwise assume a dataclass's.
 class RBF(Stationary):
     """k = variance × exp(-r² / 2)."""
+
+    __init__ = Stationary.__init__
 
     def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
         return jnp.exp(-0.5 * r2)
@@ -56,12 +59,16 @@ class RBF(Stationary):
 class Matern12(Stationary):
     """k = variance × exp(-r)."""
 
+    __init__ = Stationary.__init__
+
     def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
         return jnp.exp(-_distance(r2))
 
 
 class Matern32(Stationary):
     """k = variance × (1 + s) exp(-s), with s = √3 r."""
+
+    __init__ = Stationary.__init__
 
     def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
         s = _distance(3 * r2)
@@ -70,6 +77,8 @@ class Matern32(Stationary):
 
 class Matern52(Stationary):
     """k = variance × (1 + s + s² / 3) exp(-s), with s = √5 r."""
+
+    __init__ = Stationary.__init__
 
     def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
         s = _distance(5 * r2)

@@ -93,9 +93,7 @@ class GPLayer(GaussianLayer):
         layer = self.prepare()
         features = layer.features(x)
         change = self.posterior.variance_change(layer._shared_work().posterior, features)
-        return self._mean(x, features), jnp.maximum(
-            self.kernel.diagonal(x)[:, None] + change, SMALLEST_VARIANCE
-        )
+        return self._mean(x, features), jnp.maximum(self.kernel.diagonal(x)[:, None] + change, SMALLEST_VARIANCE)
 
     def draw_jointly(self, x: Copies, noise: CopiesNoise, batch: Batch | None = None) -> JointDraw:
         layer = self.prepare()

@@ -70,9 +70,7 @@ class FullPosterior(Posterior):
 
     @staticmethod
     def covariance_change(prepared: tuple[Array, ...], features: Array) -> Array:
-        return jnp.sum(
-            jnp.einsum("jnm,dmp->jndp", features, prepared[0])[:, None] * features[:, :, None], axis=4
-        )
+        return jnp.sum(jnp.einsum("jnm,dmp->jndp", features, prepared[0])[:, None] * features[:, :, None], axis=4)
 
 
 class SharedPosterior(Posterior):

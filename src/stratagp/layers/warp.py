@@ -21,9 +21,7 @@ class WarpLayer(Layer):
     flexibility: Fixed
     log_slopes: Float[Array, "knots width"]
 
-    def __init__(
-        self, x: Float[np.ndarray, "rows width"], n_knots: int = 6, flexibility: float = 0.2
-    ) -> None:
+    def __init__(self, x: Float[np.ndarray, "rows width"], n_knots: int = 6, flexibility: float = 0.2) -> None:
         # Mostly quantiles, with enough of an even grid that tied values cannot make knots coincide.
         even = np.linspace(x.min(axis=0) - 1e-3, x.max(axis=0) + 1e-3, n_knots)
         self.knots = Fixed(0.9 * np.quantile(x, np.linspace(0, 1, n_knots), axis=0) + 0.1 * even)

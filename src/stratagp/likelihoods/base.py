@@ -37,9 +37,7 @@ class Likelihood(Part):
 
 class NumberLikelihood(Likelihood):
     @abstractmethod
-    def predict(
-        self, mean: Draws, variance: Draws, known_variance: Float[np.ndarray, "#rows outputs"]
-    ) -> Mixture:
+    def predict(self, mean: Draws, variance: Draws, known_variance: Float[np.ndarray, "#rows outputs"]) -> Mixture:
         """The distribution of y, when f is an even mixture of normals over the draws."""
 
 

@@ -38,9 +38,7 @@ class Spread(Likelihood):
 
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
         def log_prob(log_variance: Float[Array, "rows outputs nodes"]) -> Float[Array, "rows outputs nodes"]:
-            return student_log_prob(
-                batch.y[..., None], bounded_exp(log_variance) + _SMALLEST_FACTOR, self.df[:, None]
-            )
+            return student_log_prob(batch.y[..., None], bounded_exp(log_variance) + _SMALLEST_FACTOR, self.df[:, None])
 
         return gauss_hermite(log_prob, mean + self.factor.log, variance)
 
@@ -53,9 +51,7 @@ class Calibrated(NumberLikelihood):
     spread: Spread
 
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
-        raise InputError(
-            "A calibrated model is for prediction. To train further, start from its `gaussian` part."
-        )
+        raise InputError("A calibrated model is for prediction. To train further, start from its `gaussian` part.")
 
     def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
         mean, variance, factor = split_noise_draws(mean, variance)

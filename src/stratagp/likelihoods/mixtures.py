@@ -41,9 +41,7 @@ class Mixture(ABC):
     def quantile(self, level: float) -> Cells: ...
 
     @abstractmethod
-    def sample(
-        self, count: int, generator: np.random.Generator
-    ) -> Float[np.ndarray, "count rows outputs"]: ...
+    def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]: ...
 
     @abstractmethod
     def crps(self, y: Cells) -> Cells:

@@ -69,9 +69,7 @@ def build_deep_gp(
     depth = len(hidden_widths) + 1
     kernels = [kernel or RBF()] * depth if kernel is None or isinstance(kernel, Kernel) else list(kernel)
     if len(kernels) != depth:
-        raise InputError(
-            f"There are {len(kernels)} kernels for {depth} layers. Give one, or one for each layer."
-        )
+        raise InputError(f"There are {len(kernels)} kernels for {depth} layers. Give one, or one for each layer.")
     if not {covariance, last_covariance or covariance} <= set(POSTERIORS):
         raise InputError('A covariance family must be "full" or "shared".')
     generator = np.random.default_rng(seed)

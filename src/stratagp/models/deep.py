@@ -40,8 +40,7 @@ class DeepGP(Model):
     def _noise_by_layer(self, noise: Array) -> list[tuple[Layer, Array]]:
         ends = np.cumsum([layer.noise_width for layer in self.hidden], dtype=int)
         return [
-            (layer, noise[..., end - layer.noise_width : end])
-            for layer, end in zip(self.hidden, ends, strict=True)
+            (layer, noise[..., end - layer.noise_width : end]) for layer, end in zip(self.hidden, ends, strict=True)
         ]
 
     def propagate(self, x: Inputs, noise: Noise, batch: Batch | None = None) -> Draw:

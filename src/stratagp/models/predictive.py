@@ -79,9 +79,7 @@ class PredictiveDistribution:
 
     def mean_and_std(self) -> tuple[Cells, Cells]:
         """Both moments, in one pass over the rows."""
-        mean, std = self._gather(
-            2, lambda m, _: (self._in_units(m.mean()), self._scale * np.sqrt(m.variance()))
-        )
+        mean, std = self._gather(2, lambda m, _: (self._in_units(m.mean()), self._scale * np.sqrt(m.variance())))
         return mean, std
 
     @property
@@ -104,9 +102,7 @@ class PredictiveDistribution:
     def interval(self, level: float = 0.95) -> tuple[Cells, Cells]:
         """(lower, upper) of the central interval that holds a share `level` of the probability."""
         if not 0 < level < 1:
-            raise InputError(
-                f"An interval's level must lie strictly between 0 and 1, such as 0.9, not {level}."
-            )
+            raise InputError(f"An interval's level must lie strictly between 0 and 1, such as 0.9, not {level}.")
         lower, upper = self.quantile([(1 - level) / 2, (1 + level) / 2])
         return lower, upper
 
@@ -127,9 +123,7 @@ class PredictiveDistribution:
         joint = np.concatenate([mixture.log_prob(standard[block]) for block, mixture in self._mixtures()])
         return np.where(present.any(axis=1), joint - present @ np.log(self._scale), np.nan)
 
-    def sample(
-        self, n: int, random_state: int | np.random.Generator | None = None
-    ) -> Float[np.ndarray, "n ..."]:
+    def sample(self, n: int, random_state: int | np.random.Generator | None = None) -> Float[np.ndarray, "n ..."]:
         """`n` values for each row, drawn independently between rows.
 
         With no `random_state`, each distribution object starts the same stream, and later calls continue it.

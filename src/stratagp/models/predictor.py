@@ -45,10 +45,7 @@ def _probabilities(model: Any, x: Array, noise: Array) -> Array:
 @eqx.filter_jit
 def _probability_draws(model: Any, x: Array, noise: Array) -> Array:
     mean, variance = _marginals(model, x, noise)
-    f = (
-        mean
-        + jax.numpy.sqrt(variance) * base_samples(len(noise) if len(noise) > 1 else 32, mean.shape[1], 2).T
-    )
+    f = mean + jax.numpy.sqrt(variance) * base_samples(len(noise) if len(noise) > 1 else 32, mean.shape[1], 2).T
     return jax.vmap(lambda own: model.likelihood.probabilities(own, 0 * own + 1e-4), in_axes=2, out_axes=2)(f)
 
 
@@ -82,9 +79,7 @@ class Predictor:
             return jax.block_until_ready(_prepare(self.model))
 
     def _blocks(self, x: Rows) -> list[slice]:
-        return [
-            slice(start, min(start + self.block_rows, len(x))) for start in range(0, len(x), self.block_rows)
-        ]
+        return [slice(start, min(start + self.block_rows, len(x))) for start in range(0, len(x), self.block_rows)]
 
     def _run(self, function: Callable[..., Any], block: Rows, *arguments: Any) -> Any:
         padded = pad_rows(block, 1 if len(block) == 1 else self.block_rows)
@@ -142,4 +137,4 @@ class Predictor:
             return likelihood.predict(mean, variance, known[block])
 
         zeros = np.zeros(n_outputs)
-        return PredictiveDistribution(self._blocks(x), mixture_of, zeros + centre, zeros + scale)
+        return PredictiveDistribution(self._blocks(x), mixture_of, np.add(zeros, centre), np.add(zeros, scale))

@@ -38,9 +38,7 @@ class GaussianSites(NamedTuple):
 def gaussian_sites(model: DeepGP, inputs: Float[Array, "rows width"], batch: Batch) -> GaussianSites:
     """The likelihood as a function of f alone, given the last layer's inputs."""
     if not isinstance(model.likelihood, NormalNoise):
-        raise InputError(
-            f"A collapsed bound needs Gaussian noise, not {type(model.likelihood).__name__}. Use elbo."
-        )
+        raise InputError(f"A collapsed bound needs Gaussian noise, not {type(model.likelihood).__name__}. Use elbo.")
     return GaussianSites.of(*model.likelihood.noise_moments(*model.last.marginals(inputs), batch), batch)
 
 

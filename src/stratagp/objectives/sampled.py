@@ -10,16 +10,12 @@ from stratagp.models import DeepGP
 from stratagp.objectives.terms import Terms
 
 
-def hidden_noise(
-    model: DeepGP, batch: Batch, key: PRNGKeyArray, *copies: int
-) -> Float[Array, "*copies rows _"]:
+def hidden_noise(model: DeepGP, batch: Batch, key: PRNGKeyArray, *copies: int) -> Float[Array, "*copies rows _"]:
     return jax.random.normal(key, (*copies, len(batch.x), model.noise_width), batch.x.dtype)
 
 
 def _data_fit(model: DeepGP, features: Array, batch: Batch, key: PRNGKeyArray) -> Float[Array, " rows"]:
-    cells = model.likelihood.expected_log_prob(
-        *model.last.marginals(features), batch, jax.random.fold_in(key, 1)
-    )
+    cells = model.likelihood.expected_log_prob(*model.last.marginals(features), batch, jax.random.fold_in(key, 1))
     return jnp.sum(batch.observed * cells, axis=1)
 
 
@@ -31,9 +27,7 @@ def elbo(model: DeepGP, batch: Batch, key: PRNGKeyArray, n_draws: int = 1) -> Te
         features, log_ratio = model.propagate(batch.x, hidden_noise(model, batch, key), batch)
         return _data_fit(model, features, batch, key) + log_ratio
 
-    per_row = (
-        one_draw(key) if n_draws == 1 else jax.vmap(one_draw)(jax.random.split(key, n_draws)).mean(axis=0)
-    )
+    per_row = one_draw(key) if n_draws == 1 else jax.vmap(one_draw)(jax.random.split(key, n_draws)).mean(axis=0)
     return Terms(per_row, -model.penalty())
 
 

@@ -24,9 +24,7 @@ Cells = Float[np.ndarray, "rows outputs"]
 class Assessment(ABC):
     """Predictions and scores, each computed once. `rows` are the positions in X that are being judged."""
 
-    def __init__(
-        self, model: Any, X: Any, x: np.ndarray, has_target: np.ndarray, most_rows: int | None
-    ) -> None:
+    def __init__(self, model: Any, X: Any, x: np.ndarray, has_target: np.ndarray, most_rows: int | None) -> None:
         if not has_target.any():
             raise InputError("No row has a target that the model can be judged on.")
         self.model, self._inputs = model, X
@@ -61,9 +59,7 @@ class Assessment(ABC):
 
 def _warn_of_missing(has_target: np.ndarray) -> None:
     if has_target.any() and not has_target.all():
-        warnings.warn(
-            f"Left out {counted(int(np.sum(~has_target)), 'row')} with no target.", DataWarning, stacklevel=4
-        )
+        warnings.warn(f"Left out {counted(int(np.sum(~has_target)), 'row')} with no target.", DataWarning, stacklevel=4)
 
 
 class NumberAssessment(Assessment):
@@ -114,9 +110,7 @@ class NumberAssessment(Assessment):
 
     def interval(self, rows: Int[np.ndarray, " some"]) -> tuple[Float[np.ndarray, "some outputs"], ...]:
         """The 90% interval at some of the rows."""
-        return tuple(
-            end.reshape(len(rows), -1) for end in self.model._distribution(self.x[rows]).interval(0.9)
-        )
+        return tuple(end.reshape(len(rows), -1) for end in self.model._distribution(self.x[rows]).interval(0.9))
 
     def coverage(self, level: float = 0.9, output: int | slice = slice(None)) -> float:
         levels = self.levels[:, output][~np.isnan(self.y[:, output])]
@@ -153,15 +147,13 @@ class ClassAssessment(Assessment):
         # As text, so that 1, 1.0 and "1" are one class however a file typed them.
         self.class_names: list[str] = as_labels(as_frame(model.classes_[:, None]).to_series()).to_list()
         given = as_labels(
-            as_frame(np.where(has_target, labels.astype(object), None)[:, None]).to_series()
+            as_frame(np.where(has_target, labels.astype(object), np.array(None))[:, None]).to_series()
         ).to_list()
         code_of = {name: code for code, name in enumerate(self.class_names)}
         codes = np.array([code_of.get(label, -1) for label in given])
         if len(unknown := np.flatnonzero(has_target & (codes < 0))):
             names = listed([quoted(name) for name in dict.fromkeys(given[row] for row in unknown)], 3)
-            message = (
-                f"Left out {counted(len(unknown), 'row')} of a class that the model cannot predict: {names}."
-            )
+            message = f"Left out {counted(len(unknown), 'row')} of a class that the model cannot predict: {names}."
             warnings.warn(message, DataWarning, stacklevel=3)
         super().__init__(model, X, x, codes >= 0, most_rows)
         self.codes: Int[np.ndarray, " rows"] = codes[self.rows]
@@ -170,9 +162,7 @@ class ClassAssessment(Assessment):
 
     @property
     def log_probs(self) -> Float[np.ndarray, " rows"]:
-        return np.log(
-            np.maximum(self.probabilities[np.arange(len(self.codes)), self.codes], np.finfo(float).tiny)
-        )
+        return np.log(np.maximum(self.probabilities[np.arange(len(self.codes)), self.codes], np.finfo(float).tiny))
 
     def reliability(self, n_bins: int = 10) -> tuple[Float[np.ndarray, " bins"], ...]:
         """For each filled bin of the top class's probability: its rows, mean probability and accuracy."""

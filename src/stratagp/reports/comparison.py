@@ -33,9 +33,7 @@ def candidates(classifies: bool, n_rows: int, **arguments: Any) -> dict[str, Any
         if n_rows <= _MOST_EXACT_ROWS:
             models["exact GP"] = ExactGPRegressor(**arguments)
         models["sparse GP"] = SparseGPRegressor(**arguments)
-    return models | {
-        name: deep(n_layers=depth, **arguments) for depth, name in enumerate((_ONE_LAYER, *_DEEP), 1)
-    }
+    return models | {name: deep(n_layers=depth, **arguments) for depth, name in enumerate((_ONE_LAYER, *_DEEP), 1)}
 
 
 def _constant_scores(classifies: bool, train: pl.Series, test: pl.Series) -> dict[str, float]:
@@ -61,9 +59,7 @@ def _constant_scores(classifies: bool, train: pl.Series, test: pl.Series) -> dic
     }
 
 
-def _model_scores(
-    model: Any, X: pl.DataFrame, y: pl.Series, train: np.ndarray, test: np.ndarray
-) -> dict[str, float]:
+def _model_scores(model: Any, X: pl.DataFrame, y: pl.Series, train: np.ndarray, test: np.ndarray) -> dict[str, float]:
     start = time.perf_counter()
     fitted = clone(model).fit(X[train], y[train])
     seconds = time.perf_counter() - start
@@ -118,7 +114,7 @@ def depth_verdict(results: Results) -> tuple[bool | None, str]:
     shallow = best_of(results, [name for name in results if name not in (CONSTANT, *_DEEP)])
     gains = np.subtract(results[deep]["log_likelihood"], results[shallow]["log_likelihood"])
     gain, error = gains.mean(), stats.sem(gains)
-    detail = f"'{deep}' scores {gain:+.3f} ± {error:.3f} in log-likelihood per row against the best shallow model, '{shallow}'."
+    detail = f"'{deep}' scores {gain:+.3f} ± {error:.3f} in log-likelihood against the best shallow model, '{shallow}'."
     if abs(gain) <= max(0.01, stats.t.ppf(0.95, len(gains) - 1) * error):
         return None, f"Depth made no clear difference: {detail}"
     return bool(gain > 0), f"Depth helped: {detail}" if gain > 0 else f"Depth did not help: {detail}"

@@ -65,9 +65,7 @@ def plot_residuals(assessment: NumberAssessment, ax: Axes | None = None, output:
     ax = labelled(ax, f"predicted {name}", "observed − predicted")
     mean = assessment.mean[rows, output]
     ax.axhline(0, color=GREY, linewidth=0.8)
-    ax.plot(
-        mean, assessment.y[rows, output] - mean, ".", color=BLUE, markersize=5, alpha=0.5, markeredgewidth=0
-    )
+    ax.plot(mean, assessment.y[rows, output] - mean, ".", color=BLUE, markersize=5, alpha=0.5, markeredgewidth=0)
     return ax
 
 

@@ -40,27 +40,23 @@ def plot_importance(assessment: Assessment, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def _grid_over(values: np.ndarray) -> np.ndarray:
+    low, high = np.quantile(values, [0.005, 0.995], axis=0)
+    return np.linspace(low, high, _GRID_POINTS)
+
+
 def _sweep(assessment: Assessment, column: ColumnInfo) -> tuple[Any, np.ndarray]:
     """Values of one column, and the encoded rows that a typical row becomes with each."""
     x, features, encoder = assessment.x, list(column.features), assessment.model._encoder
     if column.kind == "category":
         frame = assessment.frame
-        by_name = encoder.named and any(
-            name.strip().lower() == column.name.strip().lower() for name in frame.columns
-        )
+        by_name = encoder.named and any(name.strip().lower() == column.name.strip().lower() for name in frame.columns)
         labels = as_labels(
-            frame[resolve_name(column.name, frame.columns)]
-            if by_name
-            else frame[:, encoder.names.index(column.name)]
+            frame[resolve_name(column.name, frame.columns)] if by_name else frame[:, encoder.names.index(column.name)]
         )
-        common = (
-            labels.drop_nulls()
-            .alias("level")
-            .value_counts()
-            .sort(["count", "level"], descending=[True, False])
-        )
+        common = labels.drop_nulls().alias("level").value_counts().sort(["count", "level"], descending=[True, False])
         values: Any = common["level"].head(10).to_list()
-        encoded = x[[labels.index_of(value) for value in values]][:, features]
+        encoded = x[[(labels == value).arg_true()[0] for value in values]][:, features]
     elif column.kind == "date":
         filled = x[x[:, features[-1]] == 0] if column.n_empty else x
         encoded = np.unique(filled[:, features], axis=0)
@@ -69,7 +65,7 @@ def _sweep(assessment: Assessment, column: ColumnInfo) -> tuple[Any, np.ndarray]
         values = seconds.astype("datetime64[s]") if column.clock == "date" else seconds / 3600
     else:
         encoded = np.zeros((_GRID_POINTS, len(features)))
-        encoded[:, 0] = np.linspace(*np.quantile(x[:, features[0]], [0.005, 0.995]), _GRID_POINTS)
+        encoded[:, 0] = _grid_over(x[:, features[0]])
         values = column.centre + column.scale * encoded[:, 0]
     typical = x[np.argmin(np.sum((x - np.median(x, axis=0)) ** 2, axis=1))]
     rows = np.tile(typical, (len(encoded), 1))
@@ -86,9 +82,7 @@ def plot_effect(assessment: Assessment, column: str, ax: Axes | None = None, out
     values, rows = _sweep(assessment, info)
     classifies, discrete = isinstance(assessment, ClassAssessment), info.kind == "category"
     unit = " (hours)" if info.clock in ("time", "duration") else ""
-    ax = labelled(
-        ax, plain(info.name) + unit, "probability" if classifies else plain(model.target_names_[output], 30)
-    )
+    ax = labelled(ax, plain(info.name) + unit, "probability" if classifies else plain(model.target_names_[output], 30))
     if not len(rows):
         return ax
     places = np.arange(len(values)) if discrete else values
@@ -142,7 +136,7 @@ def plot_training(assessment: Assessment, ax: Axes | None = None) -> Axes:
             label=["all layers", "larger last layer"][stage > 0],
         )
     if len(objective) > 20:
-        low, high = np.quantile(objective, 0.03), objective.max()
+        low, high = np.quantile(objective, 0.12), objective.max()
         ax.set_ylim(low - 0.05 * (high - low) - 1e-6, high + 0.05 * (high - low) + 1e-6)
     if len(history.stage_starts) > 1:
         ax.legend(frameon=False, loc="lower right")
@@ -157,14 +151,12 @@ def shown_layers(assessment: Assessment) -> list[Any]:
 
 def _plot_warp(assessment: Assessment, layer: WarpLayer, ax: Axes | None) -> Axes:
     ax = labelled(ax, "input (standard deviations)", "warped input")
-    grid = np.linspace(*np.quantile(assessment.x, [0.005, 0.995], axis=0), _GRID_POINTS)
+    grid = _grid_over(assessment.x)
     warped = assessment.model._predictor.layer_means(grid)[0]
     ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle=":")
     numbers = [column for column in leading_columns(assessment) if column.kind != "category"][:4]
     for column in numbers:
-        ax.plot(
-            grid[:, column.features[0]], warped[:, column.features[0]], label=" " + plain(column.name, 20)
-        )
+        ax.plot(grid[:, column.features[0]], warped[:, column.features[0]], label=" " + plain(column.name, 20))
     if numbers:
         ax.legend(frameon=False, fontsize=8)
     return ax
@@ -174,9 +166,7 @@ def plot_layer(assessment: Assessment, index: int, ax: Axes | None = None) -> Ax
     """What layer `index` does. A warp shows its curves; a GP shows its strongest function over its input."""
     layers = shown_layers(assessment)
     if not 0 <= index < len(layers):
-        raise InputError(
-            f"The model has {len(layers)} layers, numbered from 0, so there is no layer {index}."
-        )
+        raise InputError(f"The model has {len(layers)} layers, numbered from 0, so there is no layer {index}.")
     layer = layers[index]
     if isinstance(layer, WarpLayer):
         return _plot_warp(assessment, layer, ax)
@@ -191,8 +181,7 @@ def plot_layer(assessment: Assessment, index: int, ax: Axes | None = None) -> Ax
     leading = leading_columns(assessment)[:2] if inputs.shape[1] >= x.shape[1] else []
     if leading:
         names = [
-            plain(column.name, 22) + (", as the layer sees it" if index else ", standardised")
-            for column in leading
+            plain(column.name, 22) + (", as the layer sees it" if index else ", standardised") for column in leading
         ]
         places = inputs[:, [column.features[0] for column in leading]]
     else:
@@ -203,6 +192,9 @@ def plot_layer(assessment: Assessment, index: int, ax: Axes | None = None) -> Ax
         ax.plot(places[:, 0], learnt, ".", color=BLUE, markerfacecolor=PALE, markersize=4)
         return ax
     ax = labelled(ax, *names)
-    dots = ax.scatter(*places.T, c=learnt, s=12, cmap="viridis", linewidths=0, rasterized=True)
+    # A fixed least range, so that a layer that does next to nothing also looks like it.
+    reach = max(np.abs(learnt).max(), 0.1)
+    colours: dict[str, Any] = {"cmap": "coolwarm", "vmin": -reach, "vmax": reach} if meaning == "shift" else {}
+    dots = ax.scatter(places[:, 0], places[:, 1], c=learnt, s=12, linewidths=0, rasterized=True, **colours)
     ax.figure.colorbar(dots, ax=ax, label=meaning)
     return ax

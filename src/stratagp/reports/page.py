@@ -15,14 +15,13 @@ from jinja2 import Environment, StrictUndefined
 from stratagp.core.files import atomic_write
 from stratagp.layers import GPLayer, WarpLayer
 from stratagp.reports import error_plots, model_plots
-from stratagp.reports.assessment import Assessment, ClassAssessment, NumberAssessment
-from stratagp.reports.verdict import number, verdict
+from stratagp.reports.assessment import Assessment, ClassAssessment
+from stratagp.reports.surprises import surprises
+from stratagp.reports.verdict import verdict
 from stratagp.tables import printable
-from stratagp.tables.names import match_names
 
 _MOST_TARGETS = 6
 _MOST_EFFECTS = 6
-_MOST_SURPRISES = 10
 
 
 class Picture(NamedTuple):
@@ -43,15 +42,13 @@ def _picture(title: str, caption: str, plot: Callable[..., Any]) -> Picture:
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure, image = Figure(figsize=(4.4, 3.4), layout="constrained"), io.BytesIO()
         plot(ax=figure.subplots())
-        figure.savefig(
-            image, format="svg", dpi=160, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
-        )
+        figure.savefig(image, format="svg", dpi=160, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return Picture(title, caption, "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode())
 
 
 def _error_pictures(assessment: Any) -> list[Picture]:
     if isinstance(assessment, ClassAssessment):
-        reliability = "Points near the line mean that the probabilities can be taken at face value. Labels count the rows."
+        reliability = "Near the line, probabilities can be taken at face value. Labels count the rows."
         return [
             _picture("Reliability", reliability, partial(error_plots.plot_reliability, assessment)),
             _picture(
@@ -94,10 +91,7 @@ def _input_pictures(assessment: Assessment) -> list[Picture]:
     leading = [column.name for column in model_plots.leading_columns(assessment)][: _MOST_EFFECTS - 1]
     return [
         _picture("Input importance", caption, partial(model_plots.plot_importance, assessment)),
-        *(
-            _picture(f"Effect of {name}", "", partial(model_plots.plot_effect, assessment, name))
-            for name in leading
-        ),
+        *(_picture(f"Effect of {name}", "", partial(model_plots.plot_effect, assessment, name)) for name in leading),
     ]
 
 
@@ -114,59 +108,22 @@ def _model_pictures(assessment: Assessment) -> list[Picture]:
         plot = partial(model_plots.plot_layer, assessment, index)
         if isinstance(layer, WarpLayer):
             pictures.append(
-                _picture(
-                    "Input warp", "Where a curve is steep, small changes in that input matter more.", plot
-                )
+                _picture("Input warp", "Where a curve is steep, small changes in that input matter more.", plot)
             )
         elif isinstance(layer, GPLayer):
             count += 1
             role = (
                 "Its output gives the prediction."
                 if index == len(layers) - 1
-                else "It shifts each row's inputs; a shift near zero means that it adds little."
+                else "It shifts each row's inputs; grey means that it adds little."
             )
-            pictures.append(
-                _picture(f"Layer {count}", f"{len(layer.inducing)} inducing points. {role}", plot)
-            )
+            pictures.append(_picture(f"Layer {count}", f"{len(layer.inducing)} inducing points. {role}", plot))
     return pictures
 
 
-def _surprises(assessment: Any) -> tuple[np.ndarray, list[str], list[list[str]]]:
-    """The rows that the model found least likely, with a header and cells to describe them."""
-    if isinstance(assessment, NumberAssessment):
-        tails = np.where(np.isnan(assessment.y), 1, np.minimum(assessment.levels, 1 - assessment.levels))
-        rows = np.lexsort((assessment.log_probs, tails.min(axis=1)))[:_MOST_SURPRISES]
-        lower, upper = assessment.interval(rows)
-        header = ["observed", "predicted", "90% interval"]
-        cells = [
-            [
-                f"{assessment.y[row, output]:.6g}",
-                number(assessment.mean[row, output]),
-                f"{number(lower[place, output])} to {number(upper[place, output])}",
-            ]
-            + ([assessment.model.target_names_[output]] if assessment.y.shape[1] > 1 else [])
-            for place, (row, output) in enumerate(zip(rows, tails[rows].argmin(axis=1), strict=True))
-        ]
-        header += ["target"] if assessment.y.shape[1] > 1 else []
-    else:
-        rows, names = np.argsort(assessment.log_probs)[:_MOST_SURPRISES], assessment.class_names
-        header = ["true class", "its probability", "predicted"]
-        cells = [
-            [
-                names[assessment.codes[row]],
-                f"{np.exp(assessment.log_probs[row]):.1%}",
-                names[assessment.predicted[row]],
-            ]
-            for row in rows
-        ]
-    leading = [column.name for column in model_plots.leading_columns(assessment)[:3]]
-    for name in match_names(leading, assessment.frame.columns).values():
-        header.append(name)
-        for own, value in zip(cells, assessment.frame[name][rows], strict=True):
-            own.append(
-                "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)[:60]
-            )
-    return rows, header, cells
+def _shown(value: object) -> object:
+    """Text with its control characters spelt out. The template's own markup passes as it is."""
+    return value if hasattr(value, "__html__") else printable(str(value))
 
 
 def write_report(
@@ -177,14 +134,10 @@ def write_report(
     lines: np.ndarray | None = None,
 ) -> None:
     """Write the report. With `lines`, the source line of each row of X, rows are named by their line."""
-    rows, header, cells = _surprises(assessment)
+    rows, header, cells = surprises(assessment)
     places = assessment.rows[rows] + 1 if lines is None else lines[assessment.rows[rows]]
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, finalize=lambda value: printable(str(value))
-    )
-    page = environment.from_string(
-        files("stratagp.reports").joinpath("report.html.jinja").read_text("utf-8")
-    ).render(
+    environment = Environment(autoescape=True, undefined=StrictUndefined, finalize=_shown)
+    page = environment.from_string(files("stratagp.reports").joinpath("report.html.jinja").read_text("utf-8")).render(
         title=title or ", ".join(assessment.model.target_names_[:_MOST_TARGETS]),
         estimator=type(assessment.model).__name__,
         n_rows=len(assessment.rows),

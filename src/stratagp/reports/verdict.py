@@ -1,6 +1,6 @@
 """Whether to trust a model, in plain words."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -24,9 +24,7 @@ def _gain(error: float, constant_error: float, detail: str) -> Finding:
     if not error < 0.98 * constant_error:
         return Finding("bad", "The model is no better than a constant.", detail)
     gain = min(1 - error / constant_error, 0.99) if error else 1
-    return Finding(
-        "good" if gain >= 0.1 else "unsure", f"The error is {gain:.0%} smaller than a constant's.", detail
-    )
+    return Finding("good" if gain >= 0.1 else "unsure", f"The error is {gain:.0%} smaller than a constant's.", detail)
 
 
 def _interval_finding(coverage: float, n_rows: int, name: str) -> Finding:
@@ -38,7 +36,11 @@ def _interval_finding(coverage: float, n_rows: int, name: str) -> Finding:
         return Finding("good", "The intervals hold.", detail)
     if coverage < 0.9:
         return Finding("bad", "The intervals are too narrow.", detail)
-    return Finding("unsure", "The intervals are wider than these rows need.", detail)
+    return Finding(
+        "unsure",
+        "The intervals are wider than these rows need.",
+        f"{detail} On training rows that is normal.",
+    )
 
 
 def _number_findings(assessment: NumberAssessment) -> list[Finding]:
@@ -46,11 +48,10 @@ def _number_findings(assessment: NumberAssessment) -> list[Finding]:
     for output in assessment.outputs:
         name, values = assessment.model.target_names_[output], assessment.y[:, output]
         error, constant = assessment.rmse(output), assessment.rmse(output, np.nanmean(values))
-        detail = f"The typical error (RMSE) in {name} is {number(error)}. Always predicting these rows' mean gives {number(constant)}."
+        detail = f"The typical error (RMSE) in {name} is {number(error)}. "
+        detail += f"Always predicting these rows' mean gives {number(constant)}."
         findings.append(_gain(error, constant, detail))
-        findings.append(
-            _interval_finding(assessment.coverage(0.9, output), int(np.sum(~np.isnan(values))), name)
-        )
+        findings.append(_interval_finding(assessment.coverage(0.9, output), int(np.sum(~np.isnan(values))), name))
     return findings
 
 
@@ -62,8 +63,9 @@ def _class_findings(assessment: ClassAssessment) -> list[Finding]:
     gain = _gain(
         -scores["log_likelihood"],
         constant_loss,
-        f"The log loss is {abs(scores['log_likelihood']):.3f}, against {abs(constant_loss):.3f} from the class shares alone. "
-        f"{scores['accuracy']:.1%} of the rows are classed correctly; always naming the commonest class gets {shares.max():.1%}.",
+        f"The log loss is {abs(scores['log_likelihood']):.3f}, against {abs(constant_loss):.3f} from the class shares "
+        f"alone. {scores['accuracy']:.1%} of the rows are classed correctly; always naming the commonest class gets "
+        f"{shares.max():.1%}.",
     )
     counts, confidence, accuracy = assessment.reliability()
     chance = np.sum(np.sqrt(counts * confidence * (1 - confidence))) / counts.sum()
@@ -93,31 +95,19 @@ def _training_finding(assessment: Assessment) -> Finding:
 def rows_finding(assessment: Assessment) -> Finding:
     share = assessment.share_seen
     if share is None:
-        return Finding(
-            "unsure", "These may or may not be training rows.", "There are too few of them to tell."
-        )
+        return Finding("unsure", "These may or may not be training rows.", "There are too few of them to tell.")
     if share >= 0.95:
         detail = "The scores flatter the model. "
         if (left_out := assessment.model.history_.left_out_rmse) is not None and len(left_out) == 1:
             error = number(left_out[0] * assessment.model._scale.scale[0])
-            detail += (
-                f"Leaving out each row in turn gave an RMSE of {error}, which is still a little hopeful. "
-            )
+            detail += f"Leaving out each row in turn gave an RMSE of {error}, which is still a little hopeful. "
         return Finding("unsure", "These are the training rows.", detail + _FIT_ONLY)
     if share > 0.05:
         detail = "They are training rows or repeats of them, so the scores may flatter the model."
-        return Finding(
-            "unsure", f"About {share:.0%} of these rows have inputs that were seen in training.", detail
-        )
-    return Finding(
-        "good", "These are not the training rows.", "The scores show what to expect on new data like this."
-    )
+        return Finding("unsure", f"About {share:.0%} of these rows have inputs that were seen in training.", detail)
+    return Finding("good", "These are not the training rows.", "The scores show what to expect on new data like this.")
 
 
-def verdict(assessment: Assessment) -> list[Finding]:
-    own = (
-        _number_findings(assessment)
-        if isinstance(assessment, NumberAssessment)
-        else _class_findings(assessment)
-    )  # type: ignore[arg-type]
+def verdict(assessment: Any) -> list[Finding]:
+    own = _number_findings(assessment) if isinstance(assessment, NumberAssessment) else _class_findings(assessment)
     return [*own, _training_finding(assessment), rows_finding(assessment)]

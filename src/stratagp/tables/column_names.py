@@ -36,9 +36,7 @@ def name_by_header(
     return names
 
 
-def name_by_position(
-    empty: list[bool], rules: Rules | None, optional: list[str], notes: list[str]
-) -> dict[int, str]:
+def name_by_position(empty: list[bool], rules: Rules | None, optional: list[str], notes: list[str]) -> dict[int, str]:
     filled = [place for place, is_empty in enumerate(empty) if not is_empty]
     trimmed = range(filled[0], filled[-1] + 1)
     if rules is None:

@@ -55,9 +55,7 @@ class ColumnInfo:
         return text + (f"; {counted(self.n_empty, 'empty cell')}" if self.n_empty else "")
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()
-        }
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
 
     @classmethod
     def from_dict(cls, stored: Any) -> "ColumnInfo":

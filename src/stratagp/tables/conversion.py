@@ -65,9 +65,7 @@ class Converter:
             values = read_clocks(draft.text)
             if draft.kind == "time":
                 micros = values.dt.total_microseconds()
-                values = (micros.set((micros >= DAY_MICROSECONDS).fill_null(False), None) * 1000).cast(
-                    pl.Time
-                )
+                values = (micros.set((micros >= DAY_MICROSECONDS).fill_null(False), None) * 1000).cast(pl.Time)
             return self._all_read(draft, values, f"a {draft.kind} such as 13:45"), rule
         labels = as_labels(draft.text)
         self._note_lookalikes(labels, draft.name)
@@ -94,9 +92,7 @@ class Converter:
         decimal = self.options.decimal or readings.decimal or self._borrowed_decimal(draft, readings, learnt)
         values = readings.by_decimal[decimal]
         if (row := first_unread(draft.text, values)) is not None:
-            problem = (
-                f"but the column's decimal mark is taken to be '{decimal}'. Mend the cell, or give --decimal."
-            )
+            problem = f"but the column's decimal mark is taken to be '{decimal}'. Mend the cell, or give --decimal."
             _refuse(self.body, draft.name, row, problem)
         marks = "".join(mark for mark in ".," if draft.text.str.contains(mark, literal=True).any())
         if decimal == "," and marks:
@@ -126,15 +122,11 @@ class Converter:
         marks = {mark for mark in ".," if draft.text[doubtful].str.contains(mark, literal=True).any()}
         if learnt and learnt.decimal and self.same_dialect and marks <= set(learnt.marks):
             return learnt.decimal
-        comma_is_likely = (
-            self.body.dialect == ";" or "," in self.decimals or (learnt and learnt.decimal == ",")
-        )
+        comma_is_likely = self.body.dialect == ";" or "," in self.decimals or (learnt and learnt.decimal == ",")
         if marks == {"."} and (self.body.dialect in (",", "parquet") or not comma_is_likely):
             return "."
         point, comma = (f"{readings.by_decimal[mark][doubtful[0]]:.12g}" for mark in ".,")
-        problem = (
-            f"which is {point} with --decimal point, but {comma} with --decimal comma. Give one of them."
-        )
+        problem = f"which is {point} with --decimal point, but {comma} with --decimal comma. Give one of them."
         _refuse(self.body, draft.name, doubtful[0], problem)
 
     def _unit(self, draft: Draft, units: pl.Series, values: pl.Series, learnt: ColumnRule | None) -> str:
@@ -167,9 +159,7 @@ class Converter:
         expected = f"a date in the order {_ORDERS[order]} (--date-order)" if order else "a date"
         values = self._all_read(draft, read_dates(draft.text, order or "dmy"), expected)
         if order:
-            self.notes.append(
-                f"Dates in {quoted(draft.name)} are {_ORDERS[order]}. --date-order changes that."
-            )
+            self.notes.append(f"Dates in {quoted(draft.name)} are {_ORDERS[order]}. --date-order changes that.")
         if (values == values.dt.truncate("1d")).all():
             values = values.cast(pl.Date)
         return values, ColumnRule(draft.name, "date", date_order=order)

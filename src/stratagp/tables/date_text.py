@@ -8,9 +8,7 @@ _MONTH_NAMES = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
 )
-_MONTHS = {
-    name[:letters]: f"{number:02}" for number, name in enumerate(_MONTH_NAMES, 1) for letters in (3, 4, 9)
-}
+_MONTHS = {name[:letters]: f"{number:02}" for number, name in enumerate(_MONTH_NAMES, 1) for letters in (3, 4, 9)}
 _MONTH = f"(?<m>{'|'.join(_MONTHS)})\\.?"
 _DAY = r"(?<d>\d\d?)(?:st|nd|rd|th|\.)?"
 _YEAR = r"(?<y>\d{4}|\d\d)"

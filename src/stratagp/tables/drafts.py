@@ -30,9 +30,7 @@ class Draft:
     date_order: str = ""
 
 
-def draft_column(
-    name: str, cells: pl.Series, stored: pl.Series | None, kind: str | None, missing: list[str]
-) -> Draft:
+def draft_column(name: str, cells: pl.Series, stored: pl.Series | None, kind: str | None, missing: list[str]) -> Draft:
     """`kind` is None if it is to be inferred."""
     if stored is None and not missing and kind in (None, "number"):
         # Most columns are bare numbers, and need no search for spellings of an empty cell.

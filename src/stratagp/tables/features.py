@@ -32,9 +32,7 @@ def standardise(
     return np.clip(result, -FARTHEST, FARTHEST, out=result)
 
 
-def measured_features(
-    column: ColumnInfo, values: Float[np.ndarray, " rows"]
-) -> Float[np.ndarray, "rows width"]:
+def measured_features(column: ColumnInfo, values: Float[np.ndarray, " rows"]) -> Float[np.ndarray, "rows width"]:
     """The features of a number, or of a date in seconds."""
     parts = [standardise(values, column.centre, column.scale)]
     for cycle in column.cycles:
@@ -66,9 +64,7 @@ class CategoryCodes:
         return self._points[labels.replace_strict(present, rows, return_dtype=pl.Int64).to_numpy()], new
 
 
-def _points(
-    levels: tuple[str, ...], counts: Float[np.ndarray, " levels"]
-) -> Float[np.ndarray, "levels width"]:
+def _points(levels: tuple[str, ...], counts: Float[np.ndarray, " levels"]) -> Float[np.ndarray, "levels width"]:
     if len(levels) == 2:
         return np.array([[0.0], [np.sqrt(2)]])
     if len(levels) <= MAX_ONE_HOT:

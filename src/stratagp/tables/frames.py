@@ -149,9 +149,7 @@ def _from_objects(cells: list[Any], name: str) -> pl.Series:
                 f"Row {row} (counting from 1) of column {quoted(name)} holds a {type(cell).__name__}: "
                 "each cell of the argument must be a string, a number or a date."
             )
-    return convert(
-        lambda c: c.decode(errors="backslashreplace") if isinstance(c, bytes) else str(c), pl.String
-    )
+    return convert(lambda c: c.decode(errors="backslashreplace") if isinstance(c, bytes) else str(c), pl.String)
 
 
 def _is_nan(cell: object) -> bool:

@@ -75,9 +75,7 @@ class _Top:
 
     def is_comment(self, index: int) -> bool:
         first = self.rows[index][0]
-        return (
-            first.startswith(("#", "```")) and not re.match(r"#\w*\d", first) and first.lower() not in MISSING
-        )
+        return first.startswith(("#", "```")) and not re.match(r"#\w*\d", first) and first.lower() not in MISSING
 
     def start(
         self, candidates: list[int], places: Sequence[str], header: bool | None, rules: Rules | None
@@ -107,9 +105,7 @@ class _Top:
             return max(fitting, key=lambda index: len(set(self.rows[index]) - {""})), header is not False
         first = (sparse or candidates)[0]
         if header is None and not (rules and not rules.header) and self.might_name(first):
-            raise InputError(
-                f"{places[first]} could be column names or data. Say which with --header or --no-header."
-            )
+            raise InputError(f"{places[first]} could be column names or data. Say which with --header or --no-header.")
         return first, bool(header)
 
     def could_name(self, index: int) -> bool:
@@ -128,9 +124,7 @@ class _Top:
                 return False
             steps = {float(after) - float(before) for before, after in pairwise(cells)}
             is_even = len(steps) == 1 and all(cell.isdigit() for cell in cells)
-            return 0 not in steps and (
-                is_even or (len(cells) >= 10 and len({step > 0 for step in steps}) == 1)
-            )
+            return 0 not in steps and (is_even or (len(cells) >= 10 and len({step > 0 for step in steps}) == 1))
 
         has_word = self.tally(self.typed_cells(index))[1] > 0
         return has_word or (index + 1 < len(self.rows) and counts_up(index) and not counts_up(index + 1))

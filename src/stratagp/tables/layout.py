@@ -18,9 +18,7 @@ _TOP_ROWS = 200
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal|合计|合計|итого):?", re.IGNORECASE)
 
 
-def find_body(
-    grid: Grid, options: ReadOptions, rules: Rules | None, optional: list[str], notes: list[str]
-) -> Body:
+def find_body(grid: Grid, options: ReadOptions, rules: Rules | None, optional: list[str], notes: list[str]) -> Body:
     """`optional` names the columns of `rules` that a file with no header may leave out."""
     word = line_word(grid.dialect)
     stripped = grid.rows.list.eval(pl.element().str.strip_chars(PADDING))
@@ -53,8 +51,7 @@ def find_body(
     rows, width = _settle_ragged(rows, titles, options, notes)
     check_limit(width * rows.height, MAX_CELLS, "cells")
     cells = rows.select(
-        pl.col("cells").list.get(place, null_on_oob=True).replace("", None).alias(str(place))
-        for place in range(width)
+        pl.col("cells").list.get(place, null_on_oob=True).replace("", None).alias(str(place)) for place in range(width)
     )
     empty = [column.null_count() == cells.height for column in cells]
     if titles is None:
@@ -73,9 +70,7 @@ def _usual_size(rows: pl.DataFrame) -> int:
     return int(rows.filter(pl.col("filled") > 0)["size"].mode().to_numpy().max(initial=1))
 
 
-def _without_asides(
-    rows: pl.DataFrame, titles: list[str] | None, word: str, notes: list[str]
-) -> pl.DataFrame:
+def _without_asides(rows: pl.DataFrame, titles: list[str] | None, word: str, notes: list[str]) -> pl.DataFrame:
     """The rows that are data."""
     width = len(titles) if titles else _usual_size(rows)
     if width == 1:
@@ -107,9 +102,7 @@ def _without_asides(
 
 def _footnotes(rows: pl.DataFrame, width: int) -> int:
     """How many of the last rows are lone sentences, set off from the table by a blank row."""
-    for count, row in enumerate(
-        rows.tail(min(10, max(0, rows.height - 1))).reverse().iter_rows(named=True), 1
-    ):
+    for count, row in enumerate(rows.tail(min(10, max(0, rows.height - 1))).reverse().iter_rows(named=True), 1):
         text = "".join(row["cells"])
         if width < 3 or row["filled"] > 1 or is_value(text) or " " not in text:
             break

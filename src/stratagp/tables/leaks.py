@@ -25,9 +25,7 @@ def find_leaks(frame: pl.DataFrame, target: str) -> list[str]:
         return []
     is_amount = y.dtype.is_numeric() and y.n_unique() > 2
     inputs = [column for column in frame if column.name != key and not column.dtype.is_nested()]
-    findings = [
-        ([x.name], how) for x in inputs if (how := _amount_leak(x, y) if is_amount else _class_leak(x, y))
-    ]
+    findings = [([x.name], how) for x in inputs if (how := _amount_leak(x, y) if is_amount else _class_leak(x, y))]
     if is_amount and not findings and (terms := _summands(inputs, y)):
         findings = [(terms, "the target is a weighted sum of them")]
     return [

@@ -33,8 +33,7 @@ def match_names(wanted: Sequence[str], available: Sequence[str]) -> dict[str, st
         if name not in found and (options := unclaimed.pop(fold(name), None)):
             if len(options) > 1:
                 raise InputError(
-                    f"Column {quoted(name)} could be any of {listed([quoted(o) for o in options])}. "
-                    "Use the exact name."
+                    f"Column {quoted(name)} could be any of {listed([quoted(o) for o in options])}. Use the exact name."
                 )
             found[name] = options[0]
     return found

@@ -7,9 +7,7 @@ import polars as pl
 
 from stratagp.tables.cells import plain_numbers
 
-_LOOKALIKES = dict(
-    zip("０１２３４５６７８９．，－＋％−–’\u00a0\u202f\u2009", "0123456789.,-+%--'   ", strict=True)
-)
+_LOOKALIKES = dict(zip("０１２３４５６７８９．，－＋％−–’\u00a0\u202f\u2009", "0123456789.,-+%--'   ", strict=True))
 _CURRENCY = r"(?:R|US|CA?|AU?|NZ|HK)?\p{Sc}"
 _SUFFIX = rf" ?(?:%|{_CURRENCY}|°[CF]?|[kmc]?m|[km]?g|ms|ml|kW|lbs?)| [\p{{L}}°][\p{{L}}/²³.]{{0,11}}"
 _DIGITS = r"[-+]?[0-9.,' ]*[0-9][.]?(?:[eE][-+]?[0-9]+)?"

@@ -43,8 +43,6 @@ class ReadOptions:
                 allowed = " or ".join(map(quoted, choices))
                 raise InputError(f"--{field.replace('_', '-')} must be {allowed}, not {quoted(value)}.")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
-            raise InputError(
-                f"--separator must be one character, 'tab' or 'space', not {quoted(self.separator)}."
-            )
+            raise InputError(f"--separator must be one character, 'tab' or 'space', not {quoted(self.separator)}.")
         if self.skip_rows is not None and self.skip_rows < 0:
             raise InputError(f"--skip-rows cannot be negative, but is {self.skip_rows}.")

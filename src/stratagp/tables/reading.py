@@ -76,9 +76,7 @@ def read_table(
         dropped = set(match_names(drop, names).values())
         # A column that training did not use stays text, so that it cannot cause an error.
         kinds = {name: known[name].kind if name in known else "unread" for name in names}
-    missing = sorted(
-        {*(text.strip().lower() for text in options.missing), *(learnt.missing if learnt else ())}
-    )
+    missing = sorted({*(text.strip().lower() for text in options.missing), *(learnt.missing if learnt else ())})
     kept = [name for name in names if name not in dropped]
     if not kept:
         raise InputError("--drop leaves no columns.")
@@ -93,9 +91,7 @@ def read_table(
         elif kinds.get(name) != "unread":
             values, new_rules[name] = converter.adopt(name, values, kinds.get(name))
         columns[known[name].name if name in known else name] = values
-    result = learnt or Rules(
-        [*new_rules.values()], body.dialect, body.header, body.units, missing, [*targets]
-    )
+    result = learnt or Rules([*new_rules.values()], body.dialect, body.header, body.units, missing, [*targets])
     return Table(pl.DataFrame(columns), body.cells, body.lines.to_numpy(), result.to_dict(), notes)
 
 

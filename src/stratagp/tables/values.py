@@ -13,9 +13,7 @@ from stratagp.tables.wording import quoted
 
 
 def refuse_cell(row: int, name: str, value: object, problem: str) -> NoReturn:
-    raise InputError(
-        f"Row {row + 1} (counting from 1) of column {quoted(name)} holds {quoted(value)}, {problem}"
-    )
+    raise InputError(f"Row {row + 1} (counting from 1) of column {quoted(name)} holds {quoted(value)}, {problem}")
 
 
 def refuse_infinity(row: int, name: str, value: float) -> NoReturn:

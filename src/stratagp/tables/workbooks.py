@@ -50,9 +50,7 @@ def _load(
     return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
 
 
-def _merge(
-    text: pl.Series, number: pl.Series, length: pl.Series, moment: pl.Series
-) -> tuple[pl.Series, pl.Series]:
+def _merge(text: pl.Series, number: pl.Series, length: pl.Series, moment: pl.Series) -> tuple[pl.Series, pl.Series]:
     """One column's text, and its stored numbers, from the reader's four views of it."""
     # The text view rounds to nine decimals. The float view is exact, but also converts text and booleans:
     # those are the cells that the datetime view cannot convert.
@@ -65,9 +63,7 @@ def _merge(
     # Times and durations are stored as days since the end of 1899.
     if (clocks < "1901").all() and (clocks.str.starts_with("1899") | ~clocks.str.ends_with("00:00:00")).any():
         seconds = (pl.lit(length).dt.total_milliseconds() + 500) // 1000
-        parts = [
-            part.cast(pl.String).str.zfill(2) for part in (seconds // 3600, seconds // 60 % 60, seconds % 60)
-        ]
+        parts = [part.cast(pl.String).str.zfill(2) for part in (seconds // 3600, seconds // 60 % 60, seconds % 60)]
         text = pl.select(pl.concat_str(parts, separator=":")).to_series().fill_null(text)
     elif clocks.str.ends_with(" 00:00:00").all():
         text = text.str.strip_suffix(" 00:00:00").zip_with(dated, text)
@@ -81,9 +77,7 @@ def _choose_sheet(book: fastexcel.ExcelReader, wanted: str | None, rules: Rules 
             return found[str(wanted)]
         if str(wanted) in (numbers := [str(place + 1) for place in range(len(names))]):
             return names[numbers.index(str(wanted))]
-        raise InputError(
-            f"There is no sheet {quoted(wanted)}. --sheet can be {listed([*map(quoted, names)])}."
-        )
+        raise InputError(f"There is no sheet {quoted(wanted)}. --sheet can be {listed([*map(quoted, names)])}.")
     if not names:
         raise InputError("The workbook has no sheets.")
     known = set(map(fold, rules.names)) if rules and rules.header else set()

@@ -87,9 +87,7 @@ def _inert(column: pl.Series, escape: bool) -> pl.Series:
     if column.dtype == pl.Duration:
         return column.dt.to_string("iso")
     if column.dtype.is_nested() or column.dtype == pl.Binary:
-        column = pl.Series(
-            [None if cell is None else str(cell) for cell in column.to_list()], dtype=pl.String
-        )
+        column = pl.Series([None if cell is None else str(cell) for cell in column.to_list()], dtype=pl.String)
     text = column.cast(pl.String)
     formulas = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
     text = ("'" + text).zip_with(formulas.fill_null(False), text)

@@ -28,9 +28,7 @@ class Batches:
         rows = bucket_above(-(-n_rows // self.per_epoch))
         if batch_size is not None and self.per_epoch > 1:
             rows = min(rows, batch_size)
-        self.n_devices = (
-            int(np.clip(rows // _FEWEST_DEVICE_ROWS, 1, jax.local_device_count())) if split else 1
-        )
+        self.n_devices = int(np.clip(rows // _FEWEST_DEVICE_ROWS, 1, jax.local_device_count())) if split else 1
         n_tiles = -(-rows // (self.n_devices * _MOST_TILE_ROWS)) if split else 1
         self.layout = (self.n_devices, n_tiles, -(-rows // (self.n_devices * n_tiles)))
         self._epoch = lru_cache(maxsize=1)(self._shuffled)
@@ -38,9 +36,7 @@ class Batches:
     def _shuffled(self, epoch: int) -> np.ndarray:
         n_rows = len(self.data.x)
         return (
-            np.random.default_rng([self.seed, epoch]).permutation(n_rows)
-            if self.per_epoch > 1
-            else np.arange(n_rows)
+            np.random.default_rng([self.seed, epoch]).permutation(n_rows) if self.per_epoch > 1 else np.arange(n_rows)
         )
 
     def for_steps(self, first: int, count: int, dtype: DTypeLike) -> Batch:

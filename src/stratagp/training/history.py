@@ -22,6 +22,4 @@ class History:
     def followed_by(self, later: "History") -> "History":
         """Both stages as one. Whether the fit converged stays the first stage's verdict."""
         starts = self.stage_starts + [len(self.objective) + start for start in later.stage_starts]
-        return History(
-            self.objective + later.objective, self.outcome, self.events + later.events, later.dtype, starts
-        )
+        return History(self.objective + later.objective, self.outcome, self.events + later.events, later.dtype, starts)

@@ -54,9 +54,7 @@ def _is_nearly_noise_free(model: Model) -> bool:
     if not isinstance(model.likelihood, Gaussian | Heteroscedastic | StudentT):
         return False
     with precision(np.float64):
-        return bool(
-            model.likelihood.variance.value.min() < _FLOAT32_NOISE_RATIO * float(_signal_variance(model))
-        )
+        return bool(model.likelihood.variance.value.min() < _FLOAT32_NOISE_RATIO * float(_signal_variance(model)))
 
 
 def _natural_sizes(model: Model, size: float, steps: np.ndarray) -> np.ndarray:
@@ -145,9 +143,7 @@ def fit(
                     else:
                         model, caution = _with_jitter(model, 10), caution * (0.3 if recoveries > 1 else 1)
                         remedy = "more jitter and a smaller rate" if recoveries > 1 else "more jitter"
-                    history.events.append(
-                        f"A step near {done} was not finite: went on from {good_step} with {remedy}."
-                    )
+                    history.events.append(f"A step near {done} was not finite: went on from {good_step} with {remedy}.")
                     del history.objective[good_step:]
                     state = good = runner.start(model, history.dtype)
                     continue
@@ -161,9 +157,7 @@ def fit(
                 report(len(history.objective), schedule.end, float(values.mean()))
                 if can_switch and done % 200 == 100 and _is_nearly_noise_free(model := runner.model(state)):
                     history.dtype = "float64"
-                    history.events.append(
-                        f"The data is nearly noise-free: switched to float64 at step {done}."
-                    )
+                    history.events.append(f"The data is nearly noise-free: switched to float64 at step {done}.")
                     state = runner.start(_with_jitter(model, 0, own_jitter), "float64")
                     good, good_step = state, len(history.objective)
     except KeyboardInterrupt:

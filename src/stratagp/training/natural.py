@@ -15,9 +15,7 @@ def natural_step(posterior: FullPosterior, gradient: FullPosterior, size: Float[
     The step is worked out in coordinates where q is N(0, I), which keeps it well conditioned in float32.
     """
 
-    def one_output(
-        mean: Array, factor: Array, mean_gradient: Array, factor_gradient: Array
-    ) -> tuple[Array, Array]:
+    def one_output(mean: Array, factor: Array, mean_gradient: Array, factor_gradient: Array) -> tuple[Array, Array]:
         factor = jnp.tril(factor)
         half = lower_with_half_diagonal(transposed(factor) @ factor_gradient)
         change = size * (half + half.T)
@@ -26,9 +24,7 @@ def natural_step(posterior: FullPosterior, gradient: FullPosterior, size: Float[
         # A likelihood that is not log-concave can ask for a precision near or below zero. Then the
         # second-order term of Lin, Schmidt and Khan (2020) keeps at least half of the old precision.
         safe = jnp.max(jnp.sum(local**2, axis=1)) < 2 / jnp.maximum(1 - size, 1e-6)
-        local = jax.lax.cond(
-            safe, lambda: local, lambda: covariance_factor(precision + 0.5 * change @ change)
-        )
+        local = jax.lax.cond(safe, lambda: local, lambda: covariance_factor(precision + 0.5 * change @ change))
         factor = factor @ local
         return mean - size * factor @ (mean_gradient @ factor), factor
 

@@ -24,9 +24,7 @@ def _log_lines(label: str) -> Report:
             first.append((now, step))
         if step == total or (now - last_line > _SECONDS_BETWEEN_LINES and step > first[0][1]):
             left = (now - first[0][0]) / max(step - first[0][1], 1) * (total - step)
-            print(
-                f"{label}: step {step}/{total}, objective {objective:.3f}, {left:.0f} s left", file=sys.stderr
-            )
+            print(f"{label}: step {step}/{total}, objective {objective:.3f}, {left:.0f} s left", file=sys.stderr)
             last_line = now
 
     return report

@@ -71,9 +71,7 @@ class Runner:
             arguments = (state, batches, controls, np.int32(start), np.int32(stop))
             began = time.perf_counter()
             state, own_values = interruptibly(lambda: self.steps(*arguments), self.dtype)  # noqa: B023
-            self.steps_per_call = max(
-                1, int(_SECONDS_PER_CALL * (stop - start) / (time.perf_counter() - began))
-            )
+            self.steps_per_call = max(1, int(_SECONDS_PER_CALL * (stop - start) / (time.perf_counter() - began)))
             values += np.asarray(own_values)
             start = stop
         return state, values[:count]

@@ -57,6 +57,6 @@ class Schedule:
 
     def converged(self, objective: list[float]) -> bool:
         """Flat early, or close to it while the rate was still full."""
-        return self.flat_checks >= 2 or (
-            self.end >= 60 and is_flat(objective[: self.descent], _FLAT_AT_LIMIT)
-        )
+        # A short run gains little in any stretch, so it is held to a stricter limit.
+        limit = _FLAT_AT_LIMIT * min(self.end / 700, 1)
+        return self.flat_checks >= 2 or (self.end >= 60 and is_flat(objective[: self.descent], limit))

@@ -106,9 +106,7 @@ def compiled_steps(
             parameters = _with_posterior(parameters, posterior)
         return State(parameters, optimizer_state), -loss
 
-    def run(
-        state: State, batches: Batch, controls: Controls, start: Array, stop: Array
-    ) -> tuple[State, Array]:
+    def run(state: State, batches: Batch, controls: Controls, start: Array, stop: Array) -> tuple[State, Array]:
         def advance(index: Array, carried: tuple[State, Array]) -> tuple[State, Array]:
             state, value = step(carried[0], batches, controls, index)
             return state, carried[1].at[index].set(value)
@@ -118,7 +116,5 @@ def compiled_steps(
     same = PartitionSpec()
     mesh = shardings(n_devices)[0].mesh
     return jax.jit(
-        jax.shard_map(
-            run, mesh=mesh, in_specs=(same, _BY_ROWS, same, same, same), out_specs=same, check_vma=False
-        )
+        jax.shard_map(run, mesh=mesh, in_specs=(same, _BY_ROWS, same, same, same), out_specs=same, check_vma=False)
     )

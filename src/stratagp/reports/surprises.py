@@ -1,0 +1,61 @@
+"""The rows that a model found least likely, as a table."""
+
+from typing import Any
+
+import numpy as np
+
+from stratagp.reports.assessment import ClassAssessment, NumberAssessment
+from stratagp.reports.model_plots import leading_columns
+from stratagp.tables.names import match_names
+
+# Positions among the judged rows, a header, and the cells.
+Surprises = tuple[np.ndarray, list[str], list[list[str]]]
+_MOST_ROWS = 10
+
+
+def _short(value: object) -> str:
+    text = "" if value is None else f"{value:.8g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= 28 else text[:27] + "…"
+
+
+def _of_numbers(assessment: NumberAssessment) -> Surprises:
+    tails = np.where(np.isnan(assessment.y), 1, np.minimum(assessment.levels, 1 - assessment.levels))
+    rows = np.lexsort((assessment.log_probs, tails.min(axis=1)))[:_MOST_ROWS]
+    cells = []
+    for row, lower, upper in zip(rows, *assessment.interval(rows), strict=True):
+        output = tails[row].argmin()
+        # As many digits as the interval's width can vouch for.
+        digits = 2 - int(np.floor(np.log10(upper[output] - lower[output] or 1)))
+        mean, low, high = (_short(round(float(own[output]), digits)) for own in (assessment.mean[row], lower, upper))
+        cells.append(
+            [
+                _short(assessment.model.target_names_[output]),
+                _short(assessment.y[row, output]),
+                mean,
+                f"{low} to {high}",
+            ]
+        )
+    first = 0 if assessment.y.shape[1] > 1 else 1
+    return rows, ["target", "observed", "predicted", "90% interval"][first:], [own[first:] for own in cells]
+
+
+def _of_classes(assessment: ClassAssessment) -> Surprises:
+    log_probs, names = assessment.log_probs, list(map(_short, assessment.class_names))
+    rows = np.argsort(log_probs)[:_MOST_ROWS]
+    cells = [
+        [names[assessment.codes[row]], f"{np.exp(log_probs[row]):.1%}", names[assessment.predicted[row]]]
+        for row in rows
+    ]
+    return rows, ["true class", "its probability", "predicted"], cells
+
+
+def surprises(assessment: Any) -> Surprises:
+    rows, header, cells = (
+        _of_numbers(assessment) if isinstance(assessment, NumberAssessment) else _of_classes(assessment)
+    )
+    leading = [column.name for column in leading_columns(assessment)[:3]]
+    for name in match_names(leading, assessment.frame.columns).values():
+        header.append(name)
+        for own, value in zip(cells, assessment.frame[name][rows], strict=True):
+            own.append(_short(value))
+    return rows, header, cells

@@ -1,0 +1,32 @@
+"""Every `python` example in the manual runs, and every `stratagp` line of its `sh` examples."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from stratagp.cli.app import app
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "example"}
+    for language, code in EXAMPLE.findall(page.read_text()):
+        if language == "python":
+            exec(code, names)
+        for line in re.findall(r"^stratagp (.*)", code, re.MULTILINE) if language == "sh" else ():
+            result = CliRunner().invoke(app, shlex.split(line, comments=True), catch_exceptions=False)
+            assert result.exit_code == 0, result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
