@@ -28,7 +28,7 @@ class Positive(Part):
     def __init__(self, value: ArrayLike) -> None:
         array = np.asarray(value, np.float64)
         if not np.all(np.isfinite(array) & (array > 0)):
-            raise InputError(f"A variance, lengthscale or period must be positive and finite, not {value}.")
+            raise InputError(f"A variance, lengthscale or period must be positive and finite, not {value!r}.")
         self.log = np.asarray(np.log(array))
 
     @property

@@ -27,7 +27,7 @@ def use_cpus(count: int | None = None) -> int:
         count = min(available or 1, 16)
     if count < 1:
         raise InputError(f"use_cpus needs at least 1 core, not {count}.")
-    if jax.config.jax_num_cpu_devices != count:
+    if jax.config.values["jax_num_cpu_devices"] != count:
         try:
             jax.config.update("jax_num_cpu_devices", count)
         except RuntimeError:

@@ -18,7 +18,8 @@ def _name(kind: type) -> str:
 
 
 def _known_parts(root: type = Part) -> dict[str, type]:
-    known = {}
+    known: dict[str, type] = {}
+    kind: type
     for kind in root.__subclasses__():
         known |= {_name(kind): kind} | _known_parts(kind)
     return known

@@ -95,7 +95,7 @@ class PredictiveDistribution:
         """The value below which a share `q` of the probability lies. A list of levels adds a first axis."""
         levels = np.asarray(q, np.float64)
         if not np.all((levels > 0) & (levels < 1)):
-            raise InputError(f"A quantile's level must lie strictly between 0 and 1, not {q}.")
+            raise InputError(f"A quantile's level must lie strictly between 0 and 1, not {q!r}.")
         values = self._gather(levels.size, lambda m, _: [self._in_units(m.quantile(p)) for p in levels.flat])
         return values.reshape(*levels.shape, *values.shape[1:])
 

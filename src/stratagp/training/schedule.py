@@ -21,7 +21,9 @@ def is_flat(objective: list[float], tolerance: float) -> bool:
 def _chance_gain(objective: list[float]) -> float:
     """The standard error of the gain that `is_flat` measures."""
     window = len(objective) // 5
-    deviation = np.median(np.abs(objective[-window:] - np.median(objective[-window:])))
+    recent = np.array(objective[-window:])
+    deviation = np.median(np.abs(recent - np.median(recent)))
+    # From the median deviation to a std (1.48), of a median (1.25), of a difference (1.41).
     return float(2.6 * deviation / np.sqrt(window))
 
 
