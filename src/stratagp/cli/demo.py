@@ -30,7 +30,7 @@ def demo(
     train, test = np.split(np.random.default_rng(0).permutation(len(y)), [_TRAINING_ROWS])
     models = {
         "sparse GP": stratagp.SparseGPRegressor(verbose=True),
-        "deep GP": stratagp.DeepGPRegressor(n_layers=3, max_steps=4000, verbose=True),
+        "deep GP": stratagp.DeepGPRegressor(n_layers=3, max_steps=2000, verbose=True),
     }
     assessments = {}
     for name, model in models.items():

@@ -18,9 +18,9 @@ ModelFile = Annotated[Path, typer.Argument(help="A model file written by `strata
 Drop = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="A column to ignore. May be repeated.")]
 Task = Annotated[
     Literal["regression", "classification"] | None,
-    typer.Option(help="Predict a number or a class. By default this follows from the target."),
+    typer.Option(metavar="TASK", help="`regression` or `classification`. By default this follows from the target."),
 ]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The same seed gives the same result.")]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same result.")]
 MaxSteps = Annotated[
     int | None,
     typer.Option(min=1, metavar="N", help="The most training steps. By default this follows from the table's size."),

@@ -13,6 +13,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 from stratagp.core.errors import DataWarning, FitWarning, InputError
 from stratagp.estimators import DeepGPClassifier, DeepGPRegressor, ExactGPRegressor, SparseGPRegressor
+from stratagp.estimators.arguments import seed_from
 from stratagp.estimators.targets import read_numbers
 from stratagp.likelihoods.mixtures import NormalMixture
 from stratagp.reports.assessment import NumberAssessment, assess
@@ -80,6 +81,7 @@ def cross_validate(
     tell: Callable[[str], None],
 ) -> Results:
     """Every row must have a target."""
+    seed = seed_from(seed)
     if len(y) < 2 * n_folds:
         raise InputError(f"{len(y)} rows are too few for {n_folds} folds. Each fold needs at least 2.")
     stratifies = classifies and y.unique_counts().to_numpy().min() >= n_folds
