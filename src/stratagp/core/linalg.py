@@ -23,6 +23,16 @@ def squared_distances(a: Float[Array, "n width"], b: Float[Array, "m width"]) ->
     return left @ right.T
 
 
+def wide_squared_distances(
+    a: Float[Array, "n width"], b: Float[Array, "m width"], weights: Float[Array, " #width"]
+) -> Float[Array, "n m"]:
+    """Σ_d weights_d (a_d - b_d)². The weights go with `b`, so their gradient needs no second product with `a`."""
+    centre = jax.lax.stop_gradient(jnp.mean(b, axis=0))
+    a, b = a - centre, b - centre
+    weights = jnp.broadcast_to(weights, centre.shape)
+    return (a * a @ weights)[:, None] + b * b @ weights + a @ (-2 * weights * b).T
+
+
 def transposed(matrix: Float[Array, "n m"]) -> Float[Array, "m n"]:
     """A transpose that is really carried out. Folded into a product's left side, it halves XLA's speed on CPUs."""
     return jax.lax.optimization_barrier(matrix.T)

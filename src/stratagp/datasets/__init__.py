@@ -1,5 +1,9 @@
-"""Data sets for the demo and the experiments."""
+"""Data sets for the demo and the experiments. See docs/datasets.md."""
 
+from stratagp.datasets.files import Split
+from stratagp.datasets.mnist import mnist
 from stratagp.datasets.mountain_car import mountain_car
+from stratagp.datasets.rectangles import generated_rectangles, rectangles
+from stratagp.datasets.uci import uci
 
-__all__ = ["mountain_car"]
+__all__ = ["Split", "generated_rectangles", "mnist", "mountain_car", "rectangles", "uci"]

@@ -25,7 +25,7 @@ _SMALLEST = {"n_layers": 1, "n_inducing": 1, "max_steps": 1, "batch_size": 1, "l
 _CHOICES = {
     "covariance": ("auto", "full", "shared"),
     "dtype": ("auto", "float32", "float64"),
-    "inference": ("dsvi",),
+    "inference": ("dsvi", "aep"),
     "recipe": ("tuned", "published"),
     "ard": (True, False),
     "early_stopping": (None, True, False),

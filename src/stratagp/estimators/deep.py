@@ -30,7 +30,8 @@ _ARGUMENTS = """
         ard: whether each input gets its own lengthscale.
         likelihood: {likelihoods}
         covariance: the family of q(u): "full", as published, or "shared", which is faster.
-        inference: "dsvi", doubly stochastic variational inference.
+        inference: "dsvi", doubly stochastic variational inference, or "aep", approximate expectation
+            propagation, which needs RBF kernels.
         latent_dim: the number of latent inputs. 1 lets a numeric target have several modes.
         recipe: "tuned", or "published" for the settings of Salimbeni and Deisenroth (2017).
         max_steps: the most training steps.
@@ -83,6 +84,9 @@ class _DeepGP(GPEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
+    def _is_tuned_dsvi(self) -> bool:
+        return self.recipe == "tuned" and self.inference == "dsvi"
+
     def _train_with(self, data: Batch, likelihood: Likelihood) -> tuple[Model, History]:
         plan = make_plan(self, data, likelihood)
         return train_deep(plan, data, likelihood, seed_from(self.random_state), self.verbose)
@@ -98,7 +102,7 @@ class DeepGPRegressor(GPRegressor, _DeepGP):
         return self.likelihood in tuple(COUNT_LIKELIHOODS) or isinstance(self.likelihood, CountLikelihood)
 
     def _train(self, data: Batch, fitted: dict[str, Any]) -> tuple[Model, History]:
-        return self._train_with(data, number_likelihood(self.likelihood, data, self.recipe))
+        return self._train_with(data, number_likelihood(self.likelihood, data, self._is_tuned_dsvi()))
 
 
 class DeepGPClassifier(GPClassifier, _DeepGP):
@@ -111,4 +115,4 @@ class DeepGPClassifier(GPClassifier, _DeepGP):
             raise InputError(
                 "latent_dim is for numeric targets. Class probabilities can already favour several classes."
             )
-        return self._train_with(data, class_likelihood(self.likelihood, len(fitted["classes_"]), self.recipe))
+        return self._train_with(data, class_likelihood(self.likelihood, len(fitted["classes_"]), self._is_tuned_dsvi()))

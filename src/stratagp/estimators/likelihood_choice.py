@@ -36,7 +36,7 @@ def rounding_variance(data: Batch) -> Float[np.ndarray, " outputs"]:
     return floors
 
 
-def number_likelihood(choice: Any, data: Batch, recipe: str) -> Likelihood:
+def number_likelihood(choice: Any, data: Batch, tuned: bool) -> Likelihood:
     if isinstance(choice, NumberLikelihood):
         return choice
     check_choice("likelihood", choice, ("auto", "gaussian", "heteroscedastic", "student_t", *COUNT_LIKELIHOODS))
@@ -47,12 +47,12 @@ def number_likelihood(choice: Any, data: Batch, recipe: str) -> Likelihood:
         return StudentT()
     if choice == "heteroscedastic":
         return Heteroscedastic(floor=rounding_variance(data))
-    return Gaussian(floor=rounding_variance(data)) if choice == "auto" and recipe == "tuned" else Gaussian()
+    return Gaussian(floor=rounding_variance(data)) if choice == "auto" and tuned else Gaussian()
 
 
-def class_likelihood(choice: Any, n_classes: int, recipe: str) -> Likelihood:
+def class_likelihood(choice: Any, n_classes: int, tuned: bool) -> Likelihood:
     if choice == "auto":
-        choice = "softmax" if recipe == "tuned" else "bernoulli" if n_classes == 2 else "robustmax"
+        choice = "softmax" if tuned else "bernoulli" if n_classes == 2 else "robustmax"
     if not isinstance(choice, ClassLikelihood):
         check_choice("likelihood", choice, ("auto", "softmax", "robustmax", "bernoulli"))
         choice = (

@@ -1,6 +1,6 @@
 """From a deep estimator's arguments and the table's size to every setting of a fit. See docs/choosing.md."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ class Plan:
     prior_std: float | None = None  # of the log lengthscales
     refine_steps: int = 0
     calibrates: bool = False
+    matches_moments: bool = False
 
 
 def _chosen(arguments: Any, **defaults: Any) -> dict[str, Any]:
@@ -76,6 +77,19 @@ def _published_plan(arguments: Any, building: dict[str, Any], widths_in: list[in
     return Plan(building | _chosen(arguments, n_inducing=100, covariance="full"), training | {"anneal": False})
 
 
+def _ep_plan(arguments: Any, building: dict[str, Any], widths_in: list[int], classifies: bool) -> Plan:
+    if arguments.dtype == "float32":
+        raise InputError('Approximate EP loses its variances to rounding in float32. Leave dtype as "auto".')
+    if arguments.recipe == "published":
+        return replace(_published_plan(arguments, building, widths_in, classifies), matches_moments=True)
+    building["kernel"] = _tuned_kernels("rbf" if arguments.kernel == "auto" else arguments.kernel, widths_in, False)
+    building |= _chosen(arguments, n_inducing=64, covariance="full")
+    training = _chosen(
+        arguments, learning_rate=0.02, max_steps=3000, batch_size=256, early_stopping=True, dtype="float64"
+    )
+    return Plan(building, training, matches_moments=True)
+
+
 def _tuned_kernels(choice: Any, widths_in: list[int], classifies: bool) -> list[Kernel]:
     # A small variance starts each hidden layer close to its linear mean. Logits need a wide range.
     hidden_variance, last_variance, width = 0.05, 10.0 if classifies else 1.0, widths_in[-1]
@@ -99,7 +113,9 @@ def make_plan(arguments: Any, data: Batch, likelihood: Likelihood) -> Plan:
     (n_rows, width), n_outputs = data.x.shape, data.y.shape[1]
     published, small = arguments.recipe == "published", n_rows <= SMALL_TABLE_ROWS
     classifies, latent_dim = isinstance(likelihood, ClassLikelihood), arguments.latent_dim or 0
-    widths = _hidden_widths(arguments, 2 if small or published or classifies or latent_dim else 3, width + latent_dim)
+    uses_ep = arguments.inference == "aep"
+    depth = 2 if small or published or classifies or latent_dim or uses_ep else 3
+    widths = _hidden_widths(arguments, depth, width + latent_dim)
     widths_in = [width + latent_dim, *widths]
     building = {
         "n_outputs": n_outputs,
@@ -107,6 +123,8 @@ def make_plan(arguments: Any, data: Batch, likelihood: Likelihood) -> Plan:
         "ard": arguments.ard,
         "latent_dim": latent_dim,
     }
+    if uses_ep:
+        return _ep_plan(arguments, building, widths_in, classifies)
     if published:
         return _published_plan(arguments, building, widths_in, classifies)
 

@@ -1,5 +1,7 @@
 """Carrying out a plan: train all layers, refine the last one, calibrate the error bars."""
 
+from functools import lru_cache, partial
+
 from stratagp.core.batch import Batch
 from stratagp.estimators.calibration import calibrate
 from stratagp.estimators.left_out import leave_one_out
@@ -7,9 +9,15 @@ from stratagp.estimators.plan import Plan
 from stratagp.estimators.priors import with_lengthscale_prior
 from stratagp.estimators.refinement import SMALL_TABLE_ROWS, refine, with_best_posterior
 from stratagp.likelihoods import Likelihood
-from stratagp.models import DeepGP, build_deep_gp
-from stratagp.objectives import Objective, elbo, importance_weighted_bound
+from stratagp.models import DeepGP, MomentMatchedGP, build_deep_gp
+from stratagp.objectives import Objective, elbo, ep_energy, importance_weighted_bound
 from stratagp.training import History, Interrupted, fit
+
+
+# Cached, so that fits of one size share compiled code.
+@lru_cache(maxsize=8)
+def _energy(n_rows: float) -> Objective:
+    return partial(ep_energy, n_rows=n_rows, alpha=min(1.0, n_rows / 2))
 
 
 def train_deep(plan: Plan, data: Batch, likelihood: Likelihood, seed: int, verbose: bool) -> tuple[DeepGP, History]:
@@ -18,6 +26,8 @@ def train_deep(plan: Plan, data: Batch, likelihood: Likelihood, seed: int, verbo
 
     model = build_deep_gp(data.x, likelihood, seed=seed, **plan.building)
     objective: Objective = importance_weighted_bound if plan.building["latent_dim"] else elbo
+    if plan.matches_moments:
+        model, objective = MomentMatchedGP.of(model), _energy(float(data.weight.sum()))
     if plan.prior_std:
         objective = with_lengthscale_prior(objective, plan.prior_std)
     model, history = fit(model, data, objective, seed=seed, label=label("Training"), **plan.training)

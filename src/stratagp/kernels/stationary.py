@@ -7,9 +7,11 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from stratagp.core.arrays import Array
-from stratagp.core.linalg import squared_distances
+from stratagp.core.linalg import squared_distances, wide_squared_distances
 from stratagp.core.parameters import PerInput, Positive
 from stratagp.kernels.base import Kernel
+
+_WIDEST_NARROW = 64
 
 
 class Stationary(Kernel):
@@ -28,6 +30,8 @@ class Stationary(Kernel):
 
     def _squared_distances(self, a: Array, b: Array) -> Array:
         inverse = 1 / self.lengthscale.value
+        if a.shape[1] > _WIDEST_NARROW:
+            return wide_squared_distances(a, b, inverse**2)
         return squared_distances(a * inverse, b * inverse)
 
     def __call__(self, a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:

@@ -23,6 +23,10 @@ class Posterior(Part):
         """Mean zero and covariance scale² I. At scale 1 this is the prior."""
 
     @abstractmethod
+    def log_det(self) -> Float[Array, ""]:
+        """log|S|, summed over the outputs."""
+
+    @abstractmethod
     def kl(self) -> Float[Array, ""]:
         """KL[q ‖ N(0, I)], summed over the outputs."""
 
@@ -56,9 +60,12 @@ class FullPosterior(Posterior):
     def start(cls, n_inducing: int, width: int, scale: float = 1.0) -> Self:
         return cls(np.zeros((n_inducing, width)), np.tile(scale * np.eye(n_inducing), (width, 1, 1)))
 
+    def log_det(self) -> Float[Array, ""]:
+        return _log_det(self.factor)
+
     def kl(self) -> Float[Array, ""]:
         trace = jnp.sum(jnp.tril(self.factor) ** 2)
-        return 0.5 * (trace + jnp.sum(self.mean**2) - self.mean.size - _log_det(self.factor))
+        return 0.5 * (trace + jnp.sum(self.mean**2) - self.mean.size - self.log_det())
 
     def prepare(self) -> tuple[Array, ...]:
         factor = jnp.tril(self.factor)
@@ -83,11 +90,13 @@ class SharedPosterior(Posterior):
     def start(cls, n_inducing: int, width: int, scale: float = 1.0) -> Self:
         return cls(np.zeros((n_inducing, width)), scale * np.eye(n_inducing), np.zeros((n_inducing, width)))
 
+    def log_det(self) -> Float[Array, ""]:
+        return self.mean.shape[1] * _log_det(self.basis) + jnp.sum(self.log_scales)
+
     def kl(self) -> Float[Array, ""]:
         basis, scales = self.prepare()
         trace = jnp.sum(basis**2 @ scales)
-        log_det = self.mean.shape[1] * _log_det(self.basis) + jnp.sum(self.log_scales)
-        return 0.5 * (trace + jnp.sum(self.mean**2) - self.mean.size - log_det)
+        return 0.5 * (trace + jnp.sum(self.mean**2) - self.mean.size - self.log_det())
 
     def prepare(self) -> tuple[Array, ...]:
         return jnp.tril(self.basis), jnp.exp(self.log_scales)

@@ -8,6 +8,7 @@ from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
+from stratagp.core.errors import InputError
 from stratagp.core.parameters import Part, Positive, map_parts, replace
 from stratagp.likelihoods.mixtures import Mixture
 
@@ -25,6 +26,13 @@ class Likelihood(Part):
     @abstractmethod
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
         """E log p(y | f) for f ~ N(mean, variance), or an unbiased estimate of it."""
+
+    def log_expected_power(self, mean: Marginal, variance: Marginal, batch: Batch, power: float) -> Cells:
+        """log E p(y | f)^power for f ~ N(mean, variance). Only approximate EP needs it."""
+        raise InputError(
+            f"Approximate EP has no moments for the {type(self).__name__} likelihood. "
+            'Use "gaussian", "bernoulli" or "robustmax", or inference="dsvi".'
+        )
 
     def n_functions(self, n_outputs: int) -> int:
         """The width of the GP that explains `n_outputs` target columns."""

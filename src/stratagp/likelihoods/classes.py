@@ -25,6 +25,12 @@ class Bernoulli(ClassLikelihood):
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
         return gauss_hermite(lambda f: jnp.log(self._link(f)), (2 * batch.y - 1) * mean, variance)
 
+    def log_expected_power(self, mean: Marginal, variance: Marginal, batch: Batch, power: float) -> Cells:
+        margin = (2 * batch.y - 1) * mean
+        if power == 1:
+            return jnp.log(self._link(margin / jnp.sqrt(1 + variance)))
+        return jnp.log(gauss_hermite(lambda f: self._link(f) ** power, margin, variance))
+
     def probabilities(self, mean: Marginal, variance: Marginal) -> Probabilities:
         margin = mean / jnp.sqrt(1 + variance)
         return self._link(jnp.concatenate([-margin, margin], axis=1))
@@ -56,6 +62,11 @@ class RobustMax(_FunctionPerClass):
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
         right = self._chance_of_largest(self._one_hot(batch), mean, variance)[:, None]
         return right * jnp.log1p(-self.epsilon) + (1 - right) * jnp.log(self.epsilon / (self.n_classes - 1))
+
+    def log_expected_power(self, mean: Marginal, variance: Marginal, batch: Batch, power: float) -> Cells:
+        right = self._chance_of_largest(self._one_hot(batch), mean, variance)[:, None]
+        wrong = (self.epsilon / (self.n_classes - 1)) ** power
+        return jnp.log(wrong + right * ((1 - self.epsilon) ** power - wrong))
 
     def probabilities(self, mean: Marginal, variance: Marginal) -> Probabilities:
         classes = jnp.eye(self.n_classes, dtype=mean.dtype)[:, None, :]

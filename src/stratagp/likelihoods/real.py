@@ -54,6 +54,11 @@ class Gaussian(NormalNoise):
         noise = self.noise(batch.known_variance)
         return 1 / noise, jnp.log(noise)
 
+    def log_expected_power(self, mean: Marginal, variance: Marginal, batch: Batch, power: float) -> Cells:
+        noise = self.noise(batch.known_variance)
+        misfit = jnp.log(2 * jnp.pi * noise) + (batch.y - mean) ** 2 / (noise + power * variance)
+        return -0.5 * (power * misfit + jnp.log1p(power * variance / noise))
+
     def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
         return NormalMixture(mean, variance + self.noise(known_variance)[..., None])
 

@@ -4,7 +4,8 @@ from stratagp.models.base import Model
 from stratagp.models.building import build_deep_gp
 from stratagp.models.deep import DeepGP
 from stratagp.models.exact import ExactGP
+from stratagp.models.moments import MomentMatchedGP
 from stratagp.models.predictive import PredictiveDistribution
 from stratagp.models.predictor import Predictor
 
-__all__ = ["DeepGP", "ExactGP", "Model", "PredictiveDistribution", "Predictor", "build_deep_gp"]
+__all__ = ["DeepGP", "ExactGP", "Model", "MomentMatchedGP", "PredictiveDistribution", "Predictor", "build_deep_gp"]

@@ -30,12 +30,16 @@ class DeepGP(Model):
         return replace(self, last=last)
 
     @property
+    def gp_layers(self) -> list[GPLayer]:
+        return find_parts(GPLayer, self)
+
+    @property
     def noise_width(self) -> int:
         return sum(layer.noise_width for layer in self.hidden)
 
     @property
     def floats_per_row(self) -> int:
-        return max(layer.floats_per_row for layer in find_parts(GPLayer, self))
+        return max(layer.floats_per_row for layer in self.gp_layers)
 
     def _noise_by_layer(self, noise: Array) -> list[tuple[Layer, Array]]:
         ends = np.cumsum([layer.noise_width for layer in self.hidden], dtype=int)

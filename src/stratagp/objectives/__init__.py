@@ -2,6 +2,7 @@
 
 from stratagp.core.batch import Batch
 from stratagp.objectives.collapsed import collapsed_bound, with_optimal_signal
+from stratagp.objectives.energy import ep_energy
 from stratagp.objectives.exact import exact_last_layer_bound, log_marginal_likelihood
 from stratagp.objectives.sampled import elbo, importance_weighted_bound
 from stratagp.objectives.terms import Objective, Terms
@@ -12,6 +13,7 @@ __all__ = [
     "Terms",
     "collapsed_bound",
     "elbo",
+    "ep_energy",
     "exact_last_layer_bound",
     "importance_weighted_bound",
     "log_marginal_likelihood",

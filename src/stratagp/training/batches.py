@@ -32,6 +32,7 @@ class Batches:
         n_tiles = -(-rows // (self.n_devices * _MOST_TILE_ROWS)) if split else 1
         self.layout = (self.n_devices, n_tiles, -(-rows // (self.n_devices * n_tiles)))
         self._epoch = lru_cache(maxsize=1)(self._shuffled)
+        self._at_precision = lru_cache(maxsize=1)(lambda dtype: Batch(*(np.asarray(own, dtype) for own in data)))
 
     def _shuffled(self, epoch: int) -> np.ndarray:
         n_rows = len(self.data.x)
@@ -46,6 +47,6 @@ class Batches:
             epoch, position = divmod(first + offset, self.per_epoch)
             chosen = self._epoch(epoch)[position :: self.per_epoch]
             rows[offset, : len(chosen)], real[offset, : len(chosen)] = chosen, True
-        batch = self.data.take(rows.ravel())
+        batch = self._at_precision(np.dtype(dtype)).take(rows.ravel())
         batch = batch._replace(weight=batch.weight * real.ravel() * self.per_epoch)
-        return Batch(*(field.astype(dtype).reshape(count, *self.layout, *field.shape[1:]) for field in batch))
+        return Batch(*(field.reshape(count, *self.layout, *field.shape[1:]) for field in batch))

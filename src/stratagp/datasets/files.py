@@ -1,0 +1,54 @@
+"""Finding a data file in the user's folder, or downloading it into the cache."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pooch
+from jaxtyping import Shaped
+
+from stratagp.core.cache import cache_folder
+from stratagp.core.errors import InputError, StrataGPError
+
+Folder = str | os.PathLike[str] | None
+_TIMEOUT_SECONDS = 30
+
+
+class Split(NamedTuple):
+    X_train: Shaped[np.ndarray, "train width"]
+    y_train: Shaped[np.ndarray, " train"]
+    X_test: Shaped[np.ndarray, "test width"]
+    y_test: Shaped[np.ndarray, " test"]
+
+
+class Remote(NamedTuple):
+    name: str  # in the cache, in a user's folder and on a mirror
+    url: str
+    checksum: str  # as "algorithm:digest"
+
+
+def download(remote: Remote) -> Path:
+    """The cached file. It enters the cache only once its checksum is right."""
+    mirror = os.environ.get("STRATAGP_DATA_MIRROR")
+    url = f"{mirror.rstrip('/')}/{remote.name}" if mirror else remote.url
+    downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
+    advice = "Try again, or get the file yourself and name its folder."
+    try:
+        return Path(pooch.retrieve(url, remote.checksum, remote.name, cache_folder("datasets"), downloader=downloader))
+    except OSError as error:
+        raise StrataGPError(f"Cannot download {url}: {error}. {advice}") from None
+    except ValueError:
+        raise StrataGPError(f"The file at {url} has the wrong checksum, so it was not kept. {advice}") from None
+
+
+def locate(remote: Remote, folder: Folder, other_names: Sequence[str] = ()) -> Path:
+    """A named folder is the only place that is looked in: nothing is downloaded then."""
+    if folder is None:
+        return download(remote)
+    names = [remote.name, *other_names]
+    for name in names:
+        if (path := Path(folder, name)).is_file():
+            return path
+    raise InputError(f"The folder {os.fspath(folder)!r} has no file {' or '.join(names)}. It is at {remote.url}")

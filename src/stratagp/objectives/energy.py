@@ -1,0 +1,48 @@
+"""The energy of approximate expectation propagation (Bui et al. 2016)."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float, PRNGKeyArray
+
+from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
+from stratagp.core.errors import InputError
+from stratagp.core.linalg import inverse_cholesky
+from stratagp.core.parameters import replace
+from stratagp.layers import GPLayer
+from stratagp.models import MomentMatchedGP
+from stratagp.objectives.terms import Terms
+
+
+def _cavity(layer: GPLayer, share: float) -> tuple[GPLayer, Float[Array, ""]]:
+    """The layer with `share` of its data taken out of q(v) = N(m, S), and its part of the energy.
+
+    With A = I + share (S - I), the cavity is N((1 - share) A⁻¹ m, A⁻¹ S). The published φ terms nearly
+    cancel. Their sum is ½ log|S| - log|A| / (2 share) - ½ (1 - share) mᵀ A⁻¹ m, which does not.
+    """
+    prepared, mean = layer._shared_work(), layer.posterior.mean
+    (change,) = prepared.posterior
+    halves = jax.lax.map(inverse_cholesky, jnp.eye(len(mean), dtype=change.dtype) + share * change)
+    inverses = halves.mT @ halves
+    cavity_mean = (1 - share) * jnp.einsum("dij,jd->id", inverses, mean)
+    cavity_change = (1 - share) * inverses @ change
+    log_det_a = -2 * jnp.sum(jnp.log(jnp.diagonal(halves, 0, 1, 2)))
+    energy = 0.5 * (layer.posterior.log_det() - log_det_a / share - jnp.sum(mean * cavity_mean))
+    prepared = prepared._replace(posterior=((cavity_change + cavity_change.mT) / 2,))
+    return replace(layer, posterior=replace(layer.posterior, mean=cavity_mean), prepared=prepared), energy
+
+
+def ep_energy(model: MomentMatchedGP, batch: Batch, key: PRNGKeyArray, n_rows: float, alpha: float = 1.0) -> Terms:
+    """Σ_n log E_cavity[p(y_n | f_n)^α] / α, plus the normalisers of the tied factors.
+
+    It is no bound, and tends to the ELBO as α tends to 0. Bind `n_rows`, the table's total weight, with
+    functools.partial, and train in float64.
+    """
+    if not isinstance(model, MomentMatchedGP):
+        raise InputError("ep_energy needs a model that passes on moments. Use MomentMatchedGP.of(model).")
+    if not 0 < alpha <= min(1, n_rows):
+        raise InputError(f"alpha must be above 0, and at most 1 and n_rows, not {alpha}.")
+    layers, energies = zip(*(_cavity(layer, alpha / n_rows) for layer in model.gp_layers), strict=True)
+    mean, variance = replace(model, hidden=layers[:-1], last=layers[-1]).marginals(batch.x, batch.x[:, :0])
+    cells = model.likelihood.log_expected_power(mean, variance, batch, alpha)
+    return Terms(jnp.sum(batch.observed * cells, axis=1) / alpha, jnp.sum(jnp.stack(energies)))
