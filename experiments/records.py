@@ -17,7 +17,7 @@ class Records:
     def where(self, **key: Any) -> list[dict[str, Any]]:
         lines = self.path.read_text().splitlines(keepends=True) if self.path.exists() else []
         # A run killed in mid-write leaves a line with no closing brace, and is simply run again.
-        records = [json.loads(line) for line in lines if line.endswith("}}\n")]
+        records = [json.loads(line) for line in lines if line.endswith("}}\n") and '"versions"' in line]
         return [record for record in records if all(record.get(name) == key[name] for name in key)]
 
     def add(self, packages: tuple[str, ...] = ("stratagp", "jax"), **record: Any) -> None:

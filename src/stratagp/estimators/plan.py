@@ -21,6 +21,8 @@ _FEWEST_WARPED_ROWS = 350
 _MOST_FULL_OUTPUTS = 4
 _FEWEST_CALIBRATED_ROWS = 40
 _FEWEST_STAGED_STEPS = 200
+# With few inducing points and independent classes, the full KL leaves a classifier too smooth.
+_CLASS_KL_WEIGHT = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Plan:
     refine_steps: int = 0
     calibrates: bool = False
     matches_moments: bool = False
+    kl_weight: float = 1.0
 
 
 def _chosen(arguments: Any, **defaults: Any) -> dict[str, Any]:
@@ -158,4 +161,5 @@ def make_plan(arguments: Any, data: Batch, likelihood: Likelihood) -> Plan:
         and n_rows >= _FEWEST_CALIBRATED_ROWS
         and not data.known_variance.any()
     )
-    return Plan(building, training, None if own_kernel else 0.7 if classifies else 1.0, refine_steps, calibrates)
+    prior_std = None if own_kernel else 0.7 if classifies else 1.0
+    return Plan(building, training, prior_std, refine_steps, calibrates, kl_weight=_CLASS_KL_WEIGHT if classifies else 1)

@@ -29,7 +29,7 @@ def train_deep(plan: Plan, data: Batch, likelihood: Likelihood, seed: int, verbo
     if plan.matches_moments:
         model, objective = MomentMatchedGP.of(model), _energy(float(data.weight.sum()))
     if plan.prior_std:
-        objective = with_lengthscale_prior(objective, plan.prior_std)
+        objective = with_lengthscale_prior(objective, plan.prior_std, plan.kl_weight)
     model, history = fit(model, data, objective, seed=seed, label=label("Training"), **plan.training)
     try:
         left_out = None

@@ -1,0 +1,108 @@
+"""The poster's regression figure: sparse and deep GPs on eight UCI sets.
+
+python experiments/poster_uci.py [--data FOLDER] [--mode quick|short|full]
+"""
+
+from pathlib import Path
+
+import numpy as np
+import poster
+from matplotlib.figure import Figure
+from poster import Settings
+from records import Records, markdown
+from sklearn.preprocessing import StandardScaler
+
+from stratagp import datasets
+from stratagp.likelihoods import Gaussian
+
+SETS = ["boston", "concrete", "energy", "kin8nm", "naval", "power", "protein", "wine_red"]
+MODELS = {
+    "SGP 100": Settings(1),
+    "SGP 500": Settings(1, n_inducing=500),
+    **{f"DGP {layers}": Settings(layers) for layers in range(2, 6)},
+    "AEP 2": Settings(2, inference="aep", hidden_width=2),
+    "DGP 2, no ARD": Settings(2, ard=False),
+}
+# Mean test log-likelihoods in the order of SETS, from the poster's authors' report and logs.
+POSTER = {
+    "SGP 100": [-2.504, -3.192, -1.421, 0.965, 6.507, -2.789, -2.940, -0.951],
+    "SGP 500": [-2.464, -3.097, -0.687, 1.149, 6.820, -2.766, -2.894, -0.936],
+    "DGP 2": [-2.458, -3.082, -0.657, 1.364, 6.656, -2.727, -2.783, -0.951],
+    "DGP 3": [-2.393, -3.059, -0.534, 1.388, 6.913, -2.696, -2.699, -0.948],
+    "DGP 4": [-2.382, -3.040, -0.509, 1.380, 6.878, -2.699, -2.692, -0.947],
+    "DGP 5": [-2.354, -3.004, -0.455, 1.380, 6.832, -2.712, -2.687, -0.947],
+    "AEP 2": [-2.323, -3.160, -0.917, 1.047, 5.795, -2.840, -2.943, -0.958],
+    "DGP 2, no ARD": [-2.502, -3.176, -0.678, 1.342, 6.688, -2.750, -2.788, -0.950],
+}
+
+
+def short_settings(published: Settings, n_rows: int) -> Settings:
+    small = n_rows < 2000
+    if published.inference == "aep":
+        return published.shortened(steps=1500, batch=128, learning_rate=0.03)
+    # One layer has no draws to average over, so natural gradients bring it home in few steps.
+    steps = 500 if published.layers == 1 else 2500 if small else 6000 if n_rows < 20_000 else 9000
+    batch = 2000 if small else 1024 if published.layers == 1 else 512
+    return published.shortened(steps=steps, batch=batch, learning_rate=0.03, natural_step=0.1)
+
+
+def run(settings: Settings, data: datasets.Split, seed: int) -> dict:
+    inputs, centre, scale = StandardScaler().fit(data.X_train), data.y_train.mean(), data.y_train.std()
+    x, y = inputs.transform(data.X_train), (data.y_train - centre) / scale
+    predictor, training = poster.train(settings, x, y, Gaussian(0.05), seed)
+    predicted = predictor.distribution(inputs.transform(data.X_test), centre=centre, scale=scale)
+    return training | {
+        "log_likelihood": predicted.log_prob(data.y_test).mean(),
+        "rmse": np.sqrt(np.mean((predicted.mean - data.y_test) ** 2)),
+    }
+
+
+def scores(records: Records, model: str, name: str, key: str = "log_likelihood") -> np.ndarray:
+    return np.array([run[key] for run in records.where(data=name, model=model)])
+
+
+def table(records: Records) -> str:
+    rows = []
+    for model, published in POSTER.items():
+        ours = [scores(records, model, name) for name in SETS]
+        cells = [f"{own.mean():.2f} ({other:.2f})" if len(own) else "" for own, other in zip(ours, published, strict=True)]
+        seconds = [run["cpu_seconds"] for run in records.where(model=model)]
+        rows.append([model, *cells, f"{np.mean(seconds):.0f}" if seconds else ""])
+    return markdown(["ours (poster)", *SETS, "CPU s"], rows)
+
+
+def draw(records: Records, path: Path) -> None:
+    figure = Figure(figsize=(12, 5.6), layout="constrained")
+    for index, (name, ax) in enumerate(zip(SETS, figure.subplots(2, 4, sharey=True).flat, strict=True)):
+        for place, model in enumerate(MODELS):
+            if len(own := scores(records, model, name)):
+                ax.errorbar(own.mean(), place, xerr=own.std(), fmt="o", color="#1f5fa8", label="mean ± std over splits")
+        ax.plot([POSTER[model][index] for model in MODELS], range(len(MODELS)), "x", color="#c8500a", label="poster")
+        ax.set(title=name, yticks=range(len(MODELS)), yticklabels=list(MODELS), ylim=(len(MODELS) - 0.5, -0.5))
+        ax.locator_params(axis="x", nbins=4)
+    legend = {label: handle for ax in figure.axes for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}
+    figure.legend(legend.values(), legend, loc="outside upper center", ncols=2, frameon=False)
+    figure.supxlabel("test log-likelihood")
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    parser = poster.parser_for(__doc__, MODELS)
+    parser.add_argument("--sets", nargs="+", default=SETS, choices=SETS)
+    arguments = parser.parse_args()
+    records = poster.start(arguments, "poster_uci")
+    for name in arguments.sets:
+        n_splits = 1 if arguments.mode == "quick" else 5 if arguments.mode == "short" or name == "protein" else 20
+        for model in arguments.models:
+            for split in range(n_splits):
+                if not records.where(data=name, model=model, split=split):
+                    data, published = datasets.uci(name, split, folder=arguments.data), MODELS[model]
+                    modes = {"quick": published.quick(), "short": short_settings(published, len(data.y_train))}
+                    result = run(modes.get(arguments.mode, published), data, split)
+                    records.add(data=name, model=model, split=split, **result)
+    draw(records, records.path.with_suffix(".png"))
+    print(table(records))
+
+
+if __name__ == "__main__":
+    main()
