@@ -44,8 +44,8 @@ def test_inverse_cholesky(size):
 def test_quadratic_forms():
     assert_same_value_and_gradient(
         lambda rows, roots: linalg.quadratic_forms(rows, positive_definite(roots)),
-        lambda rows, roots: jnp.einsum("nm,dmk,nk->nd", rows, positive_definite(roots), rows),
-        normal(7, 4),
+        lambda rows, roots: jnp.einsum("mn,dmk,kn->dn", rows, positive_definite(roots), rows),
+        normal(4, 7),
         normal(3, 4, 4),
     )
 

@@ -13,29 +13,44 @@ _LARGEST_UNSPLIT = 300
 def squared_distances(a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
     """|a - b|², as one product of [a, |a|², 1] and [-2b, 1, |b|²].
 
-    Centring limits cancellation. The centre comes from `b` alone, so rows of `a` do not affect each other.
+    Centring limits cancellation. The centre comes from `a` alone, so rows of `b` do not affect each other.
     """
-    centre = jax.lax.stop_gradient(jnp.mean(b, axis=0))
+    centre = jax.lax.stop_gradient(jnp.mean(a, axis=0))
     a, b = a - centre, b - centre
     a_norms, b_norms = jnp.sum(a * a, 1, keepdims=True), jnp.sum(b * b, 1, keepdims=True)
     left = jnp.concatenate([a, a_norms, jnp.ones_like(a_norms)], axis=1)
     right = jnp.concatenate([-2 * b, jnp.ones_like(b_norms), b_norms], axis=1)
-    return left @ right.T
+    return product(left, right.T)
 
 
 def wide_squared_distances(
     a: Float[Array, "n width"], b: Float[Array, "m width"], weights: Float[Array, " #width"]
 ) -> Float[Array, "n m"]:
-    """Σ_d weights_d (a_d - b_d)². The weights go with `b`, so their gradient needs no second product with `a`."""
-    centre = jax.lax.stop_gradient(jnp.mean(b, axis=0))
+    """Σ_d weights_d (a_d - b_d)². The weights go with `a`, so their gradient needs no second product with `b`."""
+    centre = jax.lax.stop_gradient(jnp.mean(a, axis=0))
     a, b = a - centre, b - centre
     weights = jnp.broadcast_to(weights, centre.shape)
-    return (a * a @ weights)[:, None] + b * b @ weights + a @ (-2 * weights * b).T
+    return (a * a @ weights)[:, None] + b * b @ weights + (-2 * weights * a) @ b.T
 
 
 def transposed(matrix: Float[Array, "n m"]) -> Float[Array, "m n"]:
     """A transpose that is really carried out. Folded into a product's left side, it halves XLA's speed on CPUs."""
     return jax.lax.optimization_barrier(matrix.T)
+
+
+@jax.custom_vjp
+def product(left: Float[Array, "n k"], right: Float[Array, "k m"]) -> Float[Array, "n m"]:
+    """left @ right, for a small `left`. No transpose can be folded into it, or into the left side of its gradient."""
+    return jax.lax.optimization_barrier(left @ right)
+
+
+def _product_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    left, right = saved
+    cotangent = jax.lax.optimization_barrier(cotangent)
+    return jax.lax.optimization_barrier((cotangent @ right.T, transposed(left) @ cotangent))
+
+
+product.defvjp(lambda left, right: (product(left, right), (left, right)), _product_backward)
 
 
 def _blocks(lower: Array) -> tuple[Array, Array, Array]:
@@ -105,22 +120,23 @@ def correlate(covariance: Float[Array, "k k *batch"], noise: Float[Array, "k *ba
 
 
 @jax.custom_vjp
-def quadratic_forms(rows: Float[Array, "n m"], matrices: Float[Array, "d m m"]) -> Float[Array, "n d"]:
-    """aᵀ C_d a for each row a and each symmetric matrix C_d."""
-    return _quadratic_forms_forward(rows, matrices)[0]
+def quadratic_forms(columns: Float[Array, "m n"], matrices: Float[Array, "d m m"]) -> Float[Array, "d n"]:
+    """aᵀ C_d a for each column a and each symmetric matrix C_d."""
+    return _quadratic_forms_forward(columns, matrices)[0]
 
 
-def _quadratic_forms_forward(rows: Array, matrices: Array) -> tuple[Array, tuple[Array, Array]]:
-    count, size, _ = matrices.shape
-    products = (rows @ matrices.reshape(count * size, size).T).reshape(len(rows), count, size)
-    return jnp.sum(products * rows[:, None, :], axis=2), (rows, products)
+def _quadratic_forms_forward(columns: Array, matrices: Array) -> tuple[Array, tuple[Array, Array]]:
+    products = (matrices.reshape(-1, len(columns)) @ columns).reshape(len(matrices), *columns.shape)
+    # A leading axis of length 1 makes XLA's sums twenty times slower.
+    forms = jnp.sum(products[0] * columns, axis=0)[None] if len(matrices) == 1 else jnp.sum(products * columns, axis=1)
+    return forms, (columns, products)
 
 
 def _quadratic_forms_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    rows, products = saved
-    n_rows, count, size = products.shape
-    weighted = (cotangent[:, :, None] * rows[:, None, :]).reshape(n_rows, count * size)
-    return 2 * jnp.einsum("nd,ndm->nm", cotangent, products), (weighted.T @ rows).reshape(count, size, size)
+    columns, products = saved
+    weighted = (cotangent[:, None] * columns).reshape(-1, columns.shape[1])
+    slope = 2 * sum(own * weight for own, weight in zip(products, cotangent, strict=True))
+    return slope, (weighted @ columns.T).reshape(len(products), len(columns), len(columns))
 
 
 quadratic_forms.defvjp(_quadratic_forms_forward, _quadratic_forms_backward)

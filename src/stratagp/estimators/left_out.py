@@ -40,7 +40,7 @@ def _row_summaries(model: Any, x: Array, noise: Array) -> tuple[Array, ...]:
     mean, variance = jax.vmap(model.signal.marginals, out_axes=2)(inputs)
     features = jax.vmap(model.signal.features)(inputs).mean(axis=0)
     change = model.signal.posterior.variance_change(model.signal.prepared.posterior, features)
-    return inputs.mean(axis=0), mean, variance, change + jnp.sum(features**2, axis=1, keepdims=True)
+    return inputs.mean(axis=0), mean, variance, (change + jnp.sum(features**2, axis=0)).T
 
 
 def leave_one_out(model: DeepGP, data: Batch, seed: int = 0) -> LeftOut:

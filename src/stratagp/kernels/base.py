@@ -17,7 +17,7 @@ class Kernel(Part):
 
     @abstractmethod
     def __call__(self, a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
-        """The covariance between two different sets of points."""
+        """The covariance between two different sets of points. Layers pass their inducing points as `a`."""
 
     def gram(self, a: Float[Array, "n width"]) -> Float[Array, "n n"]:
         """The covariance of a set of points with itself."""

@@ -9,12 +9,12 @@ from jaxtyping import Float
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
-from stratagp.core.linalg import correlate, inverse_cholesky
+from stratagp.core.linalg import correlate, inverse_cholesky, product, transposed
 from stratagp.core.parameters import Fixed, replace
 from stratagp.kernels import Kernel
 from stratagp.layers.base import Copies, CopiesNoise, GaussianLayer, Inputs, JointDraw, Outputs
 from stratagp.layers.means import IdentityMean, LinearMean
-from stratagp.layers.posteriors import FullPosterior, Posterior
+from stratagp.layers.posteriors import Features, FullPosterior, Posterior
 
 # Rounding can take a variance below zero, and its square root needs a finite slope.
 SMALLEST_VARIANCE = 1e-12
@@ -81,25 +81,25 @@ class GPLayer(GaussianLayer):
     def penalty(self) -> Float[Array, ""]:
         return self.posterior.kl() if self.prepared is None else self.prepared.kl
 
-    def features(self, x: Inputs) -> Float[Array, "rows m"]:
-        """a = L⁻¹ k(Z, x) for each row."""
-        return self.kernel(x, self.inducing) @ self.whitener().T
+    def features(self, x: Inputs) -> Features:
+        """a = L⁻¹ k(Z, x), with a column for each row of x. That order spares the gradient its large transposes."""
+        return product(self.whitener(), self.kernel(self.inducing, x))
 
     def _mean(self, x: Array, features: Array) -> Array:
-        mean = features @ self.posterior.mean
+        mean = product(transposed(self.posterior.mean), features).T
         return mean if self.mean_function is None else mean + self.mean_function(x)
 
     def marginals(self, x: Inputs) -> tuple[Outputs, Outputs]:
         layer = self.prepare()
         features = layer.features(x)
-        change = self.posterior.variance_change(layer._shared_work().posterior, features)
+        change = self.posterior.variance_change(layer._shared_work().posterior, features).T
         return self._mean(x, features), jnp.maximum(self.kernel.diagonal(x)[:, None] + change, SMALLEST_VARIANCE)
 
     def draw_jointly(self, x: Copies, noise: CopiesNoise, batch: Batch | None = None) -> JointDraw:
         layer = self.prepare()
         features = jax.vmap(layer.features)(x)
         prior = jax.vmap(self.kernel.gram, in_axes=1, out_axes=2)(x)[..., None]
-        covariance = prior + self.posterior.covariance_change(layer._shared_work().posterior, features)
+        covariance = prior + self.posterior.covariance_change(layer._shared_work().posterior, features.mT)
         # Copies may coincide, which makes their covariance singular.
         jitter = 10 * self.jitter.value * prior * jnp.eye(len(x), dtype=prior.dtype)[..., None, None]
         spread = correlate(covariance + jitter, noise)

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Float
 
 from stratagp.core.arrays import Array
-from stratagp.core.linalg import quadratic_forms
+from stratagp.core.linalg import product, quadratic_forms, transposed
 from stratagp.core.parameters import Part
 
-Features = Float[Array, "rows m"]
+Features = Float[Array, "m rows"]
 
 
 class Posterior(Part):
@@ -36,8 +36,8 @@ class Posterior(Part):
 
     @staticmethod
     @abstractmethod
-    def variance_change(prepared: tuple[Array, ...], features: Features) -> Float[Array, "rows width"]:
-        """aᵀ (S_d - I) a for each row a and output d."""
+    def variance_change(prepared: tuple[Array, ...], features: Features) -> Float[Array, "width rows"]:
+        """aᵀ (S_d - I) a for each column a and output d."""
 
     @staticmethod
     @abstractmethod
@@ -48,7 +48,8 @@ class Posterior(Part):
 
 
 def _log_det(factor: Array) -> Array:
-    return jnp.sum(jnp.log(jnp.sum(factor * jnp.eye(factor.shape[-1], dtype=factor.dtype), axis=-1) ** 2))
+    size = factor.shape[-1]
+    return jnp.sum(jnp.log(jnp.reshape(factor, (-1, size * size))[:, :: size + 1] ** 2))
 
 
 class FullPosterior(Posterior):
@@ -72,7 +73,7 @@ class FullPosterior(Posterior):
         return (factor @ factor.mT - jnp.eye(len(self.mean), dtype=factor.dtype),)
 
     @staticmethod
-    def variance_change(prepared: tuple[Array, ...], features: Features) -> Float[Array, "rows width"]:
+    def variance_change(prepared: tuple[Array, ...], features: Features) -> Float[Array, "width rows"]:
         return quadratic_forms(features, prepared[0])
 
     @staticmethod
@@ -102,9 +103,9 @@ class SharedPosterior(Posterior):
         return jnp.tril(self.basis), jnp.exp(self.log_scales)
 
     @staticmethod
-    def variance_change(prepared: tuple[Array, ...], features: Features) -> Float[Array, "rows width"]:
+    def variance_change(prepared: tuple[Array, ...], features: Features) -> Float[Array, "width rows"]:
         basis, scales = prepared
-        return (features @ basis) ** 2 @ scales - jnp.sum(features**2, axis=1, keepdims=True)
+        return product(transposed(scales), product(transposed(basis), features) ** 2) - jnp.sum(features**2, axis=0)
 
     @staticmethod
     def covariance_change(prepared: tuple[Array, ...], features: Array) -> Array:

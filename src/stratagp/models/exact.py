@@ -64,7 +64,7 @@ class ExactGP(Model):
 
     def marginals(self, x: Inputs, noise: Noise) -> tuple[Outputs, Outputs]:
         whiteners, used = self._whiteners(), self._precision() > 0
-        features = (self.kernel(x, self.data.x) * used[:, None, :]) @ whiteners.mT
+        features = (self.kernel(self.data.x, x).T * used[:, None, :]) @ whiteners.mT
         mean = jnp.einsum("orn,on->ro", features, jnp.einsum("onm,mo->on", whiteners, self.data.y))
         variance = self.kernel.diagonal(x)[:, None] - jnp.sum(features**2, axis=2).T
         return mean, jnp.maximum(variance, SMALLEST_VARIANCE)

@@ -10,7 +10,7 @@ from jaxtyping import Float, PRNGKeyArray
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
 from stratagp.core.errors import InputError
-from stratagp.core.linalg import covariance_factor, transposed
+from stratagp.core.linalg import covariance_factor
 from stratagp.core.parameters import replace
 from stratagp.layers import FullPosterior
 from stratagp.layers.base import Noise
@@ -54,10 +54,10 @@ def _tile_statistics(model: DeepGP, batch: Batch, noise: Noise) -> _Statistics:
     inputs = model.propagate(batch.x, noise)[0]
     precision, constant = gaussian_sites(model, inputs, batch)
     features = model.signal.features(inputs)
-    unexplained = model.signal.kernel.diagonal(inputs) - jnp.sum(features**2, axis=1)
+    unexplained = model.signal.kernel.diagonal(inputs) - jnp.sum(features**2, axis=0)
     return _Statistics(
-        jax.lax.map(lambda own: transposed(features * own[:, None]) @ features, precision.T),
-        (precision * batch.y).T @ features,
+        jax.lax.map(lambda own: (features * own) @ features.T, precision.T),
+        (features @ (precision * batch.y)).T,
         constant - 0.5 * jnp.sum(precision * (batch.y**2 + unexplained[:, None])),
     )
 

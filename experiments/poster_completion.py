@@ -1,0 +1,110 @@
+"""The poster's image completion: an MNIST digit's left 14 columns predict its right 14.
+
+python experiments/poster_completion.py [--data FOLDER] [--mode quick|short|full]
+"""
+
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import poster
+from matplotlib.figure import Figure
+from poster import Settings
+from records import Records, markdown
+from skimage.metrics import structural_similarity
+from sklearn.dummy import DummyRegressor
+from sklearn.linear_model import RidgeCV
+
+from stratagp import datasets
+from stratagp.likelihoods import Gaussian
+
+MODELS = {
+    name: Settings(layers, ard=False, lengthscale=2.0, variance=2.0, batch=1000)
+    for layers, name in enumerate(["SGP", "DGP 2", "DGP 3", "DGP 4"], 1)
+}
+BASELINES = {"mean image": DummyRegressor(), "ridge": RidgeCV(np.logspace(-1, 4, 11), gcv_mode="svd")}
+POSTER = {"SGP": 0.428, "DGP 2": 0.597, "DGP 3": 0.611, "DGP 4": 0.627}
+N_SHOWN = 16
+
+
+class OneNoiseLevel(Gaussian):
+    """With a level for each pixel, the bound spends its effort on the border, which is always black."""
+
+    def for_outputs(self, n_outputs: int) -> Self:
+        return self
+
+
+def halves(images: np.ndarray) -> list[np.ndarray]:
+    return [half.reshape(len(images), -1) for half in np.split(images.reshape(-1, 28, 28), 2, axis=2)]
+
+
+def joined(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.concatenate([left.reshape(-1, 28, 14), right.reshape(-1, 28, 14)], axis=2)
+
+
+def scores(left: np.ndarray, right: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    predicted = predicted.clip(0, 1)
+    pairs = list(zip(joined(left, right), joined(left, predicted), strict=True))
+    return {
+        "ssim_half": np.mean([structural_similarity(a[:, 14:], b[:, 14:], data_range=1) for a, b in pairs]),
+        "ssim_whole": np.mean([structural_similarity(a, b, data_range=1) for a, b in pairs]),
+        "rmse": np.sqrt(np.mean((predicted - right) ** 2)),
+    }
+
+
+def shown_path(records: Records, model: str) -> Path:
+    return records.path.with_name(f"{records.path.stem}_{model.replace(' ', '').lower()}.npz")
+
+
+def run(settings: Settings, data: datasets.Split, shown: Path) -> dict:
+    left, right = halves(data.X_test)
+    predictor, training = poster.train(settings, *halves(data.X_train), OneNoiseLevel(0.05), seed=0)
+    few = predictor.distribution(left[:N_SHOWN], n_outputs=right.shape[1], latent=True)
+    pictures = {"mean": few.mean, "std": few.std, "samples": few.sample(3)}
+    np.savez_compressed(shown, **{name: np.rint(255 * own.clip(0, 1)).astype("u1") for name, own in pictures.items()})
+    return training | scores(left, right, predictor.distribution(left, n_outputs=right.shape[1]).mean)
+
+
+def draw(records: Records, data: datasets.Split, path: Path) -> None:
+    left, right = halves(data.X_test[:N_SHOWN])
+    rows = {"truth": joined(left, right)}
+    finished = [model for model in MODELS if records.where(model=model)]
+    for model in finished:
+        with np.load(shown_path(records, model)) as shown:
+            rows[f"{model}, mean"] = joined(left, shown["mean"] / 255)
+            if model in (finished[0], finished[-1]):
+                rows[f"{model}, 4 × std of f"] = joined(left / 4, shown["std"] / 255 * 4)
+            if model == finished[-1]:
+                rows |= {f"{model}, sample {n}": joined(left, own / 255) for n, own in enumerate(shown["samples"], 1)}
+    figure = Figure(figsize=(10, 0.54 * len(rows) + 0.1), layout="constrained")
+    ax = figure.subplots()
+    ax.imshow(np.vstack([np.hstack(row) for row in rows.values()]), cmap="gray_r", vmin=0, vmax=1)
+    ax.set(xticks=[], yticks=14 + 28 * np.arange(len(rows)), yticklabels=list(rows))
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    arguments = poster.parser_for(__doc__, MODELS).parse_args()
+    records, data = poster.start(arguments, "poster_completion"), datasets.mnist(folder=arguments.data)
+    data = poster.first_rows(data, 200) if arguments.mode == "quick" else data
+    for model, baseline in BASELINES.items():
+        if not records.where(model=model):
+            left, right = halves(data.X_test)
+            predicted = baseline.fit(*halves(data.X_train)).predict(left)
+            records.add(("scikit-learn",), model=model, **scores(left, right, predicted))
+    for model in arguments.models:
+        if not records.where(model=model):
+            short = MODELS[model].shortened(lengthscale=4.0, variance=1.0, learning_rate=0.02, batch=250, steps=16_000)
+            settings = {"quick": MODELS[model].quick(), "short": short}.get(arguments.mode, MODELS[model])
+            records.add(model=model, **run(settings, data, shown_path(records, model)))
+    draw(records, data, records.path.with_suffix(".png"))
+    rows = [
+        [model, *(f"{own[key]:.3f}" for key in ("ssim_half", "ssim_whole", "rmse")), str(POSTER.get(model, ""))]
+        for model in (*BASELINES, *MODELS)
+        for own in records.where(model=model)
+    ]
+    print(markdown(["", "SSIM, right half", "SSIM, whole image", "RMSE", "poster"], rows))
+
+
+if __name__ == "__main__":
+    main()
