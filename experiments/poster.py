@@ -54,7 +54,9 @@ def _energy(n_rows: int) -> Objective:
     return partial(ep_energy, n_rows=n_rows)
 
 
-def train(settings: Settings, x: np.ndarray, y: np.ndarray, likelihood: Likelihood, seed: int) -> tuple[Predictor, dict]:
+def train(
+    settings: Settings, x: np.ndarray, y: np.ndarray, likelihood: Likelihood, seed: int
+) -> tuple[Predictor, dict]:
     """The trained model, and what a record should say of its training."""
     cpu_start, start, kernel = time.process_time(), time.perf_counter(), RBF(settings.lengthscale, settings.variance)
     model = build_deep_gp(

@@ -56,7 +56,9 @@ def short_settings(published: Settings, n_rows: int) -> Settings:
     steps = 8000 if n_rows > 20_000 else 3000
     if published.inference == "aep":
         return published.shortened(lengthscale=5.0, steps=steps // 2, batch=250)
-    steps = steps // 2 if published.n_inducing > 100 else steps
+    if published.layers == 1:
+        # On validation rows, the deep models' longer lengthscale and higher rate cost one layer 2% of accuracy.
+        return published.shortened(steps=steps // 2 if published.n_inducing > 100 else steps)
     return published.shortened(lengthscale=5.0, learning_rate=0.02, steps=steps)
 
 

@@ -44,7 +44,9 @@ def draw(records: Records, steps: np.ndarray, path: Path) -> None:
     figure = Figure(figsize=(13, 6), layout="constrained")
     top, bottom = figure.subplots(2, 4)
     for ax, title, surface in zip(top, ["truth", *MODELS], [steps, sparse["mean"], deep["mean"]], strict=False):
-        ax.imshow(surface.reshape(SIZE, SIZE).T, origin="lower", extent=(-1.2, 0.6, -0.07, 0.07), aspect="auto", **value)
+        ax.imshow(
+            surface.reshape(SIZE, SIZE).T, origin="lower", extent=(-1.2, 0.6, -0.07, 0.07), aspect="auto", **value
+        )
         ax.set(title=title, xlabel="position", ylabel="velocity")
     dots = top[3].scatter(*layers[-1].T, c=deep["mean"], s=2, **value)
     top[3].set(title="layer 3", xlabel="input 1", ylabel="input 2")

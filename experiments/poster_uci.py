@@ -40,10 +40,11 @@ def short_settings(published: Settings, n_rows: int) -> Settings:
     small = n_rows < 2000
     if published.inference == "aep":
         return published.shortened(steps=1500, batch=128, learning_rate=0.03)
-    # One layer has no draws to average over, so natural gradients bring it home in few steps.
-    steps = 500 if published.layers == 1 else 2500 if small else 6000 if n_rows < 20_000 else 9000
-    batch = 2000 if small else 1024 if published.layers == 1 else 512
-    return published.shortened(steps=steps, batch=batch, learning_rate=0.03, natural_step=0.1)
+    if published.n_inducing > 100:
+        # One layer has no draws to average over, so natural gradients bring it home in few steps.
+        return published.shortened(steps=500, batch=2000 if small else 1024, learning_rate=0.05, natural_step=0.1)
+    steps = 2500 if small else 6000 if n_rows < 20_000 else 9000
+    return published.shortened(steps=steps, batch=2000 if small else 512, learning_rate=0.03, natural_step=0.1)
 
 
 def run(settings: Settings, data: datasets.Split, seed: int) -> dict:
@@ -65,7 +66,9 @@ def table(records: Records) -> str:
     rows = []
     for model, published in POSTER.items():
         ours = [scores(records, model, name) for name in SETS]
-        cells = [f"{own.mean():.2f} ({other:.2f})" if len(own) else "" for own, other in zip(ours, published, strict=True)]
+        cells = [
+            f"{own.mean():.2f} ({other:.2f})" if len(own) else "" for own, other in zip(ours, published, strict=True)
+        ]
         seconds = [run["cpu_seconds"] for run in records.where(model=model)]
         rows.append([model, *cells, f"{np.mean(seconds):.0f}" if seconds else ""])
     return markdown(["ours (poster)", *SETS, "CPU s"], rows)
@@ -80,7 +83,9 @@ def draw(records: Records, path: Path) -> None:
         ax.plot([POSTER[model][index] for model in MODELS], range(len(MODELS)), "x", color="#c8500a", label="poster")
         ax.set(title=name, yticks=range(len(MODELS)), yticklabels=list(MODELS), ylim=(len(MODELS) - 0.5, -0.5))
         ax.locator_params(axis="x", nbins=4)
-    legend = {label: handle for ax in figure.axes for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}
+    legend = {
+        label: handle for ax in figure.axes for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
+    }
     figure.legend(legend.values(), legend, loc="outside upper center", ncols=2, frameon=False)
     figure.supxlabel("test log-likelihood")
     figure.savefig(path, dpi=90)

@@ -1,10 +1,16 @@
 import os
+import tempfile
 from importlib.metadata import version
 
 # Compiling takes most of the suite's time, and these flags save a third of it. Subprocesses inherit them.
 _FLAGS = "--xla_cpu_use_fusion_emitters=false" if version("jax").startswith("0.10.") else ""
 os.environ.setdefault("XLA_FLAGS", f"{_FLAGS} --xla_backend_optimization_level=1".strip())
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# The user's own cache is left alone. Workers and subprocesses share this one.
+if "STRATAGP_TEST_CACHE" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="stratagp-tests-", ignore_cleanup_errors=True)
+    os.environ["STRATAGP_TEST_CACHE"] = _cache.name
+os.environ["STRATAGP_CACHE_DIR"] = os.environ["STRATAGP_TEST_CACHE"]
 
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402
@@ -16,7 +22,8 @@ from stratagp.core.runtime import precision  # noqa: E402
 
 # Two devices on any machine, also when a command or an example asks for all cores.
 stratagp.use_cpus(2)
-stratagp.use_cpus = lambda: 2
+stratagp.use_cpus = lambda count=None: 2
+stratagp.use_cache()
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 

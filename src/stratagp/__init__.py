@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from stratagp.core.errors import (
+    ClusterError,
     DataWarning,
     FitWarning,
     InputError,
@@ -13,6 +14,8 @@ from stratagp.core.errors import (
 )
 
 if TYPE_CHECKING:
+    from stratagp.core.cache import use_cache
+    from stratagp.core.cluster import use_cluster
     from stratagp.core.runtime import use_cpus
     from stratagp.estimators import (
         DeepGPClassifier,
@@ -21,8 +24,12 @@ if TYPE_CHECKING:
         SparseGPRegressor,
         load,
     )
+    from stratagp.tables import TableFiles
+    from stratagp.training import Checkpoint
 
 __all__ = [
+    "Checkpoint",
+    "ClusterError",
     "DataWarning",
     "DeepGPClassifier",
     "DeepGPRegressor",
@@ -32,10 +39,20 @@ __all__ = [
     "ModelFileError",
     "SparseGPRegressor",
     "StrataGPError",
+    "TableFiles",
     "TrainingError",
     "load",
+    "use_cache",
+    "use_cluster",
     "use_cpus",
 ]
+_HOMES = {
+    "Checkpoint": "training",
+    "TableFiles": "tables",
+    "use_cache": "core.cache",
+    "use_cluster": "core.cluster",
+    "use_cpus": "core.runtime",
+}
 _PACKAGES = ("datasets", "kernels", "layers", "likelihoods", "models", "objectives", "reports", "training")
 
 
@@ -46,7 +63,7 @@ def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("stratagp")
     if name in __all__:
-        return getattr(import_module("stratagp.core.runtime" if name == "use_cpus" else "stratagp.estimators"), name)
+        return getattr(import_module(f"stratagp.{_HOMES.get(name, 'estimators')}"), name)
     raise AttributeError(f"module 'stratagp' has no attribute {name!r}")
 
 

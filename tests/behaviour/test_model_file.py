@@ -16,8 +16,9 @@ from hypothesis import strategies as st
 from samples import base, blobs, quick_classifier
 
 from stratagp import ExactGPRegressor, ModelFileError, load
+from stratagp.core import parts_format
+from stratagp.core.archive import Format
 from stratagp.core.parameters import replace
-from stratagp.estimators import model_file, parts_format
 from stratagp.kernels import Stationary
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -111,11 +112,8 @@ def test_other_kinds_of_file_are_refused_and_run_no_code(tmp_path):
     assert not (tmp_path / "touched").exists()
 
 
-def test_a_newer_format_asks_for_an_upgrade(tmp_path, monkeypatch):
-    model = load(SMALL_FILE)
-    with monkeypatch.context() as patch:
-        patch.setattr(model_file, "FORMAT_VERSION", 99)
-        model.save(tmp_path / "m.gp")
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    Format("stratagp", "model", 99).write(tmp_path / "m.gp", {})
     with pytest.raises(ModelFileError, match=r"newer format 99.*Upgrade"):
         load(tmp_path / "m.gp")
 

@@ -16,6 +16,7 @@ from stratagp.models import build_deep_gp
 from stratagp.objectives import Batch, Terms, collapsed_bound, elbo
 from stratagp.training import Interrupted, fit
 from stratagp.training.batches import Batches
+from stratagp.training.blocks import Blocks
 from stratagp.training.runner import Runner
 
 DATA = Batch.of(*base(101))
@@ -24,10 +25,10 @@ SVGP = build_deep_gp(DATA.x, Gaussian(), n_inducing=8)
 
 @pytest.mark.usefixtures("float64")
 def test_the_weighted_batches_of_an_epoch_make_up_the_table():
-    model, batches = perturbed(SVGP), Batches(DATA, 100, seed=0)
+    model, batches = perturbed(SVGP), Batches(Blocks.of(DATA), 100, seed=0)
     total = jax.jit(lambda batch: elbo(model, batch, KEY).total(batch))
-    epoch = batches.for_steps(0, batches.per_epoch, np.float64)
-    parts = [Batch(*(field[step, 0, 0] for field in epoch)) for step in range(batches.per_epoch)]
+    epoch = batches.for_steps(0, batches.per_turn, np.float64)
+    parts = [Batch(*(field[step, 0, 0] for field in epoch)) for step in range(batches.per_turn)]
     assert np.mean([total(part) for part in parts]) == pytest.approx(float(total(DATA)), 1e-12)
     padding = parts[0].weight == 0
     assert padding.any()
@@ -37,7 +38,7 @@ def test_the_weighted_batches_of_an_epoch_make_up_the_table():
 @pytest.mark.usefixtures("float64")
 def test_tiles_on_two_devices_give_the_plain_gradient():
     data, model = Batch.of(*base(4500)), perturbed(SVGP)
-    assert Batches(data, None, 0).layout[:2] == (2, 3)
+    assert Batches(Blocks.of(data), None, 0).layout[:2] == (2, 3)
     stepped, history = fit(model, data, elbo, optax.sgd(1e-3), max_steps=1, anneal=False, dtype="float64")
     value, gradient = jax.jit(jax.value_and_grad(lambda model: elbo(model, data, KEY).total(data) / 4500))(model)
     assert history.objective == [pytest.approx(float(value), 1e-10)]

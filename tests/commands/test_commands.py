@@ -4,7 +4,6 @@ import base64
 import io
 import json
 import re
-import signal
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -12,20 +11,13 @@ from xml.etree import ElementTree
 import numpy as np
 import polars as pl
 import pytest
+from commanding import finished, launch, run, signal_at
 from samples import base, blobs
-from typer.testing import CliRunner
 
 from stratagp import load
-from stratagp.cli.app import app
 
 QUICK = ["--inducing", "16", "--max-steps", "300"]
 HOSTILE = ["<script>alert(1)</script>", "=1+1 $\\oops{$", "\x1b[31m[bold]赤"]
-
-
-def run(*arguments, code=0, stdin=None):
-    result = CliRunner().invoke(app, list(map(str, arguments)), input=stdin, catch_exceptions=False)
-    assert result.exit_code == code, result.stderr
-    return result
 
 
 def numbers(n_rows, seed):
@@ -200,30 +192,9 @@ def test_the_demo(tmp_path):
 def test_ctrl_c_saves_the_model_beside_an_old_one(tmp_path):
     numbers(100, 0).write_csv(tmp_path / "t.csv")
     (tmp_path / "m.gp").write_text("old")
-    # Sends itself the signal at a known step, so that the test does not depend on the machine's speed.
-    program = f"""
-import os, signal
-from stratagp.cli import main
-from stratagp.training.schedule import Schedule
-signal.signal(signal.SIGINT, signal.default_int_handler)
-Schedule.observe = lambda self, objective: len(objective) == 100 and os.kill(os.getpid(), {signal.SIGINT.value})
-main()
-"""
-    command = [
-        sys.executable,
-        "-c",
-        program,
-        "fit",
-        "t.csv",
-        "--target",
-        "yield",
-        "--out",
-        "m.gp",
-        "--layers",
-        "1",
-    ]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert (done.returncode, "Traceback" in done.stderr) == (130, False)
+    command = ["fit", "t.csv", "--target", "yield", "--out", "m.gp", "--layers", 1]
+    code, told = finished(launch(*command, before=signal_at(120, "SIGINT"), cwd=tmp_path))
+    assert (code, "Traceback" in told) == (130, False)
     assert (tmp_path / "m.gp").read_text() == "old"
     assert load(tmp_path / "m.interrupted.gp").n_iter_ == 80
 

@@ -18,7 +18,7 @@ from stratagp.tables import (
     read_table,
     sources,
     workbooks,
-    write_table,
+    write_tables,
 )
 
 CLEAN = "size,kind,count\n1.5,café,1200\n-2.25,tea,7\n3.5,tea,\n"
@@ -267,7 +267,7 @@ def test_a_name_is_never_a_pattern(read, tmp_path, name):
         assert infer_task(frame.get_column(name))[0] == "regression"
         assert len(find_leaks(frame, name)) == 1
     for suffix in (".csv", ".parquet"):
-        write_table(read(content).cells, path := tmp_path / f"out{suffix}")
+        write_tables([read(content).cells], path := tmp_path / f"out{suffix}")
         assert values(read_table(path)) == frame.to_dict(as_series=False)
 
 

@@ -4,26 +4,26 @@ import polars as pl
 import pytest
 
 from stratagp.core.errors import InputError
-from stratagp.tables import check_output, printable, read_table, write_table
+from stratagp.tables import check_output, printable, read_table, write_tables
 
 FRAME = pl.DataFrame({"x": [-1.5, 2e-30], "kind": ["a, b", None]})
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".TSV", ".parquet", ".jsonl"])
 def test_each_format_reads_back(tmp_path, suffix):
-    write_table(FRAME, path := tmp_path / f"out{suffix}")
+    write_tables([FRAME], path := tmp_path / f"out{suffix}")
     assert (pl.read_ndjson(path) if suffix == ".jsonl" else read_table(path).frame).equals(FRAME)
 
 
 def test_formulas_stay_text_and_numbers_stay_numbers(tmp_path):
     formulas, plain = ["=1+1", "@A1", "-1+A1", " +A1", "\tx"], ["-3", "-1,5", "-1e-3", "-", "a=b"]
-    write_table(pl.DataFrame({"=A1": formulas + plain}), path := tmp_path / "out.csv")
+    write_tables([pl.DataFrame({"=A1": formulas + plain})], path := tmp_path / "out.csv")
     with path.open(newline="") as stream:
         assert [row[0] for row in csv.reader(stream)] == ["'=A1", *("'" + cell for cell in formulas), *plain]
 
 
 def test_control_characters_do_not_reach_a_terminal(capsys):
-    write_table(pl.DataFrame({"a\x07": ["\x1b[2Jé\x9b"]}), None)
+    write_tables([pl.DataFrame({"a\x07": ["\x1b[2Jé\x9b"]})], None)
     assert capsys.readouterr().out == "a\\x07\n\\x1b[2Jé\\x9b\n"
     assert printable("é\x1b\n\u202e") == "é\\x1b\\n\\u202e"
 
@@ -31,10 +31,10 @@ def test_control_characters_do_not_reach_a_terminal(capsys):
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     (path := tmp_path / "out.parquet").write_text("old")
     with pytest.raises(pl.exceptions.PolarsError):
-        write_table(pl.DataFrame({"a": pl.Series([object()], dtype=pl.Object)}), path)
+        write_tables([pl.DataFrame({"a": pl.Series([object()], dtype=pl.Object)})], path)
     assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "old")]
     with pytest.raises(InputError, match=r"'\.xlsx'"):
-        write_table(FRAME, tmp_path / "out.xlsx")
+        write_tables([FRAME], tmp_path / "out.xlsx")
 
 
 @pytest.mark.parametrize(

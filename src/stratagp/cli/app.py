@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from stratagp.cli.compare import compare
-from stratagp.cli.console import tell
+from stratagp.cli.console import FirstOfEachKind, tell
 from stratagp.cli.demo import demo
 from stratagp.cli.fit import fit
 from stratagp.cli.inspect import inspect
@@ -59,9 +59,10 @@ def _with_plain_failures(command: Callable[..., None]) -> Callable[..., None]:
     def run(**arguments: Any) -> None:
         try:
             with warnings.catch_warnings():
-                warnings.simplefilter("default", DataWarning)
-                warnings.simplefilter("default", FitWarning)
-                warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
+                warnings.simplefilter("always", DataWarning)
+                warnings.simplefilter("always", FitWarning)
+                said = FirstOfEachKind()
+                warnings.showwarning = lambda message, *_, **__: said.tell(f"Warning: {message}")
                 return command(**arguments)
         except BrokenPipeError:
             raise
@@ -87,9 +88,9 @@ def main() -> None:
     try:
         app(prog_name="stratagp")
     except SystemExit as stop:
-        if stop.code == INTERRUPTED:
-            # An ordinary exit would wait for a thread that may be compiling.
+        # An ordinary exit would wait for a thread that may be compiling, or for other processes.
+        if stop.code and "jax" in sys.modules:
             with contextlib.suppress(OSError):
                 sys.stdout.flush()
-            os._exit(INTERRUPTED)
+            os._exit(stop.code if isinstance(stop.code, int) else 1)
         raise

@@ -7,11 +7,11 @@ from typing import Annotated
 import numpy as np
 import typer
 
-import stratagp
 from stratagp.cli.console import show, show_table, tell
 from stratagp.cli.fit import fit_and_save
 from stratagp.cli.options import Data, Drop, Json, MaxSteps, Seed, Task, with_reading_flags
 from stratagp.cli.problem import Problem
+from stratagp.cli.runtime import start_runtime
 from stratagp.tables import InputEncoder, ReadOptions, check_output
 
 _COLUMNS = ("log_likelihood", "rmse", "crps", "coverage_90", "accuracy", "ece", "seconds")
@@ -49,7 +49,7 @@ def compare(
     check_output(out, data)
     problem = Problem.read(data, reading, [target], drop, task)
     InputEncoder.fit(problem.X).transform(problem.X)  # For its warnings, which the folds keep quiet about.
-    stratagp.use_cpus()
+    start_runtime()
     from stratagp.reports import comparison
 
     y = problem.y.to_series()
@@ -57,8 +57,8 @@ def compare(
     limit = {"max_steps": max_steps} if max_steps else {}
     models = comparison.candidates(problem.classifies, len(rows), random_state=seed, **limit)
     rows = np.sort(np.random.default_rng(seed).permutation(rows)[:max_rows])
-    if len(rows) < len(y):
-        tell(f"Comparing on {len(rows):,} of {len(y):,} rows: each needs a target, and --max-rows is {max_rows:,}.")
+    if len(rows) < (n_rows := problem.scan.n_rows):
+        tell(f"Comparing on {len(rows):,} of {n_rows:,} rows: each needs a target, and --max-rows is {max_rows:,}.")
     results = comparison.cross_validate(models, problem.X[rows], y[rows], problem.classifies, folds, seed, tell)
 
     scores = {

@@ -1,15 +1,34 @@
 """Results go to standard output, and everything else to standard error. Cell text stays text in both."""
 
+import re
 import sys
+from collections import Counter
 from collections.abc import Sequence
 
 from rich.cells import cell_len
 
 from stratagp.tables import printable
 
+_MOST_OF_A_KIND = 5
+
 
 def tell(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
+
+
+class FirstOfEachKind:
+    """Each piece of a large table draws much the same messages. Only their numbers and quoted text differ."""
+
+    def __init__(self) -> None:
+        self.said: set[str] = set()
+        self.counts: Counter[str] = Counter()
+
+    def tell(self, message: str) -> None:
+        kind = re.sub(r"'[^']*'|[\d,]+", "", message)[:30]
+        if message not in self.said and self.counts[kind] <= _MOST_OF_A_KIND:
+            self.said.add(message)
+            self.counts[kind] += 1
+            tell(message + " (No more of these are shown.)" * (self.counts[kind] > _MOST_OF_A_KIND))
 
 
 def show(line: str) -> None:

@@ -10,6 +10,7 @@ import typer
 import stratagp
 from stratagp.cli.console import show, show_table, tell
 from stratagp.cli.options import MaxSteps
+from stratagp.cli.runtime import start_runtime
 
 _GRID = 100
 _TRAINING_ROWS = 2000
@@ -21,7 +22,7 @@ def demo(
 ) -> None:
     """See a deep GP learn a function with cliffs. Needs no data, and takes about a minute."""
     out.mkdir(parents=True, exist_ok=True)
-    stratagp.use_cpus()
+    start_runtime()
     from stratagp.reports.surfaces import write_surfaces
 
     tell("Computing how many steps a car needs to climb out of a valley, from each position and velocity.")

@@ -10,10 +10,13 @@ import stratagp
 from stratagp.cli.console import tell
 from stratagp.cli.options import Data, Drop, MaxSteps, Seed, Task, with_reading_flags
 from stratagp.cli.problem import Problem
+from stratagp.cli.runtime import start_runtime
 from stratagp.core.errors import InputError
+from stratagp.core.share import ALONE, Share
 from stratagp.tables import ReadOptions, check_output
 
 _PANEL = "The model (the defaults suit most tables)"
+_LONG_RUNS = "Long runs and several machines (see docs/scale.md)"
 _FLAGS = {
     "n_layers": "--layers",
     "n_inducing": "--inducing",
@@ -41,24 +44,41 @@ def _unused_name(path: Path) -> Path:
     return candidate
 
 
-def fit_and_save(estimator: Any, problem: Problem, out: Path, weight: str | None = None) -> None:
-    start, X, weights = time.perf_counter(), problem.X, None
-    if weight is not None:
-        weights = problem.table.frame[problem.table.column(weight)]
-        X = X.drop(weights.name, strict=False)
+def _join_cluster(coordinator: str | None, processes: int | None, rank: int | None, launcher: str | None) -> Share:
+    if coordinator is None:
+        if (processes, rank, launcher) != (None, None, None):
+            raise InputError(
+                "--processes, --rank and --launcher need --coordinator HOST:PORT, the address of process 0."
+            )
+        return ALONE
+    from stratagp.core.cluster import current_share
+
+    start_runtime()
+    stratagp.use_cluster(coordinator, processes, rank, launcher=launcher)
+    return current_share()
+
+
+def fit_and_save(estimator: Any, problem: Problem, out: Path | None, **arguments: Any) -> None:
+    """`out` is None in every process but the first."""
+    start = time.perf_counter()
     try:
-        estimator.fit(X, problem.target, sample_weight=weights)
+        estimator.fit(problem.scan, problem.y.columns, **arguments)
+    except SystemExit:
+        tell("Stopped by SIGTERM. The same command with --resume goes on from the checkpoint.")
+        raise
     except KeyboardInterrupt:
+        if out is None:
+            raise
         if not getattr(estimator, "n_iter_", 0):
             tell("Interrupted before training had made progress. Nothing was saved.")
             raise
         # A half-trained model must not replace a finished one.
         out = _unused_name(out)
-        estimator._reading_rules = problem.table.rules
         estimator.save(out)
         tell(f"Interrupted. Saved the model from step {estimator.n_iter_:,} to {out}.")
         raise
-    estimator._reading_rules = problem.table.rules
+    if out is None:
+        return
     estimator.save(out)
     for event in estimator.history_.events:
         tell(f"Note: {event}")
@@ -110,6 +130,31 @@ def fit(
         int | None,
         typer.Option(min=0, metavar="N", help="1 lets the target have several modes.", rich_help_panel=_PANEL),
     ] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the run in this folder.", rich_help_panel=_LONG_RUNS)
+    ] = None,
+    checkpoint_seconds: Annotated[
+        float, typer.Option(min=0, metavar="N", help="The time between checkpoints.", rich_help_panel=_LONG_RUNS)
+    ] = 30,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the checkpoint, if there is one.", rich_help_panel=_LONG_RUNS)
+    ] = False,
+    coordinator: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT", help="Process 0's address. For trusted networks.", rich_help_panel=_LONG_RUNS
+        ),
+    ] = None,
+    processes: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The number of processes.", rich_help_panel=_LONG_RUNS)
+    ] = None,
+    rank: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="This process's number, from 0.", rich_help_panel=_LONG_RUNS)
+    ] = None,
+    launcher: Annotated[
+        Literal["slurm", "mpi"] | None,
+        typer.Option(help="Take the rank and the number of processes from it.", rich_help_panel=_LONG_RUNS),
+    ] = None,
 ) -> None:
     """Learn to predict a column from the others, and save the model.
 
@@ -117,9 +162,16 @@ def fit(
 
     Example: `stratagp fit concrete.csv --target strength --out concrete.gp`
     """
-    check_output(out, data)
-    problem = Problem.read(data, reading, target, drop, task)
-    stratagp.use_cpus()
+    if resume and checkpoint is None:
+        raise InputError("--resume needs --checkpoint DIR, the folder of the run.")
+    share = _join_cluster(coordinator, processes, rank, launcher)
+    own_out = out if share.rank == 0 else None
+    check_output(own_out, data)
+    keeping = checkpoint and stratagp.Checkpoint(checkpoint, resume, checkpoint_seconds)
+    if keeping and share.rank == 0:
+        keeping.prepare()
+    problem = Problem.read(data, reading, target, drop, task, share)
+    start_runtime()
     arguments = {
         "n_layers": layers,
         "n_inducing": inducing,
@@ -127,5 +179,6 @@ def fit(
         "likelihood": likelihood,
         "latent_dim": latent_dim,
     }
-    arguments |= {"max_steps": max_steps, "random_state": seed, "verbose": not quiet}
-    fit_and_save(_estimator(model, problem.classifies, arguments), problem, out, weight)
+    arguments |= {"max_steps": max_steps, "random_state": seed, "verbose": not quiet and share.rank == 0}
+    estimator = _estimator(model, problem.classifies, arguments)
+    fit_and_save(estimator, problem, own_out, sample_weight=weight, checkpoint=keeping)

@@ -7,7 +7,7 @@ import typer
 
 from stratagp.cli.console import show, show_table
 from stratagp.cli.options import Data, Drop, Task, with_reading_flags
-from stratagp.cli.problem import Problem, read_and_tell
+from stratagp.cli.problem import Problem, scan_and_tell, table_files
 from stratagp.core.errors import DataWarning
 from stratagp.tables import InputEncoder, ReadOptions
 from stratagp.tables.wording import counted
@@ -26,12 +26,13 @@ def inspect(
 ) -> None:
     """Show how each column of a table is understood."""
     problem = Problem.read(data, reading, target, drop, task) if target else None
-    table = problem.table if problem else read_and_tell(data, reading, drop=drop or ())
+    scan = problem.scan if problem else scan_and_tell(table_files(data, reading, drop))
+    table = scan.table
     with warnings.catch_warnings(category=DataWarning, action="ignore"):
         described = {column.name: column.describe() for column in InputEncoder.fit(table.frame).columns}
     for name in problem.y.columns if problem else ():
         described[name] = f"target; {described[name]}"
-    show(f"{counted(table.cells.height, 'row')}, {counted(table.cells.width, 'column')}")
+    show(f"{counted(scan.n_rows, 'row')}, {counted(table.cells.width, 'column')}")
     show_table(
         [
             ("column", "understood as"),

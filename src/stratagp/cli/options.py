@@ -12,7 +12,9 @@ from stratagp.tables import ReadOptions
 
 Data = Annotated[
     str,
-    typer.Argument(help="A table: CSV, TSV, text, Parquet, xlsx or xls, gzipped or not. `-` is standard input."),
+    typer.Argument(
+        help="A table: CSV, TSV, text, Parquet, xlsx or xls, gzipped or not, or a folder. `-` is standard input."
+    ),
 ]
 ModelFile = Annotated[Path, typer.Argument(help="A model file written by `stratagp fit`.")]
 Drop = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="A column to ignore. May be repeated.")]

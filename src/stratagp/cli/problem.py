@@ -8,30 +8,28 @@ import polars as pl
 
 from stratagp.cli.console import tell
 from stratagp.core.errors import InputError
-from stratagp.tables import ReadOptions, Table, find_leaks, infer_task, read_table
-from stratagp.tables.cells import as_labels
+from stratagp.core.share import ALONE, Share
+from stratagp.tables import ReadOptions, Scan, TableFiles, as_classes, find_leaks, infer_task
 from stratagp.tables.names import match_names
 from stratagp.tables.wording import quoted
 
 
-def read_and_tell(source: str, reading: ReadOptions, **arguments: Any) -> Table:
-    table = read_table(source, reading, **arguments)
-    for note in table.notes:
+def table_files(source: str, reading: ReadOptions, drop: Sequence[str] | None = None) -> TableFiles:
+    return TableFiles(source, drop=drop or (), **vars(reading))
+
+
+def scan_and_tell(files: TableFiles, **arguments: Any) -> Scan:
+    scan = files._scan(**arguments)
+    for note in scan.table.notes:
         tell(f"Note: {note}")
-    return table
-
-
-def _as_classes(target: pl.Series) -> pl.Series:
-    """Whole numbers stay numbers, so that they sort as such. Other values become text."""
-    if target.dtype.is_float():
-        values = target.fill_nan(None)
-        return values.cast(pl.Int64) if ((values % 1 == 0) & (values.abs() < 2**53)).all() else as_labels(values)
-    return target if target.dtype.is_integer() or target.dtype == pl.Boolean else as_labels(target)
+    if scan.n_rows > scan.table.frame.height:
+        tell(f"Note: There are {scan.n_rows:,} rows. Columns are judged on a random {scan.table.frame.height:,}.")
+    return scan
 
 
 @dataclass(frozen=True)
 class Problem:
-    table: Table
+    scan: Scan
     X: pl.DataFrame
     y: pl.DataFrame
     classifies: bool
@@ -44,9 +42,11 @@ class Problem:
         targets: Sequence[str],
         drop: Sequence[str] | None,
         task: str | None,
+        share: Share = ALONE,
     ) -> "Problem":
         """Also announces the task, and warns of columns that give the target away."""
-        table = read_and_tell(source, reading, drop=drop or (), targets=targets)
+        scan = scan_and_tell(table_files(source, reading, drop), targets=targets, share=share)
+        table = scan.table
         if both := match_names(targets, list(drop or ())):
             raise InputError(f"{quoted(next(iter(both)))} is given both as --target and as --drop.")
         names = list(dict.fromkeys(map(table.column, targets)))
@@ -71,8 +71,4 @@ class Problem:
             for leak in find_leaks(X.with_columns(y[name]), name):
                 tell(f"Warning: {leak}")
         classifies = task == "classification"
-        return cls(table, X, _as_classes(y.to_series()).alias(names[0]).to_frame() if classifies else y, classifies)
-
-    @property
-    def target(self) -> pl.Series | pl.DataFrame:
-        return self.y.to_series() if self.y.width == 1 else self.y
+        return cls(scan, X, as_classes(y.to_series()).to_frame() if classifies else y, classifies)

@@ -1,6 +1,9 @@
 """stratagp predict, evaluate and report: the commands that apply a saved model to a table."""
 
 import json
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,16 +12,30 @@ import polars as pl
 import typer
 
 import stratagp
-from stratagp.cli.console import show, show_table, tell
+from stratagp.cli.console import FirstOfEachKind, show, show_table, tell
 from stratagp.cli.options import Data, Drop, Json, ModelFile, with_reading_flags
-from stratagp.cli.problem import read_and_tell
+from stratagp.cli.problem import scan_and_tell, table_files
+from stratagp.cli.runtime import start_runtime
 from stratagp.core.errors import InputError
-from stratagp.tables import ReadOptions, Table, check_output, output_format, write_table
+from stratagp.tables import ReadOptions, Table, TableFiles, check_output, output_format, write_tables
 from stratagp.tables.cells import blank_out
 from stratagp.tables.names import match_names, resolve_name
 from stratagp.tables.wording import counted, listed, quoted
 
 _MOST_REPORTED_ROWS = 10_000
+
+
+def _load(path: Path) -> Any:
+    start_runtime(trains=False)
+    return stratagp.load(path)
+
+
+def _tables(model: Any, files: TableFiles) -> Iterator[Table]:
+    said = FirstOfEachKind()
+    for table in files._tables(model._reading_rules):
+        for note in table.notes:
+            said.tell(f"Note: {note}")
+        yield table
 
 
 def _inputs(model: Any, table: Table, targets: list[str]) -> pl.DataFrame:
@@ -66,6 +83,18 @@ def _echoed(model: Any, table: Table, typed: bool) -> list[pl.Series]:
     return [_typed(cells, read.get(cells.name)) for cells in table.cells]
 
 
+def _with_predictions(model: Any, table: Table, drop: list[str], typed: bool, level: float) -> pl.DataFrame:
+    dropped = [resolve_name(name, table.cells.columns) for name in drop]
+    echoed = [own for own in _echoed(model, table, typed) if own.name not in dropped]
+    targets = list(match_names(model.target_names_, table.frame.columns).values())
+    predictions = _predictions(model, _inputs(model, table, targets), level)
+    if clashes := [quoted(own.name) for own in echoed if own.name in predictions]:
+        raise InputError(
+            f"The table already has {listed(clashes)}, which the predictions need. Remove each with --drop."
+        )
+    return pl.DataFrame([*echoed, *(pl.Series(name, values) for name, values in predictions.items())])
+
+
 @with_reading_flags
 def predict(
     model: ModelFile,
@@ -87,32 +116,28 @@ def predict(
         raise InputError(f"--level must lie between 0 and 1, such as 0.9, not {level}.")
     check_output(out, model, data)
     typed = output_format(out) in ("parquet", "jsonl")
-    fitted = stratagp.load(model)
-    rules = fitted._reading_rules
+    fitted, n_rows = _load(model), 0
     # What the target column holds must not matter here, so it is not even read, where the rules allow that.
-    table = read_and_tell(data, reading, rules=rules, drop=[*(drop or ()), *(fitted.target_names_ if rules else ())])
-    dropped = [resolve_name(name, table.cells.columns) for name in drop or ()]
-    echoed = pl.DataFrame([own for own in _echoed(fitted, table, typed) if own.name not in dropped])
-    targets = list(match_names(fitted.target_names_, table.frame.columns).values())
-    predictions = _predictions(fitted, _inputs(fitted, table, targets), level)
-    if clashes := [quoted(name) for name in predictions if name in echoed.columns]:
-        raise InputError(
-            f"The table already has {listed(clashes)}, which the predictions need. Remove each with --drop."
-        )
-    write_table(pl.DataFrame([*echoed, *(pl.Series(name, values) for name, values in predictions.items())]), out)
+    files = table_files(data, reading, [*(drop or ()), *(fitted.target_names_ if fitted._reading_rules else ())])
+
+    def frames() -> Iterator[pl.DataFrame]:
+        nonlocal n_rows
+        for table in _tables(fitted, files):
+            n_rows += table.frame.height
+            yield _with_predictions(fitted, table, drop or [], typed, level)
+
+    write_tables(frames(), out)
     if out is not None:
-        tell(f"Wrote {counted(len(echoed), 'row')} to {out}.")
+        tell(f"Wrote {counted(n_rows, 'row')} to {out}.")
 
 
-def _assess(model: Path, data: str, reading: ReadOptions, most_rows: int | None = None) -> tuple[Any, Table]:
-    fitted = stratagp.load(model)
-    table = read_and_tell(data, reading, rules=fitted._reading_rules)
+def _assess(fitted: Any, table: Table, most_rows: int | None = None) -> Any:
     try:
         targets = [table.column(name) for name in fitted.target_names_]
     except InputError as error:
         raise InputError(f"Judging a model needs the true values of its target. {error}") from None
     y = table.frame[targets[0]] if len(targets) == 1 else pl.DataFrame([table.frame[name] for name in targets])
-    return stratagp.reports.assess(fitted, _inputs(fitted, table, targets), y, most_rows), table
+    return stratagp.reports.assess(fitted, _inputs(fitted, table, targets), y, most_rows)
 
 
 @with_reading_flags
@@ -125,13 +150,21 @@ def evaluate(model: ModelFile, data: Data, reading: ReadOptions, as_json: Json =
 
     * `accuracy`: the share of right classes. `ece`: the gap between confidence and accuracy, ideally 0.
     """
-    assessment, _ = _assess(model, data, reading)
-    scores = assessment.scores()
+    from stratagp.reports.scores import NothingToJudge, scores_from
+
+    fitted, totals = _load(model), Counter[str]()
+    for table in _tables(fitted, table_files(data, reading)):
+        with suppress(NothingToJudge):
+            assessment = _assess(fitted, table)
+            totals.update(assessment._totals() | {"seen": (assessment.share_seen or 0) * len(assessment.rows)})
+    if not totals:
+        raise NothingToJudge
+    scores = scores_from(totals, fitted.target_names_)
     if not np.isfinite(scores["log_likelihood"]):
         raise InputError(
             "A target has probability zero under this model, such as a count that is negative or not whole."
         )
-    if (assessment.share_seen or 0) >= 0.5:
+    if totals["seen"] >= 0.5 * totals["rows"]:
         tell("Warning: Most of these rows were in the training table, so the scores flatter the model.")
     if as_json:
         show(json.dumps(scores))
@@ -153,6 +186,9 @@ def report(
     The table needs the true values. The page is one file, and opens offline in any browser.
     """
     check_output(out, model, data)
-    assessment, table = _assess(model, data, reading, _MOST_REPORTED_ROWS)
-    stratagp.reports.write_report(assessment, out, lines=table.lines)
+    fitted = _load(model)
+    scan = scan_and_tell(table_files(data, reading), rules=fitted._reading_rules)
+    assessment = _assess(fitted, scan.table, _MOST_REPORTED_ROWS)
+    assessment.n_available = round(assessment.n_available * scan.n_rows / scan.table.frame.height)
+    stratagp.reports.write_report(assessment, out, lines=scan.table.lines)
     tell(f"Wrote the report to {out}.")

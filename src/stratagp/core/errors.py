@@ -10,7 +10,7 @@ class InputError(StrataGPError, ValueError):
 
 
 class ModelFileError(InputError):
-    """A model file is damaged, of another kind, or from a newer format."""
+    """A model file or checkpoint is damaged, of another kind, or from a newer format."""
 
 
 class TrainingError(StrataGPError, RuntimeError):
@@ -19,6 +19,10 @@ class TrainingError(StrataGPError, RuntimeError):
     def __init__(self, message: str, last_good: object = None) -> None:
         super().__init__(message)
         self.last_good = last_good
+
+
+class ClusterError(StrataGPError, RuntimeError):
+    """Another process could not be reached, or has ended."""
 
 
 class DataWarning(UserWarning):

@@ -8,6 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+_DRAFT = ".stratagp-{}.tmp"
+
+
+def remove_drafts(folder: Path) -> None:
+    """Clear away what a process left when it was killed in mid-write."""
+    for draft in folder.glob(_DRAFT.format("*")):
+        draft.unlink(missing_ok=True)
+
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
@@ -19,7 +27,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield stream
         return
     target = given.resolve()
-    draft = target.with_name(f".stratagp-{secrets.token_hex(6)}.tmp")
+    draft = target.with_name(_DRAFT.format(secrets.token_hex(6)))
     try:
         with draft.open("xb") as stream:
             yield stream

@@ -51,7 +51,9 @@ def uci(name: str, split: int = 0, *, folder: Folder = None) -> Split:
     path = locate(Remote(f"{source}.txt", _ADDRESS.format(source), f"sha256:{_SHA256[name]}"), folder, [f"{name}.csv"])
     is_csv = path.suffix == ".csv"
     try:
-        table = np.loadtxt(path, delimiter="," if is_csv else None, skiprows=int(is_csv), usecols=range(width + 1), ndmin=2)
+        table = np.loadtxt(
+            path, delimiter="," if is_csv else None, skiprows=int(is_csv), usecols=range(width + 1), ndmin=2
+        )
     except ValueError as error:
         raise InputError(f"{path} is not the {name} table: {error}") from None
     if len(table) != n_rows:

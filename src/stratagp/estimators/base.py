@@ -3,30 +3,33 @@
 import os
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Float
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from stratagp.core.archive import MODEL
 from stratagp.core.batch import Batch
+from stratagp.core.cluster import current_share
 from stratagp.core.errors import DataWarning, FitWarning, InputError
 from stratagp.core.runtime import precision
 from stratagp.estimators.arguments import check_arguments
 from stratagp.estimators.importance import input_shares
-from stratagp.estimators.model_file import write_model_file
 from stratagp.estimators.row_marks import RowMarks
-from stratagp.estimators.targets import read_per_row
+from stratagp.estimators.sources import Files, Given, Job
+from stratagp.estimators.targets import read_weights
 from stratagp.models import DeepGP, Model, Predictor
 from stratagp.tables import InputEncoder
 from stratagp.tables.frames import view_inputs
-from stratagp.training import History, Interrupted
+from stratagp.training import Checkpoint, History, Interrupted
 
 Rows = Float[np.ndarray, "rows width"]
 _SLICE_ROWS = 100_000
@@ -61,7 +64,15 @@ class GPEstimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "_predictor" in vars(self)
 
-    def _train(self, data: Batch, fitted: dict[str, Any]) -> tuple[Model, History]:
+    def _learn_targets(self, given: Given, n_rows: int) -> dict[str, Any]:
+        """Check the targets, and return the fitted attributes that describe them."""
+        raise NotImplementedError
+
+    def _model_targets(self, given: Given, n_rows: int, fitted: dict[str, Any]) -> tuple[Rows, Rows]:
+        """The targets as the model sees them, NaN where there is none, and their known noise variances."""
+        raise NotImplementedError
+
+    def _train(self, job: Job, fitted: dict[str, Any]) -> tuple[Model, History]:
         raise NotImplementedError
 
     def _point_predictions(self, predictor: Predictor, x: Rows) -> Float[np.ndarray, "rows outputs"]:
@@ -71,13 +82,9 @@ class GPEstimator(BaseEstimator):
     def _beats_constant(self, data: Batch) -> bool:
         raise NotImplementedError
 
-    def _count_rows(self, X: Any) -> int:
-        check_arguments(self.get_params(deep=False))
-        return view_inputs(X).shape[0]
-
     def _usable_rows(self, has_target: np.ndarray, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
         """Which rows take part in training, and every row's weight."""
-        weight = read_per_row(1.0 if sample_weight is None else sample_weight, "sample_weight", has_target.shape)
+        weight = read_weights(sample_weight, len(has_target))
         if not weight.any():
             raise InputError("Every sample_weight is zero. At least one weight must be above zero.")
         used = has_target & (weight > 0)
@@ -87,28 +94,54 @@ class GPEstimator(BaseEstimator):
             warnings.warn(
                 f"Left out {np.sum(~has_target):,} of {len(used):,} rows: no target.",
                 DataWarning,
-                stacklevel=3,
+                stacklevel=5,
             )
         if weight[used].mean() < 0.2:
             message = (
                 f"The weights sum to {weight[used].sum():.3g}, so the model acts as if it had only that many rows."
             )
-            warnings.warn(f"{message} For relative weights, scale them to a mean of 1.", DataWarning, stacklevel=3)
+            warnings.warn(f"{message} For relative weights, scale them to a mean of 1.", DataWarning, stacklevel=5)
         return used, weight
 
-    def _fit_rows(self, X: Any, used: np.ndarray, batch_of: Callable[[Rows], Batch], **fitted: Any) -> None:
+    def _batch(self, given: Given, fitted: dict[str, Any]) -> Batch:
+        """The rows that have a target and a weight."""
+        x = fitted["_encoder"].transform(given.X)
+        (y, known), weight = self._model_targets(given, len(x), fitted), read_weights(given.sample_weight, len(x))
+        used = ~np.isnan(y).all(axis=1) & (weight > 0)
+        batch = Batch.of(x, y, weight, known)
+        return batch if used.all() else batch.take(used)
+
+    def _checkpoint(self, checkpoint: Any) -> Checkpoint | None:
+        if checkpoint is None:
+            return None
+        checkpoint = checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
+        if current_share().rank == 0:
+            checkpoint.prepare()
+        settings = {name: value for name, value in self._stored_arguments().items() if name != "verbose"}
+        return replace(checkpoint, _settings={"the estimator": type(self).__name__} | settings)
+
+    def _fit(self, given: Given, checkpoint: Any) -> None:
         """Train, then set every fitted attribute at once, so that a refused refit leaves the old model whole."""
-        owner = type(self).__name__
+        check_arguments(self.get_params(deep=False))
+        checkpoint, files = self._checkpoint(checkpoint), Files.of(given, is_classifier(self))
+        given = files.sample() if files else given
+        fitted = self._learn_targets(given, view_inputs(given.X).shape[0])
         # Rules are learnt from all rows so that messages count rows as the user does.
-        encoder = InputEncoder.fit(X, owner=owner)
-        data = batch_of(encoder.transform(X)[used])
-        fitted |= {"_encoder": encoder, "_row_marks": RowMarks.of(data.x), "_reading_rules": None}
+        fitted["_encoder"] = InputEncoder.fit(given.X, owner=type(self).__name__)
+        data = self._batch(given, fitted)
+        fitted |= {"_row_marks": RowMarks.of(data.x), "_reading_rules": files.scan.table.rules if files else None}
+        stream = partial(files.blocks, partial(self._batch, fitted=fitted)) if files and files.scan.pieces else None
+        if files and stream and files.scan.n_rows > files.scan.table.frame.height:
+            fitted["_row_marks"] = RowMarks.unknown()
         try:
-            model, history = self._train(data, fitted)
+            model, history = self._train(Job(data, checkpoint, stream), fitted)
         except Interrupted as interrupted:
             self._adopt(interrupted.model, interrupted.history, **fitted)
             raise
         self._adopt(model, history, **fitted)
+        if stream:
+            # The first process to end would take the coordinator with it.
+            current_share().gather(b"")
         if not history.converged and getattr(self, "early_stopping", None) is not False:
             warnings.warn(
                 f"Training did not converge in {self.n_iter_:,} steps. The model can be used, and a larger "
@@ -171,16 +204,17 @@ class GPEstimator(BaseEstimator):
     def _target_attributes(self, stored: dict[str, Any]) -> dict[str, Any]:
         raise NotImplementedError
 
+    def _stored_arguments(self) -> dict[str, Any]:
+        has_generator = isinstance(self.random_state, np.random.Generator | np.random.RandomState)
+        return self.get_params(deep=False) | ({"random_state": None} if has_generator else {})
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained file, which `stratagp.load` opens. A failure leaves an old file whole."""
         check_is_fitted(self)
-        arguments = self.get_params(deep=False)
-        if isinstance(self.random_state, np.random.Generator | np.random.RandomState):
-            arguments["random_state"] = None
         library_class = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("stratagp."))
         contents = {
             "estimator": library_class.__name__,
-            "arguments": arguments,
+            "arguments": self._stored_arguments(),
             "model": self.model_,
             "inputs": self._encoder.to_dict(),
             "target_names": self.target_names_,
@@ -189,7 +223,7 @@ class GPEstimator(BaseEstimator):
             "row_marks": self._row_marks.smallest,
             "reading_rules": self._reading_rules,
         }
-        write_model_file(path, contents)
+        MODEL.write(path, contents)
 
     def _restore(self, contents: dict[str, Any]) -> None:
         model, encoder = contents["model"], InputEncoder.from_dict(contents["inputs"])

@@ -9,7 +9,8 @@ from sklearn.base import ClassifierMixin
 from stratagp.core.batch import Batch
 from stratagp.core.errors import InputError
 from stratagp.estimators.base import GPEstimator, Rows
-from stratagp.estimators.targets import read_labels
+from stratagp.estimators.sources import Given
+from stratagp.estimators.targets import class_codes, read_labels, read_weights
 from stratagp.models import Predictor
 
 _MOST_CLASSES = 1000
@@ -18,18 +19,26 @@ _MOST_CLASSES = 1000
 class GPClassifier(ClassifierMixin, GPEstimator):
     classes_: Shaped[np.ndarray, " classes"]
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: Any = None) -> Self:
         """Fit to raw data. Rows with no label are left out. After Ctrl-C, it holds the last good model.
 
         Args:
             X: an array, or a pandas or Polars frame, with numbers, text, dates and empty cells.
             y: one column of labels: text, whole numbers or booleans.
             sample_weight: a row of weight 2 counts as two equal rows.
+            checkpoint: a folder, or a `stratagp.Checkpoint`, in which to keep the run.
+
+        X may also be the path of a table or of a folder of them, or a `stratagp.TableFiles`. The other
+        arguments then name its columns, and a large table is streamed.
         """
-        name, labels, present = read_labels(y, self._count_rows(X))
-        used, weight = self._usable_rows(present, sample_weight)
+        self._fit(Given(X, y, sample_weight), checkpoint)
+        return self
+
+    def _learn_targets(self, given: Given, n_rows: int) -> dict[str, Any]:
+        name, labels, present = read_labels(given.y, n_rows)
+        used, _ = self._usable_rows(present, given.sample_weight)
         try:
-            classes, codes = np.unique(labels[used], return_inverse=True)
+            classes = np.unique(labels[used])
         except TypeError:
             raise InputError("The labels mix text and numbers. Give them all as one or the other.") from None
         if not 2 <= len(classes) <= _MOST_CLASSES:
@@ -38,8 +47,15 @@ class GPClassifier(ClassifierMixin, GPEstimator):
             )
         if classes.dtype == object and not isinstance(classes[0], str):
             classes = np.array(classes.tolist())
-        self._fit_rows(X, used, lambda x: Batch.of(x, codes, weight[used]), target_names_=(name,), classes_=classes)
-        return self
+        return {"target_names_": (name,), "classes_": classes}
+
+    def _model_targets(self, given: Given, n_rows: int, fitted: dict[str, Any]) -> tuple[Rows, Rows]:
+        name, labels, present = read_labels(given.y, n_rows)
+        used = present & (read_weights(given.sample_weight, n_rows) > 0)
+        codes = class_codes(fitted["classes_"], labels, used)
+        for label in labels[used & (codes < 0)]:
+            raise InputError(f"The class {label!r} of {name!r} is too rare to have been in the sample of the rows.")
+        return np.where(used, codes, np.nan)[:, None], np.zeros((n_rows, 1))
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """The probability of each class, in the order of `classes_`."""

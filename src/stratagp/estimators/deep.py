@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stratagp.core.batch import Batch
 from stratagp.core.errors import InputError
 from stratagp.estimators.arguments import seed_from
 from stratagp.estimators.base import GPEstimator
@@ -11,6 +10,7 @@ from stratagp.estimators.classifier import GPClassifier
 from stratagp.estimators.likelihood_choice import COUNT_LIKELIHOODS, class_likelihood, number_likelihood
 from stratagp.estimators.plan import make_plan
 from stratagp.estimators.regressor import GPRegressor
+from stratagp.estimators.sources import Job
 from stratagp.estimators.stages import train_deep
 from stratagp.likelihoods import Likelihood
 from stratagp.likelihoods.counts import CountLikelihood
@@ -87,9 +87,9 @@ class _DeepGP(GPEstimator):
     def _is_tuned_dsvi(self) -> bool:
         return self.recipe == "tuned" and self.inference == "dsvi"
 
-    def _train_with(self, data: Batch, likelihood: Likelihood) -> tuple[Model, History]:
-        plan = make_plan(self, data, likelihood)
-        return train_deep(plan, data, likelihood, seed_from(self.random_state), self.verbose)
+    def _train_with(self, job: Job, likelihood: Likelihood) -> tuple[Model, History]:
+        plan = make_plan(self, job.data, likelihood)
+        return train_deep(plan, job, likelihood, seed_from(self.random_state), self.verbose)
 
 
 class DeepGPRegressor(GPRegressor, _DeepGP):
@@ -101,8 +101,8 @@ class DeepGPRegressor(GPRegressor, _DeepGP):
     def _has_counts(self) -> bool:
         return self.likelihood in tuple(COUNT_LIKELIHOODS) or isinstance(self.likelihood, CountLikelihood)
 
-    def _train(self, data: Batch, fitted: dict[str, Any]) -> tuple[Model, History]:
-        return self._train_with(data, number_likelihood(self.likelihood, data, self._is_tuned_dsvi()))
+    def _train(self, job: Job, fitted: dict[str, Any]) -> tuple[Model, History]:
+        return self._train_with(job, number_likelihood(self.likelihood, job.data, self._is_tuned_dsvi()))
 
 
 class DeepGPClassifier(GPClassifier, _DeepGP):
@@ -110,9 +110,9 @@ class DeepGPClassifier(GPClassifier, _DeepGP):
         likelihoods='"softmax", "robustmax", "bernoulli" (two classes), or an object.'
     )
 
-    def _train(self, data: Batch, fitted: dict[str, Any]) -> tuple[Model, History]:
+    def _train(self, job: Job, fitted: dict[str, Any]) -> tuple[Model, History]:
         if self.latent_dim:
             raise InputError(
                 "latent_dim is for numeric targets. Class probabilities can already favour several classes."
             )
-        return self._train_with(data, class_likelihood(self.likelihood, len(fitted["classes_"]), self._is_tuned_dsvi()))
+        return self._train_with(job, class_likelihood(self.likelihood, len(fitted["classes_"]), self._is_tuned_dsvi()))

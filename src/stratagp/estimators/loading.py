@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
+from stratagp.core.archive import MODEL
 from stratagp.core.errors import ModelFileError
 from stratagp.estimators.deep import DeepGPClassifier, DeepGPRegressor
-from stratagp.estimators.model_file import read_model_file
 from stratagp.estimators.shallow import ExactGPRegressor, SparseGPRegressor
 
 _ESTIMATORS: dict[str, Any] = {
@@ -15,7 +15,7 @@ _ESTIMATORS: dict[str, Any] = {
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a file written by an estimator's `save` or by `stratagp fit`. No code in the file is run."""
-    contents = read_model_file(path)
+    contents = MODEL.read(path)
     try:
         estimator = _ESTIMATORS[contents["estimator"]](**contents["arguments"])
         estimator._restore(contents)

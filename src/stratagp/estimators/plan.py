@@ -162,4 +162,6 @@ def make_plan(arguments: Any, data: Batch, likelihood: Likelihood) -> Plan:
         and not data.known_variance.any()
     )
     prior_std = None if own_kernel else 0.7 if classifies else 1.0
-    return Plan(building, training, prior_std, refine_steps, calibrates, kl_weight=_CLASS_KL_WEIGHT if classifies else 1)
+    return Plan(
+        building, training, prior_std, refine_steps, calibrates, kl_weight=_CLASS_KL_WEIGHT if classifies else 1
+    )

@@ -1,6 +1,6 @@
 """The weak prior that keeps ARD from chasing noise in a small table, and the weight of the KL terms."""
 
-from functools import cache
+from functools import cache, update_wrapper
 
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
@@ -24,5 +24,4 @@ def with_lengthscale_prior(objective: Objective, std: float = 1.0, kl_weight: fl
         spread = sum(jnp.sum((part.log - jnp.mean(part.log)) ** 2) for part in find_parts(PerInput, model))
         return Terms(per_row, kl_weight * shared - 0.5 * spread / std**2)
 
-    vars(penalised).update(vars(objective))
-    return penalised
+    return update_wrapper(penalised, objective)

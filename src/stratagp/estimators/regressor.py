@@ -10,11 +10,16 @@ from sklearn.utils import Tags
 from stratagp.core.batch import Batch
 from stratagp.core.errors import InputError
 from stratagp.estimators.base import GPEstimator, Rows
+from stratagp.estimators.sources import Given
 from stratagp.estimators.targets import TargetScale, read_numbers, read_per_row
 from stratagp.models import PredictiveDistribution, Predictor
 
 # In standard deviations of an input. Float64 predictions leave about six good digits in a slope.
 _SLOPE_STEP = 1e-4
+
+
+def _known_noise(noise_std: Any, shape: tuple[int, ...]) -> Rows:
+    return read_per_row(0.0 if noise_std is None else noise_std, "noise_std", shape)
 
 
 class GPRegressor(RegressorMixin, GPEstimator):
@@ -28,7 +33,7 @@ class GPRegressor(RegressorMixin, GPEstimator):
     def _has_counts(self) -> bool:
         return False
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, noise_std: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, noise_std: Any = None, *, checkpoint: Any = None) -> Self:
         """Fit to raw data. After Ctrl-C, the estimator holds the last good model.
 
         Args:
@@ -36,28 +41,37 @@ class GPRegressor(RegressorMixin, GPEstimator):
             y: one or several target columns. Empty cells are skipped.
             sample_weight: a row of weight 2 counts as two equal rows.
             noise_std: each row's known measurement error, in y's units. Further noise is still learnt.
+            checkpoint: a folder, or a `stratagp.Checkpoint`, in which to keep the run.
+
+        X may also be the path of a table or of a folder of them, or a `stratagp.TableFiles`. The other
+        arguments then name its columns, and a large table is streamed.
         """
-        names, values = read_numbers(y, self._count_rows(X))
-        used, weight = self._usable_rows(~np.isnan(values).all(axis=1), sample_weight)
-        noise = read_per_row(0.0 if noise_std is None else noise_std, "noise_std", values.shape)[used]
+        self._fit(Given(X, y, sample_weight, noise_std), checkpoint)
+        return self
+
+    def _learn_targets(self, given: Given, n_rows: int) -> dict[str, Any]:
+        names, values = read_numbers(given.y, n_rows)
+        used, weight = self._usable_rows(~np.isnan(values).all(axis=1), given.sample_weight)
         for name, column in zip(names, values[used].T, strict=True):
             if np.isnan(column).all():
                 raise InputError(f"The target {name!r} is empty in every row.")
-        if self._has_counts() and noise_std is not None:
+        if self._has_counts() and given.noise_std is not None:
             raise InputError("noise_std does not apply to counts, whose noise follows from their mean.")
         if self._has_counts():
-            scale = TargetScale.for_counts(names, values)
-        else:
-            scale = TargetScale.fit(values[used], weight[used], noise)
-        targets = (values[used] - scale.centre) / scale.scale
-        known = (noise / scale.scale) ** 2
-        self._fit_rows(X, used, lambda x: Batch.of(x, targets, weight[used], known), target_names_=names, _scale=scale)
-        return self
+            return {"target_names_": names, "_scale": TargetScale.for_counts(names, values)}
+        noise = _known_noise(given.noise_std, values.shape)
+        return {"target_names_": names, "_scale": TargetScale.fit(values[used], weight[used], noise[used])}
+
+    def _model_targets(self, given: Given, n_rows: int, fitted: dict[str, Any]) -> tuple[Rows, Rows]:
+        names, values = read_numbers(given.y, n_rows)
+        # Counts are checked in every piece of a stream.
+        scale = TargetScale.for_counts(names, values) if self._has_counts() else fitted["_scale"]
+        return (values - scale.centre) / scale.scale, (_known_noise(given.noise_std, values.shape) / scale.scale) ** 2
 
     def _distribution(self, x: Rows, latent: bool = False, noise_std: Any = None) -> PredictiveDistribution:
         n_outputs, known = len(self.target_names_), np.asarray(self._scale.usual_known_variance)
         if noise_std is not None:
-            known = (read_per_row(noise_std, "noise_std", (len(x), n_outputs)) / self._scale.scale) ** 2
+            known = (_known_noise(noise_std, (len(x), n_outputs)) / self._scale.scale) ** 2
         return self._predictor.distribution(
             x,
             n_outputs=n_outputs,

@@ -28,8 +28,15 @@ class RowMarks:
     def of(cls, x: Float[np.ndarray, "rows width"]) -> "RowMarks":
         return cls(np.unique(_hashes(x))[:_MOST_MARKS])
 
+    @classmethod
+    def unknown(cls) -> "RowMarks":
+        """For a stream: the marks of its sample would call most training rows new."""
+        return cls(np.zeros(0, np.uint64))
+
     def share_seen(self, x: Float[np.ndarray, "rows width"]) -> float | None:
         """The share of these rows whose inputs were in the training table, or None if too few can be judged."""
+        if not len(self.smallest):
+            return None
         hashes = _hashes(x)
         if len(self.smallest) == _MOST_MARKS:
             hashes = hashes[hashes <= self.smallest[-1]]

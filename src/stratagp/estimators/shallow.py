@@ -4,11 +4,11 @@ import os
 from typing import Any
 
 from stratagp.core.arrays import bucket_above
-from stratagp.core.batch import Batch
 from stratagp.core.errors import InputError
 from stratagp.estimators.arguments import kernel_from, seed_from
 from stratagp.estimators.refinement import with_best_posterior
 from stratagp.estimators.regressor import GPRegressor
+from stratagp.estimators.sources import Job
 from stratagp.likelihoods import Gaussian
 from stratagp.models import ExactGP, Model, build_deep_gp
 from stratagp.objectives import Objective, collapsed_bound, log_marginal_likelihood
@@ -26,16 +26,17 @@ def _exact_memory_limit() -> float:
     return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2, _MOST_EXACT_BYTES)
 
 
-def _maximise(estimator: Any, model: Any, data: Batch, objective: Objective) -> tuple[Any, History]:
+def _maximise(estimator: Any, model: Any, job: Job, objective: Objective) -> tuple[Any, History]:
     return fit(
         model,
-        data,
+        job.data,
         objective,
         learning_rate=estimator.learning_rate,
         max_steps=estimator.max_steps,
         tolerance=0.002,
         dtype="float64",
         label="Training" if estimator.verbose else None,
+        checkpoint=job.checkpoint,
     )
 
 
@@ -68,7 +69,8 @@ class ExactGPRegressor(GPRegressor):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _train(self, data: Batch, fitted: dict[str, Any]) -> tuple[Model, History]:
+    def _train(self, job: Job, fitted: dict[str, Any]) -> tuple[Model, History]:
+        data = job.whole_table("An exact GP")
         (n_rows, width), n_outputs = data.x.shape, data.y.shape[1]
         needed = 8 * _GRAM_COPIES * n_outputs * n_rows**2
         if needed > _exact_memory_limit():
@@ -78,7 +80,7 @@ class ExactGPRegressor(GPRegressor):
             )
         kernel = kernel_from(self.kernel, width).for_width(width, self.ard)
         model = ExactGP(Gaussian().for_outputs(n_outputs), kernel, data.padded(bucket_above(n_rows)))
-        return _maximise(self, model, data, log_marginal_likelihood)
+        return _maximise(self, model, job, log_marginal_likelihood)
 
 
 class SparseGPRegressor(GPRegressor):
@@ -113,7 +115,8 @@ class SparseGPRegressor(GPRegressor):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _train(self, data: Batch, fitted: dict[str, Any]) -> tuple[Model, History]:
+    def _train(self, job: Job, fitted: dict[str, Any]) -> tuple[Model, History]:
+        data = job.whole_table("Titsias's sparse GP")
         model = build_deep_gp(
             data.x,
             Gaussian(),
@@ -124,7 +127,7 @@ class SparseGPRegressor(GPRegressor):
             seed=seed_from(self.random_state),
         )
         try:
-            model, history = _maximise(self, model, data, collapsed_bound)
+            model, history = _maximise(self, model, job, collapsed_bound)
         except Interrupted as interrupted:
             # The collapsed bound never touches q(u), so without this the model would predict its prior.
             interrupted.model = with_best_posterior(interrupted.model, data.sample(20_000))

@@ -2,16 +2,18 @@
 
 from functools import lru_cache, partial
 
-from stratagp.core.batch import Batch
+from stratagp.core.cluster import current_share
 from stratagp.estimators.calibration import calibrate
 from stratagp.estimators.left_out import leave_one_out
 from stratagp.estimators.plan import Plan
 from stratagp.estimators.priors import with_lengthscale_prior
 from stratagp.estimators.refinement import SMALL_TABLE_ROWS, refine, with_best_posterior
+from stratagp.estimators.sources import Job
 from stratagp.likelihoods import Likelihood
 from stratagp.models import DeepGP, MomentMatchedGP, build_deep_gp
 from stratagp.objectives import Objective, elbo, ep_energy, importance_weighted_bound
 from stratagp.training import History, Interrupted, fit
+from stratagp.training.blocks import Blocks
 
 
 # Cached, so that fits of one size share compiled code.
@@ -20,17 +22,22 @@ def _energy(n_rows: float) -> Objective:
     return partial(ep_energy, n_rows=n_rows, alpha=min(1.0, n_rows / 2))
 
 
-def train_deep(plan: Plan, data: Batch, likelihood: Likelihood, seed: int, verbose: bool) -> tuple[DeepGP, History]:
+def train_deep(plan: Plan, job: Job, likelihood: Likelihood, seed: int, verbose: bool) -> tuple[DeepGP, History]:
     def label(text: str) -> str | None:
         return text if verbose else None
 
+    # With random_state=None, each process has drawn a seed of its own.
+    data, seed = job.data, current_share().gather_values(seed)[0] if job.stream else seed
     model = build_deep_gp(data.x, likelihood, seed=seed, **plan.building)
+    rows = job.stream(plan.training["max_steps"] * plan.training["batch_size"], seed) if job.stream else Blocks.of(data)
     objective: Objective = importance_weighted_bound if plan.building["latent_dim"] else elbo
     if plan.matches_moments:
-        model, objective = MomentMatchedGP.of(model), _energy(float(data.weight.sum()))
+        model, objective = MomentMatchedGP.of(model), _energy(sum(rows.share.gather_values(rows.total_weight)))
     if plan.prior_std:
         objective = with_lengthscale_prior(objective, plan.prior_std, plan.kl_weight)
-    model, history = fit(model, data, objective, seed=seed, label=label("Training"), **plan.training)
+    model, history = fit(
+        model, rows, objective, seed=seed, label=label("Training"), checkpoint=job.checkpoint, **plan.training
+    )
     try:
         left_out = None
         if plan.refine_steps:
@@ -44,7 +51,8 @@ def train_deep(plan: Plan, data: Batch, likelihood: Likelihood, seed: int, verbo
             else:
                 model, history = refined, history.followed_by(later)
         elif plan.calibrates:
-            model = with_best_posterior(model, data, seed)
+            # The sample of a stream knows less than training has seen.
+            model = model if job.stream else with_best_posterior(model, data, seed)
             left_out = leave_one_out(model, data, seed)
         if left_out is not None:
             history.left_out_rmse = left_out.rmse.tolist()

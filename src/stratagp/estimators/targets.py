@@ -7,11 +7,12 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import polars as pl
-from jaxtyping import Float, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 from sklearn.exceptions import DataConversionWarning
 
 from stratagp.core.errors import InputError
 from stratagp.tables import as_frame
+from stratagp.tables.cells import as_labels
 from stratagp.tables.values import number_values
 
 Cells = Float[np.ndarray, "rows outputs"]
@@ -53,7 +54,7 @@ def read_labels(y: Any, n_rows: int) -> tuple[str, Shaped[np.ndarray, " rows"], 
         raise InputError(f"A classifier takes one target column, not {frame.width}.")
     column, labels = frame.to_series(), np.asarray(y)
     if labels.ndim == 2:
-        warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=4)
+        warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=5)
     if column.dtype.is_float():
         values = number_values(column, column.name)
         present = ~np.isnan(values)
@@ -79,6 +80,29 @@ def read_per_row(values: Any, name: str, shape: tuple[int, ...]) -> Float[np.nda
             f"holds {array[tuple(bad[0])]}."
         )
     return array
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> Float[np.ndarray, " rows"]:
+    return read_per_row(1.0 if sample_weight is None else sample_weight, "sample_weight", (n_rows,))
+
+
+def label_texts(labels: Shaped[np.ndarray, " rows"]) -> list[str]:
+    return as_labels(as_frame(labels.astype(object)[:, None]).to_series()).to_list()
+
+
+def class_codes(
+    classes: Shaped[np.ndarray, " classes"], labels: Shaped[np.ndarray, " rows"], present: Bool[np.ndarray, " rows"]
+) -> Int[np.ndarray, " rows"]:
+    """Each label's place in `classes`, or -1. Failing an exact match, 1, 1.0 and "1" are one class."""
+    given = labels[present].tolist()
+    code_of = {label: code for code, label in enumerate(classes.tolist())}
+    if others := list(set(given) - set(code_of)):
+        by_text = {text: code for code, text in enumerate(label_texts(classes))}
+        texts = label_texts(np.array(others, object))
+        code_of |= {label: by_text.get(text, -1) for label, text in zip(others, texts, strict=True)}
+    codes = np.full(len(labels), -1)
+    codes[present] = [code_of[label] for label in given]
+    return codes
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from sklearn.base import is_classifier
 
 from stratagp.core.errors import DataWarning, InputError
 from stratagp.estimators.importance import input_shares
-from stratagp.estimators.targets import read_labels, read_numbers
+from stratagp.estimators.targets import class_codes, label_texts, read_labels, read_numbers
 from stratagp.likelihoods.counts import CountLikelihood
+from stratagp.reports.scores import NothingToJudge, Totals, scores_from
 from stratagp.tables import as_frame
-from stratagp.tables.cells import as_labels
 from stratagp.tables.wording import counted, listed, quoted
 
 Cells = Float[np.ndarray, "rows outputs"]
@@ -26,7 +26,7 @@ class Assessment(ABC):
 
     def __init__(self, model: Any, X: Any, x: np.ndarray, has_target: np.ndarray, most_rows: int | None) -> None:
         if not has_target.any():
-            raise InputError("No row has a target that the model can be judged on.")
+            raise NothingToJudge
         self.model, self._inputs = model, X
         self.rows: Int[np.ndarray, " rows"] = np.flatnonzero(has_target)
         self.n_available = len(self.rows)
@@ -53,8 +53,11 @@ class Assessment(ABC):
     def log_probs(self) -> Float[np.ndarray, " rows"]: ...
 
     @abstractmethod
+    def _totals(self) -> Totals: ...
+
     def scores(self) -> dict[str, Any]:
         """What `stratagp evaluate` prints."""
+        return scores_from(self._totals(), self.model.target_names_)
 
 
 def _warn_of_missing(has_target: np.ndarray) -> None:
@@ -125,18 +128,15 @@ class NumberAssessment(Assessment):
         """The targets that have at least one value here."""
         return np.flatnonzero(~np.isnan(self.y).all(axis=0)).tolist()
 
-    def scores(self) -> dict[str, Any]:
-        scores: dict[str, Any] = {"n_rows": len(self.y), "log_likelihood": float(self.log_probs.mean())}
-        scores |= {"rmse": self.rmse(), "coverage_90": self.coverage()}
-        if self.y.shape[1] > 1:
-            scores["targets"] = {
-                self.model.target_names_[output]: {
-                    "rmse": self.rmse(output),
-                    "coverage_90": self.coverage(0.9, output),
-                }
-                for output in self.outputs
-            }
-        return scores
+    def _totals(self) -> Totals:
+        present = ~np.isnan(self.y)
+        return {
+            "rows": len(self.y),
+            "log_probs": self.log_probs.sum(),
+            "cells": present.sum(axis=0),
+            "squared_errors": np.nansum((self.y - self.mean) ** 2, axis=0),
+            "covered": np.sum(present & (np.abs(self.levels - 0.5) <= 0.45), axis=0),
+        }
 
 
 class ClassAssessment(Assessment):
@@ -144,15 +144,10 @@ class ClassAssessment(Assessment):
         x = model._encode(X)
         _, labels, has_target = read_labels(y, len(x))
         _warn_of_missing(has_target)
-        # As text, so that 1, 1.0 and "1" are one class however a file typed them.
-        self.class_names: list[str] = as_labels(as_frame(model.classes_[:, None]).to_series()).to_list()
-        given = as_labels(
-            as_frame(np.where(has_target, labels.astype(object), np.array(None))[:, None]).to_series()
-        ).to_list()
-        code_of = {name: code for code, name in enumerate(self.class_names)}
-        codes = np.array([code_of.get(label, -1) for label in given])
+        self.class_names: list[str] = label_texts(model.classes_)
+        codes = class_codes(model.classes_, labels, has_target)
         if len(unknown := np.flatnonzero(has_target & (codes < 0))):
-            names = listed([quoted(name) for name in dict.fromkeys(given[row] for row in unknown)], 3)
+            names = listed([quoted(name) for name in dict.fromkeys(label_texts(labels[unknown]))], 3)
             message = f"Left out {counted(len(unknown), 'row')} of a class that the model cannot predict: {names}."
             warnings.warn(message, DataWarning, stacklevel=3)
         super().__init__(model, X, x, codes >= 0, most_rows)
@@ -164,23 +159,19 @@ class ClassAssessment(Assessment):
     def log_probs(self) -> Float[np.ndarray, " rows"]:
         return np.log(np.maximum(self.probabilities[np.arange(len(self.codes)), self.codes], np.finfo(float).tiny))
 
-    def reliability(self, n_bins: int = 10) -> tuple[Float[np.ndarray, " bins"], ...]:
-        """For each filled bin of the top class's probability: its rows, mean probability and accuracy."""
+    def _bin_sums(self, n_bins: int) -> list[Float[np.ndarray, " bins"]]:
         confidence = self.probabilities.max(axis=1)
         bins = np.minimum((confidence * n_bins).astype(int), n_bins - 1)
-        counts, *sums = (
-            np.bincount(bins, values, n_bins) for values in (None, confidence, self.predicted == self.codes)
-        )
+        return [np.bincount(bins, values, n_bins) for values in (None, confidence, self.predicted == self.codes)]
+
+    def reliability(self, n_bins: int = 10) -> tuple[Float[np.ndarray, " bins"], ...]:
+        """For each filled bin of the top class's probability: its rows, mean probability and accuracy."""
+        counts, *sums = self._bin_sums(n_bins)
         return counts[counts > 0], *(total[counts > 0] / counts[counts > 0] for total in sums)
 
-    def scores(self) -> dict[str, Any]:
-        counts, confidence, accuracy = self.reliability()
-        return {
-            "n_rows": len(self.codes),
-            "log_likelihood": float(self.log_probs.mean()),
-            "accuracy": float(np.mean(self.predicted == self.codes)),
-            "ece": float(np.average(np.abs(accuracy - confidence), weights=counts)),
-        }
+    def _totals(self) -> Totals:
+        _, confidence, right = self._bin_sums(10)
+        return {"rows": len(self.codes), "log_probs": self.log_probs.sum(), "confidence": confidence, "right": right}
 
 
 def assess(model: Any, X: Any, y: Any, most_rows: int | None = None) -> Any:

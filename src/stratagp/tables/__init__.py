@@ -6,15 +6,19 @@ from stratagp.tables.frames import as_frame
 from stratagp.tables.leaks import find_leaks
 from stratagp.tables.options import ReadOptions
 from stratagp.tables.reading import Table, read_table
-from stratagp.tables.tasks import infer_task
+from stratagp.tables.streams import Scan, TableFiles
+from stratagp.tables.tasks import as_classes, infer_task
 from stratagp.tables.wording import printable
-from stratagp.tables.writing import check_output, output_format, write_table
+from stratagp.tables.writing import check_output, output_format, write_tables
 
 __all__ = [
     "ColumnInfo",
     "InputEncoder",
     "ReadOptions",
+    "Scan",
     "Table",
+    "TableFiles",
+    "as_classes",
     "as_frame",
     "check_output",
     "find_leaks",
@@ -22,5 +26,5 @@ __all__ = [
     "output_format",
     "printable",
     "read_table",
-    "write_table",
+    "write_tables",
 ]

@@ -26,8 +26,11 @@ _NUMBER_WITH_COMMA = re.compile(r"[-+]?(\d[\d.]*(,\d+)?|\d{1,3}(,\d{3})+(\.\d+)?
 _NONE = "\0"
 
 
-def split_text(text: str, options: ReadOptions, rules: Rules | None, notes: list[str]) -> Grid:
-    if re.match(r'\s*(\{\s*"|\[\s*[\[{]|<(\?xml|!doctype|html|table)|%PDF)', text[:200], re.IGNORECASE):
+def split_text(text: str, options: ReadOptions, rules: Rules | None, notes: list[str], lines_before: int = 0) -> Grid:
+    """`lines_before` counts the lines of the file's earlier pieces."""
+    if not lines_before and re.match(
+        r'\s*(\{\s*"|\[\s*[\[{]|<(\?xml|!doctype|html|table)|%PDF)', text[:200], re.IGNORECASE
+    ):
         raise InputError("The file is JSON, HTML, XML or PDF, not a table. Save it as CSV, Parquet or xlsx.")
     check_limit(text.count("\n"), MAX_CELLS // 4, "lines")
     skipped = options.skip_rows or 0
@@ -41,7 +44,7 @@ def split_text(text: str, options: ReadOptions, rules: Rules | None, notes: list
         text = text.replace("\t", " ")
     check_limit(text.count(separator), MAX_CELLS, "cells")
     if '"' in text:
-        records, starts = _unquote(text, separator, skipped)
+        records, starts = _unquote(text, separator, skipped + lines_before)
         rows, lines = pl.Series(records, dtype=pl.String).str.split(_NONE), pl.Series(starts, dtype=pl.Int64)
     else:
         plain = pl.Series([text]).str.split("\n")[0]
@@ -49,7 +52,7 @@ def split_text(text: str, options: ReadOptions, rules: Rules | None, notes: list
             plain = plain.str.strip_chars(" ").str.replace_all(" +", " ")
         rows, lines = plain.str.split(separator), pl.int_range(1, len(plain) + 1, eager=True)
     check_limit(int(rows.list.len().to_numpy().max(initial=0)), MAX_COLUMNS, "columns")
-    return Grid(rows, lines + skipped, "," if separator == _NONE else separator)
+    return Grid(rows, lines + skipped + lines_before, "," if separator == _NONE else separator, separator=separator)
 
 
 def _unquote(text: str, separator: str, skipped: int) -> tuple[list[str], list[int]]:

@@ -19,6 +19,8 @@ class Grid:
     lines: pl.Series
     dialect: str
     numbers: pl.DataFrame | None = None
+    separator: str | None = None  # of text
+    continues: bool = False  # whether the file has more rows after these
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Body:
     header: bool = True
     units: list[str] = field(default_factory=list)
     numbers: pl.DataFrame | None = None
+    # What later pieces of the file need: the header's cells, the cells in a row, and each column's place.
+    titles: list[str] | None = None
+    width: int = 0
+    names: dict[int, str] = field(default_factory=dict)
 
     def column(self, name: str) -> pl.Series:
         return nameless(self.cells.get_column(name))

@@ -1,6 +1,7 @@
 """Cutting the table out of a grid: titles, comments, blank rows and totals go, and ragged rows are caught."""
 
 import re
+from dataclasses import replace
 
 import polars as pl
 
@@ -18,18 +19,33 @@ _TOP_ROWS = 200
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal|合计|合計|итого):?", re.IGNORECASE)
 
 
-def find_body(grid: Grid, options: ReadOptions, rules: Rules | None, optional: list[str], notes: list[str]) -> Body:
-    """`optional` names the columns of `rules` that a file with no header may leave out."""
-    word = line_word(grid.dialect)
+def _rows_of(grid: Grid) -> pl.DataFrame:
+    """Each row's cells, line, index, size and filled cells. Blank rows at the file's end are left off."""
     stripped = grid.rows.list.eval(pl.element().str.strip_chars(PADDING))
     rows = pl.DataFrame({"cells": stripped, "line": grid.lines}).with_row_index("index")
     rows = rows.with_columns(
         size=pl.col("cells").list.len(), filled=pl.col("cells").list.eval(pl.element() != "").list.sum()
     )
-    occupied = (rows["filled"] > 0).arg_true()
-    if occupied.is_empty():
+    return rows if grid.continues else rows.filter(pl.col("filled").cum_sum(reverse=True) > 0)
+
+
+def _cells(rows: pl.DataFrame, width: int) -> pl.DataFrame:
+    check_limit(width * rows.height, MAX_CELLS, "cells")
+    return rows.select(
+        pl.col("cells").list.get(place, null_on_oob=True).replace("", None).alias(str(place)) for place in range(width)
+    )
+
+
+def _named(frame: pl.DataFrame, names: dict[int, str]) -> pl.DataFrame:
+    return pl.DataFrame({name: frame.to_series(place) for place, name in names.items()})
+
+
+def find_body(grid: Grid, options: ReadOptions, rules: Rules | None, optional: list[str], notes: list[str]) -> Body:
+    """`optional` names the columns of `rules` that a file with no header may leave out."""
+    word = line_word(grid.dialect)
+    rows = _rows_of(grid).filter(pl.col("filled").cum_sum() > 0)
+    if rows.is_empty():
         raise InputError("The file is empty." if not options.skip_rows else "--skip-rows leaves no rows.")
-    rows = rows[occupied[0] : occupied[-1] + 1]
     top = rows.head(_TOP_ROWS)
     places = [f"{word} {line}" for line in top["line"]]
     start, has_header = find_start(top["cells"].to_list(), places, options, rules)
@@ -43,35 +59,44 @@ def find_body(grid: Grid, options: ReadOptions, rules: Rules | None, optional: l
         rows = rows[1:]
     else:
         units = []
-    rows = _without_asides(rows, titles, word, notes)
+    rows = _without_asides(rows, titles, grid, notes)
     if rows.is_empty():
         raise InputError(f"The file has no data rows below its header on {places[start].lower()}.")
     if titles is not None:
         titles = _aligned(titles, rows, grid.dialect)
     rows, width = _settle_ragged(rows, titles, options, notes)
-    check_limit(width * rows.height, MAX_CELLS, "cells")
-    cells = rows.select(
-        pl.col("cells").list.get(place, null_on_oob=True).replace("", None).alias(str(place)) for place in range(width)
-    )
+    cells = _cells(rows, width)
     empty = [column.null_count() == cells.height for column in cells]
     if titles is None:
         names = name_by_position(empty, rules, optional, notes)
     else:
         names = name_by_header(titles, empty, options, places[start], notes)
+    numbers = None if grid.numbers is None else _named(grid.numbers[rows["index"]], names)
+    return Body(_named(cells, names), rows["line"], grid.dialect, has_header, units, numbers, titles, width, names)
 
-    def named(frame: pl.DataFrame) -> pl.DataFrame:
-        return pl.DataFrame({name: frame.to_series(place) for place, name in names.items()})
 
-    numbers = None if grid.numbers is None else named(grid.numbers[rows["index"]])
-    return Body(named(cells), rows["line"], grid.dialect, has_header, units, numbers)
+def continue_body(grid: Grid, first: Body, options: ReadOptions, notes: list[str]) -> Body:
+    """A later piece of the file that began with `first`."""
+    titles = first.titles or [first.names.get(place, "") for place in range(first.width)]
+    rows = _without_asides(_rows_of(grid), titles, grid, notes)
+    rows = _settle_ragged(rows, titles, options, notes)[0] if rows.height else rows
+    cells = _cells(rows, len(titles))
+    for place in (place for place, title in enumerate(titles) if not title and place not in first.names):
+        for row in cells.to_series(place).is_not_null().arg_true():
+            raise InputError(
+                f"Line {rows['line'][row]} has a value in column {place + 1}, which has no name and was empty at "
+                "the top of the file. Give it a name in a header."
+            )
+    return replace(first, cells=_named(cells, first.names), lines=rows["line"])
 
 
 def _usual_size(rows: pl.DataFrame) -> int:
     return int(rows.filter(pl.col("filled") > 0)["size"].mode().to_numpy().max(initial=1))
 
 
-def _without_asides(rows: pl.DataFrame, titles: list[str] | None, word: str, notes: list[str]) -> pl.DataFrame:
+def _without_asides(rows: pl.DataFrame, titles: list[str] | None, grid: Grid, notes: list[str]) -> pl.DataFrame:
     """The rows that are data."""
+    word = line_word(grid.dialect)
     width = len(titles) if titles else _usual_size(rows)
     if width == 1:
         # With one column, a blank line is the only way to write an empty cell.
@@ -89,12 +114,12 @@ def _without_asides(rows: pl.DataFrame, titles: list[str] | None, word: str, not
     if blank := rows.select(((pl.col("filled") == 0) & (pl.col("size") == width)).sum()).item():
         notes.append(f"Passed over {counted(blank, 'row')} with nothing in any column.")
     rows = rows.filter(~comment, pl.col("filled") > 0)
-    if footer := _footnotes(rows, width):
+    if not grid.continues and (footer := _footnotes(rows, width)):
         asides += rows["line"].tail(footer).to_list()
         rows = rows.head(-footer)
     if asides:
         notes.append(f"Passed over comments on {word.lower()} {listed([*map(str, asides)])}.")
-    if rows.height > 2 and _is_total(rows):
+    if not grid.continues and rows.height > 2 and _is_total(rows):
         notes.append(f"Passed over the totals on {word.lower()} {rows['line'][-1]}.")
         rows = rows.head(-1)
     return rows

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from jaxtyping import Int
+from jaxtyping import Shaped
 
 from stratagp.core.errors import InputError
 from stratagp.tables.cells import nameless
@@ -32,12 +32,13 @@ class Table:
     """A file's rows, in order.
 
     `frame` holds the typed columns, under the training file's names if rules were given. `cells` holds
-    every column as the file wrote it, and `lines` the line on which each row starts, counted from 1.
+    every column as the file wrote it, and `lines` the line on which each row starts, counted from 1
+    (as text that names the file, in a sample of a folder).
     """
 
     frame: pl.DataFrame
     cells: pl.DataFrame
-    lines: Int[np.ndarray, " rows"]
+    lines: Shaped[np.ndarray, " rows"]
     rules: dict[str, Any]
     notes: list[str]
 
@@ -62,7 +63,24 @@ def read_table(
     """
     learnt = None if rules is None else Rules.from_dict(rules)
     notes: list[str] = []
-    body = _read_body(source, options, learnt, [*targets, *drop], notes)
+    body = _read_body(source, options, learnt, optional_columns(learnt, [*targets, *drop]), notes)
+    return typed_table(body, options, learnt, drop, targets, notes)
+
+
+def optional_columns(rules: Rules | None, unneeded: list[str]) -> list[str]:
+    """The columns that a file with no header may leave out."""
+    return (rules.targets or [*match_names(unneeded, rules.names).values()]) if rules else []
+
+
+def typed_table(
+    body: Body,
+    options: ReadOptions,
+    learnt: Rules | None,
+    drop: Sequence[str] = (),
+    targets: Sequence[str] = (),
+    notes: list[str] | None = None,
+) -> Table:
+    notes = notes or []
     check_cell_sizes(body)
     names = body.cells.columns
     if learnt is None:
@@ -99,7 +117,7 @@ def _read_body(
     source: str | os.PathLike[str],
     options: ReadOptions,
     rules: Rules | None,
-    unneeded: list[str],
+    optional: list[str],
     notes: list[str],
 ) -> Body:
     data = read_bytes(source)
@@ -109,7 +127,6 @@ def _read_body(
         grid = read_sheet(data, options, rules, notes)
     else:
         grid = split_text(decode(data, options.encoding, notes), options, rules, notes)
-    optional = (rules.targets or [*match_names(unneeded, rules.names).values()]) if rules else []
     return find_body(grid, options, rules, optional, notes)
 
 

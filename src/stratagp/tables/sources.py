@@ -35,7 +35,11 @@ def read_bytes(source: str | os.PathLike[str]) -> bytes:
     try:
         return _read_bounded(gzip.GzipFile(fileobj=io.BytesIO(data)), "bytes once decompressed")
     except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"The gzip file is damaged or cut short: {printable(str(error))}.") from None
+        raise gzip_error(error) from None
+
+
+def gzip_error(error: Exception) -> InputError:
+    return InputError(f"The gzip file is damaged or cut short: {printable(str(error))}.")
 
 
 def _read_bounded(stream: IO[bytes] | gzip.GzipFile, what: str) -> bytes:

@@ -2,7 +2,10 @@
 
 import os
 import sys
+import tempfile
+from collections.abc import Iterable
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 
@@ -30,6 +33,8 @@ def check_output(destination: str | os.PathLike[str] | None, *inputs: str | os.P
             raise InputError(f"The folder of the output {shown} does not exist. Create it first.")
         if path.is_file() and any(_is_same_file(path, source) for source in inputs if source is not None):
             raise InputError(f"The output {shown} would overwrite an input. Choose another name.")
+        if any(source and Path(source).is_dir() and folder.is_relative_to(Path(source).resolve()) for source in inputs):
+            raise InputError(f"The output {shown} is inside the folder of the data. Put it elsewhere.")
         if (path.is_file() or not path.exists()) and not os.access(folder, os.W_OK):
             raise InputError(f"The folder of the output {shown} is not writable.")
     except (OSError, RuntimeError) as error:
@@ -53,32 +58,47 @@ def output_format(destination: str | os.PathLike[str] | None) -> str:
     return _FORMATS[suffix]
 
 
-def write_table(frame: pl.DataFrame, destination: Path | None) -> None:
-    """Write to a file in the format that its suffix names, or as CSV to standard output for None."""
+def write_tables(frames: Iterable[pl.DataFrame], destination: Path | None) -> None:
+    """Write frames as one table: to a file in the format that its suffix names, or as CSV to standard output."""
     kind = output_format(destination)
     if destination is None:
-        text = _delimited(frame, ",", escape=True)
-        sys.stdout.flush()
-        if hasattr(sys.stdout, "buffer"):
-            sys.stdout.buffer.write(text.encode())
-        else:
-            sys.stdout.write(text)
+        for index, frame in enumerate(frames):
+            text = _delimited(frame, ",", escape=True, header=index == 0)
+            sys.stdout.flush()
+            if hasattr(sys.stdout, "buffer"):
+                sys.stdout.buffer.write(text.encode())
+            else:
+                sys.stdout.write(text)
         sys.stdout.flush()
         return
     with atomic_write(destination) as stream:
         if kind == "parquet":
-            frame.write_parquet(stream)
-        elif kind == "jsonl":
-            frame.write_ndjson(stream)
-        else:
-            stream.write(_delimited(frame, "\t" if kind == "tsv" else ",", escape=stream.isatty()).encode())
+            _write_parquet(frames, stream)
+            return
+        for index, frame in enumerate(frames):
+            separator = "\t" if kind == "tsv" else ","
+            text = (
+                frame.write_ndjson() if kind == "jsonl" else _delimited(frame, separator, stream.isatty(), index == 0)
+            )
+            stream.write(text.encode())
 
 
-def _delimited(frame: pl.DataFrame, separator: str, escape: bool) -> str:
+def _write_parquet(frames: Iterable[pl.DataFrame], stream: BinaryIO) -> None:
+    # Through files, since a column's type is known only once every frame has been seen.
+    with tempfile.TemporaryDirectory(prefix="stratagp-") as folder:
+        parts = []
+        for frame in frames:
+            frame.write_parquet(path := Path(folder, f"{len(parts)}.parquet"), compression="lz4")
+            parts.append(pl.scan_parquet(path, glob=False))
+        pl.concat(parts, how="vertical_relaxed", parallel=False).sink_parquet(stream)
+
+
+def _delimited(frame: pl.DataFrame, separator: str, escape: bool, header: bool) -> str:
     # The header is written as a row, because two names may become equal once they are made safe.
-    header = _inert(pl.Series(frame.columns, dtype=pl.String), escape).to_frame().transpose()
+    titles = _inert(pl.Series(frame.columns, dtype=pl.String), escape).to_frame().transpose()
     body = pl.DataFrame({str(place): _inert(nameless(column), escape) for place, column in enumerate(frame)})
-    return "".join(part.write_csv(include_header=False, separator=separator) for part in (header, body))
+    parts = (titles, body) if header else (body,)
+    return "".join(part.write_csv(include_header=False, separator=separator) for part in parts)
 
 
 def _inert(column: pl.Series, escape: bool) -> pl.Series:

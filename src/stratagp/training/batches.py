@@ -1,13 +1,15 @@
-"""Cutting a table into batches of one shape, and each batch into tiles for the devices."""
+"""Cutting rows into batches of one shape, and each batch into tiles for the devices."""
 
-from functools import lru_cache
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import jax
 import numpy as np
+from jaxtyping import Int
 from numpy.typing import DTypeLike
 
 from stratagp.core.arrays import bucket_above
 from stratagp.core.batch import Batch
+from stratagp.training.blocks import Blocks
 
 _MOST_TILE_ROWS = 1024
 # Below this, a second device costs more in waiting than it saves.
@@ -17,36 +19,55 @@ _FEWEST_DEVICE_ROWS = 128
 class Batches:
     """The batch of each step: a function of the seed and the step's number alone.
 
-    An epoch is a shuffled table cut into equal batches. Their weights make each an unbiased stand-in for
-    the table. Arrays have the leading axes (steps, devices, tiles, rows).
+    Blocks take turns. In its turn, a block is shuffled and cut into equal batches, whose weights make each an
+    unbiased stand-in for this process's rows. Arrays have the leading axes (steps, devices, tiles, rows).
     """
 
-    def __init__(self, data: Batch, batch_size: int | None, seed: int, split: bool = True) -> None:
-        self.data, self.seed = data, seed
-        n_rows = len(data.x)
-        self.per_epoch = -(-n_rows // (batch_size or n_rows))
-        rows = bucket_above(-(-n_rows // self.per_epoch))
-        if batch_size is not None and self.per_epoch > 1:
-            rows = min(rows, batch_size)
-        self.n_devices = int(np.clip(rows // _FEWEST_DEVICE_ROWS, 1, jax.local_device_count())) if split else 1
+    def __init__(self, blocks: Blocks, batch_size: int | None, seed: int, split: bool = True) -> None:
+        self.blocks, self.seed, n_rows = blocks, seed, blocks.most_rows
+        own_size = n_rows if batch_size is None else -(-batch_size // blocks.share.n_processes)
+        self.per_turn = -(-n_rows // own_size)
+        rows = bucket_above(-(-n_rows // self.per_turn))
+        own = {
+            "rows": min(rows, own_size) if self.per_turn > 1 else rows,
+            "devices": jax.local_device_count() if split else 1,
+            "is_whole": self.per_turn == blocks.n_blocks == 1,
+            "weight": blocks.total_weight,
+        }
+        everyone = blocks.share.gather_values(own)
+        rows, devices = max(other["rows"] for other in everyone), min(other["devices"] for other in everyone)
+        self.is_whole = all(other["is_whole"] for other in everyone)
+        self.total_weight = sum(other["weight"] for other in everyone)
+        self.n_devices = int(np.clip(rows // _FEWEST_DEVICE_ROWS, 1, devices))
         n_tiles = -(-rows // (self.n_devices * _MOST_TILE_ROWS)) if split else 1
         self.layout = (self.n_devices, n_tiles, -(-rows // (self.n_devices * n_tiles)))
-        self._epoch = lru_cache(maxsize=1)(self._shuffled)
-        self._at_precision = lru_cache(maxsize=1)(lambda dtype: Batch(*(np.asarray(own, dtype) for own in data)))
+        self._reader = ThreadPoolExecutor(1)
+        self._loaded: dict[tuple[int, np.dtype], Future[Batch]] = {}
+        self._order: tuple[int, Int[np.ndarray, " rows"]] = (-1, np.arange(0))
 
-    def _shuffled(self, epoch: int) -> np.ndarray:
-        n_rows = len(self.data.x)
-        return (
-            np.random.default_rng([self.seed, epoch]).permutation(n_rows) if self.per_epoch > 1 else np.arange(n_rows)
-        )
+    def _block(self, turn: int, dtype: np.dtype) -> Batch:
+        """The turn's block. The next one is read meanwhile."""
+
+        def load(index: int) -> Batch:
+            return Batch(*(np.ascontiguousarray(field, dtype) for field in self.blocks.load(index)))
+
+        keys = [(own % self.blocks.n_blocks, dtype) for own in (turn, turn + 1)]
+        self._loaded = {key: self._loaded.get(key) or self._reader.submit(load, key[0]) for key in dict.fromkeys(keys)}
+        return self._loaded[keys[0]].result()
+
+    def _for_step(self, step: int, dtype: np.dtype) -> Batch:
+        turn, position = divmod(step, self.per_turn)
+        block = self._block(turn, dtype)
+        if self._order[0] != turn:
+            shuffle = np.random.default_rng([self.seed, turn]).permutation if self.per_turn > 1 else np.arange
+            self._order = turn, shuffle(len(block.x))
+        chosen = self._order[1][position :: self.per_turn]
+        rows = np.zeros(int(np.prod(self.layout)), np.intp)
+        rows[: len(chosen)] = chosen
+        batch = Batch(*(field.take(rows, axis=0) for field in block))
+        batch.weight[len(chosen) :] = 0
+        return batch._replace(weight=batch.weight * self.per_turn)
 
     def for_steps(self, first: int, count: int, dtype: DTypeLike) -> Batch:
-        size = int(np.prod(self.layout))
-        rows, real = np.zeros((count, size), np.intp), np.zeros((count, size), bool)
-        for offset in range(count):
-            epoch, position = divmod(first + offset, self.per_epoch)
-            chosen = self._epoch(epoch)[position :: self.per_epoch]
-            rows[offset, : len(chosen)], real[offset, : len(chosen)] = chosen, True
-        batch = self._at_precision(np.dtype(dtype)).take(rows.ravel())
-        batch = batch._replace(weight=batch.weight * real.ravel() * self.per_epoch)
-        return Batch(*(field.reshape(count, *self.layout, *field.shape[1:]) for field in batch))
+        fields = zip(*(self._for_step(first + offset, np.dtype(dtype)) for offset in range(count)), strict=True)
+        return Batch(*(np.stack(own).reshape(count, *self.layout, *own[0].shape[1:]) for own in fields))

@@ -2,13 +2,14 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from statistics import fmean
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-Report = Callable[[int, int, float], None]
+Report = Callable[[int, int, Sequence[float]], None]
 _SECONDS_BETWEEN_LINES = 10
 
 
@@ -16,7 +17,7 @@ def _log_lines(label: str) -> Report:
     first: list[tuple[float, int]] = []
     last_line = time.monotonic()
 
-    def report(step: int, total: int, objective: float) -> None:
+    def report(step: int, total: int, objective: Sequence[float]) -> None:
         nonlocal last_line
         now = time.monotonic()
         if not first:
@@ -24,7 +25,7 @@ def _log_lines(label: str) -> Report:
             first.append((now, step))
         if step == total or (now - last_line > _SECONDS_BETWEEN_LINES and step > first[0][1]):
             left = (now - first[0][0]) / max(step - first[0][1], 1) * (total - step)
-            print(f"{label}: step {step}/{total}, objective {objective:.3f}, {left:.0f} s left", file=sys.stderr)
+            print(f"{label}: step {step}/{total}, objective {fmean(objective):.3f}, {left:.0f} s left", file=sys.stderr)
             last_line = now
 
     return report
@@ -32,7 +33,7 @@ def _log_lines(label: str) -> Report:
 
 @contextmanager
 def progress(label: str | None, total: int) -> Iterator[Report]:
-    """Yield a function of (step, total, objective). With no label, nothing is shown."""
+    """Yield a function of (step, total, the latest objectives). With no label, nothing is shown."""
     console = Console(stderr=True)
     if label is None:
         yield lambda step, total, objective: None
@@ -43,5 +44,5 @@ def progress(label: str | None, total: int) -> Iterator[Report]:
         with Progress(*columns, TimeRemainingColumn(elapsed_when_finished=True), console=console) as bar:
             task = bar.add_task("compiling", total=total)
             yield lambda step, total, objective: bar.update(
-                task, completed=step, total=total, description=f"objective {objective:.3f}"
+                task, completed=step, total=total, description=f"objective {fmean(objective):.3f}"
             )

@@ -14,7 +14,7 @@ from stratagp.core.parameters import to_numpy
 from stratagp.core.runtime import interruptibly, precision
 from stratagp.objectives import Objective
 from stratagp.training.batches import Batches
-from stratagp.training.step import Controls, State, compiled_steps, optimizer_share, shardings
+from stratagp.training.step import Controls, State, compiled_steps, mesh_of, optimizer_share, placed
 
 # The loop decides only between rounds, so a fit does not depend on the machine's speed.
 ROUND_STEPS = 20
@@ -32,19 +32,25 @@ class Runner:
     ) -> None:
         self.structure = eqx.partition(model, eqx.is_inexact_array)[1]
         self.optimizer, self.batches, self.natural = optimizer, batches, natural
-        self.total_weight = batches.data.weight.sum()
-        self.steps = compiled_steps(objective, optimizer, self.structure, natural, batches.n_devices)
-        self.replicated, self.by_rows = shardings(batches.n_devices)
+        self.mesh = mesh_of(batches.n_devices, batches.blocks.share.n_processes > 1)
+        self.steps = compiled_steps(objective, optimizer, self.structure, natural, self.mesh)
         self.steps_per_call = 1
         self._whole_table: Batch | None = None
 
-    def start(self, model: Any, dtype: str) -> State:
-        """A state at precision `dtype`, with a fresh optimiser."""
+    def start(self, model: Any, dtype: str, optimizer_arrays: list[np.ndarray] | None = None) -> State:
+        """A state at precision `dtype`, with a fresh optimiser unless its arrays are given."""
         self.dtype, self._whole_table = dtype, None
         parameters = to_numpy(eqx.filter(model, eqx.is_inexact_array), dtype)
+        # Other processors round k-means differently, and the copies would never come together again.
+        leaves, layout = jax.tree.flatten(parameters)
+        agreed = self.batches.blocks.share.from_first(b"".join(leaf.tobytes() for leaf in leaves))
+        pieces = np.split(np.frombuffer(agreed, dtype), np.cumsum([leaf.size for leaf in leaves]))
+        parameters = layout.unflatten(piece.reshape(leaf.shape) for piece, leaf in zip(pieces, leaves, strict=False))
         with precision(dtype):
             optimizer_state = jax.jit(self.optimizer.init)(optimizer_share(parameters, self.natural))
-            return jax.device_put(State(parameters, optimizer_state), self.replicated)
+            if optimizer_arrays is not None:
+                optimizer_state = jax.tree.structure(optimizer_state).unflatten(optimizer_arrays)
+            return placed(State(parameters, optimizer_state), self.mesh)
 
     def model(self, state: State) -> Any:
         return eqx.combine(to_numpy(state.parameters), self.structure)
@@ -52,9 +58,9 @@ class Runner:
     def _batches(self, first: int) -> Batch:
         if self._whole_table is not None:
             return self._whole_table
-        count = 1 if self.batches.per_epoch == 1 else ROUND_STEPS
+        count = 1 if self.batches.is_whole else ROUND_STEPS
         with precision(self.dtype):
-            batches = jax.device_put(self.batches.for_steps(first, count, self.dtype), self.by_rows)
+            batches = placed(self.batches.for_steps(first, count, self.dtype), self.mesh, by_rows=True)
         self._whole_table = batches if count == 1 else None
         return batches
 
@@ -62,7 +68,7 @@ class Runner:
         self, state: State, first: int, count: int, rates: np.ndarray, natural_sizes: np.ndarray
     ) -> tuple[State, Float[np.ndarray, " count"]]:
         """The state after `count` steps of a round, and the objective per row before each."""
-        floats = (np.asarray(value, self.dtype) for value in (self.total_weight, rates, natural_sizes))
+        floats = (np.asarray(value, self.dtype) for value in (self.batches.total_weight, rates, natural_sizes))
         controls = Controls(np.uint32(self.batches.seed), np.int32(first), *floats)
         batches = self._batches(first)
         values, start = np.zeros(ROUND_STEPS), 0

@@ -73,10 +73,18 @@ def optimizer_share(parameters: Any, natural: bool) -> Any:
 
 
 @lru_cache(maxsize=8)
-def shardings(n_devices: int) -> tuple[NamedSharding, NamedSharding]:
-    """Where the state and the batches live."""
-    mesh = Mesh(np.array(jax.local_devices()[:n_devices]), (_AXIS,))
-    return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, _BY_ROWS)
+def mesh_of(devices_each: int, is_shared: bool) -> Mesh:
+    """The first devices of this process, or of every process."""
+    processes = range(jax.process_count()) if is_shared else [jax.process_index()]
+    return Mesh(np.array([jax.local_devices(index)[:devices_each] for index in processes]).ravel(), (_AXIS,))
+
+
+def placed(tree: Any, mesh: Mesh, by_rows: bool = False) -> Any:
+    """This process's arrays on the mesh: whole on each device, or as its part of a batch."""
+    sharding = NamedSharding(mesh, _BY_ROWS if by_rows else PartitionSpec())
+    if not mesh.is_multi_process:
+        return jax.device_put(tree, sharding)
+    return jax.tree.map(lambda leaf: jax.make_array_from_process_local_data(sharding, np.asarray(leaf)), tree)
 
 
 @lru_cache(maxsize=32)
@@ -85,7 +93,7 @@ def compiled_steps(
     optimizer: optax.GradientTransformation,
     structure: Any,
     natural: bool,
-    n_devices: int,
+    mesh: Mesh,
 ) -> Callable[..., tuple[State, Array]]:
     """A function that runs the steps `start` to `stop` of a round, and returns the objective before each."""
 
@@ -94,7 +102,7 @@ def compiled_steps(
         key = jax.random.fold_in(key, jax.lax.axis_index(_AXIS))
         tiles = jax.tree.map(lambda field: field[index % len(field), 0], batches)
         model = eqx.combine(state.parameters, structure)
-        flat, unflatten = ravel_pytree(value_and_gradient(objective, model, tiles, key, n_devices))
+        flat, unflatten = ravel_pytree(value_and_gradient(objective, model, tiles, key, mesh.size))
         loss, gradient = unflatten(-jax.lax.psum(flat, _AXIS) / controls.total_weight)
 
         own = optimizer_share(state.parameters, natural)
@@ -114,7 +122,6 @@ def compiled_steps(
         return jax.lax.fori_loop(start, stop, advance, (state, jnp.zeros_like(controls.rates)))
 
     same = PartitionSpec()
-    mesh = shardings(n_devices)[0].mesh
     return jax.jit(
         jax.shard_map(run, mesh=mesh, in_specs=(same, _BY_ROWS, same, same, same), out_specs=same, check_vma=False)
     )

@@ -1,0 +1,145 @@
+"""Several processes on JAX's distributed runtime. See docs/scale.md."""
+
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from stratagp.core.errors import ClusterError, InputError
+from stratagp.core.runtime import interruptibly
+from stratagp.core.share import ALONE, Share
+
+# The variables that hold a process's rank, the number of processes, and its rank on its own machine.
+_LAUNCHERS = {
+    "slurm": [("SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID")],
+    "mpi": [
+        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
+        ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"),
+    ],
+}
+_JOIN_SECONDS = 300
+_HEARTBEAT_SECONDS = 30
+
+
+def _from_launcher(launcher: str) -> tuple[int, int, list[int] | None]:
+    if launcher not in _LAUNCHERS:
+        raise InputError(f'The launcher must be "slurm" or "mpi", not {launcher!r}.')
+    for rank, count, local in _LAUNCHERS[launcher]:
+        if all(os.environ.get(name, "").isdecimal() for name in (rank, count)):
+            # Each process takes one GPU, unless the launcher has already shown it only one.
+            picks = os.environ.get(local, "").isdecimal() and "," in os.environ.get("CUDA_VISIBLE_DEVICES", ",")
+            return int(os.environ[rank]), int(os.environ[count]), [int(os.environ[local])] if picks else None
+    raise InputError(f"{_LAUNCHERS[launcher][0][0]} is not set. Start each process with srun or mpirun.")
+
+
+def _own_address(coordinator: str, rank: int) -> str:
+    """This machine's address on the route to the coordinator, once that can be bound or reached."""
+    host, _, port = coordinator.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 65536):
+        raise InputError(f"The coordinator must be HOST:PORT, such as 10.0.0.1:7700, not {coordinator!r}.")
+    address, deadline = (host.strip("[]"), int(port)), time.monotonic() + _JOIN_SECONDS
+    # JAX ends the whole process on either failure, with a message that does not name the cause.
+    while True:
+        try:
+            if rank:
+                own = socket.create_connection(address, timeout=5)
+            else:
+                own = socket.create_server(address, family=socket.getaddrinfo(*address)[0][0])
+            with own:
+                return own.getsockname()[0]
+        except OSError as error:
+            if not rank or isinstance(error, socket.gaierror):
+                raise InputError(
+                    f"Process {rank} cannot use the coordinator's address {coordinator}: {error}."
+                ) from None
+            if time.monotonic() > deadline:
+                raise ClusterError(f"No coordinator answered at {coordinator}. Is process 0 running?") from None
+            time.sleep(0.2)
+
+
+def _bind_gloo(address: str) -> None:
+    """Gloo would listen wherever the machine's name points. JAX has no public setting for that."""
+    from jax._src import distributed, xla_bridge
+    from jax._src.lib import _jax
+    from jax.extend.backend import register_backend_factory
+
+    def make_client() -> Any:
+        client: Any = distributed.global_state.client
+        return xla_bridge.make_cpu_client(_jax.make_gloo_tcp_collectives(client, hostname=address))
+
+    register_backend_factory("cpu", make_client, fail_quietly=False)
+
+
+def use_cluster(
+    coordinator: str, n_processes: int | None = None, rank: int | None = None, *, launcher: str | None = None
+) -> int:
+    """Join other processes, so that a fit to files is shared between them. Returns this process's rank.
+
+    Call it before anything else computes with JAX. The traffic is neither authenticated nor encrypted.
+
+    Args:
+        coordinator: HOST:PORT of process 0, which listens on that address alone.
+        n_processes, rank: how many processes there are, and this one's number from 0.
+        launcher: "slurm" or "mpi", to take those two from the launcher's environment.
+    """
+    devices = None
+    if launcher is not None and n_processes is rank is None:
+        rank, n_processes, devices = _from_launcher(launcher)
+    elif launcher is not None or n_processes is None or rank is None or not 0 <= rank < n_processes:
+        raise InputError("A cluster needs either a launcher, or the number of processes and a rank from 0 below it.")
+    address = _own_address(coordinator, rank)
+    # That service would take over SIGTERM, on which a checkpoint is due.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            n_processes,
+            rank,
+            devices,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=coordinator,
+            initialization_timeout=_JOIN_SECONDS,
+            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+            shutdown_timeout_seconds=_HEARTBEAT_SECONDS,
+        )
+    except RuntimeError as error:
+        raise ClusterError(f"Cannot join the cluster at {coordinator}: {error}") from None
+    _bind_gloo(address)
+    return rank
+
+
+@contextmanager
+def lost_peers_explained() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if not any(word in str(error).lower() for word in ("gloo", "nccl")):
+            raise
+        raise ClusterError(
+            "Lost contact with another process: it was stopped, or it failed with a message of its own. "
+            "If this run has a checkpoint, start every process again with --resume."
+        ) from error
+
+
+def _gather(own: bytes) -> list[bytes]:
+    def everyones(array: np.ndarray) -> np.ndarray:
+        return interruptibly(lambda: multihost_utils.process_allgather(array), np.float64)
+
+    with lost_peers_explained():
+        sizes = everyones(np.array(len(own)))
+        # Each length is compiled anew, so there are few.
+        padded = own.ljust(1 << max(int(sizes.max()).bit_length(), 12))
+        rows = everyones(np.frombuffer(padded, np.uint8))
+    return [row[:size].tobytes() for row, size in zip(rows, sizes, strict=True)]
+
+
+def current_share() -> Share:
+    if not jax.distributed.is_initialized() or jax.process_count() == 1:
+        return ALONE
+    return Share(jax.process_index(), jax.process_count(), _gather)

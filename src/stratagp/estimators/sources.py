@@ -1,0 +1,93 @@
+"""Where training rows come from: memory, or files whose columns are named in place of y and the weights."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from stratagp.core.batch import Batch
+from stratagp.core.cluster import current_share
+from stratagp.core.errors import DataWarning, InputError
+from stratagp.tables import Scan, TableFiles, as_classes
+from stratagp.training import Checkpoint
+from stratagp.training.blocks import Blocks
+
+
+class Given(NamedTuple):
+    """The arguments of `fit` that have a value for each row."""
+
+    X: Any
+    y: Any
+    sample_weight: Any = None
+    noise_std: Any = None
+
+
+@dataclass(frozen=True)
+class Files:
+    scan: Scan
+    targets: list[str]
+    extras: list[str | None]  # the columns for sample_weight and noise_std
+    classifies: bool
+
+    @classmethod
+    def of(cls, given: Given, classifies: bool) -> "Files | None":
+        """None if the rows are in memory."""
+        source, y, *extras = given
+        if not isinstance(source, str | os.PathLike | TableFiles | Scan):
+            return None
+        targets = [*y] if isinstance(y, list | tuple) else [y]
+        if not targets or not all(
+            isinstance(name, str) for name in targets + [own for own in extras if own is not None]
+        ):
+            raise InputError("When X is a file, y must be a column's name or a list of names, and so must weights.")
+        if not isinstance(source, Scan):
+            files = source if isinstance(source, TableFiles) else TableFiles(source)
+            source = files._scan(targets, share=current_share())
+        column = source.table.column
+        return cls(source, [*dict.fromkeys(map(column, targets))], [own and column(own) for own in extras], classifies)
+
+    def sample(self) -> Given:
+        frame, is_extra = self.scan.table.frame, self.scan.is_extra
+        # For a numeric target the rare values are outliers, of which a fair sample must not have too many.
+        return self.given(frame if self.classifies or is_extra is None or not self.scan.pieces else frame.filter(~is_extra))
+
+    def given(self, frame: pl.DataFrame) -> Given:
+        y = pl.DataFrame([frame[name] for name in self.targets])
+        one = as_classes(y.to_series()) if self.classifies else y.to_series()
+        X = frame[[name for name in frame.columns if name not in self.targets + self.extras]]
+        return Given(X, one if y.width == 1 else y, *(name and frame[name] for name in self.extras))
+
+    def blocks(self, batch_of: Callable[[Given], Batch], rows_needed: int, seed: int) -> Blocks:
+        """This process's part of the rows that a run will see, shuffled."""
+        scan, share = self.scan, current_share()
+        n_rows = min(scan.n_own_rows, -(-rows_needed // share.n_processes))
+
+        def pieces() -> Iterator[Batch]:
+            for frame in scan.frames(n_rows, seed):
+                try:
+                    # The sample has already drawn these warnings.
+                    with warnings.catch_warnings(category=DataWarning, action="ignore"):
+                        batch = batch_of(self.given(frame))
+                except InputError as error:
+                    raise InputError(f"{error} (Rows are counted within one part of the data.)") from None
+                yield batch._replace(weight=batch.weight * (scan.n_own_rows / n_rows))
+
+        return Blocks.shuffled(pieces(), n_rows, seed, share)
+
+
+@dataclass(frozen=True)
+class Job:
+    """What an estimator trains on. If there is a `stream`, `data` is a sample of it."""
+
+    data: Batch
+    checkpoint: Checkpoint | None = None
+    # From the number of rows that a run will see, and a seed.
+    stream: Callable[[int, int], Blocks] | None = None
+
+    def whole_table(self, owner: str) -> Batch:
+        if self.stream is not None:
+            raise InputError(f"{owner} needs every row in one process's memory. Use DeepGPRegressor for this table.")
+        return self.data

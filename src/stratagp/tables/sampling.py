@@ -1,0 +1,118 @@
+"""A fair sample of a stream's rows, from one pass. Every process ends up with the same one."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from stratagp.core.background import one_ahead
+from stratagp.core.errors import InputError
+from stratagp.tables.grid import Body
+from stratagp.tables.names import match_names
+from stratagp.tables.pieces import Piece, Pieces, check_same_columns
+from stratagp.tables.wording import quoted
+
+MOST_ROWS = 200_000
+_MOST_CELLS = 1 << 22
+_FEWEST_ROWS = 2100
+# Above a classifier's limit, so a target with more values is no set of classes.
+_MOST_LABELS = 1024
+_MOST_NOTES = 10
+# No header can give a column these names.
+_KEY, _ORDER, _LINE, _EXTRA = "\0key", "\0order", "\0line", "\0extra"
+
+
+class Sample(NamedTuple):
+    body: Body
+    n_rows: int  # in the whole source
+    n_own_rows: int  # in this process's share
+    is_extra: pl.Series  # of each row: whether it is here only because its target might be a rare class
+    notes: list[str]
+
+
+def _stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    """A column may be whole numbers in one Parquet file and fractions in the next, but not text."""
+    for name in frames[0].columns:
+        kinds = {frame.schema[name] for frame in frames} - {pl.Null}
+        if len({(kind.is_numeric(), kind.is_temporal(), kind.is_nested()) for kind in kinds}) > 1:
+            raise InputError(
+                f"Column {quoted(name)} has different types in different files: {sorted(map(str, kinds))}."
+            )
+    return pl.concat([frame[frames[0].columns] for frame in frames], how="vertical_relaxed", rechunk=True)
+
+
+class _Reservoir:
+    """The rows with the smallest random keys, and one row for each label, so that no rare class is missed."""
+
+    def __init__(self, first: Body, label: str | None, rank: int) -> None:
+        self.size = min(max(_MOST_CELLS // first.cells.width, _FEWEST_ROWS), MOST_ROWS)
+        self.label, self.generator = label, np.random.default_rng(rank)
+        self.labels: set[object] = set()
+        self.frames: list[pl.DataFrame] = []
+        self.n_rows, self.highest_key = 0, 1.0
+
+    def _first_with_new_labels(self, cells: pl.DataFrame) -> list[int]:
+        if self.label is None or len(self.labels) > _MOST_LABELS or cells[self.label].dtype.is_nested():
+            return []
+        firsts = cells[self.label].arg_unique().head(_MOST_LABELS + 1)
+        new = {own: row for own, row in zip(cells[self.label][firsts], firsts, strict=True) if own not in self.labels}
+        self.labels |= set(new)
+        return list(new.values()) if len(self.labels) <= _MOST_LABELS else []
+
+    def add(self, piece: Piece) -> None:
+        cells, lines = piece.body.cells, piece.body.lines
+        keys, is_first = self.generator.random(cells.height), np.zeros(cells.height, bool)
+        is_first[self._first_with_new_labels(cells)] = True
+        rows = np.flatnonzero((keys <= self.highest_key) | is_first)
+        places = lines[rows].cast(pl.String) + f" of {quoted(piece.file, 300)}" if piece.file else lines[rows]
+        marks = pl.Series(_KEY, keys[rows]), pl.Series(_ORDER, self.n_rows + rows), places.alias(_LINE)
+        extra = pl.Series(_EXTRA, is_first[rows])
+        # Text that is picked from a piece keeps all of the piece in memory, until it is copied.
+        self.frames.append(_unpacked(_packed(cells[rows].with_columns(*marks, extra))))
+        self.n_rows += cells.height
+        if sum(frame.height for frame in self.frames) > 1.5 * self.size:
+            self.frames = [self.smallest(self.size)]
+            self.highest_key = self.frames[0][_KEY][self.size - 1]
+
+    def smallest(self, count: int) -> pl.DataFrame:
+        rows = _stacked(self.frames).sort(_KEY)
+        wanted = pl.col(_EXTRA) & (len(self.labels) <= _MOST_LABELS)
+        return rows.filter((pl.int_range(pl.len()) < count) | wanted)
+
+
+def _packed(frame: pl.DataFrame) -> bytes:
+    buffer = io.BytesIO()
+    frame.write_parquet(buffer, compression="uncompressed", statistics=False)
+    return buffer.getvalue()
+
+
+def _unpacked(content: bytes) -> pl.DataFrame:
+    return pl.read_parquet(io.BytesIO(content))
+
+
+def sample_rows(pieces: Pieces, targets: Sequence[str] = ()) -> Sample:
+    """Up to 200,000 rows, in the source's order, and a row of each rare label. A smaller source is returned whole."""
+    reservoir, first, notes, share = None, None, {}, pieces.share
+    for piece in one_ahead(pieces):
+        if reservoir is None:
+            first = replace(piece.body, cells=piece.body.cells.clear())
+            label = match_names(targets, first.cells.columns).get(targets[0]) if len(targets) == 1 else None
+            reservoir = _Reservoir(first, label, share.rank)
+        reservoir.add(piece)
+        notes |= dict.fromkeys(piece.notes if len(notes) < _MOST_NOTES else ())
+    counts = share.gather_values(reservoir.n_rows if reservoir else 0)
+    if reservoir is None or first is None or not all(counts):
+        raise InputError(
+            "There are too few rows for this many processes." if any(counts) else "There are no data rows."
+        )
+    count = -(-reservoir.size * reservoir.n_rows // sum(counts))
+    own = reservoir.smallest(count).with_columns((pl.int_range(pl.len()) >= count).alias(_EXTRA)).sort(_ORDER)
+    frames = [_unpacked(content) for content in share.gather(_packed(own.drop(_KEY, _ORDER)))]
+    for frame in frames:
+        check_same_columns(frames[0].columns, frame.columns)
+    rows = _stacked(frames)
+    body = replace(first, cells=rows.drop(_LINE, _EXTRA), lines=rows[_LINE])
+    return Sample(body, sum(counts), reservoir.n_rows, rows[_EXTRA], [*notes])

@@ -1,0 +1,97 @@
+"""Tables of any size: one that fits in memory is read whole, and a larger one piece by piece."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stratagp.core.background import one_ahead
+from stratagp.core.errors import InputError
+from stratagp.core.share import ALONE, Share
+from stratagp.tables.options import ReadOptions
+from stratagp.tables.pieces import Pieces, Source, can_stream, errors_naming, should_stream
+from stratagp.tables.reading import Table, optional_columns, read_table, typed_table
+from stratagp.tables.rules import Rules
+from stratagp.tables.sampling import sample_rows
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What one pass learnt: `table` holds every row, or a fair sample of the `n_rows`."""
+
+    table: Table
+    n_rows: int
+    n_own_rows: int
+    pieces: Pieces | None = None  # None if `table` is all that training needs
+    is_extra: pl.Series | None = None  # marks the rows that were added to the sample for their rare labels
+
+    def frames(self, n_rows: int, seed: int) -> Iterator[pl.DataFrame]:
+        """A second pass, for `n_rows` random rows of this process's share, typed as those of `table` are."""
+        assert self.pieces is not None
+        generator, seen = np.random.default_rng([seed, self.pieces.share.rank]), 0
+        unused = [name for name in self.table.cells.columns if name not in self.table.frame.columns]
+        for piece in one_ahead(self.pieces):
+            body, before = piece.body, seen
+            if (seen := seen + body.cells.height) > self.n_own_rows:
+                break
+            count = seen * n_rows // self.n_own_rows - before * n_rows // self.n_own_rows
+            if count < body.cells.height:
+                rows = np.sort(generator.choice(body.cells.height, count, replace=False, shuffle=False))
+                body = replace(body, cells=body.cells[rows], lines=body.lines[rows])
+            if count:
+                with errors_naming(piece.file):
+                    yield typed_table(body, self.pieces.options, Rules.from_dict(self.table.rules), unused).frame
+        if seen != self.n_own_rows:
+            raise InputError("The data changed while it was being read. Fit again once it is complete.")
+
+
+class TableFiles:
+    """A table on disk, for `fit`: a file in any format that the command line reads, or a folder of them.
+
+    Args:
+        path: a Parquet or text file above about 64 MB, or a folder, is streamed in bounded memory.
+        drop: columns to ignore.
+        reading: the command line's flags for reading, such as separator=";" or categorical=["zip"].
+    """
+
+    def __init__(self, path: Source, *, drop: Sequence[str] = (), **reading: Any) -> None:
+        self.path, self.drop, self.options = path, [drop] if isinstance(drop, str) else [*drop], ReadOptions(**reading)
+
+    def _pieces(self, rules: Rules | None, targets: Sequence[str] = (), share: Share = ALONE) -> Pieces:
+        return Pieces(self.path, self.options, rules, tuple(optional_columns(rules, [*targets, *self.drop])), share)
+
+    def _scan(self, targets: Sequence[str] = (), rules: dict[str, Any] | None = None, share: Share = ALONE) -> Scan:
+        if share.n_processes > 1 and not can_stream(self.path):
+            raise InputError("Several processes need a Parquet or text file, or a folder of them, that each can read.")
+        if share.n_processes == 1 and not should_stream(self.path):
+            table = read_table(self.path, self.options, rules, self.drop, targets=targets)
+            return Scan(table, table.frame.height, table.frame.height)
+        learnt = None if rules is None else Rules.from_dict(rules)
+        pieces = self._pieces(learnt, targets, share)
+        body, n_rows, n_own_rows, is_extra, notes = sample_rows(pieces, targets)
+        table = typed_table(body, self.options, learnt, self.drop, targets, notes)
+        is_whole = share.n_processes == 1 and table.frame.height == n_rows
+        return Scan(table, n_rows, n_own_rows, None if is_whole else pieces, is_extra)
+
+    def _tables(self, rules: dict[str, Any] | None) -> Iterator[Table]:
+        """Every row, in order. The next table is read while the last is in use."""
+        if not should_stream(self.path):
+            yield read_table(self.path, self.options, rules, self.drop)
+            return
+        learnt = None if rules is None else Rules.from_dict(rules)
+        # With no rules, each piece would draw its own conclusions about decimal marks and dates.
+        learnt = learnt or Rules.from_dict(self._scan().table.rules)
+
+        def typed() -> Iterator[Table]:
+            for piece in self._pieces(learnt if rules else None):
+                with errors_naming(piece.file):
+                    yield typed_table(piece.body, self.options, learnt, self.drop, notes=[*piece.notes])
+
+        is_empty = True
+        for table in one_ahead(typed()):
+            is_empty = False
+            yield table
+        if is_empty:
+            raise InputError("There are no data rows.")

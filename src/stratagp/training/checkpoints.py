@@ -1,0 +1,153 @@
+"""Keeping a run on disk, so that it can go on after the process has ended."""
+
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from stratagp.core.archive import CHECKPOINT
+from stratagp.core.errors import FitWarning, InputError, ModelFileError
+from stratagp.core.files import remove_drafts
+from stratagp.core.parts_format import Arrays, describe
+from stratagp.training.run import Run
+from stratagp.training.runner import Runner
+from stratagp.training.schedule import Schedule
+
+TERMINATED = 128 + signal.SIGTERM
+_FILE_NAME = "checkpoint.safetensors"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Where `fit` keeps its state: every `seconds`, at the end, and on SIGTERM, Ctrl-C or a lost process.
+
+    With `resume`, training goes on from the folder's checkpoint if there is one, and ends in the same model as
+    an unbroken run. Without it, a folder that holds a checkpoint is refused.
+    """
+
+    folder: str | os.PathLike[str]
+    resume: bool = False
+    seconds: float = 30.0
+    _settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def path(self) -> Path:
+        return Path(self.folder, _FILE_NAME)
+
+    def prepare(self) -> None:
+        """Fail now if the folder cannot or must not be written."""
+        if self.path.exists() and not self.resume:
+            raise InputError(f"{self.path} holds an earlier run. Go on with it (--resume), or name another folder.")
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=self.folder).close()
+        remove_drafts(self.path.parent)
+
+
+def _comparable(value: Any) -> Any:
+    arrays: Arrays = {}
+    return describe(value, "", arrays), {name: array.tolist() for name, array in arrays.items()}
+
+
+def _layout(model: Any) -> Any:
+    arrays: Arrays = {}
+    return [describe(model, "", arrays), [list(array.shape) for array in arrays.values()]]
+
+
+class Keeper:
+    """Saves and restores one run. In a cluster, process 0 does so for all."""
+
+    def __init__(self, checkpoint: Checkpoint, runner: Runner, settings: dict[str, Any]) -> None:
+        blocks = runner.batches.blocks
+        self.checkpoint, self.runner, self.share = checkpoint, runner, blocks.share
+        self.settings = {**checkpoint._settings, "the number of processes": self.share.n_processes}
+        self.settings |= {name: value for name, value in settings.items() if name not in self.settings}
+        self.digest = np.array(self.share.gather_values([blocks.total_weight, *blocks.digest()]))
+        self.saved_at = time.monotonic()
+
+    def _read(self) -> dict[str, Any] | None:
+        path = self.checkpoint.path
+        if self.share.rank == 0:
+            self.checkpoint.prepare()
+        stored = CHECKPOINT.read(path) if self.share.rank == 0 and path.exists() else None
+        content = self.share.from_first(path.read_bytes() if stored else b"")
+        if stored or not content:
+            return stored
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, _FILE_NAME).write_bytes(content)
+            return CHECKPOINT.read(Path(folder, _FILE_NAME))
+
+    def _check(self, stored: dict[str, Any], fresh: Run) -> None:
+        def refuse(cause: str) -> InputError:
+            return InputError(f"Cannot resume from {self.checkpoint.path}: {cause}. Undo that, or name another folder.")
+
+        def changed(names: Any) -> None:
+            for name in names:
+                old, new = stored["settings"].get(name, self.settings[name]), self.settings[name]
+                if _comparable(old) != _comparable(new):
+                    raise refuse(f"{name} was {old!r} there, and is {new!r} now")
+
+        # What the user chose comes first, since other data also changes the settings that follow from its size.
+        changed([*self.checkpoint._settings, "the number of processes"])
+        if stored["data"].shape != self.digest.shape or not np.allclose(stored["data"], self.digest, 1e-9, 1e-6):
+            raise refuse("it was trained on other data, or on the same rows in another order")
+        changed(self.settings)
+        if _layout(stored["state"][0]) != _layout(self.runner.model(fresh.state)):
+            raise refuse("its model has other layers, kernels or sizes")
+        if list(map(np.shape, stored["state"][1])) != list(map(np.shape, jax.tree.leaves(fresh.state.optimizer))):
+            raise refuse("it was trained with another optimiser")
+
+    def restored(self, fresh: Run) -> Run:
+        """The stored run, or `fresh` if there is none."""
+        if (stored := self._read()) is None:
+            return fresh
+        try:
+            self._check(stored, fresh)
+            dtype = stored["run"]["dtype"]
+            state, good = (self.runner.start(stored[name][0], dtype, stored[name][1]) for name in ("state", "good"))
+            objective = tuple(stored["objective"].tolist())
+            run = Run(state, good, Schedule(**stored["schedule"]), objective=objective, **stored["run"])
+        except (AttributeError, IndexError, KeyError, TypeError) as error:
+            raise ModelFileError(f"{self.checkpoint.path} is damaged: its parts do not fit ({error!r}).") from None
+        return replace(run, events=(*run.events, f"Resumed from step {len(objective):,}."))
+
+    def save(self, run: Run, only_if_due: bool = False) -> None:
+        if self.share.rank or (only_if_due and time.monotonic() - self.saved_at < self.checkpoint.seconds):
+            return
+        fields = dict(vars(run))
+        contents = {"settings": self.settings, "data": self.digest, "schedule": asdict(fields.pop("schedule"))}
+        for name in ("state", "good"):
+            state = fields.pop(name)
+            contents[name] = self.runner.model(state), jax.tree.leaves(state.optimizer)
+        contents |= {"objective": np.array(fields.pop("objective")), "run": fields}
+        try:
+            CHECKPOINT.write(self.checkpoint.path, contents)
+        except OSError as error:
+            # Stopping would lose more than going on does.
+            message = f"Cannot write {self.checkpoint.path}: {error.strerror}. Any earlier checkpoint is intact."
+            warnings.warn(message, FitWarning, stacklevel=2)
+        self.saved_at = time.monotonic()
+
+
+@contextmanager
+def sigterm_raises(wanted: bool) -> Iterator[None]:
+    """Turn SIGTERM into SystemExit, so that there is time to save. A handler of the program's own is left alone."""
+    free = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    if not (wanted and free):
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -1,0 +1,116 @@
+"""One round of steps, and what is done about its outcome."""
+
+from dataclasses import dataclass
+from dataclasses import replace as changed
+from typing import Any, TypeVar
+
+import equinox as eqx
+import numpy as np
+
+from stratagp.core.errors import TrainingError
+from stratagp.core.parameters import Fixed, find_parts, map_parts, replace
+from stratagp.core.runtime import precision
+from stratagp.layers import GPLayer
+from stratagp.likelihoods.real import Gaussian, Heteroscedastic, NormalNoise, StudentT
+from stratagp.models import Model
+from stratagp.training.run import Run
+from stratagp.training.runner import ROUND_STEPS, Runner
+from stratagp.training.schedule import Schedule
+
+AnyModel = TypeVar("AnyModel", bound=Model)
+
+_FLOAT32_JITTER = 1e-5
+# Below this ratio of noise to signal variance, float32's jitter is a large part of the noise.
+_FLOAT32_NOISE_RATIO = 1e-3
+_MOST_RECOVERIES = 8
+
+
+def _with_jitter(model: AnyModel, factor: float = 1.0, least: float = 0.0) -> AnyModel:
+    def change(layer: GPLayer) -> GPLayer:
+        return replace(layer, jitter=Fixed(np.clip(factor * layer.jitter.value, least, 1e-2)))
+
+    return map_parts(GPLayer, change, model)
+
+
+@eqx.filter_jit
+def _signal_variance(model: Model) -> Any:
+    return model.signal_variance()
+
+
+def _is_nearly_noise_free(model: Model) -> bool:
+    if not isinstance(model.likelihood, Gaussian | Heteroscedastic | StudentT):
+        return False
+    with precision(np.float64):
+        return bool(model.likelihood.variance.value.min() < _FLOAT32_NOISE_RATIO * float(_signal_variance(model)))
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """What stays the same throughout a run."""
+
+    runner: Runner
+    start: Model
+    rate: float
+    natural_step: float
+    dtype: str
+
+    def first(self, schedule: Schedule) -> Run:
+        precise = self.dtype == "float64" or (self.dtype == "auto" and _is_nearly_noise_free(self.start))
+        dtype = "float64" if precise else "float32"
+        state = self.runner.start(self.start if precise else _with_jitter(self.start, least=_FLOAT32_JITTER), dtype)
+        return Run(state, state, schedule, dtype)
+
+    def _natural_sizes(self, steps: np.ndarray) -> np.ndarray:
+        """Gaussian noise allows the full step at once. Other likelihoods overshoot until q is near its optimum."""
+        if isinstance(self.start.likelihood, NormalNoise):
+            return np.full(len(steps), self.natural_step)
+        return self.natural_step * 1e-3 ** np.maximum(1 - steps / 60, 0)
+
+    def _can_switch(self, run: Run) -> bool:
+        return self.dtype == "auto" and run.dtype == "float32"
+
+    def _restarted(self, run: Run, model: Model, step: int, event: str) -> Run:
+        state, events = self.runner.start(model, run.dtype), (*run.events, event)
+        return changed(run, state=state, good=state, good_step=step, objective=run.objective[:step], events=events)
+
+    def _recovered(self, run: Run) -> Run:
+        model, done, run = self.runner.model(run.good), len(run.objective), changed(run, recoveries=run.recoveries + 1)
+        if run.recoveries > _MOST_RECOVERIES:
+            raise TrainingError(
+                f"Training gave non-finite values near step {done}, even with more jitter and a smaller "
+                'rate. Try a smaller learning_rate or dtype="float64", and check a kernel of your own.',
+                model,
+            )
+        if run.recoveries == 1:
+            model, remedy = _with_jitter(model, 10), "more jitter"
+        elif self._can_switch(run):
+            run, remedy = changed(run, dtype="float64"), "float64"
+        else:
+            model, remedy = _with_jitter(model, 10), "more jitter and a smaller rate"
+            run = changed(run, caution=0.3 * run.caution)
+        event = f"A step near {done} was not finite: went on from {run.good_step} with {remedy}."
+        return self._restarted(run, model, run.good_step, event)
+
+    def after(self, run: Run) -> Run:
+        """The run one round later."""
+        done = len(run.objective)
+        steps = done + np.arange(ROUND_STEPS)
+        pace = run.caution * run.schedule.rates(steps)
+        sizes = self._natural_sizes(steps) * np.maximum(pace, 0.1 * run.caution)
+        # After the last step, one more checks the final state.
+        count = int(np.clip(run.schedule.end - done, 1, ROUND_STEPS))
+        state, values = self.runner.run(run.state, done, count, self.rate * pace, sizes)
+        if not np.isfinite(values).all():
+            return self._recovered(run)
+        run = changed(run, good=run.state, good_step=done)
+        if run.is_finished:
+            return run
+        objective = (*run.objective, *values.tolist())
+        run = changed(run, state=state, objective=objective, schedule=run.schedule.after(objective))
+        if self._can_switch(run) and done % 200 == 100 and _is_nearly_noise_free(model := self.runner.model(state)):
+            own_jitter = min((float(layer.jitter.value) for layer in find_parts(GPLayer, self.start)), default=0)
+            event = f"The data is nearly noise-free: switched to float64 at step {done}."
+            return self._restarted(
+                changed(run, dtype="float64"), _with_jitter(model, 0, own_jitter), len(objective), event
+            )
+        return run

@@ -1,0 +1,44 @@
+"""Running the command line, in this process or in a new one."""
+
+import subprocess
+import sys
+
+from typer.testing import CliRunner
+
+from stratagp.cli.app import app
+
+
+def run(*arguments, code=0, stdin=None):
+    result = CliRunner().invoke(app, list(map(str, arguments)), input=stdin, catch_exceptions=False)
+    assert result.exit_code == code, result.stderr
+    return result
+
+
+def launch(*arguments, before="", **options):
+    """Start the command line in a new process, after the code `before`."""
+    command = [sys.executable, "-c", f"{before}\nfrom stratagp.cli import main\nmain()", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def finished(process):
+    """The exit code and standard error."""
+    try:
+        told = process.communicate(timeout=300)[1]
+    finally:
+        process.kill()
+    return process.returncode, told
+
+
+def signal_at(step, name):
+    """Code that makes a process signal itself at a known step, whatever the machine's speed."""
+    return f"""
+import os, signal
+from stratagp.training.schedule import Schedule
+signal.signal(signal.SIGINT, signal.default_int_handler)
+after = Schedule.after
+def signalling(self, objective):
+    if len(objective) == {step}:
+        os.kill(os.getpid(), signal.{name})
+    return after(self, objective)
+Schedule.after = signalling
+"""

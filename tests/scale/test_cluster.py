@@ -1,0 +1,115 @@
+"""Two real processes, on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from commanding import finished, launch, run, signal_at
+from samples import base
+
+from stratagp import load
+
+ONE_CORE = "import stratagp; stratagp.use_cpus(1); stratagp.use_cpus = lambda: 1\n"
+FIT = ["fit", "t.parquet", "--target", "y", "--inducing", 16, "--max-steps", 199, "--out"]
+# One step of plain gradient descent at rate 1 moves each parameter by its gradient.
+GRADIENT = """
+import jax, numpy as np, optax
+from samples import base, perturbed
+from stratagp.core.cluster import current_share
+from stratagp.likelihoods import Gaussian
+from stratagp.models import build_deep_gp
+from stratagp.objectives import Batch
+from stratagp.training import fit
+from stratagp.training.blocks import Blocks
+
+x, y = base(256)
+start, share = perturbed(build_deep_gp(x, Gaussian(), hidden_widths=[2], n_inducing=8)), current_share()
+rows = Blocks.of(Batch.of(x, y).take(np.array_split(np.arange(256), share.n_processes)[share.rank]), share)
+moved, _ = fit(start, rows, optimizer=optax.sgd(1e-3), max_steps=1, anneal=False, dtype="float64")
+gradient = np.concatenate([np.ravel(new - old) for new, old in zip(jax.tree.leaves(moved), jax.tree.leaves(start))])
+"""
+LISTENING = """
+import os
+from pathlib import Path
+own = {os.readlink(path)[8:-1] for path in Path("/proc/self/fd").iterdir() if path.exists()}
+sockets = [line.split() for kind in ("tcp", "tcp6") for path in Path("/proc/net").glob(kind) for line in path.open()]
+bound = [row[1].split(":")[0] for row in sockets if row[3] == "0A" and row[9] in own]
+Path(f"bound{share.rank}").write_text(" ".join(bound))
+"""
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return f"127.0.0.1:{server.getsockname()[1]}"
+
+
+def test_two_processes_give_the_gradient_of_one_and_listen_on_loopback_alone(tmp_path):
+    address, on_linux = free_address(), sys.platform == "linux"
+    program = f"{ONE_CORE}stratagp.use_cluster({address!r}, launcher='slurm'){GRADIENT}{LISTENING * on_linux}"
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-c", f"{program}\nnp.save('{rank}.npy', gradient)"],
+            env=os.environ | {"SLURM_PROCID": str(rank), "SLURM_NTASKS": "2", "PYTHONPATH": Path(__file__).parents[1]},
+            cwd=tmp_path,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for rank in range(2)
+    ]
+    exec(GRADIENT, alone := {})
+    assert np.abs(alone["gradient"]).max() > 1e-3
+    for rank, (code, told) in enumerate(map(finished, processes)):
+        assert code == 0, told
+        np.testing.assert_allclose(np.load(tmp_path / f"{rank}.npy"), alone["gradient"], rtol=1e-9, atol=1e-14)
+        if on_linux:
+            bound = (tmp_path / f"bound{rank}").read_text().split()
+            assert {address[-8:] for address in bound} == {"0100007F"}
+
+
+@pytest.mark.parametrize("killed", [0, 1])
+def test_a_lost_process_is_reported_and_the_run_resumes(tmp_path, monkeypatch, killed):
+    monkeypatch.chdir(tmp_path)
+    (x, y), (new, new_y) = base(1500), base(1000, seed=1)
+    pl.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": y}).sort("y").write_parquet("t.parquet")
+
+    def both(fault=""):
+        flags = ["--checkpoint", "run", "--checkpoint-seconds", 0, "--resume", "--coordinator", free_address()]
+        command = [*FIT, "m.gp", *flags, "--processes", 2, "--rank"]
+        return list(map(finished, [launch(*command, r, before=ONE_CORE + fault * (r == killed)) for r in range(2)]))
+
+    ends = both(signal_at(100, "SIGKILL"))
+    assert (ends[killed][0], ends[1 - killed][0]) == (-signal.SIGKILL, 1), ends
+    assert "Error: Lost contact with another process" in ends[1 - killed][1]
+    if killed == 0:
+        ends = both()
+        assert [code for code, _ in ends] == [0, 0], ends
+        assert "Resumed from step 80" in ends[0][1]
+        run(*FIT, "alone.gp")
+        shared, alone = (load(name).predict_distribution(new).log_prob(new_y).mean() for name in ("m.gp", "alone.gp"))
+        assert shared == pytest.approx(alone, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--rank", 0], "need --coordinator"),
+        (["--coordinator", "127.0.0.1", "--processes", 2, "--rank", 0], "must be HOST:PORT"),
+        (["--coordinator", "127.0.0.1:1", "--processes", 2, "--rank", 2], "a rank from 0 below it"),
+        (["--coordinator", "127.0.0.1:1", "--launcher", "mpi"], "OMPI_COMM_WORLD_RANK is not set"),
+        (["--resume"], "--resume needs --checkpoint"),
+    ],
+)
+def test_flags_that_do_not_fit_are_refused(flags, message):
+    assert message in run(*FIT, "m.gp", *flags, code=2).stderr
+
+
+def test_an_address_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        flags = ["--coordinator", f"127.0.0.1:{server.getsockname()[1]}", "--processes", 2, "--rank", 0]
+        assert "already in use" in run(*FIT, "m.gp", *flags, code=2).stderr
