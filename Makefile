@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PEERS := --gpflux .venv-gpflux/bin/python --gpytorch .venv-gpytorch/bin/python
 
 .PHONY: demo test lint benchmark
 
@@ -18,7 +19,9 @@ lint: $(VENV)/.installed-for-tests
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/.installed .venv-gpflux/.installed .venv-gpytorch/.installed
-	$(BIN)/python benchmarks/training_step.py --gpflux .venv-gpflux/bin/python --gpytorch .venv-gpytorch/bin/python
+	$(BIN)/python benchmarks/training_step.py $(PEERS)
+	$(BIN)/python benchmarks/prediction.py $(PEERS)
+	$(BIN)/python benchmarks/streaming.py
 	$(BIN)/python benchmarks/memory.py
 
 $(BIN)/python:

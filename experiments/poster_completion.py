@@ -6,22 +6,27 @@ python experiments/poster_completion.py [--data FOLDER] [--mode quick|short|full
 from pathlib import Path
 from typing import Self
 
+import jax
 import numpy as np
 import poster
 from matplotlib.figure import Figure
 from poster import Settings
 from records import Records, markdown
+from scipy.special import expit
 from skimage.metrics import structural_similarity
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import RidgeCV
 
 from stratagp import datasets
-from stratagp.likelihoods import Gaussian
+from stratagp.likelihoods import Gaussian, Likelihood
+from stratagp.models import Predictor
+from stratagp.objectives import Batch
 
 MODELS = {
     name: Settings(layers, ard=False, lengthscale=2.0, variance=2.0, batch=1000)
     for layers, name in enumerate(["SGP", "DGP 2", "DGP 3", "DGP 4"], 1)
 }
+MODELS |= {f"{name} logistic": MODELS[name] for name in ("SGP", "DGP 3")}
 BASELINES = {"mean image": DummyRegressor(), "ridge": RidgeCV(np.logspace(-1, 4, 11), gcv_mode="svd")}
 POSTER = {"SGP": 0.428, "DGP 2": 0.597, "DGP 3": 0.611, "DGP 4": 0.627}
 N_SHOWN = 16
@@ -32,6 +37,20 @@ class OneNoiseLevel(Gaussian):
 
     def for_outputs(self, n_outputs: int) -> Self:
         return self
+
+
+class Logistic(Likelihood):
+    """A pixel's brightness is sigmoid(f), scored by cross-entropy. Unlike a Gaussian mean, it can be truly black."""
+
+    def expected_log_prob(self, mean: jax.Array, variance: jax.Array, batch: Batch, key: jax.Array) -> jax.Array:
+        f = mean + variance**0.5 * jax.random.normal(key, (len(mean), 1), mean.dtype)
+        return batch.y * mean - jax.nn.softplus(f)
+
+
+def mean_pixels(predictor: Predictor, left: np.ndarray) -> np.ndarray:
+    mean, variance = predictor.marginals(left)
+    is_logistic = isinstance(predictor.model.likelihood, Logistic)
+    return (expit(mean / np.sqrt(1 + np.pi / 8 * variance)) if is_logistic else mean).mean(axis=2)
 
 
 def halves(images: np.ndarray) -> list[np.ndarray]:
@@ -56,25 +75,26 @@ def shown_path(records: Records, model: str) -> Path:
     return records.path.with_name(f"{records.path.stem}_{model.replace(' ', '').lower()}.npz")
 
 
-def run(settings: Settings, data: datasets.Split, shown: Path) -> dict:
-    left, right = halves(data.X_test)
-    predictor, training = poster.train(settings, *halves(data.X_train), OneNoiseLevel(0.05), seed=0)
-    few = predictor.distribution(left[:N_SHOWN], n_outputs=right.shape[1], latent=True)
-    pictures = {"mean": few.mean, "std": few.std, "samples": few.sample(3)}
-    np.savez_compressed(shown, **{name: np.rint(255 * own.clip(0, 1)).astype("u1") for name, own in pictures.items()})
-    return training | scores(left, right, predictor.distribution(left, n_outputs=right.shape[1]).mean)
+def run(settings: Settings, data: datasets.Split, logistic: bool, shown: Path) -> dict:
+    (left, right), likelihood = halves(data.X_test), Logistic() if logistic else OneNoiseLevel(0.05)
+    predictor, training = poster.train(settings, *halves(data.X_train), likelihood, seed=0)
+    f = predictor.distribution(left[:N_SHOWN], n_outputs=right.shape[1], latent=True).sample(200)
+    samples = expit(f) if logistic else f.clip(0, 1)
+    mean = np.concatenate([mean_pixels(predictor, left[start : start + 256]) for start in range(0, len(left), 256)])
+    pictures = {"mean": mean[:N_SHOWN].clip(0, 1), "std": samples.std(axis=0), "samples": samples[:3]}
+    np.savez_compressed(shown, **{name: np.rint(255 * own).astype("u1") for name, own in pictures.items()})
+    return training | scores(left, right, mean)
 
 
 def draw(records: Records, data: datasets.Split, path: Path) -> None:
     left, right = halves(data.X_test[:N_SHOWN])
     rows = {"truth": joined(left, right)}
-    finished = [model for model in MODELS if records.where(model=model)]
-    for model in finished:
+    for model in (model for model in MODELS if records.where(model=model)):
         with np.load(shown_path(records, model)) as shown:
             rows[f"{model}, mean"] = joined(left, shown["mean"] / 255)
-            if model in (finished[0], finished[-1]):
-                rows[f"{model}, 4 × std of f"] = joined(left / 4, shown["std"] / 255 * 4)
-            if model == finished[-1]:
+            if model in ("SGP", "DGP 3", "DGP 3 logistic"):
+                rows[f"{model}, 4 × std"] = joined(left / 4, shown["std"] / 255 * 4)
+            if model == "DGP 3":
                 rows |= {f"{model}, sample {n}": joined(left, own / 255) for n, own in enumerate(shown["samples"], 1)}
     figure = Figure(figsize=(10, 0.54 * len(rows) + 0.1), layout="constrained")
     ax = figure.subplots()
@@ -94,9 +114,9 @@ def main() -> None:
             records.add(("scikit-learn",), model=model, **scores(left, right, predicted))
     for model in arguments.models:
         if not records.where(model=model):
-            short = MODELS[model].shortened(lengthscale=4.0, variance=1.0, learning_rate=0.02, batch=250, steps=16_000)
+            short = MODELS[model].shortened(lengthscale=4.0, variance=1.0, learning_rate=0.02, batch=250, steps=12_000)
             settings = {"quick": MODELS[model].quick(), "short": short}.get(arguments.mode, MODELS[model])
-            records.add(model=model, **run(settings, data, shown_path(records, model)))
+            records.add(model=model, **run(settings, data, "logistic" in model, shown_path(records, model)))
     draw(records, data, records.path.with_suffix(".png"))
     rows = [
         [model, *(f"{own[key]:.3f}" for key in ("ssim_half", "ssim_whole", "rmse")), str(POSTER.get(model, ""))]

@@ -1,11 +1,13 @@
 """Raw results as JSON Lines: one record per run, so that an experiment resumes where it stopped."""
 
 import json
+import re
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 RESULTS = Path(__file__).parent / "results"
+_WHOLE_LINE = re.compile(r'"versions": \{[^{}]*\}\}\n')
 
 
 class Records:
@@ -16,8 +18,8 @@ class Records:
 
     def where(self, **key: Any) -> list[dict[str, Any]]:
         lines = self.path.read_text().splitlines(keepends=True) if self.path.exists() else []
-        # A run killed in mid-write leaves a line with no closing brace, and is simply run again.
-        records = [json.loads(line) for line in lines if line.endswith("}}\n") and '"versions"' in line]
+        # A run killed in mid-write leaves a line with no end, and is simply run again.
+        records = [json.loads(line) for line in lines if _WHOLE_LINE.search(line)]
         return [record for record in records if all(record.get(name) == key[name] for name in key)]
 
     def add(self, packages: tuple[str, ...] = ("stratagp", "jax"), **record: Any) -> None:

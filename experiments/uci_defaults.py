@@ -1,8 +1,8 @@
 """DeepGPRegressor() with no arguments on the standard UCI splits, beside an exact GP and NGBoost.
 
-    python experiments/uci_defaults.py --data FOLDER
+    python experiments/uci_defaults.py [--data FOLDER]
 
-FOLDER holds <name>.csv, with a header and the target last. Finished runs are skipped.
+Finished runs are skipped.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from records import RESULTS, Records, markdown
 from scipy.stats import norm
 
 import stratagp
+from stratagp.datasets import Split, uci
 
 SMALL = ["boston", "concrete", "energy", "wine_red", "yacht"]
 LARGE = ["kin8nm", "naval", "power", "protein"]
@@ -24,23 +25,14 @@ BASELINE_SETS = {"sklearn_gp": ["boston", "concrete", "energy", "yacht"], "ngboo
 Scores = dict[str, np.ndarray]
 
 
-def standard_split(n_rows: int, split: int) -> tuple[np.ndarray, np.ndarray]:
-    """Training and test rows of Hernández-Lobato and Adams (2015)."""
-    generator = np.random.RandomState(1)
-    for _ in range(split + 1):
-        order = generator.choice(n_rows, n_rows, replace=False)
-    return order[: round(0.9 * n_rows)], order[round(0.9 * n_rows) :]
-
-
 def gaussian_scores(mean: np.ndarray, std: np.ndarray, y: np.ndarray) -> tuple[Scores, Callable]:
     z = (y - mean) / std
     crps = std * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - 1 / np.sqrt(np.pi))
     return {"mean": mean, "log_prob": norm.logpdf(y, mean, std), "crps": crps}, norm(mean, std).cdf
 
 
-def run(method: str, table: np.ndarray, split: int) -> dict[str, float]:
-    train, test = standard_split(len(table), split)
-    x, y, x_test, y_test = table[train, :-1], table[train, -1], table[test, :-1], table[test, -1]
+def run(method: str, data: Split, split: int) -> dict[str, float]:
+    x, y, x_test, y_test = data
     start = time.perf_counter()
     if method == "stratagp":
         model = stratagp.DeepGPRegressor(random_state=split).fit(x, y)
@@ -60,8 +52,8 @@ def run(method: str, table: np.ndarray, split: int) -> dict[str, float]:
     # and the log density of only those test rows that repeat no training row.
     step = np.median(np.diff(np.unique(y)))
     rounded = np.log(np.maximum(cdf(y_test + step / 2) - cdf(y_test - step / 2), 1e-16) / step)
-    seen = {row.tobytes() for row in table[train]}
-    new = np.array([row.tobytes() not in seen for row in table[test]])
+    seen = {row.tobytes() for row in np.column_stack([x, y])}
+    new = np.array([row.tobytes() not in seen for row in np.column_stack([x_test, y_test])])
     return {
         "log_likelihood": rows["log_prob"].mean(),
         "log_likelihood_rounded": rounded.mean(),
@@ -106,7 +98,7 @@ def summary(records: Records) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--data", type=Path, help="a folder with the data files; default: download them")
     parser.add_argument("--sets", nargs="+", default=SMALL + LARGE, choices=SMALL + LARGE)
     parser.add_argument("--methods", nargs="+", default=["stratagp", *BASELINE_SETS])
     parser.add_argument("--splits", type=int, help="default: 20 for the small sets and 5 for the large")
@@ -119,11 +111,12 @@ def main() -> None:
     for method in arguments.methods:
         packages = {"stratagp": ("stratagp", "jax"), "sklearn_gp": ("scikit-learn",)}.get(method, (method,))
         for name in (name for name in arguments.sets if name in BASELINE_SETS.get(method, SMALL + LARGE)):
-            table = np.loadtxt(arguments.data / f"{name}.csv", delimiter=",", skiprows=1)
             for split in range(arguments.splits or (20 if name in SMALL else 5)):
                 key = {"data": name, "method": method, "split": split}
                 if not records.where(**key):
-                    records.add(packages, **key, seed=split, **run(method, table, split))
+                    records.add(
+                        packages, **key, seed=split, **run(method, uci(name, split, folder=arguments.data), split)
+                    )
     print(summary(records))
 
 

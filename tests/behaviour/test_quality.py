@@ -33,7 +33,15 @@ def test_wide_inputs():
 def test_shuffled_targets_draw_a_warning():
     with pytest.warns(FitWarning, match="does not beat a constant"):
         model = DeepGPRegressor().fit(X, np.random.default_rng(0).permutation(Y))
-    assert model.predict(NEW, return_std=True)[1].mean() == pytest.approx(Y.std(), rel=0.1)
+    # Y has shorter tails than the Student's t that is fitted to cover it, which widens the std by a tenth.
+    assert model.predict(NEW, return_std=True)[1].mean() == pytest.approx(Y.std(), rel=0.15)
+
+
+def test_shuffled_labels_draw_a_warning():
+    x, labels = blobs()
+    with pytest.warns(FitWarning, match="does not beat a constant"):
+        model = DeepGPClassifier().fit(x, np.random.default_rng(0).permutation(labels))
+    assert model.predict_proba(x).max(axis=1).mean() < 0.45
 
 
 def test_the_default_interval_is_for_y():

@@ -41,12 +41,27 @@ def test_inverse_cholesky(size):
     )
 
 
-def test_quadratic_forms():
+def test_product():
+    assert_same_value_and_gradient(linalg.product, jnp.matmul, normal(3, 4), normal(4, 7))
+
+
+def test_wide_squared_distances():
+    assert_same_value_and_gradient(
+        linalg.wide_squared_distances,
+        lambda a, b, weights: (a[:, None] - b) ** 2 @ weights,
+        normal(3, 4),
+        normal(7, 4),
+        normal(4),
+    )
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_quadratic_forms(count):
     assert_same_value_and_gradient(
         lambda rows, roots: linalg.quadratic_forms(rows, positive_definite(roots)),
         lambda rows, roots: jnp.einsum("mn,dmk,kn->dn", rows, positive_definite(roots), rows),
         normal(4, 7),
-        normal(3, 4, 4),
+        normal(count, 4, 4),
     )
 
 

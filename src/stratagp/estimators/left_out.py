@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -33,7 +32,6 @@ class LeftOut(NamedTuple):
         return np.sqrt(self.data.weight @ self.errors**2 / np.maximum(self.data.weight @ self.data.observed, 1e-300))
 
 
-@eqx.filter_jit
 def _row_summaries(model: Any, x: Array, noise: Array) -> tuple[Array, ...]:
     """Per row: the last layer's mean input, f's mean and variance in each draw, and āᵀ S ā."""
     inputs = jax.vmap(lambda own: model.propagate(x, own[None])[0])(noise)

@@ -52,7 +52,9 @@ class Files:
     def sample(self) -> Given:
         frame, is_extra = self.scan.table.frame, self.scan.is_extra
         # For a numeric target the rare values are outliers, of which a fair sample must not have too many.
-        return self.given(frame if self.classifies or is_extra is None or not self.scan.pieces else frame.filter(~is_extra))
+        return self.given(
+            frame if self.classifies or is_extra is None or not self.scan.pieces else frame.filter(~is_extra)
+        )
 
     def given(self, frame: pl.DataFrame) -> Given:
         y = pl.DataFrame([frame[name] for name in self.targets])

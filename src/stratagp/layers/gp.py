@@ -14,7 +14,7 @@ from stratagp.core.parameters import Fixed, replace
 from stratagp.kernels import Kernel
 from stratagp.layers.base import Copies, CopiesNoise, GaussianLayer, Inputs, JointDraw, Outputs
 from stratagp.layers.means import IdentityMean, LinearMean
-from stratagp.layers.posteriors import Features, FullPosterior, Posterior
+from stratagp.layers.posteriors import DiagonalForm, Features, FullPosterior, Posterior
 
 # Rounding can take a variance below zero, and its square root needs a finite slope.
 SMALLEST_VARIANCE = 1e-12
@@ -77,6 +77,15 @@ class GPLayer(GaussianLayer):
 
     def prepare(self) -> Self:
         return replace(self, prepared=self._shared_work())
+
+    def diagonalised(self) -> Self:
+        """A prepared layer that gives the same marginals at half the cost, if it has one output."""
+        whitener, (change, *_), kl = self._shared_work()
+        if self.noise_width > 1 or not isinstance(self.posterior, FullPosterior):
+            return self.prepare()
+        values, vectors = jnp.linalg.eigh(change[0])
+        prepared = _Prepared(transposed(vectors) @ whitener, (values,), kl)
+        return replace(self, posterior=DiagonalForm(vectors.T @ self.posterior.mean), prepared=prepared)
 
     def penalty(self) -> Float[Array, ""]:
         return self.posterior.kl() if self.prepared is None else self.prepared.kl

@@ -113,3 +113,13 @@ class SharedPosterior(Posterior):
         rotated = features @ basis
         prior = jnp.sum(features[:, None] * features, axis=3, keepdims=True)
         return (rotated[:, None] * rotated) @ scales - prior
+
+
+class DiagonalForm(Part):
+    """One output's q(v) in the eigenbasis of its covariance, where a row's variance needs no product. For prediction."""
+
+    mean: Float[Array, "m 1"]
+
+    @staticmethod
+    def variance_change(prepared: tuple[Array, ...], features: Features) -> Float[Array, "1 rows"]:
+        return prepared[0][None] @ features**2

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -17,6 +18,11 @@ def student_scales(df: Float[np.ndarray, " outputs"], n_nodes: int = 10) -> tupl
 
     t is a normal whose precision is Gamma(df/2, df/2). This is the trapezoid rule in the log precision.
     """
+    return _student_scales(tuple(df.tolist()), n_nodes)
+
+
+@lru_cache(maxsize=64)
+def _student_scales(df: tuple[float, ...], n_nodes: int) -> tuple[Scales, Scales]:
     half = np.minimum(df, 1e4) / 2
     ends = (np.log(special.gammaincinv(half, tail) / half) for tail in (1e-5, 1 - 1e-4))
     log_precision = np.linspace(*ends, n_nodes, axis=1)  # type: ignore[call-overload]

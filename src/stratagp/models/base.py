@@ -3,12 +3,15 @@
 from abc import abstractmethod
 from typing import Self
 
+import jax
 from jaxtyping import Float
 
 from stratagp.core.arrays import Array
 from stratagp.core.parameters import Part
 from stratagp.layers.base import Inputs, Noise, Outputs
 from stratagp.likelihoods import Likelihood
+
+ByDraw = Float[Array, "rows latent draws"]
 
 
 class Model(Part):
@@ -28,9 +31,17 @@ class Model(Part):
     def marginals(self, x: Inputs, noise: Noise) -> tuple[Outputs, Outputs]:
         """The mean and variance of f, given one draw of the hidden layers."""
 
+    def marginals_by_draw(self, x: Inputs, noise: Float[Array, "draws noise_width"]) -> tuple[ByDraw, ByDraw]:
+        """`marginals` for each draw, whose noise all rows share."""
+        return jax.vmap(self.marginals, in_axes=(None, 0), out_axes=2)(x, noise[:, None, :])
+
     @abstractmethod
     def prepare(self) -> Self:
         """This model with all work done that does not depend on the rows."""
+
+    def for_prediction(self) -> Self:
+        """Like `prepare`, with work that pays only if the parameters stay as they are."""
+        return self.prepare()
 
     @abstractmethod
     def signal_variance(self) -> Float[Array, ""]:

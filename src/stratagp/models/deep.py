@@ -2,16 +2,17 @@
 
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
-from stratagp.core.parameters import find_parts, replace
+from stratagp.core.parameters import find_parts, map_parts, replace
 from stratagp.layers import GPLayer, Heads, Layer
 from stratagp.layers.base import Copies, CopiesNoise, Draw, Inputs, JointDraw, Noise, Outputs
-from stratagp.models.base import Model
+from stratagp.models.base import ByDraw, Model
 
 
 class DeepGP(Model):
@@ -65,11 +66,28 @@ class DeepGP(Model):
     def marginals(self, x: Inputs, noise: Noise) -> tuple[Outputs, Outputs]:
         return self.last.marginals(self.propagate(x, noise)[0])
 
+    def marginals_by_draw(self, x: Inputs, noise: Float[Array, "draws noise_width"]) -> tuple[ByDraw, ByDraw]:
+        """After the first random layer, draws go on as more rows, since one long product beats many short ones."""
+        if not self.noise_width:
+            return super().marginals_by_draw(x, noise)
+        n_rows, has_spread = len(x), False
+        for layer, own in self._noise_by_layer(noise):
+            if has_spread or not layer.noise_width:
+                x = layer.draw(x, jnp.repeat(own, n_rows, axis=0) if has_spread else own[:1])[0]
+            else:
+                x = jax.vmap(layer.draw, in_axes=(None, 0))(x, own[:, None])[0]
+                x, has_spread = x.reshape(-1, x.shape[2]), True
+        mean, variance = (own.reshape(len(noise), n_rows, -1).transpose(1, 2, 0) for own in self.last.marginals(x))
+        return mean, variance
+
     def penalty(self) -> Float[Array, ""]:
         return jnp.sum(jnp.stack([layer.penalty() for layer in (*self.hidden, self.last)]))
 
     def prepare(self) -> Self:
         return replace(self, hidden=tuple(layer.prepare() for layer in self.hidden), last=self.last.prepare())
+
+    def for_prediction(self) -> Self:
+        return map_parts(GPLayer, GPLayer.diagonalised, self.prepare())
 
     def signal_variance(self) -> Float[Array, ""]:
         return jnp.mean(self.signal.kernel.diagonal(self.signal.inducing))

@@ -1,5 +1,7 @@
 """The deep GP of approximate EP, whose layers pass on a mean and a variance (Bui et al. 2016)."""
 
+from typing import Self
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
@@ -87,6 +89,9 @@ class MomentMatchedGP(DeepGP):
     @property
     def floats_per_row(self) -> int:
         return max(super().floats_per_row, bool(self.hidden) * len(self.signal.inducing) ** 2 // 2)
+
+    def for_prediction(self) -> Self:
+        return self.prepare()
 
     def marginals(self, x: Inputs, noise: Noise) -> tuple[Outputs, Outputs]:
         first, *later = self.gp_layers

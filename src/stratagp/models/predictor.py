@@ -1,7 +1,7 @@
 """Running a fitted model on new rows: in float64, in blocks of a fixed size, from fixed base samples."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import equinox as eqx
@@ -28,28 +28,30 @@ _FLOATS_PER_BLOCK = 2**20
 
 @eqx.filter_jit
 def _prepare(model: Model) -> Model:
-    return model.prepare()
+    return model.for_prediction()
 
 
-@eqx.filter_jit
+@lru_cache(maxsize=256)
+def _compiled(function: Callable[..., Any], layout: Any, structure: Any) -> Callable[..., Any]:
+    """`function` of a model's arrays. Taking the model apart on each call would cost more than predicting one row."""
+    return jax.jit(lambda arrays, *others: function(eqx.combine(layout.unflatten(arrays), structure), *others))
+
+
 def _marginals(model: Model, x: Array, noise: Array) -> tuple[Array, Array]:
-    return jax.vmap(model.marginals, in_axes=(None, 0), out_axes=2)(x, noise[:, None, :])
+    return model.marginals_by_draw(x, noise)
 
 
-@eqx.filter_jit
 def _probabilities(model: Any, x: Array, noise: Array) -> Array:
     mean, variance = _marginals(model, x, noise)
     return jax.vmap(model.likelihood.probabilities, in_axes=2)(mean, variance).mean(axis=0)
 
 
-@eqx.filter_jit
 def _probability_draws(model: Any, x: Array, noise: Array) -> Array:
     mean, variance = _marginals(model, x, noise)
     f = mean + jax.numpy.sqrt(variance) * base_samples(len(noise) if len(noise) > 1 else 32, mean.shape[1], 2).T
     return jax.vmap(lambda own: model.likelihood.probabilities(own, 0 * own + 1e-4), in_axes=2, out_axes=2)(f)
 
 
-@eqx.filter_jit
 def _layer_means(model: DeepGP, x: Array) -> list[Array]:
     outputs = []
     for layer in (*model.hidden, model.last):
@@ -71,12 +73,17 @@ class Predictor:
 
     def __getstate__(self) -> dict[str, Any]:
         # A float64 JAX array that is unpickled outside the precision scope silently turns float32.
-        return {name: value for name, value in vars(self).items() if name != "_prepared"}
+        return {name: value for name, value in vars(self).items() if name not in ("_prepared", "_functions")}
 
     @cached_property
-    def _prepared(self) -> Model:
+    def _prepared(self) -> tuple[list[Array], Any, Model]:
         with one_blas_thread():
-            return jax.block_until_ready(_prepare(self.model))
+            arrays, structure = eqx.partition(jax.block_until_ready(_prepare(self.model)), eqx.is_array)
+        return *jax.tree.flatten(arrays), structure
+
+    @cached_property
+    def _functions(self) -> dict[Callable[..., Any], Callable[..., Any]]:
+        return {}
 
     def _blocks(self, x: Rows) -> list[slice]:
         return [slice(start, min(start + self.block_rows, len(x))) for start in range(0, len(x), self.block_rows)]
@@ -84,7 +91,10 @@ class Predictor:
     def _run(self, function: Callable[..., Any], block: Rows, *arguments: Any) -> Any:
         padded = pad_rows(block, 1 if len(block) == 1 else self.block_rows)
         with precision(np.float64):
-            results = function(self._prepared, padded, *arguments)
+            arrays, *rest = self._prepared
+            if function not in self._functions:
+                self._functions[function] = _compiled(function, *rest)
+            results = self._functions[function](arrays, padded, *arguments)
             results = jax.tree.map(lambda result: np.asarray(result)[: len(block)], results)
         if not all(np.isfinite(result).all() for result in jax.tree.leaves(results)):
             raise InputError(
