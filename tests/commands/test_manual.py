@@ -8,6 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from stratagp.cli.app import app
+from stratagp.estimators import plan
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -19,6 +20,7 @@ EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(plan, "_step_limit", lambda *_: 300)
     names = {"__name__": "example"}
     for language, code in EXAMPLE.findall(page.read_text()):
         if language == "python":

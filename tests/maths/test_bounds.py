@@ -101,7 +101,7 @@ def test_a_two_layer_bound_agrees_with_quadrature():
     f_mean, f_variance = jax.jit(GPLayer.marginals)(model.last, (mean + np.sqrt(variance) * nodes).reshape(-1, 1))
     fit = stats.norm.logpdf(Y[:, None], f_mean.reshape(24, 80), np.sqrt(0.1)) - f_variance.reshape(24, 80) / 0.2
     expected = np.sum(fit @ weights) / weights.sum() - float(jax.jit(DeepGP.penalty)(model))
-    assert value(lambda *arguments: elbo(*arguments, n_draws=20_000), model) == pytest.approx(expected, 2e-3)
+    assert value(lambda *arguments: elbo(*arguments, n_draws=20_000), model) == pytest.approx(float(expected), 2e-3)
 
 
 @pytest.mark.parametrize("covariance", ["full", "shared"])

@@ -53,7 +53,8 @@ def test_number_likelihoods(name):
     assert expected_log_prob(likelihood, mean, variance, y) == pytest.approx(log_probs.mean(), abs=4e-3)
     mixture = likelihood.predict(mean[..., None], variance[..., None], np.zeros((1, 1)))
     assert mixture.log_prob(np.array([[y]])) == pytest.approx(np.log(np.exp(log_probs).mean()), abs=0.02)
-    assert mixture.cdf(np.array([[y]])) == pytest.approx(truth.cdf(y).mean(), abs=3e-3)
+    # The prediction of a count matches only two moments.
+    assert mixture.cdf(np.array([[y]])) == pytest.approx(truth.cdf(y).mean(), abs=0.01 if "binom" in name else 3e-3)
     assert mixture.variance() == pytest.approx(truth.var().mean() + truth.mean().var(), rel=0.01)
 
 

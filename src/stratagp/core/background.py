@@ -9,7 +9,7 @@ Item = TypeVar("Item")
 
 def one_ahead(items: Iterable[Item]) -> Iterator[Item]:
     """The same items. Another thread makes the next one while the last is in use."""
-    source: Iterator[Any] = iter(items)
+    source: Any = iter(items)
     with ThreadPoolExecutor(1) as worker:
         coming = worker.submit(next, source, source)
         while (item := coming.result()) is not source:

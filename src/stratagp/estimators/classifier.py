@@ -2,18 +2,22 @@
 
 from typing import Any, Self
 
+import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Shaped
 from sklearn.base import ClassifierMixin
 
 from stratagp.core.batch import Batch
 from stratagp.core.errors import InputError
+from stratagp.core.runtime import precision
 from stratagp.estimators.base import GPEstimator, Rows
+from stratagp.estimators.plan import CLASS_KL_WEIGHT
 from stratagp.estimators.sources import Given
 from stratagp.estimators.targets import class_codes, read_labels, read_weights
-from stratagp.models import Predictor
+from stratagp.models import DeepGP, Predictor
 
 _MOST_CLASSES = 1000
+_penalty = eqx.filter_jit(DeepGP.penalty)
 
 
 class GPClassifier(ClassifierMixin, GPEstimator):
@@ -72,7 +76,10 @@ class GPClassifier(ClassifierMixin, GPEstimator):
     def _beats_constant(self, data: Batch) -> bool:
         shares = np.bincount(data.y[:, 0].astype(int), data.weight) / data.weight.sum()
         constant = shares @ np.log(shares)
-        if np.mean(self.history_.objective[-20:]) > constant + 0.005 + 4 / len(data.x):
+        # The objective may have paid only part of the KL, with which noise can look like a gain.
+        with precision(np.float64):
+            unpaid = (1 - CLASS_KL_WEIGHT) * float(_penalty(self.model_)) / data.weight.sum()
+        if np.mean(self.history_.objective[-20:]) - unpaid > constant + 0.005 + 4 / len(data.x):
             return True
         # The bound is loose on a small table, so a clear gain on the training rows also counts.
         rows = data.sample(500)

@@ -22,7 +22,7 @@ _MOST_FULL_OUTPUTS = 4
 _FEWEST_CALIBRATED_ROWS = 40
 _FEWEST_STAGED_STEPS = 200
 # With few inducing points and independent classes, the full KL leaves a classifier too smooth.
-_CLASS_KL_WEIGHT = 0.5
+CLASS_KL_WEIGHT = 0.5
 
 
 @dataclass(frozen=True)
@@ -162,6 +162,4 @@ def make_plan(arguments: Any, data: Batch, likelihood: Likelihood) -> Plan:
         and not data.known_variance.any()
     )
     prior_std = None if own_kernel else 0.7 if classifies else 1.0
-    return Plan(
-        building, training, prior_std, refine_steps, calibrates, kl_weight=_CLASS_KL_WEIGHT if classifies else 1
-    )
+    return Plan(building, training, prior_std, refine_steps, calibrates, kl_weight=CLASS_KL_WEIGHT if classifies else 1)

@@ -116,7 +116,7 @@ class SharedPosterior(Posterior):
 
 
 class DiagonalForm(Part):
-    """One output's q(v) in the eigenbasis of its covariance, where a row's variance needs no product. For prediction."""
+    """One output's q(v) in the eigenbasis of its covariance, where a variance needs no product. For prediction."""
 
     mean: Float[Array, "m 1"]
 

@@ -21,7 +21,7 @@ def _rbf_part(kernel: Kernel) -> RBF:
         return _rbf_part(kernel.left)
     if isinstance(kernel, Sum) and isinstance(kernel.left, White):
         return _rbf_part(kernel.right)
-    if type(kernel) is not RBF:
+    if not isinstance(kernel, RBF):
         raise InputError(
             f"Approximate EP has no moments for the {type(kernel).__name__} kernel. After the first layer it needs "
             'an RBF kernel, with or without white noise. Use kernel="rbf" or inference="dsvi".'

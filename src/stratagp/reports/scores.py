@@ -28,5 +28,7 @@ def scores_from(totals: Totals, target_names: Sequence[str]) -> dict[str, Any]:
         return scores | {"accuracy": float(totals["right"].sum() / n_rows), "ece": float(gaps.sum() / n_rows)}
     scores |= _error_scores(totals, slice(None))
     if len(target_names) > 1:
-        scores["targets"] = {target_names[own]: _error_scores(totals, own) for own in np.flatnonzero(totals["cells"])}
+        scores["targets"] = {
+            target_names[own]: _error_scores(totals, own) for own in np.flatnonzero(totals["cells"]).tolist()
+        }
     return scores

@@ -95,7 +95,8 @@ def _unpacked(content: bytes) -> pl.DataFrame:
 
 def sample_rows(pieces: Pieces, targets: Sequence[str] = ()) -> Sample:
     """Up to 200,000 rows, in the source's order, and a row of each rare label. A smaller source is returned whole."""
-    reservoir, first, notes, share = None, None, {}, pieces.share
+    reservoir, first, share = None, None, pieces.share
+    notes: dict[str, None] = {}
     for piece in one_ahead(pieces):
         if reservoir is None:
             first = replace(piece.body, cells=piece.body.cells.clear())

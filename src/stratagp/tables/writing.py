@@ -86,7 +86,7 @@ def write_tables(frames: Iterable[pl.DataFrame], destination: Path | None) -> No
 def _write_parquet(frames: Iterable[pl.DataFrame], stream: BinaryIO) -> None:
     # Through files, since a column's type is known only once every frame has been seen.
     with tempfile.TemporaryDirectory(prefix="stratagp-") as folder:
-        parts = []
+        parts: list[pl.LazyFrame] = []
         for frame in frames:
             frame.write_parquet(path := Path(folder, f"{len(parts)}.parquet"), compression="lz4")
             parts.append(pl.scan_parquet(path, glob=False))

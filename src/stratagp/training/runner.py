@@ -45,11 +45,11 @@ class Runner:
         leaves, layout = jax.tree.flatten(parameters)
         agreed = self.batches.blocks.share.from_first(b"".join(leaf.tobytes() for leaf in leaves))
         pieces = np.split(np.frombuffer(agreed, dtype), np.cumsum([leaf.size for leaf in leaves]))
-        parameters = layout.unflatten(piece.reshape(leaf.shape) for piece, leaf in zip(pieces, leaves, strict=False))
+        parameters = jax.tree.unflatten(layout, map(np.reshape, pieces, map(np.shape, leaves)))
         with precision(dtype):
             optimizer_state = jax.jit(self.optimizer.init)(optimizer_share(parameters, self.natural))
             if optimizer_arrays is not None:
-                optimizer_state = jax.tree.structure(optimizer_state).unflatten(optimizer_arrays)
+                optimizer_state = jax.tree.unflatten(jax.tree.structure(optimizer_state), optimizer_arrays)
             return placed(State(parameters, optimizer_state), self.mesh)
 
     def model(self, state: State) -> Any:
