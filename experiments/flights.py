@@ -1,0 +1,88 @@
+"""Arrival delays from the eight inputs of the airline benchmark (Hensman et al. 2013), on the nycflights13 flights.
+
+    python experiments/flights.py --data FOLDER
+
+FOLDER holds flights.csv.gz and planes.csv. A random tenth of the complete rows is the test set.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from records import RESULTS, Records, markdown
+from sklearn.tree import DecisionTreeRegressor
+
+import stratagp
+
+MODELS = {"deep GP": {}, "deep GP, latent_dim=1": {"latent_dim": 1}, "SVGP": {"n_layers": 1}}
+BOOSTERS = {"NGBoost, normal": "Normal", "NGBoost, shifted log-normal": "LogNormal"}
+Scored = tuple[float, np.ndarray, np.ndarray, np.ndarray]  # seconds to fit; each row's log density, mean and cdf
+
+
+def read(folder: Path) -> np.ndarray:
+    flights, planes = (pl.read_csv(folder / name, null_values="NA") for name in ("flights.csv.gz", "planes.csv"))
+    table = flights.join(planes.select("tailnum", built="year"), on="tailnum", maintain_order="left").select(
+        "month",
+        "day",
+        pl.date("year", "month", "day").dt.weekday().alias("weekday"),
+        (pl.col("year") - pl.col("built")).alias("age"),
+        *("air_time", "distance", "arr_time", "dep_time", "arr_delay"),
+    )
+    return np.random.default_rng(0).permutation(table.drop_nulls().to_numpy().astype(float))
+
+
+def run_gp(arguments: dict, train: np.ndarray, test: np.ndarray) -> Scored:
+    start = time.process_time()
+    model = stratagp.DeepGPRegressor(**arguments).fit(train[:, :-1], train[:, -1])
+    seconds, y = time.process_time() - start, test[:, -1]
+    blocks = model.predict_distribution(test[:, :-1]).blocks()
+    return seconds, *np.hstack([[own.log_prob(y[rows]), own.mean, own.cdf(y[rows])] for rows, own in blocks])
+
+
+def run_ngboost(family: str, train: np.ndarray, test: np.ndarray) -> Scored:
+    """Trees of depth 8 on a tenth of the rows each, until 10,000 validation rows stop improving."""
+    import ngboost
+
+    start, shift = time.process_time(), 20 - train[:, -1].min()
+    tree = DecisionTreeRegressor(max_depth=8, min_samples_leaf=30, random_state=0)
+    settings = {"n_estimators": 1000, "learning_rate": 0.05, "minibatch_frac": 0.1, "verbose": False, "random_state": 0}
+    booster = ngboost.NGBRegressor(Dist=getattr(ngboost.distns, family), Base=tree, **settings)
+    held, rest = np.split(train, [10_000])
+    booster.fit(rest[:, :-1], rest[:, -1] + shift, held[:, :-1], held[:, -1] + shift, early_stopping_rounds=30)
+    seconds, y = time.process_time() - start, test[:, -1] + shift
+    predicted = booster.pred_dist(test[:, :-1], booster.best_val_loss_itr + 1).dist
+    return seconds, predicted.logpdf(y), predicted.mean() - shift, predicted.cdf(y)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--models", nargs="+", default=[*MODELS, *BOOSTERS], choices=[*MODELS, *BOOSTERS])
+    parser.add_argument("--cpus", type=int, help="default: all")
+    parser.add_argument("--out", type=Path, default=RESULTS / "flights.jsonl")
+    arguments = parser.parse_args()
+    stratagp.use_cpus(arguments.cpus)
+    records, table = Records(arguments.out), read(arguments.data)
+    test, train = np.split(table, [len(table) // 10])
+    for model in (model for model in arguments.models if not records.where(model=model)):
+        is_ours = model in MODELS
+        run, choice = (run_gp, MODELS[model]) if is_ours else (run_ngboost, BOOSTERS[model])
+        seconds, log_probs, mean, below = run(choice, train, test)
+        records.add(
+            ("stratagp", "jax") if is_ours else ("ngboost",),
+            model=model,
+            log_likelihood=log_probs.mean(),
+            rmse=np.sqrt(np.mean((mean - test[:, -1]) ** 2)),
+            coverage_90=np.mean(np.abs(below - 0.5) <= 0.45),
+            cpu_seconds=seconds,
+        )
+    line = "{model}|{log_likelihood:.3f}|{rmse:.1f}|{coverage_90:.1%}|{cpu_seconds:.0f}"
+    print(
+        markdown(["", "LL", "RMSE", "90% cover", "CPU s"], [line.format(**own).split("|") for own in records.where()])
+    )
+
+
+if __name__ == "__main__":
+    main()
