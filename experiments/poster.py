@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -93,7 +94,7 @@ def train(
     }
 
 
-def parser_for(description: str, models: dict[str, Settings]) -> argparse.ArgumentParser:
+def parser_for(description: str, models: Collection[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
         "--mode",

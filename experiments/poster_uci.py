@@ -3,6 +3,8 @@
 python experiments/poster_uci.py [--data FOLDER] [--mode quick|short|full]
 """
 
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,8 @@ MODELS = {
     "AEP 2": Settings(2, inference="aep", hidden_width=2),
     "DGP 2, no ARD": Settings(2, ard=False),
 }
+# In the short mode, these sets also get DGP 3 with the published number of steps.
+LONG, LONG_SETS = "DGP 3, 20,000 steps", ["protein", "power"]
 # Mean test log-likelihoods in the order of SETS, from the poster's authors' report and logs.
 POSTER = {
     "SGP 100": [-2.504, -3.192, -1.421, 0.965, 6.507, -2.789, -2.940, -0.951],
@@ -47,6 +51,12 @@ def short_settings(published: Settings, n_rows: int) -> Settings:
     return published.shortened(steps=steps, batch=2000 if small else 512, learning_rate=0.03, natural_step=0.1)
 
 
+def settings_for(model: str, mode: str, n_rows: int) -> Settings:
+    if model == LONG:
+        return replace(settings_for("DGP 3", mode, n_rows), steps=20_000)
+    return {"quick": MODELS[model].quick(), "short": short_settings(MODELS[model], n_rows), "full": MODELS[model]}[mode]
+
+
 def run(settings: Settings, data: datasets.Split, seed: int) -> dict:
     inputs, centre, scale = StandardScaler().fit(data.X_train), data.y_train.mean(), data.y_train.std()
     x, y = inputs.transform(data.X_train), (data.y_train - centre) / scale
@@ -64,7 +74,7 @@ def scores(records: Records, model: str, name: str, key: str = "log_likelihood")
 
 def table(records: Records) -> str:
     rows = []
-    for model, published in POSTER.items():
+    for model, published in (POSTER | {LONG: POSTER["DGP 3"]}).items():
         ours = [scores(records, model, name) for name in SETS]
         cells = [
             f"{own.mean():.2f} ({other:.2f})" if len(own) else "" for own, other in zip(ours, published, strict=True)
@@ -92,19 +102,18 @@ def draw(records: Records, path: Path) -> None:
 
 
 def main() -> None:
-    parser = poster.parser_for(__doc__, MODELS)
+    parser = poster.parser_for(__doc__, [*MODELS, LONG])
     parser.add_argument("--sets", nargs="+", default=SETS, choices=SETS)
     arguments = parser.parse_args()
     records = poster.start(arguments, "poster_uci")
     for name in arguments.sets:
         n_splits = 1 if arguments.mode == "quick" else 5 if arguments.mode == "short" or name == "protein" else 20
-        for model in arguments.models:
-            for split in range(n_splits):
-                if not records.where(data=name, model=model, split=split):
-                    data, published = datasets.uci(name, split, folder=arguments.data), MODELS[model]
-                    modes = {"quick": published.quick(), "short": short_settings(published, len(data.y_train))}
-                    result = run(modes.get(arguments.mode, published), data, split)
-                    records.add(data=name, model=model, split=split, **result)
+        has_long = arguments.mode == "short" and name in LONG_SETS
+        for model, split in product(arguments.models, range(n_splits)):
+            if (model != LONG or has_long) and not records.where(data=name, model=model, split=split):
+                data = datasets.uci(name, split, folder=arguments.data)
+                settings = settings_for(model, arguments.mode, len(data.y_train))
+                records.add(data=name, model=model, split=split, **run(settings, data, split))
     draw(records, records.path.with_suffix(".png"))
     print(table(records))
 

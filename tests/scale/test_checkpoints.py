@@ -28,6 +28,17 @@ def fsync(file):
         os.kill(os.getpid(), signal.SIGKILL)
 os.fsync = fsync
 """
+# Kills the process at whatever it is doing some time after its first round, and before step 100.
+AT_RANDOM = """
+import os, signal, threading
+from stratagp.training.schedule import Schedule
+after = Schedule.after
+def doomed(self, objective):
+    threading.Timer({seconds}, os.kill, (os.getpid(), signal.SIGKILL)).start()
+    threading.Event().wait(60 * (len(objective) == 100))
+    return after(self, objective)
+Schedule.after = doomed
+"""
 
 
 def assert_same(model, other):
@@ -57,6 +68,8 @@ def test_a_run_killed_again_and_again_ends_in_the_same_model(tmp_path, monkeypat
     two_cores = "import stratagp; stratagp.use_cpus(2); stratagp.use_cpus = lambda: 2\n"
     assert finished(launch(*command, before=two_cores + IN_MID_WRITE))[0] == -signal.SIGKILL
     assert len(list(Path("run").iterdir())) == 2
+    for seconds in np.random.default_rng(0).uniform(0, 0.03, 2):
+        assert finished(launch(*command, before=two_cores + AT_RANDOM.format(seconds=seconds)))[0] == -signal.SIGKILL
     code, told = finished(launch(*command, before=two_cores + signal_at(120, "SIGTERM")))
     assert (code, "--resume" in told, Path("m.gp").exists()) == (143, True, False)
     assert "Resumed from step 100" in run(*command).stderr

@@ -178,7 +178,8 @@ def plot_layer(assessment: Assessment, index: int, ax: Axes | None = None) -> Ax
     learnt = learnt[:, learnt.std(axis=0).argmax()]
 
     # The identity means keep each input's meaning from layer to layer, as long as the width stays.
-    leading = leading_columns(assessment)[:2] if inputs.shape[1] >= x.shape[1] else []
+    numbers_first = sorted(leading_columns(assessment), key=lambda column: column.kind == "category")
+    leading = numbers_first[:2] if inputs.shape[1] >= x.shape[1] else []
     if leading:
         names = [
             plain(column.name, 22) + (", as the layer sees it" if index else ", standardised") for column in leading
