@@ -96,6 +96,8 @@ def use_cluster(
     address = _own_address(coordinator, rank)
     # That service would take over SIGTERM, on which a checkpoint is due.
     jax.config.update("jax_enable_preemption_service", False)
+    # JAX 0.12 hangs if one process finds a shared step in its cache and another does not.
+    jax.config.update("jax_enable_compilation_cache", False)
     try:
         jax.distributed.initialize(
             coordinator,
