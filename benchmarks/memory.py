@@ -21,7 +21,7 @@ def table(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def prediction() -> None:
-    model = stratagp.DeepGPRegressor().fit(*table(300))
+    model = stratagp.DeepGPRegressor(n_inducing=32, max_steps=300).fit(*table(300))
     model.predict(table(10_000)[0], return_std=True)
     for n_rows in (100_000, 1_000_000):
         x = table(n_rows)[0]
@@ -35,7 +35,7 @@ def prediction() -> None:
 
 
 def repeated_fits() -> None:
-    warnings.simplefilter("ignore", stratagp.FitWarning)
+
     for count, n_rows in enumerate(range(100, 150), 1):
         x, y = table(n_rows)
         stratagp.DeepGPRegressor(max_steps=200).fit(x, y).predict(x)
@@ -45,5 +45,6 @@ def repeated_fits() -> None:
 
 if __name__ == "__main__":
     stratagp.use_cpus()
+    warnings.simplefilter("ignore", stratagp.FitWarning)
     prediction()
     repeated_fits()
