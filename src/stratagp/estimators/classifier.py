@@ -17,7 +17,7 @@ from stratagp.estimators.targets import class_codes, read_labels, read_weights
 from stratagp.models import DeepGP, Predictor
 
 _MOST_CLASSES = 1000
-_penalty = eqx.filter_jit(DeepGP.penalty)
+_penalty: Any = eqx.filter_jit(DeepGP.penalty)
 
 
 class GPClassifier(ClassifierMixin, GPEstimator):
