@@ -113,7 +113,7 @@ def draw_calibration(records: Records, path: Path) -> None:
                 error = np.sqrt(claimed * (1 - claimed) / counts)
                 ax.errorbar(claimed, seen, error, fmt=".-", label=f"{model}: ECE {run[kind]['ece']:.4f}")
         ax.set(title=title, xlabel="predicted probability", ylabel="share that came true (± 1 s.e.)", ylim=(0, 1))
-        ax.legend(frameon=False)
+        ax.legend(frameon=False, loc="lower right", fontsize=9)
     figure.savefig(path, dpi=90)
 
 

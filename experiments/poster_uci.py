@@ -25,8 +25,10 @@ MODELS = {
     "AEP 2": Settings(2, inference="aep", hidden_width=2),
     "DGP 2, no ARD": Settings(2, ard=False),
 }
+# A wider spread is written out, since its bar would flatten the others.
+_WIDEST_DRAWN = 1.0
 # In the short mode, these sets also get DGP 3 with the published number of steps.
-LONG, LONG_SETS = "DGP 3, 20,000 steps", ["protein", "power"]
+LONG, LONG_SETS = "DGP 3, 20,000 steps", ["protein"]
 # Mean test log-likelihoods in the order of SETS, from the poster's authors' report and logs.
 POSTER = {
     "SGP 100": [-2.504, -3.192, -1.421, 0.965, 6.507, -2.789, -2.940, -0.951],
@@ -88,7 +90,10 @@ def draw(records: Records, path: Path) -> None:
     figure = Figure(figsize=(12, 5.6), layout="constrained")
     for index, (name, ax) in enumerate(zip(SETS, figure.subplots(2, 4, sharey=True).flat, strict=True)):
         for place, model in enumerate(MODELS):
-            if len(own := scores(records, model, name)):
+            own = scores(records, model, name)
+            if len(own) and own.std() > _WIDEST_DRAWN:
+                ax.text(0.02, place, f"{own.mean():.3g} ± {own.std():.3g}", transform=ax.get_yaxis_transform())
+            elif len(own):
                 ax.errorbar(own.mean(), place, xerr=own.std(), fmt="o", color="#1f5fa8", label="mean ± std over splits")
         ax.plot([POSTER[model][index] for model in MODELS], range(len(MODELS)), "x", color="#c8500a", label="poster")
         ax.set(title=name, yticks=range(len(MODELS)), yticklabels=list(MODELS), ylim=(len(MODELS) - 0.5, -0.5))
