@@ -37,7 +37,13 @@ class GPflux:
             stack[-1].q_sqrt.assign(stack[-1].q_sqrt * 1e-5)
             inducing = inducing[:, :width]
         stack.append(layer(inducing, n_classes or 1, gpflow.mean_functions.Zero(n_classes or 1)))
-        likelihood = gpflow.likelihoods.Softmax(n_classes) if n_classes else gpflow.likelihoods.Gaussian(0.05)
+
+        class Softmax(gpflow.likelihoods.Softmax):
+            # GPflux passes no inputs and float labels, and GPflow's softmax accepts neither.
+            def variational_expectations(self, _: None, mean: Any, variance: Any, y: Any) -> Any:
+                return super().variational_expectations(y, mean, variance, tf.cast(y, tf.int32))
+
+        likelihood = Softmax(n_classes) if n_classes else gpflow.likelihoods.Gaussian(0.05)
         likelihood.num_monte_carlo_points = 2
         model, self.optimizer = gpflux.models.DeepGP(stack, likelihood), tf_keras.optimizers.Adam(0.01)
 

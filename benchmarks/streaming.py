@@ -5,6 +5,7 @@ The largest table takes 3.6 GB in the temporary folder. Each measurement is a ne
 
 import argparse
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -25,6 +26,7 @@ def write_table(path: Path, n_rows: int) -> None:
     # Each copy is shifted a little, so that no row repeats.
     copies = (part.with_columns(pl.all() + np.float32(1e-4 * index)) for index in range(n_rows // PART_ROWS))
     pl.concat(copies, parallel=False).sink_parquet(path, compression="lz4")
+    os.sync()  # Or the fit would share the machine with the write-back.
 
 
 def fit(path: Path, streamed: bool) -> dict[str, float]:

@@ -1,10 +1,13 @@
 """Raw results as JSON Lines: one record per run, so that an experiment resumes where it stopped."""
 
+import argparse
 import json
 import re
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+import stratagp
 
 RESULTS = Path(__file__).parent / "results"
 _WHOLE_LINE = re.compile(r'"versions": \{[^{}]*\}\}\n')
@@ -29,6 +32,22 @@ class Records:
         torn = self.path.exists() and self.path.read_text()[-1:] not in ("", "\n")
         with self.path.open("a") as file:
             file.write("\n" * torn + line + "\n")
+
+
+def parser_for(description: str, quick: bool = True) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--out", type=Path, default=RESULTS, help="the folder for results and figures")
+    parser.add_argument("--cpus", type=int, help="default: all")
+    if quick:
+        parser.add_argument("--quick", action="store_true", help="only check that it runs")
+    return parser
+
+
+def start(arguments: argparse.Namespace, name: str) -> Records:
+    """Take the cores, and open the experiment's results."""
+    stratagp.use_cpus(arguments.cpus)
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    return Records(arguments.out / f"{name}{'_quick' * getattr(arguments, 'quick', False)}.jsonl")
 
 
 def markdown(header: list[str], rows: list[list[str]]) -> str:

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from stratagp.core.cache import use_cache
     from stratagp.core.cluster import use_cluster
     from stratagp.core.runtime import use_cpus
+    from stratagp.decisions import Optimizer, most_informative
     from stratagp.estimators import (
+        AutoregressiveGPRegressor,
         DeepGPClassifier,
         DeepGPRegressor,
         ExactGPRegressor,
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from stratagp.training import Checkpoint
 
 __all__ = [
+    "AutoregressiveGPRegressor",
     "Checkpoint",
     "ClusterError",
     "DataWarning",
@@ -37,18 +40,22 @@ __all__ = [
     "FitWarning",
     "InputError",
     "ModelFileError",
+    "Optimizer",
     "SparseGPRegressor",
     "StrataGPError",
     "TableFiles",
     "TrainingError",
     "load",
+    "most_informative",
     "use_cache",
     "use_cluster",
     "use_cpus",
 ]
 _HOMES = {
     "Checkpoint": "training",
+    "Optimizer": "decisions",
     "TableFiles": "tables",
+    "most_informative": "decisions",
     "use_cache": "core.cache",
     "use_cluster": "core.cluster",
     "use_cpus": "core.runtime",

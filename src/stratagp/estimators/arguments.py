@@ -21,7 +21,7 @@ KERNELS: dict[str, type[kernels.Kernel]] = {
     "linear": kernels.Linear,
     "white": kernels.White,
 }
-_SMALLEST = {"n_layers": 1, "n_inducing": 1, "max_steps": 1, "batch_size": 1, "latent_dim": 0}
+_SMALLEST = {"n_layers": 1, "n_inducing": 1, "max_steps": 1, "batch_size": 1, "latent_dim": 0, "memory": 0}
 _CHOICES = {
     "covariance": ("auto", "full", "shared"),
     "dtype": ("auto", "float32", "float64"),
@@ -42,13 +42,18 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-def check_arguments(arguments: Mapping[str, Any]) -> None:
-    allows_none = "recipe" in arguments
+def check_arguments(arguments: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+    """A count may be None only if that is its default."""
     for name, value in arguments.items():
-        if name in _SMALLEST and (value is not None or not allows_none):
+        if name in _SMALLEST and (value is not None or defaults.get(name) is not None):
             check_count(name, value, _SMALLEST[name])
         elif name in _CHOICES:
             check_choice(name, value, _CHOICES[name])
+    if (shape := arguments.get("image_shape")) is not None:
+        if not isinstance(shape, list | tuple) or len(shape) not in (2, 3):
+            raise InputError(f"image_shape must be (height, width) or (height, width, channels), not {shape!r}.")
+        for side in shape:
+            check_count("Each part of image_shape", side)
     rate = arguments["learning_rate"]
     if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
         raise InputError(f"learning_rate must be a positive number, not {rate!r}.")

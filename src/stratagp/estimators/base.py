@@ -1,5 +1,6 @@
-"""What all four estimators share: encoding the inputs, keeping the result of training, and saving."""
+"""What all estimators share: encoding the inputs, keeping the result of training, and saving."""
 
+import inspect
 import os
 import warnings
 from collections.abc import Callable
@@ -21,12 +22,15 @@ from stratagp.core.batch import Batch
 from stratagp.core.cluster import current_share
 from stratagp.core.errors import DataWarning, FitWarning, InputError
 from stratagp.core.runtime import precision
-from stratagp.estimators.arguments import check_arguments
+from stratagp.estimators.arguments import check_arguments, check_count, seed_from
+from stratagp.estimators.function_draws import Functions
 from stratagp.estimators.importance import input_shares
+from stratagp.estimators.memory import Memory
 from stratagp.estimators.row_marks import RowMarks
 from stratagp.estimators.sources import Files, Given, Job
 from stratagp.estimators.targets import read_weights
-from stratagp.models import DeepGP, Model, Predictor
+from stratagp.models import Model, Predictor
+from stratagp.models.functions import Draws
 from stratagp.tables import InputEncoder
 from stratagp.tables.frames import view_inputs
 from stratagp.training import Checkpoint, History, Interrupted
@@ -54,6 +58,7 @@ class GPEstimator(BaseEstimator):
     _encoder: InputEncoder
     _predictor: Predictor
     _row_marks: RowMarks
+    _memory: Memory | None
     _reading_rules: dict[str, Any] | None
 
     def __sklearn_tags__(self) -> Tags:
@@ -82,6 +87,13 @@ class GPEstimator(BaseEstimator):
     def _beats_constant(self, data: Batch) -> bool:
         raise NotImplementedError
 
+    def _check_arguments(self) -> None:
+        defaults = {name: own.default for name, own in inspect.signature(type(self)).parameters.items()}
+        check_arguments(self.get_params(deep=False), defaults)
+
+    def _image_shape(self) -> tuple[int, ...]:
+        return ()
+
     def _usable_rows(self, has_target: np.ndarray, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
         """Which rows take part in training, and every row's weight."""
         weight = read_weights(sample_weight, len(has_target))
@@ -103,13 +115,13 @@ class GPEstimator(BaseEstimator):
             warnings.warn(f"{message} For relative weights, scale them to a mean of 1.", DataWarning, stacklevel=5)
         return used, weight
 
-    def _batch(self, given: Given, fitted: dict[str, Any]) -> Batch:
-        """The rows that have a target and a weight."""
+    def _batch(self, given: Given, fitted: dict[str, Any]) -> tuple[Batch, np.ndarray]:
+        """The rows that have a target and a weight, and which those are."""
         x = fitted["_encoder"].transform(given.X)
         (y, known), weight = self._model_targets(given, len(x), fitted), read_weights(given.sample_weight, len(x))
         used = ~np.isnan(y).all(axis=1) & (weight > 0)
         batch = Batch.of(x, y, weight, known)
-        return batch if used.all() else batch.take(used)
+        return batch if used.all() else batch.take(used), used
 
     def _checkpoint(self, checkpoint: Any) -> Checkpoint | None:
         if checkpoint is None:
@@ -122,19 +134,21 @@ class GPEstimator(BaseEstimator):
 
     def _fit(self, given: Given, checkpoint: Any) -> None:
         """Train, then set every fitted attribute at once, so that a refused refit leaves the old model whole."""
-        check_arguments(self.get_params(deep=False))
+        self._check_arguments()
         checkpoint, files = self._checkpoint(checkpoint), Files.of(given, is_classifier(self))
         given = files.sample() if files else given
-        fitted = self._learn_targets(given, view_inputs(given.X).shape[0])
+        image_shape = self._image_shape()
+        fitted = self._learn_targets(given, view_inputs(given.X, image_shape).shape[0])
         # Rules are learnt from all rows so that messages count rows as the user does.
-        fitted["_encoder"] = InputEncoder.fit(given.X, owner=type(self).__name__)
-        data = self._batch(given, fitted)
+        fitted["_encoder"] = InputEncoder.fit(given.X, owner=type(self).__name__, image_shape=image_shape)
+        data, used = self._batch(given, fitted)
+        fitted["_memory"] = None
         fitted |= {"_row_marks": RowMarks.of(data.x), "_reading_rules": files.scan.table.rules if files else None}
-        stream = partial(files.blocks, partial(self._batch, fitted=fitted)) if files and files.scan.pieces else None
+        stream = partial(files.blocks, lambda own: self._batch(own, fitted)[0]) if files and files.scan.pieces else None
         if files and stream and files.scan.n_rows > files.scan.table.frame.height:
             fitted["_row_marks"] = RowMarks.unknown()
         try:
-            model, history = self._train(Job(data, checkpoint, stream), fitted)
+            model, history = self._train(Job(data, given, used, checkpoint, stream), fitted)
         except Interrupted as interrupted:
             self._adopt(interrupted.model, interrupted.history, **fitted)
             raise
@@ -142,19 +156,22 @@ class GPEstimator(BaseEstimator):
         if stream:
             # The first process to end would take the coordinator with it.
             current_share().gather(b"")
-        if not history.converged and getattr(self, "early_stopping", None) is not False:
+        self._warn_of_doubts(data)
+
+    def _warn_of_doubts(self, data: Batch) -> None:
+        if not self.converged_ and getattr(self, "early_stopping", None) is not False:
             warnings.warn(
                 f"Training did not converge in {self.n_iter_:,} steps. The model can be used, and a larger "
                 "max_steps (--max-steps) may improve it.",
                 NotConverged,
-                stacklevel=3,
+                stacklevel=4,
             )
         if not self._beats_constant(data):
             warnings.warn(
                 "The model does not beat a constant prediction: it found no clear link from the inputs to the "
                 "target. Check that rows and targets line up.",
                 FitWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _adopt(self, model: Model, history: History, **fitted: Any) -> None:
@@ -162,7 +179,7 @@ class GPEstimator(BaseEstimator):
         self.__dict__.update(fitted, history_=history, _predictor=Predictor(model))
         self.model_ = self._predictor.model
         self.converged_, self.n_iter_ = history.converged, len(history.objective)
-        self.n_inducing_ = len(model.signal.inducing) if isinstance(model, DeepGP) else None
+        self.n_inducing_ = model.signal.inducing.shape[-2] if hasattr(model, "signal") else None
         self.n_features_in_ = len(self._encoder.names)
         if self._encoder.named:
             self.feature_names_in_ = np.array(self._encoder.names, dtype=object)
@@ -198,6 +215,19 @@ class GPEstimator(BaseEstimator):
         """
         return input_shares(self, self._encode(X))
 
+    def _units(self) -> tuple[Any, Any]:
+        """The centre and scale of f."""
+        return 0.0, 1.0
+
+    def sample_functions(self, n: int, random_state: Any = 0) -> Functions:
+        """`n` draws of the whole noise-free function, through all layers, as a callable from X to an (n, rows) array.
+
+        A regressor's draws follow `predict_distribution(X, latent=True)`. A classifier's give class probabilities.
+        """
+        check_is_fitted(self)
+        check_count("n", n)
+        return Functions(Draws(self.model_, n, seed_from(random_state)), self._encoder, *self._units())
+
     def _target_contents(self) -> dict[str, Any]:
         raise NotImplementedError
 
@@ -222,6 +252,7 @@ class GPEstimator(BaseEstimator):
             "history": asdict(self.history_) | {"objective": np.array(self.history_.objective)},
             "row_marks": self._row_marks.smallest,
             "reading_rules": self._reading_rules,
+            "memory": self._memory and self._memory.to_dict(),
         }
         MODEL.write(path, contents)
 
@@ -240,6 +271,7 @@ class GPEstimator(BaseEstimator):
             _encoder=encoder,
             _row_marks=RowMarks(contents["row_marks"]),
             _reading_rules=contents["reading_rules"],
+            _memory=contents["memory"] and Memory.from_dict(contents["memory"], encoder.names),
             target_names_=contents["target_names"],
             **self._target_attributes(contents["targets"]),
         )

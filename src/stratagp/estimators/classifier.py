@@ -5,13 +5,13 @@ from typing import Any, Self
 import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Shaped
+from scipy.special import xlogy
 from sklearn.base import ClassifierMixin
 
 from stratagp.core.batch import Batch
 from stratagp.core.errors import InputError
 from stratagp.core.runtime import precision
 from stratagp.estimators.base import GPEstimator, Rows
-from stratagp.estimators.plan import CLASS_KL_WEIGHT
 from stratagp.estimators.sources import Given
 from stratagp.estimators.targets import class_codes, read_labels, read_weights
 from stratagp.models import DeepGP, Predictor
@@ -43,6 +43,9 @@ class GPClassifier(ClassifierMixin, GPEstimator):
         used, _ = self._usable_rows(present, given.sample_weight)
         try:
             classes = np.unique(labels[used])
+            if given.classes is not None:
+                declared = np.asarray(given.classes).ravel()
+                classes = np.union1d(declared, classes[class_codes(declared, classes, np.ones(len(classes), bool)) < 0])
         except TypeError:
             raise InputError("The labels mix text and numbers. Give them all as one or the other.") from None
         if not 2 <= len(classes) <= _MOST_CLASSES:
@@ -73,12 +76,15 @@ class GPClassifier(ClassifierMixin, GPEstimator):
     def _point_predictions(self, predictor: Predictor, x: Rows) -> Float[np.ndarray, "rows classes"]:
         return predictor.probabilities(x)
 
+    def _kl_weight(self) -> float:
+        raise NotImplementedError
+
     def _beats_constant(self, data: Batch) -> bool:
         shares = np.bincount(data.y[:, 0].astype(int), data.weight) / data.weight.sum()
-        constant = shares @ np.log(shares)
+        constant = xlogy(shares, shares).sum()
         # The objective may have paid only part of the KL, with which noise can look like a gain.
         with precision(np.float64):
-            unpaid = (1 - CLASS_KL_WEIGHT) * float(_penalty(self.model_)) / data.weight.sum()
+            unpaid = (1 - self._kl_weight()) * float(_penalty(self.model_)) / data.weight.sum()
         if np.mean(self.history_.objective[-20:]) - unpaid > constant + 0.005 + 4 / len(data.x):
             return True
         # The bound is loose on a small table, so a clear gain on the training rows also counts.

@@ -5,11 +5,13 @@ from typing import Any
 
 from stratagp.core.archive import MODEL
 from stratagp.core.errors import ModelFileError
+from stratagp.estimators.autoregressive import AutoregressiveGPRegressor
 from stratagp.estimators.deep import DeepGPClassifier, DeepGPRegressor
 from stratagp.estimators.shallow import ExactGPRegressor, SparseGPRegressor
 
 _ESTIMATORS: dict[str, Any] = {
-    kind.__name__: kind for kind in (DeepGPClassifier, DeepGPRegressor, ExactGPRegressor, SparseGPRegressor)
+    kind.__name__: kind
+    for kind in (AutoregressiveGPRegressor, DeepGPClassifier, DeepGPRegressor, ExactGPRegressor, SparseGPRegressor)
 }
 
 

@@ -12,6 +12,7 @@ from stratagp.estimators.refinement import SMALL_TABLE_ROWS
 from stratagp.kernels import RBF, Kernel, Linear, Matern52, White
 from stratagp.likelihoods import Gaussian, Likelihood
 from stratagp.likelihoods.base import ClassLikelihood
+from stratagp.models.image_stacks import default_depth, patches_by_layer
 
 _WIDEST_HIDDEN = 30
 _WIDEST_WARPED = 64
@@ -22,7 +23,8 @@ _MOST_FULL_OUTPUTS = 4
 _FEWEST_CALIBRATED_ROWS = 40
 _FEWEST_STAGED_STEPS = 200
 # With few inducing points and independent classes, the full KL leaves a classifier too smooth.
-CLASS_KL_WEIGHT = 0.5
+_CLASS_KL_WEIGHT = 0.5
+_FIRST_CHANNELS, _CHANNELS = 8, 24
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class Plan:
     calibrates: bool = False
     matches_moments: bool = False
     kl_weight: float = 1.0
+
+    @property
+    def warm_steps(self) -> int:
+        """For an update that starts from a trained model."""
+        return min(self.training["max_steps"], max(self.training["max_steps"] // 5, 500))
 
 
 def _chosen(arguments: Any, **defaults: Any) -> dict[str, Any]:
@@ -111,9 +118,46 @@ def _step_limit(n_rows: int, has_latent: bool) -> int:
     return 4000 if n_rows < 20_000 else 10_000
 
 
-def make_plan(arguments: Any, data: Batch, likelihood: Likelihood) -> Plan:
-    """`arguments` is the estimator. Whatever it leaves at None or "auto" is chosen here."""
-    (n_rows, width), n_outputs = data.x.shape, data.y.shape[1]
+def kl_weight(arguments: Any, classifies: bool) -> float:
+    is_default = (arguments.recipe, arguments.inference) == ("tuned", "dsvi") and arguments.kernel == "auto"
+    return _CLASS_KL_WEIGHT if classifies and is_default else 1.0
+
+
+def _image_plan(arguments: Any, data: Batch, likelihood: Likelihood) -> Plan:
+    if arguments.recipe != "tuned" or arguments.inference != "dsvi" or arguments.latent_dim:
+        raise InputError("image_shape cannot be combined with recipe, inference or latent_dim.")
+    classifies, shape = isinstance(likelihood, ClassLikelihood), tuple(arguments.image_shape)
+    channels = _hidden_widths(arguments, default_depth(shape), _CHANNELS)
+    if arguments.hidden_width is None and channels:
+        channels[0] = _FIRST_CHANNELS
+    widths_in = [patches.width for patches in patches_by_layer(shape, channels, data.x.shape[1])]
+    choice = "rbf" if arguments.kernel == "auto" else arguments.kernel
+    building = _chosen(arguments, n_inducing=128, covariance="shared") | {
+        "n_outputs": data.y.shape[1],
+        "hidden_widths": channels,
+        "ard": arguments.ard,
+        "latent_dim": 0,
+        "image_shape": shape,
+        "kernel": _given_kernels(choice, widths_in, 0.3, 10.0 if classifies else 1.0),
+    }
+    # Some 20 passes through the images.
+    max_steps = int(np.clip(len(data.x) // 6, 800, 20_000))
+    training = _chosen(
+        arguments, learning_rate=0.02, max_steps=max_steps, batch_size=128, early_stopping=True, dtype="auto"
+    )
+    return Plan(
+        building, training, 0.7 if arguments.kernel == "auto" else None, kl_weight=kl_weight(arguments, classifies)
+    )
+
+
+def make_plan(arguments: Any, data: Batch, likelihood: Likelihood, n_seen: int = 0) -> Plan:
+    """`arguments` is the estimator. Whatever it leaves at None or "auto" is chosen here.
+
+    In an update, the model's size follows from all `n_seen` rows, and the number of steps from those at hand.
+    """
+    if arguments.image_shape is not None:
+        return _image_plan(arguments, data, likelihood)
+    n_rows, width, n_outputs = n_seen or len(data.x), data.x.shape[1], data.y.shape[1]
     published, small = arguments.recipe == "published", n_rows <= SMALL_TABLE_ROWS
     classifies, latent_dim = isinstance(likelihood, ClassLikelihood), arguments.latent_dim or 0
     uses_ep = arguments.inference == "aep"
@@ -142,7 +186,7 @@ def make_plan(arguments: Any, data: Batch, likelihood: Likelihood) -> Plan:
     training = _chosen(
         arguments,
         learning_rate=0.03 if small and not latent_dim else 0.02,
-        max_steps=_step_limit(n_rows, latent_dim > 0),
+        max_steps=_step_limit(n_rows if small else max(len(data.x), SMALL_TABLE_ROWS + 1), latent_dim > 0),
         batch_size=256 if latent_dim else 1024,
         early_stopping=True,
         dtype="auto",
@@ -162,4 +206,4 @@ def make_plan(arguments: Any, data: Batch, likelihood: Likelihood) -> Plan:
         and not data.known_variance.any()
     )
     prior_std = None if own_kernel else 0.7 if classifies else 1.0
-    return Plan(building, training, prior_std, refine_steps, calibrates, kl_weight=CLASS_KL_WEIGHT if classifies else 1)
+    return Plan(building, training, prior_std, refine_steps, calibrates, kl_weight=kl_weight(arguments, classifies))

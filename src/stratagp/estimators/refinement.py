@@ -20,6 +20,7 @@ from stratagp.estimators.priors import with_lengthscale_prior
 from stratagp.kernels import Kernel, Matern52
 from stratagp.layers import FullPosterior, GPLayer
 from stratagp.models import DeepGP, Predictor
+from stratagp.models.building import cluster_centres
 from stratagp.objectives import Terms, exact_last_layer_bound, with_optimal_signal
 from stratagp.objectives.terms import whole_table
 from stratagp.training import History, fit
@@ -52,6 +53,13 @@ def _exact_objective(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> Terms:
 def _inputs_and_gram(model: DeepGP, x: Array) -> tuple[Array, Array]:
     inputs = model.propagate(x, jnp.zeros((1, model.noise_width)))[0]
     return inputs, model.signal.kernel.gram(inputs)
+
+
+def last_inputs_and_gram(model: DeepGP, x: np.ndarray) -> tuple[Float[np.ndarray, "n _"], Float[np.ndarray, "n n"]]:
+    """The rows as the last layer sees them on average, and its prior covariance there."""
+    padded = pad_rows(x, bucket_above(len(x)))
+    inputs, gram = interruptibly(lambda: to_numpy(_inputs_and_gram(model, padded)), np.float64)
+    return inputs[: len(x)], gram[: len(x), : len(x)]
 
 
 def greedy_pivots(gram: Float[np.ndarray, "n n"], most: int, enough: float) -> list[int]:
@@ -99,6 +107,15 @@ def _with_detail(model: DeepGP) -> DeepGP:
     return _with_signal(model, kernel + detail, model.signal.inducing[:1])
 
 
+def without_detail(model: DeepGP, data: Batch, n_inducing: int, seed: int) -> DeepGP:
+    """A refined model in the form of the first stage, to be trained further."""
+    kernel: Any = model.signal.kernel
+    inputs = last_inputs_and_gram(model, data.sample(_MOST_CANDIDATES, seed).x)[0]
+    inducing = cluster_centres(inputs, n_inducing, seed)
+    signal = GPLayer(kernel.left, inducing, FullPosterior.start(len(inducing), model.signal.noise_width))
+    return with_best_posterior(model.with_signal(signal), data, seed)
+
+
 def _noise(model: Any) -> Float[np.ndarray, " outputs"]:
     return model.likelihood.variance.value
 
@@ -110,11 +127,9 @@ def refine(model: DeepGP, data: Batch, seed: int, **training: Any) -> tuple[Deep
     exact_rows = candidates.take(slice(_MOST_EXACT_ROWS))
     model, history = fit(_with_detail(model), exact_rows, objective, learning_rate=0.1, seed=seed, **training)
 
-    n_rows = len(candidates.x)
-    x = pad_rows(candidates.x, bucket_above(n_rows))
-    inputs, gram = interruptibly(lambda: to_numpy(_inputs_and_gram(model, x)), np.float64)
-    most = min(_MOST_INDUCING, bucket_below(len(np.unique(x, axis=0))))
+    inputs, gram = last_inputs_and_gram(model, candidates.x)
+    most = min(_MOST_INDUCING, bucket_below(len(np.unique(candidates.x, axis=0))))
     # The bound loses half a nat for each noise variance that the inducing points leave unexplained.
-    enough = _noise(model).min() * n_rows / data.weight.sum()
-    pivots = greedy_pivots(gram[:n_rows, :n_rows], most, enough)
+    enough = _noise(model).min() * len(inputs) / data.weight.sum()
+    pivots = greedy_pivots(gram, most, enough)
     return with_best_posterior(_with_signal(model, model.signal.kernel, inputs[pivots]), data, seed), history

@@ -1,4 +1,4 @@
-"""What the three regressors share."""
+"""What the regressors share."""
 
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ from stratagp.models import PredictiveDistribution, Predictor
 _SLOPE_STEP = 1e-4
 
 
-def _known_noise(noise_std: Any, shape: tuple[int, ...]) -> Rows:
+def read_noise(noise_std: Any, shape: tuple[int, ...]) -> Rows:
     return read_per_row(0.0 if noise_std is None else noise_std, "noise_std", shape)
 
 
@@ -59,19 +59,19 @@ class GPRegressor(RegressorMixin, GPEstimator):
             raise InputError("noise_std does not apply to counts, whose noise follows from their mean.")
         if self._has_counts():
             return {"target_names_": names, "_scale": TargetScale.for_counts(names, values)}
-        noise = _known_noise(given.noise_std, values.shape)
+        noise = read_noise(given.noise_std, values.shape)
         return {"target_names_": names, "_scale": TargetScale.fit(values[used], weight[used], noise[used])}
 
     def _model_targets(self, given: Given, n_rows: int, fitted: dict[str, Any]) -> tuple[Rows, Rows]:
         names, values = read_numbers(given.y, n_rows)
         # Counts are checked in every piece of a stream.
         scale = TargetScale.for_counts(names, values) if self._has_counts() else fitted["_scale"]
-        return (values - scale.centre) / scale.scale, (_known_noise(given.noise_std, values.shape) / scale.scale) ** 2
+        return (values - scale.centre) / scale.scale, (read_noise(given.noise_std, values.shape) / scale.scale) ** 2
 
     def _distribution(self, x: Rows, latent: bool = False, noise_std: Any = None) -> PredictiveDistribution:
         n_outputs, known = len(self.target_names_), np.asarray(self._scale.usual_known_variance)
         if noise_std is not None:
-            known = (_known_noise(noise_std, (len(x), n_outputs)) / self._scale.scale) ** 2
+            known = (read_noise(noise_std, (len(x), n_outputs)) / self._scale.scale) ** 2
         return self._predictor.distribution(
             x,
             n_outputs=n_outputs,
@@ -136,6 +136,9 @@ class GPRegressor(RegressorMixin, GPEstimator):
         rows = data.sample(500)
         errors = rows.observed * (self._point_predictions(self._predictor, rows.x) - rows.y) ** 2
         return bool(errors.sum() < 0.8 * np.sum(rows.observed * (rows.y - centre) ** 2))
+
+    def _units(self) -> tuple[Any, Any]:
+        return self._scale.centre, self._scale.scale
 
     def _target_contents(self) -> dict[str, Any]:
         return self._scale.to_dict()

@@ -6,11 +6,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
+from jaxtyping import Bool, Float
 
 from stratagp.core.batch import Batch
 from stratagp.core.cluster import current_share
 from stratagp.core.errors import DataWarning, InputError
+from stratagp.models import DeepGP
+from stratagp.objectives import Summary
 from stratagp.tables import Scan, TableFiles, as_classes
 from stratagp.training import Checkpoint
 from stratagp.training.blocks import Blocks
@@ -23,6 +27,7 @@ class Given(NamedTuple):
     y: Any
     sample_weight: Any = None
     noise_std: Any = None
+    classes: Any = None  # labels that may not have appeared yet
 
 
 @dataclass(frozen=True)
@@ -31,11 +36,12 @@ class Files:
     targets: list[str]
     extras: list[str | None]  # the columns for sample_weight and noise_std
     classifies: bool
+    classes: Any
 
     @classmethod
-    def of(cls, given: Given, classifies: bool) -> "Files | None":
+    def of(cls, given: Given, classifies: bool, rules: dict[str, Any] | None = None) -> "Files | None":
         """None if the rows are in memory."""
-        source, y, *extras = given
+        source, y, *extras, classes = given
         if not isinstance(source, str | os.PathLike | TableFiles | Scan):
             return None
         targets = [*y] if isinstance(y, list | tuple) else [y]
@@ -45,9 +51,11 @@ class Files:
             raise InputError("When X is a file, y must be a column's name or a list of names, and so must weights.")
         if not isinstance(source, Scan):
             files = source if isinstance(source, TableFiles) else TableFiles(source)
-            source = files._scan(targets, share=current_share())
+            source = files._scan(targets, rules, current_share())
         column = source.table.column
-        return cls(source, [*dict.fromkeys(map(column, targets))], [own and column(own) for own in extras], classifies)
+        return cls(
+            source, [*dict.fromkeys(map(column, targets))], [own and column(own) for own in extras], classifies, classes
+        )
 
     def sample(self) -> Given:
         frame, is_extra = self.scan.table.frame, self.scan.is_extra
@@ -60,10 +68,13 @@ class Files:
         y = pl.DataFrame([frame[name] for name in self.targets])
         one = as_classes(y.to_series()) if self.classifies else y.to_series()
         X = frame[[name for name in frame.columns if name not in self.targets + self.extras]]
-        return Given(X, one if y.width == 1 else y, *(name and frame[name] for name in self.extras))
+        weight, noise_std = (name and frame[name] for name in self.extras)
+        return Given(X, one if y.width == 1 else y, weight, noise_std, self.classes)
 
-    def blocks(self, batch_of: Callable[[Given], Batch], rows_needed: int, seed: int) -> Blocks:
-        """This process's part of the rows that a run will see, shuffled."""
+    def blocks(
+        self, batch_of: Callable[[Given], Batch], rows_needed: int, seed: int, extra: Batch | None = None
+    ) -> Blocks:
+        """This process's part of the rows that a run will see, and any `extra` ones, shuffled."""
         scan, share = self.scan, current_share()
         n_rows = min(scan.n_own_rows, -(-rows_needed // share.n_processes))
 
@@ -76,8 +87,22 @@ class Files:
                 except InputError as error:
                     raise InputError(f"{error} (Rows are counted within one part of the data.)") from None
                 yield batch._replace(weight=batch.weight * (scan.n_own_rows / n_rows))
+            if extra is not None:
+                yield extra
 
-        return Blocks.shuffled(pieces(), n_rows, seed, share)
+        return Blocks.shuffled(pieces(), n_rows + (0 if extra is None else len(extra.x)), seed, share)
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What an update takes over. The arrays have a value for each new row, and then for each remembered one."""
+
+    summary: Summary | None  # as training weighs it
+    whole_summary: Summary | None
+    model: DeepGP | None  # to start from, unless the new rows are too unlike the old
+    own_weight: Float[np.ndarray, " rows"]
+    stands_for: Float[np.ndarray, " rows"]
+    n_seen: int
 
 
 @dataclass(frozen=True)
@@ -85,9 +110,12 @@ class Job:
     """What an estimator trains on. If there is a `stream`, `data` is a sample of it."""
 
     data: Batch
+    given: Given
+    used: Bool[np.ndarray, " rows"]  # which of the given rows are in `data`
     checkpoint: Checkpoint | None = None
     # From the number of rows that a run will see, and a seed.
     stream: Callable[[int, int], Blocks] | None = None
+    earlier: Earlier | None = None
 
     def whole_table(self, owner: str) -> Batch:
         if self.stream is not None:

@@ -2,16 +2,19 @@
 
 from functools import lru_cache, partial
 
+import jax
+
 from stratagp.core.cluster import current_share
 from stratagp.estimators.calibration import calibrate
 from stratagp.estimators.left_out import leave_one_out
 from stratagp.estimators.plan import Plan
-from stratagp.estimators.priors import with_lengthscale_prior
-from stratagp.estimators.refinement import SMALL_TABLE_ROWS, refine, with_best_posterior
+from stratagp.estimators.priors import with_lengthscale_prior, with_summary
+from stratagp.estimators.refinement import SMALL_TABLE_ROWS, refine, with_best_posterior, without_detail
 from stratagp.estimators.sources import Job
+from stratagp.kernels import Sum
 from stratagp.likelihoods import Likelihood
 from stratagp.models import DeepGP, MomentMatchedGP, build_deep_gp
-from stratagp.objectives import Objective, elbo, ep_energy, importance_weighted_bound
+from stratagp.objectives import ContinuedGP, Objective, elbo, ep_energy, importance_weighted_bound
 from stratagp.training import History, Interrupted, fit
 from stratagp.training.blocks import Blocks
 
@@ -22,6 +25,23 @@ def _energy(n_rows: float) -> Objective:
     return partial(ep_energy, n_rows=n_rows, alpha=min(1.0, n_rows / 2))
 
 
+def _continued(fresh: DeepGP, job: Job, seed: int) -> tuple[DeepGP, bool]:
+    """The model that an update starts from, and whether that is the earlier one."""
+    assert job.earlier is not None
+    summary, old = job.earlier.summary, job.earlier.model
+
+    def with_earlier_rows(model: DeepGP) -> DeepGP:
+        return ContinuedGP.of(model, summary) if summary else model
+
+    def layout(model: DeepGP) -> object:
+        return jax.tree.structure(model), [leaf.shape for leaf in jax.tree.leaves((model.hidden, model.last))]
+
+    fresh, old = with_earlier_rows(fresh), old and with_earlier_rows(old)
+    if old and isinstance(old.signal.kernel, Sum) and type(old.signal.kernel.left) is type(fresh.signal.kernel):
+        old = without_detail(old, job.data, len(fresh.signal.inducing), seed)
+    return (old, True) if old and layout(old) == layout(fresh) else (fresh, False)
+
+
 def train_deep(plan: Plan, job: Job, likelihood: Likelihood, seed: int, verbose: bool) -> tuple[DeepGP, History]:
     def label(text: str) -> str | None:
         return text if verbose else None
@@ -29,14 +49,20 @@ def train_deep(plan: Plan, job: Job, likelihood: Likelihood, seed: int, verbose:
     # With random_state=None, each process has drawn a seed of its own.
     data, seed = job.data, current_share().gather_values(seed)[0] if job.stream else seed
     model = build_deep_gp(data.x, likelihood, seed=seed, **plan.building)
-    rows = job.stream(plan.training["max_steps"] * plan.training["batch_size"], seed) if job.stream else Blocks.of(data)
+    training = dict(plan.training)
+    if job.earlier:
+        model, is_warm = _continued(model, job, seed)
+        training["max_steps"] = plan.warm_steps if is_warm else training["max_steps"]
+    rows = job.stream(training["max_steps"] * training["batch_size"], seed) if job.stream else Blocks.of(data)
     objective: Objective = importance_weighted_bound if plan.building["latent_dim"] else elbo
     if plan.matches_moments:
         model, objective = MomentMatchedGP.of(model), _energy(sum(rows.share.gather_values(rows.total_weight)))
     if plan.prior_std:
         objective = with_lengthscale_prior(objective, plan.prior_std, plan.kl_weight)
+    if isinstance(model, ContinuedGP):
+        objective = with_summary(objective)
     model, history = fit(
-        model, rows, objective, seed=seed, label=label("Training"), checkpoint=job.checkpoint, **plan.training
+        model, rows, objective, seed=seed, label=label("Training"), checkpoint=job.checkpoint, **training
     )
     try:
         left_out = None
@@ -61,4 +87,4 @@ def train_deep(plan: Plan, job: Job, likelihood: Likelihood, seed: int, verbose:
         # A half-finished stage is no model, so the last whole one is kept.
         history.outcome = "interrupted"
         raise Interrupted(model, history) from None
-    return model, history
+    return DeepGP(model.likelihood, model.hidden, model.last) if isinstance(model, ContinuedGP) else model, history

@@ -13,7 +13,9 @@ from sklearn.exceptions import DataConversionWarning
 from stratagp.core.errors import InputError
 from stratagp.tables import as_frame
 from stratagp.tables.cells import as_labels
+from stratagp.tables.names import match_names
 from stratagp.tables.values import number_values
+from stratagp.tables.wording import counted
 
 Cells = Float[np.ndarray, "rows outputs"]
 
@@ -45,6 +47,36 @@ def read_numbers(y: Any, n_rows: int) -> tuple[tuple[str, ...], Cells]:
     """The targets' names and values, with NaN for an empty cell."""
     frame = _columns(y, n_rows)
     return tuple(frame.columns), np.column_stack([number_values(column, column.name) for column in frame])
+
+
+def in_order_of(wanted: tuple[str, ...], names: tuple[str, ...], values: Cells) -> Cells:
+    """Targets by name if they have the model's names, and else by position."""
+    if len(names) != len(wanted):
+        raise InputError(f"The model predicts {counted(len(wanted), 'target')}, but y has {len(names)}.")
+    found = match_names(wanted, names)
+    if len(found) == len(wanted):
+        return values[:, [names.index(found[name]) for name in wanted]]
+    if any(wanted.index(name) != names.index(match) for name, match in found.items()):
+        raise InputError(f"The model predicts {list(wanted)}, but y has {list(names)}.")
+    return values
+
+
+def read_known(known: Any, n_rows: int, wanted: tuple[str, ...]) -> Cells:
+    """The targets that are given at prediction, with NaN for the rest."""
+    cells = np.full((n_rows, len(wanted)), np.nan)
+    if known is None:
+        return cells
+    names, values = read_numbers(known, n_rows)
+    if len(names) == len(wanted) and not match_names(wanted, names):
+        return values
+    if len(found := match_names(names, wanted)) < len(names):
+        raise InputError(
+            f"known must have a column for each of {list(wanted)}, or be a frame of some of them. It has {list(names)}."
+        )
+    if len(names) < len(wanted) and isinstance(known, np.ndarray | list | tuple):
+        raise InputError(f"known must have {len(wanted)} columns, with NaN for what is not known. It has {len(names)}.")
+    cells[:, [wanted.index(found[name]) for name in names]] = values
+    return cells
 
 
 def read_labels(y: Any, n_rows: int) -> tuple[str, Shaped[np.ndarray, " rows"], Shaped[np.ndarray, " rows"]]:

@@ -3,9 +3,10 @@
 from abc import abstractmethod
 from typing import Self
 
+import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
 from stratagp.core.errors import InputError
@@ -26,6 +27,22 @@ class Kernel(Part):
     def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:
         """The variance at each point."""
         return jax.vmap(lambda row: self.gram(row[None])[0, 0])(a)
+
+    @property
+    def among_inducing(self) -> "Kernel":
+        """The covariance of inducing values. It differs from this kernel if they live in another space."""
+        return self
+
+    def from_inducing(self, inducing: Float[Array, "m _"], x: Float[Array, "n width"]) -> Float[Array, "m n"]:
+        """The covariance between inducing values and the function at x."""
+        return self(inducing, x)
+
+    def random_features(self, x: Float[Array, "n width"], key: PRNGKeyArray, count: int) -> Float[Array, "n count"]:
+        """`count` independent random functions φ with mean 0 and E φ(a) φ(b) = k(a, b). Function draws need them."""
+        raise InputError(
+            f"Function draws need random features, and the {type(self).__name__} kernel has none. Give it a "
+            "`random_features` method, or `frequency_scales` if it is Stationary."
+        )
 
     def for_width(self, width: int, ard: bool = True) -> Self:
         """This kernel for `width` inputs. With `ard`, each input gets its own copy of a `PerInput`."""
@@ -63,6 +80,13 @@ class _Pair(Kernel):
     def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:
         return self.combine(self.left.diagonal(a), self.right.diagonal(a))
 
+    def random_features(self, x: Float[Array, "n width"], key: PRNGKeyArray, count: int) -> Float[Array, "n count"]:
+        left, right = jax.random.split(key)
+        return self.combine(self.left.random_features(x, left, count), self.right.random_features(x, right, count))
+
+    def for_width(self, width: int, ard: bool = True) -> Self:
+        return replace(self, left=self.left.for_width(width, ard), right=self.right.for_width(width, ard))
+
 
 class Sum(_Pair):
     """k = left + right."""
@@ -76,3 +100,28 @@ class Product(_Pair):
 
     def combine(self, left: Array, right: Array) -> Array:
         return left * right
+
+
+class OnColumns(Kernel):
+    """`kernel`, applied to the inputs from `start` up to but not including `stop`."""
+
+    kernel: Kernel
+    start: int = eqx.field(static=True)
+    stop: int = eqx.field(static=True)
+
+    def __call__(self, a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
+        return self.kernel(a[:, self.start : self.stop], b[:, self.start : self.stop])
+
+    def gram(self, a: Float[Array, "n width"]) -> Float[Array, "n n"]:
+        return self.kernel.gram(a[:, self.start : self.stop])
+
+    def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:
+        return self.kernel.diagonal(a[:, self.start : self.stop])
+
+    def random_features(self, x: Float[Array, "n width"], key: PRNGKeyArray, count: int) -> Float[Array, "n count"]:
+        return self.kernel.random_features(x[:, self.start : self.stop], key, count)
+
+    def for_width(self, width: int, ard: bool = True) -> Self:
+        if not 0 <= self.start < self.stop <= width:
+            raise InputError(f"The kernel is for inputs {self.start} up to {self.stop}, but the layer has {width}.")
+        return replace(self, kernel=self.kernel.for_width(self.stop - self.start, ard))

@@ -1,13 +1,15 @@
 """Kernels that are not a function of the distance."""
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Float
+from jaxtyping import Float, PRNGKeyArray
 from numpy.typing import ArrayLike
 
 from stratagp.core.arrays import Array
 from stratagp.core.linalg import squared_distances
 from stratagp.core.parameters import PerInput, Positive
 from stratagp.kernels.base import Kernel
+from stratagp.kernels.waves import random_waves
 
 
 class Periodic(Kernel):
@@ -33,6 +35,9 @@ class Periodic(Kernel):
     def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:
         return jnp.full(len(a), self.variance.value)
 
+    def random_features(self, x: Float[Array, "n width"], key: PRNGKeyArray, count: int) -> Float[Array, "n count"]:
+        return jnp.sqrt(self.variance.value) * random_waves(self._on_circles(x), key, jnp.ones(count))
+
 
 class Linear(Kernel):
     """k = Σ_d variance_d a_d b_d."""
@@ -48,6 +53,9 @@ class Linear(Kernel):
     def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:
         return jnp.sum(a * a * self.variance.value, axis=1)
 
+    def random_features(self, x: Float[Array, "n width"], key: PRNGKeyArray, count: int) -> Float[Array, "n count"]:
+        return x * jnp.sqrt(self.variance.value) @ jax.random.normal(key, (x.shape[1], count))
+
 
 class White(Kernel):
     """Independent noise at every evaluation: k = variance between a point and itself, else 0."""
@@ -62,6 +70,10 @@ class White(Kernel):
 
     def gram(self, a: Float[Array, "n width"]) -> Float[Array, "n n"]:
         return jnp.diag(self.diagonal(a))
+
+    def random_features(self, x: Float[Array, "n width"], key: PRNGKeyArray, count: int) -> Float[Array, "n count"]:
+        """Noise is no part of a function."""
+        return jnp.zeros_like(x, shape=(len(x), count))
 
     def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:
         return jnp.full(len(a), self.variance.value)

@@ -2,14 +2,16 @@
 
 from abc import abstractmethod
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Float
+from jaxtyping import Float, PRNGKeyArray
 from numpy.typing import ArrayLike
 
 from stratagp.core.arrays import Array
 from stratagp.core.linalg import squared_distances, wide_squared_distances
 from stratagp.core.parameters import PerInput, Positive
 from stratagp.kernels.base import Kernel
+from stratagp.kernels.waves import random_waves
 
 _WIDEST_NARROW = 64
 
@@ -44,6 +46,21 @@ class Stationary(Kernel):
     def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:
         return jnp.full(len(a), self.variance.value)
 
+    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Float[Array, " count"] | None:
+        """Draws of s, where the spectral density is that of s × N(0, I). None if it is not known."""
+        return None
+
+    def random_features(self, x: Float[Array, "n width"], key: PRNGKeyArray, count: int) -> Float[Array, "n count"]:
+        scale_key, wave_key = jax.random.split(key)
+        if (scales := self.frequency_scales(scale_key, count)) is None:
+            return super().random_features(x, key, count)
+        return jnp.sqrt(self.variance.value) * random_waves(x / self.lengthscale.value, wave_key, scales)
+
+
+def _student_scales(key: PRNGKeyArray, count: int, df: int) -> Float[Array, " count"]:
+    """A Matérn kernel's spectral density is Student's t, with twice its smoothness as degrees of freedom."""
+    return jax.lax.rsqrt(jnp.mean(jax.random.normal(key, (df, count)) ** 2, axis=0))
+
 
 def _distance(r2: Array) -> Array:
     # The square root has an infinite slope at zero, which would make gradients NaN.
@@ -59,6 +76,9 @@ class RBF(Stationary):
     def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
         return jnp.exp(-0.5 * r2)
 
+    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
+        return jnp.ones(count)
+
 
 class Matern12(Stationary):
     """k = variance × exp(-r)."""
@@ -67,6 +87,9 @@ class Matern12(Stationary):
 
     def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
         return jnp.exp(-_distance(r2))
+
+    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
+        return _student_scales(key, count, 1)
 
 
 class Matern32(Stationary):
@@ -78,6 +101,9 @@ class Matern32(Stationary):
         s = _distance(3 * r2)
         return (1 + s) * jnp.exp(-s)
 
+    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
+        return _student_scales(key, count, 3)
+
 
 class Matern52(Stationary):
     """k = variance × (1 + s + s² / 3) exp(-s), with s = √5 r."""
@@ -87,6 +113,9 @@ class Matern52(Stationary):
     def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
         s = _distance(5 * r2)
         return (1 + s + 5 / 3 * r2) * jnp.exp(-s)
+
+    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
+        return _student_scales(key, count, 5)
 
 
 class RationalQuadratic(Stationary):
@@ -101,3 +130,6 @@ class RationalQuadratic(Stationary):
     def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
         alpha = self.alpha.value
         return jnp.exp(-alpha * jnp.log1p(jnp.maximum(r2, 0) / (2 * alpha)))
+
+    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
+        return jnp.sqrt(jax.random.gamma(key, self.alpha.value, (count,)) / self.alpha.value)

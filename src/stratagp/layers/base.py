@@ -5,7 +5,7 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Float
+from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
@@ -37,6 +37,10 @@ class Layer(Part):
     def draw_jointly(self, x: Copies, noise: CopiesNoise, batch: Batch | None = None) -> JointDraw:
         """Like `draw`, with all copies of a row passing through the same random function."""
         return jax.vmap(self.draw, in_axes=(0, 0, None))(x, noise, batch)
+
+    def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
+        """The values at x of the one random function that `key` stands for."""
+        return self.draw(x, jax.random.normal(key, (1, self.noise_width)))[0]
 
     def penalty(self) -> Float[Array, ""]:
         """What the layer takes from the bound, whatever the rows: KL[q(u) ‖ p(u)] for a GP."""

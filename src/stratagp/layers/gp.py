@@ -5,13 +5,14 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
 from stratagp.core.linalg import correlate, inverse_cholesky, product, transposed
 from stratagp.core.parameters import Fixed, replace
 from stratagp.kernels import Kernel
+from stratagp.kernels.waves import prior_function
 from stratagp.layers.base import Copies, CopiesNoise, GaussianLayer, Inputs, JointDraw, Outputs
 from stratagp.layers.means import IdentityMean, LinearMean
 from stratagp.layers.posteriors import DiagonalForm, Features, FullPosterior, Posterior
@@ -68,9 +69,14 @@ class GPLayer(GaussianLayer):
         """L⁻¹."""
         if self.prepared is not None:
             return self.prepared.whitener
-        gram = self.kernel.gram(self.inducing)
-        jitter = self.jitter.value * (jnp.mean(self.kernel.diagonal(self.inducing)) + SMALLEST_VARIANCE)
-        return inverse_cholesky(gram + jitter * jnp.eye(len(gram), dtype=gram.dtype))
+        gram = self.kernel.among_inducing.gram(self.inducing)
+        return inverse_cholesky(gram + self._added_jitter() * jnp.eye(len(gram), dtype=gram.dtype))
+
+    def prior_variance(self) -> Float[Array, ""]:
+        return jnp.mean(self.kernel.among_inducing.diagonal(self.inducing))
+
+    def _added_jitter(self) -> Float[Array, ""]:
+        return self.jitter.value * (self.prior_variance() + SMALLEST_VARIANCE)
 
     def _shared_work(self) -> _Prepared:
         return self.prepared or _Prepared(self.whitener(), self.posterior.prepare(), self.posterior.kl())
@@ -92,7 +98,7 @@ class GPLayer(GaussianLayer):
 
     def features(self, x: Inputs) -> Features:
         """a = L⁻¹ k(Z, x), with a column for each row of x. That order spares the gradient its large transposes."""
-        return product(self.whitener(), self.kernel(self.inducing, x))
+        return product(self.whitener(), self.kernel.from_inducing(self.inducing, x))
 
     def _mean(self, x: Array, features: Array) -> Array:
         mean = product(transposed(self.posterior.mean), features).T
@@ -114,6 +120,20 @@ class GPLayer(GaussianLayer):
         spread = correlate(covariance + jitter, noise)
         return jax.vmap(self._mean)(x, features) + spread, jnp.zeros(x.shape[:2], spread.dtype)
 
+    def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
+        """A draw g from the prior, moved by k(x, Z) K⁻¹ (u - g(Z)) to pass through a draw of u (Wilson et al. 2020)."""
+        prior_key, key = jax.random.split(key)
+        among, z, whitener = self.kernel.among_inducing, self.inducing, self.whitener()
+        noise, blur = jax.random.normal(key, (2, *self.posterior.mean.shape))
+        # Jitter and white noise are in K, so they must be in g(Z) too.
+        white = jnp.maximum(among.diagonal(z) - jnp.diag(among(z, z)), 0) + self._added_jitter()
+        at_z = prior_function(among, z, prior_key, self.noise_width) + jnp.sqrt(white)[:, None] * blur
+        weights = (self.posterior.draw(noise) - whitener @ at_z).T @ whitener
+        values = (
+            prior_function(self.kernel, x, prior_key, self.noise_width) + (weights @ self.kernel.from_inducing(z, x)).T
+        )
+        return values if self.mean_function is None else values + self.mean_function(x)
+
 
 class Heads(GaussianLayer):
     """A last layer of GPs side by side, each with its own kernel, such as one for the signal and one for the noise."""
@@ -129,6 +149,10 @@ class Heads(GaussianLayer):
 
     def penalty(self) -> Float[Array, ""]:
         return jnp.sum(jnp.stack([head.penalty() for head in self.heads]))
+
+    def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
+        keys = jax.random.split(key, len(self.heads))
+        return jnp.hstack([head.function_values(x, own) for head, own in zip(self.heads, keys, strict=True)])
 
     def marginals(self, x: Inputs) -> tuple[Outputs, Outputs]:
         means, variances = zip(*(head.marginals(x) for head in self.heads), strict=True)

@@ -31,8 +31,17 @@ class Posterior(Part):
         """KL[q ‖ N(0, I)], summed over the outputs."""
 
     @abstractmethod
+    def draw(self, noise: Float[Array, "m width"]) -> Float[Array, "m width"]:
+        """v, from standard normals."""
+
+    @abstractmethod
     def prepare(self) -> tuple[Array, ...]:
         """The row-independent arrays that `variance_change` needs."""
+
+    @staticmethod
+    @abstractmethod
+    def changes(prepared: tuple[Array, ...]) -> Float[Array, "width m m"]:
+        """S_d - I."""
 
     @staticmethod
     @abstractmethod
@@ -68,9 +77,16 @@ class FullPosterior(Posterior):
         trace = jnp.sum(jnp.tril(self.factor) ** 2)
         return 0.5 * (trace + jnp.sum(self.mean**2) - self.mean.size - self.log_det())
 
+    def draw(self, noise: Float[Array, "m width"]) -> Float[Array, "m width"]:
+        return self.mean + jnp.einsum("dmk,kd->md", jnp.tril(self.factor), noise)
+
     def prepare(self) -> tuple[Array, ...]:
         factor = jnp.tril(self.factor)
         return (factor @ factor.mT - jnp.eye(len(self.mean), dtype=factor.dtype),)
+
+    @staticmethod
+    def changes(prepared: tuple[Array, ...]) -> Float[Array, "width m m"]:
+        return prepared[0]
 
     @staticmethod
     def variance_change(prepared: tuple[Array, ...], features: Features) -> Float[Array, "width rows"]:
@@ -99,8 +115,16 @@ class SharedPosterior(Posterior):
         trace = jnp.sum(basis**2 @ scales)
         return 0.5 * (trace + jnp.sum(self.mean**2) - self.mean.size - self.log_det())
 
+    def draw(self, noise: Float[Array, "m width"]) -> Float[Array, "m width"]:
+        return self.mean + jnp.tril(self.basis) @ (jnp.exp(self.log_scales / 2) * noise)
+
     def prepare(self) -> tuple[Array, ...]:
         return jnp.tril(self.basis), jnp.exp(self.log_scales)
+
+    @staticmethod
+    def changes(prepared: tuple[Array, ...]) -> Float[Array, "width m m"]:
+        basis, scales = prepared
+        return (basis * scales.T[:, None]) @ basis.T - jnp.eye(len(basis), dtype=basis.dtype)
 
     @staticmethod
     def variance_change(prepared: tuple[Array, ...], features: Features) -> Float[Array, "width rows"]:

@@ -53,3 +53,6 @@ class ClassLikelihood(Likelihood):
     @abstractmethod
     def probabilities(self, mean: Marginal, variance: Marginal) -> Float[Array, "rows classes"]:
         """E p(class | f) for f ~ N(mean, variance)."""
+
+    def probabilities_given(self, f: Marginal) -> Float[Array, "rows classes"]:
+        return self.probabilities(f, 0 * f + 1e-6)

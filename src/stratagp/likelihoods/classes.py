@@ -84,6 +84,9 @@ class Softmax(_FunctionPerClass):
         normaliser = jax.nn.logsumexp(jnp.stack([mean + spread, mean - spread]), axis=2).mean(axis=0)
         return (jnp.sum(self._one_hot(batch) * mean, axis=1) - normaliser)[:, None]
 
+    def probabilities_given(self, f: Marginal) -> Probabilities:
+        return jax.nn.softmax(f, axis=1)
+
     def probabilities(self, mean: Marginal, variance: Marginal) -> Probabilities:
         noise = jnp.asarray(base_samples(64, self.n_classes, stream=1), mean.dtype)
         return jax.nn.softmax(mean[:, None] + jnp.sqrt(variance)[:, None] * noise, axis=2).mean(axis=1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import special, stats
 
 Cells = Float[np.ndarray, "rows outputs"]
@@ -59,6 +59,10 @@ class Mixture(ABC):
     def variance(self) -> Cells:
         means, variances = self.draw_moments()
         return variances.mean(axis=2) + means.var(axis=2)
+
+    def counted(self, y: Cells) -> Bool[np.ndarray, "rows outputs"]:
+        """The cells whose density `log_prob` gives."""
+        return ~np.isnan(y)
 
     def log_prob(self, y: Cells) -> Float[np.ndarray, " rows"]:
         """The joint log density of each row's outputs, leaving out those that are NaN."""

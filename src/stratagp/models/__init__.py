@@ -1,5 +1,6 @@
 """Models, and the distribution that they predict."""
 
+from stratagp.models.autoregressive import AutoregressiveGP
 from stratagp.models.base import Model
 from stratagp.models.building import build_deep_gp
 from stratagp.models.deep import DeepGP
@@ -8,4 +9,13 @@ from stratagp.models.moments import MomentMatchedGP
 from stratagp.models.predictive import PredictiveDistribution
 from stratagp.models.predictor import Predictor
 
-__all__ = ["DeepGP", "ExactGP", "Model", "MomentMatchedGP", "PredictiveDistribution", "Predictor", "build_deep_gp"]
+__all__ = [
+    "AutoregressiveGP",
+    "DeepGP",
+    "ExactGP",
+    "Model",
+    "MomentMatchedGP",
+    "PredictiveDistribution",
+    "Predictor",
+    "build_deep_gp",
+]

@@ -4,10 +4,12 @@ from abc import abstractmethod
 from typing import Self
 
 import jax
-from jaxtyping import Float
+from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
-from stratagp.core.parameters import Part
+from stratagp.core.errors import InputError
+from stratagp.core.parameters import Part, find_parts
+from stratagp.kernels import Patches
 from stratagp.layers.base import Inputs, Noise, Outputs
 from stratagp.likelihoods import Likelihood
 
@@ -27,6 +29,11 @@ class Model(Part):
     def floats_per_row(self) -> int:
         """Roughly the size of the largest array that one draw makes for one row."""
 
+    @property
+    def patches_per_row(self) -> int:
+        """The most rows that a GP sees for each row of the data. Above 1 only for images."""
+        return max((patches.count for patches in find_parts(Patches, self)), default=1)
+
     @abstractmethod
     def marginals(self, x: Inputs, noise: Noise) -> tuple[Outputs, Outputs]:
         """The mean and variance of f, given one draw of the hidden layers."""
@@ -34,6 +41,12 @@ class Model(Part):
     def marginals_by_draw(self, x: Inputs, noise: Float[Array, "draws noise_width"]) -> tuple[ByDraw, ByDraw]:
         """`marginals` for each draw, whose noise all rows share."""
         return jax.vmap(self.marginals, in_axes=(None, 0), out_axes=2)(x, noise[:, None, :])
+
+    def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
+        """The values at x of the one draw of f, through all layers, that `key` stands for."""
+        raise InputError(
+            f"Under {type(self).__name__}, f is not a function of the inputs alone, so it cannot be drawn."
+        )
 
     @abstractmethod
     def prepare(self) -> Self:

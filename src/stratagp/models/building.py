@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -11,11 +12,21 @@ from threadpoolctl import threadpool_limits
 
 from stratagp.core.arrays import bucket_below
 from stratagp.core.errors import InputError
-from stratagp.kernels import RBF, Kernel, Matern52
-from stratagp.layers import FullPosterior, GPLayer, Heads, LatentLayer, Layer, SharedPosterior, WarpLayer
-from stratagp.layers.means import published_mean
+from stratagp.kernels import RBF, Convolutional, Kernel, Matern52, Patches
+from stratagp.layers import (
+    ConvolutionalLayer,
+    FullPosterior,
+    GPLayer,
+    Heads,
+    LatentLayer,
+    Layer,
+    SharedPosterior,
+    WarpLayer,
+)
+from stratagp.layers.means import LinearMean, published_mean
 from stratagp.likelihoods import Likelihood
 from stratagp.models.deep import DeepGP
+from stratagp.models.image_stacks import patches_by_layer
 
 Rows = Float[np.ndarray, "rows width"]
 POSTERIORS: dict[str, type[FullPosterior | SharedPosterior]] = {
@@ -23,6 +34,7 @@ POSTERIORS: dict[str, type[FullPosterior | SharedPosterior]] = {
     "shared": SharedPosterior,
 }
 _MOST_SAMPLED_ROWS = 10_000
+_MOST_SAMPLED_PATCHES = 300_000
 
 
 def cluster_centres(x: Rows, count: int, seed: int) -> Float[np.ndarray, "m width"]:
@@ -46,6 +58,28 @@ def noise_gp(x: Rows, n_outputs: int, seed: int, n_inducing: int = 32) -> GPLaye
     return GPLayer(kernel, inducing, SharedPosterior.start(len(inducing), n_outputs, scale=0.5))
 
 
+def _some_of(x: Rows, count: int, generator: np.random.Generator) -> Rows:
+    return x[generator.choice(len(x), count, replace=False)] if len(x) > count else x
+
+
+def _convolutional_layer(
+    x: Rows, patches: Patches, channels: int, kernel: Kernel, family: Any, n_inducing: int, seed: int
+) -> tuple[ConvolutionalLayer, Rows]:
+    """The layer, and its mean at x: the patches' principal components, scaled to a mean variance of 1."""
+    cut = patches.cut(x)
+    sample = _some_of(cut, _MOST_SAMPLED_ROWS, np.random.default_rng(seed))
+    filters = published_mean(sample, channels)(np.eye(patches.width))
+    mean = LinearMean(filters / (np.sqrt(np.var(sample @ filters, axis=0).mean()) or 1))
+    inducing = cluster_centres(sample, n_inducing, seed)
+    gp = GPLayer(kernel, inducing, family.start(len(inducing), channels, scale=1e-5), mean)
+    return ConvolutionalLayer(gp, patches), mean(cut).reshape(len(x), -1)
+
+
+def _inducing_patches(x: Rows, patches: Patches, n_inducing: int, seed: int) -> Rows:
+    located = np.hstack([patches.cut(x), np.tile(patches.positions, (len(x), 1))])
+    return cluster_centres(_some_of(located, _MOST_SAMPLED_ROWS, np.random.default_rng(seed)), n_inducing, seed)
+
+
 def build_deep_gp(
     x: Rows,
     likelihood: Likelihood,
@@ -59,12 +93,14 @@ def build_deep_gp(
     last_covariance: str | None = None,
     latent_dim: int = 0,
     warp: bool = False,
+    image_shape: Sequence[int] | None = None,
     seed: int = 0,
 ) -> DeepGP:
     """An untrained deep GP for the standardised inputs `x`, started as Salimbeni and Deisenroth (2017) do.
 
     `kernel` is one kernel for all GP layers, or one for each. `last_covariance` gives the last layer
-    another family than the hidden ones.
+    another family than the hidden ones. With `image_shape`, rows are images, hidden layers are convolutional
+    with `hidden_widths` channels, and the last kernel is the position-aware patch kernel.
     """
     depth = len(hidden_widths) + 1
     kernels = [kernel or RBF()] * depth if kernel is None or isinstance(kernel, Kernel) else list(kernel)
@@ -73,25 +109,38 @@ def build_deep_gp(
     if not {covariance, last_covariance or covariance} <= set(POSTERIORS):
         raise InputError('A covariance family must be "full" or "shared".')
     generator = np.random.default_rng(seed)
-    if len(x) > _MOST_SAMPLED_ROWS:
-        x = x[generator.choice(len(x), _MOST_SAMPLED_ROWS, replace=False)]
-
+    x = _some_of(x, _MOST_SAMPLED_ROWS, generator)
     hidden: list[Layer] = [WarpLayer(x)] if warp else []
-    if latent_dim:
-        hidden.append(LatentLayer(x.shape[1], n_outputs, latent_dim, seed))
-        x = np.hstack([x, generator.normal(size=(len(x), latent_dim))])
-    inducing = cluster_centres(x, n_inducing, seed)
-
-    for width, own_kernel in zip(hidden_widths, kernels, strict=False):
-        mean = published_mean(x, width)
-        posterior = POSTERIORS[covariance].start(len(inducing), width, scale=1e-5)
-        hidden.append(GPLayer(own_kernel.for_width(x.shape[1], ard), inducing, posterior, mean))
-        x, inducing = mean(x), mean(inducing)
+    if image_shape is not None:
+        if warp or latent_dim:
+            raise InputError("A model of images takes no warp and no latent variables.")
+        *all_patches, last_patches = patches_by_layer(image_shape, hidden_widths, x.shape[1])
+        x = _some_of(x, max(_MOST_SAMPLED_PATCHES // [*all_patches, last_patches][0].count, 2), generator)
+        for patches, channels, own_kernel in zip(all_patches, hidden_widths, kernels, strict=False):
+            # Each patch of the first layer costs the square of this count, and small patches need few.
+            count = n_inducing if hidden else -(-n_inducing // 2)
+            own_kernel = own_kernel.for_width(patches.width, ard)
+            layer, x = _convolutional_layer(x, patches, channels, own_kernel, POSTERIORS[covariance], count, seed)
+            hidden.append(layer)
+        kernels[-1] = Convolutional(kernels[-1], last_patches, position=RBF(max(last_patches.image_shape[:2]) / 3))
+        inducing = _inducing_patches(x, last_patches, n_inducing, seed)
+    else:
+        if latent_dim:
+            hidden.append(LatentLayer(x.shape[1], n_outputs, latent_dim, seed))
+            x = np.hstack([x, generator.normal(size=(len(x), latent_dim))])
+        inducing = cluster_centres(x, n_inducing, seed)
+        for width, own_kernel in zip(hidden_widths, kernels, strict=False):
+            mean = published_mean(x, width)
+            posterior = POSTERIORS[covariance].start(len(inducing), width, scale=1e-5)
+            hidden.append(GPLayer(own_kernel.for_width(x.shape[1], ard), inducing, posterior, mean))
+            x, inducing = mean(x), mean(inducing)
 
     likelihood, width = likelihood.for_outputs(n_outputs), likelihood.n_functions(n_outputs)
     # At width 1 the families coincide, and the full one can take natural gradients.
     family = FullPosterior if width == 1 else POSTERIORS[last_covariance or covariance]
     last = GPLayer(kernels[-1].for_width(x.shape[1], ard), inducing, family.start(len(inducing), width))
     if likelihood.has_noise_gp:
-        return DeepGP(likelihood, tuple(hidden), Heads((last, noise_gp(inducing, n_outputs, seed))))
+        return DeepGP(
+            likelihood, tuple(hidden), Heads((last, noise_gp(inducing if image_shape is None else x, n_outputs, seed)))
+        )
     return DeepGP(likelihood, tuple(hidden), last)

@@ -5,7 +5,7 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
@@ -40,7 +40,8 @@ class DeepGP(Model):
 
     @property
     def floats_per_row(self) -> int:
-        return max(layer.floats_per_row for layer in self.gp_layers)
+        patches = self.patches_per_row
+        return patches * max(patches, *(layer.floats_per_row for layer in self.gp_layers))
 
     def _noise_by_layer(self, noise: Array) -> list[tuple[Layer, Array]]:
         ends = np.cumsum([layer.noise_width for layer in self.hidden], dtype=int)
@@ -80,6 +81,11 @@ class DeepGP(Model):
         mean, variance = (own.reshape(len(noise), n_rows, -1).transpose(1, 2, 0) for own in self.last.marginals(x))
         return mean, variance
 
+    def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
+        for index, layer in enumerate((*self.hidden, self.signal)):
+            x = layer.function_values(x, jax.random.fold_in(key, index))
+        return x
+
     def penalty(self) -> Float[Array, ""]:
         return jnp.sum(jnp.stack([layer.penalty() for layer in (*self.hidden, self.last)]))
 
@@ -90,4 +96,4 @@ class DeepGP(Model):
         return map_parts(GPLayer, GPLayer.diagonalised, self.prepare())
 
     def signal_variance(self) -> Float[Array, ""]:
-        return jnp.mean(self.signal.kernel.diagonal(self.signal.inducing))
+        return self.signal.prior_variance()

@@ -4,13 +4,14 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Float
+from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
 from stratagp.core.linalg import inverse_cholesky
 from stratagp.core.parameters import Fixed, replace
 from stratagp.kernels import Kernel
+from stratagp.kernels.waves import prior_function
 from stratagp.layers.base import Inputs, Noise, Outputs
 from stratagp.layers.gp import SMALLEST_VARIANCE
 from stratagp.likelihoods import Gaussian
@@ -41,6 +42,11 @@ class ExactGP(Model):
     def data(self) -> Batch:
         return Batch(*(field.value for field in self.stored))
 
+    def with_data(self, data: Batch) -> Self:
+        """The same prior, conditioned on other rows. Unlike the constructor, this works inside a computation."""
+        stored = tuple(replace(own, array=field) for own, field in zip(self.stored, data, strict=True))
+        return replace(self, stored=stored, whiteners=None)
+
     @property
     def noise_width(self) -> int:
         return 0
@@ -68,6 +74,18 @@ class ExactGP(Model):
         mean = jnp.einsum("orn,on->ro", features, jnp.einsum("onm,mo->on", whiteners, self.data.y))
         variance = self.kernel.diagonal(x)[:, None] - jnp.sum(features**2, axis=2).T
         return mean, jnp.maximum(variance, SMALLEST_VARIANCE)
+
+    def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
+        """A draw from the prior, moved by what the GP makes of its errors on the data."""
+        prior_key, key = jax.random.split(key)
+        data, whiteners, precision = self.data, self._whiteners(), self._precision().T
+        white = jnp.maximum(self.kernel.diagonal(data.x) - jnp.diag(self.kernel(data.x, data.x)), 0)
+        noise = jnp.sqrt(white[:, None] + 1 / jnp.where(precision > 0, precision, 1)) * jax.random.normal(
+            key, data.y.shape
+        )
+        errors = (precision > 0) * (data.y - noise - prior_function(self.kernel, data.x, prior_key, data.y.shape[1]))
+        weights = jnp.einsum("onm,on->om", whiteners, jnp.einsum("onm,mo->on", whiteners, errors))
+        return prior_function(self.kernel, x, prior_key, data.y.shape[1]) + (weights @ self.kernel(data.x, x)).T
 
     def signal_variance(self) -> Float[Array, ""]:
         return jnp.mean(self.kernel.diagonal(self.data.x))

@@ -47,7 +47,7 @@ class PredictiveDistribution:
                 mixture = self._mixture_of(block)
                 if self._cached_bytes < _MOST_CACHED_BYTES:
                     self._cache[block.start] = mixture
-                    self._cached_bytes += sum(array.nbytes for array in vars(mixture).values())
+                    self._cached_bytes += sum(getattr(field, "nbytes", 0) for field in vars(mixture).values())
             yield block, mixture
 
     def blocks(self) -> Iterator[tuple[slice, "PredictiveDistribution"]]:
@@ -119,9 +119,12 @@ class PredictiveDistribution:
     def log_prob(self, y: ArrayLike) -> Float[np.ndarray, " rows"]:
         """The log density of each row, joint across its outputs. NaN cells are left out; a row of them is NaN."""
         standard = self._standardised(y)
-        present = ~np.isnan(standard)
-        joint = np.concatenate([mixture.log_prob(standard[block]) for block, mixture in self._mixtures()])
-        return np.where(present.any(axis=1), joint - present @ np.log(self._scale), np.nan)
+
+        def in_units(mixture: Mixture, own: Cells) -> Float[np.ndarray, " rows"]:
+            counted = mixture.counted(own)
+            return np.where(counted.any(axis=1), mixture.log_prob(own) - counted @ np.log(self._scale), np.nan)
+
+        return np.concatenate([in_units(mixture, standard[block]) for block, mixture in self._mixtures()])
 
     def sample(self, n: int, random_state: int | np.random.Generator | None = None) -> Float[np.ndarray, "n ..."]:
         """`n` values for each row, drawn independently between rows.

@@ -49,7 +49,7 @@ def _probabilities(model: Any, x: Array, noise: Array) -> Array:
 def _probability_draws(model: Any, x: Array, noise: Array) -> Array:
     mean, variance = _marginals(model, x, noise)
     f = mean + jax.numpy.sqrt(variance) * base_samples(len(noise) if len(noise) > 1 else 32, mean.shape[1], 2).T
-    return jax.vmap(lambda own: model.likelihood.probabilities(own, 0 * own + 1e-4), in_axes=2, out_axes=2)(f)
+    return jax.vmap(model.likelihood.probabilities_given, in_axes=2, out_axes=2)(f)
 
 
 def _layer_means(model: DeepGP, x: Array) -> list[Array]:
@@ -66,10 +66,13 @@ class Predictor:
     def __init__(self, model: Model, n_draws: int | None = None) -> None:
         self.model = to_numpy(model)
         # Latent variables carry the shape of the density, so they need a finer grid than a posterior does.
-        n_draws = n_draws or (512 if find_parts(LatentLayer, model) else 32)
+        # An image's many patches are costly, and their noise largely averages out.
+        n_draws = n_draws or (512 if find_parts(LatentLayer, model) else 8 if model.patches_per_row > 1 else 32)
         self.noise = base_samples(n_draws if model.noise_width else 1, model.noise_width)
         rows = _FLOATS_PER_BLOCK // (len(self.noise) * model.floats_per_row)
-        self.block_rows = 1 << (int(np.clip(rows, 16, 512)).bit_length() - 1)
+        self.block_rows = 1 << (
+            int(np.clip(rows, max(16 * 128 // max(model.patches_per_row, 128), 1), 512)).bit_length() - 1
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         # A float64 JAX array that is unpickled outside the precision scope silently turns float32.

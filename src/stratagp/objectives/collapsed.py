@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
@@ -17,6 +18,7 @@ from stratagp.layers.base import Noise
 from stratagp.likelihoods.real import NormalNoise
 from stratagp.models import DeepGP
 from stratagp.objectives.sampled import hidden_noise
+from stratagp.objectives.streaming import ContinuedGP
 from stratagp.objectives.terms import Terms, whole_table
 
 Draws = Float[Array, "draws #rows noise_width"]
@@ -85,6 +87,19 @@ def _statistics(model: DeepGP, batch: Batch, noise: Draws) -> _Statistics:
     return jax.lax.scan(add, zeros, jnp.arange(n_tiles * n_draws))[0]
 
 
+def _with_summary(statistics: _Statistics, model: ContinuedGP, noise: Draws) -> _Statistics:
+    summary, n_anchors = model.summary, len(model.summary.anchors.value)
+
+    def add(total: _Statistics, own: Noise) -> tuple[_Statistics, None]:
+        _, features, weighted, quadratic = model.anchor_terms(own[np.arange(n_anchors) % len(own)])
+        linear = summary.slope.value @ features.T + jnp.einsum("oma,oa->om", weighted, summary.centre.value)
+        return total._replace(
+            quadratic=total.quadratic + quadratic / len(noise), linear=total.linear + linear / len(noise)
+        ), None
+
+    return jax.lax.scan(add, statistics, noise)[0]
+
+
 def _optimum(statistics: _Statistics) -> tuple[Float[Array, "outputs m m"], Float[Array, "outputs m"]]:
     """R, where R Rᵀ is the optimal covariance, and Rᵀ linear."""
     identity = jnp.eye(statistics.linear.shape[1], dtype=statistics.linear.dtype)
@@ -103,11 +118,15 @@ def collapsed_bound(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> Terms:
 
 
 def with_optimal_signal(model: DeepGP, batch: Batch, noise: Draws | None = None) -> DeepGP:
-    """The model with the last layer's q(u) set to the ELBO's maximum.
+    """The model with the last layer's q(u) set to the maximum of the ELBO, or of the streaming bound.
 
     `noise` holds the draws of the hidden layers to average over. With None, they pass on their means.
     """
     noise = jnp.zeros((1, 1, model.noise_width)) if noise is None else noise
-    factor, white = _optimum(_statistics(model.prepare(), batch, noise))
+    prepared = model.prepare()
+    statistics = _statistics(prepared, batch, noise)
+    if isinstance(prepared, ContinuedGP):
+        statistics = _with_summary(statistics, prepared, noise)
+    factor, white = _optimum(statistics)
     posterior = FullPosterior(jnp.einsum("dmk,dk->md", factor, white), factor)
     return model.with_signal(replace(model.signal, posterior=posterior, prepared=None))

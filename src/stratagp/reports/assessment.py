@@ -10,9 +10,9 @@ import polars as pl
 from jaxtyping import Float, Int
 from sklearn.base import is_classifier
 
-from stratagp.core.errors import DataWarning, InputError
+from stratagp.core.errors import DataWarning
 from stratagp.estimators.importance import input_shares
-from stratagp.estimators.targets import class_codes, label_texts, read_labels, read_numbers
+from stratagp.estimators.targets import class_codes, in_order_of, label_texts, read_labels, read_numbers
 from stratagp.likelihoods.counts import CountLikelihood
 from stratagp.reports.scores import NothingToJudge, Totals, scores_from
 from stratagp.tables import as_frame
@@ -70,13 +70,7 @@ class NumberAssessment(Assessment):
 
     def __init__(self, model: Any, X: Any, y: Any, most_rows: int | None = None) -> None:
         x = model._encode(X)
-        names, values = read_numbers(y, len(x))
-        if len(names) != len(model.target_names_):
-            raise InputError(
-                f"The model predicts {counted(len(model.target_names_), 'target')}, but y has {len(names)}."
-            )
-        if set(names) == set(model.target_names_):
-            values = values[:, [names.index(name) for name in model.target_names_]]
+        values = in_order_of(model.target_names_, *read_numbers(y, len(x)))
         has_target = ~np.isnan(values).all(axis=1)
         _warn_of_missing(has_target)
         super().__init__(model, X, x, has_target, most_rows)

@@ -1,6 +1,7 @@
 """From a user's columns to the finite, standardised matrix that a model sees."""
 
 import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,7 @@ from stratagp.tables.cells import as_labels
 from stratagp.tables.columns import ColumnInfo
 from stratagp.tables.features import CategoryCodes, measured_features, standardise
 from stratagp.tables.frames import Inputs, view_inputs
-from stratagp.tables.learning import CONSTANT, learn_column
+from stratagp.tables.learning import CONSTANT, learn_column, learn_pixels
 from stratagp.tables.names import match_names, suggestion
 from stratagp.tables.values import number_values, refuse_infinity, second_values
 from stratagp.tables.wording import counted, listed, quoted
@@ -39,22 +40,30 @@ class InputEncoder:
     columns: tuple[ColumnInfo, ...]
     named: bool
     owner: str = "the model"
+    image_shape: tuple[int, ...] = ()
+
+    @staticmethod
+    def numbered(columns: Iterable[ColumnInfo]) -> tuple[ColumnInfo, ...]:
+        """The columns, with their places in the encoded matrix."""
+        placed, start = [], 0
+        for column in columns:
+            placed.append(replace(column, features=tuple(range(start, start + column.width))))
+            start += column.width
+        return tuple(placed)
 
     @classmethod
-    def fit(
-        cls, X: Any, y: Float[np.ndarray, "rows targets"] | None = None, *, owner: str = "the model"
-    ) -> "InputEncoder":
-        """Learn a rule for each column. `y` is not looked at, so no target can leak into the features."""
-        inputs = view_inputs(X)
+    def fit(cls, X: Any, *, owner: str = "the model", image_shape: tuple[int, ...] = ()) -> "InputEncoder":
+        """Learn a rule for each column. With `image_shape`, all pixels of a channel share one."""
+        inputs = view_inputs(X, image_shape)
         named = inputs.labels is not None
-        columns, start = [], 0
-        for index, name in enumerate(inputs.names):
-            column = learn_column(inputs.column(index), name, named)
-            columns.append(replace(column, features=tuple(range(start, start + column.width))))
-            start += column.width
+        if image_shape:
+            return cls(cls.numbered(learn_pixels(inputs, image_shape)), named, owner, image_shape)
+        columns = cls.numbered(
+            learn_column(inputs.column(index), name, named) for index, name in enumerate(inputs.names)
+        )
         if left_out := [f"{quoted(c.name)} ({c.reason})" for c in columns if c.reason not in ("", CONSTANT)]:
             _warn(f"Left out {counted(len(left_out), 'column')}: {listed(left_out)}.")
-        return cls(tuple(columns), named, owner)
+        return cls(columns, named, owner)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -65,20 +74,24 @@ class InputEncoder:
         """The number of features. If no column is of use, there is one feature, always zero."""
         return max(1, sum(column.width for column in self.columns))
 
-    def transform(self, X: Any) -> Float[np.ndarray, "rows width"]:
-        """Encode each row on its own, into a new array."""
-        inputs = view_inputs(X)
+    def locate(self, X: Any, needed: Sequence[str]) -> tuple[Inputs, dict[str, int]]:
+        """X, and the place in it of each column: by name if both sides have names, and else by position."""
+        inputs = view_inputs(X, self.image_shape)
         by_name = self.named and inputs.labels is not None
         if not by_name and inputs.shape[1] != len(self.columns):
             raise InputError(
                 f"X has {inputs.shape[1]} features, but {self.owner} is expecting "
                 f"{len(self.columns)} features as input."
             )
+        return inputs, self._find(inputs.names, needed) if by_name else self._places
+
+    def transform(self, X: Any) -> Float[np.ndarray, "rows width"]:
+        """Encode each row on its own, into a new array."""
+        inputs, places = self.locate(X, self._used_names)
         encoded = np.zeros((inputs.shape[0], self.width))
         if inputs.matrix is not None and self._number_plan is not None:
             empties = self._encode_matrix(inputs.matrix, self._number_plan, encoded)
         else:
-            places = self._find(inputs.names) if by_name else {n: i for i, n in enumerate(self.names)}
             empties = self._encode_columns(inputs, places, encoded)
         if empties:
             where = listed([f"{count:,} in {quoted(name)}" for name, count in empties.items()])
@@ -89,13 +102,14 @@ class InputEncoder:
         return encoded
 
     def to_dict(self) -> dict[str, Any]:
-        return {"named": self.named, "owner": self.owner, "columns": [c.to_dict() for c in self.columns]}
+        columns = [column.to_dict() for column in self.columns]
+        return {"named": self.named, "owner": self.owner, "columns": columns, "image_shape": self.image_shape}
 
     @classmethod
     def from_dict(cls, stored: Any) -> "InputEncoder":
         """The inverse of `to_dict`. Raises InputError for anything that it could not have written."""
         try:
-            expected = {"named": bool, "owner": str, "columns": list}
+            expected = {"named": bool, "owner": str, "columns": list, "image_shape": tuple}
             if not isinstance(stored, dict) or {k: type(v) for k, v in stored.items()} != expected:
                 raise ValueError("it has the wrong fields")
             columns = tuple(ColumnInfo.from_dict(column) for column in stored["columns"])
@@ -106,11 +120,19 @@ class InputEncoder:
                 raise ValueError("its features are out of order")
         except (ValueError, OverflowError) as error:
             raise InputError(f"The stored column encoding is damaged: {error}.") from None
-        return cls(columns, stored["named"], stored["owner"])
+        return cls(columns, stored["named"], stored["owner"], stored["image_shape"])
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Without the caches, so that using an encoder does not change its pickle.
-        return type(self), (self.columns, self.named, self.owner)
+        return type(self), (self.columns, self.named, self.owner, self.image_shape)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
+
+    @cached_property
+    def _used_names(self) -> list[str]:
+        return [column.name for column in self._used]
 
     @cached_property
     def _used(self) -> tuple[ColumnInfo, ...]:
@@ -132,9 +154,9 @@ class InputEncoder:
             flagged=np.flatnonzero([column.n_empty for column in self._used]),
         )
 
-    def _find(self, available: tuple[str, ...]) -> dict[str, int]:
+    def _find(self, available: tuple[str, ...], needed: Sequence[str]) -> dict[str, int]:
         found = match_names(self.names, available)
-        if missing := [column.name for column in self._used if column.name not in found]:
+        if missing := [name for name in needed if name not in found]:
             spare = [name for name in available if name not in found.values()]
             hint = suggestion(missing[0], spare) if spare else ""
             raise InputError(

@@ -1,6 +1,7 @@
 """One view of whatever a user passes as X: an array, nested lists, or any library's frame."""
 
 import datetime as dt
+import math
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,7 +40,13 @@ def as_frame(X: Any) -> pl.DataFrame:
     return pl.DataFrame({name: inputs.column(index) for index, name in enumerate(inputs.names)})
 
 
-def view_inputs(X: Any) -> Inputs:
+def view_inputs(X: Any, image_shape: tuple[int, ...] = ()) -> Inputs:
+    """With `image_shape`, X may also be a stack of such images."""
+    if image_shape and np.ndim(X[:1] if isinstance(X, list | tuple) else np.empty((0,) * getattr(X, "ndim", 2))) > 2:
+        images = np.asanyarray(X)
+        if images.shape[1:] not in (image_shape, (*image_shape, 1)):
+            raise InputError(f"The images have shape {images.shape[1:]}, but image_shape is {image_shape}.")
+        X = images.reshape(len(images), math.prod(image_shape))
     frame = None if isinstance(X, np.ndarray | list | tuple) else _narwhals_frame(X)
     if frame is None:
         return _view_array(X)

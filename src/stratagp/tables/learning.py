@@ -1,13 +1,17 @@
 """Deciding from the training rows how each column is to be encoded."""
 
+import math
 import re
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 from jaxtyping import Float
 
+from stratagp.core.errors import InputError
 from stratagp.tables.cells import as_labels, blank_out, mostly, plain_numbers
 from stratagp.tables.columns import CYCLE_SECONDS, MAX_ONE_HOT, ColumnInfo
+from stratagp.tables.frames import Inputs
 from stratagp.tables.iso_dates import ISO_DATE, ISO_TIME
 from stratagp.tables.names import fold, name_words
 from stratagp.tables.values import clock_of, is_categorical, number_values, second_values
@@ -17,6 +21,7 @@ EMPTY = "empty"
 ROW_ID = "a row ID"
 FREE_TEXT = "free text"
 MAX_LEVELS = 100_000
+_MOST_SCALED_IMAGES = 5000
 
 _ID_NAME = re.compile(
     r"(.* )?(id|uuid|guid)|id .*|(row|obs|record)?(id|names?)|idx|row|unnamed \d+|"
@@ -64,6 +69,22 @@ def learn_number(values: Float[np.ndarray, " rows"], name: str) -> ColumnInfo:
         centre = float(filled[0])
         scale = abs(centre) or 1.0
     return ColumnInfo(name, "number", centre=centre, scale=scale, n_empty=n_empty)
+
+
+def learn_pixels(inputs: Inputs, image_shape: tuple[int, ...]) -> list[ColumnInfo]:
+    """One scale for each channel, so that a patch means the same wherever it is. No pixel is left out."""
+    if (count := math.prod(image_shape)) != inputs.shape[1]:
+        raise InputError(f"Images of shape {image_shape} have {count:,} values, but X has {inputs.shape[1]:,} columns.")
+    step, channels = -(-inputs.shape[0] // _MOST_SCALED_IMAGES), math.prod(image_shape[2:])
+    pixels = np.array(
+        [number_values(inputs.column(index), name)[::step].copy() for index, name in enumerate(inputs.names)]
+    )
+    rules = [learn_number(pixels[channel::channels].ravel(), "") for channel in range(channels)]
+    plain = ColumnInfo("", "number")
+    return [
+        replace(plain, name=name, centre=rules[index % channels].centre, scale=rules[index % channels].scale)
+        for index, name in enumerate(inputs.names)
+    ]
 
 
 def _learn_date(series: pl.Series, name: str, clock: str) -> ColumnInfo:

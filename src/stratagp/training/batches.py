@@ -12,6 +12,7 @@ from stratagp.core.batch import Batch
 from stratagp.training.blocks import Blocks
 
 _MOST_TILE_ROWS = 1024
+_MOST_TILE_PATCHES = 4608
 # Below this, a second device costs more in waiting than it saves.
 _FEWEST_DEVICE_ROWS = 128
 
@@ -23,7 +24,9 @@ class Batches:
     unbiased stand-in for this process's rows. Arrays have the leading axes (steps, devices, tiles, rows).
     """
 
-    def __init__(self, blocks: Blocks, batch_size: int | None, seed: int, split: bool = True) -> None:
+    def __init__(
+        self, blocks: Blocks, batch_size: int | None, seed: int, split: bool = True, patches_per_row: int = 1
+    ) -> None:
         self.blocks, self.seed, n_rows = blocks, seed, blocks.most_rows
         own_size = n_rows if batch_size is None else -(-batch_size // blocks.share.n_processes)
         self.per_turn = -(-n_rows // own_size)
@@ -38,8 +41,9 @@ class Batches:
         rows, devices = max(other["rows"] for other in everyone), min(other["devices"] for other in everyone)
         self.is_whole = all(other["is_whole"] for other in everyone)
         self.total_weight = sum(other["weight"] for other in everyone)
-        self.n_devices = int(np.clip(rows // _FEWEST_DEVICE_ROWS, 1, devices))
-        n_tiles = -(-rows // (self.n_devices * _MOST_TILE_ROWS)) if split else 1
+        self.n_devices = int(np.clip(rows * patches_per_row // _FEWEST_DEVICE_ROWS, 1, devices))
+        tile_rows = int(np.clip(_MOST_TILE_PATCHES // patches_per_row, 1, _MOST_TILE_ROWS))
+        n_tiles = -(-rows // (self.n_devices * tile_rows)) if split else 1
         self.layout = (self.n_devices, n_tiles, -(-rows // (self.n_devices * n_tiles)))
         self._reader = ThreadPoolExecutor(1)
         self._loaded: dict[tuple[int, np.dtype], Future[Batch]] = {}

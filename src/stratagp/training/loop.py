@@ -9,7 +9,6 @@ from stratagp.core.cluster import lost_peers_explained
 from stratagp.core.errors import InputError
 from stratagp.core.runtime import one_blas_thread
 from stratagp.layers import FullPosterior
-from stratagp.models import DeepGP
 from stratagp.objectives import Objective, elbo
 from stratagp.training.batches import Batches
 from stratagp.training.blocks import Blocks
@@ -69,10 +68,10 @@ def fit(
     """
     blocks = data if isinstance(data, Blocks) else Blocks.of(data)
     whole_table = getattr(objective, "needs_whole_table", False)
-    batches = Batches(blocks, batch_size, seed, split=not whole_table)
+    batches = Batches(blocks, batch_size, seed, not whole_table, model.patches_per_row)
     if whole_table and not (batches.is_whole and blocks.share.n_processes == 1):
         raise InputError("This objective needs every row in each step. Leave batch_size as None.")
-    if natural_step and not (isinstance(model, DeepGP) and isinstance(model.signal.posterior, FullPosterior)):
+    if natural_step and not isinstance(getattr(getattr(model, "signal", None), "posterior", None), FullPosterior):
         raise InputError('Natural gradients need a last layer with covariance="full".')
     if dtype not in ("auto", "float32", "float64"):
         raise InputError(f'dtype must be "auto", "float32" or "float64", not {dtype!r}.')

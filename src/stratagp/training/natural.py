@@ -14,6 +14,9 @@ def natural_step(posterior: FullPosterior, gradient: FullPosterior, size: Float[
 
     The step is worked out in coordinates where q is N(0, I), which keeps it well conditioned in float32.
     """
+    if posterior.mean.ndim == 3:
+        # The stacked links of an autoregressive GP.
+        return jax.lax.map(lambda own: natural_step(*own, size), (posterior, gradient))
 
     def one_output(mean: Array, factor: Array, mean_gradient: Array, factor_gradient: Array) -> tuple[Array, Array]:
         factor = jnp.tril(factor)

@@ -108,7 +108,7 @@ class Rounds:
         objective = (*run.objective, *values.tolist())
         run = changed(run, state=state, objective=objective, schedule=run.schedule.after(objective))
         if self._can_switch(run) and done % 200 == 100 and _is_nearly_noise_free(model := self.runner.model(state)):
-            own_jitter = min((float(layer.jitter.value) for layer in find_parts(GPLayer, self.start)), default=0)
+            own_jitter = min((float(layer.jitter.value.min()) for layer in find_parts(GPLayer, self.start)), default=0)
             event = f"The data is nearly noise-free: switched to float64 at step {done}."
             return self._restarted(
                 changed(run, dtype="float64"), _with_jitter(model, 0, own_jitter), len(objective), event

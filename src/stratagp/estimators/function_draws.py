@@ -1,0 +1,67 @@
+"""What `sample_functions` returns: function draws in the user's own units."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.core.arrays import Array
+from stratagp.core.errors import InputError
+from stratagp.models.functions import Draws
+from stratagp.tables import InputEncoder
+
+
+class Functions:
+    """Functions that are the same on every call. `jax.grad` can differentiate them, and `gradients` does so directly.
+
+    Values have shape (functions, rows), with a last axis for several targets or for the classes' probabilities.
+    """
+
+    def __init__(self, draws: Draws, encoder: InputEncoder, centre: Any = 0.0, scale: Any = 1.0) -> None:
+        self._draws, self._encoder, self._centre, self._scale = draws, encoder, np.array(centre), np.array(scale)
+
+    def __len__(self) -> int:
+        return self._draws.count
+
+    def __call__(self, X: Any) -> Float[Array, "functions rows *outputs"]:
+        if isinstance(X, jax.core.Tracer):
+            return self._traced(X)
+        values = self._centre + self._scale * self._draws.values(self._encoder.transform(X))
+        return values[..., 0] if values.shape[2] == 1 else values
+
+    def gradients(self, X: Any) -> Float[np.ndarray, "functions rows *outputs columns"]:
+        """Each function's exact slope in each input column. A text or date column has slope NaN."""
+        encoded = self._draws.slopes(self._encoder.transform(X)) * self._scale[..., None]
+        slopes = np.zeros((*encoded.shape[:3], len(self._encoder.columns)))
+        for index, column in enumerate(self._encoder.columns):
+            if column.features:
+                slopes[..., index] = (
+                    encoded[..., column.features[0]] / column.scale if column.kind == "number" else np.nan
+                )
+        return slopes[:, :, 0] if slopes.shape[2] == 1 else slopes
+
+    def _traced(self, X: Float[Array, "rows columns"]) -> Array:
+        """The work stays in float64 outside the caller's computation, which may well be in float32."""
+
+        def concrete(x: Array) -> np.ndarray:
+            if isinstance(x, jax.core.Tracer):
+                raise InputError(
+                    "Function draws allow jax.grad, jvp and jacobian once, but not jit, vmap or second derivatives. "
+                    "They are compiled already, and take many rows at a time."
+                )
+            return np.asarray(x)
+
+        @jax.custom_jvp
+        def values(x: Array) -> Array:
+            return jnp.asarray(self(concrete(x)), x.dtype)
+
+        @values.defjvp
+        def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+            x, tangent = concrete(primals[0]), tangents[0]
+            slopes = jnp.asarray(self.gradients(x), x.dtype)
+            change = jnp.einsum("fr...c,rc->fr...", slopes, tangent.reshape(len(x), -1))
+            return jnp.asarray(self(x), x.dtype), change
+
+        return values(X)

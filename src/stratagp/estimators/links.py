@@ -1,0 +1,82 @@
+"""Starting an autoregressive GP: the order of the outputs, and each link fitted on its own."""
+
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+from sklearn.neighbors import NearestNeighbors
+
+from stratagp.core.arrays import bucket_above, bucket_below, pad_rows
+from stratagp.core.batch import Batch
+from stratagp.core.parameters import to_numpy
+from stratagp.core.runtime import interruptibly
+from stratagp.estimators.priors import with_lengthscale_prior
+from stratagp.estimators.refinement import greedy_pivots, with_best_posterior
+from stratagp.kernels import Kernel, Linear, Matern52, OnColumns, RationalQuadratic
+from stratagp.layers import FullPosterior, GPLayer
+from stratagp.likelihoods import Gaussian
+from stratagp.models import AutoregressiveGP, DeepGP, ExactGP, Predictor
+from stratagp.objectives import log_marginal_likelihood
+from stratagp.training import fit
+
+_MOST_EXACT_ROWS = 512
+_MOST_CANDIDATES = 2048
+_SMALLEST_NOISE = 1e-6
+_gram: Any = eqx.filter_jit(lambda kernel, x: kernel.gram(x))
+
+
+def order_from(data: Batch) -> list[int]:
+    """The fullest outputs first, since they help most. Among equals, those that the inputs alone explain best."""
+    rows = data.sample(_MOST_CANDIDATES)
+
+    def roughness(output: int) -> float:
+        own = rows.take(rows.observed[:, output] > 0)
+        if len(own.x) < 2:
+            return np.inf
+        nearest = NearestNeighbors(n_neighbors=1).fit(own.x).kneighbors(return_distance=False)[:, 0]
+        return round(float(np.mean((own.y[:, output] - own.y[nearest, output]) ** 2)), 6)
+
+    return sorted(range(data.y.shape[1]), key=lambda output: (-data.observed[:, output].sum(), roughness(output)))
+
+
+def _link_kernel(n_inputs: int, n_outputs: int) -> Kernel:
+    """A function of the inputs at any scale, plus a linear one of the earlier outputs, plus one of both."""
+    width = n_inputs + n_outputs
+    own = OnColumns(RationalQuadratic(0.5 * np.sqrt(n_inputs), 0.5), 0, n_inputs)
+    linear = OnColumns(Linear(0.5 / n_outputs), n_inputs, width)
+    return (own + linear + Matern52(np.sqrt(width), 0.05)).for_width(width)
+
+
+def _fitted_link(rows: Batch, kernel: Kernel, n_inducing: int, **training: Any) -> DeepGP:
+    """The kernel is fitted as an exact GP's. `rows` are in a random order, with the observed ones first."""
+    exact = rows.take(slice(_MOST_EXACT_ROWS))
+    start = ExactGP(Gaussian(0.1, _SMALLEST_NOISE).for_outputs(1), kernel, exact.take(slice(1)))
+    objective = with_lengthscale_prior(log_marginal_likelihood)
+    trained = fit(start, exact, objective, learning_rate=0.1, dtype="float64", **training)[0]
+
+    # Rows with a value come first as inducing points. All links need the same number.
+    count = int(np.clip(rows.observed.sum(), n_inducing, _MOST_CANDIDATES))
+    x = pad_rows(rows.x, bucket_above(min(len(rows.x), _MOST_CANDIDATES)))
+    gram = interruptibly(lambda: to_numpy(_gram(trained.kernel, x)), np.float64)
+    inducing = x[greedy_pivots(gram[:count, :count], n_inducing, enough=-1)]
+    link = GPLayer(trained.kernel, inducing, FullPosterior.start(n_inducing, 1), jitter=1e-8)
+    return with_best_posterior(DeepGP(trained.likelihood, (), link), rows)
+
+
+def linked_model(
+    data: Batch, order: list[int], n_inducing: int, max_steps: int, seed: int, verbose: bool
+) -> AutoregressiveGP:
+    """Each link in turn, with the means of the earlier links in their empty cells."""
+    data = data.sample(20_000, seed)
+    (n_rows, n_inputs), n_outputs = data.x.shape, len(order)
+    n_inducing = min(n_inducing, _MOST_CANDIDATES, bucket_below(n_rows))
+    kernel, earlier, noise, links = _link_kernel(n_inputs, n_outputs), np.zeros(data.y.shape), np.zeros(n_outputs), []
+    for output in order:
+        own = Batch(np.hstack([data.x, earlier]), *(field[:, [output]] for field in data[1:4]), data.weight)
+        label = f"Output {len(links) + 1} of {n_outputs}" if verbose else None
+        observed_first = own.take(np.argsort(-own.observed[:, 0], kind="stable"))
+        model: Any = _fitted_link(observed_first, kernel, n_inducing, max_steps=max_steps, label=label)
+        links.append(model.signal)
+        noise[output] = model.likelihood.variance.value[0]
+        earlier[:, [output]] = np.where(own.observed > 0, own.y, Predictor(model).marginals(own.x)[0][..., 0])
+    return AutoregressiveGP.of(Gaussian(noise, _SMALLEST_NOISE), links, order)

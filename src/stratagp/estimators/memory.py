@@ -1,0 +1,117 @@
+"""What a deep estimator keeps of its rows for `partial_fit`: a bounded number of them, and a summary of the rest."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from jaxtyping import Float, Int
+from sklearn.cluster import KMeans, kmeans_plusplus
+from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
+
+from stratagp.core.arrays import bucket_below
+from stratagp.core.batch import Batch
+from stratagp.core.parameters import replace
+from stratagp.estimators.refinement import greedy_pivots, last_inputs_and_gram
+from stratagp.likelihoods.base import ClassLikelihood
+from stratagp.likelihoods.calibrated import Calibrated
+from stratagp.models import DeepGP
+from stratagp.objectives import ContinuedGP, Summary, summarise
+from stratagp.tables.recording import from_stored, to_stored
+
+Indices = Int[np.ndarray, " kept"]
+Weights = Float[np.ndarray, " rows"]
+_MOST_CLUSTERED_ROWS = 10_000
+_MOST_SUMMARISED_ROWS = 100_000
+_MOST_ANCHORS = 512
+_MOST_CANDIDATE_PATCHES = 4096
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The summary's anchors are the first of the kept rows."""
+
+    inputs: pl.DataFrame
+    targets: Float[np.ndarray, "kept outputs"]  # in their own units, or class numbers
+    noise_std: Float[np.ndarray, "kept outputs"]
+    weight: Weights  # the row's own
+    stands_for: Weights  # the weight of all rows seen that are nearest to this one
+    n_seen: int
+    summary: Summary | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"inputs": to_stored(self.inputs)}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any], names: tuple[str, ...]) -> "Memory":
+        memory = cls(**stored | {"inputs": from_stored(stored["inputs"], names)})
+        if {len(stored[name]) for name in ("targets", "noise_std", "weight", "stands_for")} != {len(memory.inputs)}:
+            raise ValueError("the memory's parts have different lengths")
+        return memory
+
+
+def _typical_rows(x: np.ndarray, weight: Weights, count: int, seed: int) -> tuple[Indices, Weights]:
+    """The row nearest to each k-means centre, and its cluster's weight. They cover rare regions, as a sample would not."""
+    if len(x) <= count:
+        return np.arange(len(x)), weight
+    # Heavy rows, which earlier updates kept, are sure to be among the candidates.
+    priority = weight / np.random.default_rng(seed).random(len(x))
+    candidates = np.argsort(-priority)[: max(_MOST_CLUSTERED_ROWS, 2 * count)]
+    own = np.maximum(weight[candidates], priority[candidates[-1]] if len(candidates) < len(x) else 0)
+    x = x[candidates].round(6)
+    with threadpool_limits(1), warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
+        start = kmeans_plusplus(x, count, sample_weight=own, random_state=seed, n_local_trials=1)[0]
+        clusters = KMeans(count, init=start, n_init=1, max_iter=5).fit(x, sample_weight=own)
+    labels = clusters.labels_
+    # Rounded, since the two rows of a pair are equally near to its centre.
+    by_distance = np.argsort(np.sum((x - clusters.cluster_centers_[labels]) ** 2, axis=1).round(6), kind="stable")
+    filled, first = np.unique(labels[by_distance], return_index=True)
+    return candidates[by_distance[first]], np.bincount(labels, own)[filled] * weight.sum() / own.sum()
+
+
+def choose_rows(data: Batch, weight: Weights, most: int, by_class: bool, seed: int) -> tuple[Indices, Weights]:
+    """Up to `most` typical rows, with an equal share for each class, and the weight that each stands for."""
+    codes = data.y[:, 0] if by_class else np.zeros(len(weight))
+    groups = sorted((np.flatnonzero(codes == code) for code in np.unique(codes)), key=len)
+    kept, stands_for = [], []
+    for index, group in enumerate(groups):
+        if count := (most - sum(map(len, kept))) // (len(groups) - index):
+            rows, own = _typical_rows(data.x[group], weight[group], count, seed)
+            kept.append(group[rows])
+            stands_for.append(own)
+    return np.concatenate(kept), np.concatenate(stands_for)
+
+
+def uncalibrated(model: DeepGP) -> DeepGP:
+    if isinstance(model.likelihood, Calibrated):
+        return replace(model, likelihood=model.likelihood.gaussian, last=model.signal)
+    return model
+
+
+def _anchors_first(model: DeepGP, x: np.ndarray) -> tuple[Indices, int]:
+    """An order of the rows that starts with those from which the last layer can best interpolate, and their count."""
+    # The summary has anchors² numbers for each output, and all pairs of the anchors' patches enter each step.
+    patches = getattr(getattr(model.signal.kernel, "patches", None), "count", 1)
+    most = _MOST_ANCHORS // patches
+    while model.signal.noise_width * most**2 > 4 * _MOST_ANCHORS**2:
+        most //= 2
+    most = min(most, 128) if isinstance(model.likelihood, ClassLikelihood) else most
+    candidates = np.random.default_rng(0).permutation(len(x))[: _MOST_CANDIDATE_PATCHES // patches]
+    gram = last_inputs_and_gram(model, x[candidates])[1]
+    anchors = candidates[greedy_pivots(gram, max(min(most, bucket_below(len(candidates))), 1), enough=-1)]
+    return np.concatenate([anchors, np.setdiff1d(np.arange(len(x)), anchors)]), len(anchors)
+
+
+def summary_of_the_rest(
+    model: DeepGP, data: Batch, kept: Indices, earlier: Summary | None
+) -> tuple[Indices, Summary | None]:
+    """An order for the kept rows, and the summary of the other rows and of `earlier`."""
+    rest = np.setdiff1d(np.arange(len(data.x)), kept)
+    if not len(rest) and earlier is None:
+        return np.arange(len(kept)), None
+    model = uncalibrated(model)
+    order, n_anchors = _anchors_first(model, data.x[kept])
+    rows = data.take(rest).sample(_MOST_SUMMARISED_ROWS) if len(rest) else data._replace(weight=0 * data.weight)
+    return order, summarise(ContinuedGP.of(model, earlier) if earlier else model, rows, data.x[kept[order[:n_anchors]]])

@@ -1,0 +1,127 @@
+"""The weighted patch kernel (van der Wilk et al. 2017), and its position-aware form (Dutordoir et al. 2020)."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from stratagp.core.arrays import Array
+from stratagp.core.errors import InputError
+from stratagp.core.parameters import Part, replace
+from stratagp.kernels.base import Kernel, OnColumns
+
+
+class Patches(Part):
+    """How an image, flattened from (height, width) or (height, width, channels), is cut into patches."""
+
+    image_shape: tuple[int, ...] = eqx.field(static=True)
+    size: tuple[int, ...] = eqx.field(static=True)
+    stride: int = eqx.field(static=True)
+
+    def __init__(self, image_shape: Sequence[int], size: Sequence[int], stride: int = 1) -> None:
+        self.image_shape, self.size = tuple(map(int, [*image_shape, 1][:3])), tuple(map(int, size))
+        self.stride = int(stride)
+        if (
+            len(image_shape) not in (2, 3)
+            or len(size) != 2
+            or min(*image_shape, *size, stride) < 1
+            or min(self.grid) < 1
+        ):
+            raise InputError(
+                f"Patches of size {self.size} and stride {stride} do not fit images of shape {image_shape}."
+            )
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """The number of patches down and across."""
+        return tuple((side - own) // self.stride + 1 for side, own in zip(self.image_shape, self.size, strict=False))
+
+    @property
+    def count(self) -> int:
+        return self.grid[0] * self.grid[1]
+
+    @property
+    def width(self) -> int:
+        return self.size[0] * self.size[1] * self.image_shape[2]
+
+    @property
+    def positions(self) -> Float[np.ndarray, "count 2"]:
+        """Each patch's top left pixel."""
+        return float(self.stride) * np.indices(self.grid).reshape(2, -1).T
+
+    def cut(self, x: Float[Array, "rows pixels"]) -> Float[Array, "rows*count width"]:
+        # Slices, since the gradient of a gather is a slow scatter.
+        stack, images = (np.stack if isinstance(x, np.ndarray) else jnp.stack), x.reshape(len(x), *self.image_shape)
+        (height, width), (down, across), step = self.size, self.grid, self.stride
+        strips = stack([images[:, step * row : step * row + height] for row in range(down)], axis=1)
+        strips = strips.reshape(len(x), down, height, -1)
+        channels = self.image_shape[2]
+        cut = [strips[..., step * column * channels : (step * column + width) * channels] for column in range(across)]
+        return stack(cut, axis=2).reshape(-1, self.width)
+
+
+class Convolutional(Kernel):
+    """The kernel of f(x) = Σ_p weights_p g(x[p]), where g is a GP on patches with the kernel `base`.
+
+    With `position`, g's kernel is base × position, on a patch and its top left pixel (TICK). A layer's inducing
+    points are then patches followed by those two coordinates, and otherwise patches alone.
+    """
+
+    base: Kernel
+    patches: Patches
+    position: Kernel | None
+    weights: Float[Array, " count"]
+
+    def __init__(self, base: Kernel, patches: Patches, position: Kernel | None = None) -> None:
+        self.base, self.patches, self.position = base, patches, position
+        self.weights = np.full(patches.count, patches.count**-0.75)
+
+    @property
+    def among_inducing(self) -> Kernel:
+        width = self.patches.width
+        if self.position is None:
+            return self.base
+        return OnColumns(self.base, 0, width) * OnColumns(self.position, width, width + 2)
+
+    def _positions(self) -> Float[Array, "count 2"]:
+        return jnp.asarray(self.patches.positions, jnp.asarray(self.weights).dtype)
+
+    def _pair_weights(self) -> Float[Array, "count count"]:
+        weights = jnp.outer(self.weights, self.weights)
+        return weights if self.position is None else weights * self.position(self._positions(), self._positions())
+
+    def __call__(self, a: Float[Array, "n pixels"], b: Float[Array, "m pixels"]) -> Float[Array, "n m"]:
+        weights, others, count = self._pair_weights(), self.patches.cut(b), self.patches.count
+
+        # One image at a time, since all pairs of patches would not fit in memory.
+        @jax.checkpoint
+        def with_one(own: Float[Array, "count width"]) -> Float[Array, " m"]:
+            return jnp.sum(self.base(own, others).reshape(count, len(b), count) * weights[:, None], axis=(0, 2))
+
+        return jax.lax.map(with_one, self.patches.cut(a).reshape(len(a), count, -1))
+
+    def diagonal(self, a: Float[Array, "n pixels"]) -> Float[Array, " n"]:
+        grams = jax.vmap(self.base.gram)(self.patches.cut(a).reshape(len(a), self.patches.count, -1))
+        return grams.reshape(len(a), -1) @ self._pair_weights().ravel()
+
+    def from_inducing(self, inducing: Float[Array, "m _"], x: Float[Array, "n pixels"]) -> Float[Array, "m n"]:
+        width, weights = self.patches.width, self.weights[None]
+        if self.position is not None:
+            weights = weights * self.position(inducing[:, width:], self._positions())
+        by_patch = self.base(inducing[:, :width], self.patches.cut(x)).reshape(len(inducing), len(x), -1)
+        return jnp.sum(by_patch * weights[:, None], axis=2)
+
+    def random_features(self, x: Float[Array, "n pixels"], key: PRNGKeyArray, count: int) -> Float[Array, "n count"]:
+        cut = self.patches.cut(x)
+        if self.position is not None:
+            cut = jnp.hstack([cut, jnp.tile(self._positions(), (len(x), 1))])
+        return self.weights @ self.among_inducing.random_features(cut, key, count).reshape(len(x), -1, count)
+
+    def for_width(self, width: int, ard: bool = True) -> Self:
+        if width != np.prod(self.patches.image_shape):
+            raise InputError(f"The kernel is for images of shape {self.patches.image_shape}, not for {width} inputs.")
+        return replace(self, base=self.base.for_width(self.patches.width, ard))

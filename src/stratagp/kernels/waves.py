@@ -1,0 +1,39 @@
+"""Functions drawn from a kernel's prior, as sums of random waves (Rahimi and Recht 2007)."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float, PRNGKeyArray
+
+from stratagp.core.arrays import Array
+from stratagp.kernels.base import Kernel
+
+N_FEATURES = 256
+
+
+def _cosine_of_turns(turns: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """cos(2π turns) to 1e-10, as 1 - 2 sin² of half the angle. XLA's own cosine is not vectorised on CPUs."""
+    half = jnp.pi * (turns - jnp.floor(turns + 0.5))
+    series = jnp.zeros_like(half)
+    for power in range(15, 0, -2):
+        series = 1 / math.factorial(power) - half**2 * series
+    return 1 - 2 * (half * series) ** 2
+
+
+def random_waves(
+    x: Float[Array, "n width"], key: PRNGKeyArray, scales: Float[Array, " count"]
+) -> Float[Array, "n count"]:
+    """√2 cos(ωᵀx + phase), with a uniform phase and ω ~ scale × N(0, I)."""
+    frequency_key, phase_key = jax.random.split(key)
+    frequencies = scales / (2 * jnp.pi) * jax.random.normal(frequency_key, (x.shape[1], len(scales)))
+    return math.sqrt(2) * _cosine_of_turns(x @ frequencies + jax.random.uniform(phase_key, scales.shape))
+
+
+def prior_function(
+    kernel: Kernel, x: Float[Array, "n width"], key: PRNGKeyArray, n_outputs: int
+) -> Float[Array, "n _"]:
+    """One draw at x. Each key has features of its own, so the covariance over draws is exactly the kernel's."""
+    feature_key, weight_key = jax.random.split(key)
+    weights = jax.random.normal(weight_key, (N_FEATURES, n_outputs)) / math.sqrt(N_FEATURES)
+    return kernel.random_features(x, feature_key, N_FEATURES) @ weights

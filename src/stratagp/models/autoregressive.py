@@ -1,0 +1,85 @@
+"""A deep GP with a layer for each output, which sees the inputs and the outputs before it (Requeima et al. 2019)."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.core.arrays import Array
+from stratagp.core.parameters import replace
+from stratagp.layers import GPLayer
+from stratagp.layers.base import Inputs, Noise, Outputs
+from stratagp.likelihoods import Gaussian
+from stratagp.models.base import Model
+
+
+class AutoregressiveGP(Model):
+    """y_order[i] = f_i(x, earlier outputs) + Gaussian noise.
+
+    `signal` is the links f_i, stacked along a new first axis so that one compiled link serves them all. Each takes
+    x and then every output in the user's order, with zeros for those that do not come before it.
+    """
+
+    likelihood: Gaussian
+    signal: GPLayer
+    order: tuple[int, ...] = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, likelihood: Gaussian, links: Sequence[GPLayer], order: Sequence[int]) -> Self:
+        return cls(likelihood, jax.tree.map(lambda *arrays: np.stack(arrays), *links), tuple(map(int, order)))
+
+    def with_signal(self, signal: GPLayer) -> Self:
+        return replace(self, signal=signal)
+
+    @property
+    def noise_width(self) -> int:
+        return len(self.order)
+
+    @property
+    def floats_per_row(self) -> int:
+        return max(self.signal.inducing.shape[1:])
+
+    def prepare(self) -> Self:
+        return self if self.signal.prepared else self.with_signal(jax.lax.map(GPLayer.prepare, self.signal))
+
+    def for_prediction(self) -> Self:
+        return self.with_signal(jax.lax.map(GPLayer.diagonalised, self.signal))
+
+    def penalty(self) -> Float[Array, ""]:
+        return jnp.sum(jax.vmap(GPLayer.penalty)(self.signal))
+
+    def signal_variance(self) -> Float[Array, ""]:
+        return jnp.mean(jax.vmap(GPLayer.prior_variance)(self.signal))
+
+    def walk(
+        self, x: Inputs, y: Outputs, observed: Outputs, noise: Noise, signal_noise: Noise | None = None
+    ) -> tuple[Outputs, Outputs, Outputs]:
+        """Each f's mean and variance, and y with a draw in each cell that is not observed.
+
+        `noise` draws f and the measurement noise at once, or only the latter if there is `signal_noise` for f.
+        """
+        noise_variance = self.likelihood.noise(jnp.zeros(len(self.order), x.dtype))
+
+        def step(earlier: Outputs, own: tuple[GPLayer, Array]) -> tuple[Outputs, tuple[Array, Array]]:
+            link, output = own
+            mean, variance = (moment[:, 0] for moment in link.marginals(jnp.hstack([x, earlier])))
+            if signal_noise is None:
+                spread = jnp.sqrt(variance + noise_variance[output]) * noise[:, output]
+            else:
+                spread = (
+                    jnp.sqrt(variance) * signal_noise[:, output] + jnp.sqrt(noise_variance[output]) * noise[:, output]
+                )
+            value = jnp.where(observed[:, output] > 0, y[:, output], mean + spread)
+            return jnp.where(jnp.arange(y.shape[1]) == output, value[:, None], earlier), (mean, variance)
+
+        filled, moments = jax.lax.scan(step, jnp.zeros_like(y), (self.signal, jnp.array(self.order)))
+        mean, variance = (own[np.argsort(self.order)].T for own in moments)
+        return mean, variance, filled
+
+    def marginals(self, x: Inputs, noise: Noise) -> tuple[Outputs, Outputs]:
+        nothing = jnp.zeros((len(x), len(self.order)), x.dtype)
+        return self.walk(x, nothing, nothing, noise)[:2]

@@ -1,0 +1,150 @@
+"""An autoregressive GP's predictions, given any of the outputs.
+
+Outputs that come before an unknown one are simply passed on. For those that come after it, the unknown one is
+inferred by adaptive importance sampling.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.special import logsumexp, softmax
+
+from stratagp.core.arrays import Array
+from stratagp.core.errors import FitWarning
+from stratagp.core.quadrature import base_samples
+from stratagp.likelihoods.mixtures import Cells, NormalMixture
+from stratagp.models.autoregressive import AutoregressiveGP
+from stratagp.models.predictive import PredictiveDistribution
+from stratagp.models.predictor import Predictor, Rows
+
+ByParticle = Float[np.ndarray, "rows particles outputs"]
+Mask = Bool[np.ndarray, "rows outputs"]
+_N_PARTICLES = 128
+_BLOCK_ROWS = 64
+_MOST_ADAPTATIONS = 8
+_FEWEST_EFFECTIVE = 3
+# An inferred output's particles are smoothed by this share of their variance.
+_SMOOTHING = 0.05
+
+
+def _walk(model: AutoregressiveGP, packed: Array) -> tuple[Array, Array, Array]:
+    outputs = len(model.order)
+    return model.walk(packed[:, : -3 * outputs], *jnp.split(packed[:, -3 * outputs :], 3, axis=1))
+
+
+def _effective(log_weights: Float[np.ndarray, "rows particles"]) -> Float[np.ndarray, " rows"]:
+    return 1 / np.sum(softmax(log_weights, axis=1) ** 2, axis=1)
+
+
+def _tempered(log_weights: Float[np.ndarray, "rows particles"]) -> Float[np.ndarray, "rows particles"]:
+    """The weights to the largest power, up to 1, that leaves enough particles to estimate a covariance from."""
+    low, high = np.full((len(log_weights), 1), -30.0), np.zeros((len(log_weights), 1))
+    for _ in range(20):
+        middle = (low + high) / 2
+        enough = _effective(np.exp(middle) * log_weights)[:, None] >= _N_PARTICLES / 6
+        low, high = np.where(enough, middle, low), np.where(enough, high, middle)
+    return softmax(np.exp(low) * log_weights, axis=1)
+
+
+class _Particles(NamedTuple):
+    noise: ByParticle
+    mean: ByParticle
+    variance: ByParticle  # of y
+    filled: ByParticle
+    log_weights: Float[np.ndarray, "rows particles"]  # their mean is the density of the given cells
+
+
+class Chain:
+    """In what it is given, NaN marks an output that is not known."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor = predictor
+        self.model: Any = predictor.model
+
+    def walk(self, x: Rows, given: Cells, noise: ByParticle) -> _Particles:
+        known = ~np.isnan(given)
+        each = np.repeat(np.hstack([x, np.where(known, given, 0), known]), noise.shape[1], axis=0)
+        results = self.predictor.run(_walk, np.hstack([each, noise.reshape(len(each), -1)]))
+        mean, variance, filled = (own.reshape(noise.shape) for own in results)
+        variance = variance + self.model.likelihood.noise(0.0)
+        log_probs = -0.5 * (np.log(2 * np.pi * variance) + (filled - mean) ** 2 / variance)
+        return _Particles(noise, mean, variance, filled, np.sum(known[:, None] * log_probs, axis=2))
+
+    def inferred(self, given: Cells) -> Mask:
+        """The unknown cells that come before a known one."""
+        rank = np.argsort(self.model.order)
+        return np.isnan(given) & (rank < np.max(np.where(np.isnan(given), 0, rank), axis=1, keepdims=True))
+
+    def particles(self, x: Rows, given: Cells) -> _Particles:
+        base, inferred = base_samples(_N_PARTICLES, given.shape[1]), self.inferred(given)
+        found = self.walk(x, given, np.tile(base, (len(x), 1, 1)))
+        identity = np.eye(given.shape[1])
+        proposals = np.tile(identity, (len(x), 1, 1))
+        for _ in range(_MOST_ADAPTATIONS):
+            if not len(rows := np.flatnonzero(_effective(found.log_weights) < 0.6 * _N_PARTICLES)):
+                break
+            weights, own = _tempered(found.log_weights[rows])[..., None], inferred[rows, None]
+            centre = own * np.sum(weights * found.noise[rows], axis=1, keepdims=True)
+            spread = found.noise[rows] - centre
+            # A little wider than the particles, so that the weights have light tails.
+            covariance = 1.2 * (weights * spread).mT @ spread + 0.02 * proposals[rows]
+            proposals[rows] = np.where(own & own.mT, covariance, identity)
+            factor = np.linalg.cholesky(proposals[rows])
+            noise = centre + base @ factor.mT
+            log_ratio = 0.5 * np.sum(base**2 - noise**2, axis=2) + np.log(np.diagonal(factor, 0, 1, 2)).sum(1)[:, None]
+            again = self.walk(x[rows], given[rows], noise)
+            for field, values in zip(found, again._replace(log_weights=again.log_weights + log_ratio), strict=True):
+                field[rows] = values
+        if count := int(np.sum(_effective(found.log_weights) < _FEWEST_EFFECTIVE)):
+            warnings.warn(
+                f"In {count:,} rows, an unknown output could not be reliably inferred from later ones, so its "
+                "interval may be too narrow. Put the outputs that are usually known first in the order.",
+                FitWarning,
+                stacklevel=2,
+            )
+        return found
+
+    def mixture(self, x: Rows, given: Cells) -> "ChainMixture":
+        found = self.particles(x, given)
+        edges = np.cumsum(softmax(found.log_weights, axis=1), axis=1)[:, None, :-1]
+        chosen = np.sum((np.arange(_N_PARTICLES)[:, None] + 0.5) / _N_PARTICLES > edges, axis=2)
+        noise, mean, variance, filled = (np.take_along_axis(own, chosen[..., None], axis=1) for own in found[:4])
+        centre, inferred = filled.mean(axis=1, keepdims=True), self.inferred(given)[:, None]
+        mean = np.where(inferred, centre + np.sqrt(1 - _SMOOTHING) * (filled - centre), mean)
+        variance = np.where(inferred, _SMOOTHING * filled.var(axis=1, keepdims=True), variance)
+        known = ~np.isnan(given)[:, None]
+        mean, variance = np.where(known, filled, mean), np.where(known, 0, variance) + 1e-40
+        log_given = logsumexp(found.log_weights, axis=1)
+        return ChainMixture(mean.mT, variance.mT, chain=self, x=x, given=given, noise=noise, log_given=log_given)
+
+    def distribution(self, x: Rows, given: Cells, centre: np.ndarray, scale: np.ndarray) -> PredictiveDistribution:
+        blocks = [slice(start, min(start + _BLOCK_ROWS, len(x))) for start in range(0, len(x), _BLOCK_ROWS)]
+        return PredictiveDistribution(blocks, lambda block: self.mixture(x[block], given[block]), centre, scale)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChainMixture(NormalMixture):
+    """The components give each output's own distribution. Joint densities and samples follow the chain."""
+
+    chain: Chain
+    x: Rows
+    given: Cells
+    noise: ByParticle
+    log_given: Float[np.ndarray, " rows"]
+
+    def counted(self, y: Cells) -> Mask:
+        return ~np.isnan(y) & np.isnan(self.given)
+
+    def log_prob(self, y: Cells) -> Float[np.ndarray, " rows"]:
+        both = np.where(np.isnan(self.given), y, self.given)
+        return logsumexp(self.chain.particles(self.x, both).log_weights, axis=1) - self.log_given
+
+    def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]:
+        chosen = generator.integers(_N_PARTICLES, size=(len(self.x), count, 1))
+        noise = np.take_along_axis(self.noise, chosen, axis=1)
+        noise = np.where(self.chain.inferred(self.given)[:, None], noise, generator.normal(size=noise.shape))
+        return self.chain.walk(self.x, self.given, noise).filled.transpose(1, 0, 2)

@@ -1,0 +1,140 @@
+"""The streaming bound (Bui et al. 2017), in which a Gaussian factor stands for rows that are gone.
+
+The factor is on the values of the whole deep function at a few anchor inputs. So it keeps its meaning when the
+kernels, the inducing points or the layers change.
+"""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from stratagp.core.arrays import Array, pad_rows
+from stratagp.core.batch import Batch
+from stratagp.core.linalg import inverse_cholesky, product
+from stratagp.core.parameters import Fixed, Part
+from stratagp.core.runtime import interruptibly, one_blas_thread
+from stratagp.models import DeepGP
+from stratagp.objectives.sampled import elbo
+from stratagp.objectives.terms import Terms
+
+_BLOCK_ROWS = 1024
+
+
+class Summary(Part):
+    """The log-likelihood of earlier rows, up to a constant, as a quadratic in a = f(anchors).
+
+    For each output it is slopeᵀ (a - centre) - ½ (a - centre)ᵀ precision (a - centre).
+    """
+
+    anchors: Fixed  # (anchors, width)
+    centre: Fixed  # (outputs, anchors)
+    slope: Fixed  # (outputs, anchors)
+    precision: Fixed  # (outputs, anchors, anchors)
+
+
+class ContinuedGP(DeepGP):
+    """A deep GP together with the summary of the rows that it no longer has."""
+
+    summary: Summary
+
+    @classmethod
+    def of(cls, model: DeepGP, summary: Summary) -> "ContinuedGP":
+        return cls(model.likelihood, model.hidden, model.last, summary)
+
+    def anchor_terms(self, noise: Float[Array, "#anchors noise_width"]) -> tuple[Array, Array, Array, Array]:
+        """For one draw of the hidden layers: the last layer's inputs, its features A, A precision, and A precision Aᵀ."""
+        inputs = self.propagate(self.summary.anchors.value, noise)[0]
+        features = self.signal.features(inputs)
+        weighted = jnp.stack([product(features, own) for own in self.summary.precision.value])
+        return inputs, features, weighted, weighted @ features.T
+
+
+def expected_summary(model: ContinuedGP, key: PRNGKeyArray) -> Float[Array, ""]:
+    """E_q of the summary. Up to a constant, it is KL[q(a) ‖ p_old(a)] - KL[q(a) ‖ q_old(a)]."""
+    summary, signal = model.summary, model.signal
+    anchors, precision = summary.anchors.value, summary.precision.value
+    noise = jax.random.normal(key, (len(anchors), model.noise_width), anchors.dtype)
+    inputs, features, _, quadratic = model.anchor_terms(noise)
+    shift = signal.posterior.mean.T @ features - summary.centre.value
+    changes = signal.posterior.changes(signal._shared_work().posterior)
+    spread = jnp.sum(precision.sum(axis=0) * signal.kernel.gram(inputs)) + jnp.sum(changes * quadratic)
+    pulled = jnp.einsum("oab,ob->oa", precision, shift)
+    return jnp.sum((summary.slope.value - 0.5 * pulled) * shift) - 0.5 * spread
+
+
+def streaming_bound(model: ContinuedGP, batch: Batch, key: PRNGKeyArray) -> Terms:
+    """The ELBO of the rows at hand, plus the expected summary of the others."""
+    model = model.prepare()
+    per_row, shared = elbo(model, batch, key)
+    return Terms(per_row, shared + expected_summary(model, jax.random.fold_in(key, 2)))
+
+
+def _at_mean(model: DeepGP, x: Array) -> tuple[Array, Array, Array]:
+    inputs = model.propagate(x, jnp.zeros((1, model.noise_width)))[0]
+    return inputs, *model.last.marginals(inputs)
+
+
+@eqx.filter_jit
+def _anchored(model: DeepGP, anchors: Array) -> tuple[Array, Array, Array]:
+    inputs, mean, _ = _at_mean(model, anchors)
+    gram = model.signal.kernel.gram(inputs)
+    whitener = inverse_cholesky(gram + model.signal.jitter.value * jnp.mean(jnp.diag(gram)) * jnp.eye(len(gram)))
+    return inputs, mean[:, : model.signal.noise_width], whitener
+
+
+@eqx.filter_jit
+def _row_factors(model: DeepGP, anchored: tuple[Array, ...], batch: Batch) -> tuple[Array, ...]:
+    """The weights that interpolate f from the anchors, f's mean, and the log-likelihood's slope and curvature in f."""
+    (inputs, mean, variance), (anchor_inputs, _, whitener) = _at_mean(model, batch.x), anchored
+
+    def fit(mean: Array, variance: Array, key: PRNGKeyArray) -> Array:
+        return jnp.sum(
+            batch.weight[:, None] * batch.observed * model.likelihood.expected_log_prob(mean, variance, batch, key)
+        )
+
+    # The softmax's expectation is sampled.
+    slopes = jax.vmap(jax.grad(fit, (0, 1)), (None, None, 0))(mean, variance, jax.random.split(jax.random.key(0), 16))
+    mean, by_mean, by_variance = (
+        own[:, : model.signal.noise_width].T for own in (mean, *(own.mean(0) for own in slopes))
+    )
+    weights = whitener.T @ (whitener @ model.signal.kernel(anchor_inputs, inputs))
+    return weights, mean, by_mean, jnp.maximum(-2 * by_variance, 0)
+
+
+def summarise(model: DeepGP, rows: Batch, anchors: Float[np.ndarray, "anchors width"]) -> Summary:
+    """The summary of `rows` under a trained model, and of the model's own summary if it has one.
+
+    With one layer, Gaussian noise and the inducing inputs as anchors, this is exactly q(u) / p(u).
+    """
+    plain = DeepGP(model.likelihood, model.hidden, model.last)
+
+    def factors(batch: Batch) -> Any:
+        padded = batch.padded(_BLOCK_ROWS)
+        results = interruptibly(lambda: _row_factors(plain, anchored, padded), np.float64)
+        return [np.asarray(own)[:, : len(batch.x)] for own in results]
+
+    with one_blas_thread():
+        anchored = interruptibly(lambda: _anchored(plain, anchors), np.float64)
+        centre = np.asarray(anchored[1]).T
+        slope, precision = np.zeros(centre.shape), np.zeros((*centre.shape, len(anchors)))
+        for start in range(0, len(rows.x), _BLOCK_ROWS):
+            weights, _, own_slope, curvature = factors(rows.take(slice(start, start + _BLOCK_ROWS)))
+            slope += own_slope @ weights.T
+            precision += [(weights * own) @ weights.T for own in curvature]
+        if isinstance(model, ContinuedGP):
+            old = model.summary
+            unseen = Batch(old.anchors.value, *(pad_rows(field, len(old.anchors.value)) for field in rows[1:]))
+            blocks = [
+                factors(unseen.take(slice(start, start + _BLOCK_ROWS)))
+                for start in range(0, len(unseen.x), _BLOCK_ROWS)
+            ]
+            weights, mean = (np.hstack([block[index] for block in blocks]) for index in (0, 1))
+            slope += (
+                old.slope.value - np.einsum("oab,ob->oa", old.precision.value, mean - old.centre.value)
+            ) @ weights.T
+            precision += weights @ old.precision.value @ weights.T
+    return Summary(*map(Fixed, (anchors, centre, slope, precision)))
