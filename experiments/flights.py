@@ -16,7 +16,13 @@ from sklearn.tree import DecisionTreeRegressor
 
 import stratagp
 
-MODELS = {"deep GP": {}, "deep GP, latent_dim=1": {"latent_dim": 1}, "SVGP": {"n_layers": 1}}
+MODELS = {
+    "deep GP": {},
+    "deep GP, latent_dim=1": {"latent_dim": 1},
+    "SVGP": {"n_layers": 1},
+    "deep GP, shifted logarithm": {"is_logged": True},
+    "SVGP, shifted logarithm": {"n_layers": 1, "is_logged": True},
+}
 BOOSTERS = {"NGBoost, normal": "Normal", "NGBoost, shifted log-normal": "LogNormal"}
 Scored = tuple[float, np.ndarray, np.ndarray, np.ndarray]  # seconds to fit; each row's log density, mean and cdf
 
@@ -33,19 +39,32 @@ def read(folder: Path) -> np.ndarray:
     return np.random.default_rng(0).permutation(table.drop_nulls().to_numpy().astype(float))
 
 
+def shift_for(train: np.ndarray) -> float:
+    """Makes every delay positive, for its logarithm."""
+    return 20 - train[:, -1].min()
+
+
 def run_gp(arguments: dict, train: np.ndarray, test: np.ndarray) -> Scored:
-    start = time.process_time()
-    model = stratagp.DeepGPRegressor(**arguments).fit(train[:, :-1], train[:, -1])
-    seconds, y = time.process_time() - start, test[:, -1]
-    blocks = model.predict_distribution(test[:, :-1]).blocks()
-    return seconds, *np.hstack([[own.log_prob(y[rows]), own.mean, own.cdf(y[rows])] for rows, own in blocks])
+    arguments, start, shift = dict(arguments), time.process_time(), shift_for(train)
+    is_logged = arguments.pop("is_logged", False)
+    fitted, y = (np.log(own[:, -1] + shift) if is_logged else own[:, -1] for own in (train, test))
+    model = stratagp.DeepGPRegressor(**arguments).fit(train[:, :-1], fitted)
+    seconds, blocks = time.process_time() - start, model.predict_distribution(test[:, :-1]).blocks()
+    parts = [[own.log_prob(y[rows]), *own.mean_and_std(), own.cdf(y[rows])] for rows, own in blocks]
+    log_probs, mean, std, below = np.hstack(parts)
+    # The slope of the logarithm turns the density back into one of minutes.
+    return (
+        (seconds, log_probs - y, np.exp(mean + std**2 / 2) - shift, below)
+        if is_logged
+        else (seconds, log_probs, mean, below)
+    )
 
 
 def run_ngboost(family: str, train: np.ndarray, test: np.ndarray) -> Scored:
     """Trees of depth 8 on a tenth of the rows each, until 10,000 validation rows stop improving."""
     import ngboost
 
-    start, shift = time.process_time(), 20 - train[:, -1].min()
+    start, shift = time.process_time(), shift_for(train)
     tree = DecisionTreeRegressor(max_depth=8, min_samples_leaf=30, random_state=0)
     settings = {"n_estimators": 1000, "learning_rate": 0.05, "minibatch_frac": 0.1, "verbose": False, "random_state": 0}
     booster = ngboost.NGBRegressor(Dist=getattr(ngboost.distns, family), Base=tree, **settings)

@@ -16,6 +16,8 @@ from stratagp.cli.console import FirstOfEachKind, tell
 from stratagp.cli.demo import demo
 from stratagp.cli.fit import fit
 from stratagp.cli.inspect import inspect
+from stratagp.cli.suggest import suggest
+from stratagp.cli.update import update
 from stratagp.cli.use import evaluate, predict, report
 from stratagp.core.errors import DataWarning, FitWarning, InputError, StrataGPError
 
@@ -80,7 +82,7 @@ def _with_plain_failures(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _command in (demo, inspect, fit, predict, evaluate, report, compare):
+for _command in (demo, inspect, fit, predict, evaluate, report, compare, update, suggest):
     app.command()(_with_plain_failures(_command))
 
 

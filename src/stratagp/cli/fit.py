@@ -1,5 +1,6 @@
 """stratagp fit"""
 
+import re
 import time
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,7 +9,7 @@ import typer
 
 import stratagp
 from stratagp.cli.console import tell
-from stratagp.cli.options import Data, Drop, MaxSteps, Seed, Task, with_reading_flags
+from stratagp.cli.options import Data, Drop, MaxSteps, Quiet, Seed, Task, Weight, with_reading_flags
 from stratagp.cli.problem import Problem
 from stratagp.cli.runtime import start_runtime
 from stratagp.core.errors import InputError
@@ -22,6 +23,10 @@ _FLAGS = {
     "n_inducing": "--inducing",
     "latent_dim": "--latent-dim",
     "likelihood": "--likelihood",
+    "kernel": "--kernel",
+    "image_shape": "--image-shape",
+    "memory": "--memory",
+    "order": "--keep-order",
 }
 
 
@@ -97,16 +102,17 @@ def fit(
     out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model, such as model.gp.")],
     drop: Drop = None,
     task: Task = None,
-    weight: Annotated[
-        str | None,
-        typer.Option(metavar="COLUMN", help="A column that says how many rows each row counts as."),
-    ] = None,
+    weight: Weight = None,
     seed: Seed = 0,
     max_steps: MaxSteps = None,
-    quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
+    quiet: Quiet = False,
     model: Annotated[
-        Literal["deep", "sparse", "exact"],
-        typer.Option(help="The kind of Gaussian process.", rich_help_panel=_PANEL),
+        Literal["deep", "sparse", "exact", "autoregressive"],
+        typer.Option(
+            metavar="KIND",
+            help="`deep`, `sparse`, `exact`, or `autoregressive` for targets that inform each other.",
+            rich_help_panel=_PANEL,
+        ),
     ] = "deep",
     layers: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="The number of layers.", rich_help_panel=_PANEL)
@@ -129,6 +135,25 @@ def fit(
     latent_dim: Annotated[
         int | None,
         typer.Option(min=0, metavar="N", help="1 lets the target have several modes.", rich_help_panel=_PANEL),
+    ] = None,
+    image_shape: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HxW", help="The inputs are pixels, such as `28x28` or `32x32x3`.", rich_help_panel=_PANEL
+        ),
+    ] = None,
+    keep_order: Annotated[
+        bool,
+        typer.Option("--keep-order", help="Chain autoregressive targets in the order given.", rich_help_panel=_PANEL),
+    ] = False,
+    memory: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="The most rows that the file keeps for `update`. Default: 1000.",
+            rich_help_panel=_PANEL,
+        ),
     ] = None,
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep the run in this folder.", rich_help_panel=_LONG_RUNS)
@@ -164,6 +189,8 @@ def fit(
     """
     if resume and checkpoint is None:
         raise InputError("--resume needs --checkpoint DIR, the folder of the run.")
+    if image_shape is not None and not re.fullmatch(r"[0-9]{1,9}(x[0-9]{1,9}){1,2}", image_shape):
+        raise InputError(f"--image-shape must be like 28x28 or 32x32x3, not {image_shape!r}.")
     share = _join_cluster(coordinator, processes, rank, launcher)
     own_out = out if share.rank == 0 else None
     check_output(own_out, data)
@@ -178,6 +205,9 @@ def fit(
         "kernel": kernel,
         "likelihood": likelihood,
         "latent_dim": latent_dim,
+        "image_shape": image_shape and tuple(map(int, image_shape.split("x"))),
+        "order": problem.y.columns if keep_order else None,
+        "memory": memory,
     }
     arguments |= {"max_steps": max_steps, "random_state": seed, "verbose": not quiet and share.rank == 0}
     estimator = _estimator(model, problem.classifies, arguments)

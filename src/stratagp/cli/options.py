@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from stratagp.core.errors import InputError
 from stratagp.tables import ReadOptions
 
 Data = Annotated[
@@ -27,6 +28,15 @@ MaxSteps = Annotated[
     int | None,
     typer.Option(min=1, metavar="N", help="The most training steps. By default this follows from the table's size."),
 ]
+Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
+Weight = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="A column that says how many rows each row counts as.")
+]
+TableOut = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .jsonl file. Default: CSV on standard output."),
+]
+Level = Annotated[float, typer.Option(help="The probability between `_lower` and `_upper`.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 # For each field of ReadOptions: its type, its help, and any spelling of its flag other than the usual one.
@@ -51,6 +61,11 @@ _READING_FLAGS: dict[str, tuple[Any, ...]] = {
     "ragged": (str | None, "Rows of the wrong length: `pad` short ones, or `skip` them."),
     "repeated_names": (str | None, "Columns with the same name: `number` them, or keep the `first`."),
 }
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"--level must lie between 0 and 1, such as 0.9, not {level}.")
 
 
 def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -13,14 +13,16 @@ import typer
 
 import stratagp
 from stratagp.cli.console import FirstOfEachKind, show, show_table, tell
-from stratagp.cli.options import Data, Drop, Json, ModelFile, with_reading_flags
+from stratagp.cli.options import Data, Drop, Json, Level, ModelFile, TableOut, check_level, with_reading_flags
+from stratagp.cli.predictions import class_columns, number_columns, with_columns
 from stratagp.cli.problem import scan_and_tell, table_files
 from stratagp.cli.runtime import start_runtime
 from stratagp.core.errors import InputError
 from stratagp.tables import ReadOptions, Table, TableFiles, check_output, output_format, write_tables
 from stratagp.tables.cells import blank_out
 from stratagp.tables.names import match_names, resolve_name
-from stratagp.tables.wording import counted, listed, quoted
+from stratagp.tables.values import number_values
+from stratagp.tables.wording import counted
 
 _MOST_REPORTED_ROWS = 10_000
 
@@ -43,20 +45,17 @@ def _inputs(model: Any, table: Table, targets: list[str]) -> pl.DataFrame:
     return table.frame if hasattr(model, "feature_names_in_") else table.frame.drop(targets)
 
 
-def _predictions(model: Any, X: pl.DataFrame, level: float) -> dict[str, np.ndarray]:
-    if hasattr(model, "classes_"):
-        probabilities, name = model.predict_proba(X), model.target_names_[0]
-        columns = {f"{name}_predicted": model.classes_[probabilities.argmax(axis=1)].tolist()}
-        return columns | {
-            f"{name}_prob_{label}": own for label, own in zip(model.classes_, probabilities.T, strict=True)
-        }
-    blocks = model.predict_distribution(X).blocks()
-    values = np.concatenate([[*block.mean_and_std(), *block.interval(level)] for _, block in blocks], axis=1)
-    return {
-        f"{name}_{part}": own.reshape(len(X), -1)[:, output]
-        for output, name in enumerate(model.target_names_)
-        for part, own in zip(("mean", "std", "lower", "upper"), values, strict=True)
-    }
+def _fills_targets(model: Any) -> bool:
+    return isinstance(model, stratagp.AutoregressiveGPRegressor)
+
+
+def _filled(cells: pl.Series, read: pl.Series, mean: np.ndarray, typed: bool) -> pl.Series:
+    """A target's column, with the predicted mean in each empty cell."""
+    values = number_values(read, cells.name)
+    filled = pl.Series(cells.name, np.where(np.isnan(values), mean, values))
+    if typed or cells.dtype != pl.String:
+        return filled
+    return filled.cast(pl.String).zip_with(pl.Series(np.isnan(values)), cells)
 
 
 def _typed(cells: pl.Series, read: pl.Series | None) -> pl.Series:
@@ -86,13 +85,18 @@ def _echoed(model: Any, table: Table, typed: bool) -> list[pl.Series]:
 def _with_predictions(model: Any, table: Table, drop: list[str], typed: bool, level: float) -> pl.DataFrame:
     dropped = [resolve_name(name, table.cells.columns) for name in drop]
     echoed = [own for own in _echoed(model, table, typed) if own.name not in dropped]
-    targets = list(match_names(model.target_names_, table.frame.columns).values())
-    predictions = _predictions(model, _inputs(model, table, targets), level)
-    if clashes := [quoted(own.name) for own in echoed if own.name in predictions]:
-        raise InputError(
-            f"The table already has {listed(clashes)}, which the predictions need. Remove each with --drop."
-        )
-    return pl.DataFrame([*echoed, *(pl.Series(name, values) for name, values in predictions.items())])
+    targets = match_names(model.target_names_, table.frame.columns)
+    X = _inputs(model, table, list(targets.values()))
+    if hasattr(model, "classes_"):
+        return with_columns(echoed, class_columns(model, X))
+    known = {name: table.frame[own] for name, own in targets.items()} if _fills_targets(model) else {}
+    distribution = model.predict_distribution(X, **({"known": pl.DataFrame(known)} if known else {}))
+    added = number_columns(model.target_names_, distribution, level, len(X))
+    filled = {
+        own: _filled(table.cells[own], known[name], added[f"{name}_mean"], typed)
+        for name, own in match_names(list(known), table.cells.columns).items()
+    }
+    return with_columns([filled.get(own.name, own) for own in echoed], added)
 
 
 @with_reading_flags
@@ -100,25 +104,23 @@ def predict(
     model: ModelFile,
     data: Data,
     reading: ReadOptions,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .jsonl file. Default: CSV on standard output."),
-    ] = None,
-    level: Annotated[float, typer.Option(help="The probability between `_lower` and `_upper`.")] = 0.95,
+    out: TableOut = None,
+    level: Level = 0.95,
     drop: Drop = None,
 ) -> None:
     """Predict every row of a table.
 
     The output has the input's rows and columns, then `TARGET_mean`, `_std`, `_lower` and `_upper`. For classes
-    it has `TARGET_predicted` and each class's `TARGET_prob_CLASS`.
+    it has `TARGET_predicted` and each class's `TARGET_prob_CLASS`. An autoregressive model also uses the targets
+    that the table has, and fills in their empty cells.
     """
-    if not 0 < level < 1:
-        raise InputError(f"--level must lie between 0 and 1, such as 0.9, not {level}.")
+    check_level(level)
     check_output(out, model, data)
     typed = output_format(out) in ("parquet", "jsonl")
     fitted, n_rows = _load(model), 0
     # What the target column holds must not matter here, so it is not even read, where the rules allow that.
-    files = table_files(data, reading, [*(drop or ()), *(fitted.target_names_ if fitted._reading_rules else ())])
+    unread = fitted.target_names_ if fitted._reading_rules and not _fills_targets(fitted) else ()
+    files = table_files(data, reading, [*(drop or ()), *unread])
 
     def frames() -> Iterator[pl.DataFrame]:
         nonlocal n_rows

@@ -28,6 +28,7 @@ _CHOICES = {
     "inference": ("dsvi", "aep"),
     "recipe": ("tuned", "published"),
     "ard": (True, False),
+    "log_targets": (True, False),
     "early_stopping": (None, True, False),
 }
 

@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 
 from stratagp.core.cluster import current_share
 from stratagp.core.errors import InputError
@@ -15,14 +16,14 @@ from stratagp.estimators.links import linked_model, order_from
 from stratagp.estimators.refinement import SMALL_TABLE_ROWS
 from stratagp.estimators.regressor import GPRegressor
 from stratagp.estimators.sources import Given, Job
-from stratagp.estimators.targets import read_known
+from stratagp.estimators.targets import is_better_logged, read_known, read_numbers, with_logarithms
 from stratagp.models import Model, PredictiveDistribution
 from stratagp.models.chains import Chain
 from stratagp.objectives import Objective, autoregressive_bound
 from stratagp.tables.names import resolve_name
 from stratagp.training import History, Interrupted, fit
 
-_LINK_STEPS = 160
+_LINK_STEPS = 300
 _COPIES_FOR_GAPS = 8
 
 
@@ -35,10 +36,12 @@ def _bound(n_copies: int) -> Objective:
 class AutoregressiveGPRegressor(GPRegressor):
     """A deep GP in which each target depends on the inputs and on the targets before it. Any target cell may be empty.
 
-    After `fit`, `order_` holds the targets' names in the order used.
+    After `fit`, `order_` holds the targets' names in the order used, and `logged_` those modelled by their logarithm.
 
     Args:
         order: the targets' names or positions, first to last. "auto" puts those with the fewest empty cells first.
+        log_targets: whether a target that is positive and skewed, such as a concentration, is modelled by its
+            logarithm. Predictions are in its own units either way.
         n_inducing: the most inducing points for each target.
         max_steps: the most steps of joint training. None chooses from the table's size.
         learning_rate: Adam's rate in joint training.
@@ -46,10 +49,13 @@ class AutoregressiveGPRegressor(GPRegressor):
         verbose: show progress on standard error.
     """
 
+    _is_logged: np.ndarray
+
     def __init__(
         self,
         *,
         order: Sequence[str | int] | str = "auto",
+        log_targets: bool = True,
         n_inducing: int = 256,
         max_steps: int | None = None,
         learning_rate: float = 0.003,
@@ -57,6 +63,7 @@ class AutoregressiveGPRegressor(GPRegressor):
         verbose: bool = False,
     ) -> None:
         self.order = order
+        self.log_targets = log_targets
         self.n_inducing = n_inducing
         self.max_steps = max_steps
         self.learning_rate = learning_rate
@@ -72,6 +79,28 @@ class AutoregressiveGPRegressor(GPRegressor):
     def order_(self) -> tuple[str, ...]:
         return tuple(self.target_names_[output] for output in self.model_.order)  # type: ignore[attr-defined]
 
+    @property
+    def logged_(self) -> tuple[str, ...]:
+        return tuple(name for name, own in zip(self.target_names_, self._is_logged, strict=True) if own)
+
+    def _learn_targets(self, given: Given, n_rows: int) -> dict[str, Any]:
+        names, values = read_numbers(given.y, n_rows)
+        is_logged = np.array([self.log_targets and is_better_logged(column) for column in values.T])
+        y = pl.DataFrame(with_logarithms(values, is_logged, names), list(names), orient="row")
+        return super()._learn_targets(given._replace(y=y), n_rows) | {"_is_logged": is_logged}
+
+    def _model_targets(self, given: Given, n_rows: int, fitted: dict[str, Any]) -> tuple[Rows, Rows]:
+        names, values = read_numbers(given.y, n_rows)
+        return super()._model_targets(
+            given._replace(y=with_logarithms(values, fitted["_is_logged"], names)), n_rows, fitted
+        )
+
+    def _target_contents(self) -> dict[str, Any]:
+        return {"scale": super()._target_contents(), "is_logged": self._is_logged.tolist()}
+
+    def _target_attributes(self, stored: dict[str, Any]) -> dict[str, Any]:
+        return super()._target_attributes(stored["scale"]) | {"_is_logged": np.array(stored["is_logged"], bool)}
+
     def _chosen_order(self, names: tuple[str, ...]) -> list[int]:
         listed = self.order if isinstance(self.order, list | tuple | np.ndarray) else []
         order = [names.index(resolve_name(own, names)) if isinstance(own, str) else own for own in listed]
@@ -86,13 +115,15 @@ class AutoregressiveGPRegressor(GPRegressor):
         order = order_from(data) if is_chosen else self._chosen_order(fitted["target_names_"])
         max_steps = self.max_steps or (60 if len(data.x) <= SMALL_TABLE_ROWS else 1000)
         try:
-            model = linked_model(data, order, self.n_inducing, min(_LINK_STEPS, 3 * max_steps), seed, self.verbose)
+            model, converged = linked_model(
+                data, order, self.n_inducing, min(_LINK_STEPS, 5 * max_steps), seed, self.verbose
+            )
         except Interrupted:
             # One link is no model.
             raise KeyboardInterrupt from None
         has_gaps = bool(np.any(np.diff(data.observed[:, order], axis=1) > 0))
         batch_size = 256 if has_gaps else 1024
-        return fit(
+        model, history = fit(
             model,
             job.stream(max_steps * batch_size, seed) if job.stream else data,
             _bound(_COPIES_FOR_GAPS if has_gaps else 1),
@@ -105,11 +136,14 @@ class AutoregressiveGPRegressor(GPRegressor):
             label="All outputs" if self.verbose else None,
             checkpoint=job.checkpoint,
         )
+        # On a small table, the links have seen every row, and joint training only adjusts them.
+        if converged and len(data.x) <= SMALL_TABLE_ROWS:
+            history.outcome = "converged"
+        return model, history
 
     def _distribution(self, x: Rows, known: Any = None) -> PredictiveDistribution:  # type: ignore[override]
-        centre, scale = np.array(self._scale.centre), np.array(self._scale.scale)
-        given = (read_known(known, len(x), self.target_names_) - centre) / scale
-        return Chain(self._predictor).distribution(x, given, centre, scale)
+        given = with_logarithms(read_known(known, len(x), self.target_names_), self._is_logged, self.target_names_)
+        return Chain(self._predictor).distribution(x, given, self._is_logged, *map(np.array, self._units()))
 
     def predict_distribution(self, X: Any, known: Any = None) -> PredictiveDistribution:  # type: ignore[override]
         """The joint distribution of the targets. `sample` and `log_prob` keep their dependence on each other.

@@ -47,12 +47,12 @@ def _link_kernel(n_inputs: int, n_outputs: int) -> Kernel:
     return (own + linear + Matern52(np.sqrt(width), 0.05)).for_width(width)
 
 
-def _fitted_link(rows: Batch, kernel: Kernel, n_inducing: int, **training: Any) -> DeepGP:
+def _fitted_link(rows: Batch, kernel: Kernel, n_inducing: int, **training: Any) -> tuple[Any, bool]:
     """The kernel is fitted as an exact GP's. `rows` are in a random order, with the observed ones first."""
     exact = rows.take(slice(_MOST_EXACT_ROWS))
     start = ExactGP(Gaussian(0.1, _SMALLEST_NOISE).for_outputs(1), kernel, exact.take(slice(1)))
     objective = with_lengthscale_prior(log_marginal_likelihood)
-    trained = fit(start, exact, objective, learning_rate=0.1, dtype="float64", **training)[0]
+    trained, history = fit(start, exact, objective, learning_rate=0.1, dtype="float64", **training)
 
     # Rows with a value come first as inducing points. All links need the same number.
     count = int(np.clip(rows.observed.sum(), n_inducing, _MOST_CANDIDATES))
@@ -60,23 +60,26 @@ def _fitted_link(rows: Batch, kernel: Kernel, n_inducing: int, **training: Any) 
     gram = interruptibly(lambda: to_numpy(_gram(trained.kernel, x)), np.float64)
     inducing = x[greedy_pivots(gram[:count, :count], n_inducing, enough=-1)]
     link = GPLayer(trained.kernel, inducing, FullPosterior.start(n_inducing, 1), jitter=1e-8)
-    return with_best_posterior(DeepGP(trained.likelihood, (), link), rows)
+    return with_best_posterior(DeepGP(trained.likelihood, (), link), rows), history.converged
 
 
 def linked_model(
     data: Batch, order: list[int], n_inducing: int, max_steps: int, seed: int, verbose: bool
-) -> AutoregressiveGP:
-    """Each link in turn, with the means of the earlier links in their empty cells."""
+) -> tuple[AutoregressiveGP, bool]:
+    """Each link in turn, with the earlier links' means in their empty cells. Also whether all of them converged."""
     data = data.sample(20_000, seed)
     (n_rows, n_inputs), n_outputs = data.x.shape, len(order)
     n_inducing = min(n_inducing, _MOST_CANDIDATES, bucket_below(n_rows))
-    kernel, earlier, noise, links = _link_kernel(n_inputs, n_outputs), np.zeros(data.y.shape), np.zeros(n_outputs), []
+    kernel, earlier, noise = _link_kernel(n_inputs, n_outputs), np.zeros(data.y.shape), np.zeros(n_outputs)
+    links: list[GPLayer] = []
+    all_converged = True
     for output in order:
-        own = Batch(np.hstack([data.x, earlier]), *(field[:, [output]] for field in data[1:4]), data.weight)
+        own = Batch.of(np.hstack([data.x, earlier]), np.where(data.observed, data.y, np.nan)[:, output], data.weight)
         label = f"Output {len(links) + 1} of {n_outputs}" if verbose else None
         observed_first = own.take(np.argsort(-own.observed[:, 0], kind="stable"))
-        model: Any = _fitted_link(observed_first, kernel, n_inducing, max_steps=max_steps, label=label)
+        model, converged = _fitted_link(observed_first, kernel, n_inducing, max_steps=max_steps, label=label)
         links.append(model.signal)
+        all_converged &= converged
         noise[output] = model.likelihood.variance.value[0]
         earlier[:, [output]] = np.where(own.observed > 0, own.y, Predictor(model).marginals(own.x)[0][..., 0])
-    return AutoregressiveGP.of(Gaussian(noise, _SMALLEST_NOISE), links, order)
+    return AutoregressiveGP.of(Gaussian(noise, _SMALLEST_NOISE), links, order), all_converged

@@ -46,14 +46,15 @@ class Memory:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any], names: tuple[str, ...]) -> "Memory":
-        memory = cls(**stored | {"inputs": from_stored(stored["inputs"], names)})
+        fields: dict[str, Any] = stored | {"inputs": from_stored(stored["inputs"], names)}
+        memory = cls(**fields)
         if {len(stored[name]) for name in ("targets", "noise_std", "weight", "stands_for")} != {len(memory.inputs)}:
             raise ValueError("the memory's parts have different lengths")
         return memory
 
 
 def _typical_rows(x: np.ndarray, weight: Weights, count: int, seed: int) -> tuple[Indices, Weights]:
-    """The row nearest to each k-means centre, and its cluster's weight. They cover rare regions, as a sample would not."""
+    """The row nearest to each k-means centre, and its cluster's weight. Unlike a sample, they cover rare regions."""
     if len(x) <= count:
         return np.arange(len(x)), weight
     # Heavy rows, which earlier updates kept, are sure to be among the candidates.
@@ -75,16 +76,17 @@ def choose_rows(data: Batch, weight: Weights, most: int, by_class: bool, seed: i
     """Up to `most` typical rows, with an equal share for each class, and the weight that each stands for."""
     codes = data.y[:, 0] if by_class else np.zeros(len(weight))
     groups = sorted((np.flatnonzero(codes == code) for code in np.unique(codes)), key=len)
-    kept, stands_for = [], []
+    kept: list[Indices] = []
+    stands_for = []
     for index, group in enumerate(groups):
-        if count := (most - sum(map(len, kept))) // (len(groups) - index):
+        if count := (most - sum(len(own) for own in kept)) // (len(groups) - index):
             rows, own = _typical_rows(data.x[group], weight[group], count, seed)
             kept.append(group[rows])
             stands_for.append(own)
     return np.concatenate(kept), np.concatenate(stands_for)
 
 
-def uncalibrated(model: DeepGP) -> DeepGP:
+def uncalibrated(model: Any) -> DeepGP:
     if isinstance(model.likelihood, Calibrated):
         return replace(model, likelihood=model.likelihood.gaussian, last=model.signal)
     return model

@@ -14,7 +14,7 @@ from stratagp.core.errors import InputError
 from stratagp.tables import as_frame
 from stratagp.tables.cells import as_labels
 from stratagp.tables.names import match_names
-from stratagp.tables.values import number_values
+from stratagp.tables.values import number_values, refuse_cell
 from stratagp.tables.wording import counted
 
 Cells = Float[np.ndarray, "rows outputs"]
@@ -77,6 +77,27 @@ def read_known(known: Any, n_rows: int, wanted: tuple[str, ...]) -> Cells:
         raise InputError(f"known must have {len(wanted)} columns, with NaN for what is not known. It has {len(names)}.")
     cells[:, [wanted.index(found[name]) for name in names]] = values
     return cells
+
+
+def is_better_logged(values: Float[np.ndarray, " rows"]) -> bool:
+    """Whether a log-normal distribution fits the values clearly better than a normal one."""
+    values = values[~np.isnan(values)]
+    # With few distinct values, such as counts or ratings, a later one may well be zero.
+    if len(np.unique(values)) < 20 or values.min() <= 0:
+        return False
+    logs = np.log(values / values.max())
+    return bool(np.log(np.exp(logs).std() / logs.std()) - logs.mean() > 0.05 + 5 / len(values))
+
+
+def with_logarithms(y: Cells, is_logged: Bool[np.ndarray, " outputs"], names: tuple[str, ...]) -> Cells:
+    for row, column in np.argwhere(is_logged & (y <= 0)):
+        refuse_cell(
+            row,
+            names[column],
+            y[row, column],
+            "but this target is modelled as positive. To allow it, fit with log_targets=False.",
+        )
+    return np.where(is_logged, np.log(np.where(is_logged, y, 1)), y)
 
 
 def read_labels(y: Any, n_rows: int) -> tuple[str, Shaped[np.ndarray, " rows"], Shaped[np.ndarray, " rows"]]:

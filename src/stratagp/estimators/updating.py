@@ -70,7 +70,7 @@ class Updatable(GPEstimator):
             weight, stands_for = earlier.own_weight[used], earlier.stands_for[used]
         kept, stands_for = choose_rows(data, stands_for, self.memory, is_classifier(self), seed_from(self.random_state))
         order, summary = summary_of_the_rest(
-            model, data._replace(weight=weight), kept, earlier and earlier.whole_summary
+            model, data._replace(weight=weight), kept, earlier.whole_summary if earlier else None
         )
         rows = np.flatnonzero(used)[kept[order]]
         targets, noise_std = (own[rows] for own in self._own_targets(given, len(used), fitted))

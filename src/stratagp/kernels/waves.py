@@ -4,6 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import ndtr
 from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
@@ -25,9 +26,9 @@ def random_waves(
     x: Float[Array, "n width"], key: PRNGKeyArray, scales: Float[Array, " count"]
 ) -> Float[Array, "n count"]:
     """√2 cos(ωᵀx + phase), with a uniform phase and ω ~ scale × N(0, I)."""
-    frequency_key, phase_key = jax.random.split(key)
-    frequencies = scales / (2 * jnp.pi) * jax.random.normal(frequency_key, (x.shape[1], len(scales)))
-    return math.sqrt(2) * _cosine_of_turns(x @ frequencies + jax.random.uniform(phase_key, scales.shape))
+    # One call for both, since each takes long to compile.
+    normals = jax.random.normal(key, (x.shape[1] + 1, len(scales)))
+    return math.sqrt(2) * _cosine_of_turns(x @ (scales / (2 * jnp.pi) * normals[1:]) + ndtr(normals[0]))
 
 
 def prior_function(

@@ -127,11 +127,12 @@ class GPLayer(GaussianLayer):
         noise, blur = jax.random.normal(key, (2, *self.posterior.mean.shape))
         # Jitter and white noise are in K, so they must be in g(Z) too.
         white = jnp.maximum(among.diagonal(z) - jnp.diag(among(z, z)), 0) + self._added_jitter()
-        at_z = prior_function(among, z, prior_key, self.noise_width) + jnp.sqrt(white)[:, None] * blur
-        weights = (self.posterior.draw(noise) - whitener @ at_z).T @ whitener
-        values = (
-            prior_function(self.kernel, x, prior_key, self.noise_width) + (weights @ self.kernel.from_inducing(z, x)).T
-        )
+        if among is self.kernel:
+            at_z, at_x = jnp.split(prior_function(among, jnp.vstack([z, x]), prior_key, self.noise_width), [len(z)])
+        else:
+            at_z, at_x = (prior_function(*own, prior_key, self.noise_width) for own in ((among, z), (self.kernel, x)))
+        weights = (self.posterior.draw(noise) - whitener @ (at_z + jnp.sqrt(white)[:, None] * blur)).T @ whitener
+        values = at_x + (weights @ self.kernel.from_inducing(z, x)).T
         return values if self.mean_function is None else values + self.mean_function(x)
 
 

@@ -31,14 +31,15 @@ def _student_scales(df: tuple[float, ...], n_nodes: int) -> tuple[Scales, Scales
 
 
 class Mixture(ABC):
-    """An even mixture over draws. Given the draw, the outputs are independent."""
+    """An even mixture over draws."""
 
     @abstractmethod
     def draw_moments(self) -> tuple[Components, Components]:
         """The mean and variance within each draw."""
 
     @abstractmethod
-    def draw_log_probs(self, y: Cells) -> Components: ...
+    def log_prob(self, y: Cells) -> Float[np.ndarray, " rows"]:
+        """The joint log density of each row's outputs, leaving out those that are NaN."""
 
     @abstractmethod
     def cdf(self, y: Cells) -> Cells: ...
@@ -49,9 +50,11 @@ class Mixture(ABC):
     @abstractmethod
     def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]: ...
 
-    @abstractmethod
     def crps(self, y: Cells) -> Cells:
-        """The continuous ranked probability score, E|Y - y| - E|Y - Y'| / 2."""
+        """The continuous ranked probability score, E|Y - y| - E|Y - Y'| / 2: twice the mean pinball loss."""
+        levels = (np.arange(50) + 0.5) / 50
+        errors = np.stack([y - self.quantile(level) for level in levels], axis=2)
+        return 2 * np.mean(errors * (levels - (errors < 0)), axis=2)
 
     def mean(self) -> Cells:
         return self.draw_moments()[0].mean(axis=2)
@@ -64,8 +67,12 @@ class Mixture(ABC):
         """The cells whose density `log_prob` gives."""
         return ~np.isnan(y)
 
+
+class _IndependentGivenTheDraw(Mixture):
+    @abstractmethod
+    def draw_log_probs(self, y: Cells) -> Components: ...
+
     def log_prob(self, y: Cells) -> Float[np.ndarray, " rows"]:
-        """The joint log density of each row's outputs, leaving out those that are NaN."""
         missing = np.isnan(y)
         joint = np.where(missing[..., None], 0, self.draw_log_probs(np.where(missing, 0, y))).sum(axis=1)
         return special.logsumexp(joint, axis=1) - np.log(joint.shape[1])
@@ -80,7 +87,7 @@ def _pick_draws(count: int, generator: np.random.Generator, *parameters: np.ndar
 
 
 @dataclass(frozen=True)
-class NormalMixture(Mixture):
+class NormalMixture(_IndependentGivenTheDraw):
     """Each draw is Σ_k weights_k N(means, variances + factors_k × heavy). One node makes it a normal."""
 
     means: Components
@@ -152,7 +159,7 @@ class NormalMixture(Mixture):
 
 
 @dataclass(frozen=True)
-class CountMixture(Mixture):
+class CountMixture(_IndependentGivenTheDraw):
     """Each draw is a negative binomial, with variance mean + dispersion × mean²."""
 
     means: Components
@@ -184,9 +191,3 @@ class CountMixture(Mixture):
         means, dispersions = _pick_draws(count, generator, self.means, self.dispersions)
         rates = generator.gamma(1 / dispersions, means * dispersions)
         return generator.poisson(np.minimum(rates, 1e18)).astype(np.float64)
-
-    def crps(self, y: Cells) -> Cells:
-        # Twice the pinball loss, averaged over levels.
-        levels = (np.arange(50) + 0.5) / 50
-        errors = np.stack([y - self.quantile(level) for level in levels], axis=2)
-        return 2 * np.mean(errors * (levels - (errors < 0)), axis=2)

@@ -16,6 +16,7 @@ from scipy.special import logsumexp, softmax
 from stratagp.core.arrays import Array
 from stratagp.core.errors import FitWarning
 from stratagp.core.quadrature import base_samples
+from stratagp.likelihoods.logged import LoggedMixture
 from stratagp.likelihoods.mixtures import Cells, NormalMixture
 from stratagp.models.autoregressive import AutoregressiveGP
 from stratagp.models.predictive import PredictiveDistribution
@@ -110,10 +111,14 @@ class Chain:
 
     def mixture(self, x: Rows, given: Cells) -> "ChainMixture":
         found = self.particles(x, given)
-        edges = np.cumsum(softmax(found.log_weights, axis=1), axis=1)[:, None, :-1]
-        chosen = np.sum((np.arange(_N_PARTICLES)[:, None] + 0.5) / _N_PARTICLES > edges, axis=2)
+        inferred = self.inferred(given)[:, None]
+        # Evenly spaced picks are far more accurate from sorted particles.
+        order = np.argsort(np.sum(inferred * found.noise, axis=2), axis=1, kind="stable")
+        edges = np.cumsum(np.take_along_axis(softmax(found.log_weights, axis=1), order, 1), axis=1)[:, None, :-1]
+        picks = np.sum((np.arange(_N_PARTICLES)[:, None] + 0.5) / _N_PARTICLES > edges, axis=2)
+        chosen = np.take_along_axis(order, picks, 1)
         noise, mean, variance, filled = (np.take_along_axis(own, chosen[..., None], axis=1) for own in found[:4])
-        centre, inferred = filled.mean(axis=1, keepdims=True), self.inferred(given)[:, None]
+        centre = filled.mean(axis=1, keepdims=True)
         mean = np.where(inferred, centre + np.sqrt(1 - _SMOOTHING) * (filled - centre), mean)
         variance = np.where(inferred, _SMOOTHING * filled.var(axis=1, keepdims=True), variance)
         known = ~np.isnan(given)[:, None]
@@ -121,9 +126,24 @@ class Chain:
         log_given = logsumexp(found.log_weights, axis=1)
         return ChainMixture(mean.mT, variance.mT, chain=self, x=x, given=given, noise=noise, log_given=log_given)
 
-    def distribution(self, x: Rows, given: Cells, centre: np.ndarray, scale: np.ndarray) -> PredictiveDistribution:
+    def distribution(
+        self, x: Rows, given: Cells, is_logged: np.ndarray, centre: np.ndarray, scale: np.ndarray
+    ) -> PredictiveDistribution:
+        """In the user's units, except that `given` holds logarithms where `is_logged`."""
+
+        def mixture_of(block: slice) -> LoggedMixture:
+            inner = self.mixture(x[block], (given[block] - centre) / scale)
+            return LoggedMixture(
+                inner,
+                is_logged,
+                (centre - is_logged * np.log(unit)) / np.where(is_logged, 1, unit),
+                scale / np.where(is_logged, 1, unit),
+            )
+
+        # A unit of the target's own size keeps variances in range.
+        unit = np.where(is_logged, np.exp(is_logged * centre), scale)
         blocks = [slice(start, min(start + _BLOCK_ROWS, len(x))) for start in range(0, len(x), _BLOCK_ROWS)]
-        return PredictiveDistribution(blocks, lambda block: self.mixture(x[block], given[block]), centre, scale)
+        return PredictiveDistribution(blocks, mixture_of, 0 * unit, unit)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -83,9 +83,10 @@ class ExactGP(Model):
         noise = jnp.sqrt(white[:, None] + 1 / jnp.where(precision > 0, precision, 1)) * jax.random.normal(
             key, data.y.shape
         )
-        errors = (precision > 0) * (data.y - noise - prior_function(self.kernel, data.x, prior_key, data.y.shape[1]))
+        prior = prior_function(self.kernel, jnp.vstack([data.x, x]), prior_key, data.y.shape[1])
+        errors = (precision > 0) * (data.y - noise - prior[: len(data.x)])
         weights = jnp.einsum("onm,on->om", whiteners, jnp.einsum("onm,mo->on", whiteners, errors))
-        return prior_function(self.kernel, x, prior_key, data.y.shape[1]) + (weights @ self.kernel(data.x, x)).T
+        return prior[len(data.x) :] + (weights @ self.kernel(data.x, x)).T
 
     def signal_variance(self) -> Float[Array, ""]:
         return jnp.mean(self.kernel.diagonal(self.data.x))

@@ -17,7 +17,7 @@ from stratagp.models.base import Model
 
 Rows = Float[Array, "rows width"]
 Values = Float[Array, "draws rows outputs"]
-_BLOCK_PATCHES = 512
+_BLOCK_PATCHES = 256
 _BLOCK_DRAWS = 16
 _prepare: Any = eqx.filter_jit(lambda model: model.prepare())
 
@@ -51,7 +51,7 @@ class Draws:
 
     def _over_blocks(self, function: Callable[..., Array], x: Rows) -> np.ndarray:
         def of_rows(rows: Rows) -> np.ndarray:
-            padded = pad_rows(rows, 8 if len(rows) <= 8 else self.block_rows)
+            padded = pad_rows(rows, self.block_rows)
             firsts = np.arange(0, self.count, _BLOCK_DRAWS)
             parts = [_block(function, model, padded, np.array(self.seed), np.array(first)) for first in firsts]
             return np.concatenate(parts)[: self.count, : len(rows)]

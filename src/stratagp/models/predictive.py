@@ -14,6 +14,10 @@ Cells = Float[np.ndarray, "rows *outputs"]
 _MOST_CACHED_BYTES = 64 * 2**20
 
 
+def _size(part: Any) -> int:
+    return sum(map(_size, vars(part).values())) if isinstance(part, Mixture) else getattr(part, "nbytes", 0)
+
+
 class PredictiveDistribution:
     """One distribution for each row: a mixture over draws of the hidden layers.
 
@@ -47,7 +51,7 @@ class PredictiveDistribution:
                 mixture = self._mixture_of(block)
                 if self._cached_bytes < _MOST_CACHED_BYTES:
                     self._cache[block.start] = mixture
-                    self._cached_bytes += sum(getattr(field, "nbytes", 0) for field in vars(mixture).values())
+                    self._cached_bytes += _size(mixture)
             yield block, mixture
 
     def blocks(self) -> Iterator[tuple[slice, "PredictiveDistribution"]]:

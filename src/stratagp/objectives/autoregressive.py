@@ -15,7 +15,7 @@ def autoregressive_bound(model: AutoregressiveGP, batch: Batch, key: PRNGKeyArra
     One copy gives the ELBO. More let the later outputs of a row say what its empty cells held.
     """
     model = model.prepare()
-    copies = Batch(*(jnp.concatenate([field] * n_copies) for field in batch))
+    copies = Batch(*(jnp.tile(field, (n_copies, *[1] * (field.ndim - 1))) for field in batch))
     noise_key, signal_key = jax.random.split(key)
     noise = jax.random.normal(noise_key, copies.y.shape, batch.y.dtype)
     # A row's copies share their draw of f, or the average would choose among functions at no cost in KL.

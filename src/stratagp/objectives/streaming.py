@@ -46,7 +46,7 @@ class ContinuedGP(DeepGP):
         return cls(model.likelihood, model.hidden, model.last, summary)
 
     def anchor_terms(self, noise: Float[Array, "#anchors noise_width"]) -> tuple[Array, Array, Array, Array]:
-        """For one draw of the hidden layers: the last layer's inputs, its features A, A precision, and A precision Aᵀ."""
+        """For one hidden draw: the last layer's inputs, its features A, A precision, and A precision Aᵀ."""
         inputs = self.propagate(self.summary.anchors.value, noise)[0]
         features = self.signal.features(inputs)
         weighted = jnp.stack([product(features, own) for own in self.summary.precision.value])

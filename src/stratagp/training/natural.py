@@ -16,7 +16,7 @@ def natural_step(posterior: FullPosterior, gradient: FullPosterior, size: Float[
     """
     if posterior.mean.ndim == 3:
         # The stacked links of an autoregressive GP.
-        return jax.lax.map(lambda own: natural_step(*own, size), (posterior, gradient))
+        return jax.lax.map(lambda own: natural_step(own[0], own[1], size), (posterior, gradient))
 
     def one_output(mean: Array, factor: Array, mean_gradient: Array, factor_gradient: Array) -> tuple[Array, Array]:
         factor = jnp.tril(factor)

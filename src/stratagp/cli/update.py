@@ -1,0 +1,47 @@
+"""stratagp update"""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import stratagp
+from stratagp.cli.console import tell
+from stratagp.cli.options import Data, MaxSteps, ModelFile, Quiet, Weight, with_reading_flags
+from stratagp.cli.problem import scan_and_tell, table_files
+from stratagp.cli.runtime import start_runtime
+from stratagp.core.errors import InputError
+from stratagp.tables import ReadOptions, check_output
+from stratagp.tables.wording import counted, listed, quoted
+
+
+@with_reading_flags
+def update(
+    model: ModelFile,
+    data: Data,
+    reading: ReadOptions,
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the updated model.")],
+    weight: Weight = None,
+    max_steps: MaxSteps = None,
+    quiet: Quiet = False,
+) -> None:
+    """Teach a model new rows, and any new classes in them, without the table that it was fitted on.
+
+    Give only rows that the model has not seen, or they count twice.
+
+    Example: `stratagp update june.gp july.csv --out july.gp`
+    """
+    check_output(out, model, data)
+    start_runtime()
+    fitted, start = stratagp.load(model), time.perf_counter()
+    if not hasattr(fitted, "partial_fit"):
+        raise InputError(f"Only a deep GP can be updated, and this is a {type(fitted).__name__}. Fit it to all rows.")
+    scan = scan_and_tell(table_files(data, reading), targets=fitted.target_names_, rules=fitted._reading_rules)
+    stored, old_classes = fitted.get_params(), [*getattr(fitted, "classes_", ())]
+    fitted.set_params(verbose=not quiet, max_steps=max_steps or fitted.max_steps)
+    fitted.partial_fit(scan, list(fitted.target_names_), sample_weight=weight)
+    fitted.set_params(**stored).save(out)
+    if new_classes := [quoted(own) for own in getattr(fitted, "classes_", ()) if own not in old_classes]:
+        tell(f"Note: New classes: {listed(new_classes)}.")
+    tell(f"Learnt {counted(scan.n_rows, 'row')} in {time.perf_counter() - start:.0f} s. Saved the model to {out}.")

@@ -1,0 +1,133 @@
+"""The optimiser's model: hidden layers that are drawn as whole functions, under an exact GP.
+
+An optimiser must tell apart runs that differ in the fourth digit. A sparse last layer, on top of hidden values that
+are drawn row by row, would blur them. Here each draw of the hidden function passes through the data on its own.
+"""
+
+import os
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+from scipy.stats import qmc
+
+from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
+from stratagp.core.parameters import Positive, replace
+from stratagp.kernels import RBF, Matern52
+from stratagp.layers import GPLayer, SharedPosterior, WarpLayer
+from stratagp.layers.base import Inputs, Noise, Outputs
+from stratagp.likelihoods import Gaussian
+from stratagp.models import ExactGP, Model
+from stratagp.objectives import Terms, log_marginal_likelihood
+from stratagp.objectives.terms import whole_table
+
+OPT = dict(
+    m=32,
+    hl=0.3,
+    hv=0.01,
+    hvs=1.0,
+    knots=8,
+    flex=0.5,
+    ls=0.3,
+    lss=1.0,
+    floor=1e-8,
+    nz=1e-4,
+    nzs=3.0,
+    lr=0.05,
+    steps=60,
+    hls=0.5,
+    mat=0,
+    scale=0.3,
+)
+OPT.update(eval(f"dict({os.environ.get('OPT', '')})"))
+
+
+def _log_prior(parameter: Positive, median: float, std: float) -> Float[Array, ""]:
+    return -0.5 * jnp.sum(((parameter.log - np.log(median)) / std) ** 2)
+
+
+def _usual_lengthscale(width: int) -> float:
+    return OPT["ls"] * np.sqrt(width / 2)
+
+
+class Surrogate(Model):
+    """For inputs in the unit cube and standardised values. With no hidden layers, it is the exact GP."""
+
+    likelihood: Gaussian
+    warp: WarpLayer | None
+    hidden: GPLayer | None
+    last: ExactGP
+
+    @classmethod
+    def start(cls, data: Batch, is_deep: bool) -> Self:
+        width = data.x.shape[1]
+        likelihood = Gaussian(1e-2, OPT["floor"]).for_outputs(1)
+        last = ExactGP(likelihood, Matern52(_usual_lengthscale(width)).for_width(width), data)
+        if not is_deep:
+            return cls(likelihood, None, None, last)
+        warp = WarpLayer(np.linspace(np.zeros(width), 1, 50), OPT["knots"], OPT["flex"]) if OPT["knots"] else None
+        kernel = (Matern52 if OPT["mat"] else RBF)(OPT["hl"] * np.sqrt(width / 2), OPT["hv"]).for_width(width)
+        hidden = (
+            GPLayer(
+                kernel, qmc.Sobol(width, rng=0).random(OPT["m"]), SharedPosterior.start(OPT["m"], width, OPT["scale"])
+            )
+            if OPT["m"]
+            else None
+        )
+        return cls(likelihood, warp, hidden, last)
+
+    @property
+    def noise_width(self) -> int:
+        return 0 if self.hidden is None else self.hidden.posterior.mean.size
+
+    @property
+    def floats_per_row(self) -> int:
+        return self.last.floats_per_row
+
+    def prepare(self) -> Self:
+        return replace(self, hidden=self.hidden and self.hidden.prepare())
+
+    def signal_variance(self) -> Float[Array, ""]:
+        return self.last.signal_variance()
+
+    def moved(self, x: Inputs, noise: Float[Array, " noise_width"]) -> Inputs:
+        """x as the last layer sees it, under the draw of the hidden function that `noise` stands for."""
+        shift = 0
+        if self.hidden is not None:
+            posterior = self.hidden.posterior
+            shift = self.hidden.features(x).T @ posterior.draw(noise.reshape(posterior.mean.shape))
+        return (x if self.warp is None else self.warp.draw(x, noise[:0])[0]) + shift
+
+    def given(self, data: Batch, noise: Float[Array, " noise_width"]) -> ExactGP:
+        """The last layer's exact posterior under one draw."""
+        return replace(self.last, likelihood=self.likelihood).with_data(data._replace(x=self.moved(data.x, noise)))
+
+    def marginals(self, x: Inputs, noise: Noise) -> tuple[Outputs, Outputs]:
+        return self.given(self.last.data, noise[0]).marginals(self.moved(x, noise[0]), noise)
+
+
+@whole_table
+def surrogate_bound(model: Any, batch: Batch, key: PRNGKeyArray) -> Terms:
+    """E_q(hidden) log p(y | hidden) - KL, plus weak priors, without which a few runs would say too little."""
+    model, width = model.prepare(), batch.x.shape[1]
+
+    def evidence(noise: Array) -> Array:
+        last = replace(model.last, likelihood=model.likelihood)
+        return log_marginal_likelihood(last, batch._replace(x=model.moved(batch.x, noise)), key).shared
+
+    noise, kernel = jax.random.normal(key, (model.noise_width,), batch.x.dtype), model.last.kernel
+    total = _log_prior(kernel.lengthscale, _usual_lengthscale(width), OPT["lss"]) + _log_prior(kernel.variance, 1, 1.5)
+    total += _log_prior(model.likelihood.variance, OPT["nz"], OPT["nzs"])
+    if model.warp is not None:
+        total -= model.warp.penalty()
+    if model.hidden is None:
+        return Terms(jnp.zeros_like(batch.weight), total + evidence(noise))
+    kernel = model.hidden.kernel
+    total += _log_prior(kernel.lengthscale, OPT["hl"] * np.sqrt(width / 2), OPT["hls"]) + _log_prior(
+        kernel.variance, OPT["hv"], OPT["hvs"]
+    )
+    total += (evidence(noise) + evidence(-noise)) / 2 - model.hidden.penalty()
+    return Terms(jnp.zeros_like(batch.weight), total)
