@@ -16,7 +16,7 @@ from sklearn.datasets import load_digits
 import stratagp
 
 SETS = {"mountain car": "RMSE", "digits": "error rate"}
-COUNTS = {"active": range(30, 181, 15), "random": (30, 90, 180, 300)}
+COUNTS = {"active": range(30, 181, 30), "random": (90, 180, 300)}
 
 
 def run(name: str, method: str, seed: int, quick: bool) -> dict:
@@ -60,6 +60,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", default=[*SETS], choices=SETS)
     arguments = parser.parse_args()
     records, rows = start(arguments, "active"), []
+    stratagp.use_cache()
     warnings.simplefilter("ignore", UserWarning)
     for name in arguments.sets:
         for seed in range(1 if arguments.quick else 5):

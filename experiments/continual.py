@@ -52,7 +52,7 @@ def replayed(model: Any, chunks: Chunks) -> Iterator[Any]:
         kept = generator.permutation(len(old_y))[:size]
         weight = np.r_[np.ones(len(y)), np.full(len(kept), len(old_y) / size if model.image_shape else 1)]
         # Nothing is carried over, so an early fit matters only for the picture.
-        is_shown = model.image_shape or index in (0, 4, len(chunks) - 1)
+        is_shown = model.image_shape or index in (0, len(chunks) - 1)
         yield model.fit(np.vstack([X, old_X[kept]]), np.r_[y, old_y[kept]], weight) if is_shown else None
 
 
@@ -130,6 +130,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", default=METHODS["power"], choices=METHODS["power"])
     arguments = parser.parse_args()
     records = start(arguments, "continual")
+    stratagp.use_cache()
     for name in arguments.sets:
         for method in METHODS[name]:
             if method in arguments.methods and not records.where(data=name, method=method):

@@ -86,10 +86,10 @@ def test_recorded_rows_encode_as_before_and_leave_out_ids():
         recorded = from_stored(stored, encoder.names)
         np.testing.assert_allclose(encoder.transform(recorded), encoder.transform(first))
     assert "secret" not in str(stored)
-    assert still_suits(encoder, relearnt(encoder, recorded))
+    assert still_suits(encoder, relearnt(encoder, recorded), 1.01)
 
     later = first.with_columns(site=pl.lit("south"), note=pl.lit("wet"))
     grown = relearnt(encoder, joined(record(encoder, later), recorded))
     assert [column.kind for column in grown.columns][-2:] == ["category", "category"]
     assert grown.columns[0].kind == "left out"
-    assert not still_suits(encoder, grown)
+    assert not still_suits(encoder, grown, 100)

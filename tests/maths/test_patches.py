@@ -37,7 +37,8 @@ def test_patches_are_those_of_a_loop(shape, size, stride):
 
 
 @pytest.mark.parametrize("reach", [np.inf, 1.5], ids=["plain", "TICK"])
-def test_the_kernel_is_a_double_loop_over_patches(reach):
+def test_the_kernel_is_a_double_loop_over_patches(reach, monkeypatch):
+    monkeypatch.setattr("stratagp.kernels.convolutional._MOST_PAIRS", 250)
     generator, patches = np.random.default_rng(0), Patches((5, 6, 2), (3, 2), stride=2)
     kernel = Convolutional(RBF(3.0), patches, RBF(reach) if reach < np.inf else None)
     kernel = replace(kernel, weights=generator.normal(size=patches.count))

@@ -151,7 +151,7 @@ def fit(
         typer.Option(
             min=0,
             metavar="N",
-            help="The most rows that the file keeps for `update`. Default: 1000.",
+            help="The most rows that the file keeps for `update`. Default: 2000.",
             rich_help_panel=_PANEL,
         ),
     ] = None,

@@ -19,7 +19,6 @@ _N_DRAWS = 256
 _MOST_CANDIDATES = 2048
 _MOST_CELLS = 2**24
 _SCREENING_DRAWS = 16
-MODE = "pool"
 
 
 def _signals(model: Any, x: np.ndarray, n_draws: int, seed: int) -> Signals:
@@ -56,8 +55,6 @@ def greedy_batch(signals: Signals, count: int, n_judged: int) -> list[int]:
         total = np.eye(n_outputs) + signals @ signals.mT
         shared = (flat @ (judged.T @ judged)).reshape(signals.shape) @ signals.mT
         gains = np.trace(np.linalg.solve(total, shared), axis1=1, axis2=2)
-        if MODE == "bald":
-            gains = np.linalg.slogdet(total)[1]
         gains[chosen] = -np.inf
         chosen.append(best := int(gains.argmax()))
         _, sizes, directions = np.linalg.svd(signals[best], full_matrices=False)

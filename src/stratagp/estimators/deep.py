@@ -16,7 +16,7 @@ from stratagp.estimators.plan import kl_weight, make_plan
 from stratagp.estimators.regressor import GPRegressor, read_noise
 from stratagp.estimators.sources import Given, Job
 from stratagp.estimators.stages import train_deep
-from stratagp.estimators.targets import class_codes, in_order_of, read_labels, read_numbers
+from stratagp.estimators.targets import TargetScale, class_codes, in_order_of, read_labels, read_numbers
 from stratagp.estimators.updating import Updatable
 from stratagp.likelihoods import Likelihood
 from stratagp.likelihoods.counts import CountLikelihood
@@ -69,7 +69,7 @@ class _DeepGP(Updatable):
         inference: str = "dsvi",
         latent_dim: int = 0,
         image_shape: Sequence[int] | None = None,
-        memory: int = 1000,
+        memory: int = 2000,
         recipe: str = "tuned",
         max_steps: int | None = None,
         early_stopping: bool | None = None,
@@ -146,8 +146,13 @@ class DeepGPRegressor(GPRegressor, _DeepGP):
         noise_std = np.vstack([read_noise(given.noise_std, values.shape), memory.noise_std])
         return Given(None, y, noise_std=noise_std if noise_std.any() else None), ~np.isnan(values).all(axis=1)
 
-    def _targets_still_suit(self, fitted: dict[str, Any]) -> bool:
-        return not has_moved(*self._units(), fitted["_scale"].centre, fitted["_scale"].scale)
+    def _keep_target_scale(self, fitted: dict[str, Any], drift: float) -> bool:
+        (centre, scale), new = self._units(), fitted["_scale"]
+        if has_moved(centre, scale, new.centre, new.scale, drift):
+            return False
+        known = np.multiply(new.usual_known_variance, np.divide(new.scale, scale) ** 2)
+        fitted["_scale"] = TargetScale(centre, scale, known.tolist())
+        return True
 
     def _carried_over(self, summary: Summary, fitted: dict[str, Any]) -> Summary:
         old, new = (
@@ -203,8 +208,8 @@ class DeepGPClassifier(GPClassifier, _DeepGP):
         classes = known + as_known(declared, np.ones(len(declared), bool))
         return Given(None, np.array(y, object), classes=np.array(classes, object)), present
 
-    def _targets_still_suit(self, fitted: dict[str, Any]) -> bool:
-        return len(fitted["classes_"]) == len(self.classes_)
+    def _old_codes(self, fitted: dict[str, Any]) -> np.ndarray:
+        return class_codes(self.classes_, fitted["classes_"], np.ones(len(fitted["classes_"]), bool))
 
     def _carried_over(self, summary: Summary, fitted: dict[str, Any]) -> Summary | None:
         """The summary says nothing about a new class."""
@@ -213,7 +218,7 @@ class DeepGPClassifier(GPClassifier, _DeepGP):
             return summary
         if len(summary.centre.value) != len(self.classes_):
             return None  # The probit's one function has no counterpart among several classes.
-        codes = class_codes(self.classes_, classes, np.ones(len(classes), bool))
+        codes = self._old_codes(fitted)
         return Summary(
             summary.anchors, *(Fixed(np.concatenate([own.value, 0 * own.value[:1]])[codes]) for own in parts)
         )

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from stratagp.models import Predictor
 
 _ROWS = 512
+_MOST_PREDICTIONS = 2**16
 
 
 def shuffled_column_effects(
@@ -18,7 +19,8 @@ def shuffled_column_effects(
 ) -> Float[np.ndarray, " groups"]:
     """Jansen's estimate of each group's total Sobol effect: half the mean squared change when it is redrawn."""
     generator = np.random.default_rng(0)
-    rows, donors = (x[np.resize(generator.permutation(len(x))[:_ROWS], _ROWS)] for _ in range(2))
+    count = int(np.clip(_MOST_PREDICTIONS // len(groups), 64, _ROWS))
+    rows, donors = (x[np.resize(generator.permutation(len(x))[:count], count)] for _ in range(2))
     donors = generator.permutation(donors)
     before = predict(rows)
     effects = np.zeros(len(groups))

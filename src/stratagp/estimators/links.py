@@ -2,16 +2,13 @@
 
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from stratagp.core.arrays import bucket_above, bucket_below, pad_rows
+from stratagp.core.arrays import bucket_below
 from stratagp.core.batch import Batch
-from stratagp.core.parameters import to_numpy
-from stratagp.core.runtime import interruptibly
 from stratagp.estimators.priors import with_lengthscale_prior
-from stratagp.estimators.refinement import greedy_pivots, with_best_posterior
+from stratagp.estimators.refinement import gram_of, greedy_pivots, with_best_posterior
 from stratagp.kernels import Kernel, Linear, Matern52, OnColumns, RationalQuadratic
 from stratagp.layers import FullPosterior, GPLayer
 from stratagp.likelihoods import Gaussian
@@ -22,7 +19,6 @@ from stratagp.training import fit
 _MOST_EXACT_ROWS = 512
 _MOST_CANDIDATES = 2048
 _SMALLEST_NOISE = 1e-6
-_gram: Any = eqx.filter_jit(lambda kernel, x: kernel.gram(x))
 
 
 def order_from(data: Batch) -> list[int]:
@@ -56,8 +52,8 @@ def _fitted_link(rows: Batch, kernel: Kernel, n_inducing: int, **training: Any) 
 
     # Rows with a value come first as inducing points. All links need the same number.
     count = int(np.clip(rows.observed.sum(), n_inducing, _MOST_CANDIDATES))
-    x = pad_rows(rows.x, bucket_above(min(len(rows.x), _MOST_CANDIDATES)))
-    gram = interruptibly(lambda: to_numpy(_gram(trained.kernel, x)), np.float64)
+    x = rows.x[:_MOST_CANDIDATES]
+    gram = gram_of(trained.kernel, x)
     inducing = x[greedy_pivots(gram[:count, :count], n_inducing, enough=-1)]
     link = GPLayer(trained.kernel, inducing, FullPosterior.start(n_inducing, 1), jitter=1e-8)
     return with_best_posterior(DeepGP(trained.likelihood, (), link), rows), history.converged

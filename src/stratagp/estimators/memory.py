@@ -25,6 +25,7 @@ Indices = Int[np.ndarray, " kept"]
 Weights = Float[np.ndarray, " rows"]
 _MOST_CLUSTERED_ROWS = 10_000
 _MOST_SUMMARISED_ROWS = 100_000
+_MOST_SUMMARISED_IMAGES = 4096
 _MOST_ANCHORS = 512
 _MOST_CANDIDATE_PATCHES = 4096
 
@@ -61,7 +62,8 @@ def _typical_rows(x: np.ndarray, weight: Weights, count: int, seed: int) -> tupl
     priority = weight / np.random.default_rng(seed).random(len(x))
     candidates = np.argsort(-priority)[: max(_MOST_CLUSTERED_ROWS, 2 * count)]
     own = np.maximum(weight[candidates], priority[candidates[-1]] if len(candidates) < len(x) else 0)
-    x = x[candidates].round(6)
+    # A column may have outgrown its scaling.
+    x = (x[candidates] / np.maximum(x[candidates].std(axis=0), 1)).round(6)
     with threadpool_limits(1), warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
         start = kmeans_plusplus(x, count, sample_weight=own, random_state=seed, n_local_trials=1)[0]
         clusters = KMeans(count, init=start, n_init=1, max_iter=5).fit(x, sample_weight=own)
@@ -115,5 +117,10 @@ def summary_of_the_rest(
         return np.arange(len(kept)), None
     model = uncalibrated(model)
     order, n_anchors = _anchors_first(model, data.x[kept])
-    rows = data.take(rest).sample(_MOST_SUMMARISED_ROWS) if len(rest) else data._replace(weight=0 * data.weight)
+    if len(rest):
+        most = _MOST_SUMMARISED_ROWS if model.patches_per_row == 1 else _MOST_SUMMARISED_IMAGES
+        rows = data.take(np.random.default_rng(0).permutation(rest)[:most])
+        rows = rows._replace(weight=rows.weight * min(len(rest), _MOST_SUMMARISED_ROWS) / len(rows.x))
+    else:
+        rows = data._replace(weight=0 * data.weight)
     return order, summarise(ContinuedGP.of(model, earlier) if earlier else model, rows, data.x[kept[order[:n_anchors]]])

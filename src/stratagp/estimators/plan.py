@@ -145,6 +145,8 @@ def _image_plan(arguments: Any, data: Batch, likelihood: Likelihood) -> Plan:
     training = _chosen(
         arguments, learning_rate=0.02, max_steps=max_steps, batch_size=128, early_stopping=True, dtype="auto"
     )
+    # The last few errors in a thousand hardly show in the objective.
+    training["tolerance"] = 0.0003
     return Plan(
         building, training, 0.7 if arguments.kernel == "auto" else None, kl_weight=kl_weight(arguments, classifies)
     )

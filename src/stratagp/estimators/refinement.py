@@ -31,6 +31,7 @@ _MOST_EXACT_ROWS = 1024
 _MOST_CANDIDATES = 3072
 _MOST_INDUCING = 512
 _JITTER = 1e-9
+_gram: Any = eqx.filter_jit(lambda kernel, x: kernel.gram(x))
 _optimal_signal = eqx.filter_jit(with_optimal_signal)
 
 
@@ -60,6 +61,11 @@ def last_inputs_and_gram(model: DeepGP, x: np.ndarray) -> tuple[Float[np.ndarray
     padded = pad_rows(x, bucket_above(len(x)))
     inputs, gram = interruptibly(lambda: to_numpy(_inputs_and_gram(model, padded)), np.float64)
     return inputs[: len(x)], gram[: len(x), : len(x)]
+
+
+def gram_of(kernel: Kernel, x: Float[np.ndarray, "n width"]) -> Float[np.ndarray, "n n"]:
+    padded = pad_rows(x, bucket_above(len(x)))
+    return interruptibly(lambda: to_numpy(_gram(kernel, padded)), np.float64)[: len(x), : len(x)]
 
 
 def greedy_pivots(gram: Float[np.ndarray, "n n"], most: int, enough: float) -> list[int]:

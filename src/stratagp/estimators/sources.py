@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from stratagp.core.batch import Batch
 from stratagp.core.cluster import current_share
@@ -99,9 +99,11 @@ class Earlier:
 
     summary: Summary | None  # as training weighs it
     whole_summary: Summary | None
-    model: DeepGP | None  # to start from, unless the new rows are too unlike the old
+    model: DeepGP | None  # to start from, unless the inputs are encoded anew
+    old_codes: Int[np.ndarray, " classes"] | None  # each class's earlier number, or -1
     own_weight: Float[np.ndarray, " rows"]
     stands_for: Float[np.ndarray, " rows"]
+    n_new: int  # of the rows of `Job.data`, which come first
     n_seen: int
 
 

@@ -2,16 +2,14 @@
 
 from functools import lru_cache, partial
 
-import jax
-
 from stratagp.core.cluster import current_share
 from stratagp.estimators.calibration import calibrate
 from stratagp.estimators.left_out import leave_one_out
 from stratagp.estimators.plan import Plan
 from stratagp.estimators.priors import with_lengthscale_prior, with_summary
-from stratagp.estimators.refinement import SMALL_TABLE_ROWS, refine, with_best_posterior, without_detail
+from stratagp.estimators.refinement import SMALL_TABLE_ROWS, refine, with_best_posterior
 from stratagp.estimators.sources import Job
-from stratagp.kernels import Sum
+from stratagp.estimators.warm_start import warm_start
 from stratagp.likelihoods import Likelihood
 from stratagp.models import DeepGP, MomentMatchedGP, build_deep_gp
 from stratagp.objectives import ContinuedGP, Objective, elbo, ep_energy, importance_weighted_bound
@@ -25,23 +23,6 @@ def _energy(n_rows: float) -> Objective:
     return partial(ep_energy, n_rows=n_rows, alpha=min(1.0, n_rows / 2))
 
 
-def _continued(fresh: DeepGP, job: Job, seed: int) -> tuple[DeepGP, bool]:
-    """The model that an update starts from, and whether that is the earlier one."""
-    assert job.earlier is not None
-    summary, old = job.earlier.summary, job.earlier.model
-
-    def with_earlier_rows(model: DeepGP) -> DeepGP:
-        return ContinuedGP.of(model, summary) if summary else model
-
-    def layout(model: DeepGP) -> object:
-        return jax.tree.structure(model), [leaf.shape for leaf in jax.tree.leaves((model.hidden, model.last))]
-
-    fresh, old = with_earlier_rows(fresh), old and with_earlier_rows(old)
-    if old and isinstance(old.signal.kernel, Sum) and type(old.signal.kernel.left) is type(fresh.signal.kernel):
-        old = without_detail(old, job.data, len(fresh.signal.inducing), seed)
-    return (old, True) if old and layout(old) == layout(fresh) else (fresh, False)
-
-
 def train_deep(plan: Plan, job: Job, likelihood: Likelihood, seed: int, verbose: bool) -> tuple[DeepGP, History]:
     def label(text: str) -> str | None:
         return text if verbose else None
@@ -50,9 +31,10 @@ def train_deep(plan: Plan, job: Job, likelihood: Likelihood, seed: int, verbose:
     data, seed = job.data, current_share().gather_values(seed)[0] if job.stream else seed
     model = build_deep_gp(data.x, likelihood, seed=seed, **plan.building)
     training = dict(plan.training)
-    if job.earlier:
-        model, is_warm = _continued(model, job, seed)
-        training["max_steps"] = plan.warm_steps if is_warm else training["max_steps"]
+    if job.earlier and (warm := warm_start(model, job, job.earlier, seed)):
+        model, training["max_steps"] = warm, plan.warm_steps
+    elif job.earlier and job.earlier.summary:
+        model = ContinuedGP.of(model, job.earlier.summary)
     rows = job.stream(training["max_steps"] * training["batch_size"], seed) if job.stream else Blocks.of(data)
     objective: Objective = importance_weighted_bound if plan.building["latent_dim"] else elbo
     if plan.matches_moments:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 from sklearn.base import is_classifier
-from sklearn.neighbors import NearestNeighbors
 
 from stratagp.core.cluster import current_share
 from stratagp.core.errors import DataWarning, InputError
@@ -26,17 +25,11 @@ from stratagp.tables.recording import joined, record, relearnt, still_suits
 from stratagp.training import Interrupted
 
 _ROWS_FOR_SCALING = 10_000
+# Scaling anew means training anew, which loses little only while every row is remembered.
+_DRIFT_WHILE_WHOLE, _DRIFT_AFTERWARDS = 1.5, 8.0
 # A quadratic says little about well separated classes. So half of what stands for their earlier rows is the
 # summary, and half is the remembered rows at the weight of all those that they stand for.
 _REPLAYED_SHARE = 0.5
-
-
-def _reaches_new_ground(old: np.ndarray, new: np.ndarray) -> bool:
-    """Whether a tenth of the new rows lie much further from the remembered ones than those do from each other."""
-    if len(old) < 2:
-        return True
-    finder = NearestNeighbors(n_neighbors=1).fit(old)
-    return bool(np.quantile(finder.kneighbors(new[:2000])[0], 0.9) > 2 * np.quantile(finder.kneighbors()[0], 0.99))
 
 
 class Updatable(GPEstimator):
@@ -53,8 +46,12 @@ class Updatable(GPEstimator):
         """The new targets followed by the remembered ones, and which of the new rows have one."""
         raise NotImplementedError
 
-    def _targets_still_suit(self, fitted: dict[str, Any]) -> bool:
-        raise NotImplementedError
+    def _keep_target_scale(self, fitted: dict[str, Any], drift: float) -> bool:
+        """Put the present scale into `fitted`, if it still suits."""
+        return True
+
+    def _old_codes(self, fitted: dict[str, Any]) -> np.ndarray | None:
+        return None
 
     def _carried_over(self, summary: Summary, fitted: dict[str, Any]) -> Summary | None:
         """The summary for the targets as they are now scaled or numbered."""
@@ -113,23 +110,23 @@ class Updatable(GPEstimator):
             fitted = self._learn_targets(both._replace(sample_weight=stands_for), len(inputs))
         fitted |= {"target_names_": self.target_names_, "_reading_rules": self._reading_rules}
         encoder = self._encoder_for(inputs, stands_for)
-        is_warm = still_suits(self._encoder, encoder) and self._targets_still_suit(fitted)
-        if is_warm:
-            fitted |= self._target_attributes(self._target_contents())
+        drift = _DRIFT_AFTERWARDS if memory.summary else _DRIFT_WHILE_WHOLE
+        is_warm = still_suits(self._encoder, encoder, drift) and self._keep_target_scale(fitted, drift)
         fitted["_encoder"] = self._encoder if is_warm else encoder
 
         whole = memory.summary and self._carried_over(memory.summary, fitted)
         replayed = (_REPLAYED_SHARE if whole else 1) * is_classifier(self)
         both = both._replace(X=inputs, sample_weight=own_weight + replayed * (stands_for - own_weight))
         data, used = self._batch(both, fitted)
-        new, old = data.take(slice(used[:n_new].sum())), data.take(slice(used[:n_new].sum(), None))
+        n_used = int(used[:n_new].sum())
+        old = data.take(slice(n_used, None))
         summary = None
         if whole:
             whole = replace(whole, anchors=Fixed(old.x[: len(whole.anchors.value)]))
             shares = {name: Fixed((1 - replayed) * getattr(whole, name).value) for name in ("slope", "precision")}
             summary = replace(whole, **shares)
-        start = uncalibrated(self.model_) if is_warm and not _reaches_new_ground(old.x, new.x) else None
-        earlier = Earlier(summary, whole, start, own_weight, stands_for, memory.n_seen + len(new.x))
+        start, n_seen = uncalibrated(self.model_) if is_warm else None, memory.n_seen + n_used
+        earlier = Earlier(summary, whole, start, self._old_codes(fitted), own_weight, stands_for, n_used, n_seen)
         job = Job(data, both, used, earlier=earlier)
         if files and files.scan.pieces:
             job = changed(job, stream=partial(files.blocks, lambda own: self._batch(own, fitted)[0], extra=old))

@@ -14,6 +14,8 @@ from stratagp.core.errors import InputError
 from stratagp.core.parameters import Part, replace
 from stratagp.kernels.base import Kernel, OnColumns
 
+_MOST_PAIRS = 2**22
+
 
 class Patches(Part):
     """How an image, flattened from (height, width) or (height, width, channels), is cut into patches."""
@@ -97,12 +99,16 @@ class Convolutional(Kernel):
     def __call__(self, a: Float[Array, "n pixels"], b: Float[Array, "m pixels"]) -> Float[Array, "n m"]:
         weights, others, count = self._pair_weights(), self.patches.cut(b), self.patches.count
 
-        # One image at a time, since all pairs of patches would not fit in memory.
+        # A few images at a time, since all pairs of patches would not fit in memory.
         @jax.checkpoint
-        def with_one(own: Float[Array, "count width"]) -> Float[Array, " m"]:
-            return jnp.sum(self.base(own, others).reshape(count, len(b), count) * weights[:, None], axis=(0, 2))
+        def with_some(images: Float[Array, "some pixels"]) -> Float[Array, "some m"]:
+            pairs = self.base(self.patches.cut(images), others).reshape(len(images), count, len(b), count)
+            return jnp.sum(pairs * weights[:, None], axis=(1, 3))
 
-        return jax.lax.map(with_one, self.patches.cut(a).reshape(len(a), count, -1))
+        if (size := max(_MOST_PAIRS // (count * len(others)), 1)) >= len(a):
+            return with_some(a)
+        groups = jnp.pad(a, ((0, -len(a) % size), (0, 0))).reshape(-1, size, a.shape[1])
+        return jax.lax.map(with_some, groups).reshape(-1, len(b))[: len(a)]
 
     def diagonal(self, a: Float[Array, "n pixels"]) -> Float[Array, " n"]:
         grams = jax.vmap(self.base.gram)(self.patches.cut(a).reshape(len(a), self.patches.count, -1))

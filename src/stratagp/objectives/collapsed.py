@@ -18,7 +18,7 @@ from stratagp.layers.base import Noise
 from stratagp.likelihoods.real import NormalNoise
 from stratagp.models import DeepGP
 from stratagp.objectives.sampled import hidden_noise
-from stratagp.objectives.streaming import ContinuedGP
+from stratagp.objectives.streaming import ContinuedGP, projected
 from stratagp.objectives.terms import Terms, whole_table
 
 Draws = Float[Array, "draws #rows noise_width"]
@@ -91,7 +91,8 @@ def _with_summary(statistics: _Statistics, model: ContinuedGP, noise: Draws) -> 
     summary, n_anchors = model.summary, len(model.summary.anchors.value)
 
     def add(total: _Statistics, own: Noise) -> tuple[_Statistics, None]:
-        _, features, weighted, quadratic = model.anchor_terms(own[np.arange(n_anchors) % len(own)])
+        inputs = model.propagate(summary.anchors.value, own[np.arange(n_anchors) % len(own)])[0]
+        features, weighted, quadratic = projected(summary, model.signal, inputs)
         linear = summary.slope.value @ features.T + jnp.einsum("oma,oa->om", weighted, summary.centre.value)
         return total._replace(
             quadratic=total.quadratic + quadratic / len(noise), linear=total.linear + linear / len(noise)

@@ -4,6 +4,7 @@ The factor is on the values of the whole deep function at a few anchor inputs. S
 kernels, the inducing points or the layers change.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -17,6 +18,7 @@ from stratagp.core.batch import Batch
 from stratagp.core.linalg import inverse_cholesky, product
 from stratagp.core.parameters import Fixed, Part
 from stratagp.core.runtime import interruptibly, one_blas_thread
+from stratagp.layers import GPLayer
 from stratagp.models import DeepGP
 from stratagp.objectives.sampled import elbo
 from stratagp.objectives.terms import Terms
@@ -33,37 +35,44 @@ class Summary(Part):
     anchors: Fixed  # (anchors, width)
     centre: Fixed  # (outputs, anchors)
     slope: Fixed  # (outputs, anchors)
-    precision: Fixed  # (outputs, anchors, anchors)
+    precision: Fixed  # (outputs, anchors, anchors), or one matrix for all outputs
 
 
 class ContinuedGP(DeepGP):
     """A deep GP together with the summary of the rows that it no longer has."""
 
     summary: Summary
+    # For each hidden layer, None or a factor on that layer's own GP values, at anchors in its own input space.
+    hidden_summaries: tuple[Summary | None, ...]
 
     @classmethod
-    def of(cls, model: DeepGP, summary: Summary) -> "ContinuedGP":
-        return cls(model.likelihood, model.hidden, model.last, summary)
+    def of(cls, model: DeepGP, summary: Summary, hidden_summaries: Sequence[Summary | None] = ()) -> "ContinuedGP":
+        return cls(model.likelihood, model.hidden, model.last, summary, tuple(hidden_summaries))
 
-    def anchor_terms(self, noise: Float[Array, "#anchors noise_width"]) -> tuple[Array, Array, Array, Array]:
-        """For one hidden draw: the last layer's inputs, its features A, A precision, and A precision Aᵀ."""
-        inputs = self.propagate(self.summary.anchors.value, noise)[0]
-        features = self.signal.features(inputs)
-        weighted = jnp.stack([product(features, own) for own in self.summary.precision.value])
-        return inputs, features, weighted, weighted @ features.T
+
+def projected(summary: Summary, layer: GPLayer, inputs: Float[Array, "anchors width"]) -> tuple[Array, Array, Array]:
+    """The layer's features A at the anchors, A precision, and A precision Aᵀ."""
+    features = layer.features(inputs)
+    weighted = jnp.stack([product(features, own) for own in summary.precision.value])
+    return features, weighted, weighted @ features.T
+
+
+def _expected(summary: Summary, layer: GPLayer, inputs: Float[Array, "anchors width"]) -> Float[Array, ""]:
+    """E_q of the factor. Up to a constant, it is KL[q(a) ‖ p_old(a)] - KL[q(a) ‖ q_old(a)]."""
+    precision, (features, _, quadratic) = summary.precision.value, projected(summary, layer, inputs)
+    shift = layer.posterior.mean.T @ features - summary.centre.value
+    changes = layer.posterior.changes(layer._shared_work().posterior)
+    prior = len(shift) / len(precision) * jnp.sum(precision.sum(axis=0) * layer.kernel.gram(inputs))
+    pulled = (precision @ shift[..., None])[..., 0]
+    return jnp.sum((summary.slope.value - 0.5 * pulled) * shift) - 0.5 * (prior + jnp.sum(changes * quadratic))
 
 
 def expected_summary(model: ContinuedGP, key: PRNGKeyArray) -> Float[Array, ""]:
-    """E_q of the summary. Up to a constant, it is KL[q(a) ‖ p_old(a)] - KL[q(a) ‖ q_old(a)]."""
-    summary, signal = model.summary, model.signal
-    anchors, precision = summary.anchors.value, summary.precision.value
+    anchors = model.summary.anchors.value
     noise = jax.random.normal(key, (len(anchors), model.noise_width), anchors.dtype)
-    inputs, features, _, quadratic = model.anchor_terms(noise)
-    shift = signal.posterior.mean.T @ features - summary.centre.value
-    changes = signal.posterior.changes(signal._shared_work().posterior)
-    spread = jnp.sum(precision.sum(axis=0) * signal.kernel.gram(inputs)) + jnp.sum(changes * quadratic)
-    pulled = jnp.einsum("oab,ob->oa", precision, shift)
-    return jnp.sum((summary.slope.value - 0.5 * pulled) * shift) - 0.5 * spread
+    total = _expected(model.summary, model.signal, model.propagate(anchors, noise)[0])
+    pairs: Any = zip(model.hidden_summaries, model.hidden, strict=False)
+    return total + sum(_expected(own, getattr(layer, "gp", layer), own.anchors.value) for own, layer in pairs if own)
 
 
 def streaming_bound(model: ContinuedGP, batch: Batch, key: PRNGKeyArray) -> Terms:

@@ -77,22 +77,22 @@ def relearnt(encoder: InputEncoder, recorded: pl.DataFrame) -> InputEncoder:
     return replace(encoder, columns=InputEncoder.numbered(columns))
 
 
-def has_moved(old_centre: Any, old_scale: Any, centre: Any, scale: Any) -> bool:
-    """Whether values have left the range that an old standardisation suits."""
-    return bool(
-        np.any(
-            (np.abs(np.subtract(centre, old_centre)) > np.divide(old_scale, 2))
-            | (np.abs(np.log(np.divide(scale, old_scale))) > np.log(1.5))
-        )
-    )
+def has_moved(old_centre: Any, old_scale: Any, centre: Any, scale: Any, factor: float) -> bool:
+    """Whether the spread has changed by more than `factor`, or the centre has moved as a drift of that size would."""
+    shift, growth = np.subtract(centre, old_centre) / old_scale, np.divide(scale, old_scale)
+    return bool(np.any((np.abs(shift) > 2 * (factor - 1)) | (np.maximum(growth, 1 / growth) > factor)))
 
 
-def still_suits(old: InputEncoder, new: InputEncoder) -> bool:
+def still_suits(old: InputEncoder, new: InputEncoder, factor: float) -> bool:
     return all(
-        (a.kind, a.cycles) == (b.kind, b.cycles)
-        and set(b.levels) <= set(a.levels)
-        and (a.n_empty or not b.n_empty)
-        and not has_moved(a.centre, a.scale, b.centre, b.scale)
+        b.kind == "left out"
+        or (
+            a.kind == b.kind
+            and set(b.cycles) <= set(a.cycles)
+            and set(b.levels) <= set(a.levels)
+            and (a.n_empty or not b.n_empty)
+            and not has_moved(a.centre, a.scale, b.centre, b.scale, factor)
+        )
         for a, b in zip(old.columns, new.columns, strict=True)
     )
 
