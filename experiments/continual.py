@@ -31,7 +31,7 @@ METHODS = {
     "mnist": ("partial_fit", "replay"),
 }
 # With 64 + 128 + 128 inducing patches, that is 1,000 points in all.
-IMAGES = {"image_shape": (28, 28), "memory": 680, "max_steps": 600}
+IMAGES = {"image_shape": (28, 28), "memory": 680, "max_steps": 300}
 
 
 def streamed(model: Any, chunks: Chunks) -> Iterator[Any]:
@@ -44,15 +44,15 @@ def streamed(model: Any, chunks: Chunks) -> Iterator[Any]:
 def replayed(model: Any, chunks: Chunks) -> Iterator[Any]:
     """A fit to the chunk and to a random sample of the earlier rows. For classes, the sample stands for them all."""
     size, generator = model.memory, np.random.default_rng(0)
-    model.set_params(memory=0)
+    model.set_params(memory=0, max_steps=model.max_steps and model.max_steps * len(chunks))
     for index, (X, y) in enumerate(chunks):
         old_X, old_y = (
             np.concatenate([part[:0], *(chunk[place] for chunk in chunks[:index])]) for place, part in enumerate((X, y))
         )
         kept = generator.permutation(len(old_y))[:size]
         weight = np.r_[np.ones(len(y)), np.full(len(kept), len(old_y) / size if model.image_shape else 1)]
-        # Nothing is carried over, so an early fit matters only for the picture.
-        is_shown = model.image_shape or index in (0, len(chunks) - 1)
+        # Nothing is carried over, so only the last fit is made.
+        is_shown = index == len(chunks) - 1
         yield model.fit(np.vstack([X, old_X[kept]]), np.r_[y, old_y[kept]], weight) if is_shown else None
 
 
@@ -111,7 +111,7 @@ def draw(records: Records, names: list[str], path: Path) -> None:
     figure = Figure(figsize=(3.8 * len(names), 5.5), layout="constrained")
     for (top, bottom), name in zip(figure.subplots(2, len(names), squeeze=False).T, names, strict=True):
         for own in records.where(data=name):
-            top.plot(own["chunks"], own["scores"], ".-" if len(own["chunks"]) > 1 else "k*", label=own["method"])
+            top.plot(own["chunks"], own["scores"], ".-" if len(own["chunks"]) > 1 else "*", label=own["method"])
         for own in records.where(data=name, method="partial_fit"):
             bottom.bar(own["chunks"], own["cpu_seconds"])
         top.set(title=name, ylabel="accuracy on the digits so far" if name == "mnist" else "test LL")

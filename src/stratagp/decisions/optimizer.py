@@ -16,15 +16,15 @@ from stratagp.core.runtime import one_blas_thread, precision
 from stratagp.decisions.acquisition import believe, log_expected_improvement, log_information, thompson_draw
 from stratagp.decisions.search import promising_points, scores_of
 from stratagp.decisions.space import Cube, Point, Space
-from stratagp.decisions.surrogate import OPT, Surrogate, surrogate_bound
+from stratagp.decisions.surrogate import Surrogate, surrogate_bound
 from stratagp.estimators.arguments import check_choice, check_count, seed_from
 from stratagp.estimators.targets import TargetScale
 from stratagp.models import PredictiveDistribution, Predictor
 from stratagp.training import fit
 
 _ACQUISITIONS = {"ei": log_expected_improvement, "thompson": thompson_draw}
-MOST_MODELLED_RUNS = 512
-_FIRST_STEPS, _WARM_STEPS = 300, OPT["steps"]
+_MOST_MODELLED_RUNS = 512
+_FIRST_STEPS, _WARM_STEPS = 300, 60
 _N_DRAWS = 16
 _SPREAD_TRIES = 16
 # In the unit cube. A run still matches its suggestion after rounding to four digits.
@@ -105,9 +105,9 @@ class Optimizer:
         finished = sorted(self._finished(), key=lambda run: self._sign * run[1])
         if len({value for _, value in finished}) < 2:
             return None
-        if len(finished) > MOST_MODELLED_RUNS:
-            half = 0 if self._goal == "learn" else MOST_MODELLED_RUNS // 2
-            spread = np.linspace(half, len(finished) - 1, MOST_MODELLED_RUNS - half).astype(int)
+        if len(finished) > _MOST_MODELLED_RUNS:
+            half = 0 if self._goal == "learn" else _MOST_MODELLED_RUNS // 2
+            spread = np.linspace(half, len(finished) - 1, _MOST_MODELLED_RUNS - half).astype(int)
             finished = finished[:half] + [finished[index] for index in spread]
         y = np.array([[value] for _, value in finished])
         scale = TargetScale.fit(y, np.ones(len(y)), 0 * y)
@@ -122,7 +122,7 @@ class Optimizer:
         start = Surrogate.start(padded, self._is_deep) if old is None else replace(old, last=old.last.with_data(padded))
         is_warm = old is not None and len(data.x) <= 1.5 * old.last.data.weight.sum()
         steps, seed = _WARM_STEPS if is_warm else _FIRST_STEPS, self._seed + len(self.runs)
-        settings: dict[str, Any] = {"learning_rate": OPT["lr"], "early_stopping": False, "dtype": "float64"}
+        settings: dict[str, Any] = {"learning_rate": 0.05, "early_stopping": False, "dtype": "float64"}
         self._model = fit(start, padded, surrogate_bound, max_steps=steps, seed=seed, **settings)[0]
         return self._model
 
@@ -136,7 +136,7 @@ class Optimizer:
             room = cdist(points[order[:_SPREAD_TRIES]], taken).min(axis=1, initial=np.inf)
             return points, np.concatenate([order[np.argsort(-room, kind="stable")], order[_SPREAD_TRIES:]])
         data, failures = modelled[0], [point for point, value in self.runs if math.isnan(value)]
-        model, untold = self._trained(data), self._space.encode_all(self.pending + failures[-MOST_MODELLED_RUNS:])
+        model, untold = self._trained(data), self._space.encode_all(self.pending + failures[-_MOST_MODELLED_RUNS:])
         kind = np.repeat([0, 1, 2], [len(data.x), len(self.pending), len(untold) - len(self.pending)])
         rows = _padded(Batch.of(np.vstack([data.x, untold]), np.resize(data.y, len(kind)), kind == 0))
         kind = np.pad(kind, (0, len(rows.x) - len(kind)))

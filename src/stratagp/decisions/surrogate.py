@@ -4,7 +4,6 @@ An optimiser must tell apart runs that differ in the fourth digit. A sparse last
 are drawn row by row, would blur them. Here each draw of the hidden function passes through the data on its own.
 """
 
-import os
 from typing import Any, Self
 
 import jax
@@ -24,25 +23,10 @@ from stratagp.models import ExactGP, Model
 from stratagp.objectives import Terms, log_marginal_likelihood
 from stratagp.objectives.terms import whole_table
 
-OPT = dict(
-    m=32,
-    hl=0.3,
-    hv=0.01,
-    hvs=1.0,
-    knots=8,
-    flex=0.5,
-    ls=0.3,
-    lss=1.0,
-    floor=1e-8,
-    nz=1e-4,
-    nzs=3.0,
-    lr=0.05,
-    steps=60,
-    hls=0.5,
-    mat=0,
-    scale=0.3,
-)
-OPT.update(eval(f"dict({os.environ.get('OPT', '')})"))
+_N_INDUCING = 32
+_HIDDEN_VARIANCE = 0.02
+# So low that a noise-free objective is resolved to five digits.
+_SMALLEST_NOISE = 1e-10
 
 
 def _log_prior(parameter: Positive, median: float, std: float) -> Float[Array, ""]:
@@ -50,7 +34,7 @@ def _log_prior(parameter: Positive, median: float, std: float) -> Float[Array, "
 
 
 def _usual_lengthscale(width: int) -> float:
-    return OPT["ls"] * np.sqrt(width / 2)
+    return 0.3 * np.sqrt(width / 2)
 
 
 class Surrogate(Model):
@@ -64,19 +48,13 @@ class Surrogate(Model):
     @classmethod
     def start(cls, data: Batch, is_deep: bool) -> Self:
         width = data.x.shape[1]
-        likelihood = Gaussian(1e-2, OPT["floor"]).for_outputs(1)
-        last = ExactGP(likelihood, Matern52(_usual_lengthscale(width)).for_width(width), data)
+        likelihood, lengthscale = Gaussian(1e-2, _SMALLEST_NOISE).for_outputs(1), _usual_lengthscale(width)
+        last = ExactGP(likelihood, Matern52(lengthscale).for_width(width), data)
         if not is_deep:
             return cls(likelihood, None, None, last)
-        warp = WarpLayer(np.linspace(np.zeros(width), 1, 50), OPT["knots"], OPT["flex"]) if OPT["knots"] else None
-        kernel = (Matern52 if OPT["mat"] else RBF)(OPT["hl"] * np.sqrt(width / 2), OPT["hv"]).for_width(width)
-        hidden = (
-            GPLayer(
-                kernel, qmc.Sobol(width, rng=0).random(OPT["m"]), SharedPosterior.start(OPT["m"], width, OPT["scale"])
-            )
-            if OPT["m"]
-            else None
-        )
+        warp = WarpLayer(np.linspace(np.zeros(width), 1, 50), n_knots=8, flexibility=0.5)
+        kernel, inducing = RBF(lengthscale, _HIDDEN_VARIANCE), qmc.Sobol(width, rng=0).random(_N_INDUCING)
+        hidden = GPLayer(kernel.for_width(width), inducing, SharedPosterior.start(_N_INDUCING, width, scale=0.3))
         return cls(likelihood, warp, hidden, last)
 
     @property
@@ -95,11 +73,10 @@ class Surrogate(Model):
 
     def moved(self, x: Inputs, noise: Float[Array, " noise_width"]) -> Inputs:
         """x as the last layer sees it, under the draw of the hidden function that `noise` stands for."""
-        shift = 0
-        if self.hidden is not None:
-            posterior = self.hidden.posterior
-            shift = self.hidden.features(x).T @ posterior.draw(noise.reshape(posterior.mean.shape))
-        return (x if self.warp is None else self.warp.draw(x, noise[:0])[0]) + shift
+        if self.warp is None or self.hidden is None:
+            return x
+        values = self.hidden.posterior.draw(noise.reshape(_N_INDUCING, -1))
+        return self.warp.draw(x, noise[:0])[0] + self.hidden.features(x).T @ values
 
     def given(self, data: Batch, noise: Float[Array, " noise_width"]) -> ExactGP:
         """The last layer's exact posterior under one draw."""
@@ -119,15 +96,11 @@ def surrogate_bound(model: Any, batch: Batch, key: PRNGKeyArray) -> Terms:
         return log_marginal_likelihood(last, batch._replace(x=model.moved(batch.x, noise)), key).shared
 
     noise, kernel = jax.random.normal(key, (model.noise_width,), batch.x.dtype), model.last.kernel
-    total = _log_prior(kernel.lengthscale, _usual_lengthscale(width), OPT["lss"]) + _log_prior(kernel.variance, 1, 1.5)
-    total += _log_prior(model.likelihood.variance, OPT["nz"], OPT["nzs"])
-    if model.warp is not None:
-        total -= model.warp.penalty()
+    total = _log_prior(kernel.lengthscale, _usual_lengthscale(width), 1) + _log_prior(kernel.variance, 1, 1.5)
+    total += _log_prior(model.likelihood.variance, 1e-4, 6)
     if model.hidden is None:
         return Terms(jnp.zeros_like(batch.weight), total + evidence(noise))
     kernel = model.hidden.kernel
-    total += _log_prior(kernel.lengthscale, OPT["hl"] * np.sqrt(width / 2), OPT["hls"]) + _log_prior(
-        kernel.variance, OPT["hv"], OPT["hvs"]
-    )
-    total += (evidence(noise) + evidence(-noise)) / 2 - model.hidden.penalty()
-    return Terms(jnp.zeros_like(batch.weight), total)
+    total += _log_prior(kernel.lengthscale, _usual_lengthscale(width), 0.5)
+    total += _log_prior(kernel.variance, _HIDDEN_VARIANCE, 1) - model.warp.penalty() - model.hidden.penalty()
+    return Terms(jnp.zeros_like(batch.weight), total + (evidence(noise) + evidence(-noise)) / 2)

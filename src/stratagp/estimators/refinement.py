@@ -52,7 +52,10 @@ def _exact_objective(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> Terms:
 
 @eqx.filter_jit
 def _inputs_and_gram(model: DeepGP, x: Array) -> tuple[Array, Array]:
-    inputs = model.propagate(x, jnp.zeros((1, model.noise_width)))[0]
+    model, noise = model.prepare(), jnp.zeros((1, model.noise_width))
+    # In groups, since many images at once would take much memory. Padded sizes are multiples of 64.
+    groups = x.reshape(-1, 64 if model.patches_per_row > 1 else len(x), x.shape[1])
+    inputs = jax.lax.map(lambda own: model.propagate(own, noise)[0], groups).reshape(len(x), -1)
     return inputs, model.signal.kernel.gram(inputs)
 
 

@@ -23,7 +23,7 @@ from stratagp.models import DeepGP
 from stratagp.objectives.sampled import elbo
 from stratagp.objectives.terms import Terms
 
-_BLOCK_ROWS = 1024
+_BLOCK_ROWS, _BLOCK_PATCHES = 1024, 9216
 
 
 class Summary(Part):
@@ -120,9 +120,10 @@ def summarise(model: DeepGP, rows: Batch, anchors: Float[np.ndarray, "anchors wi
     With one layer, Gaussian noise and the inducing inputs as anchors, this is exactly q(u) / p(u).
     """
     plain = DeepGP(model.likelihood, model.hidden, model.last)
+    block_rows = int(np.clip(_BLOCK_PATCHES // model.patches_per_row, 16, _BLOCK_ROWS))
 
     def factors(batch: Batch) -> Any:
-        padded = batch.padded(_BLOCK_ROWS)
+        padded = batch.padded(block_rows)
         results = interruptibly(lambda: _row_factors(plain, anchored, padded), np.float64)
         return [np.asarray(own)[:, : len(batch.x)] for own in results]
 
@@ -130,16 +131,15 @@ def summarise(model: DeepGP, rows: Batch, anchors: Float[np.ndarray, "anchors wi
         anchored = interruptibly(lambda: _anchored(plain, anchors), np.float64)
         centre = np.asarray(anchored[1]).T
         slope, precision = np.zeros(centre.shape), np.zeros((*centre.shape, len(anchors)))
-        for start in range(0, len(rows.x), _BLOCK_ROWS):
-            weights, _, own_slope, curvature = factors(rows.take(slice(start, start + _BLOCK_ROWS)))
+        for start in range(0, len(rows.x), block_rows):
+            weights, _, own_slope, curvature = factors(rows.take(slice(start, start + block_rows)))
             slope += own_slope @ weights.T
             precision += [(weights * own) @ weights.T for own in curvature]
         if isinstance(model, ContinuedGP):
             old = model.summary
             unseen = Batch(old.anchors.value, *(pad_rows(field, len(old.anchors.value)) for field in rows[1:]))
             blocks = [
-                factors(unseen.take(slice(start, start + _BLOCK_ROWS)))
-                for start in range(0, len(unseen.x), _BLOCK_ROWS)
+                factors(unseen.take(slice(start, start + block_rows))) for start in range(0, len(unseen.x), block_rows)
             ]
             weights, mean = (np.hstack([block[index] for block in blocks]) for index in (0, 1))
             slope += (
