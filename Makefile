@@ -4,12 +4,15 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PEERS := --gpflux .venv-gpflux/bin/python --gpytorch .venv-gpytorch/bin/python
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-all lint benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/stratagp demo
 
 test: lint
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile -m 'not slow'
+
+test-all: lint
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.installed-for-tests
@@ -21,6 +24,7 @@ lint: $(VENV)/.installed-for-tests
 benchmark: $(VENV)/.installed .venv-gpflux/.installed .venv-gpytorch/.installed
 	$(BIN)/python benchmarks/training_step.py $(PEERS)
 	$(BIN)/python benchmarks/prediction.py $(PEERS)
+	$(BIN)/python benchmarks/time_to_quality.py $(PEERS)
 	$(BIN)/python benchmarks/streaming.py
 	$(BIN)/python benchmarks/memory.py
 

@@ -57,7 +57,7 @@ def run(name: str, folder: Path, records: Records, **small: int) -> None:
 
 
 def recovered(correlation: float, **small: int) -> float:
-    """The mean correlation of joint samples at 50 new inputs, after a fit to 500 rows with a tenth of the cells empty."""
+    """The correlation of joint samples at 50 new inputs, after a fit to 500 rows with a tenth of the cells empty."""
     generator = np.random.default_rng(0)
     x = generator.uniform(-2, 2, (550, 1))
     noise = generator.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], len(x))

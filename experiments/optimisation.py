@@ -123,9 +123,8 @@ def main() -> None:
         for name in arguments.problems
     ]
     print(markdown(["median regret", *arguments.methods], rows))
-    print(
-        f"\nThe slowest of the last 40 suggestions of any run took {max(own['cpu_seconds'] for own in records.where()):.1f} CPU s."
-    )
+    slowest = max(own["cpu_seconds"] for own in records.where())
+    print(f"\nThe slowest of the last 40 suggestions of any run took {slowest:.1f} CPU s.")
 
 
 if __name__ == "__main__":

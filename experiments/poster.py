@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from records import RESULTS, Records
+import records
 
-import stratagp
 from stratagp.datasets import Split
 from stratagp.kernels import RBF, White
 from stratagp.likelihoods import Likelihood
@@ -95,7 +94,7 @@ def train(
 
 
 def parser_for(description: str, models: Collection[str]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser = records.parser_for(description, quick=False)
     parser.add_argument(
         "--mode",
         choices=["quick", "short", "full"],
@@ -104,16 +103,11 @@ def parser_for(description: str, models: Collection[str]) -> argparse.ArgumentPa
     )
     parser.add_argument("--models", nargs="+", default=list(models), choices=list(models), metavar="MODEL")
     parser.add_argument("--data", type=Path, help="a folder with the data files; default: download them")
-    parser.add_argument("--out", type=Path, default=RESULTS, help="the folder for results and figures")
-    parser.add_argument("--cpus", type=int, help="default: all")
     return parser
 
 
-def start(arguments: argparse.Namespace, name: str) -> Records:
-    """Take the cores, and open the results of this experiment in this mode."""
-    stratagp.use_cpus(arguments.cpus)
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    return Records(arguments.out / f"{name}{'' if arguments.mode == 'short' else '_' + arguments.mode}.jsonl")
+def start(arguments: argparse.Namespace, name: str) -> records.Records:
+    return records.start(arguments, name + ("" if arguments.mode == "short" else f"_{arguments.mode}"))
 
 
 def first_rows(split: Split, count: int) -> Split:

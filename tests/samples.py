@@ -1,6 +1,7 @@
 """Small generated tables and models that several test files use."""
 
 import numpy as np
+import pytest
 
 from stratagp import DeepGPClassifier, DeepGPRegressor
 from stratagp.core.parameters import map_parts, replace
@@ -9,6 +10,11 @@ from stratagp.layers.posteriors import Posterior
 KEY = np.zeros(2, np.uint32)
 # One set of settings, so that many tests share one compilation.
 QUICK = {"n_inducing": 16, "max_steps": 160, "learning_rate": 0.05, "early_stopping": False}
+
+
+def slow(*values):
+    """A parameter that only `make test-all` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def base(n_rows=300, noise=0.1, seed=0):

@@ -6,7 +6,7 @@ import pytest
 from samples import rmse
 from sklearn.base import clone
 
-from stratagp import AutoregressiveGPRegressor, DeepGPClassifier, InputError, load
+from stratagp import AutoregressiveGPRegressor, DeepGPClassifier, InputError, load, reports
 from stratagp.objectives import Batch
 from stratagp.training.batches import Batches
 from stratagp.training.blocks import Blocks
@@ -29,6 +29,7 @@ def test_a_shape_is_recognised_wherever_it_is(tmp_path):
     np.testing.assert_array_equal(
         load(tmp_path / "m.gp").predict_proba(images.reshape(200, 64)), model.predict_proba(images)
     )
+    assert reports.assess(model, images, labels).frame.shape == (200, 64)
     with pytest.raises(InputError, match=r"shape \(4, 16\)"):
         model.predict(images.reshape(200, 4, 16))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from samples import base, blobs, quick_classifier, quick_regressor, rmse
+from samples import base, blobs, quick_classifier, quick_regressor, rmse, slow
 from sklearn.base import clone
 
 from stratagp import (
@@ -33,7 +33,9 @@ def no_training(monkeypatch):
     monkeypatch.setattr(DeepGPRegressor, "_train", fail)
 
 
-@pytest.mark.parametrize(("units", "scale", "offset"), [([1e6, 1e-6], 1, 0), (1, 1, 273.15), (1, 1e-8, 0), (1, 1e9, 0)])
+@pytest.mark.parametrize(
+    ("units", "scale", "offset"), [([1e6, 1e-6], 1, 0), slow(1, 1, 273.15), slow(1, 1e-8, 0), (1, 1e9, 0)]
+)
 def test_units_do_not_matter(base_model, units, scale, offset):
     expected = base_model.predict_distribution(NEW)
     got = clone(base_model).fit(X * units, scale * Y + offset).predict_distribution(NEW * units)

@@ -56,12 +56,20 @@ def test_a_default_regressor_comes_back_whole(base_model, tmp_path):
     assert (loaded.get_params(), loaded.history_) == (base_model.get_params(), base_model.history_)
 
 
-@pytest.mark.parametrize("name", ["regressor", "classifier"])
+@pytest.mark.parametrize("name", ["regressor", "classifier", "updatable", "images", "autoregressive"])
 def test_files_of_format_1_still_open(name):
     expected = json.loads((FIXTURES / "format1_expected.json").read_text())
     model, frame = load(FIXTURES / f"format1_{name}.gp"), pl.DataFrame(expected["inputs"])
-    got = model.predict(frame, return_std=True) if name == "regressor" else model.predict_proba(frame)
+    x = np.sin(np.arange(48.0)).reshape(3, 4, 4) if name == "images" else frame
+    got = model.predict_proba(x) if hasattr(model, "classes_") else model.predict(x, return_std=True)
     np.testing.assert_allclose(got, expected[name], rtol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore::stratagp.FitWarning")
+def test_a_file_of_format_1_can_still_be_updated():
+    model = load(FIXTURES / "format1_updatable.gp").partial_fit(pl.DataFrame({"dose": [9.0], "site": ["south"]}), [3.0])
+    predicted = model.predict(pl.DataFrame({"dose": [1.5, 9.0], "site": "south"}))
+    np.testing.assert_allclose(predicted, [np.sin(1.5), 3], atol=0.3)
 
 
 class Cauchy(Stationary):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from samples import base, blobs, quick_regressor, rmse
+from samples import base, blobs, quick_regressor, rmse, slow
 from scipy import stats
 
 from stratagp import DeepGPClassifier, DeepGPRegressor, FitWarning
@@ -11,7 +11,7 @@ X, Y = base()
 NEW, NEW_Y = base(2000, seed=1)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", [0, *map(slow, range(1, 5))])
 def test_a_step_is_fitted_better_than_by_one_layer(seed):
     generator = np.random.default_rng(seed)
     x, new = np.linspace(-1, 1, 80)[:, None], generator.uniform(-1, 1, (500, 1))
@@ -24,6 +24,7 @@ def test_a_step_is_fitted_better_than_by_one_layer(seed):
     assert deep.log_prob(new_y).mean() > shallow.log_prob(new_y).mean()
 
 
+@pytest.mark.slow
 def test_wide_inputs():
     projection = np.random.default_rng(0).normal(size=(2, 500))
     (x, y), (new, new_y) = blobs(), blobs(seed=1)
@@ -95,7 +96,7 @@ def test_weights_pull_the_fit():
 
 @pytest.mark.parametrize(
     ("name", "n_layers", "law"),
-    [("poisson", 1, stats.poisson), ("negative_binomial", 3, lambda mean: stats.nbinom(4, 4 / (4 + mean)))],
+    [("poisson", 1, stats.poisson), slow("negative_binomial", 3, lambda mean: stats.nbinom(4, 4 / (4 + mean)))],
 )
 def test_counts_come_close_to_the_true_law(name, n_layers, law):
     truth, new_truth = (law(20 * np.exp(base(n, 0, seed)[1])) for n, seed in ((300, 0), (2000, 1)))
@@ -111,6 +112,7 @@ def test_a_rating_cannot_be_spiked_on():
     assert predicted.log_prob(ratings).max() < 0.5
 
 
+@pytest.mark.slow
 def test_a_latent_variable_finds_both_modes():
     generator = np.random.default_rng(0)
     x, model = generator.uniform(-2, 2, (2300, 1)), DeepGPRegressor(latent_dim=1, n_inducing=32, batch_size=128)

@@ -8,14 +8,14 @@ import sys
 import jax
 import numpy as np
 import pytest
-from samples import base, quick_regressor
+from samples import base, quick_regressor, slow
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
-from stratagp import DeepGPClassifier, DeepGPRegressor, ExactGPRegressor, SparseGPRegressor
+from stratagp import AutoregressiveGPRegressor, DeepGPClassifier, DeepGPRegressor, ExactGPRegressor, SparseGPRegressor
 
 X, Y = base()
 # Small models, because every new shape of table is compiled anew.
@@ -23,8 +23,9 @@ SMALL = {"n_layers": 1, "n_inducing": 5, "max_steps": 100, "learning_rate": 0.1}
 ESTIMATORS = [
     DeepGPRegressor(**SMALL),
     DeepGPClassifier(**SMALL),
-    SparseGPRegressor(n_inducing=5, max_steps=100, learning_rate=0.1),
-    ExactGPRegressor(max_steps=30),
+    slow(SparseGPRegressor(n_inducing=5, max_steps=100, learning_rate=0.1)),
+    slow(ExactGPRegressor(max_steps=30)),
+    slow(AutoregressiveGPRegressor(n_inducing=8, max_steps=10)),
 ]
 EXCEPTIONS = {
     "check_sample_weight_equivalence_on_dense_data": (
@@ -53,6 +54,7 @@ def test_pipeline_and_grid_search():
     assert search.best_score_ > 0.95
 
 
+@pytest.mark.slow
 def test_parallel_scores_equal_serial_ones():
     model = quick_regressor(n_layers=1)
     np.testing.assert_allclose(*(cross_val_score(model, X, Y, cv=2, n_jobs=jobs) for jobs in (1, 2)), rtol=1e-5)

@@ -182,6 +182,7 @@ def test_compare_ranks_the_models_and_saves_the_winner(tmp_path):
     assert load(tmp_path / "w.gp").score(numbers(99, 1), numbers(99, 1)["yield"]) > 0.9
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path):
     printed = run("demo", "--out", tmp_path, "--max-steps", 40).stdout
     assert re.search(r"sparse GP +-\d.*\ndeep GP +-\d", printed)

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+from samples import slow
 from typer.testing import CliRunner
 
 from stratagp.cli.app import app
@@ -12,11 +13,14 @@ from stratagp.estimators import plan
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+QUICK = ("README.md", "tutorial.md", "python.md", "images.md")
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+    "page",
+    [page if page.name in QUICK else slow(page) for page in PAGES if "```python" in page.read_text()],
+    ids=lambda page: page.name,
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

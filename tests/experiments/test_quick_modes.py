@@ -1,14 +1,17 @@
-"""Each poster experiment runs in its quick mode, writes its records and figure, and resumes."""
+"""Each experiment runs in its quick mode, writes its records and figure, and resumes."""
 
 import importlib
 import json
 import sys
 
 import numpy as np
+import polars as pl
 import pytest
 from records import Records
+from samples import base
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "arguments", "score"),
     [
@@ -33,6 +36,32 @@ def test_quick_mode(data_folder, tmp_path, monkeypatch, capsys, script, argument
     monkeypatch.setattr(module, "run", None)
     module.main()
     assert capsys.readouterr().out == table
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("script", "arguments", "row"),
+    [
+        ("active", ["--sets", "digits"], "digits, error rate"),
+        ("optimisation", ["--problems", "cliff", "--methods", "exact GP", "random"], "cliff"),
+        ("continual", ["--data", ".", "--sets", "power"], "power | partial_fit"),
+        ("multioutput", ["--data", ".", "--sets", "eeg"], "eeg | b | autoregressive"),
+    ],
+)
+def test_quick_flag(tmp_path, monkeypatch, capsys, script, arguments, row):
+    monkeypatch.chdir(tmp_path)
+    x, y = base(60)
+    monkeypatch.setattr("stratagp.datasets.uci", lambda *_, **__: (x[:50], y[:50], x[50:], y[50:]))
+    whole = pl.DataFrame({"time": x[:, 0], "a": x[:, 1], "b": y})
+    whole.write_csv("eeg.csv")
+    whole.with_columns(pl.when(pl.int_range(60) < 50).then("b")).write_csv("eeg.train.csv")
+    monkeypatch.setattr(sys, "argv", [script, *arguments, "--quick", "--out", "."])
+    importlib.import_module(script).main()
+    table = capsys.readouterr().out
+    assert f"| {row} |" in table
+    assert "nan" not in table
+    assert (tmp_path / f"{script}_quick.png").stat().st_size > 5000
 
 
 def test_a_record_that_was_cut_short_is_run_again(tmp_path):

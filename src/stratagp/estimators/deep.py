@@ -1,28 +1,19 @@
 """The deep GP estimators."""
 
 from collections.abc import Sequence
-from typing import Any, Self
-
-import numpy as np
-import polars as pl
+from typing import Any
 
 from stratagp.core.errors import InputError
-from stratagp.core.parameters import Fixed
 from stratagp.estimators.arguments import seed_from
-from stratagp.estimators.classifier import GPClassifier
 from stratagp.estimators.likelihood_choice import COUNT_LIKELIHOODS, class_likelihood, number_likelihood
-from stratagp.estimators.memory import Memory
 from stratagp.estimators.plan import kl_weight, make_plan
-from stratagp.estimators.regressor import GPRegressor, read_noise
-from stratagp.estimators.sources import Given, Job
+from stratagp.estimators.sources import Job
 from stratagp.estimators.stages import train_deep
-from stratagp.estimators.targets import TargetScale, class_codes, in_order_of, read_labels, read_numbers
+from stratagp.estimators.updated_targets import UpdatableClassifier, UpdatableRegressor
 from stratagp.estimators.updating import Updatable
 from stratagp.likelihoods import Likelihood
 from stratagp.likelihoods.counts import CountLikelihood
 from stratagp.models import Model
-from stratagp.objectives import Summary
-from stratagp.tables.recording import has_moved
 from stratagp.training import History, Interrupted
 
 _ARGUMENTS = """
@@ -119,7 +110,7 @@ class _DeepGP(Updatable):
         return model, history
 
 
-class DeepGPRegressor(GPRegressor, _DeepGP):
+class DeepGPRegressor(UpdatableRegressor, _DeepGP):
     __doc__ = "A deep Gaussian process for one or several numeric targets." + _ARGUMENTS.format(
         likelihoods='"auto" (error bars calibrated on leave-one-out errors), "gaussian",\n'
         '            "heteroscedastic", "student_t", "poisson", "negative_binomial", or an object.'
@@ -131,40 +122,8 @@ class DeepGPRegressor(GPRegressor, _DeepGP):
     def _train(self, job: Job, fitted: dict[str, Any]) -> tuple[Model, History]:
         return self._train_with(job, fitted, number_likelihood(self.likelihood, job.data, self._is_tuned_dsvi()))
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, noise_std: Any = None) -> Self:
-        """Learn from more rows, without the earlier ones. The first call is a `fit`, and takes the same arguments."""
-        self._partial_fit(Given(X, y, sample_weight, noise_std))
-        return self
 
-    def _own_targets(self, given: Given, n_rows: int, fitted: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        values = read_numbers(given.y, n_rows)[1]
-        return values, read_noise(given.noise_std, values.shape)
-
-    def _with_remembered(self, given: Given, n_rows: int, memory: Memory) -> tuple[Given, np.ndarray]:
-        values = in_order_of(self.target_names_, *read_numbers(given.y, n_rows))
-        y = pl.DataFrame(np.vstack([values, memory.targets]), list(self.target_names_), orient="row")
-        noise_std = np.vstack([read_noise(given.noise_std, values.shape), memory.noise_std])
-        return Given(None, y, noise_std=noise_std if noise_std.any() else None), ~np.isnan(values).all(axis=1)
-
-    def _keep_target_scale(self, fitted: dict[str, Any], drift: float) -> bool:
-        (centre, scale), new = self._units(), fitted["_scale"]
-        if has_moved(centre, scale, new.centre, new.scale, drift):
-            return False
-        known = np.multiply(new.usual_known_variance, np.divide(new.scale, scale) ** 2)
-        fitted["_scale"] = TargetScale(centre, scale, known.tolist())
-        return True
-
-    def _carried_over(self, summary: Summary, fitted: dict[str, Any]) -> Summary:
-        old, new = (
-            np.array(self._units())[..., None],
-            np.array([fitted["_scale"].centre, fitted["_scale"].scale])[..., None],
-        )
-        centre, ratio = (old[0] - new[0] + old[1] * summary.centre.value) / new[1], new[1] / old[1]
-        slope, precision = summary.slope.value * ratio, summary.precision.value * ratio[..., None] ** 2
-        return Summary(summary.anchors, *map(Fixed, (centre, slope, precision)))
-
-
-class DeepGPClassifier(GPClassifier, _DeepGP):
+class DeepGPClassifier(UpdatableClassifier, _DeepGP):
     __doc__ = "A deep Gaussian process for two or more classes." + _ARGUMENTS.format(
         likelihoods='"softmax", "robustmax", "bernoulli" (two classes), or an object.'
     )
@@ -174,51 +133,9 @@ class DeepGPClassifier(GPClassifier, _DeepGP):
             raise InputError(
                 "latent_dim is for numeric targets. Class probabilities can already favour several classes."
             )
-        return self._train_with(job, fitted, self._likelihood_for(fitted["classes_"]))
-
-    def _likelihood_for(self, classes: np.ndarray) -> Likelihood:
-        return class_likelihood(self.likelihood, len(classes), self._is_tuned_dsvi())
+        return self._train_with(
+            job, fitted, class_likelihood(self.likelihood, len(fitted["classes_"]), self._is_tuned_dsvi())
+        )
 
     def _kl_weight(self) -> float:
         return kl_weight(self, classifies=True)
-
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from more rows, and any new classes in them, without the earlier rows. The first call is a `fit`.
-
-        `classes` may name classes that have not appeared yet. It is needed only if the first rows have just one.
-        """
-        self._partial_fit(Given(X, y, sample_weight, classes=classes))
-        return self
-
-    def _own_targets(self, given: Given, n_rows: int, fitted: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        return self._model_targets(given, n_rows, fitted)
-
-    def _with_remembered(self, given: Given, n_rows: int, memory: Memory) -> tuple[Given, np.ndarray]:
-        known = self.classes_.tolist()
-
-        def as_known(labels: np.ndarray, present: np.ndarray) -> list[Any]:
-            """In the model's own spelling, since a later file may give "1" for 1."""
-            codes = class_codes(self.classes_, labels, present)
-            named = [known[code] if code >= 0 else label for code, label in zip(codes, labels.tolist(), strict=True)]
-            return [label if has_one else None for label, has_one in zip(named, present, strict=True)]
-
-        _, labels, present = read_labels(given.y, n_rows)
-        y = as_known(labels, present) + [known[int(code)] for code in memory.targets[:, 0]]
-        declared = np.ravel([] if given.classes is None else given.classes)
-        classes = known + as_known(declared, np.ones(len(declared), bool))
-        return Given(None, np.array(y, object), classes=np.array(classes, object)), present
-
-    def _old_codes(self, fitted: dict[str, Any]) -> np.ndarray:
-        return class_codes(self.classes_, fitted["classes_"], np.ones(len(fitted["classes_"]), bool))
-
-    def _carried_over(self, summary: Summary, fitted: dict[str, Any]) -> Summary | None:
-        """The summary says nothing about a new class."""
-        classes, parts = fitted["classes_"], (summary.centre, summary.slope, summary.precision)
-        if len(classes) == len(self.classes_):
-            return summary
-        if len(summary.centre.value) != len(self.classes_):
-            return None  # The probit's one function has no counterpart among several classes.
-        codes = self._old_codes(fitted)
-        return Summary(
-            summary.anchors, *(Fixed(np.concatenate([own.value, 0 * own.value[:1]])[codes]) for own in parts)
-        )

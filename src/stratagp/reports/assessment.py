@@ -37,7 +37,7 @@ class Assessment(ABC):
     @cached_property
     def frame(self) -> pl.DataFrame:
         """The judged rows' inputs, as they were given."""
-        return as_frame(self._inputs)[self.rows]
+        return as_frame(self._inputs, self.model._encoder.image_shape)[self.rows]
 
     @cached_property
     def importance(self) -> dict[str, float]:

@@ -34,9 +34,9 @@ class Inputs:
         return self.labels or tuple(f"x{index}" for index in range(self.shape[1]))
 
 
-def as_frame(X: Any) -> pl.DataFrame:
+def as_frame(X: Any, image_shape: tuple[int, ...] = ()) -> pl.DataFrame:
     """X as a Polars frame. Columns without names are called x0, x1, and so on."""
-    inputs = view_inputs(X)
+    inputs = view_inputs(X, image_shape)
     return pl.DataFrame({name: inputs.column(index) for index, name in enumerate(inputs.names)})
 
 
