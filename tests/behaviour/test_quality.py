@@ -104,6 +104,7 @@ def test_counts_come_close_to_the_true_law(name, n_layers, law):
     predicted, new_y = model.predict_distribution(NEW), new_truth.rvs(random_state=1)
     assert predicted.log_prob(new_y).mean() > new_truth.logpmf(new_y).mean() - 0.1
     assert np.all(predicted.sample(2) % 1 == 0)
+    assert rmse(model.predict_distribution(NEW, latent=True).mean, np.log(new_truth.mean())) < 0.25
 
 
 def test_a_rating_cannot_be_spiked_on():

@@ -215,7 +215,7 @@ class GPEstimator(BaseEstimator):
         """
         return input_shares(self, self._encode(X))
 
-    def _units(self) -> tuple[Any, Any]:
+    def _latent_units(self) -> tuple[Any, Any]:
         """The centre and scale of f."""
         return 0.0, 1.0
 
@@ -226,7 +226,7 @@ class GPEstimator(BaseEstimator):
         """
         check_is_fitted(self)
         check_count("n", n)
-        return Functions(Draws(self.model_, n, seed_from(random_state)), self._encoder, *self._units())
+        return Functions(Draws(self.model_, n, seed_from(random_state)), self._encoder, *self._latent_units())
 
     def _target_contents(self) -> dict[str, Any]:
         raise NotImplementedError

@@ -12,6 +12,7 @@ from stratagp.core.errors import InputError
 from stratagp.estimators.base import GPEstimator, Rows
 from stratagp.estimators.sources import Given
 from stratagp.estimators.targets import TargetScale, read_numbers, read_per_row
+from stratagp.likelihoods.counts import CountLikelihood
 from stratagp.models import PredictiveDistribution, Predictor
 
 # In standard deviations of an input. Float64 predictions leave about six good digits in a slope.
@@ -72,13 +73,9 @@ class GPRegressor(RegressorMixin, GPEstimator):
         n_outputs, known = len(self.target_names_), np.asarray(self._scale.usual_known_variance)
         if noise_std is not None:
             known = (read_noise(noise_std, (len(x), n_outputs)) / self._scale.scale) ** 2
+        centre, scale = self._latent_units() if latent else self._units()
         return self._predictor.distribution(
-            x,
-            n_outputs=n_outputs,
-            latent=latent,
-            known_variance=known,
-            centre=self._scale.centre,
-            scale=self._scale.scale,
+            x, n_outputs=n_outputs, latent=latent, known_variance=known, centre=centre, scale=scale
         )
 
     def predict_distribution(self, X: Any, latent: bool = False, noise_std: Any = None) -> PredictiveDistribution:
@@ -139,6 +136,10 @@ class GPRegressor(RegressorMixin, GPEstimator):
 
     def _units(self) -> tuple[Any, Any]:
         return self._scale.centre, self._scale.scale
+
+    def _latent_units(self) -> tuple[Any, Any]:
+        likelihood = self.model_.likelihood
+        return (likelihood.rate.log, 1.0) if isinstance(likelihood, CountLikelihood) else self._units()
 
     def _target_contents(self) -> dict[str, Any]:
         return self._scale.to_dict()

@@ -1,4 +1,4 @@
-"""`partial_fit`: a fit to the new rows, the remembered ones, and the summary of all others. See docs/learning.md."""
+"""`partial_fit`: a fit to the new rows, the remembered ones, and the summary of all others. See docs/updating.md."""
 
 import warnings
 from dataclasses import replace as changed
