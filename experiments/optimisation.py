@@ -1,10 +1,11 @@
-"""Bayesian optimisation of four functions in 60 evaluations, beside our exact GP, Optuna's TPE and random search.
+"""Bayesian optimisation of five functions in 60 evaluations, beside our exact GP, Optuna's TPE and random search.
 
 python experiments/optimisation.py
 """
 
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,16 +47,18 @@ def michalewicz(x: np.ndarray) -> float:
     return -np.sum(np.sin(x) * np.sin(np.array([1, 2]) * x**2 / np.pi) ** 20)
 
 
-def cliff(x: np.ndarray) -> float:
-    """A bowl whose floor lies 0.05 from a slanting cliff, as when a process is best just before it breaks down."""
-    return np.sum((x - [0.6, 0.45]) ** 2) + 1.0 * (0.8 * x[0] + 0.6 * x[1] > 0.8)
+def cliff(x: np.ndarray, centre: tuple[float, float] = (0.6, 0.45)) -> float:
+    """A bowl that is cut by a slanting cliff, as when a process is best just before it breaks down."""
+    return np.sum((x - centre) ** 2) + 1.0 * (0.8 * x[0] + 0.6 * x[1] > 0.8)
 
 
 PROBLEMS = {
     "Branin": Problem(branin, [(-5, 10), (0, 15)], 10 / (8 * np.pi)),
     "Hartmann-6": Problem(hartmann, [(0, 1)] * 6, -3.32236801141551),
     "Michalewicz-2": Problem(michalewicz, [(0, np.pi)] * 2, -1.80130341009855),
+    # The bowl's floor lies 0.05 before the cliff, and then 0.09 beyond it.
     "cliff": Problem(cliff, [(0, 1)] * 2, 0.0),
+    "cliff's edge": Problem(partial(cliff, centre=(0.7, 0.55)), [(0, 1)] * 2, 0.09**2),
 }
 METHODS = ("deep GP", "exact GP", "TPE", "random")
 

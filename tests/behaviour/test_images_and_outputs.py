@@ -22,8 +22,8 @@ def bars(count, seed):
 
 
 def test_a_shape_is_recognised_wherever_it_is(tmp_path):
-    model = DeepGPClassifier(image_shape=(8, 8), hidden_width=3, n_inducing=16, max_steps=200, early_stopping=False)
-    model.fit(*bars(250, 0)).save(tmp_path / "m.gp")
+    model = DeepGPClassifier(image_shape=(8, 8), hidden_width=4, n_inducing=32, max_steps=400, early_stopping=False)
+    model.fit(*bars(120, 0)).save(tmp_path / "m.gp")
     images, labels = bars(200, 1)
     assert model.score(images, labels) > 0.93
     np.testing.assert_array_equal(

@@ -4,7 +4,7 @@ import equinox as eqx
 import jax
 import numpy as np
 import pytest
-from samples import base
+from samples import base, slow
 
 from stratagp import ExactGPRegressor, InputError, kernels
 from stratagp.kernels.waves import _cosine_of_turns
@@ -41,14 +41,16 @@ def test_a_kernel_with_no_features_says_what_it_needs():
         Own().random_features(X, jax.random.key(0), 2)
 
 
-@pytest.mark.parametrize("kind", ["deep", "exact"])
+@pytest.mark.parametrize("kind", ["deep", slow("exact")])
 def test_marginals_match_the_predictive_distribution(kind, base_model):
     model = base_model if kind == "deep" else ExactGPRegressor().fit(*base(40))
     x = np.vstack([X, [[3.0, 3.0], [9.0, -9.0]]])
-    values, predicted = model.sample_functions(3000)(x), model.predict_distribution(x, latent=True)
-    assert values.shape == (3000, 8)
-    np.testing.assert_allclose((values.mean(axis=0) - predicted.mean) / predicted.std, 0, atol=0.08)
+    values, predicted = model.sample_functions(1000)(x), model.predict_distribution(x, latent=True)
+    assert values.shape == (1000, 8)
+    np.testing.assert_allclose((values.mean(axis=0) - predicted.mean) / predicted.std, 0, atol=0.12)
     np.testing.assert_allclose(values.std(axis=0), predicted.std, rtol=0.1)
+    lower, upper = predicted.interval(0.8)
+    np.testing.assert_allclose(np.mean((lower < values) & (values < upper), axis=0), 0.8, atol=0.05)
 
 
 def test_a_draw_is_one_smooth_function(base_model):

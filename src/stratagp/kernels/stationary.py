@@ -4,6 +4,7 @@ from abc import abstractmethod
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 from numpy.typing import ArrayLike
 
@@ -14,6 +15,7 @@ from stratagp.kernels.base import Kernel
 from stratagp.kernels.waves import random_waves
 
 _WIDEST_NARROW = 64
+Scales = tuple[Float[Array, " count"], Float[Array, " count"]]
 
 
 class Stationary(Kernel):
@@ -46,20 +48,28 @@ class Stationary(Kernel):
     def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:
         return jnp.full(len(a), self.variance.value)
 
-    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Float[Array, " count"] | None:
-        """Draws of s, where the spectral density is that of s × N(0, I). None if it is not known."""
+    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Scales | None:
+        """Draws of s and their importance weights, where the spectral density is that of s × N(0, I), if known."""
         return None
 
     def random_features(self, x: Float[Array, "n width"], key: PRNGKeyArray, count: int) -> Float[Array, "n count"]:
         scale_key, wave_key = jax.random.split(key)
-        if (scales := self.frequency_scales(scale_key, count)) is None:
+        if (drawn := self.frequency_scales(scale_key, count)) is None:
             return super().random_features(x, key, count)
-        return jnp.sqrt(self.variance.value) * random_waves(x / self.lengthscale.value, wave_key, scales)
+        scales, weights = drawn
+        return jnp.sqrt(self.variance.value * weights) * random_waves(x / self.lengthscale.value, wave_key, scales)
 
 
-def _student_scales(key: PRNGKeyArray, count: int, df: int) -> Float[Array, " count"]:
-    """A Matérn kernel's spectral density is Student's t, with twice its smoothness as degrees of freedom."""
-    return jax.lax.rsqrt(jnp.mean(jax.random.normal(key, (df, count)) ** 2, axis=0))
+def _student_scales(key: PRNGKeyArray, count: int, df: int) -> Scales:
+    """A Matérn kernel's spectral density is Student's t, with twice its smoothness as degrees of freedom.
+
+    Near data, the variance that is left comes from the far tail. A plain sample would seldom reach it, and most
+    draws would be too tight, so half of the scales are stretched.
+    """
+    stretches = np.array([1, 1, 1, 1, 3, 9, 27, 81], np.float32)
+    precision = jnp.mean(jax.random.normal(key, (df, count)) ** 2, axis=0) / np.resize(stretches, count) ** 2
+    density_ratios = stretches**df * jnp.exp(-0.5 * df * precision[:, None] * (stretches**2 - 1))
+    return jax.lax.rsqrt(precision), 1 / jnp.mean(density_ratios, axis=1)
 
 
 def _distance(r2: Array) -> Array:
@@ -76,8 +86,8 @@ class RBF(Stationary):
     def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
         return jnp.exp(-0.5 * r2)
 
-    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
-        return jnp.ones(count)
+    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Scales:
+        return jnp.ones(count), jnp.ones(count)
 
 
 class Matern12(Stationary):
@@ -88,7 +98,7 @@ class Matern12(Stationary):
     def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
         return jnp.exp(-_distance(r2))
 
-    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
+    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Scales:
         return _student_scales(key, count, 1)
 
 
@@ -101,7 +111,7 @@ class Matern32(Stationary):
         s = _distance(3 * r2)
         return (1 + s) * jnp.exp(-s)
 
-    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
+    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Scales:
         return _student_scales(key, count, 3)
 
 
@@ -114,7 +124,7 @@ class Matern52(Stationary):
         s = _distance(5 * r2)
         return (1 + s + 5 / 3 * r2) * jnp.exp(-s)
 
-    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
+    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Scales:
         return _student_scales(key, count, 5)
 
 
@@ -131,5 +141,5 @@ class RationalQuadratic(Stationary):
         alpha = self.alpha.value
         return jnp.exp(-alpha * jnp.log1p(jnp.maximum(r2, 0) / (2 * alpha)))
 
-    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
-        return jnp.sqrt(jax.random.gamma(key, self.alpha.value, (count,)) / self.alpha.value)
+    def frequency_scales(self, key: PRNGKeyArray, count: int) -> Scales:
+        return jnp.sqrt(jax.random.gamma(key, self.alpha.value, (count,)) / self.alpha.value), jnp.ones(count)

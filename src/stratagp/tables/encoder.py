@@ -103,13 +103,13 @@ class InputEncoder:
 
     def to_dict(self) -> dict[str, Any]:
         columns = [column.to_dict() for column in self.columns]
-        return {"named": self.named, "owner": self.owner, "columns": columns, "image_shape": self.image_shape}
+        return {"named": self.named, "owner": self.owner, "columns": columns, "image_shape": list(self.image_shape)}
 
     @classmethod
     def from_dict(cls, stored: Any) -> "InputEncoder":
         """The inverse of `to_dict`. Raises InputError for anything that it could not have written."""
         try:
-            expected = {"named": bool, "owner": str, "columns": list, "image_shape": tuple}
+            expected = {"named": bool, "owner": str, "columns": list, "image_shape": list}
             if not isinstance(stored, dict) or {k: type(v) for k, v in stored.items()} != expected:
                 raise ValueError("it has the wrong fields")
             columns = tuple(ColumnInfo.from_dict(column) for column in stored["columns"])
@@ -120,7 +120,7 @@ class InputEncoder:
                 raise ValueError("its features are out of order")
         except (ValueError, OverflowError) as error:
             raise InputError(f"The stored column encoding is damaged: {error}.") from None
-        return cls(columns, stored["named"], stored["owner"], stored["image_shape"])
+        return cls(columns, stored["named"], stored["owner"], tuple(stored["image_shape"]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Without the caches, so that using an encoder does not change its pickle.
