@@ -95,3 +95,19 @@ def test_predict_fills_the_empty_cells_of_chained_targets(tmp_path, monkeypatch)
     assert got["b_std"][5:].max() < 1e-9
     assert "rmse of b" in run("evaluate", "m.gp", "t.csv").stdout
     assert "Only a deep GP" in run("update", "m.gp", "t.csv", "--out", "n.gp", code=2).stderr
+
+
+@pytest.mark.slow
+def test_labels_are_suggested_and_pixels_are_fitted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x, codes = blobs()
+    pl.DataFrame({"a": x[:30, 0], "b": x[:30, 1], "kind": np.array(["p", "q", "r"])[codes[:30]]}).write_csv("t.csv")
+    pl.DataFrame({"a": [0, 4, 2, 0], "b": [0, 0, 0, 4]}).write_csv("pool.csv")
+    got = table(run("suggest", "t.csv", "--target", "kind", "--goal", "learn", "--candidates", "pool.csv"))
+    assert got["a", "b"].rows() == [(2, 0)]
+    assert got["kind_prob_p"][0] > 0.1
+
+    run("fit", "t.csv", "--target", "kind", "--image-shape", "1x2", "--inducing", 4, "--max-steps", 20, "--out", "m.gp")
+    assert stratagp.load("m.gp").image_shape == (1, 2)
+    assert "Layer 1" in (run("report", "m.gp", "t.csv") and (tmp_path / "report.html").read_text())
+    assert "like 28x28" in run("fit", "t.csv", "--target", "kind", "--image-shape", "2", "--out", "n.gp", code=2).stderr
