@@ -133,8 +133,8 @@ def warm_start(fresh: DeepGP, job: Job, earlier: Earlier, seed: int) -> DeepGP |
     signal, likelihood = old.signal, old.likelihood
     if earlier.old_codes is not None and signal.noise_width > 1:
         signal, likelihood = _with_classes(signal, earlier.old_codes), fresh.likelihood
-    usual = jax.tree.structure(fresh.signal.kernel)
-    is_refined = isinstance(signal.kernel, Sum) and jax.tree.structure(signal.kernel.left) == usual
+    usual: object = jax.tree.structure(fresh.signal.kernel)
+    is_refined = isinstance(signal.kernel, Sum) and usual == jax.tree.structure(signal.kernel.left)
     plain = replace(signal, kernel=signal.kernel.left) if is_refined else signal  # type: ignore[attr-defined]
     if depth < len(old.hidden) or _form(plain) != _form(fresh.signal) or type(likelihood) is not type(fresh.likelihood):
         return None
