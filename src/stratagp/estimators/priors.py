@@ -1,16 +1,14 @@
 """What a recipe adds to an objective: a weak prior that keeps ARD from chasing noise, and a summary of old rows."""
 
-from functools import cache, update_wrapper
+from functools import cache, partial, update_wrapper
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import PerInput, find_parts
 from stratagp.models import DeepGP
-from stratagp.objectives import ContinuedGP, Objective, Terms
-from stratagp.objectives.streaming import expected_summary
+from stratagp.objectives import Objective, Terms, streaming_bound
 
 
 # Cached, so that fits share one function and therefore its compiled code.
@@ -32,10 +30,4 @@ def with_lengthscale_prior(objective: Objective, std: float = 1.0, kl_weight: fl
 @cache
 def with_summary(objective: Objective) -> Objective:
     """The streaming form of an objective. The summary stands for rows, so the KL's weight does not touch it."""
-
-    def continued(model: ContinuedGP, batch: Batch, key: PRNGKeyArray) -> Terms:
-        model = model.prepare()
-        per_row, shared = objective(model, batch, key)
-        return Terms(per_row, shared + expected_summary(model, jax.random.fold_in(key, 2)))
-
-    return continued
+    return partial(streaming_bound, objective=objective)

@@ -43,6 +43,11 @@ def _covariances(posterior: Any) -> Float[np.ndarray, "width m m"]:
     return (np.tril(posterior.basis) * np.exp(posterior.log_scales.T[:, None])) @ np.tril(posterior.basis).T
 
 
+def _jittered_gram(layer: GPLayer, points: Rows) -> Float[np.ndarray, "rows rows"]:
+    gram = gram_of(layer.kernel, points)
+    return gram + layer.jitter.value * np.diag(gram).mean() * np.eye(len(gram))
+
+
 def _relocated(layer: GPLayer, inputs: Rows, count: int, share: float, seed: int) -> GPLayer:
     """The layer with `count` inducing points, `share` of them among `inputs`. q(u) is the old one's projection."""
     n_old = len(layer.inducing)
@@ -50,8 +55,7 @@ def _relocated(layer: GPLayer, inputs: Rows, count: int, share: float, seed: int
         return layer
     added = cluster_centres(inputs, n_added, seed)
     points = np.vstack([layer.inducing, added])
-    gram = gram_of(layer.kernel, points)
-    gram = gram + layer.jitter.value * np.diag(gram).mean() * np.eye(len(gram))
+    gram = _jittered_gram(layer, points)
     old = np.arange(n_old)
     new = np.r_[
         greedy_pivots(gram[:n_old, :n_old], min(count - len(added), n_old), enough=-1), n_old : len(gram)
@@ -75,9 +79,8 @@ def _learnt_by(layer: Layer, share: float) -> Summary | None:
     gp = getattr(layer, "gp", layer)
     if not isinstance(gp, GPLayer):
         return None
-    gram = gram_of(gp.kernel, gp.inducing)
-    factor = np.linalg.cholesky(gram + gp.jitter.value * np.diag(gram).mean() * np.eye(len(gram)))
-    whitener = solve_triangular(factor, np.eye(len(gram)), lower=True)
+    factor = np.linalg.cholesky(_jittered_gram(gp, gp.inducing))
+    whitener = solve_triangular(factor, np.eye(len(factor)), lower=True)
     variances, directions = np.linalg.eigh(_covariances(gp.posterior).mean(axis=0))
     # Training leaves some variances a little above the prior's, which no data could do.
     root = whitener.T @ directions * np.sqrt(np.maximum(1 / np.maximum(variances, 1e-8) - 1, 0.1))

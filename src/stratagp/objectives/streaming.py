@@ -21,7 +21,7 @@ from stratagp.core.runtime import interruptibly, one_blas_thread
 from stratagp.layers import GPLayer
 from stratagp.models import DeepGP
 from stratagp.objectives.sampled import elbo
-from stratagp.objectives.terms import Terms
+from stratagp.objectives.terms import Objective, Terms
 
 _BLOCK_ROWS, _BLOCK_PATCHES = 1024, 9216
 
@@ -67,7 +67,7 @@ def _expected(summary: Summary, layer: GPLayer, inputs: Float[Array, "anchors wi
     return jnp.sum((summary.slope.value - 0.5 * pulled) * shift) - 0.5 * (prior + jnp.sum(changes * quadratic))
 
 
-def expected_summary(model: ContinuedGP, key: PRNGKeyArray) -> Float[Array, ""]:
+def _expected_summary(model: ContinuedGP, key: PRNGKeyArray) -> Float[Array, ""]:
     anchors = model.summary.anchors.value
     noise = jax.random.normal(key, (len(anchors), model.noise_width), anchors.dtype)
     total = _expected(model.summary, model.signal, model.propagate(anchors, noise)[0])
@@ -75,11 +75,11 @@ def expected_summary(model: ContinuedGP, key: PRNGKeyArray) -> Float[Array, ""]:
     return total + sum(_expected(own, getattr(layer, "gp", layer), own.anchors.value) for own, layer in pairs if own)
 
 
-def streaming_bound(model: ContinuedGP, batch: Batch, key: PRNGKeyArray) -> Terms:
-    """The ELBO of the rows at hand, plus the expected summary of the others."""
+def streaming_bound(model: ContinuedGP, batch: Batch, key: PRNGKeyArray, objective: Objective = elbo) -> Terms:
+    """The objective of the rows at hand, plus the expected summary of the others."""
     model = model.prepare()
-    per_row, shared = elbo(model, batch, key)
-    return Terms(per_row, shared + expected_summary(model, jax.random.fold_in(key, 2)))
+    per_row, shared = objective(model, batch, key)
+    return Terms(per_row, shared + _expected_summary(model, jax.random.fold_in(key, 2)))
 
 
 def _at_mean(model: DeepGP, x: Array) -> tuple[Array, Array, Array]:
