@@ -8,6 +8,7 @@ FOLDER holds flights.csv.gz and planes.csv. A random tenth of the complete rows 
 import argparse
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,14 +17,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 import stratagp
 
-MODELS = {
-    "deep GP": {},
-    "deep GP, latent_dim=1": {"latent_dim": 1},
-    "SVGP": {"n_layers": 1},
-    "deep GP, shifted logarithm": {"is_logged": True},
-    "SVGP, shifted logarithm": {"n_layers": 1, "is_logged": True},
-}
-BOOSTERS = {"NGBoost, normal": "Normal", "NGBoost, shifted log-normal": "LogNormal"}
+MODELS = {"deep GP": {}, "SVGP": {"n_layers": 1}}
+BOOSTERS = {"NGBoost, normal": "Normal", "NGBoost, log-normal": "LogNormal", "NGBoost, our logarithm": "bent"}
 Scored = tuple[float, np.ndarray, np.ndarray, np.ndarray]  # seconds to fit; each row's log density, mean and cdf
 
 
@@ -39,40 +34,46 @@ def read(folder: Path) -> np.ndarray:
     return np.random.default_rng(0).permutation(table.drop_nulls().to_numpy().astype(float))
 
 
-def shift_for(train: np.ndarray) -> float:
-    """Makes every delay positive, for its logarithm."""
-    return 20 - train[:, -1].min()
-
-
 def run_gp(arguments: dict, train: np.ndarray, test: np.ndarray) -> Scored:
-    arguments, start, shift = dict(arguments), time.process_time(), shift_for(train)
-    is_logged = arguments.pop("is_logged", False)
-    fitted, y = (np.log(own[:, -1] + shift) if is_logged else own[:, -1] for own in (train, test))
-    model = stratagp.DeepGPRegressor(**arguments).fit(train[:, :-1], fitted)
+    start, y = time.process_time(), test[:, -1]
+    model = stratagp.DeepGPRegressor(**arguments).fit(train[:, :-1], train[:, -1])
     seconds, blocks = time.process_time() - start, model.predict_distribution(test[:, :-1]).blocks()
-    parts = [[own.log_prob(y[rows]), *own.mean_and_std(), own.cdf(y[rows])] for rows, own in blocks]
-    log_probs, mean, std, below = np.hstack(parts)
-    # The slope of the logarithm turns the density back into one of minutes.
-    return (
-        (seconds, log_probs - y, np.exp(mean + std**2 / 2) - shift, below)
-        if is_logged
-        else (seconds, log_probs, mean, below)
-    )
+    return seconds, *np.hstack([[own.log_prob(y[rows]), own.mean, own.cdf(y[rows])] for rows, own in blocks])
 
 
-def run_ngboost(family: str, train: np.ndarray, test: np.ndarray) -> Scored:
+def boosted(family: str, train: np.ndarray, y: np.ndarray, X: np.ndarray) -> Any:
     """Trees of depth 8 on a tenth of the rows each, until 10,000 validation rows stop improving."""
     import ngboost
 
-    start, shift = time.process_time(), shift_for(train)
     tree = DecisionTreeRegressor(max_depth=8, min_samples_leaf=30, random_state=0)
     settings = {"n_estimators": 1000, "learning_rate": 0.05, "minibatch_frac": 0.1, "verbose": False, "random_state": 0}
     booster = ngboost.NGBRegressor(Dist=getattr(ngboost.distns, family), Base=tree, **settings)
-    held, rest = np.split(train, [10_000])
-    booster.fit(rest[:, :-1], rest[:, -1] + shift, held[:, :-1], held[:, -1] + shift, early_stopping_rounds=30)
-    seconds, y = time.process_time() - start, test[:, -1] + shift
-    predicted = booster.pred_dist(test[:, :-1], booster.best_val_loss_itr + 1).dist
-    return seconds, predicted.logpdf(y), predicted.mean() - shift, predicted.cdf(y)
+    booster.fit(train[10_000:, :-1], y[10_000:], train[:10_000, :-1], y[:10_000], early_stopping_rounds=30)
+    return booster.pred_dist(X, booster.best_val_loss_itr + 1).dist
+
+
+def run_ngboost(family: str, train: np.ndarray, test: np.ndarray) -> Scored:
+    start, delays, y = time.process_time(), train[:, -1], test[:, -1]
+    if family != "bent":
+        shift = 20 - delays.min()
+        predicted = boosted(family, train, delays + shift, test[:, :-1])
+        return (
+            time.process_time() - start,
+            predicted.logpdf(y + shift),
+            predicted.mean() - shift,
+            predicted.cdf(y + shift),
+        )
+    # The logarithm that stratagp chooses for these rows, which is straight below their 0.5% quantile.
+    low = np.quantile(delays, 0.005)
+    gap = (np.median(delays) - low) / 2
+
+    def logs(values: np.ndarray) -> np.ndarray:
+        return np.log1p(np.maximum(values - low, 0) / gap) + np.minimum(values - low, 0) / gap
+
+    predicted = boosted("Normal", train, logs(delays), test[:, :-1])
+    log_probs = predicted.logpdf(logs(y)) - np.log(np.maximum(y - low, 0) + gap)
+    mean = low + gap * np.expm1(predicted.mean() + predicted.var() / 2)
+    return time.process_time() - start, log_probs, mean, predicted.cdf(logs(y))
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ CORRELATIONS = (-0.8, 0.0, 0.5, 0.9)
 
 
 def independent(X: pl.DataFrame, y: np.ndarray, is_logged: bool, **small: int) -> list[np.ndarray]:
-    """An exact GP with the same kernel on the inputs, and the same logarithm: its mean, median and 90% interval."""
+    """An exact GP with the same kernel on the inputs, perhaps on the logarithm: its mean, median and 90% interval."""
     filled = ~np.isnan(y)
     model = stratagp.ExactGPRegressor(kernel="rational_quadratic", **small)
     predicted = model.fit(X.filter(filled), (np.log(y) if is_logged else y)[filled]).predict_distribution(X)
@@ -36,7 +36,7 @@ def run(name: str, folder: Path, records: Records, **small: int) -> None:
     for index, target in enumerate(Y.columns):
         y, truth = Y[target].to_numpy(), whole[target].to_numpy()
         if (test := np.isnan(y) & ~np.isnan(truth)).any():
-            alone = independent(X, y, target in model.logged_, **small)
+            alone = independent(X, y, target in model.logged_ and np.nanmin(y) > 0, **small)
             for method, own in (("autoregressive", ours[..., index]), ("independent", alone)):
                 mean, median, lower, upper = (part[test] for part in own)
                 scored.append(

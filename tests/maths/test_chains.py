@@ -9,6 +9,7 @@ from scipy import stats
 from stratagp.kernels import Linear
 from stratagp.layers import FullPosterior, GPLayer
 from stratagp.likelihoods import Gaussian
+from stratagp.likelihoods.bent import Bend
 from stratagp.models import AutoregressiveGP, Predictor
 from stratagp.models.chains import Chain
 from stratagp.objectives import Batch, autoregressive_bound
@@ -28,8 +29,8 @@ MODEL = AutoregressiveGP.of(Gaussian(NOISE), LINKS, ORDER)
 CHAIN = Chain(Predictor(MODEL))
 
 
-def predicted(given, is_logged=(False, False, False)):
-    return CHAIN.distribution(X, given[None], np.array(is_logged), np.zeros(3), np.ones(3))
+def predicted(given, bend=None):
+    return CHAIN.distribution(X, given[None], np.zeros(3), np.ones(3), bend)
 
 
 def log_density(cells):
@@ -52,12 +53,12 @@ def test_conditionals_are_those_of_the_normal(known):
 
 
 def test_a_logged_output_is_log_normal():
-    distribution, y = predicted(np.full(3, np.nan), (False, False, True)), np.array([[np.nan, np.nan, 1.5]])
-    exact = stats.lognorm(1.0, scale=np.exp(MEAN[2]))
+    bend = Bend(np.array([0, 0, 1.0]), np.full(3, -20.0), np.full(3, 20.0))
+    distribution, y = predicted(np.full(3, np.nan), bend), np.array([[np.nan, np.nan, 1.5]])
+    exact = stats.lognorm(1.0, loc=-1, scale=np.exp(MEAN[2]))
     got = [own[0, 2] for own in (distribution.mean, distribution.std, distribution.quantile(0.9), distribution.cdf(y))]
     np.testing.assert_allclose(got, [exact.mean(), exact.std(), exact.ppf(0.9), exact.cdf(1.5)], rtol=1e-6)
     assert distribution.log_prob(y) == pytest.approx(exact.logpdf(1.5))
-    assert distribution.log_prob(-y) == -np.inf
 
 
 def test_the_bound_tends_to_the_likelihood_of_the_filled_cells(float64):

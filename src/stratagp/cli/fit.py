@@ -87,6 +87,8 @@ def fit_and_save(estimator: Any, problem: Problem, out: Path | None, **arguments
     estimator.save(out)
     for event in estimator.history_.events:
         tell(f"Note: {event}")
+    for name in getattr(estimator, "logged_", ()):
+        tell(f"Note: {name!r} is skewed, so it is modelled through a logarithm. Predictions are in its own units.")
     ending = "Converged after" if estimator.converged_ else "Stopped after"
     tell(f"{ending} {estimator.n_iter_:,} steps and {time.perf_counter() - start:.0f} s. Saved the model to {out}.")
 

@@ -36,7 +36,7 @@ def _signals(model: Any, x: np.ndarray, n_draws: int, seed: int) -> Signals:
         values = values * np.sqrt(factor / likelihood.gaussian.noise(0.0))[..., None]
     else:
         mean = predictor.marginals(x)[0] if likelihood.has_noise_gp else np.zeros(values.shape)
-        noise = likelihood.predict(mean, 0 * mean, np.array([model._scale.usual_known_variance])).draw_moments()[1]
+        noise = likelihood.predict(mean, 0 * mean, model._scale.usual_known_variance[None]).draw_moments()[1]
         values = values / np.sqrt(noise.mean(axis=2, keepdims=True))
     return (values - values.mean(axis=2, keepdims=True)) / np.sqrt(n_draws - 1)
 

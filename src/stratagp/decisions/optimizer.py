@@ -18,7 +18,7 @@ from stratagp.decisions.search import promising_points, scores_of
 from stratagp.decisions.space import Cube, Point, Space
 from stratagp.decisions.surrogate import Surrogate, surrogate_bound
 from stratagp.estimators.arguments import check_choice, check_count, seed_from
-from stratagp.estimators.targets import TargetScale
+from stratagp.estimators.target_scale import TargetScale
 from stratagp.models import PredictiveDistribution, Predictor
 from stratagp.training import fit
 
@@ -110,9 +110,9 @@ class Optimizer:
             spread = np.linspace(half, len(finished) - 1, _MOST_MODELLED_RUNS - half).astype(int)
             finished = finished[:half] + [finished[index] for index in spread]
         y = np.array([[value] for _, value in finished])
-        scale = TargetScale.fit(y, np.ones(len(y)), 0 * y)
+        scale = TargetScale.fit(y, np.ones(len(y)))
         x = self._space.encode_all([point for point, _ in finished])
-        return Batch.of(x, self._sign * (y - scale.centre) / scale.scale), scale
+        return Batch.of(x, self._sign * scale.to_model(y)), scale
 
     def _trained(self, data: Batch) -> Surrogate:
         """The model of these runs. It starts from the last one."""

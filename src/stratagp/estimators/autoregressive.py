@@ -6,7 +6,6 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-import polars as pl
 
 from stratagp.core.cluster import current_share
 from stratagp.core.errors import InputError
@@ -16,7 +15,7 @@ from stratagp.estimators.links import linked_model, order_from
 from stratagp.estimators.refinement import SMALL_TABLE_ROWS
 from stratagp.estimators.regressor import GPRegressor
 from stratagp.estimators.sources import Given, Job
-from stratagp.estimators.targets import is_better_logged, read_known, read_numbers, with_logarithms
+from stratagp.estimators.targets import read_known
 from stratagp.models import Model, PredictiveDistribution
 from stratagp.models.chains import Chain
 from stratagp.objectives import Objective, autoregressive_bound
@@ -36,11 +35,11 @@ def _bound(n_copies: int) -> Objective:
 class AutoregressiveGPRegressor(GPRegressor):
     """A deep GP in which each target depends on the inputs and on the targets before it. Any target cell may be empty.
 
-    After `fit`, `order_` holds the targets' names in the order used, and `logged_` those modelled by their logarithm.
+    After `fit`, `order_` holds the targets' names in the order used, and `logged_` those modelled through a logarithm.
 
     Args:
         order: the targets' names or positions, first to last. "auto" puts those with the fewest empty cells first.
-        log_targets: whether a target that is positive and skewed, such as a concentration, is modelled by its
+        log_targets: whether a skewed target, such as a concentration, may be modelled through a
             logarithm. Predictions are in its own units either way.
         n_inducing: the most inducing points for each target.
         max_steps: the most steps of joint training. None chooses from the table's size.
@@ -48,8 +47,6 @@ class AutoregressiveGPRegressor(GPRegressor):
         random_state: the seed. None gives another fit each time.
         verbose: show progress on standard error.
     """
-
-    _is_logged: np.ndarray
 
     def __init__(
         self,
@@ -79,27 +76,8 @@ class AutoregressiveGPRegressor(GPRegressor):
     def order_(self) -> tuple[str, ...]:
         return tuple(self.target_names_[output] for output in self.model_.order)  # type: ignore[attr-defined]
 
-    @property
-    def logged_(self) -> tuple[str, ...]:
-        return tuple(name for name, own in zip(self.target_names_, self._is_logged, strict=True) if own)
-
-    def _learn_targets(self, given: Given, n_rows: int) -> dict[str, Any]:
-        names, values = read_numbers(given.y, n_rows)
-        is_logged = np.array([self.log_targets and is_better_logged(column) for column in values.T])
-        y = pl.DataFrame(with_logarithms(values, is_logged, names), list(names), orient="row")
-        return super()._learn_targets(given._replace(y=y), n_rows) | {"_is_logged": is_logged}
-
-    def _model_targets(self, given: Given, n_rows: int, fitted: dict[str, Any]) -> tuple[Rows, Rows]:
-        names, values = read_numbers(given.y, n_rows)
-        return super()._model_targets(
-            given._replace(y=with_logarithms(values, fitted["_is_logged"], names)), n_rows, fitted
-        )
-
-    def _target_contents(self) -> dict[str, Any]:
-        return {"scale": super()._target_contents(), "is_logged": self._is_logged.tolist()}
-
-    def _target_attributes(self, stored: dict[str, Any]) -> dict[str, Any]:
-        return super()._target_attributes(stored["scale"]) | {"_is_logged": np.array(stored["is_logged"], bool)}
+    def _may_log(self, n_targets: int) -> bool:
+        return self.log_targets
 
     def _chosen_order(self, names: tuple[str, ...]) -> list[int]:
         listed = self.order if isinstance(self.order, list | tuple | np.ndarray) else []
@@ -142,8 +120,9 @@ class AutoregressiveGPRegressor(GPRegressor):
         return model, history
 
     def _distribution(self, x: Rows, known: Any = None) -> PredictiveDistribution:  # type: ignore[override]
-        given = with_logarithms(read_known(known, len(x), self.target_names_), self._is_logged, self.target_names_)
-        return Chain(self._predictor).distribution(x, given, self._is_logged, *map(np.array, self._units()))
+        scale = self._scale
+        given = scale.to_model(read_known(known, len(x), self.target_names_))
+        return Chain(self._predictor).distribution(x, given, scale.centre, scale.scale, scale.bend)
 
     def predict_distribution(self, X: Any, known: Any = None) -> PredictiveDistribution:  # type: ignore[override]
         """The joint distribution of the targets. `sample` and `log_prob` keep their dependence on each other.

@@ -28,6 +28,7 @@ from stratagp.estimators.importance import input_shares
 from stratagp.estimators.memory import Memory
 from stratagp.estimators.row_marks import RowMarks
 from stratagp.estimators.sources import Files, Given, Job
+from stratagp.estimators.target_scale import TargetScale
 from stratagp.estimators.targets import read_weights
 from stratagp.models import Model, Predictor
 from stratagp.models.functions import Draws
@@ -72,6 +73,9 @@ class GPEstimator(BaseEstimator):
     def _learn_targets(self, given: Given, n_rows: int) -> dict[str, Any]:
         """Check the targets, and return the fitted attributes that describe them."""
         raise NotImplementedError
+
+    def _rescale_targets(self, given: Given, encoder: InputEncoder, fitted: dict[str, Any], streams: bool) -> None:
+        """Change what `_learn_targets` found, in view of the inputs."""
 
     def _model_targets(self, given: Given, n_rows: int, fitted: dict[str, Any]) -> tuple[Rows, Rows]:
         """The targets as the model sees them, NaN where there is none, and their known noise variances."""
@@ -141,6 +145,7 @@ class GPEstimator(BaseEstimator):
         fitted = self._learn_targets(given, view_inputs(given.X, image_shape).shape[0])
         # Rules are learnt from all rows so that messages count rows as the user does.
         fitted["_encoder"] = InputEncoder.fit(given.X, owner=type(self).__name__, image_shape=image_shape)
+        self._rescale_targets(given, fitted["_encoder"], fitted, bool(files and files.scan.pieces))
         data, used = self._batch(given, fitted)
         fitted["_memory"] = None
         fitted |= {"_row_marks": RowMarks.of(data.x), "_reading_rules": files.scan.table.rules if files else None}
@@ -215,9 +220,9 @@ class GPEstimator(BaseEstimator):
         """
         return input_shares(self, self._encode(X))
 
-    def _latent_units(self) -> tuple[Any, Any]:
-        """The centre and scale of f."""
-        return 0.0, 1.0
+    def _latent_scale(self) -> TargetScale:
+        """From f to the user's units."""
+        return TargetScale.shifted(np.zeros(1))
 
     def sample_functions(self, n: int, random_state: Any = 0) -> Functions:
         """`n` draws of the whole noise-free function, through all layers, as a callable from X to an (n, rows) array.
@@ -226,7 +231,7 @@ class GPEstimator(BaseEstimator):
         """
         check_is_fitted(self)
         check_count("n", n)
-        return Functions(Draws(self.model_, n, seed_from(random_state)), self._encoder, *self._latent_units())
+        return Functions(Draws(self.model_, n, seed_from(random_state)), self._encoder, self._latent_scale())
 
     def _target_contents(self) -> dict[str, Any]:
         raise NotImplementedError

@@ -6,7 +6,7 @@ from typing import Any
 from stratagp.core.errors import InputError
 from stratagp.estimators.arguments import seed_from
 from stratagp.estimators.likelihood_choice import COUNT_LIKELIHOODS, class_likelihood, number_likelihood
-from stratagp.estimators.plan import kl_weight, make_plan
+from stratagp.estimators.plan import kl_weight, make_plan, may_log
 from stratagp.estimators.sources import Job
 from stratagp.estimators.stages import train_deep
 from stratagp.estimators.updated_targets import UpdatableClassifier, UpdatableRegressor
@@ -112,12 +112,15 @@ class _DeepGP(Updatable):
 
 class DeepGPRegressor(UpdatableRegressor, _DeepGP):
     __doc__ = "A deep Gaussian process for one or several numeric targets." + _ARGUMENTS.format(
-        likelihoods='"auto" (error bars calibrated on leave-one-out errors), "gaussian",\n'
-        '            "heteroscedastic", "student_t", "poisson", "negative_binomial", or an object.'
+        likelihoods='"auto" (a logarithm for a skewed target, and error bars calibrated on leave-one-out errors),\n'
+        '            "gaussian", "heteroscedastic", "student_t", "poisson", "negative_binomial", or an object.'
     )
 
     def _has_counts(self) -> bool:
         return self.likelihood in tuple(COUNT_LIKELIHOODS) or isinstance(self.likelihood, CountLikelihood)
+
+    def _may_log(self, n_targets: int) -> bool:
+        return may_log(self, n_targets)
 
     def _train(self, job: Job, fitted: dict[str, Any]) -> tuple[Model, History]:
         return self._train_with(job, fitted, number_likelihood(self.likelihood, job.data, self._is_tuned_dsvi()))

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from stratagp.core.arrays import Array
 from stratagp.core.errors import InputError
+from stratagp.estimators.target_scale import TargetScale
 from stratagp.models.functions import Draws
 from stratagp.tables import InputEncoder
 
@@ -19,8 +20,8 @@ class Functions:
     Values have shape (functions, rows), with a last axis for several targets or for the classes' probabilities.
     """
 
-    def __init__(self, draws: Draws, encoder: InputEncoder, centre: Any = 0.0, scale: Any = 1.0) -> None:
-        self._draws, self._encoder, self._centre, self._scale = draws, encoder, np.array(centre), np.array(scale)
+    def __init__(self, draws: Draws, encoder: InputEncoder, scale: TargetScale) -> None:
+        self._draws, self._encoder, self._scale = draws, encoder, scale
 
     def __len__(self) -> int:
         return self._draws.count
@@ -28,12 +29,13 @@ class Functions:
     def __call__(self, X: Any) -> Float[Array, "functions rows *outputs"]:
         if isinstance(X, jax.core.Tracer):
             return self._traced(X)
-        values = self._centre + self._scale * self._draws.values(self._encoder.transform(X))
+        values = self._scale.to_units(self._draws.values(self._encoder.transform(X)))
         return values[..., 0] if values.shape[2] == 1 else values
 
     def gradients(self, X: Any) -> Float[np.ndarray, "functions rows *outputs columns"]:
         """Each function's exact slope in each input column. A text or date column has slope NaN."""
-        encoded = self._draws.slopes(self._encoder.transform(X)) * self._scale[..., None]
+        x = self._encoder.transform(X)
+        encoded = self._draws.slopes(x) * self._scale.slope(self._draws.values(x))[..., None]
         slopes = np.zeros((*encoded.shape[:3], len(self._encoder.columns)))
         for index, column in enumerate(self._encoder.columns):
             if column.features:

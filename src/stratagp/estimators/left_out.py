@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
@@ -41,14 +42,14 @@ def _row_summaries(model: Any, x: Array, noise: Array) -> tuple[Array, ...]:
     return inputs.mean(axis=0), mean, variance, (change + jnp.sum(features**2, axis=0)).T
 
 
-def leave_one_out(model: DeepGP, data: Batch, seed: int = 0) -> LeftOut:
+def leave_one_out(model: DeepGP, data: Batch, seed: int = 0, extra_noise: ArrayLike = 0.0) -> LeftOut:
     """Take each row's own term out of q(u), as expectation propagation does. A large table is sampled."""
     likelihood: Any = model.likelihood
     small = len(data.x) <= SMALL_TABLE_ROWS
     data = data.sample(max(_MOST_CELLS // data.y.shape[1], SMALL_TABLE_ROWS), seed)
     predictor = Predictor(model, None if small else 8)
     inputs, mean, variance, explained = predictor.run(_row_summaries, data.x, predictor.noise)
-    precision = data.weight[:, None] * data.observed / likelihood.noise(data.known_variance)
+    precision = data.weight[:, None] * data.observed / likelihood.noise(data.known_variance + extra_noise)
     # On a large table q(u) comes from other draws than these, so a leverage near 1 cannot be trusted.
     leverage = np.clip(precision * explained, 0, 1 - 1e-6 if small else 0.9)
     odds = leverage / (1 - leverage)

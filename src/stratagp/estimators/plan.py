@@ -123,6 +123,14 @@ def kl_weight(arguments: Any, classifies: bool) -> float:
     return _CLASS_KL_WEIGHT if classifies and is_default else 1.0
 
 
+def may_log(arguments: Any, n_outputs: int) -> bool:
+    """Not if the user has said what form the function or its noise has, since that holds in the target's own units."""
+    is_default = (arguments.recipe, arguments.inference, arguments.likelihood) == ("tuned", "dsvi", "auto")
+    return (
+        is_default and arguments.kernel == "auto" and arguments.image_shape is None and n_outputs <= _MOST_FULL_OUTPUTS
+    )
+
+
 def _image_plan(arguments: Any, data: Batch, likelihood: Likelihood) -> Plan:
     if arguments.recipe != "tuned" or arguments.inference != "dsvi" or arguments.latent_dim:
         raise InputError("image_shape cannot be combined with recipe, inference or latent_dim.")

@@ -4,7 +4,7 @@ With a hundred inducing points, the bound prefers a function that is too smooth 
 So the last kernel is fitted again with no inducing points at all, and then gets as many as it needs.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -45,7 +45,8 @@ def _with_fixed_shape(layer: GPLayer) -> GPLayer:
 @whole_table
 def _exact_objective(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> Terms:
     model = replace(model, hidden=map_parts(GPLayer, _with_fixed_shape, model.hidden))
-    per_row, shared = exact_last_layer_bound(model, batch, key)
+    # The prior too must see the fixed layers, or its pull alone would move their lengthscales at Adam's full rate.
+    per_row, shared = with_lengthscale_prior(exact_last_layer_bound)(model, batch, key)
     # Their KL is now a constant, which a sample of the rows should not have to pay for.
     return Terms(per_row, shared + sum(layer.penalty() for layer in find_parts(GPLayer, model.hidden)))
 
@@ -129,16 +130,31 @@ def _noise(model: Any) -> Float[np.ndarray, " outputs"]:
     return model.likelihood.variance.value
 
 
-def refine(model: DeepGP, data: Batch, seed: int, **training: Any) -> tuple[DeepGP, History]:
+def _unexplained(gram: Float[np.ndarray, "n n"], pivots: list[int]) -> float:
+    """The mean prior variance that inducing points at the pivots leave."""
+    among = gram[np.ix_(pivots, pivots)] + _JITTER * gram.max() * np.eye(len(pivots))
+    return float(np.mean(np.diag(gram) - np.sum(gram[pivots] * np.linalg.solve(among, gram[pivots]), axis=0)))
+
+
+class Refined(NamedTuple):
+    model: DeepGP
+    history: History
+    extra_noise: Float[np.ndarray, " outputs"]  # that q(u) was solved for
+
+
+def refine(model: DeepGP, data: Batch, seed: int, **training: Any) -> Refined:
     """Refit the last layer of a model with stationary kernels and Gaussian noise. `training` goes to `fit`."""
     candidates = data.sample(_MOST_CANDIDATES, seed)
-    objective = with_lengthscale_prior(_exact_objective)
     exact_rows = candidates.take(slice(_MOST_EXACT_ROWS))
-    model, history = fit(_with_detail(model), exact_rows, objective, learning_rate=0.1, seed=seed, **training)
+    model, history = fit(_with_detail(model), exact_rows, _exact_objective, learning_rate=0.1, seed=seed, **training)
 
     inputs, gram = last_inputs_and_gram(model, candidates.x)
     most = min(_MOST_INDUCING, bucket_below(len(np.unique(candidates.x, axis=0))))
     # The bound loses half a nat for each noise variance that the inducing points leave unexplained.
     enough = _noise(model).min() * len(inputs) / data.weight.sum()
     pivots = greedy_pivots(gram, most, enough)
-    return with_best_posterior(_with_signal(model, model.signal.kernel, inputs[pivots]), data, seed), history
+    # Detail that the inducing points cannot hold acts as noise. If it is the larger part, q(u) would chase it.
+    extra = np.maximum(_unexplained(gram, pivots) - _noise(model), 0)
+    noisier = data._replace(known_variance=data.known_variance + extra) if extra.any() else data
+    model = with_best_posterior(_with_signal(model, model.signal.kernel, inputs[pivots]), noisier, seed)
+    return Refined(model, history, extra)

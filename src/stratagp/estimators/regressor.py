@@ -1,5 +1,6 @@
 """What the regressors share."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -8,12 +9,17 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from stratagp.core.batch import Batch
-from stratagp.core.errors import InputError
+from stratagp.core.cluster import current_share
+from stratagp.core.errors import DataWarning, InputError
 from stratagp.estimators.base import GPEstimator, Rows
+from stratagp.estimators.skew import scale_with_logarithms
 from stratagp.estimators.sources import Given
-from stratagp.estimators.targets import TargetScale, read_numbers, read_per_row
+from stratagp.estimators.target_scale import TargetScale
+from stratagp.estimators.targets import read_numbers, read_per_row, read_weights
 from stratagp.likelihoods.counts import CountLikelihood
 from stratagp.models import PredictiveDistribution, Predictor
+from stratagp.tables import InputEncoder
+from stratagp.tables.frames import view_inputs
 
 # In standard deviations of an input. Float64 predictions leave about six good digits in a slope.
 _SLOPE_STEP = 1e-4
@@ -33,6 +39,14 @@ class GPRegressor(RegressorMixin, GPEstimator):
 
     def _has_counts(self) -> bool:
         return False
+
+    def _may_log(self, n_targets: int) -> bool:
+        return False
+
+    @property
+    def logged_(self) -> tuple[str, ...]:
+        """The names of the skewed targets that are modelled through a logarithm."""
+        return tuple(name for name, own in zip(self.target_names_, self._scale.is_logged, strict=True) if own)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, noise_std: Any = None, *, checkpoint: Any = None) -> Self:
         """Fit to raw data. After Ctrl-C, the estimator holds the last good model.
@@ -63,19 +77,44 @@ class GPRegressor(RegressorMixin, GPEstimator):
         noise = read_noise(given.noise_std, values.shape)
         return {"target_names_": names, "_scale": TargetScale.fit(values[used], weight[used], noise[used])}
 
+    def _rescale_targets(self, given: Given, encoder: InputEncoder, fitted: dict[str, Any], streams: bool) -> None:
+        # A known error adds to y, and not to its logarithm.
+        if not self._may_log(len(fitted["target_names_"])) or fitted["_scale"].usual_known_variance.any():
+            return
+        values = read_numbers(given.y, view_inputs(given.X).shape[0])[1]
+        # Building the batch gives the same warnings.
+        with warnings.catch_warnings(category=DataWarning, action="ignore"):
+            weight = read_weights(given.sample_weight, len(values))
+            scale = scale_with_logarithms(lambda: encoder.transform(given.X), values, weight)
+        # On different hardware, processes could settle a close call differently.
+        fitted["_scale"] = (
+            TargetScale.from_dict(current_share().gather_values(scale.to_dict())[0]) if streams else scale
+        )
+
     def _model_targets(self, given: Given, n_rows: int, fitted: dict[str, Any]) -> tuple[Rows, Rows]:
         names, values = read_numbers(given.y, n_rows)
         # Counts are checked in every piece of a stream.
         scale = TargetScale.for_counts(names, values) if self._has_counts() else fitted["_scale"]
-        return (values - scale.centre) / scale.scale, (read_noise(given.noise_std, values.shape) / scale.scale) ** 2
+        return scale.to_model(values), (read_noise(given.noise_std, values.shape) / scale.scale) ** 2
 
     def _distribution(self, x: Rows, latent: bool = False, noise_std: Any = None) -> PredictiveDistribution:
-        n_outputs, known = len(self.target_names_), np.asarray(self._scale.usual_known_variance)
+        n_outputs, known = len(self.target_names_), self._scale.usual_known_variance
         if noise_std is not None:
             known = (read_noise(noise_std, (len(x), n_outputs)) / self._scale.scale) ** 2
-        centre, scale = self._latent_units() if latent else self._units()
+            if not latent and np.any(known * self._scale.is_logged):
+                raise InputError(
+                    f"noise_std cannot be added to {self.logged_[0]!r}, which is modelled through its logarithm and "
+                    "whose learnt noise includes the measurement error. Give noise_std to fit as well."
+                )
+        own = self._latent_scale() if latent else self._scale
         return self._predictor.distribution(
-            x, n_outputs=n_outputs, latent=latent, known_variance=known, centre=centre, scale=scale
+            x,
+            n_outputs=n_outputs,
+            latent=latent,
+            known_variance=known,
+            centre=own.centre,
+            scale=own.scale,
+            bend=own.bend,
         )
 
     def predict_distribution(self, X: Any, latent: bool = False, noise_std: Any = None) -> PredictiveDistribution:
@@ -134,15 +173,16 @@ class GPRegressor(RegressorMixin, GPEstimator):
         errors = rows.observed * (self._point_predictions(self._predictor, rows.x) - rows.y) ** 2
         return bool(errors.sum() < 0.8 * np.sum(rows.observed * (rows.y - centre) ** 2))
 
-    def _units(self) -> tuple[Any, Any]:
-        return self._scale.centre, self._scale.scale
-
-    def _latent_units(self) -> tuple[Any, Any]:
+    def _latent_scale(self) -> TargetScale:
         likelihood = self.model_.likelihood
-        return (likelihood.rate.log, 1.0) if isinstance(likelihood, CountLikelihood) else self._units()
+        return (
+            TargetScale.shifted(np.array(likelihood.rate.log))
+            if isinstance(likelihood, CountLikelihood)
+            else self._scale
+        )
 
     def _target_contents(self) -> dict[str, Any]:
         return self._scale.to_dict()
 
     def _target_attributes(self, stored: dict[str, Any]) -> dict[str, Any]:
-        return {"_scale": TargetScale(**stored)}
+        return {"_scale": TargetScale.from_dict(stored)}

@@ -50,14 +50,14 @@ def train_deep(plan: Plan, job: Job, likelihood: Likelihood, seed: int, verbose:
         left_out = None
         if plan.refine_steps:
             shared = {name: plan.training[name] for name in ("dtype", "early_stopping")}
-            refined, later = refine(model, data, seed, max_steps=plan.refine_steps, label=label("Refining"), **shared)
-            left_out = leave_one_out(refined, data, seed)
+            refined = refine(model, data, seed, max_steps=plan.refine_steps, label=label("Refining"), **shared)
+            left_out = leave_one_out(refined.model, data, seed, refined.extra_noise)
             # A large table is refined on a sample, which can lose to what all rows taught the first stage.
             rival = leave_one_out(model, data, seed) if len(data.x) > SMALL_TABLE_ROWS else None
             if rival is not None and rival.rmse.sum() < left_out.rmse.sum():
                 left_out = rival
             else:
-                model, history = refined, history.followed_by(later)
+                model, history = refined.model, history.followed_by(refined.history)
         elif plan.calibrates:
             # The sample of a stream knows less than training has seen.
             model = model if job.stream else with_best_posterior(model, data, seed)

@@ -1,7 +1,6 @@
-"""Targets and per-row arguments: checked, and put on the scale that a model works in."""
+"""Reading and checking targets and other per-row arguments."""
 
 import warnings
-from dataclasses import asdict, dataclass
 from typing import Any
 
 import narwhals as nw
@@ -14,7 +13,7 @@ from stratagp.core.errors import InputError
 from stratagp.tables import as_frame
 from stratagp.tables.cells import as_labels
 from stratagp.tables.names import match_names
-from stratagp.tables.values import number_values, refuse_cell
+from stratagp.tables.values import number_values
 from stratagp.tables.wording import counted
 
 Cells = Float[np.ndarray, "rows outputs"]
@@ -79,27 +78,6 @@ def read_known(known: Any, n_rows: int, wanted: tuple[str, ...]) -> Cells:
     return cells
 
 
-def is_better_logged(values: Float[np.ndarray, " rows"]) -> bool:
-    """Whether a log-normal distribution fits the values clearly better than a normal one."""
-    values = values[~np.isnan(values)]
-    # With few distinct values, such as counts or ratings, a later one may well be zero.
-    if len(np.unique(values)) < 20 or values.min() <= 0:
-        return False
-    logs = np.log(values / values.max())
-    return bool(np.log(np.exp(logs).std() / logs.std()) - logs.mean() > 0.05 + 5 / len(values))
-
-
-def with_logarithms(y: Cells, is_logged: Bool[np.ndarray, " outputs"], names: tuple[str, ...]) -> Cells:
-    for row, column in np.argwhere(is_logged & (y <= 0)):
-        refuse_cell(
-            row,
-            names[column],
-            y[row, column],
-            "but this target is modelled as positive. To allow it, fit with log_targets=False.",
-        )
-    return np.where(is_logged, np.log(np.where(is_logged, y, 1)), y)
-
-
 def read_labels(y: Any, n_rows: int) -> tuple[str, Shaped[np.ndarray, " rows"], Shaped[np.ndarray, " rows"]]:
     """The target's name, its labels as given, and which rows have one."""
     frame = _columns(y, n_rows)
@@ -156,40 +134,3 @@ def class_codes(
     codes = np.full(len(labels), -1)
     codes[present] = [code_of[label] for label in given]
     return codes
-
-
-@dataclass(frozen=True)
-class TargetScale:
-    """y = centre + scale × the model's output."""
-
-    centre: list[float]
-    scale: list[float]
-    # The mean of the known noise variances in training, which predictions assume unless they are told.
-    usual_known_variance: list[float]
-
-    @classmethod
-    def fit(cls, y: Cells, weight: Float[np.ndarray, " rows"], noise_std: Cells) -> "TargetScale":
-        share = weight[:, None] * ~np.isnan(y)
-        share = share / share.sum(axis=0)
-        values = np.where(share > 0, y, np.nan)
-        # Dividing first keeps the squares of huge or tiny values in range.
-        size = np.nanmax(np.abs(values), axis=0)
-        size[size == 0] = 1
-        centre = np.nansum(share * (values / size), axis=0)
-        spread = np.sqrt(np.nansum(share * (values / size - centre) ** 2, axis=0))
-        scale = size * np.where(spread > 1e-14, spread, 1e-3)
-        known = np.sum(share * (noise_std / scale) ** 2, axis=0)
-        return cls((size * centre).tolist(), scale.tolist(), known.tolist())
-
-    @classmethod
-    def for_counts(cls, names: tuple[str, ...], y: Cells) -> "TargetScale":
-        if len(bad := np.argwhere(~np.isnan(y) & ((y < 0) | (y % 1 != 0)))):
-            row, column = bad[0]
-            raise InputError(
-                f"A count likelihood needs whole numbers from 0 up, but row {row + 1} (counting from 1) "
-                f"of column {names[column]!r} holds {y[row, column]}."
-            )
-        return cls([0.0] * len(names), [1.0] * len(names), [0.0] * len(names))
-
-    def to_dict(self) -> dict[str, list[float]]:
-        return asdict(self)

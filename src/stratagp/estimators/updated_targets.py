@@ -10,10 +10,14 @@ from stratagp.estimators.classifier import GPClassifier
 from stratagp.estimators.memory import Memory
 from stratagp.estimators.regressor import GPRegressor, read_noise
 from stratagp.estimators.sources import Given
-from stratagp.estimators.targets import TargetScale, class_codes, in_order_of, read_labels, read_numbers
+from stratagp.estimators.target_scale import TargetScale
+from stratagp.estimators.targets import class_codes, in_order_of, read_labels, read_numbers
 from stratagp.estimators.updating import Updatable
 from stratagp.objectives import Summary
 from stratagp.tables.recording import has_moved
+
+# Between the targets on two scales. Neighbouring logarithms, between which chance may choose, lie above it.
+_LEAST_CORRELATION = 0.9
 
 
 class UpdatableRegressor(GPRegressor, Updatable):
@@ -32,22 +36,29 @@ class UpdatableRegressor(GPRegressor, Updatable):
         noise_std = np.vstack([read_noise(given.noise_std, values.shape), memory.noise_std])
         return Given(None, y, noise_std=noise_std if noise_std.any() else None), ~np.isnan(values).all(axis=1)
 
-    def _keep_target_scale(self, fitted: dict[str, Any], drift: float) -> bool:
-        (centre, scale), new = self._units(), fitted["_scale"]
-        if has_moved(centre, scale, new.centre, new.scale, drift):
+    def _keep_target_scale(self, given: Given, fitted: dict[str, Any], drift: float) -> bool:
+        old, new = self._scale, fitted["_scale"]
+        if old.bend and (new.usual_known_variance.any() or not self._may_log(len(self.target_names_))):
             return False
-        known = np.multiply(new.usual_known_variance, np.divide(new.scale, scale) ** 2)
-        fitted["_scale"] = TargetScale(centre, scale, known.tolist())
+        if self._has_counts():
+            return True
+        values, weight = read_numbers(given.y, len(given.X))[1], given.sample_weight
+        before, after = old.to_model(values), new.to_model(values)
+        moved = TargetScale.fit(before, weight)
+        correlation = TargetScale.fit(moved.to_model(before) * after, weight).centre
+        is_reshaped = (old.is_logged | new.is_logged) & (correlation < _LEAST_CORRELATION)
+        if has_moved(0, 1, moved.centre, moved.scale, drift) or is_reshaped.any():
+            return False
+        fitted["_scale"] = old.with_noise_of(new)
         return True
 
     def _carried_over(self, summary: Summary, fitted: dict[str, Any]) -> Summary:
-        old, new = (
-            np.array(self._units())[..., None],
-            np.array([fitted["_scale"].centre, fitted["_scale"].scale])[..., None],
-        )
-        centre, ratio = (old[0] - new[0] + old[1] * summary.centre.value) / new[1], new[1] / old[1]
-        slope, precision = summary.slope.value * ratio, summary.precision.value * ratio[..., None] ** 2
-        return Summary(summary.anchors, *map(Fixed, (centre, slope, precision)))
+        """Between two logarithms, this is the tangent at each anchor."""
+        old, new, before = self._scale, fitted["_scale"], summary.centre.value.T
+        after = new.to_model(old.to_units(before))
+        ratio = (new.slope(after) / old.slope(before)).T
+        slope, precision = summary.slope.value * ratio, summary.precision.value * ratio[:, None] * ratio[..., None]
+        return Summary(summary.anchors, *map(Fixed, (after.T, slope, precision)))
 
 
 class UpdatableClassifier(GPClassifier, Updatable):

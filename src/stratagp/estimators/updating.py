@@ -46,8 +46,8 @@ class Updatable(GPEstimator):
         """The new targets followed by the remembered ones, and which of the new rows have one."""
         raise NotImplementedError
 
-    def _keep_target_scale(self, fitted: dict[str, Any], drift: float) -> bool:
-        """Put the present scale into `fitted`, if it still suits."""
+    def _keep_target_scale(self, given: Given, fitted: dict[str, Any], drift: float) -> bool:
+        """Put the present scale into `fitted`, if it still suits the given rows."""
         return True
 
     def _old_codes(self, fitted: dict[str, Any]) -> np.ndarray | None:
@@ -106,17 +106,19 @@ class Updatable(GPEstimator):
         # New rows come first, so that messages count rows as the user does.
         inputs = joined(inputs, memory.inputs)
         own_weight, stands_for = (np.concatenate([weight, own]) for own in (memory.weight, memory.stands_for))
+        both = both._replace(X=inputs, sample_weight=stands_for)
         with warnings.catch_warnings(category=DataWarning, action="ignore"):
-            fitted = self._learn_targets(both._replace(sample_weight=stands_for), len(inputs))
-        fitted |= {"target_names_": self.target_names_, "_reading_rules": self._reading_rules}
+            fitted = self._learn_targets(both, len(inputs))
         encoder = self._encoder_for(inputs, stands_for)
+        self._rescale_targets(both, encoder, fitted, streams=False)
+        fitted |= {"target_names_": self.target_names_, "_reading_rules": self._reading_rules}
         drift = _DRIFT_AFTERWARDS if memory.summary else _DRIFT_WHILE_WHOLE
-        is_warm = still_suits(self._encoder, encoder, drift) and self._keep_target_scale(fitted, drift)
+        is_warm = still_suits(self._encoder, encoder, drift) and self._keep_target_scale(both, fitted, drift)
         fitted["_encoder"] = self._encoder if is_warm else encoder
 
         whole = memory.summary and self._carried_over(memory.summary, fitted)
         replayed = (_REPLAYED_SHARE if whole else 1) * is_classifier(self)
-        both = both._replace(X=inputs, sample_weight=own_weight + replayed * (stands_for - own_weight))
+        both = both._replace(sample_weight=own_weight + replayed * (stands_for - own_weight))
         data, used = self._batch(both, fitted)
         n_used = int(used[:n_new].sum())
         old = data.take(slice(n_used, None))

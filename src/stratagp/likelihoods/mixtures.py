@@ -96,8 +96,11 @@ class NormalMixture(_IndependentGivenTheDraw):
     factors: Scales = field(default_factory=lambda: np.ones((1, 1)))
     weights: Scales = field(default_factory=lambda: np.ones((1, 1)))
 
+    def node_variances(self) -> Float[np.ndarray, "rows outputs draws nodes"]:
+        return self.variances[..., None] + self.heavy[..., None] * self.factors[:, None, :]
+
     def _stds(self) -> Float[np.ndarray, "rows outputs draws nodes"]:
-        return np.sqrt(self.variances[..., None] + self.heavy[..., None] * self.factors[:, None, :])
+        return np.sqrt(self.node_variances())
 
     def _average(self, values: Float[np.ndarray, "rows outputs draws nodes"]) -> Cells:
         return np.sum(values.mean(axis=2) * self.weights, axis=2)

@@ -16,7 +16,7 @@ from scipy.special import logsumexp, softmax
 from stratagp.core.arrays import Array
 from stratagp.core.errors import FitWarning
 from stratagp.core.quadrature import base_samples
-from stratagp.likelihoods.logged import LoggedMixture
+from stratagp.likelihoods.bent import Bend
 from stratagp.likelihoods.mixtures import Cells, NormalMixture
 from stratagp.models.autoregressive import AutoregressiveGP
 from stratagp.models.predictive import PredictiveDistribution
@@ -127,23 +127,11 @@ class Chain:
         return ChainMixture(mean.mT, variance.mT, chain=self, x=x, given=given, noise=noise, log_given=log_given)
 
     def distribution(
-        self, x: Rows, given: Cells, is_logged: np.ndarray, centre: np.ndarray, scale: np.ndarray
+        self, x: Rows, given: Cells, centre: np.ndarray, scale: np.ndarray, bend: Bend | None = None
     ) -> PredictiveDistribution:
-        """In the user's units, except that `given` holds logarithms where `is_logged`."""
-
-        def mixture_of(block: slice) -> LoggedMixture:
-            inner = self.mixture(x[block], (given[block] - centre) / scale)
-            return LoggedMixture(
-                inner,
-                is_logged,
-                (centre - is_logged * np.log(unit)) / np.where(is_logged, 1, unit),
-                scale / np.where(is_logged, 1, unit),
-            )
-
-        # A unit of the target's own size keeps variances in range.
-        unit = np.where(is_logged, np.exp(is_logged * centre), scale)
+        """In the user's units, though `given` is on the model's scale."""
         blocks = [slice(start, min(start + _BLOCK_ROWS, len(x))) for start in range(0, len(x), _BLOCK_ROWS)]
-        return PredictiveDistribution(blocks, mixture_of, 0 * unit, unit)
+        return PredictiveDistribution(blocks, lambda block: self.mixture(x[block], given[block]), centre, scale, bend)
 
 
 @dataclass(frozen=True, kw_only=True)

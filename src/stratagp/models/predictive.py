@@ -8,6 +8,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from stratagp.core.errors import InputError
+from stratagp.likelihoods.bent import Bend, BentMixture
 from stratagp.likelihoods.mixtures import Mixture
 
 Cells = Float[np.ndarray, "rows *outputs"]
@@ -31,8 +32,9 @@ class PredictiveDistribution:
         mixture_of: Callable[[slice], Mixture],
         centre: Float[np.ndarray, " outputs"],
         scale: Float[np.ndarray, " outputs"],
+        bend: Bend | None = None,
     ) -> None:
-        self._blocks, self._mixture_of, self._centre, self._scale = blocks, mixture_of, centre, scale
+        self._blocks, self._mixture_of, self._centre, self._scale, self._bend = blocks, mixture_of, centre, scale, bend
         self._shape = (blocks[-1].stop, len(centre))
         self._cache: dict[int, Mixture] = {}
         self._cached_bytes = 0
@@ -48,7 +50,8 @@ class PredictiveDistribution:
         for block in self._blocks:
             mixture = self._cache.get(block.start)
             if mixture is None:
-                mixture = self._mixture_of(block)
+                own: Any = self._mixture_of(block)
+                mixture = own if self._bend is None else BentMixture(own, self._bend)
                 if self._cached_bytes < _MOST_CACHED_BYTES:
                     self._cache[block.start] = mixture
                     self._cached_bytes += _size(mixture)

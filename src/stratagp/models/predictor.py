@@ -17,6 +17,7 @@ from stratagp.core.quadrature import base_samples
 from stratagp.core.runtime import one_blas_thread, precision
 from stratagp.layers import LatentLayer
 from stratagp.likelihoods.base import ClassLikelihood, NumberLikelihood
+from stratagp.likelihoods.bent import Bend
 from stratagp.likelihoods.mixtures import Mixture, NormalMixture
 from stratagp.models.base import Model
 from stratagp.models.deep import DeepGP
@@ -136,8 +137,9 @@ class Predictor:
         known_variance: ArrayLike = 0.0,
         centre: ArrayLike = 0.0,
         scale: ArrayLike = 1.0,
+        bend: Bend | None = None,
     ) -> PredictiveDistribution:
-        """The distribution of centre + scale × y, or with `latent` of centre + scale × f."""
+        """The distribution of centre + scale × y, or with `latent` of centre + scale × f. A `bend` acts first."""
         likelihood: Any = self.model.likelihood
         if not latent and not isinstance(likelihood, NumberLikelihood):
             raise InputError("A classifier predicts classes. Use `probabilities`, or latent=True.")
@@ -150,4 +152,4 @@ class Predictor:
             return likelihood.predict(mean, variance, known[block])
 
         zeros = np.zeros(n_outputs)
-        return PredictiveDistribution(self._blocks(x), mixture_of, np.add(zeros, centre), np.add(zeros, scale))
+        return PredictiveDistribution(self._blocks(x), mixture_of, np.add(zeros, centre), np.add(zeros, scale), bend)

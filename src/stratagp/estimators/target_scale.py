@@ -1,0 +1,79 @@
+"""The scale on which a model sees numeric targets."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from stratagp.core.errors import InputError
+from stratagp.likelihoods.bent import Bend, Values
+
+Cells = Float[np.ndarray, "rows outputs"]
+Outputs = Float[np.ndarray, " outputs"]
+
+
+@dataclass(frozen=True)
+class TargetScale:
+    """y = centre + scale × z, where z is the model's output. A `bend` first curves z."""
+
+    centre: Outputs
+    scale: Outputs
+    # The mean of the known noise variances in training, which predictions assume unless they are told.
+    usual_known_variance: Outputs
+    bend: Bend | None = None
+
+    @classmethod
+    def fit(cls, y: Cells, weight: Float[np.ndarray, " rows"], noise_std: Cells | float = 0.0) -> "TargetScale":
+        share = weight[:, None] * ~np.isnan(y)
+        share = share / share.sum(axis=0)
+        values = np.where(share > 0, y, np.nan)
+        # Dividing first keeps the squares of huge or tiny values in range.
+        size = np.nanmax(np.abs(values), axis=0)
+        size[size == 0] = 1
+        centre = np.nansum(share * (values / size), axis=0)
+        spread = np.sqrt(np.nansum(share * (values / size - centre) ** 2, axis=0))
+        scale = size * np.where(spread > 1e-14, spread, 1e-3)
+        return cls(size * centre, scale, np.sum(share * (noise_std / scale) ** 2, axis=0))
+
+    @classmethod
+    def for_counts(cls, names: tuple[str, ...], y: Cells) -> "TargetScale":
+        if len(bad := np.argwhere(~np.isnan(y) & ((y < 0) | (y % 1 != 0)))):
+            row, column = bad[0]
+            raise InputError(
+                f"A count likelihood needs whole numbers from 0 up, but row {row + 1} (counting from 1) "
+                f"of column {names[column]!r} holds {y[row, column]}."
+            )
+        return cls.shifted(np.zeros(len(names)))
+
+    @classmethod
+    def shifted(cls, centre: Outputs) -> "TargetScale":
+        return cls(centre, np.ones_like(centre), np.zeros_like(centre))
+
+    @property
+    def is_logged(self) -> Bool[np.ndarray, " outputs"]:
+        return np.zeros(len(self.centre), bool) if self.bend is None else self.bend.rate != 0
+
+    def to_model(self, y: Values) -> Values:
+        standard = (y - self.centre) / self.scale
+        return standard if self.bend is None else self.bend.straighten(standard)
+
+    def to_units(self, z: Values) -> Values:
+        return self.centre + self.scale * (z if self.bend is None else self.bend.curve(z))
+
+    def slope(self, z: Values) -> Values:
+        """Of `to_units`."""
+        return self.scale * (np.ones_like(z) if self.bend is None else self.bend.slope(z))
+
+    def with_noise_of(self, other: "TargetScale") -> "TargetScale":
+        return replace(self, usual_known_variance=other.usual_known_variance * (other.scale / self.scale) ** 2)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: np.array(own).tolist() for name, own in vars(self).items() if own is not None}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "TargetScale":
+        arrays: dict[str, Any] = {name: np.array(own, np.float64) for name, own in stored.items()}
+        if "bend" in arrays:
+            arrays["bend"] = Bend(*arrays["bend"])
+        return cls(**arrays)

@@ -1,0 +1,74 @@
+"""Targets that are better modelled through a logarithm."""
+
+import copy
+
+import numpy as np
+import pytest
+from samples import base, quick_regressor, rmse
+from scipy import stats
+
+from stratagp import InputError, load
+from stratagp.estimators.skew import scale_with_logarithms
+
+X, LOGS = base(noise=0.3)
+NEW, NEW_LOGS = base(2000, noise=0.3, seed=1)
+NEW_F = base(2000, noise=0, seed=1)[1]
+pytestmark = pytest.mark.filterwarnings("ignore::stratagp.FitWarning")
+
+
+def price(logs):
+    return 1000 * np.exp(logs) - 500
+
+
+@pytest.fixture(scope="module")
+def model():
+    return quick_regressor(memory=100).fit(X, price(LOGS))
+
+
+def test_predictions_are_near_the_true_shifted_log_normal(model, tmp_path):
+    model.save(tmp_path / "m.gp")
+    loaded, truth = load(tmp_path / "m.gp"), stats.lognorm(0.3, loc=-500, scale=1000 * np.exp(NEW_F))
+    predicted, y = loaded.predict_distribution(NEW), price(NEW_LOGS)
+    assert loaded.logged_ == ("y",)
+    assert predicted.log_prob(y).mean() > truth.logpdf(y).mean() - 0.15
+    assert rmse(predicted.mean, y) < 1.15 * rmse(truth.mean(), y)
+    assert np.mean(np.abs(predicted.cdf(y) - 0.5) < 0.45) == pytest.approx(0.9, abs=0.04)
+    assert np.all(np.isfinite(predicted.log_prob(-1e6)))
+
+
+def test_the_choice_follows_the_noise_and_not_only_the_skew():
+    skewed_input = np.exp(2 * NEW[: len(X), 0])
+    additive = skewed_input + 0.5 * np.random.default_rng(1).normal(size=len(X))
+    targets, inputs = np.c_[additive, -price(LOGS), LOGS, price(LOGS)], np.c_[X, stats.zscore(skewed_input)]
+    assert stats.skew(additive) > 1.5
+    scale = scale_with_logarithms(lambda: inputs, targets, np.ones(len(X)))
+    assert np.sign(scale.bend.rate).tolist() == [0, -1, 0, 1]
+    np.testing.assert_allclose(scale.to_units(scale.to_model(targets)), targets, atol=1e-8)
+
+
+def test_function_draws_are_in_the_targets_units(model):
+    functions, step = model.sample_functions(400), np.array([1e-4, 0])
+    values, predicted = functions(NEW[:6]), model.predict_distribution(NEW[:6], latent=True)
+    np.testing.assert_allclose((values.mean(axis=0) - predicted.mean) / predicted.std, 0, atol=0.2)
+    slopes = (functions(NEW[:6] + step) - functions(NEW[:6] - step)) / 2e-4
+    np.testing.assert_allclose(functions.gradients(NEW[:6])[..., 0], slopes, rtol=0.01, atol=5)
+
+
+def test_known_noise_stays_in_the_targets_units(model):
+    assert quick_regressor().fit(X, price(LOGS), noise_std=50).logged_ == ()
+    with pytest.raises(InputError, match="Give noise_std to fit"):
+        model.predict_distribution(NEW, noise_std=50)
+
+
+def test_an_update_keeps_the_logarithm(model):
+    updated = copy.deepcopy(model).partial_fit(NEW[:200], price(NEW_LOGS[:200]))
+    np.testing.assert_array_equal(updated._scale.bend, model._scale.bend)
+    before, after = (own.predict_distribution(NEW[200:]).log_prob(price(NEW_LOGS[200:])) for own in (model, updated))
+    assert after.mean() > before.mean() - 0.02
+
+
+def test_the_summary_survives_a_change_of_scale(model):
+    """Known noise ends the logarithm, so the summary of the 200 forgotten rows has to be translated."""
+    updated = copy.deepcopy(model).partial_fit(NEW[:2], price(NEW_LOGS[:2]), noise_std=1)
+    assert updated.logged_ == ()
+    assert rmse(updated.predict(NEW), price(NEW_F)) < 0.25 * price(NEW_F).std()
