@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from samples import perturbed, rmse
+from samples import perturbed
 
 from stratagp.estimators import refinement
 from stratagp.estimators.left_out import leave_one_out
@@ -11,10 +11,10 @@ from stratagp.likelihoods import Gaussian
 from stratagp.models import Predictor, build_deep_gp
 from stratagp.objectives import Batch
 
-X = np.random.default_rng(0).uniform(-2, 2, (1128, 2))
+X = np.random.default_rng(0).uniform(-2, 2, (128, 2))
 # Too rough for 64 inducing points, and free of noise.
 Y = np.sin(X[:, 0]) + np.sin(4 * X[:, 0]) * np.sin(4 * X[:, 1])
-DATA = Batch.of(X[:128], Y[:128])
+DATA = Batch.of(X, Y)
 START = build_deep_gp(
     DATA.x, Gaussian(0.01), hidden_widths=[2], kernel=[RBF([0.5, 5.0], 1e-4), Matern52(0.6)], n_inducing=8
 )
@@ -31,7 +31,12 @@ def test_a_hidden_function_keeps_its_shape(refined):
     np.testing.assert_allclose(refined.model.hidden[0].kernel.lengthscale.value, [0.5, 5.0])
 
 
-def test_left_out_errors_hold_when_the_inducing_points_are_too_few(refined):
-    assert refined.extra_noise.item() > 0
-    left_out = leave_one_out(refined.model, DATA, 0, refined.extra_noise).rmse.item()
-    assert left_out == pytest.approx(rmse(Predictor(refined.model).distribution(X[128:]).mean, Y[128:]), rel=0.25)
+def test_detail_beyond_the_inducing_points_counts_as_noise(refined):
+    """In q(u) and in the left-out errors alike, so those equal the errors of real refits."""
+    assert refined.extra_noise.item() > refined.model.likelihood.variance.value.item()
+    left_out = leave_one_out(refined.model, DATA, 0, refined.extra_noise)
+    data = left_out.data._replace(known_variance=left_out.data.known_variance + refined.extra_noise)
+    for row in range(3):
+        refit = refinement.with_best_posterior(refined.model, data._replace(weight=1.0 * (np.arange(128) != row)))
+        error = data.y[row] - Predictor(refit).distribution(data.x[[row]]).mean
+        np.testing.assert_allclose(left_out.errors[row], error, atol=0.01)
