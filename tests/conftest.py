@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from importlib.metadata import version
 
@@ -11,6 +12,8 @@ if "STRATAGP_TEST_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="stratagp-tests-", ignore_cleanup_errors=True)
     os.environ["STRATAGP_TEST_CACHE"] = _cache.name
 os.environ["STRATAGP_CACHE_DIR"] = os.environ["STRATAGP_TEST_CACHE"]
+# A shell's background job starts with Ctrl-C ignored, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402

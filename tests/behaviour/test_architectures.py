@@ -76,6 +76,7 @@ def test_the_published_recipe_has_the_published_settings():
     assert (plan.refine_steps, plan.calibrates, plan.prior_std) == (0, False, None)
 
 
+@pytest.mark.slow
 def test_a_large_table_goes_through_every_stage():
     new, new_y = base(3000, seed=1)
     model = DeepGPRegressor(max_steps=300).fit(*base(2500))

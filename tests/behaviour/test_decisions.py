@@ -50,6 +50,7 @@ def test_a_batch_goes_to_each_unknown_region(base_model):
         most_informative(base_model, pool, 71)
 
 
+@pytest.mark.slow
 def test_a_classifier_asks_about_its_boundaries():
     x, labels = blobs()
     model, pool = (

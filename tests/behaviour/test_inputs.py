@@ -133,7 +133,9 @@ def test_inputs_are_neither_changed_nor_kept(plain):
     np.testing.assert_array_equal(predicted.mean, plain.predict(X))
 
 
-@pytest.mark.parametrize("rows", [[0, 1], [0, 1, 2, 3, 4], [0, 1, 2] * 100], ids=["2 rows", "5 rows", "3 distinct"])
+@pytest.mark.parametrize(
+    "rows", [[0, 1], slow([0, 1, 2, 3, 4]), slow([0, 1, 2] * 100)], ids=["2 rows", "5 rows", "3 distinct"]
+)
 @pytest.mark.filterwarnings("ignore::stratagp.FitWarning")
 def test_the_inducing_count_shrinks_to_fit(rows):
     model = DeepGPRegressor(max_steps=300, dtype="float64").fit(X[rows], Y[rows])
@@ -141,6 +143,7 @@ def test_the_inducing_count_shrinks_to_fit(rows):
     assert np.isfinite(model.predict(NEW, return_std=True)).all()
 
 
+@pytest.mark.slow
 def test_noise_free_data_trained_long():
     model = quick_regressor(max_steps=3000).fit(X, 2 * X[:, 0])
     mean, std = model.predict(NEW, return_std=True)

@@ -38,6 +38,7 @@ def test_shuffled_targets_draw_a_warning():
     assert model.predict(NEW, return_std=True)[1].mean() == pytest.approx(Y.std(), rel=0.15)
 
 
+@pytest.mark.slow
 def test_shuffled_labels_draw_a_warning():
     x, labels = blobs()
     with pytest.warns(FitWarning, match="does not beat a constant"):

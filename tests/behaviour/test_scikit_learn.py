@@ -22,7 +22,7 @@ X, Y = base()
 SMALL = {"n_layers": 1, "n_inducing": 5, "max_steps": 100, "learning_rate": 0.1}
 ESTIMATORS = [
     DeepGPRegressor(**SMALL),
-    DeepGPClassifier(**SMALL),
+    slow(DeepGPClassifier(**SMALL)),
     slow(SparseGPRegressor(n_inducing=5, max_steps=100, learning_rate=0.1)),
     slow(ExactGPRegressor(max_steps=30)),
     slow(AutoregressiveGPRegressor(n_inducing=8, max_steps=10)),

@@ -46,6 +46,7 @@ def test_the_choice_follows_the_noise_and_not_only_the_skew():
     np.testing.assert_allclose(scale.to_units(scale.to_model(targets)), targets, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_function_draws_are_in_the_targets_units(model):
     functions, step = model.sample_functions(400), np.array([1e-4, 0])
     values, predicted = functions(NEW[:6]), model.predict_distribution(NEW[:6], latent=True)

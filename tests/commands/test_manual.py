@@ -13,7 +13,7 @@ from stratagp.estimators import plan
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-QUICK = ("README.md", "tutorial.md", "python.md", "images.md")
+QUICK = ("README.md", "tutorial.md", "images.md")
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 

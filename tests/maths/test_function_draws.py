@@ -53,6 +53,7 @@ def test_marginals_match_the_predictive_distribution(kind, base_model):
     np.testing.assert_allclose(np.mean((lower < values) & (values < upper), axis=0), 0.8, atol=0.05)
 
 
+@pytest.mark.slow
 def test_a_draw_is_one_smooth_function(base_model):
     functions, step = base_model.sample_functions(3), np.array([1e-6, 0])
     values, slopes = functions(X), functions.gradients(X)
