@@ -61,14 +61,17 @@ def calibrate(model: DeepGP, left_out: LeftOut, seed: int, label: str | None = N
     )[0]
 
     likelihood = Calibrated(gaussian, spread.likelihood)
+    noise_mean, noise_variance = Predictor(spread).marginals(left_out.inputs)
+    if small:
+        # Each error has drawn the noise GP towards itself, by its slope × the GP's variance. That is undone too.
+        slope = spread.likelihood.slope(noise_mean, noise_variance, errors)
+        noise_mean = noise_mean - noise_variance * slope[..., None]
     mean, variance = (
-        np.concatenate(np.broadcast_arrays(signal, noise), axis=1)
-        for signal, noise in zip(
-            (left_out.mean, left_out.variance), Predictor(spread).marginals(left_out.inputs), strict=True
-        )
+        np.concatenate(np.broadcast_arrays(*heads), axis=1)
+        for heads in ((left_out.mean, noise_mean), (left_out.variance, noise_variance))
     )
-    # Lengthscales, warps and the noise GP have all seen the left-out row, which flatters its error. The size
-    # of this correction was measured on validation rows.
+    # Lengthscales and warps have seen the left-out row, which flatters its error. The size of this correction
+    # was measured on validation rows.
     optimism = min(1 + 10 * data.x.shape[1] / n_rows, 2)
     likelihood = _widened(likelihood, optimism * _covering_factor(likelihood, mean, variance, data))
     return DeepGP(likelihood, model.hidden, Heads((model.signal, spread.signal)))
