@@ -59,9 +59,12 @@ class Mixture(ABC):
     def mean(self) -> Cells:
         return self.draw_moments()[0].mean(axis=2)
 
-    def variance(self) -> Cells:
+    def mean_and_variance(self) -> tuple[Cells, Cells]:
         means, variances = self.draw_moments()
-        return variances.mean(axis=2) + means.var(axis=2)
+        return means.mean(axis=2), variances.mean(axis=2) + means.var(axis=2)
+
+    def variance(self) -> Cells:
+        return self.mean_and_variance()[1]
 
     def counted(self, y: Cells) -> Bool[np.ndarray, "rows outputs"]:
         """The cells whose density `log_prob` gives."""

@@ -86,7 +86,12 @@ class PredictiveDistribution:
 
     def mean_and_std(self) -> tuple[Cells, Cells]:
         """Both moments, in one pass over the rows."""
-        mean, std = self._gather(2, lambda m, _: (self._in_units(m.mean()), self._scale * np.sqrt(m.variance())))
+
+        def in_units(mixture: Mixture, _: slice) -> tuple[Cells, Cells]:
+            mean, variance = mixture.mean_and_variance()
+            return self._in_units(mean), self._scale * np.sqrt(variance)
+
+        mean, std = self._gather(2, in_units)
         return mean, std
 
     @property
