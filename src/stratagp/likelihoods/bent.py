@@ -98,7 +98,8 @@ class BentMixture(Mixture):
 
     def crps(self, y: Cells) -> Cells:
         """The score at a central point, plus its change from there to y. Only tails need to be integrated that way."""
-        centre, scale = self.inner.mean(), np.sqrt(self.inner.variance())
+        centre, variance = self.inner.mean_and_variance()
+        scale = np.sqrt(variance)
 
         def tail_integral(end: Cells | float, power: int) -> Cells:
             """Over the curve's values from the centre outwards, on a grid in z that grows ever coarser."""

@@ -184,8 +184,9 @@ class CountMixture(_IndependentGivenTheDraw):
         return stats.nbinom.cdf(y[..., None], *self._size_and_chance()).mean(axis=2)
 
     def quantile(self, level: float) -> Cells:
+        mean, variance = self.mean_and_variance()
         # Cantelli's inequality gives the upper end of the bracket.
-        high = np.minimum(np.ceil(self.mean() + np.sqrt(self.variance() * level / (1 - level))), 2.0**52)
+        high = np.minimum(np.ceil(mean + np.sqrt(variance * level / (1 - level))), 2.0**52)
         low = np.full_like(high, -1)
         while np.any(high - low > 1):
             middle = np.floor((low + high) / 2)
