@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from stratagp.core.errors import (
+from stratagp.common.errors import (
     ClusterError,
     DataWarning,
     FitWarning,

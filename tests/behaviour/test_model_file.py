@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from samples import base, blobs, quick_classifier
 
 from stratagp import ExactGPRegressor, ModelFileError, load
-from stratagp.core import parts_format
-from stratagp.core.archive import Format
+from stratagp.common.archive import Format
+from stratagp.core import stored_parts
 from stratagp.core.parameters import replace
 from stratagp.kernels import Stationary
 
@@ -82,9 +82,9 @@ def test_a_kernel_of_ones_own_is_saved_and_must_be_loaded_first(tmp_path, monkey
     model = ExactGPRegressor(kernel=Cauchy()).fit(x, y)
     model.save(tmp_path / "m.gp")
     np.testing.assert_array_equal(load(tmp_path / "m.gp").predict(x), model.predict(x))
-    known = parts_format._known_parts()
+    known = stored_parts.known_parts()
     monkeypatch.setattr(
-        parts_format, "_known_parts", lambda: {name: known[name] for name in known if "Cauchy" not in name}
+        stored_parts, "known_parts", lambda: {name: known[name] for name in known if "Cauchy" not in name}
     )
     with pytest.raises(ModelFileError, match=r"Cauchy.*import it"):
         load(tmp_path / "m.gp")
@@ -121,7 +121,7 @@ def test_other_kinds_of_file_are_refused_and_run_no_code(tmp_path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    Format("stratagp", "model", 99).write(tmp_path / "m.gp", {})
+    Format("stratagp", "model", (dict,) * 98).write(tmp_path / "m.gp", {})
     with pytest.raises(ModelFileError, match=r"newer format 99.*Upgrade"):
         load(tmp_path / "m.gp")
 

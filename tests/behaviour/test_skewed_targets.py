@@ -42,7 +42,7 @@ def test_the_choice_follows_the_noise_and_not_only_the_skew():
     targets, inputs = np.c_[additive, -price(LOGS), LOGS, price(LOGS)], np.c_[X, stats.zscore(skewed_input)]
     assert stats.skew(additive) > 1.5
     scale = scale_with_logarithms(lambda: inputs, targets, np.ones(len(X)))
-    assert np.sign(scale.bend.rate).tolist() == [0, -1, 0, 1]
+    assert np.sign(scale.shifted_log.rate).tolist() == [0, -1, 0, 1]
     np.testing.assert_allclose(scale.to_units(scale.to_model(targets)), targets, atol=1e-8)
 
 
@@ -63,7 +63,7 @@ def test_known_noise_stays_in_the_targets_units(model):
 
 def test_an_update_keeps_the_logarithm(model):
     updated = copy.deepcopy(model).partial_fit(NEW[:200], price(NEW_LOGS[:200]))
-    np.testing.assert_array_equal(updated._scale.bend, model._scale.bend)
+    np.testing.assert_array_equal(updated._scale.shifted_log, model._scale.shifted_log)
     before, after = (own.predict_distribution(NEW[200:]).log_prob(price(NEW_LOGS[200:])) for own in (model, updated))
     assert after.mean() > before.mean() - 0.02
 

@@ -9,8 +9,8 @@ import pytest
 from samples import base, blobs, quick_classifier, quick_regressor, rmse
 
 from stratagp import DataWarning, InputError, load
-from stratagp.tables import InputEncoder
-from stratagp.tables.recording import from_stored, joined, record, relearnt, still_suits, to_stored
+from stratagp.encoding import InputEncoder
+from stratagp.encoding.stored_rows import from_stored, joined, record, relearnt, still_suits, to_stored
 
 X, Y = base(600)
 pytestmark = pytest.mark.filterwarnings("ignore::stratagp.FitWarning")

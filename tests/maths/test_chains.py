@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from stratagp.encoding.shifted_log import ShiftedLog
 from stratagp.kernels import Linear
 from stratagp.layers import FullPosterior, GPLayer
 from stratagp.likelihoods import Gaussian
-from stratagp.likelihoods.bent import Bend
 from stratagp.models import AutoregressiveGP, Predictor
 from stratagp.models.chains import Chain
 from stratagp.objectives import Batch, autoregressive_bound
@@ -29,8 +29,8 @@ MODEL = AutoregressiveGP.of(Gaussian(NOISE), LINKS, ORDER)
 CHAIN = Chain(Predictor(MODEL))
 
 
-def predicted(given, bend=None):
-    return CHAIN.distribution(X, given[None], np.zeros(3), np.ones(3), bend)
+def predicted(given, shifted_log=None):
+    return CHAIN.distribution(X, given[None], np.zeros(3), np.ones(3), shifted_log)
 
 
 def log_density(cells):
@@ -53,8 +53,8 @@ def test_conditionals_are_those_of_the_normal(known):
 
 
 def test_a_logged_output_is_log_normal():
-    bend = Bend(np.array([0, 0, 1.0]), np.full(3, -20.0), np.full(3, 20.0))
-    distribution, y = predicted(np.full(3, np.nan), bend), np.array([[np.nan, np.nan, 1.5]])
+    shifted_log = ShiftedLog(np.array([0, 0, 1.0]), np.full(3, -20.0), np.full(3, 20.0))
+    distribution, y = predicted(np.full(3, np.nan), shifted_log), np.array([[np.nan, np.nan, 1.5]])
     exact = stats.lognorm(1.0, loc=-1, scale=np.exp(MEAN[2]))
     got = [own[0, 2] for own in (distribution.mean, distribution.std, distribution.quantile(0.9), distribution.cdf(y))]
     np.testing.assert_allclose(got, [exact.mean(), exact.std(), exact.ppf(0.9), exact.cdf(1.5)], rtol=1e-6)

@@ -21,7 +21,7 @@ FIT = ["fit", "t.parquet", "--target", "y", "--inducing", 16, "--max-steps", 199
 GRADIENT = """
 import jax, numpy as np, optax
 from samples import base, perturbed
-from stratagp.core.cluster import current_share
+from stratagp.core.cluster import current_process_group
 from stratagp.likelihoods import Gaussian
 from stratagp.models import build_deep_gp
 from stratagp.objectives import Batch
@@ -29,8 +29,8 @@ from stratagp.training import fit
 from stratagp.training.blocks import Blocks
 
 x, y = base(256)
-start, share = perturbed(build_deep_gp(x, Gaussian(), hidden_widths=[2], n_inducing=8)), current_share()
-rows = Blocks.of(Batch.of(x, y).take(np.array_split(np.arange(256), share.n_processes)[share.rank]), share)
+start, share = perturbed(build_deep_gp(x, Gaussian(), hidden_widths=[2], n_inducing=8)), current_process_group()
+rows = Blocks.of(Batch.of(x, y).take(np.array_split(np.arange(256), processes.n_processes)[processes.rank]), share)
 moved, _ = fit(start, rows, optimizer=optax.sgd(1e-3), max_steps=1, anneal=False, dtype="float64")
 gradient = np.concatenate([np.ravel(new - old) for new, old in zip(jax.tree.leaves(moved), jax.tree.leaves(start))])
 """
@@ -40,7 +40,7 @@ from pathlib import Path
 own = {os.readlink(path)[8:-1] for path in Path("/proc/self/fd").iterdir() if path.exists()}
 sockets = [line.split() for kind in ("tcp", "tcp6") for path in Path("/proc/net").glob(kind) for line in path.open()]
 bound = [row[1].split(":")[0] for row in sockets if row[3] == "0A" and row[9] in own]
-Path(f"bound{share.rank}").write_text(" ".join(bound))
+Path(f"bound{processes.rank}").write_text(" ".join(bound))
 """
 
 

@@ -57,8 +57,8 @@ def test_pieces_hold_what_the_whole_file_does(
     whole = read_table(path)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pieces, "PIECE_BYTES", piece_bytes)
-        parts = list(TableFiles(path)._tables(whole.rules))
-        scanned = TableFiles(path)._scan()
+        parts = list(TableFiles(path).tables(whole.rules))
+        scanned = TableFiles(path).scan()
     assert len(parts) > 3
     assert pl.concat([part.frame for part in parts], how="vertical_relaxed").equals(whole.frame)
     assert np.concatenate([part.lines for part in parts]).tolist() == whole.lines.tolist()

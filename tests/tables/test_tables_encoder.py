@@ -11,8 +11,8 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from stratagp.core.errors import DataWarning, InputError
-from stratagp.tables import InputEncoder, as_frame
+from stratagp.common.errors import DataWarning, InputError
+from stratagp.encoding import InputEncoder, as_frame
 
 pytestmark = pytest.mark.filterwarnings("error")
 BASE = np.random.default_rng(0).uniform(-2, 2, (60, 3))
@@ -198,7 +198,7 @@ def test_neither_pyarrow_nor_jax_is_needed():
     script = """
 import sys
 sys.modules["pyarrow"] = None
-from stratagp.tables import InputEncoder
+from stratagp.encoding import InputEncoder
 assert not {"jax", "sklearn", "pandas"} & set(sys.modules)
 import pandas as pd
 X = pd.DataFrame({"a": ["u", None, "v"], "b": pd.Categorical(list("ppq")), "c": pd.array([1, None, 2])})

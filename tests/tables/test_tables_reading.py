@@ -9,17 +9,9 @@ import openpyxl
 import polars as pl
 import pytest
 
-from stratagp.core.errors import InputError
-from stratagp.tables import (
-    InputEncoder,
-    ReadOptions,
-    find_leaks,
-    infer_task,
-    read_table,
-    sources,
-    workbooks,
-    write_tables,
-)
+from stratagp.common.errors import InputError
+from stratagp.encoding import InputEncoder, find_leaks, infer_task
+from stratagp.tables import ReadOptions, read_table, sources, workbooks, write_tables
 
 CLEAN = "size,kind,count\n1.5,café,1200\n-2.25,tea,7\n3.5,tea,\n"
 VALUES = {"size": [1.5, -2.25, 3.5], "kind": ["café", "tea", "tea"], "count": [1200, 7, None]}

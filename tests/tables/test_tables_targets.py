@@ -2,8 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from stratagp.core.errors import InputError
-from stratagp.tables import find_leaks, infer_task
+from stratagp.common.errors import InputError
+from stratagp.encoding import find_leaks, infer_task
 
 A, B, NOISE = np.random.default_rng(0).normal(size=(3, 300))
 

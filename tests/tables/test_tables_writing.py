@@ -3,8 +3,9 @@ import csv
 import polars as pl
 import pytest
 
-from stratagp.core.errors import InputError
-from stratagp.tables import check_output, printable, read_table, write_tables
+from stratagp.common.errors import InputError
+from stratagp.common.messages import printable
+from stratagp.tables import check_output, read_table, write_tables
 
 FRAME = pl.DataFrame({"x": [-1.5, 2e-30], "kind": ["a, b", None]})
 

@@ -19,7 +19,7 @@ from stratagp.cli.inspect import inspect
 from stratagp.cli.suggest import suggest
 from stratagp.cli.update import update
 from stratagp.cli.use import evaluate, predict, report
-from stratagp.core.errors import DataWarning, FitWarning, InputError, StrataGPError
+from stratagp.common.errors import DataWarning, FitWarning, InputError, StrataGPError
 
 INTERRUPTED = 130
 

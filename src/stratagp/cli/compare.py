@@ -12,7 +12,8 @@ from stratagp.cli.fit import fit_and_save
 from stratagp.cli.options import Data, Drop, Json, MaxSteps, Seed, Task, with_reading_flags
 from stratagp.cli.problem import Problem
 from stratagp.cli.runtime import start_runtime
-from stratagp.tables import InputEncoder, ReadOptions, check_output
+from stratagp.encoding import InputEncoder
+from stratagp.tables import ReadOptions, check_output
 
 _COLUMNS = ("log_likelihood", "rmse", "crps", "coverage_90", "accuracy", "ece", "seconds")
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from stratagp.tables import printable
+from stratagp.common.messages import printable
 
 _MOST_OF_A_KIND = 5
 

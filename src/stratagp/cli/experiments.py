@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 
 from stratagp.cli.console import tell
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
+from stratagp.common.messages import listed, quoted
+from stratagp.common.names import match_names
+from stratagp.encoding.cells import as_labels
+from stratagp.encoding.learning import CONSTANT, learn_column
+from stratagp.encoding.values import number_values
 from stratagp.tables import ReadOptions, Table, read_table
-from stratagp.tables.cells import as_labels
-from stratagp.tables.learning import CONSTANT, learn_column
-from stratagp.tables.names import match_names
-from stratagp.tables.values import number_values
-from stratagp.tables.wording import listed, quoted
 
 FAILED = "failed"
 

@@ -12,8 +12,8 @@ from stratagp.cli.console import tell
 from stratagp.cli.options import Data, Drop, MaxSteps, Quiet, Seed, Task, Weight, with_reading_flags
 from stratagp.cli.problem import Problem
 from stratagp.cli.runtime import start_runtime
-from stratagp.core.errors import InputError
-from stratagp.core.share import ALONE, Share
+from stratagp.common.errors import InputError
+from stratagp.common.process_group import ALONE, ProcessGroup
 from stratagp.tables import ReadOptions, check_output
 
 _PANEL = "The model (the defaults suit most tables)"
@@ -49,18 +49,20 @@ def _unused_name(path: Path) -> Path:
     return candidate
 
 
-def _join_cluster(coordinator: str | None, processes: int | None, rank: int | None, launcher: str | None) -> Share:
+def _join_cluster(
+    coordinator: str | None, processes: int | None, rank: int | None, launcher: str | None
+) -> ProcessGroup:
     if coordinator is None:
         if (processes, rank, launcher) != (None, None, None):
             raise InputError(
                 "--processes, --rank and --launcher need --coordinator HOST:PORT, the address of process 0."
             )
         return ALONE
-    from stratagp.core.cluster import current_share
+    from stratagp.core.cluster import current_process_group
 
     start_runtime()
     stratagp.use_cluster(coordinator, processes, rank, launcher=launcher)
-    return current_share()
+    return current_process_group()
 
 
 def fit_and_save(estimator: Any, problem: Problem, out: Path | None, **arguments: Any) -> None:
@@ -193,13 +195,13 @@ def fit(
         raise InputError("--resume needs --checkpoint DIR, the folder of the run.")
     if image_shape is not None and not re.fullmatch(r"[0-9]{1,9}(x[0-9]{1,9}){1,2}", image_shape):
         raise InputError(f"--image-shape must be like 28x28 or 32x32x3, not {image_shape!r}.")
-    share = _join_cluster(coordinator, processes, rank, launcher)
-    own_out = out if share.rank == 0 else None
+    group = _join_cluster(coordinator, processes, rank, launcher)
+    own_out = out if group.rank == 0 else None
     check_output(own_out, data)
     keeping = checkpoint and stratagp.Checkpoint(checkpoint, resume, checkpoint_seconds)
-    if keeping and share.rank == 0:
+    if keeping and group.rank == 0:
         keeping.prepare()
-    problem = Problem.read(data, reading, target, drop, task, share)
+    problem = Problem.read(data, reading, target, drop, task, group)
     start_runtime()
     arguments = {
         "n_layers": layers,
@@ -211,6 +213,6 @@ def fit(
         "order": problem.y.columns if keep_order else None,
         "memory": memory,
     }
-    arguments |= {"max_steps": max_steps, "random_state": seed, "verbose": not quiet and share.rank == 0}
+    arguments |= {"max_steps": max_steps, "random_state": seed, "verbose": not quiet and group.rank == 0}
     estimator = _estimator(model, problem.classifies, arguments)
     fit_and_save(estimator, problem, own_out, sample_weight=weight, checkpoint=keeping)

@@ -8,9 +8,10 @@ import typer
 from stratagp.cli.console import show, show_table
 from stratagp.cli.options import Data, Drop, Task, with_reading_flags
 from stratagp.cli.problem import Problem, scan_and_tell, table_files
-from stratagp.core.errors import DataWarning
-from stratagp.tables import InputEncoder, ReadOptions
-from stratagp.tables.wording import counted
+from stratagp.common.errors import DataWarning
+from stratagp.common.messages import counted
+from stratagp.encoding import InputEncoder
+from stratagp.tables import ReadOptions
 
 
 @with_reading_flags

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
 from stratagp.tables import ReadOptions
 
 Data = Annotated[

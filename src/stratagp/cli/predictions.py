@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stratagp.core.errors import InputError
-from stratagp.tables.wording import listed, quoted
+from stratagp.common.errors import InputError
+from stratagp.common.messages import listed, quoted
 
 _PARTS = ("mean", "std", "lower", "upper")
 

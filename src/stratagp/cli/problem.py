@@ -7,11 +7,12 @@ from typing import Any
 import polars as pl
 
 from stratagp.cli.console import tell
-from stratagp.core.errors import InputError
-from stratagp.core.share import ALONE, Share
-from stratagp.tables import ReadOptions, Scan, TableFiles, as_classes, find_leaks, infer_task
-from stratagp.tables.names import match_names
-from stratagp.tables.wording import quoted
+from stratagp.common.errors import InputError
+from stratagp.common.messages import quoted
+from stratagp.common.names import match_names
+from stratagp.common.process_group import ALONE, ProcessGroup
+from stratagp.encoding import as_classes, find_leaks, infer_task
+from stratagp.tables import ReadOptions, Scan, TableFiles
 
 
 def table_files(source: str, reading: ReadOptions, drop: Sequence[str] | None = None) -> TableFiles:
@@ -19,7 +20,7 @@ def table_files(source: str, reading: ReadOptions, drop: Sequence[str] | None = 
 
 
 def scan_and_tell(files: TableFiles, **arguments: Any) -> Scan:
-    scan = files._scan(**arguments)
+    scan = files.scan(**arguments)
     for note in scan.table.notes:
         tell(f"Note: {note}")
     if scan.n_rows > scan.table.frame.height:
@@ -42,10 +43,10 @@ class Problem:
         targets: Sequence[str],
         drop: Sequence[str] | None,
         task: str | None,
-        share: Share = ALONE,
+        processes: ProcessGroup = ALONE,
     ) -> "Problem":
         """Also announces the task, and warns of columns that give the target away."""
-        scan = scan_and_tell(table_files(source, reading, drop), targets=targets, share=share)
+        scan = scan_and_tell(table_files(source, reading, drop), targets=targets, processes=processes)
         table = scan.table
         if both := match_names(targets, list(drop or ())):
             raise InputError(f"{quoted(next(iter(both)))} is given both as --target and as --drop.")

@@ -12,11 +12,12 @@ from stratagp.cli.experiments import Experiments, points_of, read_and_tell, spac
 from stratagp.cli.options import Drop, Level, Seed, TableOut, Task, check_level, with_reading_flags
 from stratagp.cli.predictions import class_columns, number_columns, with_columns
 from stratagp.cli.runtime import start_runtime
-from stratagp.core.errors import InputError
-from stratagp.tables import ReadOptions, as_classes, check_output, infer_task, output_format, write_tables
-from stratagp.tables.names import match_names
-from stratagp.tables.values import number_values
-from stratagp.tables.wording import counted, listed, quoted
+from stratagp.common.errors import InputError
+from stratagp.common.messages import counted, listed, quoted
+from stratagp.common.names import match_names
+from stratagp.encoding import as_classes, infer_task
+from stratagp.encoding.values import number_values
+from stratagp.tables import ReadOptions, check_output, output_format, write_tables
 
 # Above this, learning uses the estimators, which see every row.
 _MOST_OPTIMIZER_ROWS = 512

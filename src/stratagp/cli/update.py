@@ -11,9 +11,9 @@ from stratagp.cli.console import tell
 from stratagp.cli.options import Data, MaxSteps, ModelFile, Quiet, Weight, with_reading_flags
 from stratagp.cli.problem import scan_and_tell, table_files
 from stratagp.cli.runtime import start_runtime
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
+from stratagp.common.messages import counted, listed, quoted
 from stratagp.tables import ReadOptions, check_output
-from stratagp.tables.wording import counted, listed, quoted
 
 
 @with_reading_flags

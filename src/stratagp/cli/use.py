@@ -17,12 +17,12 @@ from stratagp.cli.options import Data, Drop, Json, Level, ModelFile, TableOut, c
 from stratagp.cli.predictions import class_columns, number_columns, with_columns
 from stratagp.cli.problem import scan_and_tell, table_files
 from stratagp.cli.runtime import start_runtime
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
+from stratagp.common.messages import counted
+from stratagp.common.names import match_names, resolve_name
+from stratagp.encoding.cells import blank_out
+from stratagp.encoding.values import number_values
 from stratagp.tables import ReadOptions, Table, TableFiles, check_output, output_format, write_tables
-from stratagp.tables.cells import blank_out
-from stratagp.tables.names import match_names, resolve_name
-from stratagp.tables.values import number_values
-from stratagp.tables.wording import counted
 
 _MOST_REPORTED_ROWS = 10_000
 
@@ -34,7 +34,7 @@ def _load(path: Path) -> Any:
 
 def _tables(model: Any, files: TableFiles) -> Iterator[Table]:
     said = FirstOfEachKind()
-    for table in files._tables(model._reading_rules):
+    for table in files.tables(model._reading_rules):
         for note in table.notes:
             said.tell(f"Note: {note}")
         yield table

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from stratagp.core.errors import ClusterError, InputError
+from stratagp.common.errors import ClusterError, InputError
+from stratagp.common.process_group import ALONE, ProcessGroup
 from stratagp.core.runtime import interruptibly
-from stratagp.core.share import ALONE, Share
 
 # The variables that hold a process's rank, the number of processes, and its rank on its own machine.
 _LAUNCHERS = {
@@ -141,7 +141,7 @@ def _gather(own: bytes) -> list[bytes]:
     return [row[:size].tobytes() for row, size in zip(rows, sizes, strict=True)]
 
 
-def current_share() -> Share:
+def current_process_group() -> ProcessGroup:
     if not jax.distributed.is_initialized() or jax.process_count() == 1:
         return ALONE
-    return Share(jax.process_index(), jax.process_count(), _gather)
+    return ProcessGroup(jax.process_index(), jax.process_count(), _gather)

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike, DTypeLike
 
+from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
-from stratagp.core.errors import InputError
 
 Tree = TypeVar("Tree")
 

@@ -23,13 +23,13 @@ def gauss_hermite(
 
 
 @lru_cache(maxsize=32)
-def base_samples(count: int, width: int, stream: int = 0) -> Float[np.ndarray, "count width"]:
+def quasi_normals(count: int, width: int, stream: int = 0) -> Float[np.ndarray, "count width"]:
     """Quasi-random standard normals. Each column has mean 0 and variance 1 exactly, if count > 1."""
     if width == 0 or count == 1:
         return np.zeros((count, width))
     if width > qmc.Sobol.MAXDIM:
         return np.hstack(
-            [base_samples(count, width // 2, stream), base_samples(count, width - width // 2, stream + width)]
+            [quasi_normals(count, width // 2, stream), quasi_normals(count, width - width // 2, stream + width)]
         )
     sobol = qmc.Sobol(width, rng=stream).random_base2((count - 1).bit_length())[:count]
     samples = ndtri((sobol.argsort(axis=0).argsort(axis=0) + 0.5) / count)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from threadpoolctl import ThreadpoolController
 
-from stratagp.core.errors import InputError, StrataGPError
+from stratagp.common.errors import InputError, StrataGPError
 
 Result = TypeVar("Result")
 

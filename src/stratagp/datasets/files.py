@@ -9,8 +9,8 @@ import numpy as np
 import pooch
 from jaxtyping import Shaped
 
+from stratagp.common.errors import InputError, StrataGPError
 from stratagp.core.cache import cache_folder
-from stratagp.core.errors import InputError, StrataGPError
 
 Folder = str | os.PathLike[str] | None
 _TIMEOUT_SECONDS = 30

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 from jaxtyping import UInt8
 
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
 from stratagp.datasets.files import Folder, Remote, Split, locate
 
 _ADDRESS = "https://ossci-datasets.s3.amazonaws.com/mnist/"

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from sklearn.datasets import load_sample_images
 
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
 from stratagp.datasets.files import Folder, Remote, Split, locate
 
 _ARCHIVE = Remote(

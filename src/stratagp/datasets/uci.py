@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
 from stratagp.datasets.files import Folder, Remote, Split, locate
 
 _ADDRESS = (

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
 from stratagp.estimators.arguments import check_count, seed_from
 from stratagp.estimators.base import GPEstimator
 from stratagp.likelihoods.base import ClassLikelihood
 from stratagp.likelihoods.calibrated import Calibrated
+from stratagp.likelihoods.continuous import split_noise_draws
 from stratagp.likelihoods.counts import CountLikelihood
-from stratagp.likelihoods.real import split_noise_draws
 from stratagp.models.functions import Draws
 
 Signals = Float[np.ndarray, "rows outputs draws"]

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from stratagp.common.errors import InputError
 from stratagp.core.batch import Batch
-from stratagp.core.errors import InputError
 from stratagp.core.parameters import replace, to_numpy
-from stratagp.core.quadrature import base_samples
+from stratagp.core.quadrature import quasi_normals
 from stratagp.core.runtime import one_blas_thread, precision
 from stratagp.decisions.acquisition import believe, log_expected_improvement, log_information, thompson_draw
 from stratagp.decisions.search import promising_points, scores_of
@@ -140,7 +140,7 @@ class Optimizer:
         kind = np.repeat([0, 1, 2], [len(data.x), len(self.pending), len(untold) - len(self.pending)])
         rows = _padded(Batch.of(np.vstack([data.x, untold]), np.resize(data.y, len(kind)), kind == 0))
         kind = np.pad(kind, (0, len(rows.x) - len(kind)))
-        noise = base_samples(_N_DRAWS if model.noise_width else 1, model.noise_width)
+        noise = quasi_normals(_N_DRAWS if model.noise_width else 1, model.noise_width)
         with precision(np.float64), one_blas_thread():
             model = to_numpy(replace(model, last=model.last.with_data(rows)))
             belief = believe(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
 
 Point = dict[str, Any]
 Cube = Float[np.ndarray, "points width"]

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from stratagp import kernels
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
 
 KERNELS: dict[str, type[kernels.Kernel]] = {
     "rbf": kernels.RBF,

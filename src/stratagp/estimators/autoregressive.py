@@ -7,8 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from stratagp.core.cluster import current_share
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
+from stratagp.common.names import resolve_name
+from stratagp.core.cluster import current_process_group
 from stratagp.estimators.arguments import seed_from
 from stratagp.estimators.base import Rows
 from stratagp.estimators.links import linked_model, order_from
@@ -19,7 +20,6 @@ from stratagp.estimators.targets import read_known
 from stratagp.models import Model, PredictiveDistribution
 from stratagp.models.chains import Chain
 from stratagp.objectives import Objective, autoregressive_bound
-from stratagp.tables.names import resolve_name
 from stratagp.training import History, Interrupted, fit
 
 _LINK_STEPS = 300
@@ -88,7 +88,7 @@ class AutoregressiveGPRegressor(GPRegressor):
 
     def _train(self, job: Job, fitted: dict[str, Any]) -> tuple[Model, History]:
         data, seed = job.data, seed_from(self.random_state)
-        seed = current_share().gather_values(seed)[0] if job.stream else seed
+        seed = current_process_group().gather_values(seed)[0] if job.stream else seed
         is_chosen = isinstance(self.order, str) and self.order == "auto"
         order = order_from(data) if is_chosen else self._chosen_order(fitted["target_names_"])
         max_steps = self.max_steps or (60 if len(data.x) <= SMALL_TABLE_ROWS else 1000)
@@ -122,7 +122,7 @@ class AutoregressiveGPRegressor(GPRegressor):
     def _distribution(self, x: Rows, known: Any = None) -> PredictiveDistribution:  # type: ignore[override]
         scale = self._scale
         given = scale.to_model(read_known(known, len(x), self.target_names_))
-        return Chain(self._predictor).distribution(x, given, scale.centre, scale.scale, scale.bend)
+        return Chain(self._predictor).distribution(x, given, scale.centre, scale.scale, scale.shifted_log)
 
     def predict_distribution(self, X: Any, known: Any = None) -> PredictiveDistribution:  # type: ignore[override]
         """The joint distribution of the targets. `sample` and `log_prob` keep their dependence on each other.

@@ -17,11 +17,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from stratagp.core.archive import MODEL
+from stratagp.common.archive import MODEL
+from stratagp.common.errors import DataWarning, FitWarning, InputError
 from stratagp.core.batch import Batch
-from stratagp.core.cluster import current_share
-from stratagp.core.errors import DataWarning, FitWarning, InputError
+from stratagp.core.cluster import current_process_group
 from stratagp.core.runtime import precision
+from stratagp.core.stored_parts import to_stored
+from stratagp.encoding import InputEncoder
+from stratagp.encoding.frames import view_inputs
 from stratagp.estimators.arguments import check_arguments, check_count, seed_from
 from stratagp.estimators.function_draws import Functions
 from stratagp.estimators.importance import input_shares
@@ -32,8 +35,6 @@ from stratagp.estimators.target_scale import TargetScale
 from stratagp.estimators.targets import read_weights
 from stratagp.models import Model, Predictor
 from stratagp.models.functions import Draws
-from stratagp.tables import InputEncoder
-from stratagp.tables.frames import view_inputs
 from stratagp.training import Checkpoint, History, Interrupted
 
 Rows = Float[np.ndarray, "rows width"]
@@ -131,7 +132,7 @@ class GPEstimator(BaseEstimator):
         if checkpoint is None:
             return None
         checkpoint = checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
-        if current_share().rank == 0:
+        if current_process_group().rank == 0:
             checkpoint.prepare()
         settings = {name: value for name, value in self._stored_arguments().items() if name != "verbose"}
         return replace(checkpoint, _settings={"the estimator": type(self).__name__} | settings)
@@ -160,7 +161,7 @@ class GPEstimator(BaseEstimator):
         self._adopt(model, history, **fitted)
         if stream:
             # The first process to end would take the coordinator with it.
-            current_share().gather(b"")
+            current_process_group().gather(b"")
         self._warn_of_doubts(data)
 
     def _warn_of_doubts(self, data: Batch) -> None:
@@ -259,7 +260,7 @@ class GPEstimator(BaseEstimator):
             "reading_rules": self._reading_rules,
             "memory": self._memory and self._memory.to_dict(),
         }
-        MODEL.write(path, contents)
+        MODEL.write(path, to_stored(contents))
 
     def _restore(self, contents: dict[str, Any]) -> None:
         model, encoder = contents["model"], InputEncoder.from_dict(contents["inputs"])

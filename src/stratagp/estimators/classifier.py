@@ -8,8 +8,8 @@ from jaxtyping import Float, Shaped
 from scipy.special import xlogy
 from sklearn.base import ClassifierMixin
 
+from stratagp.common.errors import InputError
 from stratagp.core.batch import Batch
-from stratagp.core.errors import InputError
 from stratagp.core.runtime import precision
 from stratagp.estimators.base import GPEstimator, Rows
 from stratagp.estimators.sources import Given

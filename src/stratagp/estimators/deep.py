@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
 from stratagp.estimators.arguments import seed_from
 from stratagp.estimators.likelihood_choice import COUNT_LIKELIHOODS, class_likelihood, number_likelihood
 from stratagp.estimators.plan import kl_weight, make_plan, may_log

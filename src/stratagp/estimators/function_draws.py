@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
-from stratagp.core.errors import InputError
+from stratagp.encoding import InputEncoder
 from stratagp.estimators.target_scale import TargetScale
 from stratagp.models.functions import Draws
-from stratagp.tables import InputEncoder
 
 
 class Functions:

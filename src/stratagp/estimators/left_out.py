@@ -48,7 +48,7 @@ def leave_one_out(model: DeepGP, data: Batch, seed: int = 0, extra_noise: ArrayL
     small = len(data.x) <= SMALL_TABLE_ROWS
     data = data.sample(max(_MOST_CELLS // data.y.shape[1], SMALL_TABLE_ROWS), seed)
     predictor = Predictor(model, None if small else 8)
-    inputs, mean, variance, explained = predictor.run(_row_summaries, data.x, predictor.noise)
+    inputs, mean, variance, explained = predictor.run(_row_summaries, data.x, predictor.base_samples)
     precision = data.weight[:, None] * data.observed / likelihood.noise(data.known_variance + extra_noise)
     # On a large table q(u) comes from other draws than these, so a leverage near 1 cannot be trusted.
     leverage = np.clip(precision * explained, 0, 1 - 1e-6 if small else 0.9)

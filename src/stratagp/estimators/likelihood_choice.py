@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from stratagp.common.errors import InputError
 from stratagp.core.batch import Batch
-from stratagp.core.errors import InputError
 from stratagp.estimators.arguments import check_choice
 from stratagp.likelihoods import (
     Bernoulli,
@@ -20,7 +20,7 @@ from stratagp.likelihoods import (
     StudentT,
 )
 from stratagp.likelihoods.base import ClassLikelihood, NumberLikelihood
-from stratagp.likelihoods.real import SMALLEST_NOISE
+from stratagp.likelihoods.continuous import SMALLEST_NOISE
 
 COUNT_LIKELIHOODS = {"poisson": Poisson, "negative_binomial": NegativeBinomial}
 _MOST_RATING_LEVELS = 12

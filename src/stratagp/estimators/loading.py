@@ -3,8 +3,9 @@
 import os
 from typing import Any
 
-from stratagp.core.archive import MODEL
-from stratagp.core.errors import ModelFileError
+from stratagp.common.archive import MODEL
+from stratagp.common.errors import ModelFileError
+from stratagp.core.stored_parts import from_stored
 from stratagp.estimators.autoregressive import AutoregressiveGPRegressor
 from stratagp.estimators.deep import DeepGPClassifier, DeepGPRegressor
 from stratagp.estimators.shallow import ExactGPRegressor, SparseGPRegressor
@@ -17,7 +18,7 @@ _ESTIMATORS: dict[str, Any] = {
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a file written by an estimator's `save` or by `stratagp fit`. No code in the file is run."""
-    contents = MODEL.read(path)
+    contents = from_stored(MODEL.read(path))
     try:
         estimator = _ESTIMATORS[contents["estimator"]](**contents["arguments"])
         estimator._restore(contents)

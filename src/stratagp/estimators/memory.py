@@ -14,12 +14,12 @@ from threadpoolctl import threadpool_limits
 from stratagp.core.arrays import bucket_below
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import replace
+from stratagp.encoding.stored_rows import from_stored, to_stored
 from stratagp.estimators.refinement import greedy_pivots, last_inputs_and_gram
 from stratagp.likelihoods.base import ClassLikelihood
 from stratagp.likelihoods.calibrated import Calibrated
 from stratagp.models import DeepGP
 from stratagp.objectives import ContinuedGP, Summary, summarise
-from stratagp.tables.recording import from_stored, to_stored
 
 Indices = Int[np.ndarray, " kept"]
 Weights = Float[np.ndarray, " rows"]

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from stratagp.common.errors import InputError
 from stratagp.core.batch import Batch
-from stratagp.core.errors import InputError
 from stratagp.estimators.arguments import check_count, kernel_from
 from stratagp.estimators.refinement import SMALL_TABLE_ROWS
 from stratagp.kernels import RBF, Kernel, Linear, Matern52, White

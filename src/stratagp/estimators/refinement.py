@@ -100,7 +100,7 @@ def with_best_posterior(model: DeepGP, data: Batch, seed: int = 0) -> DeepGP:
     """The model with the last layer's q(u) solved in closed form, in float64."""
     whole = data.padded(bucket_above(len(data.x)))
     if len(data.x) <= SMALL_TABLE_ROWS or not model.noise_width:
-        noise = Predictor(model).noise[:, None, :]
+        noise = Predictor(model).base_samples[:, None, :]
     else:
         shape = (int(np.clip(2**14 // len(whole.x), 1, 4)), len(whole.x), model.noise_width)
         noise = np.random.default_rng(seed).normal(size=shape)

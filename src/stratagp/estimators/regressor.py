@@ -8,9 +8,11 @@ from jaxtyping import Float
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
+from stratagp.common.errors import DataWarning, InputError
 from stratagp.core.batch import Batch
-from stratagp.core.cluster import current_share
-from stratagp.core.errors import DataWarning, InputError
+from stratagp.core.cluster import current_process_group
+from stratagp.encoding import InputEncoder
+from stratagp.encoding.frames import view_inputs
 from stratagp.estimators.base import GPEstimator, Rows
 from stratagp.estimators.skew import scale_with_logarithms
 from stratagp.estimators.sources import Given
@@ -18,8 +20,6 @@ from stratagp.estimators.target_scale import TargetScale
 from stratagp.estimators.targets import read_numbers, read_per_row, read_weights
 from stratagp.likelihoods.counts import CountLikelihood
 from stratagp.models import PredictiveDistribution, Predictor
-from stratagp.tables import InputEncoder
-from stratagp.tables.frames import view_inputs
 
 # In standard deviations of an input. Float64 predictions leave about six good digits in a slope.
 _SLOPE_STEP = 1e-4
@@ -88,7 +88,7 @@ class GPRegressor(RegressorMixin, GPEstimator):
             scale = scale_with_logarithms(lambda: encoder.transform(given.X), values, weight)
         # On different hardware, processes could settle a close call differently.
         fitted["_scale"] = (
-            TargetScale.from_dict(current_share().gather_values(scale.to_dict())[0]) if streams else scale
+            TargetScale.from_dict(current_process_group().gather_values(scale.to_dict())[0]) if streams else scale
         )
 
     def _model_targets(self, given: Given, n_rows: int, fitted: dict[str, Any]) -> tuple[Rows, Rows]:
@@ -114,7 +114,7 @@ class GPRegressor(RegressorMixin, GPEstimator):
             known_variance=known,
             centre=own.centre,
             scale=own.scale,
-            bend=own.bend,
+            shifted_log=own.shifted_log,
         )
 
     def predict_distribution(self, X: Any, latent: bool = False, noise_std: Any = None) -> PredictiveDistribution:

@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
+from stratagp.common.errors import InputError
 from stratagp.core.arrays import bucket_above
-from stratagp.core.errors import InputError
 from stratagp.estimators.arguments import kernel_from, seed_from
 from stratagp.estimators.refinement import with_best_posterior
 from stratagp.estimators.regressor import GPRegressor

@@ -8,10 +8,10 @@ from jaxtyping import Float
 
 from stratagp.core.arrays import bucket_above
 from stratagp.core.batch import Batch
+from stratagp.encoding.shifted_log import ShiftedLog
 from stratagp.estimators.arguments import kernel_from
 from stratagp.estimators.target_scale import Cells, TargetScale
 from stratagp.likelihoods import Gaussian
-from stratagp.likelihoods.bent import Bend
 from stratagp.models import ExactGP
 from stratagp.objectives import log_marginal_likelihood
 from stratagp.training import Interrupted, fit
@@ -36,7 +36,9 @@ def _logged(y: Column, weight: Column, sign: float, low: float, gap: float) -> T
     spread = TargetScale.fit(logs[:, None], weight)
     mean, std = spread.centre, spread.scale
     ends = np.sort(sign * (np.array([[0], [logs.max()]]) - mean) / std, axis=0)
-    return TargetScale(sign * (low + gap * np.expm1(mean)), gap * np.exp(mean) * std, 0 * std, Bend(sign * std, *ends))
+    return TargetScale(
+        sign * (low + gap * np.expm1(mean)), gap * np.exp(mean) * std, 0 * std, ShiftedLog(sign * std, *ends)
+    )
 
 
 def _candidates(y: Column, weight: Column) -> list[TargetScale]:
@@ -95,6 +97,6 @@ def scale_with_logarithms(encode: Callable[[], Cells], y: Cells, weight: Column)
     """Each target on the scale that suits it. `encode` gives the inputs, and is called only if a target is skewed."""
     encoded = cache(encode)
     scales = [_best_scale(encoded, column, weight) for column in y.T]
-    bend = Bend(*np.hstack([own.bend or np.zeros((3, 1)) for own in scales]))
+    shifted_log = ShiftedLog(*np.hstack([own.shifted_log or np.zeros((3, 1)) for own in scales]))
     centre, scale = np.hstack([(own.centre, own.scale) for own in scales])
-    return TargetScale(centre, scale, 0 * scale, bend if bend.rate.any() else None)
+    return TargetScale(centre, scale, 0 * scale, shifted_log if shifted_log.rate.any() else None)

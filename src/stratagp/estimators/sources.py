@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 from jaxtyping import Bool, Float, Int
 
+from stratagp.common.errors import DataWarning, InputError
 from stratagp.core.batch import Batch
-from stratagp.core.cluster import current_share
-from stratagp.core.errors import DataWarning, InputError
+from stratagp.core.cluster import current_process_group
+from stratagp.encoding import as_classes
 from stratagp.models import DeepGP
 from stratagp.objectives import Summary
-from stratagp.tables import Scan, TableFiles, as_classes
+from stratagp.tables import Scan, TableFiles
 from stratagp.training import Checkpoint
 from stratagp.training.blocks import Blocks
 
@@ -51,7 +52,7 @@ class Files:
             raise InputError("When X is a file, y must be a column's name or a list of names, and so must weights.")
         if not isinstance(source, Scan):
             files = source if isinstance(source, TableFiles) else TableFiles(source)
-            source = files._scan(targets, rules, current_share())
+            source = files.scan(targets, rules, current_process_group())
         column = source.table.column
         return cls(
             source, [*dict.fromkeys(map(column, targets))], [own and column(own) for own in extras], classifies, classes
@@ -75,8 +76,8 @@ class Files:
         self, batch_of: Callable[[Given], Batch], rows_needed: int, seed: int, extra: Batch | None = None
     ) -> Blocks:
         """This process's part of the rows that a run will see, and any `extra` ones, shuffled."""
-        scan, share = self.scan, current_share()
-        n_rows = min(scan.n_own_rows, -(-rows_needed // share.n_processes))
+        scan, processes = self.scan, current_process_group()
+        n_rows = min(scan.n_own_rows, -(-rows_needed // processes.n_processes))
 
         def pieces() -> Iterator[Batch]:
             for frame in scan.frames(n_rows, seed):
@@ -90,7 +91,7 @@ class Files:
             if extra is not None:
                 yield extra
 
-        return Blocks.shuffled(pieces(), n_rows + (0 if extra is None else len(extra.x)), seed, share)
+        return Blocks.shuffled(pieces(), n_rows + (0 if extra is None else len(extra.x)), seed, processes)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from functools import lru_cache, partial
 
-from stratagp.core.cluster import current_share
+from stratagp.core.cluster import current_process_group
 from stratagp.estimators.calibration import calibrate
 from stratagp.estimators.left_out import leave_one_out
 from stratagp.estimators.plan import Plan
@@ -28,7 +28,7 @@ def train_deep(plan: Plan, job: Job, likelihood: Likelihood, seed: int, verbose:
         return text if verbose else None
 
     # With random_state=None, each process has drawn a seed of its own.
-    data, seed = job.data, current_share().gather_values(seed)[0] if job.stream else seed
+    data, seed = job.data, current_process_group().gather_values(seed)[0] if job.stream else seed
     model = build_deep_gp(data.x, likelihood, seed=seed, **plan.building)
     training = dict(plan.training)
     if job.earlier and (warm := warm_start(model, job, job.earlier, seed)):
@@ -38,7 +38,7 @@ def train_deep(plan: Plan, job: Job, likelihood: Likelihood, seed: int, verbose:
     rows = job.stream(training["max_steps"] * training["batch_size"], seed) if job.stream else Blocks.of(data)
     objective: Objective = importance_weighted_bound if plan.building["latent_dim"] else elbo
     if plan.matches_moments:
-        model, objective = MomentMatchedGP.of(model), _energy(sum(rows.share.gather_values(rows.total_weight)))
+        model, objective = MomentMatchedGP.of(model), _energy(sum(rows.processes.gather_values(rows.total_weight)))
     if plan.prior_std:
         objective = with_lengthscale_prior(objective, plan.prior_std, plan.kl_weight)
     if isinstance(model, ContinuedGP):

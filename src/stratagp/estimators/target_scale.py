@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from stratagp.core.errors import InputError
-from stratagp.likelihoods.bent import Bend, Values
+from stratagp.common.errors import InputError
+from stratagp.encoding.shifted_log import ShiftedLog, Values
 
 Cells = Float[np.ndarray, "rows outputs"]
 Outputs = Float[np.ndarray, " outputs"]
@@ -21,7 +21,7 @@ class TargetScale:
     scale: Outputs
     # The mean of the known noise variances in training, which predictions assume unless they are told.
     usual_known_variance: Outputs
-    bend: Bend | None = None
+    shifted_log: ShiftedLog | None = None
 
     @classmethod
     def fit(cls, y: Cells, weight: Float[np.ndarray, " rows"], noise_std: Cells | float = 0.0) -> "TargetScale":
@@ -52,18 +52,18 @@ class TargetScale:
 
     @property
     def is_logged(self) -> Bool[np.ndarray, " outputs"]:
-        return np.zeros(len(self.centre), bool) if self.bend is None else self.bend.rate != 0
+        return np.zeros(len(self.centre), bool) if self.shifted_log is None else self.shifted_log.rate != 0
 
     def to_model(self, y: Values) -> Values:
         standard = (y - self.centre) / self.scale
-        return standard if self.bend is None else self.bend.straighten(standard)
+        return standard if self.shifted_log is None else self.shifted_log.straighten(standard)
 
     def to_units(self, z: Values) -> Values:
-        return self.centre + self.scale * (z if self.bend is None else self.bend.curve(z))
+        return self.centre + self.scale * (z if self.shifted_log is None else self.shifted_log.curve(z))
 
     def slope(self, z: Values) -> Values:
         """Of `to_units`."""
-        return self.scale * (np.ones_like(z) if self.bend is None else self.bend.slope(z))
+        return self.scale * (np.ones_like(z) if self.shifted_log is None else self.shifted_log.slope(z))
 
     def with_noise_of(self, other: "TargetScale") -> "TargetScale":
         return replace(self, usual_known_variance=other.usual_known_variance * (other.scale / self.scale) ** 2)
@@ -74,6 +74,6 @@ class TargetScale:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "TargetScale":
         arrays: dict[str, Any] = {name: np.array(own, np.float64) for name, own in stored.items()}
-        if "bend" in arrays:
-            arrays["bend"] = Bend(*arrays["bend"])
+        if "shifted_log" in arrays:
+            arrays["shifted_log"] = ShiftedLog(*arrays["shifted_log"])
         return cls(**arrays)

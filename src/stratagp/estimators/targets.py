@@ -9,12 +9,12 @@ import polars as pl
 from jaxtyping import Bool, Float, Int, Shaped
 from sklearn.exceptions import DataConversionWarning
 
-from stratagp.core.errors import InputError
-from stratagp.tables import as_frame
-from stratagp.tables.cells import as_labels
-from stratagp.tables.names import match_names
-from stratagp.tables.values import number_values
-from stratagp.tables.wording import counted
+from stratagp.common.errors import InputError
+from stratagp.common.messages import counted
+from stratagp.common.names import match_names
+from stratagp.encoding import as_frame
+from stratagp.encoding.cells import as_labels
+from stratagp.encoding.values import number_values
 
 Cells = Float[np.ndarray, "rows outputs"]
 

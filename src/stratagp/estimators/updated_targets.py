@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from stratagp.core.parameters import Fixed
+from stratagp.encoding.stored_rows import has_moved
 from stratagp.estimators.classifier import GPClassifier
 from stratagp.estimators.memory import Memory
 from stratagp.estimators.regressor import GPRegressor, read_noise
@@ -14,7 +15,6 @@ from stratagp.estimators.target_scale import TargetScale
 from stratagp.estimators.targets import class_codes, in_order_of, read_labels, read_numbers
 from stratagp.estimators.updating import Updatable
 from stratagp.objectives import Summary
-from stratagp.tables.recording import has_moved
 
 # Between the targets on two scales. Neighbouring logarithms, between which chance may choose, lie above it.
 _LEAST_CORRELATION = 0.9
@@ -38,7 +38,7 @@ class UpdatableRegressor(GPRegressor, Updatable):
 
     def _keep_target_scale(self, given: Given, fitted: dict[str, Any], drift: float) -> bool:
         old, new = self._scale, fitted["_scale"]
-        if old.bend and (new.usual_known_variance.any() or not self._may_log(len(self.target_names_))):
+        if old.shifted_log and (new.usual_known_variance.any() or not self._may_log(len(self.target_names_))):
             return False
         if self._has_counts():
             return True

@@ -9,9 +9,11 @@ import numpy as np
 import polars as pl
 from sklearn.base import is_classifier
 
-from stratagp.core.cluster import current_share
-from stratagp.core.errors import DataWarning, InputError
+from stratagp.common.errors import DataWarning, InputError
+from stratagp.core.cluster import current_process_group
 from stratagp.core.parameters import Fixed, replace
+from stratagp.encoding import InputEncoder
+from stratagp.encoding.stored_rows import joined, record, relearnt, still_suits
 from stratagp.estimators.arguments import seed_from
 from stratagp.estimators.base import GPEstimator
 from stratagp.estimators.memory import Memory, choose_rows, summary_of_the_rest, uncalibrated
@@ -20,8 +22,6 @@ from stratagp.estimators.sources import Earlier, Files, Given, Job
 from stratagp.estimators.targets import read_weights
 from stratagp.models import DeepGP
 from stratagp.objectives import Summary
-from stratagp.tables import InputEncoder
-from stratagp.tables.recording import joined, record, relearnt, still_suits
 from stratagp.training import Interrupted
 
 _ROWS_FOR_SCALING = 10_000
@@ -91,7 +91,7 @@ class Updatable(GPEstimator):
             return self._fit(given, None)
         if (memory := self._memory) is None:
             raise InputError("This model remembers no rows: it was interrupted, or fitted with memory=0. Fit it again.")
-        if current_share().n_processes > 1:
+        if current_process_group().n_processes > 1:
             raise InputError("An update runs in one process.")
         files = Files.of(given, is_classifier(self), self._reading_rules)
         given = files.sample() if files else given

@@ -3,7 +3,7 @@
 from stratagp.core.parameters import Fixed, PerInput, Positive
 from stratagp.kernels.base import Kernel, OnColumns, Product, Sum
 from stratagp.kernels.convolutional import Convolutional, Patches
-from stratagp.kernels.other import Linear, Periodic, White
+from stratagp.kernels.nonstationary import Linear, Periodic, White
 from stratagp.kernels.stationary import RBF, Matern12, Matern32, Matern52, RationalQuadratic, Stationary
 
 __all__ = [

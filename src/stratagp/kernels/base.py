@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
-from stratagp.core.errors import InputError
 from stratagp.core.parameters import Part, PerInput, map_parts, replace
 
 

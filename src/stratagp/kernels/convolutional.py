@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
-from stratagp.core.errors import InputError
 from stratagp.core.parameters import Part, replace
 from stratagp.kernels.base import Kernel, OnColumns
 

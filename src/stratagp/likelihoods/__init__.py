@@ -2,8 +2,8 @@
 
 from stratagp.likelihoods.base import Likelihood
 from stratagp.likelihoods.classes import Bernoulli, RobustMax, Softmax
+from stratagp.likelihoods.continuous import Gaussian, Heteroscedastic, StudentT
 from stratagp.likelihoods.counts import NegativeBinomial, Poisson
-from stratagp.likelihoods.real import Gaussian, Heteroscedastic, StudentT
 
 __all__ = [
     "Bernoulli",

@@ -6,9 +6,9 @@ from typing import ClassVar, Self
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
-from stratagp.core.errors import InputError
 from stratagp.core.parameters import Part, Positive, map_parts, replace
 from stratagp.likelihoods.mixtures import Mixture
 

@@ -5,14 +5,14 @@ from typing import ClassVar
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
-from stratagp.core.errors import InputError
 from stratagp.core.parameters import Positive
-from stratagp.core.quadrature import base_samples, gauss_hermite
+from stratagp.core.quadrature import gauss_hermite, quasi_normals
 from stratagp.likelihoods.base import Cells, Draws, Likelihood, Marginal, NumberLikelihood
+from stratagp.likelihoods.continuous import Gaussian, Known, bounded_exp, split_noise_draws, student_log_prob
 from stratagp.likelihoods.mixtures import NormalMixture, student_scales
-from stratagp.likelihoods.real import Gaussian, Known, bounded_exp, split_noise_draws, student_log_prob
 
 # At 2 the variance is infinite, and just above 2 it says little about a typical error.
 _FEWEST_DF = 3.0
@@ -44,7 +44,7 @@ class Spread(Likelihood):
 
     def slope(self, mean: Draws, variance: Draws, batch: Batch) -> Float[np.ndarray, "rows outputs"]:
         """The derivative of each weighted `expected_log_prob` by the mean. In NumPy, so that nothing is compiled."""
-        scaled = self.factor.value[:, None] * np.exp(mean + np.sqrt(variance) * base_samples(64, 1)[:, 0])
+        scaled = self.factor.value[:, None] * np.exp(mean + np.sqrt(variance) * quasi_normals(64, 1)[:, 0])
         scale2, df, squares = scaled + _SMALLEST_FACTOR, self.df[:, None], batch.y[..., None] ** 2
         slopes = 0.5 * ((df + 1) * squares / (df * scale2 + squares) - 1) * scaled / scale2
         return batch.weight[:, None] * batch.observed * slopes.mean(axis=2)

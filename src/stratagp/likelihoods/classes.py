@@ -8,7 +8,7 @@ from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
-from stratagp.core.quadrature import base_samples, gauss_hermite
+from stratagp.core.quadrature import gauss_hermite, quasi_normals
 from stratagp.likelihoods.base import Cells, ClassLikelihood, Marginal
 
 Probabilities = Float[Array, "rows classes"]
@@ -88,5 +88,5 @@ class Softmax(_FunctionPerClass):
         return jax.nn.softmax(f, axis=1)
 
     def probabilities(self, mean: Marginal, variance: Marginal) -> Probabilities:
-        noise = jnp.asarray(base_samples(64, self.n_classes, stream=1), mean.dtype)
+        noise = jnp.asarray(quasi_normals(64, self.n_classes, stream=1), mean.dtype)
         return jax.nn.softmax(mean[:, None] + jnp.sqrt(variance)[:, None] * noise, axis=2).mean(axis=1)

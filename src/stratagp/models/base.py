@@ -6,8 +6,8 @@ from typing import Self
 import jax
 from jaxtyping import Float, PRNGKeyArray
 
+from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
-from stratagp.core.errors import InputError
 from stratagp.core.parameters import Part, find_parts
 from stratagp.kernels import Patches
 from stratagp.layers.base import Inputs, Noise, Outputs

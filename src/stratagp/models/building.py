@@ -10,8 +10,8 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
+from stratagp.common.errors import InputError
 from stratagp.core.arrays import bucket_below
-from stratagp.core.errors import InputError
 from stratagp.kernels import RBF, Convolutional, Kernel, Matern52, Patches
 from stratagp.layers import (
     ConvolutionalLayer,

@@ -13,10 +13,10 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import logsumexp, softmax
 
+from stratagp.common.errors import FitWarning
 from stratagp.core.arrays import Array
-from stratagp.core.errors import FitWarning
-from stratagp.core.quadrature import base_samples
-from stratagp.likelihoods.bent import Bend
+from stratagp.core.quadrature import quasi_normals
+from stratagp.encoding.shifted_log import ShiftedLog
 from stratagp.likelihoods.mixtures import Cells, NormalMixture
 from stratagp.models.autoregressive import AutoregressiveGP
 from stratagp.models.predictive import PredictiveDistribution
@@ -81,7 +81,7 @@ class Chain:
         return np.isnan(given) & (rank < np.max(np.where(np.isnan(given), 0, rank), axis=1, keepdims=True))
 
     def particles(self, x: Rows, given: Cells) -> _Particles:
-        base, inferred = base_samples(_N_PARTICLES, given.shape[1]), self.inferred(given)
+        base, inferred = quasi_normals(_N_PARTICLES, given.shape[1]), self.inferred(given)
         found = self.walk(x, given, np.tile(base, (len(x), 1, 1)))
         identity = np.eye(given.shape[1])
         proposals = np.tile(identity, (len(x), 1, 1))
@@ -127,11 +127,13 @@ class Chain:
         return ChainMixture(mean.mT, variance.mT, chain=self, x=x, given=given, noise=noise, log_given=log_given)
 
     def distribution(
-        self, x: Rows, given: Cells, centre: np.ndarray, scale: np.ndarray, bend: Bend | None = None
+        self, x: Rows, given: Cells, centre: np.ndarray, scale: np.ndarray, shifted_log: ShiftedLog | None = None
     ) -> PredictiveDistribution:
         """In the user's units, though `given` is on the model's scale."""
         blocks = [slice(start, min(start + _BLOCK_ROWS, len(x))) for start in range(0, len(x), _BLOCK_ROWS)]
-        return PredictiveDistribution(blocks, lambda block: self.mixture(x[block], given[block]), centre, scale, bend)
+        return PredictiveDistribution(
+            blocks, lambda block: self.mixture(x[block], given[block]), centre, scale, shifted_log
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array, pad_rows
-from stratagp.core.errors import InputError
 from stratagp.core.runtime import one_blas_thread, precision
 from stratagp.likelihoods.base import ClassLikelihood
 from stratagp.models.base import Model

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
 from stratagp.kernels import Patches
 
 _SMALLEST_HALVED_SIDE = 12

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
-from stratagp.core.errors import InputError
 from stratagp.kernels import RBF, Kernel, Sum, White
 from stratagp.layers import FullPosterior, GPLayer, LinearMean
 from stratagp.layers.base import Inputs, Noise, Outputs

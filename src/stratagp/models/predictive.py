@@ -7,9 +7,10 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from stratagp.core.errors import InputError
-from stratagp.likelihoods.bent import Bend, BentMixture
+from stratagp.common.errors import InputError
+from stratagp.encoding.shifted_log import ShiftedLog
 from stratagp.likelihoods.mixtures import Mixture
+from stratagp.likelihoods.transformed import TransformedMixture
 
 Cells = Float[np.ndarray, "rows *outputs"]
 _MOST_CACHED_BYTES = 64 * 2**20
@@ -32,9 +33,15 @@ class PredictiveDistribution:
         mixture_of: Callable[[slice], Mixture],
         centre: Float[np.ndarray, " outputs"],
         scale: Float[np.ndarray, " outputs"],
-        bend: Bend | None = None,
+        shifted_log: ShiftedLog | None = None,
     ) -> None:
-        self._blocks, self._mixture_of, self._centre, self._scale, self._bend = blocks, mixture_of, centre, scale, bend
+        self._blocks, self._mixture_of, self._centre, self._scale, self._shifted_log = (
+            blocks,
+            mixture_of,
+            centre,
+            scale,
+            shifted_log,
+        )
         self._shape = (blocks[-1].stop, len(centre))
         self._cache: dict[int, Mixture] = {}
         self._cached_bytes = 0
@@ -51,7 +58,7 @@ class PredictiveDistribution:
             mixture = self._cache.get(block.start)
             if mixture is None:
                 own: Any = self._mixture_of(block)
-                mixture = own if self._bend is None else BentMixture(own, self._bend)
+                mixture = own if self._shifted_log is None else TransformedMixture(own, self._shifted_log)
                 if self._cached_bytes < _MOST_CACHED_BYTES:
                     self._cache[block.start] = mixture
                     self._cached_bytes += _size(mixture)

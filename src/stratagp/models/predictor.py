@@ -10,14 +10,14 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array, pad_rows
-from stratagp.core.errors import InputError
 from stratagp.core.parameters import find_parts, to_numpy
-from stratagp.core.quadrature import base_samples
+from stratagp.core.quadrature import quasi_normals
 from stratagp.core.runtime import one_blas_thread, precision
+from stratagp.encoding.shifted_log import ShiftedLog
 from stratagp.layers import LatentLayer
 from stratagp.likelihoods.base import ClassLikelihood, NumberLikelihood
-from stratagp.likelihoods.bent import Bend
 from stratagp.likelihoods.mixtures import Mixture, NormalMixture
 from stratagp.models.base import Model
 from stratagp.models.deep import DeepGP
@@ -49,7 +49,7 @@ def _probabilities(model: Any, x: Array, noise: Array) -> Array:
 
 def _probability_draws(model: Any, x: Array, noise: Array) -> Array:
     mean, variance = _marginals(model, x, noise)
-    f = mean + jax.numpy.sqrt(variance) * base_samples(len(noise) if len(noise) > 1 else 32, mean.shape[1], 2).T
+    f = mean + jax.numpy.sqrt(variance) * quasi_normals(len(noise) if len(noise) > 1 else 32, mean.shape[1], 2).T
     return jax.vmap(model.likelihood.probabilities_given, in_axes=2, out_axes=2)(f)
 
 
@@ -69,8 +69,8 @@ class Predictor:
         # Latent variables carry the shape of the density, so they need a finer grid than a posterior does.
         # An image's many patches are costly, and their noise largely averages out.
         n_draws = n_draws or (512 if find_parts(LatentLayer, model) else 8 if model.patches_per_row > 1 else 32)
-        self.noise = base_samples(n_draws if model.noise_width else 1, model.noise_width)
-        rows = _FLOATS_PER_BLOCK // (len(self.noise) * model.floats_per_row)
+        self.base_samples = quasi_normals(n_draws if model.noise_width else 1, model.noise_width)
+        rows = _FLOATS_PER_BLOCK // (len(self.base_samples) * model.floats_per_row)
         self.block_rows = 1 << (
             int(np.clip(rows, max(16 * 128 // max(model.patches_per_row, 128), 1), 512)).bit_length() - 1
         )
@@ -113,7 +113,7 @@ class Predictor:
 
     def marginals(self, x: Rows) -> tuple[Float[np.ndarray, "rows latent draws"], ...]:
         """The mean and variance of f in each draw."""
-        return self.run(_marginals, x, self.noise)
+        return self.run(_marginals, x, self.base_samples)
 
     def layer_means(self, x: Rows) -> list[Float[np.ndarray, "rows _"]]:
         """Each layer's output, when every layer passes on its mean."""
@@ -122,11 +122,11 @@ class Predictor:
     def probabilities(self, x: Rows) -> Float[np.ndarray, "rows classes"]:
         if not isinstance(self.model.likelihood, ClassLikelihood):
             raise InputError("Only a classifier has class probabilities. Use `distribution`.")
-        return self.run(_probabilities, x, self.noise)
+        return self.run(_probabilities, x, self.base_samples)
 
     def probability_draws(self, x: Rows) -> Float[np.ndarray, "rows classes draws"]:
         """The class probabilities under each draw of f. Their spread is the model's doubt about them."""
-        return self.run(_probability_draws, x, self.noise)
+        return self.run(_probability_draws, x, self.base_samples)
 
     def distribution(
         self,
@@ -137,7 +137,7 @@ class Predictor:
         known_variance: ArrayLike = 0.0,
         centre: ArrayLike = 0.0,
         scale: ArrayLike = 1.0,
-        bend: Bend | None = None,
+        shifted_log: ShiftedLog | None = None,
     ) -> PredictiveDistribution:
         """The distribution of centre + scale × y, or with `latent` of centre + scale × f. A `bend` acts first."""
         likelihood: Any = self.model.likelihood
@@ -146,10 +146,12 @@ class Predictor:
         known = np.broadcast_to(np.asarray(known_variance, np.float64), (len(x), n_outputs))
 
         def mixture_of(block: slice) -> Mixture:
-            mean, variance = self._run(_marginals, x[block], self.noise)
+            mean, variance = self._run(_marginals, x[block], self.base_samples)
             if latent:
                 return NormalMixture(mean[:, :n_outputs], variance[:, :n_outputs])
             return likelihood.predict(mean, variance, known[block])
 
         zeros = np.zeros(n_outputs)
-        return PredictiveDistribution(self._blocks(x), mixture_of, np.add(zeros, centre), np.add(zeros, scale), bend)
+        return PredictiveDistribution(
+            self._blocks(x), mixture_of, np.add(zeros, centre), np.add(zeros, scale), shifted_log
+        )

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
-from stratagp.core.errors import InputError
 from stratagp.core.linalg import covariance_factor
 from stratagp.core.parameters import replace
 from stratagp.layers import FullPosterior
 from stratagp.layers.base import Noise
-from stratagp.likelihoods.real import NormalNoise
+from stratagp.likelihoods.continuous import NormalNoise
 from stratagp.models import DeepGP
 from stratagp.objectives.sampled import hidden_noise
 from stratagp.objectives.streaming import ContinuedGP, projected

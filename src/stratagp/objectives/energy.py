@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float, PRNGKeyArray
 
+from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
-from stratagp.core.errors import InputError
 from stratagp.core.linalg import inverse_cholesky
 from stratagp.core.parameters import replace
 from stratagp.layers import GPLayer

@@ -10,13 +10,13 @@ import polars as pl
 from jaxtyping import Float, Int
 from sklearn.base import is_classifier
 
-from stratagp.core.errors import DataWarning
+from stratagp.common.errors import DataWarning
+from stratagp.common.messages import counted, listed, quoted
+from stratagp.encoding import as_frame
 from stratagp.estimators.importance import input_shares
 from stratagp.estimators.targets import class_codes, in_order_of, label_texts, read_labels, read_numbers
 from stratagp.likelihoods.counts import CountLikelihood
 from stratagp.reports.scores import NothingToJudge, Totals, scores_from
-from stratagp.tables import as_frame
-from stratagp.tables.wording import counted, listed, quoted
 
 Cells = Float[np.ndarray, "rows outputs"]
 

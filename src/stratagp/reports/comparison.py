@@ -11,7 +11,7 @@ from scipy import stats
 from sklearn.base import clone
 from sklearn.model_selection import KFold, StratifiedKFold
 
-from stratagp.core.errors import DataWarning, FitWarning, InputError
+from stratagp.common.errors import DataWarning, FitWarning, InputError
 from stratagp.estimators import DeepGPClassifier, DeepGPRegressor, ExactGPRegressor, SparseGPRegressor
 from stratagp.estimators.arguments import seed_from
 from stratagp.estimators.targets import read_numbers

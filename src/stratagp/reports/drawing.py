@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Int
 
-from stratagp.tables import printable
+from stratagp.common.messages import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
+from stratagp.common.names import resolve_name
+from stratagp.encoding import ColumnInfo
+from stratagp.encoding.cells import as_labels
 from stratagp.layers import GPLayer, WarpLayer
 from stratagp.models import DeepGP
 from stratagp.reports.assessment import Assessment, ClassAssessment
 from stratagp.reports.drawing import BLUE, GREY, PALE, labelled, plain, some_of
-from stratagp.tables import ColumnInfo
-from stratagp.tables.cells import as_labels
-from stratagp.tables.names import resolve_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

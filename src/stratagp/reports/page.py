@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 
-from stratagp.core.files import atomic_write
+from stratagp.common.atomic_files import atomic_write
+from stratagp.common.messages import printable
 from stratagp.layers import GPLayer, WarpLayer
 from stratagp.reports import error_plots, model_plots
 from stratagp.reports.assessment import Assessment, ClassAssessment
 from stratagp.reports.surprises import surprises
 from stratagp.reports.verdict import verdict
-from stratagp.tables import printable
 
 _MOST_TARGETS = 6
 _MOST_EFFECTS = 6

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
 
 Totals = dict[str, Any]
 

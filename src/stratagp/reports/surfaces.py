@@ -7,7 +7,7 @@ import polars as pl
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from stratagp.core.files import atomic_write
+from stratagp.common.atomic_files import atomic_write
 
 
 def write_surfaces(

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from stratagp.common.names import match_names
 from stratagp.reports.assessment import ClassAssessment, NumberAssessment
 from stratagp.reports.model_plots import leading_columns
-from stratagp.tables.names import match_names
 
 # Positions among the judged rows, a header, and the cells.
 Surprises = tuple[np.ndarray, list[str], list[list[str]]]

@@ -2,10 +2,10 @@
 
 import unicodedata
 
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
+from stratagp.common.messages import counted, quoted
 from stratagp.tables.options import ReadOptions
 from stratagp.tables.rules import Rules
-from stratagp.tables.wording import counted, quoted
 
 
 def name_by_header(

@@ -4,18 +4,18 @@ from typing import NoReturn
 
 import polars as pl
 
-from stratagp.core.errors import InputError
-from stratagp.tables.cells import as_labels, first_unread, truth_values
+from stratagp.common.errors import InputError
+from stratagp.common.messages import quoted
+from stratagp.common.names import name_words
+from stratagp.encoding.cells import as_labels, first_unread, truth_values
+from stratagp.encoding.values import clock_of, is_categorical
 from stratagp.tables.date_text import need_an_order, read_clocks, read_dates
 from stratagp.tables.drafts import DAY_MICROSECONDS, Draft
 from stratagp.tables.grid import Body, line_word
 from stratagp.tables.limits import MAX_CELL_CHARACTERS
-from stratagp.tables.names import name_words
 from stratagp.tables.number_text import NumberReadings
 from stratagp.tables.options import ReadOptions
 from stratagp.tables.rules import ColumnRule, Rules
-from stratagp.tables.values import clock_of, is_categorical
-from stratagp.tables.wording import quoted
 
 _ORDERS = {"dmy": "day, month, year", "mdy": "month, day, year", "ymd": "year, month, day"}
 

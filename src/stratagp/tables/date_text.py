@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from stratagp.tables.iso_dates import ISO_DATE, iso_datetimes
+from stratagp.encoding.iso_dates import ISO_DATE, iso_datetimes
 
 _MONTH_NAMES = (
     *("january", "february", "march", "april", "may", "june"),

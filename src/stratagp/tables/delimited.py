@@ -10,14 +10,14 @@ import re
 
 import polars as pl
 
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
+from stratagp.common.messages import quoted
+from stratagp.common.names import fold
 from stratagp.tables.grid import Grid
 from stratagp.tables.header import usual_width
 from stratagp.tables.limits import MAX_CELL_CHARACTERS, MAX_CELLS, MAX_COLUMNS, check_limit
-from stratagp.tables.names import fold
 from stratagp.tables.options import ReadOptions
 from stratagp.tables.rules import Rules
-from stratagp.tables.wording import quoted
 
 _SAMPLE_LINES = 200
 _NUMBER = re.compile(r"[-+]?(\d[\d.]*(,\d[\d.]*)?|\.\d+)([eE][-+]?\d+)?")

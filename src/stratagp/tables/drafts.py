@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from stratagp.tables.cells import (
+from stratagp.encoding.cells import (
     MISSING,
     MISSING_AMONG_NUMBERS,
     blank_out,

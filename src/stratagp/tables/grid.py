@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from stratagp.tables.cells import nameless
+from stratagp.encoding.cells import nameless
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
-from stratagp.core.errors import InputError
-from stratagp.tables.cells import MISSING, MISSING_AMONG_NUMBERS
-from stratagp.tables.names import fold
+from stratagp.common.errors import InputError
+from stratagp.common.names import fold
+from stratagp.encoding.cells import MISSING, MISSING_AMONG_NUMBERS
 from stratagp.tables.options import ReadOptions
 from stratagp.tables.rules import Rules
 

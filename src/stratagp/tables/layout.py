@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import polars as pl
 
-from stratagp.core.errors import InputError
-from stratagp.tables.cells import MISSING, PADDING
+from stratagp.common.errors import InputError
+from stratagp.common.messages import counted, listed, quoted
+from stratagp.encoding.cells import MISSING, PADDING
 from stratagp.tables.column_names import name_by_header, name_by_position
 from stratagp.tables.grid import Body, Grid, line_word
 from stratagp.tables.header import find_start, is_value
 from stratagp.tables.limits import MAX_CELLS, check_limit
 from stratagp.tables.options import ReadOptions
 from stratagp.tables.rules import Rules
-from stratagp.tables.wording import counted, listed, quoted
 
 _TOP_ROWS = 200
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal|合计|合計|итого):?", re.IGNORECASE)

@@ -1,6 +1,6 @@
 """How large a table may be. Beyond these, a file is refused before it can exhaust the memory."""
 
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
 
 MAX_BYTES = 1 << 30
 MAX_COLUMNS = 20_000

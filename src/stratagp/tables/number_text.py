@@ -5,7 +5,7 @@ from functools import cached_property
 
 import polars as pl
 
-from stratagp.tables.cells import plain_numbers
+from stratagp.encoding.cells import plain_numbers
 
 _LOOKALIKES = dict(zip("０１２３４５６７８９．，－＋％−–’\u00a0\u202f\u2009", "0123456789.,-+%--'   ", strict=True))
 _CURRENCY = r"(?:R|US|CA?|AU?|NZ|HK)?\p{Sc}"

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from stratagp.core.errors import InputError
-from stratagp.tables.wording import quoted
+from stratagp.common.errors import InputError
+from stratagp.common.messages import quoted
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 _DECIMAL_NAMES = {"point": ".", "dot": ".", "comma": ","}

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import polars as pl
 
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
+from stratagp.common.messages import printable
 from stratagp.tables.grid import Body
 from stratagp.tables.limits import MAX_CELLS, MAX_COLUMNS, check_limit
-from stratagp.tables.wording import printable
 
 
 @contextmanager

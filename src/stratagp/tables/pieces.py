@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from stratagp.core.errors import InputError
-from stratagp.core.share import ALONE, Share
+from stratagp.common.errors import InputError
+from stratagp.common.messages import listed, quoted
+from stratagp.common.process_group import ALONE, ProcessGroup
 from stratagp.tables.delimited import split_text
 from stratagp.tables.grid import Body
 from stratagp.tables.layout import continue_body, find_body
@@ -20,7 +21,6 @@ from stratagp.tables.options import ReadOptions
 from stratagp.tables.parquet import parquet_shape, read_parquet_rows
 from stratagp.tables.rules import Rules
 from stratagp.tables.sources import decode, gzip_error
-from stratagp.tables.wording import listed, quoted
 from stratagp.tables.workbooks import SIGNATURES
 
 PIECE_BYTES = 1 << 23
@@ -151,10 +151,10 @@ class Pieces:
     options: ReadOptions
     rules: Rules | None = None
     optional: tuple[str, ...] = ()  # the columns of `rules` that a file with no header may leave out
-    share: Share = ALONE
+    processes: ProcessGroup = ALONE
 
     def __iter__(self) -> Iterator[Piece]:
-        files, (rank, n_processes, _), turns, columns = table_files(self.source), self.share, count(), None
+        files, (rank, n_processes, _), turns, columns = table_files(self.source), self.processes, count(), None
         by_file = len(files) >= n_processes
         for path in files[rank::n_processes] if by_file else files:
             name = str(path.relative_to(self.source)) if Path(self.source).is_dir() else ""

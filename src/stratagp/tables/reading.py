@@ -9,19 +9,19 @@ import numpy as np
 import polars as pl
 from jaxtyping import Shaped
 
-from stratagp.core.errors import InputError
-from stratagp.tables.cells import nameless
+from stratagp.common.errors import InputError
+from stratagp.common.names import match_names, resolve_name
+from stratagp.encoding.cells import nameless
+from stratagp.encoding.values import is_categorical
 from stratagp.tables.conversion import Converter, check_cell_sizes
 from stratagp.tables.delimited import split_text
 from stratagp.tables.drafts import Draft, draft_column
 from stratagp.tables.grid import Body
 from stratagp.tables.layout import find_body
-from stratagp.tables.names import match_names, resolve_name
 from stratagp.tables.options import ReadOptions
 from stratagp.tables.parquet import read_parquet
 from stratagp.tables.rules import ColumnRule, Rules
 from stratagp.tables.sources import decode, read_bytes
-from stratagp.tables.values import is_categorical
 from stratagp.tables.workbooks import SIGNATURES, read_sheet
 
 _DEFAULTS = ReadOptions()

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
 
 KINDS = ("number", "boolean", "date", "time", "duration", "text", "category", "unread")
 

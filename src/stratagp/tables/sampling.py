@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from stratagp.core.background import one_ahead
-from stratagp.core.errors import InputError
+from stratagp.common.background import one_ahead
+from stratagp.common.errors import InputError
+from stratagp.common.messages import quoted
+from stratagp.common.names import match_names
 from stratagp.tables.grid import Body
-from stratagp.tables.names import match_names
 from stratagp.tables.pieces import Piece, Pieces, check_same_columns
-from stratagp.tables.wording import quoted
 
 MOST_ROWS = 200_000
 _MOST_CELLS = 1 << 22
@@ -95,23 +95,23 @@ def _unpacked(content: bytes) -> pl.DataFrame:
 
 def sample_rows(pieces: Pieces, targets: Sequence[str] = ()) -> Sample:
     """Up to 200,000 rows, in the source's order, and a row of each rare label. A smaller source is returned whole."""
-    reservoir, first, share = None, None, pieces.share
+    reservoir, first, processes = None, None, pieces.processes
     notes: dict[str, None] = {}
     for piece in one_ahead(pieces):
         if reservoir is None:
             first = replace(piece.body, cells=piece.body.cells.clear())
             label = match_names(targets, first.cells.columns).get(targets[0]) if len(targets) == 1 else None
-            reservoir = _Reservoir(first, label, share.rank)
+            reservoir = _Reservoir(first, label, processes.rank)
         reservoir.add(piece)
         notes |= dict.fromkeys(piece.notes if len(notes) < _MOST_NOTES else ())
-    counts = share.gather_values(reservoir.n_rows if reservoir else 0)
+    counts = processes.gather_values(reservoir.n_rows if reservoir else 0)
     if reservoir is None or first is None or not all(counts):
         raise InputError(
             "There are too few rows for this many processes." if any(counts) else "There are no data rows."
         )
     count = -(-reservoir.size * reservoir.n_rows // sum(counts))
     own = reservoir.smallest(count).with_columns((pl.int_range(pl.len()) >= count).alias(_EXTRA)).sort(_ORDER)
-    frames = [_unpacked(content) for content in share.gather(_packed(own.drop(_KEY, _ORDER)))]
+    frames = [_unpacked(content) for content in processes.gather(_packed(own.drop(_KEY, _ORDER)))]
     for frame in frames:
         check_same_columns(frames[0].columns, frame.columns)
     rows = _stacked(frames)

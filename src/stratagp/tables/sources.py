@@ -11,9 +11,9 @@ from typing import IO
 
 import charset_normalizer
 
-from stratagp.core.errors import InputError
+from stratagp.common.errors import InputError
+from stratagp.common.messages import printable, quoted
 from stratagp.tables.limits import MAX_BYTES, check_limit
-from stratagp.tables.wording import printable, quoted
 
 # In order of preference: nearly any bytes are valid Windows-1252.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stratagp.core.background import one_ahead
-from stratagp.core.errors import InputError
-from stratagp.core.share import ALONE, Share
+from stratagp.common.background import one_ahead
+from stratagp.common.errors import InputError
+from stratagp.common.process_group import ALONE, ProcessGroup
 from stratagp.tables.options import ReadOptions
 from stratagp.tables.pieces import Pieces, Source, can_stream, errors_naming, should_stream
 from stratagp.tables.reading import Table, optional_columns, read_table, typed_table
@@ -30,7 +30,7 @@ class Scan:
     def frames(self, n_rows: int, seed: int) -> Iterator[pl.DataFrame]:
         """A second pass, for `n_rows` random rows of this process's share, typed as those of `table` are."""
         assert self.pieces is not None
-        generator, seen = np.random.default_rng([seed, self.pieces.share.rank]), 0
+        generator, seen = np.random.default_rng([seed, self.pieces.processes.rank]), 0
         unused = [name for name in self.table.cells.columns if name not in self.table.frame.columns]
         for piece in one_ahead(self.pieces):
             body, before = piece.body, seen
@@ -59,30 +59,32 @@ class TableFiles:
     def __init__(self, path: Source, *, drop: Sequence[str] = (), **reading: Any) -> None:
         self.path, self.drop, self.options = path, [drop] if isinstance(drop, str) else [*drop], ReadOptions(**reading)
 
-    def _pieces(self, rules: Rules | None, targets: Sequence[str] = (), share: Share = ALONE) -> Pieces:
-        return Pieces(self.path, self.options, rules, tuple(optional_columns(rules, [*targets, *self.drop])), share)
+    def _pieces(self, rules: Rules | None, targets: Sequence[str] = (), processes: ProcessGroup = ALONE) -> Pieces:
+        return Pieces(self.path, self.options, rules, tuple(optional_columns(rules, [*targets, *self.drop])), processes)
 
-    def _scan(self, targets: Sequence[str] = (), rules: dict[str, Any] | None = None, share: Share = ALONE) -> Scan:
-        if share.n_processes > 1 and not can_stream(self.path):
+    def scan(
+        self, targets: Sequence[str] = (), rules: dict[str, Any] | None = None, processes: ProcessGroup = ALONE
+    ) -> Scan:
+        if processes.n_processes > 1 and not can_stream(self.path):
             raise InputError("Several processes need a Parquet or text file, or a folder of them, that each can read.")
-        if share.n_processes == 1 and not should_stream(self.path):
+        if processes.n_processes == 1 and not should_stream(self.path):
             table = read_table(self.path, self.options, rules, self.drop, targets=targets)
             return Scan(table, table.frame.height, table.frame.height)
         learnt = None if rules is None else Rules.from_dict(rules)
-        pieces = self._pieces(learnt, targets, share)
+        pieces = self._pieces(learnt, targets, processes)
         body, n_rows, n_own_rows, is_extra, notes = sample_rows(pieces, targets)
         table = typed_table(body, self.options, learnt, self.drop, targets, notes)
-        is_whole = share.n_processes == 1 and table.frame.height == n_rows
+        is_whole = processes.n_processes == 1 and table.frame.height == n_rows
         return Scan(table, n_rows, n_own_rows, None if is_whole else pieces, is_extra)
 
-    def _tables(self, rules: dict[str, Any] | None) -> Iterator[Table]:
+    def tables(self, rules: dict[str, Any] | None) -> Iterator[Table]:
         """Every row, in order. The next table is read while the last is in use."""
         if not should_stream(self.path):
             yield read_table(self.path, self.options, rules, self.drop)
             return
         learnt = None if rules is None else Rules.from_dict(rules)
         # With no rules, each piece would draw its own conclusions about decimal marks and dates.
-        learnt = learnt or Rules.from_dict(self._scan().table.rules)
+        learnt = learnt or Rules.from_dict(self.scan().table.rules)
 
         def typed() -> Iterator[Table]:
             for piece in self._pieces(learnt if rules else None):

@@ -9,14 +9,14 @@ from typing import Literal
 import fastexcel
 import polars as pl
 
-from stratagp.core.errors import InputError
-from stratagp.tables.cells import as_labels
+from stratagp.common.errors import InputError
+from stratagp.common.messages import listed, printable, quoted
+from stratagp.common.names import fold, match_names
+from stratagp.encoding.cells import as_labels
 from stratagp.tables.grid import Grid
 from stratagp.tables.limits import MAX_BYTES, MAX_SHEET_CELLS, check_limit
-from stratagp.tables.names import fold, match_names
 from stratagp.tables.options import ReadOptions
 from stratagp.tables.rules import Rules
-from stratagp.tables.wording import listed, printable, quoted
 
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 

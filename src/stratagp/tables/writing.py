@@ -9,10 +9,10 @@ from typing import BinaryIO
 
 import polars as pl
 
-from stratagp.core.errors import InputError
-from stratagp.core.files import atomic_write
-from stratagp.tables.cells import nameless
-from stratagp.tables.wording import UNPRINTABLE, printable, quoted
+from stratagp.common.atomic_files import atomic_write
+from stratagp.common.errors import InputError
+from stratagp.common.messages import UNPRINTABLE, printable, quoted
+from stratagp.encoding.cells import nameless
 
 _FORMATS = {"": "csv", ".csv": "csv", ".txt": "csv", ".tsv": "tsv", ".tab": "tsv"}
 _FORMATS |= {".parquet": "parquet", ".pq": "parquet", ".jsonl": "jsonl", ".ndjson": "jsonl"}

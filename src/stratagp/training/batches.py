@@ -28,7 +28,7 @@ class Batches:
         self, blocks: Blocks, batch_size: int | None, seed: int, split: bool = True, patches_per_row: int = 1
     ) -> None:
         self.blocks, self.seed, n_rows = blocks, seed, blocks.most_rows
-        own_size = n_rows if batch_size is None else -(-batch_size // blocks.share.n_processes)
+        own_size = n_rows if batch_size is None else -(-batch_size // blocks.processes.n_processes)
         self.per_turn = -(-n_rows // own_size)
         rows = bucket_above(-(-n_rows // self.per_turn))
         own = {
@@ -37,7 +37,7 @@ class Batches:
             "is_whole": self.per_turn == blocks.n_blocks == 1,
             "weight": blocks.total_weight,
         }
-        everyone = blocks.share.gather_values(own)
+        everyone = blocks.processes.gather_values(own)
         rows, devices = max(other["rows"] for other in everyone), min(other["devices"] for other in everyone)
         self.is_whole = all(other["is_whole"] for other in everyone)
         self.total_weight = sum(other["weight"] for other in everyone)

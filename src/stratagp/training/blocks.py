@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
+from stratagp.common.errors import InputError, StrataGPError
+from stratagp.common.process_group import ALONE, ProcessGroup
 from stratagp.core.batch import Batch
-from stratagp.core.errors import InputError, StrataGPError
-from stratagp.core.share import ALONE, Share
 
 _BLOCK_CELLS = 1 << 21
 
@@ -30,14 +30,14 @@ class Blocks:
     most_rows: int  # in one block
     total_weight: float
     digest: Callable[[], Float[np.ndarray, " columns"]]
-    share: Share = ALONE
+    processes: ProcessGroup = ALONE
 
     @classmethod
-    def of(cls, data: Batch, share: Share = ALONE) -> "Blocks":
-        return cls(lambda _: data, 1, len(data.x), float(data.weight.sum()), lambda: _digest(data, 0), share)
+    def of(cls, data: Batch, processes: ProcessGroup = ALONE) -> "Blocks":
+        return cls(lambda _: data, 1, len(data.x), float(data.weight.sum()), lambda: _digest(data, 0), processes)
 
     @classmethod
-    def shuffled(cls, pieces: Iterable[Batch], most_rows: int, seed: int, share: Share = ALONE) -> "Blocks":
+    def shuffled(cls, pieces: Iterable[Batch], most_rows: int, seed: int, processes: ProcessGroup = ALONE) -> "Blocks":
         """Deal up to `most_rows` rows out like cards to blocks in a temporary file, so their order does not matter."""
         generator, hands, digest, total_weight = np.random.default_rng(seed), None, np.zeros(()), 0.0
         for piece in pieces:
@@ -45,14 +45,14 @@ class Blocks:
             digest, total_weight = digest + _digest(piece, hands.n_rows), total_weight + piece.weight.sum()
             hands.deal(generator.permutation(np.column_stack(piece)))
         if hands is None or hands.n_rows == 0:
-            raise InputError(f"Process {share.rank} has no row with a target. Use fewer processes.")
+            raise InputError(f"Process {processes.rank} has no row with a target. Use fewer processes.")
         n_blocks = min(hands.count, hands.n_rows)
 
         def load(index: int) -> Batch:
             block = hands.read(index)
             return block._replace(weight=block.weight * n_blocks)
 
-        return cls(load, n_blocks, -(-hands.n_rows // hands.count), float(total_weight), lambda: digest, share)
+        return cls(load, n_blocks, -(-hands.n_rows // hands.count), float(total_weight), lambda: digest, processes)
 
 
 class _Hands:

@@ -16,10 +16,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from stratagp.core.archive import CHECKPOINT
-from stratagp.core.errors import FitWarning, InputError, ModelFileError
-from stratagp.core.files import remove_drafts
-from stratagp.core.parts_format import Arrays, describe
+from stratagp.common.archive import CHECKPOINT
+from stratagp.common.atomic_files import remove_drafts
+from stratagp.common.errors import FitWarning, InputError, ModelFileError
+from stratagp.common.stored_values import Arrays, describe
+from stratagp.core.stored_parts import from_stored, to_stored
 from stratagp.training.run import Run
 from stratagp.training.runner import Runner
 from stratagp.training.schedule import Schedule
@@ -56,12 +57,12 @@ class Checkpoint:
 
 def _comparable(value: Any) -> Any:
     arrays: Arrays = {}
-    return describe(value, "", arrays), {name: array.tolist() for name, array in arrays.items()}
+    return describe(to_stored(value), "", arrays), {name: array.tolist() for name, array in arrays.items()}
 
 
 def _layout(model: Any) -> Any:
     arrays: Arrays = {}
-    return [describe(model, "", arrays), [list(array.shape) for array in arrays.values()]]
+    return [describe(to_stored(model), "", arrays), [list(array.shape) for array in arrays.values()]]
 
 
 class Keeper:
@@ -69,23 +70,23 @@ class Keeper:
 
     def __init__(self, checkpoint: Checkpoint, runner: Runner, settings: dict[str, Any]) -> None:
         blocks = runner.batches.blocks
-        self.checkpoint, self.runner, self.share = checkpoint, runner, blocks.share
-        self.settings = {**checkpoint._settings, "the number of processes": self.share.n_processes}
+        self.checkpoint, self.runner, self.processes = checkpoint, runner, blocks.processes
+        self.settings = {**checkpoint._settings, "the number of processes": self.processes.n_processes}
         self.settings |= {name: value for name, value in settings.items() if name not in self.settings}
-        self.digest = np.array(self.share.gather_values([blocks.total_weight, *blocks.digest()]))
+        self.digest = np.array(self.processes.gather_values([blocks.total_weight, *blocks.digest()]))
         self.saved_at = time.monotonic()
 
     def _read(self) -> dict[str, Any] | None:
         path = self.checkpoint.path
-        if self.share.rank == 0:
+        if self.processes.rank == 0:
             self.checkpoint.prepare()
-        stored = CHECKPOINT.read(path) if self.share.rank == 0 and path.exists() else None
-        content = self.share.from_first(path.read_bytes() if stored else b"")
+        stored = from_stored(CHECKPOINT.read(path)) if self.processes.rank == 0 and path.exists() else None
+        content = self.processes.from_first(path.read_bytes() if stored else b"")
         if stored or not content:
             return stored
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, _FILE_NAME).write_bytes(content)
-            return CHECKPOINT.read(Path(folder, _FILE_NAME))
+            return from_stored(CHECKPOINT.read(Path(folder, _FILE_NAME)))
 
     def _check(self, stored: dict[str, Any], fresh: Run) -> None:
         def refuse(cause: str) -> InputError:
@@ -122,7 +123,7 @@ class Keeper:
         return replace(run, events=(*run.events, f"Resumed from step {len(objective):,}."))
 
     def save(self, run: Run, only_if_due: bool = False) -> None:
-        if self.share.rank or (only_if_due and time.monotonic() - self.saved_at < self.checkpoint.seconds):
+        if self.processes.rank or (only_if_due and time.monotonic() - self.saved_at < self.checkpoint.seconds):
             return
         fields = dict(vars(run))
         contents = {"settings": self.settings, "data": self.digest, "schedule": asdict(fields.pop("schedule"))}
@@ -131,7 +132,7 @@ class Keeper:
             contents[name] = self.runner.model(state), jax.tree.leaves(state.optimizer)
         contents |= {"objective": np.array(fields.pop("objective")), "run": fields}
         try:
-            CHECKPOINT.write(self.checkpoint.path, contents)
+            CHECKPOINT.write(self.checkpoint.path, to_stored(contents))
         except OSError as error:
             # Stopping would lose more than going on does.
             message = f"Cannot write {self.checkpoint.path}: {error.strerror}. Any earlier checkpoint is intact."

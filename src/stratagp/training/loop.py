@@ -4,9 +4,9 @@ from typing import Any
 
 import optax
 
+from stratagp.common.errors import InputError
 from stratagp.core.batch import Batch
 from stratagp.core.cluster import lost_peers_explained
-from stratagp.core.errors import InputError
 from stratagp.core.runtime import one_blas_thread
 from stratagp.layers import FullPosterior
 from stratagp.objectives import Objective, elbo
@@ -69,7 +69,7 @@ def fit(
     blocks = data if isinstance(data, Blocks) else Blocks.of(data)
     whole_table = getattr(objective, "needs_whole_table", False)
     batches = Batches(blocks, batch_size, seed, not whole_table, model.patches_per_row)
-    if whole_table and not (batches.is_whole and blocks.share.n_processes == 1):
+    if whole_table and not (batches.is_whole and blocks.processes.n_processes == 1):
         raise InputError("This objective needs every row in each step. Leave batch_size as None.")
     if natural_step and not isinstance(getattr(getattr(model, "signal", None), "posterior", None), FullPosterior):
         raise InputError('Natural gradients need a last layer with covariance="full".')

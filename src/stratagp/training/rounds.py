@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import equinox as eqx
 import numpy as np
 
-from stratagp.core.errors import TrainingError
+from stratagp.common.errors import TrainingError
 from stratagp.core.parameters import Fixed, find_parts, map_parts, replace
 from stratagp.core.runtime import precision
 from stratagp.layers import GPLayer
-from stratagp.likelihoods.real import Gaussian, Heteroscedastic, NormalNoise, StudentT
+from stratagp.likelihoods.continuous import Gaussian, Heteroscedastic, NormalNoise, StudentT
 from stratagp.models import Model
 from stratagp.training.run import Run
 from stratagp.training.runner import ROUND_STEPS, Runner

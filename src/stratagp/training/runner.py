@@ -32,7 +32,7 @@ class Runner:
     ) -> None:
         self.structure = eqx.partition(model, eqx.is_inexact_array)[1]
         self.optimizer, self.batches, self.natural = optimizer, batches, natural
-        self.mesh = mesh_of(batches.n_devices, batches.blocks.share.n_processes > 1)
+        self.mesh = mesh_of(batches.n_devices, batches.blocks.processes.n_processes > 1)
         self.steps = compiled_steps(objective, optimizer, self.structure, natural, self.mesh)
         self.steps_per_call = 1
         self._whole_table: Batch | None = None
@@ -43,7 +43,7 @@ class Runner:
         parameters = to_numpy(eqx.filter(model, eqx.is_inexact_array), dtype)
         # Other processors round k-means differently, and the copies would never come together again.
         leaves, layout = jax.tree.flatten(parameters)
-        agreed = self.batches.blocks.share.from_first(b"".join(leaf.tobytes() for leaf in leaves))
+        agreed = self.batches.blocks.processes.from_first(b"".join(leaf.tobytes() for leaf in leaves))
         pieces = np.split(np.frombuffer(agreed, dtype), np.cumsum([leaf.size for leaf in leaves]))
         parameters = jax.tree.unflatten(layout, map(np.reshape, pieces, map(np.shape, leaves)))
         with precision(dtype):

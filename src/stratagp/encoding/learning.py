@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 from jaxtyping import Float
 
-from stratagp.core.errors import InputError
-from stratagp.tables.cells import as_labels, blank_out, mostly, plain_numbers
-from stratagp.tables.columns import CYCLE_SECONDS, MAX_ONE_HOT, ColumnInfo
-from stratagp.tables.frames import Inputs
-from stratagp.tables.iso_dates import ISO_DATE, ISO_TIME
-from stratagp.tables.names import fold, name_words
-from stratagp.tables.values import clock_of, is_categorical, number_values, second_values
+from stratagp.common.errors import InputError
+from stratagp.common.names import fold, name_words
+from stratagp.encoding.cells import as_labels, blank_out, mostly, plain_numbers
+from stratagp.encoding.columns import CYCLE_SECONDS, MAX_ONE_HOT, ColumnInfo
+from stratagp.encoding.frames import Inputs
+from stratagp.encoding.iso_dates import ISO_DATE, ISO_TIME
+from stratagp.encoding.values import clock_of, is_categorical, number_values, second_values
 
 CONSTANT = "the same in every row"
 EMPTY = "empty"

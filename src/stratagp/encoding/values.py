@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 from jaxtyping import Float
 
-from stratagp.core.errors import InputError
-from stratagp.tables.cells import blank_out, first_unread, plain_numbers, truth_values
-from stratagp.tables.iso_dates import iso_datetimes, iso_times
-from stratagp.tables.wording import quoted
+from stratagp.common.errors import InputError
+from stratagp.common.messages import quoted
+from stratagp.encoding.cells import blank_out, first_unread, plain_numbers, truth_values
+from stratagp.encoding.iso_dates import iso_datetimes, iso_times
 
 
 def refuse_cell(row: int, name: str, value: object, problem: str) -> NoReturn:

@@ -9,11 +9,11 @@ from jax.scipy.special import gammaln
 from jaxtyping import Float, PRNGKeyArray
 from numpy.typing import ArrayLike
 
+from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
-from stratagp.core.errors import InputError
 from stratagp.core.parameters import Fixed, Positive
-from stratagp.core.quadrature import base_samples, gauss_hermite
+from stratagp.core.quadrature import gauss_hermite, quasi_normals
 from stratagp.likelihoods.base import Cells, Draws, Marginal, NumberLikelihood
 from stratagp.likelihoods.mixtures import NormalMixture, student_scales
 
@@ -72,7 +72,7 @@ def split_noise_draws(mean: Draws, variance: Draws) -> tuple[Draws, Draws, Draws
     """The signal's mean and variance, and one value of exp(g) for each draw of the noise GP g."""
     (f_mean, g_mean), (f_variance, g_variance) = np.split(mean, 2, axis=1), np.split(variance, 2, axis=1)
     draws = mean.shape[2] if mean.shape[2] > 1 else 32
-    g = g_mean + np.sqrt(g_variance) * base_samples(draws, 1, stream=1)[:, 0]
+    g = g_mean + np.sqrt(g_variance) * quasi_normals(draws, 1, stream=1)[:, 0]
     return f_mean, f_variance, np.exp(np.minimum(g, _LARGEST_LOG_NOISE))
 
 

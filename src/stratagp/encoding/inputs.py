@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from stratagp.core.errors import DataWarning, InputError
-from stratagp.tables.cells import as_labels
-from stratagp.tables.columns import ColumnInfo
-from stratagp.tables.features import CategoryCodes, measured_features, standardise
-from stratagp.tables.frames import Inputs, view_inputs
-from stratagp.tables.learning import CONSTANT, learn_column, learn_pixels
-from stratagp.tables.names import match_names, suggestion
-from stratagp.tables.values import number_values, refuse_infinity, second_values
-from stratagp.tables.wording import counted, listed, quoted
+from stratagp.common.errors import DataWarning, InputError
+from stratagp.common.messages import counted, listed, quoted
+from stratagp.common.names import match_names, suggestion
+from stratagp.encoding.cells import as_labels
+from stratagp.encoding.columns import ColumnInfo
+from stratagp.encoding.features import CategoryCodes, measured_features, standardise
+from stratagp.encoding.frames import Inputs, view_inputs
+from stratagp.encoding.learning import CONSTANT, learn_column, learn_pixels
+from stratagp.encoding.values import number_values, refuse_infinity, second_values
 
 _BLOCK_CELLS = 1 << 16
 

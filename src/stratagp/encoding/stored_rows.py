@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stratagp.tables.cells import as_labels
-from stratagp.tables.columns import ColumnInfo
-from stratagp.tables.encoder import InputEncoder
-from stratagp.tables.learning import CONSTANT, EMPTY, learn_column
-from stratagp.tables.values import clock_of, is_categorical, number_values, second_values
+from stratagp.encoding.cells import as_labels
+from stratagp.encoding.columns import ColumnInfo
+from stratagp.encoding.inputs import InputEncoder
+from stratagp.encoding.learning import CONSTANT, EMPTY, learn_column
+from stratagp.encoding.values import clock_of, is_categorical, number_values, second_values
 
 _TYPES: dict[str, Any] = {
     "number": pl.Float64,

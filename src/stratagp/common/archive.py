@@ -3,21 +3,23 @@
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from stratagp.core.errors import ModelFileError
-from stratagp.core.files import atomic_write
-from stratagp.core.parts_format import Arrays, describe, rebuild
+from stratagp.common import migrations
+from stratagp.common.atomic_files import atomic_write
+from stratagp.common.errors import ModelFileError
+from stratagp.common.stored_values import Arrays, Contents, describe, rebuild
 
 
-def _checksum(description: str, arrays: Arrays) -> str:
-    digest = hashlib.sha256(description.encode())
+def _checksum(description: str, arrays: Arrays, version: int) -> str:
+    # From version 2 it covers the version too, or a damaged one would choose the wrong migrations.
+    digest = hashlib.sha256((description if version == 1 else f"{version}{description}").encode())
     for name in sorted(arrays):
         digest.update(f"{name}{arrays[name].dtype.str}{list(arrays[name].shape)}".encode())
         digest.update(arrays[name].tobytes())
@@ -28,9 +30,14 @@ def _checksum(description: str, arrays: Arrays) -> str:
 class Format:
     tag: str  # in the file
     noun: str  # in messages
-    version: int
+    # Each takes the contents of one version to the next, starting from version 1.
+    migrations: tuple[Callable[[Contents], Contents], ...] = ()
 
-    def write(self, path: str | os.PathLike[str], contents: dict[str, Any]) -> None:
+    @property
+    def version(self) -> int:
+        return len(self.migrations) + 1
+
+    def write(self, path: str | os.PathLike[str], contents: Contents) -> None:
         arrays: Arrays = {}
         described = {name: describe(value, name, arrays) for name, value in contents.items()}
         description = json.dumps(described, allow_nan=False)
@@ -38,23 +45,25 @@ class Format:
             "format": self.tag,
             "version": str(self.version),
             "description": description,
-            "sha256": _checksum(description, arrays),
+            "sha256": _checksum(description, arrays, self.version),
         }
         with atomic_write(path) as file:
             file.write(safetensors.numpy.save(arrays, metadata))
 
-    def _check_version(self, metadata: dict[str, str], path: Path) -> None:
+    def _version_of(self, metadata: dict[str, str], path: Path) -> int:
         if metadata.get("format") != self.tag:
             raise ModelFileError(f"{path} is a safetensors file, but not a stratagp {self.noun}.")
         version = metadata.get("version", "")
-        if version.isdecimal() and len(version) < 9 and int(version) > self.version:
+        if not (version.isdecimal() and len(version) < 9 and int(version) > 0):
+            raise ModelFileError(f"{path} is damaged: it has no valid format version.")
+        if int(version) > self.version:
             raise ModelFileError(
                 f"{path} is in the newer format {version}, and this one reads up to {self.version}. Upgrade stratagp."
             )
-        if version != str(self.version):
-            raise ModelFileError(f"{path} is damaged: it has no valid format version.")
+        return int(version)
 
-    def read(self, path: str | os.PathLike[str]) -> dict[str, Any]:
+    def read(self, path: str | os.PathLike[str]) -> Contents:
+        """The contents, in today's version."""
         path = Path(path)
         # Opening it first gives the usual error for a missing or unreadable file.
         path.open("rb").close()
@@ -62,7 +71,7 @@ class Format:
             # safetensors checks every declared shape against the file's size before anything is allocated.
             with safetensors.safe_open(path, "numpy") as file:
                 metadata = file.metadata() or {}
-                self._check_version(metadata, path)
+                version = self._version_of(metadata, path)
                 arrays = {name: np.array(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
         except ModelFileError:
             raise
@@ -70,15 +79,16 @@ class Format:
             raise ModelFileError(
                 f"{path} is not a stratagp {self.noun} file, or it is damaged or cut short ({error})."
             ) from None
-        if metadata.get("sha256") != _checksum(metadata.get("description", ""), arrays):
+        if metadata.get("sha256") != _checksum(metadata.get("description", ""), arrays, version):
             raise ModelFileError(f"{path} is damaged: its checksum does not match. Copy or save it again.")
         try:
-            return rebuild({"dict": json.loads(metadata["description"])}, arrays)
-        except ModelFileError:
-            raise
+            contents = rebuild({"dict": json.loads(metadata["description"])}, arrays)
+            for migrate in self.migrations[version - 1 :]:
+                contents = migrate(contents)
         except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
             raise ModelFileError(f"{path} is damaged: its description cannot be read ({error!r}).") from None
+        return contents
 
 
-MODEL = Format("stratagp", "model", 1)
-CHECKPOINT = Format("stratagp checkpoint", "checkpoint", 1)
+MODEL = Format("stratagp", "model", (migrations.model_1_to_2,))
+CHECKPOINT = Format("stratagp checkpoint", "checkpoint", (migrations.checkpoint_1_to_2,))

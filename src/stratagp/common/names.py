@@ -5,8 +5,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from stratagp.core.errors import InputError
-from stratagp.tables.wording import listed, quoted
+from stratagp.common.errors import InputError
+from stratagp.common.messages import listed, quoted
 
 
 def fold(name: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from jaxtyping import Float
 
-from stratagp.tables.columns import CODE_WIDTH, CYCLE_SECONDS, MAX_ONE_HOT, ColumnInfo
+from stratagp.encoding.columns import CODE_WIDTH, CYCLE_SECONDS, MAX_ONE_HOT, ColumnInfo
 
 # Far beyond any kernel's reach, and its square still fits in float32.
 FARTHEST = 1e12

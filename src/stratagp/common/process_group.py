@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 
-class Share(NamedTuple):
+class ProcessGroup(NamedTuple):
     rank: int = 0
     n_processes: int = 1
     # Every process calls it with its own bytes, and gets those of all, in order of rank.
@@ -20,4 +20,4 @@ class Share(NamedTuple):
         return self.gather(b"" if self.rank else content)[0]
 
 
-ALONE = Share()
+ALONE = ProcessGroup()

@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
-from stratagp.tables.wording import counted, listed, quoted
+from stratagp.common.messages import counted, listed, quoted
 
 MAX_ONE_HOT = 20
 CODE_WIDTH = 8

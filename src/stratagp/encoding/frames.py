@@ -13,9 +13,9 @@ import numpy as np
 import polars as pl
 from jaxtyping import Float, Shaped
 
-from stratagp.core.errors import InputError
-from stratagp.tables.cells import as_labels, nameless
-from stratagp.tables.wording import quoted
+from stratagp.common.errors import InputError
+from stratagp.common.messages import quoted
+from stratagp.encoding.cells import as_labels, nameless
 
 _COMPLEX = "Complex data not supported. Pass the real and imaginary parts as two columns."
 

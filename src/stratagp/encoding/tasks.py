@@ -6,11 +6,11 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from stratagp.core.errors import InputError
-from stratagp.tables.cells import as_labels, blank_out, mostly, nameless, plain_numbers
-from stratagp.tables.names import name_words
-from stratagp.tables.values import is_categorical, number_values
-from stratagp.tables.wording import counted, quoted
+from stratagp.common.errors import InputError
+from stratagp.common.messages import counted, quoted
+from stratagp.common.names import name_words
+from stratagp.encoding.cells import as_labels, blank_out, mostly, nameless, plain_numbers
+from stratagp.encoding.values import is_categorical, number_values
 
 _CLASS_NAME = re.compile(r"(.* )?(class|label|category|type|species|group|cluster|digit|code)( id)?")
 _MAX_CODES = 50

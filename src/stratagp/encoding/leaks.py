@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from jaxtyping import Float
 
-from stratagp.tables.wording import listed, quoted
+from stratagp.common.messages import listed, quoted
 
 _SAMPLE_ROWS = 20_000
 _MIN_ROWS = 20

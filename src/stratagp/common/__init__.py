@@ -1,0 +1,1 @@
+"""Errors, messages and files. Nothing here imports JAX."""

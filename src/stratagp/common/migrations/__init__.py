@@ -1,0 +1,5 @@
+"""From each version of a file's contents to the next. docs/model-file.md lists what differs between them."""
+
+from stratagp.common.migrations.version_2 import checkpoint_1_to_2, model_1_to_2
+
+__all__ = ["checkpoint_1_to_2", "model_1_to_2"]

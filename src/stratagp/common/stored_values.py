@@ -1,0 +1,60 @@
+"""Nested values as JSON and named arrays, and back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stratagp.common.errors import InputError
+
+Arrays = dict[str, np.ndarray]
+# What a file holds is checked only as it is used.
+Contents = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class StoredPart:
+    """A kernel, layer or other part of a model as plain data, which a migration can rename or reshape."""
+
+    name: str
+    fields: Contents
+
+
+def describe(value: object, path: str, arrays: Arrays) -> object:
+    """`value` as JSON. Its arrays are added to `arrays`, under names that start with `path`."""
+
+    def each(items: Contents) -> dict[str, object]:
+        return {key: describe(item, f"{path}.{key}", arrays) for key, item in items.items()}
+
+    match value:
+        case StoredPart(name, fields):
+            return {"part": name, "fields": each(fields)}
+        case np.ndarray():
+            arrays[path] = np.array(value, order="C")
+            return {"array": path}
+        case dict():
+            return {"dict": each(value)}
+        case tuple() | list():
+            items = [describe(item, f"{path}.{index}", arrays) for index, item in enumerate(value)]
+            return {"tuple": items} if isinstance(value, tuple) else items
+        case np.generic():
+            return value.item()
+        case None | bool() | int() | float() | str():
+            return value
+    raise InputError(f"{path} is a {type(value).__name__}, but a model file holds only arrays, numbers and text.")
+
+
+def rebuild(description: object, arrays: Arrays) -> Any:
+    """The inverse of `describe`."""
+    match description:
+        case {"part": name, "fields": fields}:
+            return StoredPart(name, rebuild({"dict": fields}, arrays))
+        case {"array": name}:
+            return arrays[name]
+        case {"dict": items}:
+            return {key: rebuild(item, arrays) for key, item in items.items()}
+        case {"tuple": items}:
+            return tuple(rebuild(items, arrays))
+        case list():
+            return [rebuild(item, arrays) for item in description]
+    return description

@@ -1,0 +1,60 @@
+"""Predictions for skewed targets, which a model sees through a shifted logarithm."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from stratagp.encoding.shifted_log import ShiftedLog
+from stratagp.likelihoods.mixtures import Cells, Components, Mixture, NormalMixture
+
+_CRPS_NODES, _CRPS_WEIGHTS = np.polynomial.legendre.leggauss(32)
+
+
+@dataclass(frozen=True)
+class TransformedMixture(Mixture):
+    """The distribution of `bend.curve(z)`, where z follows `inner`."""
+
+    inner: NormalMixture
+    shifted_log: ShiftedLog
+
+    def draw_moments(self) -> tuple[Components, Components]:
+        means, variances = self.inner.means[..., None], self.inner.node_variances()
+        by_node = self.shifted_log.normal_moments(np.moveaxis(means, 1, -1), np.moveaxis(variances, 1, -1))
+        (means, variances), weights = (np.moveaxis(own, -1, 1) for own in by_node), self.inner.weights[:, None, :]
+        mean = np.sum(weights * means, axis=3)
+        return mean, np.sum(weights * (variances + (means - mean[..., None]) ** 2), axis=3)
+
+    def counted(self, y: Cells) -> Bool[np.ndarray, "rows outputs"]:
+        return self.inner.counted(y)
+
+    def log_prob(self, y: Cells) -> Float[np.ndarray, " rows"]:
+        z = self.shifted_log.straighten(y)
+        return self.inner.log_prob(z) - np.sum(np.log(self.shifted_log.slope(z)), axis=1, where=self.counted(y))
+
+    def cdf(self, y: Cells) -> Cells:
+        return self.inner.cdf(self.shifted_log.straighten(y))
+
+    def quantile(self, level: float) -> Cells:
+        return self.shifted_log.curve(self.inner.quantile(level))
+
+    def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]:
+        return self.shifted_log.curve(self.inner.sample(count, generator))
+
+    def crps(self, y: Cells) -> Cells:
+        """The score at a central point, plus its change from there to y. Only tails need to be integrated that way."""
+        centre, variance = self.inner.mean_and_variance()
+        scale = np.sqrt(variance)
+
+        def tail_integral(end: Cells | float, power: int) -> Cells:
+            """Over the curve's values from the centre outwards, on a grid in z that grows ever coarser."""
+            total = np.zeros_like(centre)
+            for node, weight in zip(_CRPS_NODES, _CRPS_WEIGHTS, strict=True):
+                point = end * (node + 1) / 2
+                z, width = centre + scale * np.sinh(point), weight * scale * np.cosh(point) * np.abs(end) / 2
+                total += np.abs((end > 0) - self.inner.cdf(z)) ** power * self.shifted_log.slope(z) * width
+            return total
+
+        to_y = np.clip(np.arcsinh((self.shifted_log.straighten(y) - centre) / scale), -5, 5)
+        change = np.abs(y - self.shifted_log.curve(centre)) - 2 * tail_integral(to_y, 1)
+        return tail_integral(-4, 2) + tail_integral(4, 2) + change
