@@ -8,7 +8,7 @@ from samples import KEY, base, blobs, quick_classifier, quick_regressor
 from stratagp import DeepGPRegressor, kernels
 from stratagp import likelihoods as lk
 from stratagp.estimators.arguments import KERNELS, kernel_from
-from stratagp.estimators.plan import make_plan
+from stratagp.fitting.recipes.deep import make_plan
 from stratagp.models import build_deep_gp
 from stratagp.objectives import Batch, elbo
 
@@ -81,5 +81,5 @@ def test_a_large_table_goes_through_every_stage():
     new, new_y = base(3000, seed=1)
     model = DeepGPRegressor(max_steps=300).fit(*base(2500))
     lower, upper = model.predict_distribution(new).interval(0.9)
-    assert model.history_.left_out_rmse[0] * new_y.std() == pytest.approx(0.1, rel=0.1)
+    assert model.history_.leave_one_out_rmse[0] * new_y.std() == pytest.approx(0.1, rel=0.1)
     assert np.mean((lower <= new_y) & (new_y <= upper)) == pytest.approx(0.9, abs=0.025)

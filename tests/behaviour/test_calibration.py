@@ -5,8 +5,9 @@ import numpy as np
 from samples import KEY
 
 from stratagp.core.parameters import Positive, replace, to_numpy
-from stratagp.estimators import calibration
-from stratagp.estimators.left_out import LeftOut
+from stratagp.fitting.leave_one_out import LeaveOneOut
+from stratagp.fitting.plan import Context, Progress
+from stratagp.fitting.stages.calibrate import calibrate
 from stratagp.likelihoods import Gaussian
 from stratagp.likelihoods.calibrated import Spread
 from stratagp.models import build_deep_gp
@@ -32,8 +33,12 @@ def test_an_error_does_not_vouch_for_its_own_interval(monkeypatch):
     generator = np.random.default_rng(0)
     x = generator.uniform(-2, 2, (128, 2))
     data = Batch.of(x, generator.normal(size=128) * np.exp(np.sin(2 * x[:, 0]) + np.sin(2 * x[:, 1])))
-    left_out = LeftOut(data, data.x, np.zeros((128, 1, 1)), np.zeros((128, 1, 1)))
+    held_out = LeaveOneOut(data, data.x, np.zeros((128, 1, 1)), np.zeros((128, 1, 1)))
     model = build_deep_gp(data.x, Gaussian(1.0), hidden_widths=[], n_inducing=8)
-    factor = calibration.calibrate(model, left_out, 0).likelihood.spread.factor.value
+
+    def calibrated_factor():
+        return calibrate(Progress(model).judged_by(held_out), data, Context()).model.likelihood.spread.factor.value
+
+    factor = calibrated_factor()
     monkeypatch.setattr(Spread, "slope", lambda self, mean, *_: 0 * mean[..., 0])
-    assert factor > 1.05 * calibration.calibrate(model, left_out, 0).likelihood.spread.factor.value
+    assert factor > 1.05 * calibrated_factor()

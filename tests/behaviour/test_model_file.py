@@ -136,7 +136,7 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
 )
 def test_absurd_shapes_under_a_valid_checksum_are_refused(tmp_path, change):
     model = load(SMALL_FILE)
-    model.model_ = change(model.model_)
+    vars(model.fitted_)["model"] = change(model.model_)
     model.save(tmp_path / "m.gp")
     with pytest.raises(ModelFileError, match="do not fit together"):
         load(tmp_path / "m.gp")

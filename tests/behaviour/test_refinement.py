@@ -1,11 +1,15 @@
 """The second stage of a default regression."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from samples import perturbed
 
-from stratagp.estimators import refinement
-from stratagp.estimators.left_out import leave_one_out
+from stratagp.fitting.inducing import with_best_posterior
+from stratagp.fitting.leave_one_out import leave_one_out
+from stratagp.fitting.plan import Context, Progress
+from stratagp.fitting.stages import refine
 from stratagp.kernels import RBF, Matern52
 from stratagp.likelihoods import Gaussian
 from stratagp.models import Predictor, build_deep_gp
@@ -23,8 +27,9 @@ START = build_deep_gp(
 @pytest.fixture(scope="module")
 def refined():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(refinement, "_MOST_INDUCING", 64)
-        return refinement.refine(perturbed(START), DATA, 0, max_steps=60, dtype="float64")
+        patch.setattr(refine, "_MOST_INDUCING", 64)
+        progress = refine.Refine(60, "float64")(Progress(perturbed(START)), DATA, Context())
+        return SimpleNamespace(model=progress.model, extra_noise=refine.with_more_inducing(progress.model, DATA, 0)[1])
 
 
 def test_a_hidden_function_keeps_its_shape(refined):
@@ -34,9 +39,9 @@ def test_a_hidden_function_keeps_its_shape(refined):
 def test_detail_beyond_the_inducing_points_counts_as_noise(refined):
     """In q(u) and in the left-out errors alike, so those equal the errors of real refits."""
     assert refined.extra_noise.item() > refined.model.likelihood.variance.value.item()
-    left_out = leave_one_out(refined.model, DATA, 0, refined.extra_noise)
-    data = left_out.data._replace(known_variance=left_out.data.known_variance + refined.extra_noise)
+    held_out = leave_one_out(refined.model, DATA, 0, refined.extra_noise)
+    data = held_out.data._replace(known_variance=held_out.data.known_variance + refined.extra_noise)
     for row in range(3):
-        refit = refinement.with_best_posterior(refined.model, data._replace(weight=1.0 * (np.arange(128) != row)))
+        refit = with_best_posterior(refined.model, data._replace(weight=1.0 * (np.arange(128) != row)))
         error = data.y[row] - Predictor(refit).distribution(data.x[[row]]).mean
-        np.testing.assert_allclose(left_out.errors[row], error, atol=0.01)
+        np.testing.assert_allclose(held_out.errors[row], error, atol=0.01)

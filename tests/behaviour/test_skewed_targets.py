@@ -8,7 +8,8 @@ from samples import base, quick_regressor, rmse
 from scipy import stats
 
 from stratagp import InputError, load
-from stratagp.estimators.skew import scale_with_logarithms
+from stratagp.encoding.dataset import Dataset
+from stratagp.fitting.skew import numbers_with_logarithms
 
 X, LOGS = base(noise=0.3)
 NEW, NEW_LOGS = base(2000, noise=0.3, seed=1)
@@ -41,7 +42,7 @@ def test_the_choice_follows_the_noise_and_not_only_the_skew():
     additive = skewed_input + 0.5 * np.random.default_rng(1).normal(size=len(X))
     targets, inputs = np.c_[additive, -price(LOGS), LOGS, price(LOGS)], np.c_[X, stats.zscore(skewed_input)]
     assert stats.skew(additive) > 1.5
-    scale = scale_with_logarithms(lambda: inputs, targets, np.ones(len(X)))
+    scale = numbers_with_logarithms(inputs, Dataset.parse(inputs, targets, classifies=False)).scale
     assert np.sign(scale.shifted_log.rate).tolist() == [0, -1, 0, 1]
     np.testing.assert_allclose(scale.to_units(scale.to_model(targets)), targets, atol=1e-8)
 
@@ -63,7 +64,7 @@ def test_known_noise_stays_in_the_targets_units(model):
 
 def test_an_update_keeps_the_logarithm(model):
     updated = copy.deepcopy(model).partial_fit(NEW[:200], price(NEW_LOGS[:200]))
-    np.testing.assert_array_equal(updated._scale.shifted_log, model._scale.shifted_log)
+    np.testing.assert_array_equal(updated.fitted_.numbers.scale.shifted_log, model.fitted_.numbers.scale.shifted_log)
     before, after = (own.predict_distribution(NEW[200:]).log_prob(price(NEW_LOGS[200:])) for own in (model, updated))
     assert after.mean() > before.mean() - 0.02
 

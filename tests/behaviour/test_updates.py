@@ -24,8 +24,8 @@ def test_sorted_chunks_are_learnt_from_the_file_alone_in_bounded_space(tmp_path)
         sizes.append((tmp_path / "m.gp").stat().st_size)
     x, f = base(noise=0, seed=1)
     assert rmse(model.predict(1000 * x), 300 + f) < 0.06
-    assert len(model._memory.inputs) == 20
-    assert model._memory.stands_for.sum() == pytest.approx(600)
+    assert len(model.fitted_.coreset.inputs) == 20
+    assert model.fitted_.coreset.stands_for.sum() == pytest.approx(600)
     assert max(sizes) < 1.05 * sizes[0]
 
 
@@ -33,10 +33,11 @@ def test_one_more_row_leaves_a_default_model_as_good(base_model):
     x, y = base(seed=1)
     updated = copy.deepcopy(base_model).partial_fit(X[-1:], Y[-1:])
     before, after = (model.predict_distribution(x).log_prob(y).mean() for model in (base_model, updated))
-    assert updated.n_iter_ < base_model.n_iter_ + 1
     assert after == pytest.approx(before, abs=0.03)
-    assert updated._encoder is not base_model._encoder
-    assert updated._encoder == base_model._encoder
+    assert updated.fitted_.coreset.n_seen == 301
+    # Only a warm start begins where the fit ended.
+    assert updated.history_.objective[0] > np.median(base_model.history_.objective[:100])
+    assert np.median(updated.history_.objective[:20]) > np.median(base_model.history_.objective[:20]) + 1
 
 
 def test_a_new_class_is_learnt_and_the_old_ones_stay():

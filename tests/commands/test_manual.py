@@ -9,7 +9,7 @@ from samples import slow
 from typer.testing import CliRunner
 
 from stratagp.cli.app import app
-from stratagp.estimators import plan
+from stratagp.fitting.recipes import tuned
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,7 +24,7 @@ EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(plan, "_step_limit", lambda *_: 300)
+    monkeypatch.setattr(tuned, "_step_limit", lambda *_: 300)
     names = {"__name__": "example"}
     for language, code in EXAMPLE.findall(page.read_text()):
         if language == "python":

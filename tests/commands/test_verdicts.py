@@ -5,7 +5,7 @@ import pytest
 from samples import base
 
 from stratagp.datasets import mountain_car
-from stratagp.estimators.row_marks import RowMarks
+from stratagp.fitted.row_marks import RowMarks
 from stratagp.reports import assess
 from stratagp.reports.comparison import depth_verdict
 from stratagp.reports.verdict import verdict

@@ -17,7 +17,7 @@ jax.monitoring.register_event_listener(lambda event, **_: print(event, file=sys.
 
 
 def test_a_second_command_reuses_compiled_code_from_a_private_folder(tmp_path):
-    names = [column.name for column in load(MODEL)._encoder.columns]
+    names = [column.name for column in load(MODEL).fitted_.inputs.columns]
     (tmp_path / "t.csv").write_text(",".join(names) + "\n" + ",".join("1" * len(names)))
     environment = os.environ | {"STRATAGP_CACHE_DIR": str(tmp_path)}
     first, second = (

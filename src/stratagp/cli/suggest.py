@@ -47,8 +47,8 @@ def _by_optimizer(
     finished = values[~np.isnan(values)]
     tell(f"{counted(len(finished), 'result')}, {np.sum(~is_over)} pending and {past.failed.sum()} failed.")
     chosen = optimizer.ask(count, options)
-    if len(finished) < optimizer._n_spread:
-        tell(f"Note: Until there are {optimizer._n_spread} results, suggestions are spread out, and predictions rough.")
+    if len(finished) < optimizer.n_initial:
+        tell(f"Note: Until there are {optimizer.n_initial} results, suggestions are spread out, and predictions rough.")
     predicted = optimizer.predict_distribution(chosen) if len(set(finished)) > 1 else None
     columns = number_columns([past.target.name], predicted, level, count)
     return chosen if options is None else [options.index(point) for point in chosen], columns
@@ -61,8 +61,8 @@ def _by_estimator(
     start_runtime()
     model = (stratagp.DeepGPClassifier if classifies else stratagp.DeepGPRegressor)(random_state=seed, memory=0)
     model.fit(past.inputs, y)
-    seen = {row.tobytes() for row in model._encode(past.inputs).round(9)}
-    untried = np.flatnonzero([row.tobytes() not in seen for row in model._encode(pool).round(9)])
+    seen = {row.tobytes() for row in model.fitted_.inputs.transform(past.inputs).round(9)}
+    untried = np.flatnonzero([row.tobytes() not in seen for row in model.fitted_.inputs.transform(pool).round(9)])
     if len(untried) < count:
         raise InputError(f"{count} points were asked for, but only {len(untried)} of the candidates are still untried.")
     rows = untried[stratagp.most_informative(model, pool[untried], count, seed)]

@@ -37,7 +37,7 @@ def update(
     fitted, start = stratagp.load(model), time.perf_counter()
     if not hasattr(fitted, "partial_fit"):
         raise InputError(f"Only a deep GP can be updated, and this is a {type(fitted).__name__}. Fit it to all rows.")
-    scan = scan_and_tell(table_files(data, reading), targets=fitted.target_names_, rules=fitted._reading_rules)
+    scan = scan_and_tell(table_files(data, reading), targets=fitted.target_names_, rules=fitted.fitted_.reading_rules)
     stored, old_classes = fitted.get_params(), [*getattr(fitted, "classes_", ())]
     fitted.set_params(verbose=not quiet, max_steps=max_steps or fitted.max_steps)
     fitted.partial_fit(scan, list(fitted.target_names_), sample_weight=weight)

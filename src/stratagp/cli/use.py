@@ -17,7 +17,7 @@ from stratagp.cli.options import Data, Drop, Json, Level, ModelFile, TableOut, c
 from stratagp.cli.predictions import class_columns, number_columns, with_columns
 from stratagp.cli.problem import scan_and_tell, table_files
 from stratagp.cli.runtime import start_runtime
-from stratagp.common.errors import InputError
+from stratagp.common.errors import InputError, NothingToJudge
 from stratagp.common.messages import counted
 from stratagp.common.names import match_names, resolve_name
 from stratagp.encoding.cells import blank_out
@@ -34,7 +34,7 @@ def _load(path: Path) -> Any:
 
 def _tables(model: Any, files: TableFiles) -> Iterator[Table]:
     said = FirstOfEachKind()
-    for table in files.tables(model._reading_rules):
+    for table in files.tables(model.fitted_.reading_rules):
         for note in table.notes:
             said.tell(f"Note: {note}")
         yield table
@@ -76,7 +76,7 @@ def _echoed(model: Any, table: Table, typed: bool) -> list[pl.Series]:
     if not typed:
         return table.cells.get_columns()
     measured = [
-        own.name for own in model._encoder.columns if own.kind in ("number", "date") and own.name in table.frame
+        own.name for own in model.fitted_.inputs.columns if own.kind in ("number", "date") and own.name in table.frame
     ]
     read = {own: table.frame[name] for name, own in match_names(measured, table.cells.columns).items()}
     return [_typed(cells, read.get(cells.name)) for cells in table.cells]
@@ -119,7 +119,7 @@ def predict(
     typed = output_format(out) in ("parquet", "jsonl")
     fitted, n_rows = _load(model), 0
     # What the target column holds must not matter here, so it is not even read, where the rules allow that.
-    unread = fitted.target_names_ if fitted._reading_rules and not _fills_targets(fitted) else ()
+    unread = fitted.target_names_ if fitted.fitted_.reading_rules and not _fills_targets(fitted) else ()
     files = table_files(data, reading, [*(drop or ()), *unread])
 
     def frames() -> Iterator[pl.DataFrame]:
@@ -152,13 +152,13 @@ def evaluate(model: ModelFile, data: Data, reading: ReadOptions, as_json: Json =
 
     * `accuracy`: the share of right classes. `ece`: the gap between confidence and accuracy, ideally 0.
     """
-    from stratagp.reports.scores import NothingToJudge, scores_from
+    from stratagp.reports.scores import scores_from
 
     fitted, totals = _load(model), Counter[str]()
     for table in _tables(fitted, table_files(data, reading)):
         with suppress(NothingToJudge):
             assessment = _assess(fitted, table)
-            totals.update(assessment._totals() | {"seen": (assessment.share_seen or 0) * len(assessment.rows)})
+            totals.update(assessment.totals() | {"seen": (assessment.share_seen or 0) * len(assessment.rows)})
     if not totals:
         raise NothingToJudge
     scores = scores_from(totals, fitted.target_names_)
@@ -189,7 +189,7 @@ def report(
     """
     check_output(out, model, data)
     fitted = _load(model)
-    scan = scan_and_tell(table_files(data, reading), rules=fitted._reading_rules)
+    scan = scan_and_tell(table_files(data, reading), rules=fitted.fitted_.reading_rules)
     assessment = _assess(fitted, scan.table, _MOST_REPORTED_ROWS)
     assessment.n_available = round(assessment.n_available * scan.n_rows / scan.table.frame.height)
     stratagp.reports.write_report(assessment, out, lines=scan.table.lines)

@@ -31,3 +31,8 @@ class DataWarning(UserWarning):
 
 class FitWarning(UserWarning):
     """A model was fitted, but there is a reason to doubt it."""
+
+
+class NothingToJudge(InputError):
+    def __init__(self, message: str = "No row has a target that the model can be judged on.") -> None:
+        super().__init__(message)

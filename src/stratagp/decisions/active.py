@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from stratagp.common.checks import check_count
 from stratagp.common.errors import InputError
-from stratagp.estimators.arguments import check_count, seed_from
-from stratagp.estimators.base import GPEstimator
-from stratagp.likelihoods.base import ClassLikelihood
+from stratagp.estimators.arguments import seed_from
+from stratagp.estimators.base import GPEstimator, fitted_model
+from stratagp.fitted import FittedModel
+from stratagp.likelihoods.base import ClassLikelihood, NumberLikelihood
 from stratagp.likelihoods.calibrated import Calibrated
 from stratagp.likelihoods.continuous import split_noise_draws
 from stratagp.likelihoods.counts import CountLikelihood
@@ -21,10 +23,10 @@ _MOST_CELLS = 2**24
 _SCREENING_DRAWS = 16
 
 
-def _signals(model: Any, x: np.ndarray, n_draws: int, seed: int) -> Signals:
+def _signals(fitted: FittedModel, x: np.ndarray, n_draws: int, seed: int) -> Signals:
     """How each draw departs from the mean, on a scale on which a measurement has noise of variance 1."""
-    likelihood, predictor = model.model_.likelihood, model._predictor
-    values = Draws(model.model_, n_draws, seed).values(x).transpose(1, 2, 0)
+    likelihood, predictor = fitted.model.likelihood, fitted.predictor
+    values = Draws(fitted.model, n_draws, seed).values(x).transpose(1, 2, 0)
     # Twice the root of a probability or of a mean count has a Fisher information of 1.
     if isinstance(likelihood, ClassLikelihood):
         values = 2 * np.sqrt(values)
@@ -35,8 +37,9 @@ def _signals(model: Any, x: np.ndarray, n_draws: int, seed: int) -> Signals:
         factor = split_noise_draws(*predictor.marginals(x))[2].mean(axis=2)
         values = values * np.sqrt(factor / likelihood.gaussian.noise(0.0))[..., None]
     else:
+        assert isinstance(likelihood, NumberLikelihood)
         mean = predictor.marginals(x)[0] if likelihood.has_noise_gp else np.zeros(values.shape)
-        noise = likelihood.predict(mean, 0 * mean, model._scale.usual_known_variance[None]).draw_moments()[1]
+        noise = likelihood.predict(mean, 0 * mean, fitted.numbers.scale.usual_known_variance[None]).draw_moments()[1]
         values = values / np.sqrt(noise.mean(axis=2, keepdims=True))
     return (values - values.mean(axis=2, keepdims=True)) / np.sqrt(n_draws - 1)
 
@@ -63,7 +66,7 @@ def greedy_batch(signals: Signals, count: int, n_judged: int) -> list[int]:
     return chosen
 
 
-def most_informative(model: Any, pool: Any, n: int = 1, random_state: Any = 0) -> Int[np.ndarray, " n"]:
+def most_informative(model: GPEstimator, pool: Any, n: int = 1, random_state: Any = 0) -> Int[np.ndarray, " n"]:
     """The positions in `pool` of `n` rows to measure next, best first.
 
     Args:
@@ -72,13 +75,12 @@ def most_informative(model: Any, pool: Any, n: int = 1, random_state: Any = 0) -
         n: the size of the batch. Each row is chosen given those before it, so the batch is diverse.
         random_state: seeds the function draws.
     """
-    if not isinstance(model, GPEstimator):
-        raise InputError(f"most_informative needs one of stratagp's estimators, not a {type(model).__name__}.")
+    fitted = fitted_model(model)
     check_count("n", n)
-    x, seed = model._encode(pool), seed_from(random_state)
+    x, seed = fitted.inputs.transform(pool), seed_from(random_state)
     if n > len(x):
         raise InputError(f"The pool has {len(x):,} rows, so {n:,} cannot be chosen from it.")
-    rows, first = np.random.default_rng(seed).permutation(len(x)), _signals(model, x[:1], _SCREENING_DRAWS, seed)
+    rows, first = np.random.default_rng(seed).permutation(len(x)), _signals(fitted, x[:1], _SCREENING_DRAWS, seed)
     # A batch uses up about one draw for each row.
     n_draws = int(np.clip(4 * n, _N_DRAWS, 4 * _N_DRAWS))
     most = max(min(_MOST_CANDIDATES, _MOST_CELLS // (n_draws * first.shape[1])), 2 * n)
@@ -86,6 +88,8 @@ def most_informative(model: Any, pool: Any, n: int = 1, random_state: Any = 0) -
     if len(x) > most:
         # A random half stands for the pool. The most uncertain of all other rows join it.
         others = np.array_split(rows[n_judged:], -(-len(x) // 20_000))
-        doubt = np.concatenate([np.sum(_signals(model, x[own], _SCREENING_DRAWS, seed) ** 2, (1, 2)) for own in others])
+        doubt = np.concatenate(
+            [np.sum(_signals(fitted, x[own], _SCREENING_DRAWS, seed) ** 2, (1, 2)) for own in others]
+        )
         rows = np.concatenate([rows[:n_judged], rows[n_judged:][np.argsort(-doubt)[: most - n_judged]]])
-    return rows[greedy_batch(_signals(model, x[rows], n_draws, seed), n, n_judged)]
+    return rows[greedy_batch(_signals(fitted, x[rows], n_draws, seed), n, n_judged)]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from stratagp.common.checks import check_choice, check_count
 from stratagp.common.errors import InputError
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import replace, to_numpy
@@ -17,8 +18,8 @@ from stratagp.decisions.acquisition import believe, log_expected_improvement, lo
 from stratagp.decisions.search import promising_points, scores_of
 from stratagp.decisions.space import Cube, Point, Space
 from stratagp.decisions.surrogate import Surrogate, surrogate_bound
-from stratagp.estimators.arguments import check_choice, check_count, seed_from
-from stratagp.estimators.target_scale import TargetScale
+from stratagp.encoding.target_scale import TargetScale
+from stratagp.estimators.arguments import seed_from
 from stratagp.models import PredictiveDistribution, Predictor
 from stratagp.training import fit
 
@@ -71,7 +72,7 @@ class Optimizer:
         self._space, self._goal, self._is_deep = Space(space), goal, model == "deep"
         self._acquisition = log_information if goal == "learn" else _ACQUISITIONS[acquisition]
         self._sign, self._seed = -1 if goal == "maximize" else 1, seed_from(random_state)
-        self._n_spread = min(2 * len(space) + 2, 10)
+        self.n_initial = min(2 * len(space) + 2, 10)
         self.runs: list[tuple[Point, float]] = []
         self.pending: list[Point] = []
         self._model: Surrogate | None = None
@@ -129,7 +130,7 @@ class Optimizer:
     def _ranked(self, taken: Cube, options: Cube | None, generator: np.random.Generator) -> tuple[Cube, np.ndarray]:
         """Points, and their order from best to worst."""
         modelled = self._data()
-        if modelled is None or len(modelled[0].x) < self._n_spread:
+        if modelled is None or len(modelled[0].x) < self.n_initial:
             # Of a few random points, the one that is furthest from all others.
             points = self._space.snapped(generator.random((256, self._space.width))) if options is None else options
             order = generator.permutation(len(points))

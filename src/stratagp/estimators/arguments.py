@@ -1,26 +1,16 @@
 """Checks of the estimators' arguments, made before any work is done."""
 
 import math
-from collections.abc import Collection, Mapping
-from numbers import Integral, Real
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from stratagp import kernels
+from stratagp.common.checks import check_choice, check_count
 from stratagp.common.errors import InputError
 
-KERNELS: dict[str, type[kernels.Kernel]] = {
-    "rbf": kernels.RBF,
-    "matern12": kernels.Matern12,
-    "matern32": kernels.Matern32,
-    "matern52": kernels.Matern52,
-    "rational_quadratic": kernels.RationalQuadratic,
-    "periodic": kernels.Periodic,
-    "linear": kernels.Linear,
-    "white": kernels.White,
-}
 _SMALLEST = {"n_layers": 1, "n_inducing": 1, "max_steps": 1, "batch_size": 1, "latent_dim": 0, "memory": 0}
 _CHOICES = {
     "covariance": ("auto", "full", "shared"),
@@ -31,16 +21,6 @@ _CHOICES = {
     "log_targets": (True, False),
     "early_stopping": (None, True, False),
 }
-
-
-def check_count(name: str, value: Any, smallest: int = 1) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < smallest:
-        raise InputError(f"{name} must be a whole number from {smallest} up, not {value!r}.")
-
-
-def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
-    if np.ndim(value) or value not in tuple(choices):
-        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
 def check_arguments(arguments: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
@@ -67,16 +47,3 @@ def seed_from(random_state: Any) -> int:
         return int(check_random_state(random_state).randint(2**31 - 1))
     except ValueError as error:
         raise InputError(f"random_state must be None, a whole number from 0 up, or a generator: {error}") from None
-
-
-def kernel_from(kernel: Any, width: int, variance: float = 1.0) -> kernels.Kernel:
-    """A kernel object as it is, or a named kernel that suits `width` standardised inputs."""
-    if isinstance(kernel, kernels.Kernel):
-        return kernel
-    check_choice("kernel (unless it is a stratagp.kernels.Kernel)", kernel, KERNELS)
-    kind: Any = KERNELS[kernel]
-    if kind in (kernels.Linear, kernels.White):
-        return kind(variance / width)
-    # Rows lie about √(2 width) apart, so a lengthscale of 1 would leave wide inputs uncorrelated.
-    lengthscale = math.sqrt(width)
-    return kind(lengthscale, variance, period=4.0) if kind is kernels.Periodic else kind(lengthscale, variance)

@@ -1,20 +1,20 @@
 """The deep GP estimators."""
 
-from collections.abc import Sequence
-from typing import Any
+import warnings
+from typing import Any, Self
 
-from stratagp.common.errors import InputError
-from stratagp.estimators.arguments import seed_from
-from stratagp.estimators.likelihood_choice import COUNT_LIKELIHOODS, class_likelihood, number_likelihood
-from stratagp.estimators.plan import kl_weight, make_plan, may_log
-from stratagp.estimators.sources import Job
-from stratagp.estimators.stages import train_deep
-from stratagp.estimators.updated_targets import UpdatableClassifier, UpdatableRegressor
-from stratagp.estimators.updating import Updatable
-from stratagp.likelihoods import Likelihood
-from stratagp.likelihoods.counts import CountLikelihood
-from stratagp.models import Model
-from stratagp.training import History, Interrupted
+import numpy as np
+from jaxtyping import Float, Shaped
+from sklearn.base import ClassifierMixin, is_classifier
+from sklearn.exceptions import DataConversionWarning
+
+from stratagp.common.errors import InputError, NothingToJudge
+from stratagp.encoding.target_columns import read_weights
+from stratagp.estimators.base import GPEstimator
+from stratagp.estimators.regressor import GPRegressor
+from stratagp.fitting.recipes.deep import DeepRecipe
+from stratagp.fitting.recipes.settings import DeepSettings
+from stratagp.fitting.updates.update import update_model
 
 _ARGUMENTS = """
 
@@ -46,99 +46,85 @@ _ARGUMENTS = """
     """
 
 
-class _DeepGP(Updatable):
-    def __init__(
-        self,
-        *,
-        n_layers: int | None = None,
-        hidden_width: int | Sequence[int] | None = None,
-        n_inducing: int | None = None,
-        kernel: Any = "auto",
-        ard: bool = True,
-        likelihood: str | Likelihood = "auto",
-        covariance: str = "auto",
-        inference: str = "dsvi",
-        latent_dim: int = 0,
-        image_shape: Sequence[int] | None = None,
-        memory: int = 2000,
-        recipe: str = "tuned",
-        max_steps: int | None = None,
-        early_stopping: bool | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        dtype: str = "auto",
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self.n_layers = n_layers
-        self.hidden_width = hidden_width
-        self.n_inducing = n_inducing
-        self.kernel = kernel
-        self.ard = ard
-        self.likelihood = likelihood
-        self.covariance = covariance
-        self.inference = inference
-        self.latent_dim = latent_dim
-        self.image_shape = image_shape
-        self.memory = memory
-        self.recipe = recipe
-        self.max_steps = max_steps
-        self.early_stopping = early_stopping
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.dtype = dtype
-        self.random_state = random_state
-        self.verbose = verbose
+class _DeepGP(DeepSettings, GPEstimator):
+    def _recipe(self) -> DeepRecipe:
+        return DeepRecipe(self, is_classifier(self))
 
-    def _is_tuned_dsvi(self) -> bool:
-        return self.recipe == "tuned" and self.inference == "dsvi"
-
-    def _image_shape(self) -> tuple[int, ...]:
-        return tuple(map(int, self.image_shape or ()))
-
-    def _why_not_updatable(self) -> str:
-        reasons = {"memory=0": not self.memory, "latent variables": self.latent_dim, "AEP": self.inference == "aep"}
-        return next((reason for reason, holds in reasons.items() if holds), "")
-
-    def _train_with(self, job: Job, fitted: dict[str, Any], likelihood: Likelihood) -> tuple[Model, History]:
-        plan = make_plan(self, job.data, likelihood, job.earlier.n_seen if job.earlier else 0)
-        model, history = train_deep(plan, job, likelihood, seed_from(self.random_state), self.verbose)
-        try:
-            fitted["_memory"] = self._remember(model, job, fitted)
-        except KeyboardInterrupt:
-            raise Interrupted(model, history) from None
-        return model, history
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, noise_std: Any = None, classes: Any = None) -> None:
+        """Nothing changes unless the whole update succeeds."""
+        old = self.fitted_ if self.__sklearn_is_fitted__() else None
+        data, recipe = self._read(X, y, sample_weight, noise_std, old.reading_rules if old else None), self._recipe()
+        if reason := recipe.why_not_updatable:
+            raise InputError(f"This model cannot learn from more rows, since it has {reason}. Fit it to all rows.")
+        if classes is not None:
+            data = data.with_labels_first(np.array(list(dict.fromkeys(np.ravel(classes).tolist())), object))
+        if old:
+            self.fitted_ = update_model(old, data, recipe, self._context())
+        else:
+            self._fit(self._context(), data)
 
 
-class DeepGPRegressor(UpdatableRegressor, _DeepGP):
+class DeepGPRegressor(_DeepGP, GPRegressor):
     __doc__ = "A deep Gaussian process for one or several numeric targets." + _ARGUMENTS.format(
         likelihoods='"auto" (a logarithm for a skewed target, and error bars calibrated on leave-one-out errors),\n'
         '            "gaussian", "heteroscedastic", "student_t", "poisson", "negative_binomial", or an object.'
     )
 
-    def _has_counts(self) -> bool:
-        return self.likelihood in tuple(COUNT_LIKELIHOODS) or isinstance(self.likelihood, CountLikelihood)
-
-    def _may_log(self, n_targets: int) -> bool:
-        return may_log(self, n_targets)
-
-    def _train(self, job: Job, fitted: dict[str, Any]) -> tuple[Model, History]:
-        return self._train_with(job, fitted, number_likelihood(self.likelihood, job.data, self._is_tuned_dsvi()))
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, noise_std: Any = None) -> Self:
+        """Learn from more rows, without the earlier ones. The first call is a `fit`, and takes the same arguments."""
+        self._partial_fit(X, y, sample_weight, noise_std)
+        return self
 
 
-class DeepGPClassifier(UpdatableClassifier, _DeepGP):
+class DeepGPClassifier(ClassifierMixin, _DeepGP):
     __doc__ = "A deep Gaussian process for two or more classes." + _ARGUMENTS.format(
         likelihoods='"softmax", "robustmax", "bernoulli" (two classes), or an object.'
     )
 
-    def _train(self, job: Job, fitted: dict[str, Any]) -> tuple[Model, History]:
-        if self.latent_dim:
-            raise InputError(
-                "latent_dim is for numeric targets. Class probabilities can already favour several classes."
-            )
-        return self._train_with(
-            job, fitted, class_likelihood(self.likelihood, len(fitted["classes_"]), self._is_tuned_dsvi())
-        )
+    @property
+    def classes_(self) -> Shaped[np.ndarray, " classes"]:
+        return self._fitted.labels.classes
 
-    def _kl_weight(self) -> float:
-        return kl_weight(self, classifies=True)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: Any = None) -> Self:
+        """Fit to raw data. Rows with no label are left out. After Ctrl-C, it holds the last good model.
+
+        Args:
+            X: an array, or a pandas or Polars frame, with numbers, text, dates and empty cells.
+            y: one column of labels: text, whole numbers or booleans.
+            sample_weight: a row of weight 2 counts as two equal rows.
+            checkpoint: a folder, or a `stratagp.Checkpoint`, in which to keep the run.
+
+        X may also be the path of a table or of a folder of them, or a `stratagp.TableFiles`. The other
+        arguments then name its columns, and a large table is streamed.
+        """
+        context, data = self._context(checkpoint), self._read(X, y, sample_weight)
+        if np.asarray(y).ndim == 2:
+            warnings.warn(
+                "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=2
+            )
+        self._fit(context, data)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from more rows, and any new classes in them, without the earlier rows. The first call is a `fit`.
+
+        `classes` may name classes that have not appeared yet. It is needed only if the first rows have just one.
+        """
+        self._partial_fit(X, y, sample_weight, classes=classes)
+        return self
+
+    def predict_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
+        """The probability of each class, in the order of `classes_`."""
+        return self._in_slices(X, self._fitted.point_predictions)
+
+    def predict(self, X: Any) -> Shaped[np.ndarray, " rows"]:
+        """The most probable class."""
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on the rows that have a label."""
+        best = self.predict_proba(X).argmax(axis=1)
+        codes = self._fitted.labels.align(y, len(best))[:, 0]
+        if not (weight := read_weights(sample_weight, len(best)) * ~np.isnan(codes)).any():
+            raise NothingToJudge
+        return float(np.average(best == codes, weights=weight))

@@ -7,10 +7,12 @@ from stratagp.common.archive import MODEL
 from stratagp.common.errors import ModelFileError
 from stratagp.core.stored_parts import from_stored
 from stratagp.estimators.autoregressive import AutoregressiveGPRegressor
+from stratagp.estimators.base import GPEstimator
 from stratagp.estimators.deep import DeepGPClassifier, DeepGPRegressor
 from stratagp.estimators.shallow import ExactGPRegressor, SparseGPRegressor
+from stratagp.fitted.file import from_contents
 
-_ESTIMATORS: dict[str, Any] = {
+_ESTIMATORS: dict[str, type[GPEstimator]] = {
     kind.__name__: kind
     for kind in (AutoregressiveGPRegressor, DeepGPClassifier, DeepGPRegressor, ExactGPRegressor, SparseGPRegressor)
 }
@@ -21,7 +23,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     contents = from_stored(MODEL.read(path))
     try:
         estimator = _ESTIMATORS[contents["estimator"]](**contents["arguments"])
-        estimator._restore(contents)
+        estimator.fitted_ = from_contents(contents)
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise ModelFileError(f"{path} is damaged: its parts do not fit together ({error!r}).") from None
     return estimator

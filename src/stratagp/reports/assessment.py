@@ -10,13 +10,14 @@ import polars as pl
 from jaxtyping import Float, Int
 from sklearn.base import is_classifier
 
-from stratagp.common.errors import DataWarning
+from stratagp.common.errors import DataWarning, NothingToJudge
 from stratagp.common.messages import counted, listed, quoted
 from stratagp.encoding import as_frame
-from stratagp.estimators.importance import input_shares
-from stratagp.estimators.targets import class_codes, in_order_of, label_texts, read_labels, read_numbers
+from stratagp.encoding.target_columns import class_codes, label_texts, read_labels
+from stratagp.estimators.base import GPEstimator, fitted_model
+from stratagp.fitted.importance import input_shares
 from stratagp.likelihoods.counts import CountLikelihood
-from stratagp.reports.scores import NothingToJudge, Totals, scores_from
+from stratagp.reports.scores import Totals, scores_from
 
 Cells = Float[np.ndarray, "rows outputs"]
 
@@ -24,10 +25,12 @@ Cells = Float[np.ndarray, "rows outputs"]
 class Assessment(ABC):
     """Predictions and scores, each computed once. `rows` are the positions in X that are being judged."""
 
-    def __init__(self, model: Any, X: Any, x: np.ndarray, has_target: np.ndarray, most_rows: int | None) -> None:
+    def __init__(
+        self, model: GPEstimator, X: Any, x: np.ndarray, has_target: np.ndarray, most_rows: int | None
+    ) -> None:
         if not has_target.any():
             raise NothingToJudge
-        self.model, self._inputs = model, X
+        self.model, self.fitted, self._inputs = model, fitted_model(model), X
         self.rows: Int[np.ndarray, " rows"] = np.flatnonzero(has_target)
         self.n_available = len(self.rows)
         if most_rows is not None and len(self.rows) > most_rows:
@@ -37,27 +40,27 @@ class Assessment(ABC):
     @cached_property
     def frame(self) -> pl.DataFrame:
         """The judged rows' inputs, as they were given."""
-        return as_frame(self._inputs, self.model._encoder.image_shape)[self.rows]
+        return as_frame(self._inputs, self.fitted.inputs.image_shape)[self.rows]
 
     @cached_property
     def importance(self) -> dict[str, float]:
-        return input_shares(self.model, self.x)
+        return input_shares(self.fitted, self.x)
 
     @property
     def share_seen(self) -> float | None:
         """The share of the rows whose inputs were in the training table, if that can be told."""
-        return self.model._row_marks.share_seen(self.x)
+        return self.fitted.row_marks.share_seen(self.x)
 
     @property
     @abstractmethod
     def log_probs(self) -> Float[np.ndarray, " rows"]: ...
 
     @abstractmethod
-    def _totals(self) -> Totals: ...
+    def totals(self) -> Totals: ...
 
     def scores(self) -> dict[str, Any]:
         """What `stratagp evaluate` prints."""
-        return scores_from(self._totals(), self.model.target_names_)
+        return scores_from(self.totals(), self.model.target_names_)
 
 
 def _warn_of_missing(has_target: np.ndarray) -> None:
@@ -68,14 +71,15 @@ def _warn_of_missing(has_target: np.ndarray) -> None:
 class NumberAssessment(Assessment):
     """Arrays here are (rows, outputs), also for one target."""
 
-    def __init__(self, model: Any, X: Any, y: Any, most_rows: int | None = None) -> None:
-        x = model._encode(X)
-        values = in_order_of(model.target_names_, *read_numbers(y, len(x)))
+    def __init__(self, model: GPEstimator, X: Any, y: Any, most_rows: int | None = None) -> None:
+        fitted = fitted_model(model)
+        x = fitted.inputs.transform(X)
+        values = fitted.numbers.align(y, len(x))
         has_target = ~np.isnan(values).all(axis=1)
         _warn_of_missing(has_target)
         super().__init__(model, X, x, has_target, most_rows)
         self.y: Cells = values[self.rows]
-        self.distribution = model._distribution(self.x)
+        self.distribution = fitted.distribution(self.x)
 
     @cached_property
     def _summaries(self) -> tuple[Cells, Cells, Float[np.ndarray, " rows"]]:
@@ -107,7 +111,7 @@ class NumberAssessment(Assessment):
 
     def interval(self, rows: Int[np.ndarray, " some"]) -> tuple[Float[np.ndarray, "some outputs"], ...]:
         """The 90% interval at some of the rows."""
-        return tuple(end.reshape(len(rows), -1) for end in self.model._distribution(self.x[rows]).interval(0.9))
+        return tuple(end.reshape(len(rows), -1) for end in self.fitted.distribution(self.x[rows]).interval(0.9))
 
     def coverage(self, level: float = 0.9, output: int | slice = slice(None)) -> float:
         levels = self.levels[:, output][~np.isnan(self.y[:, output])]
@@ -122,7 +126,7 @@ class NumberAssessment(Assessment):
         """The targets that have at least one value here."""
         return np.flatnonzero(~np.isnan(self.y).all(axis=0)).tolist()
 
-    def _totals(self) -> Totals:
+    def totals(self) -> Totals:
         present = ~np.isnan(self.y)
         return {
             "rows": len(self.y),
@@ -134,19 +138,21 @@ class NumberAssessment(Assessment):
 
 
 class ClassAssessment(Assessment):
-    def __init__(self, model: Any, X: Any, y: Any, most_rows: int | None = None) -> None:
-        x = model._encode(X)
+    def __init__(self, model: GPEstimator, X: Any, y: Any, most_rows: int | None = None) -> None:
+        fitted = fitted_model(model)
+        x = fitted.inputs.transform(X)
         _, labels, has_target = read_labels(y, len(x))
         _warn_of_missing(has_target)
-        self.class_names: list[str] = label_texts(model.classes_)
-        codes = class_codes(model.classes_, labels, has_target)
+        self.class_names: list[str] = label_texts(fitted.labels.classes)
+        codes = np.full(len(x), -1)
+        codes[has_target] = class_codes(fitted.labels.classes, labels[has_target])
         if len(unknown := np.flatnonzero(has_target & (codes < 0))):
             names = listed([quoted(name) for name in dict.fromkeys(label_texts(labels[unknown]))], 3)
             message = f"Left out {counted(len(unknown), 'row')} of a class that the model cannot predict: {names}."
             warnings.warn(message, DataWarning, stacklevel=3)
         super().__init__(model, X, x, codes >= 0, most_rows)
         self.codes: Int[np.ndarray, " rows"] = codes[self.rows]
-        self.probabilities: Float[np.ndarray, "rows classes"] = model._predictor.probabilities(self.x)
+        self.probabilities: Float[np.ndarray, "rows classes"] = fitted.predictor.probabilities(self.x)
         self.predicted: Int[np.ndarray, " rows"] = self.probabilities.argmax(axis=1)
 
     @property
@@ -163,11 +169,11 @@ class ClassAssessment(Assessment):
         counts, *sums = self._bin_sums(n_bins)
         return counts[counts > 0], *(total[counts > 0] / counts[counts > 0] for total in sums)
 
-    def _totals(self) -> Totals:
+    def totals(self) -> Totals:
         _, confidence, right = self._bin_sums(10)
         return {"rows": len(self.codes), "log_probs": self.log_probs.sum(), "confidence": confidence, "right": right}
 
 
-def assess(model: Any, X: Any, y: Any, most_rows: int | None = None) -> Any:
+def assess(model: GPEstimator, X: Any, y: Any, most_rows: int | None = None) -> Any:
     """Judge a fitted estimator on the rows of X that have a target, or on a random `most_rows` of them."""
     return (ClassAssessment if is_classifier(model) else NumberAssessment)(model, X, y, most_rows)

@@ -12,9 +12,9 @@ from sklearn.base import clone
 from sklearn.model_selection import KFold, StratifiedKFold
 
 from stratagp.common.errors import DataWarning, FitWarning, InputError
+from stratagp.encoding.target_columns import read_numbers
 from stratagp.estimators import DeepGPClassifier, DeepGPRegressor, ExactGPRegressor, SparseGPRegressor
 from stratagp.estimators.arguments import seed_from
-from stratagp.estimators.targets import read_numbers
 from stratagp.likelihoods.mixtures import NormalMixture
 from stratagp.reports.assessment import NumberAssessment, assess
 

@@ -26,7 +26,7 @@ _GRID_POINTS = 80
 
 def leading_columns(assessment: Assessment) -> list[ColumnInfo]:
     """The columns that the model uses, most important first."""
-    by_name = {column.name: column for column in assessment.model._encoder.columns}
+    by_name = {column.name: column for column in assessment.fitted.inputs.columns}
     return [by_name[name] for name in assessment.importance if by_name[name].features]
 
 
@@ -47,7 +47,7 @@ def _grid_over(values: np.ndarray) -> np.ndarray:
 
 def _sweep(assessment: Assessment, column: ColumnInfo) -> tuple[Any, np.ndarray]:
     """Values of one column, and the encoded rows that a typical row becomes with each."""
-    x, features, encoder = assessment.x, list(column.features), assessment.model._encoder
+    x, features, encoder = assessment.x, list(column.features), assessment.fitted.inputs
     if column.kind == "category":
         frame = assessment.frame
         by_name = encoder.named and any(name.strip().lower() == column.name.strip().lower() for name in frame.columns)
@@ -75,14 +75,14 @@ def _sweep(assessment: Assessment, column: ColumnInfo) -> tuple[Any, np.ndarray]
 
 def plot_effect(assessment: Assessment, column: str, ax: Axes | None = None, output: int = 0) -> Axes:
     """The prediction as one input varies, with the others held at the most typical row."""
-    model = assessment.model
-    info = model._encoder.columns[model._encoder.names.index(resolve_name(column, model._encoder.names))]
+    fitted = assessment.fitted
+    info = fitted.inputs.columns[fitted.inputs.names.index(resolve_name(column, fitted.inputs.names))]
     if not info.features:
         raise InputError(f"The model does not use {info.name!r}: {info.reason}.")
     values, rows = _sweep(assessment, info)
     classifies, discrete = isinstance(assessment, ClassAssessment), info.kind == "category"
     unit = " (hours)" if info.clock in ("time", "duration") else ""
-    ax = labelled(ax, plain(info.name) + unit, "probability" if classifies else plain(model.target_names_[output], 30))
+    ax = labelled(ax, plain(info.name) + unit, "probability" if classifies else plain(fitted.targets.names[output], 30))
     if not len(rows):
         return ax
     places = np.arange(len(values)) if discrete else values
@@ -95,8 +95,8 @@ def plot_effect(assessment: Assessment, column: str, ax: Axes | None = None, out
             ax.fill_between(places, lower, upper, color=line.get_color(), alpha=0.18, linewidth=0)
 
     if isinstance(assessment, ClassAssessment):
-        probabilities = model._predictor.probabilities(rows)
-        lower, upper = np.quantile(model._predictor.probability_draws(rows), [0.05, 0.95], axis=2)
+        probabilities = fitted.predictor.probabilities(rows)
+        lower, upper = np.quantile(fitted.predictor.probability_draws(rows), [0.05, 0.95], axis=2)
         for code in np.sort(np.argsort(-probabilities.max(axis=0))[:_MOST_LINES]):
             # The space keeps Matplotlib from hiding a label that starts with an underscore.
             draw(
@@ -108,7 +108,7 @@ def plot_effect(assessment: Assessment, column: str, ax: Axes | None = None, out
             )
         ax.legend(frameon=False, fontsize=8, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     else:
-        predicted = model._distribution(rows)
+        predicted = fitted.distribution(rows)
         draw(
             *(part.reshape(len(rows), -1)[:, output] for part in (predicted.mean, *predicted.interval(0.9))),
             color=BLUE,
@@ -152,7 +152,7 @@ def shown_layers(assessment: Assessment) -> list[Any]:
 def _plot_warp(assessment: Assessment, layer: WarpLayer, ax: Axes | None) -> Axes:
     ax = labelled(ax, "input (standard deviations)", "warped input")
     grid = _grid_over(assessment.x)
-    warped = assessment.model._predictor.layer_means(grid)[0]
+    warped = assessment.fitted.predictor.layer_means(grid)[0]
     ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle=":")
     numbers = [column for column in leading_columns(assessment) if column.kind != "category"][:4]
     for column in numbers:
@@ -171,7 +171,7 @@ def plot_layer(assessment: Assessment, index: int, ax: Axes | None = None) -> Ax
     if isinstance(layer, WarpLayer):
         return _plot_warp(assessment, layer, ax)
     x = assessment.x[some_of(np.arange(len(assessment.x)), 1500)]
-    inputs, outputs = [x, *assessment.model._predictor.layer_means(x)][index : index + 2]
+    inputs, outputs = [x, *assessment.fitted.predictor.layer_means(x)][index : index + 2]
     if isinstance(layer, GPLayer) and layer.mean_function is not None:
         outputs = outputs - layer.mean_function(inputs)
     learnt = outputs[:, : layer.noise_width]

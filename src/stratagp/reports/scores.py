@@ -5,14 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stratagp.common.errors import InputError
-
 Totals = dict[str, Any]
-
-
-class NothingToJudge(InputError):
-    def __init__(self) -> None:
-        super().__init__("No row has a target that the model can be judged on.")
 
 
 def _error_scores(totals: Totals, outputs: int | slice) -> dict[str, float]:

@@ -98,9 +98,9 @@ def rows_finding(assessment: Assessment) -> Finding:
         return Finding("unsure", "These may or may not be training rows.", "There are too few of them to tell.")
     if share >= 0.95:
         detail = "The scores flatter the model. "
-        left_out = assessment.model.history_.left_out_rmse
-        if left_out is not None and len(left_out) == 1 and not assessment.model.logged_:
-            error = number(left_out[0] * assessment.model._scale.scale[0])
+        held_out = assessment.model.history_.leave_one_out_rmse
+        if held_out is not None and len(held_out) == 1 and not assessment.fitted.numbers.logged:
+            error = number(held_out[0] * assessment.fitted.numbers.scale.scale[0])
             detail += f"Leaving out each row in turn gave an RMSE of {error}, which is still a little hopeful. "
         return Finding("unsure", "These are the training rows.", detail + _FIT_ONLY)
     if share > 0.05:

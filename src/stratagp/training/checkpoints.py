@@ -40,7 +40,8 @@ class Checkpoint:
     folder: str | os.PathLike[str]
     resume: bool = False
     seconds: float = 30.0
-    _settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    # What an estimator was given, which a resumed run must match. The estimator fills it in.
+    arguments: Mapping[str, object] = field(default_factory=dict, repr=False)
 
     @property
     def path(self) -> Path:
@@ -71,7 +72,7 @@ class Keeper:
     def __init__(self, checkpoint: Checkpoint, runner: Runner, settings: dict[str, Any]) -> None:
         blocks = runner.batches.blocks
         self.checkpoint, self.runner, self.processes = checkpoint, runner, blocks.processes
-        self.settings = {**checkpoint._settings, "the number of processes": self.processes.n_processes}
+        self.settings = {**checkpoint.arguments, "the number of processes": self.processes.n_processes}
         self.settings |= {name: value for name, value in settings.items() if name not in self.settings}
         self.digest = np.array(self.processes.gather_values([blocks.total_weight, *blocks.digest()]))
         self.saved_at = time.monotonic()
@@ -99,7 +100,7 @@ class Keeper:
                     raise refuse(f"{name} was {old!r} there, and is {new!r} now")
 
         # What the user chose comes first, since other data also changes the settings that follow from its size.
-        changed([*self.checkpoint._settings, "the number of processes"])
+        changed([*self.checkpoint.arguments, "the number of processes"])
         if stored["data"].shape != self.digest.shape or not np.allclose(stored["data"], self.digest, 1e-9, 1e-6):
             raise refuse("it was trained on other data, or on the same rows in another order")
         changed(self.settings)

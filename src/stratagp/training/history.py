@@ -13,7 +13,7 @@ class History:
     events: list[str] = field(default_factory=list)  # changes of precision, jitter or rate, in words
     dtype: str = "float32"  # at the end
     stage_starts: list[int] = field(default_factory=lambda: [0])  # where each stage of a fit began
-    left_out_rmse: list[float] | None = None  # of each standardised target, where a fit works it out
+    leave_one_out_rmse: list[float] | None = None  # of each standardised target, where a fit works it out
 
     @property
     def converged(self) -> bool:

@@ -8,11 +8,25 @@ def _renamed(fields: Contents, **new_names: str) -> Contents:
     return {new_names.get(name, name): value for name, value in fields.items()}
 
 
+def _targets(contents: Contents) -> Contents:
+    stored, names = contents["targets"], contents["target_names"]
+    if "classes" in stored:
+        return stored | {"kind": "Labels", "names": names}
+    has_counts = "rate" in contents["model"].fields["likelihood"].fields
+    return {
+        "kind": "Counts" if has_counts else "Numbers",
+        "names": names,
+        "scale": _renamed(stored, bend="shifted_log"),
+    }
+
+
 def model_1_to_2(contents: Contents) -> Contents:
-    return contents | {
+    return {name: contents[name] for name in ("estimator", "arguments", "model", "row_marks")} | {
         "inputs": upgrade_inputs(contents["inputs"]),
         "reading_rules": contents["reading_rules"] and upgrade_reading_rules(contents["reading_rules"]),
-        "targets": _renamed(contents["targets"], bend="shifted_log"),
+        "targets": _targets(contents),
+        "history": _renamed(contents["history"], left_out_rmse="leave_one_out_rmse"),
+        "coreset": contents["memory"],
     }
 
 

@@ -1,12 +1,11 @@
 """The scale on which a model sees numeric targets."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from stratagp.common.errors import InputError
+from stratagp.common.stored_values import Contents
 from stratagp.encoding.shifted_log import ShiftedLog, Values
 
 Cells = Float[np.ndarray, "rows outputs"]
@@ -37,16 +36,6 @@ class TargetScale:
         return cls(size * centre, scale, np.sum(share * (noise_std / scale) ** 2, axis=0))
 
     @classmethod
-    def for_counts(cls, names: tuple[str, ...], y: Cells) -> "TargetScale":
-        if len(bad := np.argwhere(~np.isnan(y) & ((y < 0) | (y % 1 != 0)))):
-            row, column = bad[0]
-            raise InputError(
-                f"A count likelihood needs whole numbers from 0 up, but row {row + 1} (counting from 1) "
-                f"of column {names[column]!r} holds {y[row, column]}."
-            )
-        return cls.shifted(np.zeros(len(names)))
-
-    @classmethod
     def shifted(cls, centre: Outputs) -> "TargetScale":
         return cls(centre, np.ones_like(centre), np.zeros_like(centre))
 
@@ -68,12 +57,12 @@ class TargetScale:
     def with_noise_of(self, other: "TargetScale") -> "TargetScale":
         return replace(self, usual_known_variance=other.usual_known_variance * (other.scale / self.scale) ** 2)
 
-    def to_dict(self) -> dict[str, Any]:
-        return {name: np.array(own).tolist() for name, own in vars(self).items() if own is not None}
+    def to_dict(self) -> Contents:
+        return {name: np.array(field).tolist() for name, field in vars(self).items() if field is not None}
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "TargetScale":
-        arrays: dict[str, Any] = {name: np.array(own, np.float64) for name, own in stored.items()}
+    def from_dict(cls, stored: Contents) -> "TargetScale":
+        arrays: Contents = {name: np.array(field, np.float64) for name, field in stored.items()}
         if "shifted_log" in arrays:
             arrays["shifted_log"] = ShiftedLog(*arrays["shifted_log"])
         return cls(**arrays)

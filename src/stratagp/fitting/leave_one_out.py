@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
-from stratagp.estimators.refinement import SMALL_TABLE_ROWS
+from stratagp.fitting.inducing import SMALL_TABLE_ROWS
 from stratagp.models import DeepGP, Predictor
 
 _MOST_CELLS = 12_000
 
 
-class LeftOut(NamedTuple):
+class LeaveOneOut(NamedTuple):
     """What the model would predict for each row of `data`, had it not seen that row's target."""
 
     data: Batch
@@ -33,16 +33,16 @@ class LeftOut(NamedTuple):
         return np.sqrt(self.data.weight @ self.errors**2 / np.maximum(self.data.weight @ self.data.observed, 1e-300))
 
 
-def _row_summaries(model: Any, x: Array, noise: Array) -> tuple[Array, ...]:
+def _row_summaries(model: Any, x: Array, base_samples: Array) -> tuple[Array, ...]:
     """Per row: the last layer's mean input, f's mean and variance in each draw, and āᵀ S ā."""
-    inputs = jax.vmap(lambda own: model.propagate(x, own[None])[0])(noise)
+    inputs = jax.vmap(lambda draw: model.propagate(x, draw[None])[0])(base_samples)
     mean, variance = jax.vmap(model.signal.marginals, out_axes=2)(inputs)
     features = jax.vmap(model.signal.features)(inputs).mean(axis=0)
     change = model.signal.posterior.variance_change(model.signal.prepared.posterior, features)
     return inputs.mean(axis=0), mean, variance, (change + jnp.sum(features**2, axis=0)).T
 
 
-def leave_one_out(model: DeepGP, data: Batch, seed: int = 0, extra_noise: ArrayLike = 0.0) -> LeftOut:
+def leave_one_out(model: DeepGP, data: Batch, seed: int = 0, extra_noise: ArrayLike = 0.0) -> LeaveOneOut:
     """Take each row's own term out of q(u), as expectation propagation does. A large table is sampled."""
     likelihood: Any = model.likelihood
     small = len(data.x) <= SMALL_TABLE_ROWS
@@ -54,4 +54,4 @@ def leave_one_out(model: DeepGP, data: Batch, seed: int = 0, extra_noise: ArrayL
     leverage = np.clip(precision * explained, 0, 1 - 1e-6 if small else 0.9)
     odds = leverage / (1 - leverage)
     shift = odds * (mean.mean(axis=2) - data.y)
-    return LeftOut(data, inputs, mean + shift[..., None], variance + (odds * explained)[..., None])
+    return LeaveOneOut(data, inputs, mean + shift[..., None], variance + (odds * explained)[..., None])

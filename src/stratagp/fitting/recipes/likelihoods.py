@@ -1,13 +1,11 @@
 """From a likelihood's name to a likelihood that suits the targets."""
 
-from typing import Any
-
 import numpy as np
 from jaxtyping import Float
 
+from stratagp.common.checks import check_choice
 from stratagp.common.errors import InputError
 from stratagp.core.batch import Batch
-from stratagp.estimators.arguments import check_choice
 from stratagp.likelihoods import (
     Bernoulli,
     Gaussian,
@@ -36,11 +34,11 @@ def rounding_variance(data: Batch) -> Float[np.ndarray, " outputs"]:
     return floors
 
 
-def number_likelihood(choice: Any, data: Batch, tuned: bool) -> Likelihood:
+def number_likelihood(choice: str | Likelihood, data: Batch, tuned: bool) -> Likelihood:
     if isinstance(choice, NumberLikelihood):
         return choice
     check_choice("likelihood", choice, ("auto", "gaussian", "heteroscedastic", "student_t", *COUNT_LIKELIHOODS))
-    if choice in COUNT_LIKELIHOODS:
+    if isinstance(choice, str) and choice in COUNT_LIKELIHOODS:
         weight = data.weight[:, None] * data.observed
         return COUNT_LIKELIHOODS[choice]((np.sum(weight * data.y, axis=0) + 0.5) / weight.sum(axis=0))
     if choice == "student_t":
@@ -50,13 +48,15 @@ def number_likelihood(choice: Any, data: Batch, tuned: bool) -> Likelihood:
     return Gaussian(floor=rounding_variance(data)) if choice == "auto" and tuned else Gaussian()
 
 
-def class_likelihood(choice: Any, n_classes: int, tuned: bool) -> Likelihood:
+def class_likelihood(choice: str | Likelihood, n_classes: int, tuned: bool) -> Likelihood:
     if choice == "auto":
         choice = "softmax" if tuned else "bernoulli" if n_classes == 2 else "robustmax"
     if not isinstance(choice, ClassLikelihood):
         check_choice("likelihood", choice, ("auto", "softmax", "robustmax", "bernoulli"))
         choice = (
-            Bernoulli() if choice == "bernoulli" else {"softmax": Softmax, "robustmax": RobustMax}[choice](n_classes)
+            Bernoulli()
+            if choice == "bernoulli"
+            else {"softmax": Softmax, "robustmax": RobustMax}[str(choice)](n_classes)
         )
     if (expected := getattr(choice, "n_classes", 2 if isinstance(choice, Bernoulli) else n_classes)) != n_classes:
         raise InputError(f'This likelihood is for {expected} classes, but y has {n_classes}. Use "softmax".')

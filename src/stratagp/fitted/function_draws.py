@@ -9,8 +9,7 @@ from jaxtyping import Float
 
 from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
-from stratagp.encoding import InputEncoder
-from stratagp.estimators.target_scale import TargetScale
+from stratagp.fitted.model import FittedModel
 from stratagp.models.functions import Draws
 
 
@@ -20,8 +19,8 @@ class Functions:
     Values have shape (functions, rows), with a last axis for several targets or for the classes' probabilities.
     """
 
-    def __init__(self, draws: Draws, encoder: InputEncoder, scale: TargetScale) -> None:
-        self._draws, self._encoder, self._scale = draws, encoder, scale
+    def __init__(self, fitted: FittedModel, count: int, seed: int) -> None:
+        self._draws, self._encoder, self._scale = Draws(fitted.model, count, seed), fitted.inputs, fitted.latent_scale
 
     def __len__(self) -> int:
         return self._draws.count

@@ -1,19 +1,17 @@
 """Reading and checking targets and other per-row arguments."""
 
-import warnings
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import polars as pl
-from jaxtyping import Bool, Float, Int, Shaped
-from sklearn.exceptions import DataConversionWarning
+from jaxtyping import Float, Int, Shaped
 
 from stratagp.common.errors import InputError
 from stratagp.common.messages import counted
 from stratagp.common.names import match_names
-from stratagp.encoding import as_frame
 from stratagp.encoding.cells import as_labels
+from stratagp.encoding.frames import as_frame
 from stratagp.encoding.values import number_values
 
 Cells = Float[np.ndarray, "rows outputs"]
@@ -60,6 +58,12 @@ def in_order_of(wanted: tuple[str, ...], names: tuple[str, ...], values: Cells) 
     return values
 
 
+def frame_in_order(wanted: tuple[str, ...], y: Any) -> Any:
+    """A frame's columns in the model's order. Anything else has no names to go by, and passes as it is."""
+    frame = nw.from_native(y, pass_through=True)
+    return in_order_of(wanted, *read_numbers(y, len(frame))) if isinstance(frame, nw.DataFrame) else y
+
+
 def read_known(known: Any, n_rows: int, wanted: tuple[str, ...]) -> Cells:
     """The targets that are given at prediction, with NaN for the rest."""
     cells = np.full((n_rows, len(wanted)), np.nan)
@@ -82,10 +86,11 @@ def read_labels(y: Any, n_rows: int) -> tuple[str, Shaped[np.ndarray, " rows"], 
     """The target's name, its labels as given, and which rows have one."""
     frame = _columns(y, n_rows)
     if frame.width != 1:
-        raise InputError(f"A classifier takes one target column, not {frame.width}.")
+        raise InputError(
+            f"A classifier takes one target column, not {frame.width}. If y is one-hot, give each row's class "
+            "instead, as y.argmax(axis=1) or y.idxmax(axis=1) does."
+        )
     column, labels = frame.to_series(), np.asarray(y)
-    if labels.ndim == 2:
-        warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=5)
     if column.dtype.is_float():
         values = number_values(column, column.name)
         present = ~np.isnan(values)
@@ -117,20 +122,20 @@ def read_weights(sample_weight: Any, n_rows: int) -> Float[np.ndarray, " rows"]:
     return read_per_row(1.0 if sample_weight is None else sample_weight, "sample_weight", (n_rows,))
 
 
+def read_noise(noise_std: Any, shape: tuple[int, ...]) -> Cells:
+    return read_per_row(0.0 if noise_std is None else noise_std, "noise_std", shape)
+
+
 def label_texts(labels: Shaped[np.ndarray, " rows"]) -> list[str]:
     return as_labels(as_frame(labels.astype(object)[:, None]).to_series()).to_list()
 
 
-def class_codes(
-    classes: Shaped[np.ndarray, " classes"], labels: Shaped[np.ndarray, " rows"], present: Bool[np.ndarray, " rows"]
-) -> Int[np.ndarray, " rows"]:
+def class_codes(classes: Shaped[np.ndarray, " classes"], labels: Shaped[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
     """Each label's place in `classes`, or -1. Failing an exact match, 1, 1.0 and "1" are one class."""
-    given = labels[present].tolist()
+    given = labels.tolist()
     code_of = {label: code for code, label in enumerate(classes.tolist())}
     if others := list(set(given) - set(code_of)):
         by_text = {text: code for code, text in enumerate(label_texts(classes))}
         texts = label_texts(np.array(others, object))
         code_of |= {label: by_text.get(text, -1) for label, text in zip(others, texts, strict=True)}
-    codes = np.full(len(labels), -1)
-    codes[present] = [code_of[label] for label in given]
-    return codes
+    return np.array([code_of[label] for label in given], int)

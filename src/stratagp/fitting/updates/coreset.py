@@ -1,11 +1,8 @@
-"""What a deep estimator keeps of its rows for `partial_fit`: a bounded number of them, and a summary of the rest."""
+"""Choosing the rows that a deep GP keeps for updates, and summarising the rest."""
 
 import warnings
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import polars as pl
 from jaxtyping import Float, Int
 from sklearn.cluster import KMeans, kmeans_plusplus
 from sklearn.exceptions import ConvergenceWarning
@@ -13,12 +10,14 @@ from threadpoolctl import threadpool_limits
 
 from stratagp.core.arrays import bucket_below
 from stratagp.core.batch import Batch
-from stratagp.core.parameters import replace
-from stratagp.encoding.stored_rows import from_stored, to_stored
-from stratagp.estimators.refinement import greedy_pivots, last_inputs_and_gram
+from stratagp.encoding import InputEncoder
+from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.stored_rows import record
+from stratagp.fitted.coreset import Coreset
+from stratagp.fitting.inducing import greedy_pivots, last_inputs_and_gram
 from stratagp.likelihoods.base import ClassLikelihood
 from stratagp.likelihoods.calibrated import Calibrated
-from stratagp.models import DeepGP
+from stratagp.models import DeepGP, Model
 from stratagp.objectives import ContinuedGP, Summary, summarise
 
 Indices = Int[np.ndarray, " kept"]
@@ -30,30 +29,6 @@ _MOST_ANCHORS = 512
 _MOST_CANDIDATE_PATCHES = 4096
 
 
-@dataclass(frozen=True)
-class Memory:
-    """The summary's anchors are the first of the kept rows."""
-
-    inputs: pl.DataFrame
-    targets: Float[np.ndarray, "kept outputs"]  # in their own units, or class numbers
-    noise_std: Float[np.ndarray, "kept outputs"]
-    weight: Weights  # the row's own
-    stands_for: Weights  # the weight of all rows seen that are nearest to this one
-    n_seen: int
-    summary: Summary | None
-
-    def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"inputs": to_stored(self.inputs)}
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any], names: tuple[str, ...]) -> "Memory":
-        fields: dict[str, Any] = stored | {"inputs": from_stored(stored["inputs"], names)}
-        memory = cls(**fields)
-        if {len(stored[name]) for name in ("targets", "noise_std", "weight", "stands_for")} != {len(memory.inputs)}:
-            raise ValueError("the memory's parts have different lengths")
-        return memory
-
-
 def _typical_rows(x: np.ndarray, weight: Weights, count: int, seed: int) -> tuple[Indices, Weights]:
     """The row nearest to each k-means centre, and its cluster's weight. Unlike a sample, they cover rare regions."""
     if len(x) <= count:
@@ -61,37 +36,38 @@ def _typical_rows(x: np.ndarray, weight: Weights, count: int, seed: int) -> tupl
     # Heavy rows, which earlier updates kept, are sure to be among the candidates.
     priority = weight / np.random.default_rng(seed).random(len(x))
     candidates = np.argsort(-priority)[: max(_MOST_CLUSTERED_ROWS, 2 * count)]
-    own = np.maximum(weight[candidates], priority[candidates[-1]] if len(candidates) < len(x) else 0)
+    shares = np.maximum(weight[candidates], priority[candidates[-1]] if len(candidates) < len(x) else 0)
     # A column may have outgrown its scaling.
     x = (x[candidates] / np.maximum(x[candidates].std(axis=0), 1)).round(6)
     with threadpool_limits(1), warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
-        start = kmeans_plusplus(x, count, sample_weight=own, random_state=seed, n_local_trials=1)[0]
-        clusters = KMeans(count, init=start, n_init=1, max_iter=5).fit(x, sample_weight=own)
+        start = kmeans_plusplus(x, count, sample_weight=shares, random_state=seed, n_local_trials=1)[0]
+        clusters = KMeans(count, init=start, n_init=1, max_iter=5).fit(x, sample_weight=shares)
     labels = clusters.labels_
     # Rounded, since the two rows of a pair are equally near to its centre.
     by_distance = np.argsort(np.sum((x - clusters.cluster_centers_[labels]) ** 2, axis=1).round(6), kind="stable")
     filled, first = np.unique(labels[by_distance], return_index=True)
-    return candidates[by_distance[first]], np.bincount(labels, own)[filled] * weight.sum() / own.sum()
+    return candidates[by_distance[first]], np.bincount(labels, shares)[filled] * weight.sum() / shares.sum()
 
 
-def choose_rows(data: Batch, weight: Weights, most: int, by_class: bool, seed: int) -> tuple[Indices, Weights]:
+def _choose_rows(data: Batch, weight: Weights, most: int, by_class: bool, seed: int) -> tuple[Indices, Weights]:
     """Up to `most` typical rows, with an equal share for each class, and the weight that each stands for."""
     codes = data.y[:, 0] if by_class else np.zeros(len(weight))
     groups = sorted((np.flatnonzero(codes == code) for code in np.unique(codes)), key=len)
     kept: list[Indices] = []
     stands_for = []
     for index, group in enumerate(groups):
-        if count := (most - sum(len(own) for own in kept)) // (len(groups) - index):
-            rows, own = _typical_rows(data.x[group], weight[group], count, seed)
+        if count := (most - sum(len(rows) for rows in kept)) // (len(groups) - index):
+            rows, weights = _typical_rows(data.x[group], weight[group], count, seed)
             kept.append(group[rows])
-            stands_for.append(own)
+            stands_for.append(weights)
     return np.concatenate(kept), np.concatenate(stands_for)
 
 
-def uncalibrated(model: Any) -> DeepGP:
+def uncalibrated(model: DeepGP) -> DeepGP:
+    """The layers and the likelihood that training works on."""
     if isinstance(model.likelihood, Calibrated):
-        return replace(model, likelihood=model.likelihood.gaussian, last=model.signal)
-    return model
+        return DeepGP(model.likelihood.gaussian, model.hidden, model.signal)
+    return DeepGP(model.likelihood, model.hidden, model.last)
 
 
 def _anchors_first(model: DeepGP, x: np.ndarray) -> tuple[Indices, int]:
@@ -108,7 +84,7 @@ def _anchors_first(model: DeepGP, x: np.ndarray) -> tuple[Indices, int]:
     return np.concatenate([anchors, np.setdiff1d(np.arange(len(x)), anchors)]), len(anchors)
 
 
-def summary_of_the_rest(
+def _summary_of_the_rest(
     model: DeepGP, data: Batch, kept: Indices, earlier: Summary | None
 ) -> tuple[Indices, Summary | None]:
     """An order for the kept rows, and the summary of the other rows and of `earlier`."""
@@ -124,3 +100,29 @@ def summary_of_the_rest(
     else:
         rows = data._replace(weight=0 * data.weight)
     return order, summarise(ContinuedGP.of(model, earlier) if earlier else model, rows, data.x[kept[order[:n_anchors]]])
+
+
+def choose_coreset(
+    model: Model,
+    rows: Batch,
+    data: Dataset,
+    inputs: InputEncoder,
+    most_rows: int,
+    seed: int,
+    earlier: Summary | None = None,
+    stands_for: Weights | None = None,
+    n_seen: int = 0,
+) -> Coreset | None:
+    """`rows` are the used rows of `data`, encoded. The last three arguments are what an update takes over."""
+    if not (most_rows and isinstance(model, DeepGP)):
+        return None
+    used = np.flatnonzero(data.used)
+    weight = data.weight[used]
+    stands_for = weight if stands_for is None else stands_for[used]
+    kept, stands_for = _choose_rows(rows, stands_for, most_rows, data.labels is not None, seed)
+    order, summary = _summary_of_the_rest(model, rows._replace(weight=weight), kept, earlier)
+    kept = used[kept[order]]
+    targets, noise_std, weight = data.targets[kept], data.noise_std[kept], data.weight[kept]
+    return Coreset(
+        record(inputs, data.inputs, kept), targets, noise_std, weight, stands_for[order], n_seen or len(used), summary
+    )

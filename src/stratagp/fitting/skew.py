@@ -1,20 +1,20 @@
 """Choosing a shifted logarithm for a skewed target, by the evidence of a small exact GP. See docs/choosing.md."""
 
-from collections.abc import Callable
-from functools import cache
-
 import numpy as np
 from jaxtyping import Float
 
 from stratagp.core.arrays import bucket_above
 from stratagp.core.batch import Batch
+from stratagp.core.cluster import current_process_group
+from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.shifted_log import ShiftedLog
-from stratagp.estimators.arguments import kernel_from
-from stratagp.estimators.target_scale import Cells, TargetScale
+from stratagp.encoding.target_scale import Cells, TargetScale
+from stratagp.encoding.targets import Numbers
+from stratagp.fitting.recipes.kernels import kernel_from
 from stratagp.likelihoods import Gaussian
 from stratagp.models import ExactGP
 from stratagp.objectives import log_marginal_likelihood
-from stratagp.training import Interrupted, fit
+from stratagp.training import fit
 
 Column = Float[np.ndarray, " rows"]
 _FEWEST_ROWS = 40
@@ -66,24 +66,18 @@ def _evidence(x: Cells, y: Column, scale: TargetScale) -> float:
     z, width = scale.to_model(y[:, None]), x.shape[1]
     data, kernel = Batch.of(x, z), kernel_from("matern52", width).for_width(width)
     model = ExactGP(Gaussian().for_outputs(1), kernel, data.padded(bucket_above(len(x))))
-    try:
-        history = fit(model, data, log_marginal_likelihood, learning_rate=0.1, max_steps=_TRIAL_STEPS, dtype="float64")[
-            1
-        ]
-    except Interrupted:
-        # A trial is no model.
-        raise KeyboardInterrupt from None
+    _, history = fit(model, data, log_marginal_likelihood, learning_rate=0.1, max_steps=_TRIAL_STEPS, dtype="float64")
     return history.objective[-1] - np.log(scale.slope(z)).mean()
 
 
-def _best_scale(encoded: Callable[[], Cells], y: Column, weight: Column) -> TargetScale:
+def _best_scale(x: Cells, y: Column, weight: Column) -> TargetScale:
     rows = np.flatnonzero(~np.isnan(y) & (weight > 0))
     best = TargetScale.fit(y[rows, None], weight[rows])
     if not (candidates := _candidates(y[rows], weight[rows])):
         return best
     # Each row's chance follows its weight.
     rows = rows[np.argsort(np.random.default_rng(0).exponential(size=len(rows)) / weight[rows])[:_TRIAL_ROWS]]
-    x, y = encoded()[rows], y[rows]
+    x, y = x[rows], y[rows]
     last = _evidence(x, y, best)
     needed = last + _LEAST_GAIN + 2 / len(rows)
     for candidate in candidates:
@@ -93,10 +87,16 @@ def _best_scale(encoded: Callable[[], Cells], y: Column, weight: Column) -> Targ
     return best
 
 
-def scale_with_logarithms(encode: Callable[[], Cells], y: Cells, weight: Column) -> TargetScale:
-    """Each target on the scale that suits it. `encode` gives the inputs, and is called only if a target is skewed."""
-    encoded = cache(encode)
-    scales = [_best_scale(encoded, column, weight) for column in y.T]
-    shifted_log = ShiftedLog(*np.hstack([own.shifted_log or np.zeros((3, 1)) for own in scales]))
-    centre, scale = np.hstack([(own.centre, own.scale) for own in scales])
-    return TargetScale(centre, scale, 0 * scale, shifted_log if shifted_log.rate.any() else None)
+def numbers_with_logarithms(x: Cells, data: Dataset) -> Numbers:
+    """Each target on the scale that suits it."""
+    # A known error adds to y, and not to its logarithm.
+    if data.noise_std[data.used].any():
+        return Numbers.fit(data)
+    scales = [_best_scale(x, column, data.weight) for column in data.targets.T]
+    curve = ShiftedLog(*np.hstack([scale.shifted_log or np.zeros((3, 1)) for scale in scales]))
+    centre, spread = np.hstack([(scale.centre, scale.scale) for scale in scales])
+    scale = TargetScale(centre, spread, 0 * spread, curve if curve.rate.any() else None)
+    if data.stream:
+        # On different hardware, processes could settle a close call differently.
+        scale = TargetScale.from_dict(current_process_group().gather_values(scale.to_dict())[0])
+    return Numbers(data.target_names, scale)

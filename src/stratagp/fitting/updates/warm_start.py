@@ -1,19 +1,20 @@
 """The model from which an update starts: the trained one, with inducing points moved to the new rows.
 
-A deep GP's hidden layers hold what many rows have taught them, more than the memory could teach them again.
+A deep GP's hidden layers hold what many rows have taught them, more than the coreset could teach them again.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.linalg import solve_triangular
 from sklearn.neighbors import NearestNeighbors
 
+from stratagp.core.batch import Batch
 from stratagp.core.parameters import Fixed, replace
-from stratagp.estimators.refinement import gram_of, greedy_pivots, without_detail
-from stratagp.estimators.sources import Earlier, Job
+from stratagp.fitting.inducing import gram_of, greedy_pivots
+from stratagp.fitting.stages.refine import without_detail
 from stratagp.kernels import Sum
 from stratagp.layers import FullPosterior, GPLayer, Heads, IdentityMean, Layer, SharedPosterior, WarpLayer
 from stratagp.models import DeepGP, Predictor
@@ -29,8 +30,18 @@ _NEW_VARIANCE = 0.1
 _HIDDEN_SHARE = 0.5
 
 
+class Earlier(NamedTuple):
+    """What an update takes over."""
+
+    model: DeepGP
+    summary: Summary | None
+    old_codes: Int[np.ndarray, " classes"] | None  # each class's earlier number, or -1
+    n_new: int  # of the training rows, which come first
+    n_seen: int  # the new rows included
+
+
 def _reaches_new_ground(old: Rows, new: Rows) -> bool:
-    """Whether a tenth of the new rows lie much further from the remembered ones than those do from each other."""
+    """Whether a tenth of the new rows lie much further from the coreset than those do from each other."""
     if len(old) < 2:
         return True
     finder = NearestNeighbors(n_neighbors=1).fit(old)
@@ -60,7 +71,7 @@ def _relocated(layer: GPLayer, inputs: Rows, count: int, share: float, seed: int
     new = np.r_[
         greedy_pivots(gram[:n_old, :n_old], min(count - len(added), n_old), enough=-1), n_old : len(gram)
     ].astype(int)
-    old_factor, new_factor = (np.linalg.cholesky(gram[np.ix_(own, own)]) for own in (old, new))
+    old_factor, new_factor = (np.linalg.cholesky(gram[np.ix_(points, points)]) for points in (old, new))
     change = solve_triangular(
         new_factor, solve_triangular(old_factor, gram[np.ix_(old, new)], lower=True).T, lower=True
     )
@@ -107,12 +118,11 @@ def _starts_as_identity(layer: Layer) -> bool:
     return isinstance(layer, WarpLayer) or isinstance(getattr(layer, "mean_function", None), IdentityMean)
 
 
-def warm_start(fresh: DeepGP, job: Job, earlier: Earlier, seed: int) -> DeepGP | None:
+def warm_start(fresh: DeepGP, rows: Batch, earlier: Earlier, seed: int) -> DeepGP | None:
     """The earlier model in the form of `fresh`, which may be deeper or larger. None if it has another form."""
-    if (old := earlier.model) is None:
-        return None
-    new, remembered = job.data.take(slice(earlier.n_new)).sample(_MOST_ROWS, seed).x, job.data.x[earlier.n_new :]
-    share = max(earlier.n_new / earlier.n_seen, _SHARE_FOR_NEW_GROUND * _reaches_new_ground(remembered, new))
+    old = earlier.model
+    new, kept = rows.take(slice(earlier.n_new)).sample(_MOST_ROWS, seed).x, rows.x[earlier.n_new :]
+    share = max(earlier.n_new / earlier.n_seen, _SHARE_FOR_NEW_GROUND * _reaches_new_ground(kept, new))
     inputs = None if old.patches_per_row > 1 else [new, *Predictor(old).layer_means(new)]
 
     def carried(layer: Any, like: Any, depth: int) -> Any:
@@ -122,7 +132,7 @@ def warm_start(fresh: DeepGP, job: Job, earlier: Earlier, seed: int) -> DeepGP |
         return _relocated(layer, inputs[depth], len(like.inducing), share, seed)
 
     hidden, factors, depth = [], [], 0
-    forgotten = _HIDDEN_SHARE * (1 - len(remembered) / (earlier.n_seen - earlier.n_new))
+    forgotten = _HIDDEN_SHARE * (1 - len(kept) / (earlier.n_seen - earlier.n_new))
     for layer in fresh.hidden:
         if depth < len(old.hidden) and _form(old.hidden[depth]) == _form(layer):
             hidden.append(carried(old.hidden[depth], layer, depth))
@@ -150,4 +160,4 @@ def warm_start(fresh: DeepGP, job: Job, earlier: Earlier, seed: int) -> DeepGP |
         last = Heads((signal, carried(old.last.heads[1], fresh.last.heads[1], depth)))  # type: ignore[assignment]
     model = DeepGP(likelihood, tuple(hidden), last)
     model = ContinuedGP.of(model, earlier.summary, factors) if earlier.summary else model
-    return without_detail(model, job.data, len(fresh.signal.inducing), seed) if is_refined else model
+    return without_detail(model, rows, len(fresh.signal.inducing), seed) if is_refined else model

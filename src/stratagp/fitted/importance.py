@@ -1,11 +1,11 @@
 """How much each input matters."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from stratagp.fitted.model import FittedModel
 from stratagp.models import Predictor
 
 _ROWS = 512
@@ -32,10 +32,10 @@ def shuffled_column_effects(
     return effects
 
 
-def input_shares(estimator: Any, x: Float[np.ndarray, "rows width"]) -> dict[str, float]:
+def input_shares(fitted: FittedModel, x: Float[np.ndarray, "rows width"]) -> dict[str, float]:
     """Each source column's share of the total effect, largest first, from encoded rows."""
-    quick, columns = Predictor(estimator.model_, n_draws=8), estimator._encoder.columns
+    quick, columns = Predictor(fitted.model, n_draws=8), fitted.inputs.columns
     groups = [column.features for column in columns]
-    effects = shuffled_column_effects(lambda rows: estimator._point_predictions(quick, rows), x, groups)
+    effects = shuffled_column_effects(lambda rows: fitted.point_predictions(rows, quick), x, groups)
     shares = effects / (effects.sum() or 1)
     return {columns[index].name: float(shares[index]) for index in np.argsort(-shares, kind="stable")}

@@ -3,22 +3,22 @@
 Fitting the noise after the mean, and not with it, keeps the model from giving up on rows that it could fit.
 """
 
-from typing import Any
-
 import numpy as np
 from jaxtyping import Float
 
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import Positive, replace
-from stratagp.estimators.left_out import LeftOut
-from stratagp.estimators.priors import with_lengthscale_prior
-from stratagp.estimators.refinement import SMALL_TABLE_ROWS
+from stratagp.fitting.inducing import SMALL_TABLE_ROWS
+from stratagp.fitting.leave_one_out import leave_one_out
+from stratagp.fitting.plan import Context, Progress
 from stratagp.layers import Heads
+from stratagp.likelihoods import Gaussian
 from stratagp.likelihoods.base import Draws
 from stratagp.likelihoods.calibrated import Calibrated, Spread
 from stratagp.models import DeepGP, Predictor
 from stratagp.models.building import noise_gp
 from stratagp.objectives import elbo
+from stratagp.objectives.priors import with_lengthscale_prior
 from stratagp.training import fit
 
 _LEVEL = 0.9
@@ -32,7 +32,7 @@ def _widened(likelihood: Calibrated, factor: Float[np.ndarray, " outputs"]) -> C
 def _covering_factor(
     likelihood: Calibrated, mean: Draws, variance: Draws, data: Batch
 ) -> Float[np.ndarray, " outputs"]:
-    """What to multiply the variance by, so that the 90% interval holds 90% of the left-out targets."""
+    """What to multiply the variance by, so that the 90% interval holds 90% of the held-out targets."""
     low, high = np.full(data.y.shape[1], 0.5), np.full(data.y.shape[1], 2.0)
     weight = data.weight[:, None] * data.observed
     for _ in range(7):
@@ -43,35 +43,39 @@ def _covering_factor(
     return np.sqrt(low * high)
 
 
-def calibrate(model: DeepGP, left_out: LeftOut, seed: int, label: str | None = None) -> DeepGP:
+def calibrate(so_far: Progress[DeepGP], rows: Batch, context: Context) -> Progress[DeepGP]:
     """Give a model with Gaussian noise input-dependent error bars with Student's tails."""
-    gaussian: Any = model.likelihood
-    data = left_out.data
+    seed, label = context.seed, context.label("Calibrating")
+    held_out = so_far.leave_one_out or leave_one_out(so_far.model, rows, seed)
+    model, data, gaussian = so_far.model, held_out.data, so_far.model.likelihood
+    assert isinstance(gaussian, Gaussian)
     (n_rows, n_outputs), small = data.y.shape, len(data.y) <= SMALL_TABLE_ROWS
-    claimed = left_out.variance.mean(axis=2) + left_out.mean.var(axis=2) + gaussian.noise(data.known_variance)
+    claimed = held_out.variance.mean(axis=2) + held_out.mean.var(axis=2) + gaussian.noise(data.known_variance)
     errors = data._replace(
-        x=left_out.inputs, y=left_out.errors / np.sqrt(claimed), weight=data.weight / data.weight.mean()
+        x=held_out.inputs, y=held_out.errors / np.sqrt(claimed), weight=data.weight / data.weight.mean()
     )
     start = DeepGP(
-        Spread().for_outputs(n_outputs), (), noise_gp(left_out.inputs, n_outputs, seed, 32 if small else 128)
+        Spread().for_outputs(n_outputs), (), noise_gp(held_out.inputs, n_outputs, seed, 32 if small else 128)
     )
     objective, steps = with_lengthscale_prior(elbo), 300 if small else 1500
-    spread: Any = fit(
+    spread = fit(
         start, errors, objective, learning_rate=0.04, max_steps=steps, batch_size=2048, seed=seed, label=label
     )[0]
 
+    assert isinstance(spread.likelihood, Spread)
     likelihood = Calibrated(gaussian, spread.likelihood)
-    noise_mean, noise_variance = Predictor(spread).marginals(left_out.inputs)
+    noise_mean, noise_variance = Predictor(spread).marginals(held_out.inputs)
     if small:
         # Each error has drawn the noise GP towards itself, by its slope × the GP's variance. That is undone too.
         slope = spread.likelihood.slope(noise_mean, noise_variance, errors)
         noise_mean = noise_mean - noise_variance * slope[..., None]
     mean, variance = (
         np.concatenate(np.broadcast_arrays(*heads), axis=1)
-        for heads in ((left_out.mean, noise_mean), (left_out.variance, noise_variance))
+        for heads in ((held_out.mean, noise_mean), (held_out.variance, noise_variance))
     )
-    # Lengthscales and warps have seen the left-out row, which flatters its error. The size of this correction
+    # Lengthscales and warps have seen each row, which flatters its error. The size of this correction
     # was measured on validation rows.
     optimism = min(1 + 10 * data.x.shape[1] / n_rows, 2)
     likelihood = _widened(likelihood, optimism * _covering_factor(likelihood, mean, variance, data))
-    return DeepGP(likelihood, model.hidden, Heads((model.signal, spread.signal)))
+    model = DeepGP(likelihood, model.hidden, Heads((model.signal, spread.signal)))
+    return Progress(model, so_far.history).judged_by(held_out)

@@ -8,7 +8,8 @@ from jaxtyping import PRNGKeyArray
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import PerInput, find_parts
 from stratagp.models import DeepGP
-from stratagp.objectives import Objective, Terms, streaming_bound
+from stratagp.objectives.streaming import streaming_bound
+from stratagp.objectives.terms import Objective, Terms
 
 
 # Cached, so that fits share one function and therefore its compiled code.

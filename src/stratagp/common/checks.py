@@ -1,0 +1,18 @@
+"""Checks of single arguments."""
+
+from collections.abc import Collection
+from numbers import Integral
+
+import numpy as np
+
+from stratagp.common.errors import InputError
+
+
+def check_count(name: str, value: object, smallest: int = 1) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < smallest:
+        raise InputError(f"{name} must be a whole number from {smallest} up, not {value!r}.")
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if isinstance(value, np.ndarray) or value not in tuple(choices):
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

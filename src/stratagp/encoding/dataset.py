@@ -1,0 +1,106 @@
+"""The user's rows, parsed and checked once, in their own units."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+from jaxtyping import Bool, Float, Shaped
+
+from stratagp.common.errors import DataWarning, InputError
+from stratagp.common.stored_values import Contents
+from stratagp.encoding.frames import view_inputs
+from stratagp.encoding.target_columns import Cells, class_codes, read_labels, read_noise, read_numbers, read_weights
+
+
+class Stream(Protocol):
+    """Rows that stay on disk."""
+
+    @property
+    def n_rows(self) -> int: ...
+
+    def draw(self, n_rows: int, seed: int) -> tuple[int, Iterator["Dataset"]]:
+        """This process's part of `n_rows` random rows, weighted to stand for all: their count, and their pieces."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """With a `stream`, the other fields are a sample of it."""
+
+    inputs: Any  # X, as the user gave it
+    target_names: tuple[str, ...]
+    targets: Cells  # numbers, or places in `labels`; NaN where there is none
+    weight: Float[np.ndarray, " rows"]
+    noise_std: Cells
+    labels: Shaped[np.ndarray, " classes"] | None = None
+    stream: Stream | None = None
+    reading_rules: Contents | None = None  # of the file that the rows came from
+
+    @classmethod
+    def parse(
+        cls,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        noise_std: Any = None,
+        *,
+        classifies: bool,
+        image_shape: tuple[int, ...] = (),
+    ) -> "Dataset":
+        n_rows = view_inputs(X, image_shape).shape[0]
+        weight = read_weights(sample_weight, n_rows)
+        if not classifies:
+            names, values = read_numbers(y, n_rows)
+            return cls(X, names, values, weight, read_noise(noise_std, values.shape))
+        name, labels, present = read_labels(y, n_rows)
+        # A label that only weightless rows have is no class.
+        rows = np.flatnonzero(present & (weight > 0))
+        distinct = labels[list(dict(zip(labels[rows].tolist(), rows, strict=True)).values())]
+        codes = np.where(present, 0, np.nan)
+        codes[rows] = class_codes(distinct, labels[rows])
+        return cls(X, (name,), codes[:, None], weight, np.zeros((n_rows, 1)), distinct)
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @property
+    def has_target(self) -> Bool[np.ndarray, " rows"]:
+        return ~np.isnan(self.targets).all(axis=1)
+
+    @property
+    def used(self) -> Bool[np.ndarray, " rows"]:
+        """The rows that take part in training."""
+        return self.has_target & (self.weight > 0)
+
+    def with_labels_first(self, known: Shaped[np.ndarray, " classes"]) -> "Dataset":
+        """The same rows, numbered by `known` and then by their other labels. A later file may give "1" for 1."""
+        assert self.labels is not None
+        codes = class_codes(known, self.labels)
+        labels = np.array(known.tolist() + self.labels[codes < 0].tolist(), object)
+        codes[codes < 0] = np.arange(len(known), len(labels))
+        targets = self.targets.copy()
+        targets[self.used] = codes[targets[self.used].astype(int)]
+        return replace(self, targets=targets, labels=labels)
+
+    def warn_of_empty_targets(self) -> None:
+        if n_empty := np.sum(~self.has_target):
+            warnings.warn(f"Left out {n_empty:,} of {len(self):,} rows: no target.", DataWarning, stacklevel=4)
+
+    def check_for_fitting(self) -> None:
+        used = self.used
+        if not self.weight.any():
+            raise InputError("Every sample_weight is zero. At least one weight must be above zero.")
+        if used.sum() < 2:
+            raise InputError(f"Fitting needs at least 2 rows with a target, but there is {used.sum()} sample.")
+        self.warn_of_empty_targets()
+        if self.weight[used].mean() < 0.2:
+            warnings.warn(
+                f"The weights sum to {self.weight[used].sum():.3g}, so the model acts as if it had only that many "
+                "rows. For relative weights, scale them to a mean of 1.",
+                DataWarning,
+                stacklevel=4,
+            )
+        for name, column in zip(self.target_names, self.targets[used].T, strict=True):
+            if np.isnan(column).all():
+                raise InputError(f"The target {name!r} is empty in every row.")

@@ -1,0 +1,124 @@
+"""The target encoders: all that separates regression from classification."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Shaped
+
+from stratagp.common.errors import InputError
+from stratagp.common.stored_values import Contents
+from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.target_columns import Cells, class_codes, in_order_of, read_labels, read_numbers
+from stratagp.encoding.target_scale import TargetScale
+
+_MOST_CLASSES = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    names: tuple[str, ...]
+    scale: TargetScale
+
+    @classmethod
+    def fit(cls, data: Dataset) -> Self:
+        used = data.used
+        return cls(data.target_names, TargetScale.fit(data.targets[used], data.weight[used], data.noise_std[used]))
+
+    @property
+    def logged(self) -> tuple[str, ...]:
+        return tuple(name for name, is_logged in zip(self.names, self.scale.is_logged, strict=True) if is_logged)
+
+    def conform(self, data: Dataset) -> Dataset:
+        """The rows, with their targets in this encoder's order."""
+        targets, noise_std = (in_order_of(self.names, data.target_names, of) for of in (data.targets, data.noise_std))
+        return replace(data, target_names=self.names, targets=targets, noise_std=noise_std)
+
+    def encode(self, data: Dataset) -> tuple[Cells, Cells]:
+        """The targets as a model sees them, and their known variances."""
+        data = self.conform(data)
+        return self.scale.to_model(data.targets), (data.noise_std / self.scale.scale) ** 2
+
+    def align(self, y: Any, n_rows: int) -> Cells:
+        """True values to judge predictions by: matched by name, in their own units, and NaN where there is none."""
+        return in_order_of(self.names, *read_numbers(y, n_rows))
+
+    def to_dict(self) -> Contents:
+        return {"kind": type(self).__name__, "names": self.names, "scale": self.scale.to_dict()}
+
+
+class Counts(Numbers):
+    @classmethod
+    def fit(cls, data: Dataset) -> Self:
+        return cls(data.target_names, TargetScale.shifted(np.zeros(len(data.target_names))))
+
+    def encode(self, data: Dataset) -> tuple[Cells, Cells]:
+        if data.noise_std.any():
+            raise InputError("noise_std does not apply to counts, whose noise follows from their mean.")
+        y, known_variance = super().encode(data)
+        for row, column in np.argwhere(~np.isnan(y) & ((y < 0) | (y % 1 != 0))):
+            raise InputError(
+                f"A count likelihood needs whole numbers from 0 up, but row {row + 1} (counting from 1) "
+                f"of column {self.names[column]!r} holds {y[row, column]}."
+            )
+        return y, known_variance
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    names: tuple[str, ...]
+    classes: Shaped[np.ndarray, " classes"]
+
+    @classmethod
+    def fit(cls, data: Dataset) -> Self:
+        assert data.labels is not None
+        try:
+            classes = np.unique(data.labels)
+        except TypeError:
+            raise InputError("The labels mix text and numbers. Give them all as one or the other.") from None
+        if not 2 <= len(classes) <= _MOST_CLASSES:
+            raise InputError(
+                f"A classifier needs 2 to {_MOST_CLASSES} classes, but {data.target_names[0]!r} has "
+                f"{len(classes):,} class(es)."
+            )
+        if classes.dtype == object and not isinstance(classes[0], str):
+            classes = np.array(classes.tolist())
+        return cls(data.target_names, classes)
+
+    def conform(self, data: Dataset) -> Dataset:
+        """The rows, with their classes numbered as this encoder numbers them, and any new ones after those."""
+        return replace(data.with_labels_first(self.classes), target_names=self.names)
+
+    def encode(self, data: Dataset) -> tuple[Cells, Cells]:
+        data = self.conform(data)
+        assert data.labels is not None
+        for label in data.labels[len(self.classes) :]:
+            raise InputError(
+                f"The class {label!r} of {self.names[0]!r} is too rare to have been in the sample of the rows."
+            )
+        return data.targets, data.noise_std
+
+    def align(self, y: Any, n_rows: int) -> Cells:
+        """Each row's class number: -1 for a label that is no class, and NaN where there is none."""
+        _, labels, present = read_labels(y, n_rows)
+        codes = np.full((n_rows, 1), np.nan)
+        codes[present, 0] = class_codes(self.classes, labels[present])
+        return codes
+
+    def to_dict(self) -> Contents:
+        dtype = "str" if self.classes.dtype.kind == "U" else self.classes.dtype.name
+        return {"kind": "Labels", "names": self.names, "classes": self.classes.tolist(), "dtype": dtype}
+
+
+TargetEncoder = Numbers | Labels
+
+
+def target_encoder_from(stored: Contents) -> TargetEncoder:
+    """The inverse of `to_dict`."""
+    if stored["kind"] != "Labels":
+        return {"Numbers": Numbers, "Counts": Counts}[stored["kind"]](
+            stored["names"], TargetScale.from_dict(stored["scale"])
+        )
+    if not str(stored["dtype"]).isalnum() or np.dtype(stored["dtype"]).itemsize > 8:
+        raise ValueError("the classes have an unknown type")
+    return Labels(stored["names"], np.array(stored["classes"], stored["dtype"]))

@@ -1,0 +1,52 @@
+"""A fitted model as the contents of a model file, and back. See docs/model-file.md."""
+
+from dataclasses import asdict
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from stratagp.common.stored_values import Contents
+from stratagp.core.runtime import precision
+from stratagp.encoding import InputEncoder
+from stratagp.encoding.targets import target_encoder_from
+from stratagp.fitted.coreset import Coreset
+from stratagp.fitted.model import FittedModel
+from stratagp.fitted.row_marks import RowMarks
+from stratagp.models import Model
+from stratagp.training import History
+
+
+def to_contents(fitted: FittedModel) -> Contents:
+    return {
+        "inputs": fitted.inputs.to_dict(),
+        "targets": fitted.targets.to_dict(),
+        "model": fitted.model,
+        "history": asdict(fitted.history) | {"objective": np.array(fitted.history.objective)},
+        "coreset": fitted.coreset and fitted.coreset.to_dict(),
+        "row_marks": fitted.row_marks.smallest,
+        "reading_rules": fitted.reading_rules,
+    }
+
+
+def _check_shapes(model: Model, width: int, n_outputs: int) -> None:
+    """Tracing costs no memory, and finds shapes that do not fit together."""
+    with precision(np.float64):
+        shapes = (jax.ShapeDtypeStruct((1, columns), np.float64) for columns in (width, model.noise_width))
+        mean, _ = eqx.filter_eval_shape(type(model).marginals, model, *shapes)
+    if mean.shape[1] != model.likelihood.n_functions(n_outputs) + model.likelihood.has_noise_gp * n_outputs:
+        raise ValueError("the last layer does not suit the likelihood")
+
+
+def from_contents(contents: Contents) -> FittedModel:
+    inputs, targets = InputEncoder.from_dict(contents["inputs"]), target_encoder_from(contents["targets"])
+    _check_shapes(contents["model"], inputs.width, len(targets.names))
+    return FittedModel(
+        inputs,
+        targets,
+        contents["model"],
+        History(**contents["history"] | {"objective": contents["history"]["objective"].tolist()}),
+        contents["coreset"] and Coreset.from_dict(contents["coreset"], inputs.names),
+        RowMarks(contents["row_marks"]),
+        contents["reading_rules"],
+    )

@@ -1,0 +1,74 @@
+"""Reasons to doubt a finished fit."""
+
+import warnings
+
+import equinox as eqx
+import numpy as np
+from scipy.special import xlogy
+from sklearn.exceptions import ConvergenceWarning
+
+from stratagp.common.errors import FitWarning
+from stratagp.core.batch import Batch
+from stratagp.core.runtime import precision
+from stratagp.encoding.targets import Counts, Labels
+from stratagp.fitted import FittedModel
+
+_penalty = eqx.filter_jit(lambda model: model.penalty())
+
+
+class NotConverged(FitWarning, ConvergenceWarning):
+    """Training reached its step limit while still improving."""
+
+
+def _beats_mean(fitted: FittedModel, rows: Batch) -> bool:
+    weight = rows.weight[:, None] * rows.observed
+    centre = np.sum(weight * rows.y, axis=0) / weight.sum(axis=0)
+    variance = np.sum(weight * (rows.y - centre) ** 2, axis=0) / weight.sum(axis=0)
+    if variance.max() < 1e-12:
+        return True
+    # By chance alone, the kernel's parameters win about this much log-likelihood per row.
+    margin = 0.005 + (4 + rows.x.shape[1] / 2) / len(rows.x)
+    if (rmse := fitted.history.leave_one_out_rmse) is not None:
+        return bool(np.any(np.array(rmse) < np.sqrt(variance) * np.exp(-margin)))
+    # The bound pays for complexity, so overfitting cannot fool it.
+    constant = -0.5 * np.sum(weight * (np.log(2 * np.pi * (variance + 1e-12)) + 1)) / rows.weight.sum()
+    if not isinstance(fitted.targets, Counts) and np.mean(fitted.history.objective[-20:]) > constant + margin:
+        return True
+    if fitted.n_inducing is None:
+        return False
+    # A sparse model's bound is loose, so a clear gain on the training rows counts too.
+    rows = rows.sample(500)
+    errors = rows.observed * (fitted.point_predictions(rows.x) - rows.y) ** 2
+    return bool(errors.sum() < 0.8 * np.sum(rows.observed * (rows.y - centre) ** 2))
+
+
+def _beats_class_shares(fitted: FittedModel, rows: Batch, kl_weight: float) -> bool:
+    shares = np.bincount(rows.y[:, 0].astype(int), rows.weight) / rows.weight.sum()
+    # The objective may have paid only part of the KL, with which noise can look like a gain.
+    with precision(np.float64):
+        unpaid = (1 - kl_weight) * float(_penalty(fitted.model)) / rows.weight.sum()
+    if np.mean(fitted.history.objective[-20:]) - unpaid > xlogy(shares, shares).sum() + 0.005 + 4 / len(rows.x):
+        return True
+    # The bound is loose on a small table, so a clear gain on the training rows also counts.
+    rows = rows.sample(500)
+    codes = rows.y[:, 0].astype(int)
+    right = fitted.point_predictions(rows.x)[np.arange(len(codes)), codes]
+    return bool(np.log(right).mean() > 0.8 * np.log(shares[codes]).mean())
+
+
+def warn_of_doubts(fitted: FittedModel, rows: Batch, kl_weight: float, expects_convergence: bool) -> None:
+    if expects_convergence and not fitted.history.converged:
+        warnings.warn(
+            f"Training did not converge in {len(fitted.history.objective):,} steps. The model can be used, and a "
+            "larger max_steps (--max-steps) may improve it.",
+            NotConverged,
+            stacklevel=5,
+        )
+    classifies = isinstance(fitted.targets, Labels)
+    if not (_beats_class_shares(fitted, rows, kl_weight) if classifies else _beats_mean(fitted, rows)):
+        warnings.warn(
+            "The model does not beat a constant prediction: it found no clear link from the inputs to the "
+            "target. Check that rows and targets line up.",
+            FitWarning,
+            stacklevel=5,
+        )

@@ -1,0 +1,72 @@
+"""What a fit is made of: a recipe makes a plan, whose stages each take the progress so far a step further."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.core.batch import Batch
+from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.targets import Numbers, TargetEncoder
+from stratagp.fitting.leave_one_out import LeaveOneOut
+from stratagp.models import Model
+from stratagp.training import Checkpoint, History
+from stratagp.training.blocks import Blocks
+
+AnyModel = TypeVar("AnyModel", bound=Model)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What is the same for all stages of a fit."""
+
+    seed: int = 0
+    verbose: bool = False
+    checkpoint: Checkpoint | None = None
+    # From the number of rows that a run will see. If it is set, the rows at hand are a sample.
+    stream: Callable[[int], Blocks] | None = None
+
+    def label(self, text: str) -> str | None:
+        """What `training.fit` is to show its progress under."""
+        return text if self.verbose else None
+
+
+@dataclass(frozen=True)
+class Progress(Generic[AnyModel]):
+    model: AnyModel
+    history: History = field(default_factory=History)
+    leave_one_out: LeaveOneOut | None = None  # of this very model, once a stage has worked it out
+
+    def judged_by(self, errors: LeaveOneOut) -> "Progress[AnyModel]":
+        return Progress(self.model, replace(self.history, leave_one_out_rmse=errors.rmse.tolist()), errors)
+
+
+class Stage(Protocol[AnyModel]):
+    def __call__(self, so_far: Progress[AnyModel], rows: Batch, context: Context, /) -> Progress[AnyModel]: ...
+
+
+@dataclass(frozen=True)
+class Plan(Generic[AnyModel]):
+    initialise: Callable[[Batch, Context], Progress[AnyModel]]
+    stages: tuple[Stage[AnyModel], ...]  # the first trains the whole model
+    # What a model still needs before it can predict, if Ctrl-C cuts the stages short.
+    salvage: Stage[AnyModel] | None = None
+    kl_weight: float = 1.0
+
+
+class Recipe(ABC, Generic[AnyModel]):
+    """All that differs between the estimators."""
+
+    classifies = False
+    image_shape: tuple[int, ...] = ()
+    coreset_rows = 0
+    expects_convergence = True
+
+    def target_encoder(self, x: Float[np.ndarray, "rows width"], data: Dataset) -> TargetEncoder:
+        return Numbers.fit(data)
+
+    @abstractmethod
+    def plan(self, rows: Batch, targets: TargetEncoder, context: Context) -> Plan[AnyModel]: ...

@@ -1,0 +1,35 @@
+"""The plans of the method as published, and of approximate EP."""
+
+from stratagp.common.errors import InputError
+from stratagp.fitting.plan import Plan
+from stratagp.fitting.recipes.settings import DeepSettings, chooses_kernel, hidden_widths, layer_kernels, overridden
+from stratagp.fitting.stages.initialise import Architecture
+from stratagp.fitting.stages.train import Train
+from stratagp.kernels import RBF, White
+from stratagp.likelihoods import Likelihood
+from stratagp.likelihoods.base import ClassLikelihood
+from stratagp.models import DeepGP
+from stratagp.objectives import elbo, importance_weighted_bound
+
+WIDEST_HIDDEN = 30
+
+
+def baseline_plan(settings: DeepSettings, width: int, likelihood: Likelihood) -> Plan[DeepGP]:
+    uses_ep, classifies = settings.inference == "aep", isinstance(likelihood, ClassLikelihood)
+    if uses_ep and settings.dtype == "float32":
+        raise InputError('Approximate EP loses its variances to rounding in float32. Leave dtype as "auto".')
+    width += settings.latent_dim
+    widths = hidden_widths(settings, 2, min(width, WIDEST_HIDDEN))
+    objective = None if uses_ep else importance_weighted_bound if settings.latent_dim else elbo
+    if settings.recipe == "published":
+        n_inducing, kernels = 100, layer_kernels(settings, [width, *widths], 1.0, 1.0)
+        if chooses_kernel(settings):
+            kernels = [RBF() + White(1e-5)] * len(widths) + [RBF()]
+        batch_size = 1000 if classifies else 10_000
+        train = Train(objective, 0.01, 20_000, batch_size, anneal=False, early_stopping=False, dtype="float64")
+    else:
+        n_inducing, kernels = 64, layer_kernels(settings, [width, *widths], 0.05, 1.0)
+        train = Train(objective, 0.02, 3000, 256, dtype="float64")
+    layers = Architecture(likelihood, widths, kernels, settings.ard, n_inducing, "full", latent_dim=settings.latent_dim)
+    layers = overridden(layers, settings)
+    return Plan(layers.with_matched_moments if uses_ep else layers, (overridden(train, settings),))

@@ -1,0 +1,31 @@
+"""From a kernel's name to a kernel that suits the inputs."""
+
+import math
+from collections.abc import Callable
+
+from stratagp import kernels
+from stratagp.common.checks import check_choice
+
+KERNELS: dict[str, Callable[..., kernels.Kernel]] = {
+    "rbf": kernels.RBF,
+    "matern12": kernels.Matern12,
+    "matern32": kernels.Matern32,
+    "matern52": kernels.Matern52,
+    "rational_quadratic": kernels.RationalQuadratic,
+    "periodic": kernels.Periodic,
+    "linear": kernels.Linear,
+    "white": kernels.White,
+}
+
+
+def kernel_from(kernel: str | kernels.Kernel, width: int, variance: float = 1.0) -> kernels.Kernel:
+    """A kernel object as it is, or a named kernel that suits `width` standardised inputs."""
+    if isinstance(kernel, kernels.Kernel):
+        return kernel
+    check_choice("kernel (unless it is a stratagp.kernels.Kernel)", kernel, KERNELS)
+    kind = KERNELS[kernel]
+    if kind in (kernels.Linear, kernels.White):
+        return kind(variance / width)
+    # Rows lie about √(2 width) apart, so a lengthscale of 1 would leave wide inputs uncorrelated.
+    lengthscale = math.sqrt(width)
+    return kind(lengthscale, variance, period=4.0) if kind is kernels.Periodic else kind(lengthscale, variance)

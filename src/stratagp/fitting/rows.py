@@ -1,0 +1,53 @@
+"""Encoded rows, as training takes them: one batch, and for a stream also blocks on disk."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.common.errors import DataWarning, InputError
+from stratagp.core.batch import Batch
+from stratagp.core.cluster import current_process_group
+from stratagp.encoding import InputEncoder
+from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.targets import TargetEncoder
+from stratagp.fitting.plan import Context
+from stratagp.training.blocks import Blocks
+
+
+def training_rows(x: Float[np.ndarray, "rows width"], targets: TargetEncoder, data: Dataset) -> Batch:
+    """The rows that have a target and a weight."""
+    y, known_variance = targets.encode(data)
+    rows = Batch.of(x, y, data.weight, known_variance)
+    return rows if data.used.all() else rows.take(data.used)
+
+
+def with_stream(
+    context: Context, inputs: InputEncoder, targets: TargetEncoder, data: Dataset, *extra: Batch
+) -> Context:
+    """The context, with the means to draw on the data's stream if it has one. `extra` rows are shuffled in."""
+    if (stream := data.stream) is None:
+        return context
+    processes = current_process_group()
+    # With random_state=None, each process has drawn a seed of its own.
+    seed = processes.gather_values(context.seed)[0]
+
+    def encoded(pieces: Iterator[Dataset]) -> Iterator[Batch]:
+        for piece in pieces:
+            try:
+                # The sample has already drawn these warnings.
+                with warnings.catch_warnings(category=DataWarning, action="ignore"):
+                    rows = training_rows(inputs.transform(piece.inputs), targets, piece)
+            except InputError as error:
+                raise InputError(f"{error} (Rows are counted within one part of the data.)") from None
+            yield rows
+
+    def blocks(rows_needed: int) -> Blocks:
+        n_rows, pieces = stream.draw(rows_needed, seed)
+        n_rows += sum(len(rows.x) for rows in extra)
+        return Blocks.shuffled(chain(encoded(pieces), extra), n_rows, seed, processes)
+
+    return replace(context, seed=seed, stream=blocks)

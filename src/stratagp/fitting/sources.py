@@ -1,0 +1,83 @@
+"""From the arguments of `fit` to a `Dataset`. X may be a file, whose columns the other arguments then name."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from stratagp.common.errors import InputError
+from stratagp.common.stored_values import Contents
+from stratagp.core.cluster import current_process_group
+from stratagp.encoding import as_classes
+from stratagp.encoding.dataset import Dataset
+from stratagp.tables import Scan, TableFiles
+
+
+@dataclass(frozen=True)
+class _Files:
+    scan: Scan
+    targets: list[str]
+    weight: str | None
+    noise_std: str | None
+    classifies: bool
+    image_shape: tuple[int, ...]
+
+    @property
+    def n_rows(self) -> int:
+        return self.scan.n_rows
+
+    def parse(self, frame: pl.DataFrame) -> Dataset:
+        y = pl.DataFrame([frame[name] for name in self.targets])
+        not_inputs = (*self.targets, self.weight, self.noise_std)
+        return Dataset.parse(
+            pl.DataFrame([column for column in frame if column.name not in not_inputs]),
+            as_classes(y.to_series()) if self.classifies and y.width == 1 else y,
+            *(name and frame[name] for name in (self.weight, self.noise_std)),
+            classifies=self.classifies,
+            image_shape=self.image_shape,
+        )
+
+    def sample(self) -> Dataset:
+        scan, frame = self.scan, self.scan.table.frame
+        # For a numeric target the rare values are outliers, of which a fair sample must not have too many.
+        if scan.pieces and scan.is_extra is not None and not self.classifies:
+            frame = frame.filter(~scan.is_extra)
+        return replace(self.parse(frame), stream=self if scan.pieces else None, reading_rules=scan.table.rules)
+
+    def draw(self, n_rows: int, seed: int) -> tuple[int, Iterator[Dataset]]:
+        n_own = min(self.scan.n_own_rows, -(-n_rows // current_process_group().n_processes))
+
+        def weighted(frame: pl.DataFrame) -> Dataset:
+            try:
+                piece = self.parse(frame)
+            except InputError as error:
+                raise InputError(f"{error} (Rows are counted within one part of the data.)") from None
+            return replace(piece, weight=piece.weight * (self.scan.n_own_rows / n_own))
+
+        return n_own, map(weighted, self.scan.frames(n_own, seed))
+
+
+def read_dataset(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    noise_std: Any,
+    *,
+    classifies: bool,
+    image_shape: tuple[int, ...],
+    reading_rules: Contents | None,
+) -> Dataset:
+    if not isinstance(X, str | os.PathLike | TableFiles | Scan):
+        return Dataset.parse(X, y, sample_weight, noise_std, classifies=classifies, image_shape=image_shape)
+    targets = [*y] if isinstance(y, list | tuple) else [y]
+    extras = [name for name in (sample_weight, noise_std) if name is not None]
+    if not targets or not all(isinstance(name, str) for name in targets + extras):
+        raise InputError("When X is a file, y must be a column's name or a list of names, and so must weights.")
+    if not isinstance(X, Scan):
+        X = (X if isinstance(X, TableFiles) else TableFiles(X)).scan(targets, reading_rules, current_process_group())
+    weight, noise_std = (name and X.table.column(name) for name in (sample_weight, noise_std))
+    return _Files(
+        X, [*dict.fromkeys(map(X.table.column, targets))], weight, noise_std, classifies, image_shape
+    ).sample()

@@ -1,0 +1,1 @@
+"""Learning from more rows, without the earlier ones. See docs/updating.md."""

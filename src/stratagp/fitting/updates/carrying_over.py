@@ -1,0 +1,72 @@
+"""Whether the encoders still suit all rows, and what becomes of the summary if they change."""
+
+import numpy as np
+import polars as pl
+from jaxtyping import Float
+
+from stratagp.core.parameters import Fixed
+from stratagp.encoding import InputEncoder
+from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.stored_rows import has_moved, relearnt
+from stratagp.encoding.target_columns import class_codes
+from stratagp.encoding.target_scale import TargetScale
+from stratagp.encoding.targets import Counts, Labels, Numbers, TargetEncoder
+from stratagp.objectives import Summary
+
+_ROWS_FOR_SCALING = 10_000
+# Between the targets on two scales. Neighbouring logarithms, between which chance may choose, lie above it.
+_LEAST_CORRELATION = 0.9
+
+
+def inputs_for(old: InputEncoder, frame: pl.DataFrame, stands_for: Float[np.ndarray, " rows"]) -> InputEncoder:
+    """Learnt from every row, with repeats in proportion to what each stands for."""
+    if old.image_shape:
+        return old
+    repeats = np.maximum(np.rint(stands_for * min(1, _ROWS_FOR_SCALING / stands_for.sum())), 1).astype(int)
+    return relearnt(old, frame[np.repeat(np.arange(len(frame)), repeats)])
+
+
+def kept_targets(
+    old: TargetEncoder, new: TargetEncoder, data: Dataset, drift: float, may_log: bool
+) -> TargetEncoder | None:
+    """An encoder for `data` on the old one's scale, or None if that scale no longer suits."""
+    if isinstance(old, Labels) or isinstance(new, Labels):
+        return new
+    if old.scale.shifted_log and (new.scale.usual_known_variance.any() or not may_log):
+        return None
+    if isinstance(new, Counts):
+        return new
+    before, after = old.scale.to_model(data.targets), new.scale.to_model(data.targets)
+    moved = TargetScale.fit(before, data.weight)
+    correlation = TargetScale.fit(moved.to_model(before) * after, data.weight).centre
+    is_reshaped = (old.scale.is_logged | new.scale.is_logged) & (correlation < _LEAST_CORRELATION)
+    if has_moved(0, 1, moved.centre, moved.scale, drift) or is_reshaped.any():
+        return None
+    return Numbers(old.names, old.scale.with_noise_of(new.scale))
+
+
+def _on_new_scale(summary: Summary, old: TargetScale, new: TargetScale) -> Summary:
+    """Between two logarithms, this is the tangent at each anchor."""
+    before = summary.centre.value.T
+    after = new.to_model(old.to_units(before))
+    ratio = (new.slope(after) / old.slope(before)).T
+    slope, precision = summary.slope.value * ratio, summary.precision.value * ratio[:, None] * ratio[..., None]
+    return Summary(summary.anchors, *map(Fixed, (after.T, slope, precision)))
+
+
+def _for_new_classes(summary: Summary, old: Labels, new: Labels) -> Summary | None:
+    """The summary says nothing about a new class."""
+    if len(new.classes) == len(old.classes):
+        return summary
+    if len(summary.centre.value) != len(old.classes):
+        return None  # The probit's one function has no counterpart among several classes.
+    codes, parts = class_codes(old.classes, new.classes), (summary.centre, summary.slope, summary.precision)
+    return Summary(summary.anchors, *(Fixed(np.concatenate([part.value, 0 * part.value[:1]])[codes]) for part in parts))
+
+
+def carried_over(summary: Summary, old: TargetEncoder, new: TargetEncoder) -> Summary | None:
+    """The summary for the targets as they are now scaled or numbered."""
+    if isinstance(old, Numbers) and isinstance(new, Numbers):
+        return _on_new_scale(summary, old.scale, new.scale)
+    assert isinstance(old, Labels) and isinstance(new, Labels)
+    return _for_new_classes(summary, old, new)

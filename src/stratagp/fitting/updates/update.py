@@ -1,0 +1,115 @@
+"""One update: a fit to the new rows, the coreset, and the summary of all other rows."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.common.errors import DataWarning, InputError
+from stratagp.core.cluster import current_process_group
+from stratagp.core.parameters import Fixed
+from stratagp.encoding import InputEncoder
+from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.stored_rows import joined, record, still_suits
+from stratagp.encoding.target_columns import class_codes
+from stratagp.encoding.targets import Labels, TargetEncoder
+from stratagp.fitted import FittedModel
+from stratagp.fitted.coreset import Coreset
+from stratagp.fitted.row_marks import RowMarks
+from stratagp.fitting.diagnostics import warn_of_doubts
+from stratagp.fitting.pipeline import carry_out
+from stratagp.fitting.plan import Context, Progress
+from stratagp.fitting.recipes.deep import DeepRecipe
+from stratagp.fitting.rows import training_rows, with_stream
+from stratagp.fitting.stages.train import Train
+from stratagp.fitting.updates.carrying_over import carried_over, inputs_for, kept_targets
+from stratagp.fitting.updates.coreset import choose_coreset, uncalibrated
+from stratagp.fitting.updates.warm_start import Earlier, warm_start
+from stratagp.models import DeepGP
+from stratagp.objectives import ContinuedGP, Summary
+
+# Scaling anew means training anew, which loses little only while the coreset holds every row.
+_DRIFT_WHILE_WHOLE, _DRIFT_AFTERWARDS = 1.5, 8.0
+# A quadratic says little about well separated classes. So half of what stands for their earlier rows is the
+# summary, and half is the coreset at the weight of all rows that it stands for.
+_REPLAYED_SHARE = 0.5
+
+
+def _with_coreset(new: Dataset, old: FittedModel, coreset: Coreset) -> tuple[Dataset, Float[np.ndarray, " rows"]]:
+    """The new rows, first so that messages count rows as the user does, then the kept; and what each stands for."""
+    frame, new = record(old.inputs, new.inputs), old.targets.conform(new)
+    if not new.used.any():
+        raise InputError("None of the new rows has a target and a weight above zero.")
+    new.warn_of_empty_targets()
+    weight = new.weight * new.has_target
+    both = replace(
+        new,
+        inputs=joined(frame, coreset.inputs),
+        targets=np.vstack([new.targets, coreset.targets]),
+        noise_std=np.vstack([new.noise_std, coreset.noise_std]),
+        weight=np.concatenate([weight, coreset.weight]),
+    )
+    return both, np.concatenate([weight, coreset.stands_for])
+
+
+def _encoders(
+    data: Dataset, old: FittedModel, recipe: DeepRecipe, drift: float
+) -> tuple[InputEncoder, TargetEncoder, bool]:
+    """The encoders for these rows, and whether the old model's own still serve."""
+    inputs = inputs_for(old.inputs, data.inputs, data.weight)
+    # Encoding the rows for training gives the same warnings.
+    with warnings.catch_warnings(category=DataWarning, action="ignore"):
+        targets = recipe.target_encoder(inputs.transform(data.inputs), data)
+    kept = kept_targets(old.targets, targets, data, drift, recipe.may_log(len(targets.names)))
+    return (old.inputs, kept, True) if kept and still_suits(old.inputs, inputs, drift) else (inputs, targets, False)
+
+
+def _weakened(summary: Summary, share: float) -> Summary:
+    slope, precision = (Fixed(share * part.value) for part in (summary.slope, summary.precision))
+    return Summary(summary.anchors, summary.centre, slope, precision)
+
+
+def update_model(old: FittedModel, new: Dataset, recipe: DeepRecipe, context: Context) -> FittedModel:
+    if (coreset := old.coreset) is None or not isinstance(old.model, DeepGP):
+        raise InputError("This model remembers no rows: it was interrupted, or fitted with memory=0. Fit it again.")
+    if current_process_group().n_processes > 1:
+        raise InputError("An update runs in one process.")
+    data, stands_for = _with_coreset(new, old, coreset)
+    drift = _DRIFT_AFTERWARDS if coreset.summary else _DRIFT_WHILE_WHOLE
+    inputs, targets, is_warm = _encoders(replace(data, weight=stands_for), old, recipe, drift)
+
+    summary = coreset.summary and carried_over(coreset.summary, old.targets, targets)
+    replayed = (_REPLAYED_SHARE if summary else 1) * recipe.classifies
+    weighted = replace(data, weight=data.weight + replayed * (stands_for - data.weight))
+    rows = training_rows(inputs.transform(data.inputs), targets, weighted)
+    n_new = int(new.used.sum())
+    kept, n_seen = rows.take(slice(n_new, None)), coreset.n_seen + n_new
+    if summary:
+        summary = replace(summary, anchors=Fixed(kept.x[: len(summary.anchors.value)]))
+    context = with_stream(context, inputs, targets, data, kept)
+
+    plan = recipe.plan(rows, targets, context, n_seen)
+    model, in_training = plan.initialise(rows, context).model, summary and _weakened(summary, 1 - replayed)
+    old_codes = class_codes(old.labels.classes, targets.classes) if isinstance(targets, Labels) else None
+    earlier = Earlier(uncalibrated(old.model), in_training, old_codes, n_new, n_seen)
+    if is_warm and (warm := warm_start(model, rows, earlier, context.seed)):
+        train, *later = plan.stages
+        assert isinstance(train, Train)
+        brief = replace(train, max_steps=min(train.max_steps, max(train.max_steps // 5, 500)))
+        model, plan = warm, replace(plan, stages=(brief, *later))
+    elif in_training:
+        model = ContinuedGP.of(model, in_training)
+
+    def keep(trained: DeepGP) -> Coreset | None:
+        most_rows, seen = recipe.coreset_rows, targets.conform(data)
+        return choose_coreset(trained, rows, seen, inputs, most_rows, context.seed, summary, stands_for, n_seen)
+
+    progress, next_coreset = carry_out(plan, Progress(model), rows, context, keep)
+    if progress.history.outcome == "interrupted":
+        raise KeyboardInterrupt  # The old model is better than a half-updated one.
+    marks = RowMarks.of(rows.x) if coreset.summary is None and data.stream is None else RowMarks.unknown()
+    model = DeepGP(progress.model.likelihood, progress.model.hidden, progress.model.last)  # without the summary
+    fitted = FittedModel(inputs, targets, model, progress.history, next_coreset, marks, old.reading_rules)
+    warn_of_doubts(fitted, rows, plan.kl_weight, recipe.expects_convergence)
+    return fitted
