@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 from stratagp.core.batch import Batch
 from stratagp.core.cluster import current_process_group
@@ -61,7 +62,7 @@ def carry_out(
         if progress is start:
             if not isinstance(stop, Interrupted):
                 raise
-            progress = Progress(stop.model, stop.history)
+            progress = Progress(cast(AnyModel, stop.model), stop.history)
         if plan.salvage:
             progress = plan.salvage(progress, rows, context)
         return replace(progress, history=replace(progress.history, outcome="interrupted")), None

@@ -1,7 +1,5 @@
 """`fit`: any model, any objective, any Optax optimiser."""
 
-from typing import Any
-
 import optax
 
 from stratagp.common.errors import InputError
@@ -9,6 +7,7 @@ from stratagp.core.batch import Batch
 from stratagp.core.cluster import lost_peers_explained
 from stratagp.core.runtime import one_blas_thread
 from stratagp.layers import FullPosterior
+from stratagp.models import Model
 from stratagp.objectives import Objective, elbo
 from stratagp.training.batches import Batches
 from stratagp.training.blocks import Blocks
@@ -26,7 +25,7 @@ _ADAM = optax.flatten(optax.adam(1.0, b2=0.99))
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during training. `model` is the last good one."""
 
-    def __init__(self, model: Any, history: History) -> None:
+    def __init__(self, model: Model, history: History) -> None:
         super().__init__()
         self.model, self.history = model, history
 
@@ -77,13 +76,23 @@ def fit(
         raise InputError(f'dtype must be "auto", "float32" or "float64", not {dtype!r}.')
     rate = learning_rate if learning_rate is not None else 0.01 if optimizer is None else 1.0
     runner = Runner(model, objective, optimizer or _ADAM, batches, natural_step > 0)
-    rounds = Rounds(runner, model, rate, natural_step, dtype)
-    settings = {"max_steps": max_steps, "anneal": anneal, "early_stopping": early_stopping, "tolerance": tolerance}
-    run, keeper = rounds.first(Schedule.starting(**settings, minibatches=not batches.is_whole)), None  # type: ignore[arg-type]
+    schedule = Schedule.starting(max_steps, anneal, early_stopping, tolerance, minibatches=not batches.is_whole)
+    rounds = Rounds(runner, model, rate, natural_step, dtype, schedule)
+    run, keeper = rounds.first(), None
     if checkpoint is not None:
-        settings |= {"learning_rate": rate, "natural_step": natural_step, "batch_size": batch_size}  # type: ignore[dict-item]
-        name = getattr(getattr(objective, "func", objective), "__name__", "")
-        keeper = Keeper(checkpoint, runner, settings | {"dtype": dtype, "the seed": seed, "the objective": name})
+        settings = {
+            "max_steps": max_steps,
+            "anneal": anneal,
+            "early_stopping": early_stopping,
+            "tolerance": tolerance,
+            "learning_rate": rate,
+            "natural_step": natural_step,
+            "batch_size": batch_size,
+            "dtype": dtype,
+            "the seed": seed,
+            "the objective": getattr(getattr(objective, "func", objective), "__name__", ""),
+        }
+        keeper = Keeper(checkpoint, runner, settings)
         run = keeper.restored(run)
     try:
         with (

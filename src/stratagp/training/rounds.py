@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from dataclasses import replace as changed
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import equinox as eqx
 import numpy as np
+from jaxtyping import Float
 
 from stratagp.common.errors import TrainingError
+from stratagp.core.arrays import Array
 from stratagp.core.parameters import Fixed, find_parts, map_parts, replace
 from stratagp.core.runtime import precision
 from stratagp.layers import GPLayer
-from stratagp.likelihoods.continuous import Gaussian, Heteroscedastic, NormalNoise, StudentT
+from stratagp.likelihoods.continuous import Gaussian, Heteroscedastic, StudentT
 from stratagp.models import Model
 from stratagp.training.run import Run
 from stratagp.training.runner import ROUND_STEPS, Runner
@@ -33,7 +35,7 @@ def _with_jitter(model: AnyModel, factor: float = 1.0, least: float = 0.0) -> An
 
 
 @eqx.filter_jit
-def _signal_variance(model: Model) -> Any:
+def _signal_variance(model: Model) -> Float[Array, ""]:
     return model.signal_variance()
 
 
@@ -53,17 +55,16 @@ class Rounds:
     rate: float
     natural_step: float
     dtype: str
+    schedule: Schedule  # at the start
 
-    def first(self, schedule: Schedule) -> Run:
+    def first(self) -> Run:
         precise = self.dtype == "float64" or (self.dtype == "auto" and _is_nearly_noise_free(self.start))
         dtype = "float64" if precise else "float32"
         state = self.runner.start(self.start if precise else _with_jitter(self.start, least=_FLOAT32_JITTER), dtype)
-        return Run(state, state, schedule, dtype)
+        return Run(state, state, self.schedule, dtype)
 
     def _natural_sizes(self, steps: np.ndarray) -> np.ndarray:
-        """Gaussian noise allows the full step at once. Other likelihoods overshoot until q is near its optimum."""
-        if isinstance(self.start.likelihood, NormalNoise):
-            return np.full(len(steps), self.natural_step)
+        """A ramp. At full size, q would fit the first draws' scatter at once, and drive the hidden variances up."""
         return self.natural_step * 1e-3 ** np.maximum(1 - steps / 60, 0)
 
     def _can_switch(self, run: Run) -> bool:
@@ -107,10 +108,12 @@ class Rounds:
             return run
         objective = (*run.objective, *values.tolist())
         run = changed(run, state=state, objective=objective, schedule=run.schedule.after(objective))
-        if self._can_switch(run) and done % 200 == 100 and _is_nearly_noise_free(model := self.runner.model(state)):
-            own_jitter = min((float(layer.jitter.value.min()) for layer in find_parts(GPLayer, self.start)), default=0)
-            event = f"The data is nearly noise-free: switched to float64 at step {done}."
-            return self._restarted(
-                changed(run, dtype="float64"), _with_jitter(model, 0, own_jitter), len(objective), event
+        if self._can_switch(run) and _is_nearly_noise_free(model := self.runner.model(state)):
+            first_jitter = min(
+                (float(layer.jitter.value.min()) for layer in find_parts(GPLayer, self.start)), default=0
             )
+            event = f"The data is nearly noise-free: switched to float64 at step {done}."
+            # Float32's jitter may be all that made the objective look flat, so that verdict is taken back.
+            run = changed(run, dtype="float64", schedule=self.schedule)
+            return self._restarted(run, _with_jitter(model, 0, first_jitter), len(objective), event)
         return run

@@ -58,7 +58,8 @@ class DeepRecipe(Recipe[DeepGP]):
         if isinstance(targets, Labels):
             likelihood = class_likelihood(settings.likelihood, len(targets.classes), self.is_tuned)
         else:
-            likelihood = number_likelihood(settings.likelihood, rows, self.is_tuned)
+            # EP's energy has no upper bound: on repeated values it would drive the noise to zero.
+            likelihood = number_likelihood(settings.likelihood, rows, self.is_tuned or settings.inference == "aep")
         if self.image_shape:
             return image_plan(settings, rows, likelihood, self.image_shape)
         if self.is_tuned:

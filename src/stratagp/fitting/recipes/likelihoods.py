@@ -34,7 +34,7 @@ def rounding_variance(data: Batch) -> Float[np.ndarray, " outputs"]:
     return floors
 
 
-def number_likelihood(choice: str | Likelihood, data: Batch, tuned: bool) -> Likelihood:
+def number_likelihood(choice: str | Likelihood, data: Batch, floors_noise: bool) -> Likelihood:
     if isinstance(choice, NumberLikelihood):
         return choice
     check_choice("likelihood", choice, ("auto", "gaussian", "heteroscedastic", "student_t", *COUNT_LIKELIHOODS))
@@ -45,7 +45,7 @@ def number_likelihood(choice: str | Likelihood, data: Batch, tuned: bool) -> Lik
         return StudentT()
     if choice == "heteroscedastic":
         return Heteroscedastic(floor=rounding_variance(data))
-    return Gaussian(floor=rounding_variance(data)) if choice == "auto" and tuned else Gaussian()
+    return Gaussian(floor=rounding_variance(data)) if choice == "auto" and floors_noise else Gaussian()
 
 
 def class_likelihood(choice: str | Likelihood, n_classes: int, tuned: bool) -> Likelihood:
