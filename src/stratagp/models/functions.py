@@ -1,7 +1,6 @@
 """Whole functions drawn from a fitted model."""
 
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,6 +10,7 @@ from jaxtyping import Float
 
 from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array, pad_rows
+from stratagp.core.compilation import compiled
 from stratagp.core.runtime import one_blas_thread, precision
 from stratagp.likelihoods.base import ClassLikelihood
 from stratagp.models.base import Model
@@ -19,7 +19,7 @@ Rows = Float[Array, "rows width"]
 Values = Float[Array, "draws rows outputs"]
 _BLOCK_PATCHES = 256
 _BLOCK_DRAWS = 16
-_prepare: Any = eqx.filter_jit(lambda model: model.prepare())
+_prepare = compiled(lambda model: model.prepare())
 
 
 def _one_draw(model: Model, x: Rows, key: Array) -> Float[Array, "rows outputs"]:
@@ -32,7 +32,7 @@ def _one_draws_slopes(model: Model, x: Rows, key: Array) -> Float[Array, "rows o
     return jax.jacrev(lambda rows: _one_draw(model, rows, key).sum(axis=0))(x).transpose(1, 0, 2)
 
 
-@eqx.filter_jit
+@compiled
 def _block(function: Callable[..., Array], model: Model, x: Rows, seed: Array, first: Array) -> Array:
     key = jax.random.key(seed)
     return jax.lax.map(

@@ -1,10 +1,9 @@
 """Running a fitted model on new rows: in float64, in blocks of a fixed size, from fixed base samples."""
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Float
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array, pad_rows
+from stratagp.core.compilation import compiled
 from stratagp.core.parameters import find_parts, to_numpy
 from stratagp.core.quadrature import quasi_normals
 from stratagp.core.runtime import one_blas_thread, precision
@@ -27,15 +27,9 @@ Rows = Float[np.ndarray, "rows width"]
 _FLOATS_PER_BLOCK = 2**20
 
 
-@eqx.filter_jit
+@compiled
 def _prepare(model: Model) -> Model:
     return model.for_prediction()
-
-
-@lru_cache(maxsize=256)
-def _compiled(function: Callable[..., Any], layout: Any, structure: Any) -> Callable[..., Any]:
-    """`function` of a model's arrays. Taking the model apart on each call would cost more than predicting one row."""
-    return jax.jit(lambda arrays, *others: function(eqx.combine(layout.unflatten(arrays), structure), *others))
 
 
 def _marginals(model: Model, x: Array, noise: Array) -> tuple[Array, Array]:
@@ -80,10 +74,9 @@ class Predictor:
         return {name: value for name, value in vars(self).items() if name not in ("_prepared", "_functions")}
 
     @cached_property
-    def _prepared(self) -> tuple[list[Array], Any, Model]:
+    def _prepared(self) -> Model:
         with one_blas_thread():
-            arrays, structure = eqx.partition(jax.block_until_ready(_prepare(self.model)), eqx.is_array)
-        return *jax.tree.flatten(arrays), structure
+            return jax.block_until_ready(_prepare(self.model))
 
     @cached_property
     def _functions(self) -> dict[Callable[..., Any], Callable[..., Any]]:
@@ -95,17 +88,17 @@ class Predictor:
     def _run(self, function: Callable[..., Any], block: Rows, *arguments: Any) -> Any:
         padded = pad_rows(block, 1 if len(block) == 1 else self.block_rows)
         with precision(np.float64):
-            arrays, *rest = self._prepared
             if function not in self._functions:
-                self._functions[function] = _compiled(function, *rest)
-            results = self._functions[function](arrays, padded, *arguments)
-            results = jax.tree.map(lambda result: np.asarray(result)[: len(block)], results)
-        if not all(np.isfinite(result).all() for result in jax.tree.leaves(results)):
+                self._functions[function] = compiled(function, self._prepared)
+            results = self._functions[function](padded, *arguments)
+        leaves, layout = jax.tree.flatten(results)
+        arrays = [np.asarray(leaf)[: len(block)] for leaf in leaves]
+        if not all(np.isfinite(array).all() for array in arrays):
             raise InputError(
                 f"The prediction is not finite. An input lies {np.abs(block).max():.3g} standard deviations from "
                 "the training data: check its units."
             )
-        return results
+        return jax.tree.unflatten(layout, arrays)
 
     def run(self, function: Callable[..., Any], x: Rows, *arguments: Any) -> Any:
         parts = [self._run(function, x[block], *arguments) for block in self._blocks(x)]

@@ -7,7 +7,6 @@ kernels, the inducing points or the layers change.
 from collections.abc import Sequence
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +14,7 @@ from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array, pad_rows
 from stratagp.core.batch import Batch
+from stratagp.core.compilation import compiled
 from stratagp.core.linalg import inverse_cholesky, product
 from stratagp.core.parameters import Fixed, Part
 from stratagp.core.runtime import interruptibly, one_blas_thread
@@ -87,7 +87,7 @@ def _at_mean(model: DeepGP, x: Array) -> tuple[Array, Array, Array]:
     return inputs, *model.last.marginals(inputs)
 
 
-@eqx.filter_jit
+@compiled
 def _anchored(model: DeepGP, anchors: Array) -> tuple[Array, Array, Array]:
     inputs, mean, _ = _at_mean(model, anchors)
     gram = model.signal.kernel.gram(inputs)
@@ -95,7 +95,7 @@ def _anchored(model: DeepGP, anchors: Array) -> tuple[Array, Array, Array]:
     return inputs, mean[:, : model.signal.noise_width], whitener
 
 
-@eqx.filter_jit
+@compiled
 def _row_factors(model: DeepGP, anchored: tuple[Array, ...], batch: Batch) -> tuple[Array, ...]:
     """The weights that interpolate f from the anchors, f's mean, and the log-likelihood's slope and curvature in f."""
     (inputs, mean, variance), (anchor_inputs, _, whitener) = _at_mean(model, batch.x), anchored

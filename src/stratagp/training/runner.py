@@ -1,6 +1,7 @@
 """Running rounds of steps on the devices, in calls short enough for Ctrl-C."""
 
 import time
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -10,11 +11,12 @@ import optax
 from jaxtyping import Float
 
 from stratagp.core.batch import Batch
+from stratagp.core.compilation import compiled
 from stratagp.core.parameters import to_numpy
 from stratagp.core.runtime import interruptibly, precision
 from stratagp.objectives import Objective
 from stratagp.training.batches import Batches
-from stratagp.training.step import Controls, State, compiled_steps, mesh_of, optimizer_share, placed
+from stratagp.training.step import Controls, State, mesh_of, optimizer_share, placed, run_steps
 
 # The loop decides only between rounds, so a fit does not depend on the machine's speed.
 ROUND_STEPS = 20
@@ -33,7 +35,7 @@ class Runner:
         self.structure = eqx.partition(model, eqx.is_inexact_array)[1]
         self.optimizer, self.batches, self.natural = optimizer, batches, natural
         self.mesh = mesh_of(batches.n_devices, batches.blocks.processes.n_processes > 1)
-        self.steps = compiled_steps(objective, optimizer, self.structure, natural, self.mesh)
+        self.steps = partial(run_steps, objective, optimizer, self.structure, natural, self.mesh)
         self.steps_per_call = 1
         self._whole_table: Batch | None = None
 
@@ -47,7 +49,7 @@ class Runner:
         pieces = np.split(np.frombuffer(agreed, dtype), np.cumsum([leaf.size for leaf in leaves]))
         parameters = jax.tree.unflatten(layout, map(np.reshape, pieces, map(np.shape, leaves)))
         with precision(dtype):
-            optimizer_state = jax.jit(self.optimizer.init)(optimizer_share(parameters, self.natural))
+            optimizer_state = compiled(self.optimizer.init)(optimizer_share(parameters, self.natural))
             if optimizer_arrays is not None:
                 optimizer_state = jax.tree.unflatten(jax.tree.structure(optimizer_state), optimizer_arrays)
             return placed(State(parameters, optimizer_state), self.mesh)
@@ -76,7 +78,7 @@ class Runner:
             stop = min(start + self.steps_per_call, count)
             arguments = (state, batches, controls, np.int32(start), np.int32(stop))
             began = time.perf_counter()
-            state, own_values = interruptibly(lambda: self.steps(*arguments), self.dtype)  # noqa: B023
+            state, own_values = interruptibly(partial(self.steps, *arguments), self.dtype)
             self.steps_per_call = max(1, int(_SECONDS_PER_CALL * (stop - start) / (time.perf_counter() - began)))
             values += np.asarray(own_values)
             start = stop

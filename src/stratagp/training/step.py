@@ -1,6 +1,5 @@
 """The compiled training step: tiles within a device, one flat gradient across devices."""
 
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -15,7 +14,9 @@ from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
+from stratagp.core.compilation import compiled
 from stratagp.core.parameters import replace
+from stratagp.models import Model
 from stratagp.objectives import Objective
 from stratagp.training.natural import natural_step
 
@@ -87,15 +88,16 @@ def placed(tree: Any, mesh: Mesh, by_rows: bool = False) -> Any:
     return jax.tree.map(lambda leaf: jax.make_array_from_process_local_data(sharding, np.asarray(leaf)), tree)
 
 
-@lru_cache(maxsize=32)
-def compiled_steps(
+@compiled
+def run_steps(
     objective: Objective,
     optimizer: optax.GradientTransformation,
-    structure: Any,
+    structure: Model,
     natural: bool,
     mesh: Mesh,
-) -> Callable[..., tuple[State, Array]]:
-    """A function that runs the steps `start` to `stop` of a round, and returns the objective before each."""
+    *arguments: State | Batch | Controls | Array,
+) -> tuple[State, Float[Array, " steps"]]:
+    """Run the steps `start` to `stop` of a round, and return the objective before each. See `run` for `arguments`."""
 
     def step(state: State, batches: Batch, controls: Controls, index: Array) -> tuple[State, Array]:
         key = jax.random.fold_in(jax.random.key(controls.seed), controls.first_step + index)
@@ -122,6 +124,5 @@ def compiled_steps(
         return jax.lax.fori_loop(start, stop, advance, (state, jnp.zeros_like(controls.rates)))
 
     same = PartitionSpec()
-    return jax.jit(
-        jax.shard_map(run, mesh=mesh, in_specs=(same, _BY_ROWS, same, same, same), out_specs=same, check_vma=False)
-    )
+    specs = (same, _BY_ROWS, same, same, same)
+    return jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=same, check_vma=False)(*arguments)
