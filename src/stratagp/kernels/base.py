@@ -5,12 +5,11 @@ from typing import Self
 
 import equinox as eqx
 import jax
-import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
-from stratagp.core.parameters import Part, PerInput, map_parts, replace
+from stratagp.core.parameters import Part, PerInput, repeated, replace, whole_number
 
 
 class Kernel(Part):
@@ -45,17 +44,9 @@ class Kernel(Part):
         )
 
     def for_width(self, width: int, ard: bool = True) -> Self:
-        """This kernel for `width` inputs. With `ard`, each input gets its own copy of a `PerInput`."""
-
-        def resize(parameter: PerInput) -> PerInput:
-            if parameter.log.shape not in ((), (width,)):
-                raise InputError(
-                    f"The kernel has {parameter.log.size} values for a layer with {width} inputs. "
-                    "Give one value, which suits any width."
-                )
-            return replace(parameter, log=parameter.log + np.zeros(width)) if ard else parameter
-
-        return map_parts(PerInput, resize, self)
+        """This kernel for `width` inputs. With `ard`, each input gets its own value of a `PerInput`."""
+        wide = repeated(self, PerInput, width, f"The kernel has {{}} values for a layer with {width} inputs.")
+        return wide if ard else self
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
@@ -64,9 +55,18 @@ class Kernel(Part):
         return Product(self, other) if isinstance(other, Kernel) else NotImplemented
 
 
+def check_kernels(*kernels: object) -> None:
+    for kernel in kernels:
+        if not isinstance(kernel, Kernel):
+            raise InputError(f"Kernels are built from Kernel objects, such as RBF(), not from {kernel!r}.")
+
+
 class _Pair(Kernel):
     left: Kernel
     right: Kernel
+
+    def __check_init__(self) -> None:
+        check_kernels(self.left, self.right)
 
     @abstractmethod
     def combine(self, left: Array, right: Array) -> Array: ...
@@ -108,6 +108,10 @@ class OnColumns(Kernel):
     kernel: Kernel
     start: int = eqx.field(static=True)
     stop: int = eqx.field(static=True)
+
+    def __init__(self, kernel: Kernel, start: int, stop: int) -> None:
+        check_kernels(kernel)
+        self.kernel, self.start, self.stop = kernel, whole_number(start, "start", 0), whole_number(stop, "stop", 0)
 
     def __call__(self, a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
         return self.kernel(a[:, self.start : self.stop], b[:, self.start : self.stop])

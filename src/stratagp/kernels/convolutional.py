@@ -11,8 +11,8 @@ from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
-from stratagp.core.parameters import Part, replace
-from stratagp.kernels.base import Kernel, OnColumns
+from stratagp.core.parameters import Part, numbers, replace, whole_number
+from stratagp.kernels.base import Kernel, OnColumns, check_kernels
 
 _MOST_PAIRS = 2**22
 
@@ -25,22 +25,28 @@ class Patches(Part):
     stride: int = eqx.field(static=True)
 
     def __init__(self, image_shape: Sequence[int], size: Sequence[int], stride: int = 1) -> None:
-        self.image_shape, self.size = tuple(map(int, [*image_shape, 1][:3])), tuple(map(int, size))
-        self.stride = int(stride)
+        image_shape, size = (
+            [whole_number(side, f"Each side in {name}", 0) for side in numbers(sides, name).flat]
+            for name, sides in (("image_shape", image_shape), ("size", size))
+        )
+        self.image_shape, self.size = tuple([*image_shape, 1][:3]), tuple(size)
+        self.stride = stride = whole_number(stride, "stride", 0)
         if (
             len(image_shape) not in (2, 3)
             or len(size) != 2
-            or min(*image_shape, *size, stride) < 1
+            or not all([*image_shape, *size, stride])
             or min(self.grid) < 1
         ):
             raise InputError(
-                f"Patches of size {self.size} and stride {stride} do not fit images of shape {image_shape}."
+                f"Patches of size {self.size} and stride {stride} do not fit images of shape {tuple(image_shape)}."
             )
 
     @property
     def grid(self) -> tuple[int, ...]:
         """The number of patches down and across."""
-        return tuple((side - own) // self.stride + 1 for side, own in zip(self.image_shape, self.size, strict=False))
+        return tuple(
+            (side - patch) // self.stride + 1 for side, patch in zip(self.image_shape, self.size, strict=False)
+        )
 
     @property
     def count(self) -> int:
@@ -79,6 +85,9 @@ class Convolutional(Kernel):
     weights: Float[Array, " count"]
 
     def __init__(self, base: Kernel, patches: Patches, position: Kernel | None = None) -> None:
+        check_kernels(base, base if position is None else position)
+        if not isinstance(patches, Patches):
+            raise InputError(f"patches must be a Patches object, not {patches!r}.")
         self.base, self.patches, self.position = base, patches, position
         self.weights = np.full(patches.count, patches.count**-0.75)
 

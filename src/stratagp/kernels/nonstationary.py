@@ -3,11 +3,10 @@
 import jax
 import jax.numpy as jnp
 from jaxtyping import Float, PRNGKeyArray
-from numpy.typing import ArrayLike
 
 from stratagp.core.arrays import Array
 from stratagp.core.linalg import squared_distances
-from stratagp.core.parameters import PerInput, Positive
+from stratagp.core.parameters import Fixed, Given, PerInput, Positive
 from stratagp.kernels.base import Kernel
 from stratagp.kernels.waves import random_waves
 
@@ -15,14 +14,14 @@ from stratagp.kernels.waves import random_waves
 class Periodic(Kernel):
     """k = variance × exp(-2 Σ_d sin²(π (a_d - b_d) / period_d) / lengthscale_d²)."""
 
-    lengthscale: PerInput
-    variance: Positive
-    period: PerInput
+    lengthscale: PerInput | Fixed
+    variance: Positive | Fixed
+    period: PerInput | Fixed
 
-    def __init__(self, lengthscale: ArrayLike = 1.0, variance: float = 1.0, period: ArrayLike = 1.0) -> None:
-        self.lengthscale = PerInput(lengthscale)
-        self.variance = Positive(variance)
-        self.period = PerInput(period)
+    def __init__(self, lengthscale: Given = 1.0, variance: Given = 1.0, period: Given = 1.0) -> None:
+        self.lengthscale = PerInput.of(lengthscale, "lengthscale")
+        self.variance = Positive.of(variance, "variance", single=True)
+        self.period = PerInput.of(period, "period")
 
     def _on_circles(self, a: Float[Array, "n width"]) -> Float[Array, "n 2*width"]:
         angle, scale = 2 * jnp.pi * a / self.period.value, self.lengthscale.value
@@ -42,10 +41,10 @@ class Periodic(Kernel):
 class Linear(Kernel):
     """k = Σ_d variance_d a_d b_d."""
 
-    variance: PerInput
+    variance: PerInput | Fixed
 
-    def __init__(self, variance: ArrayLike = 1.0) -> None:
-        self.variance = PerInput(variance)
+    def __init__(self, variance: Given = 1.0) -> None:
+        self.variance = PerInput.of(variance, "variance")
 
     def __call__(self, a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
         return jnp.matmul(a, (b * self.variance.value).T)
@@ -60,10 +59,10 @@ class Linear(Kernel):
 class White(Kernel):
     """Independent noise at every evaluation: k = variance between a point and itself, else 0."""
 
-    variance: Positive
+    variance: Positive | Fixed
 
-    def __init__(self, variance: float = 1.0) -> None:
-        self.variance = Positive(variance)
+    def __init__(self, variance: Given = 1.0) -> None:
+        self.variance = Positive.of(variance, "variance", single=True)
 
     def __call__(self, a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
         return jnp.zeros_like(a, shape=(len(a), len(b)))

@@ -6,11 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
-from numpy.typing import ArrayLike
 
 from stratagp.core.arrays import Array
 from stratagp.core.linalg import squared_distances, wide_squared_distances
-from stratagp.core.parameters import PerInput, Positive
+from stratagp.core.parameters import Fixed, Given, PerInput, Positive
 from stratagp.kernels.base import Kernel
 from stratagp.kernels.waves import random_waves
 
@@ -21,12 +20,12 @@ Scales = tuple[Float[Array, " count"], Float[Array, " count"]]
 class Stationary(Kernel):
     """k = variance × correlation(r²). A subclass needs only `correlation`."""
 
-    lengthscale: PerInput
-    variance: Positive
+    lengthscale: PerInput | Fixed
+    variance: Positive | Fixed
 
-    def __init__(self, lengthscale: ArrayLike = 1.0, variance: float = 1.0) -> None:
-        self.lengthscale = PerInput(lengthscale)
-        self.variance = Positive(variance)
+    def __init__(self, lengthscale: Given = 1.0, variance: Given = 1.0) -> None:
+        self.lengthscale = PerInput.of(lengthscale, "lengthscale")
+        self.variance = Positive.of(variance, "variance", single=True)
 
     @abstractmethod
     def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
@@ -131,11 +130,11 @@ class Matern52(Stationary):
 class RationalQuadratic(Stationary):
     """k = variance × (1 + r² / (2 alpha))^-alpha."""
 
-    alpha: Positive
+    alpha: Positive | Fixed
 
-    def __init__(self, lengthscale: ArrayLike = 1.0, variance: float = 1.0, alpha: float = 1.0) -> None:
+    def __init__(self, lengthscale: Given = 1.0, variance: Given = 1.0, alpha: Given = 1.0) -> None:
         super().__init__(lengthscale, variance)
-        self.alpha = Positive(alpha)
+        self.alpha = Positive.of(alpha, "alpha", single=True)
 
     def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
         alpha = self.alpha.value

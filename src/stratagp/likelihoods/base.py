@@ -9,7 +9,7 @@ from jaxtyping import Float, PRNGKeyArray
 from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
-from stratagp.core.parameters import Part, Positive, map_parts, replace
+from stratagp.core.parameters import Part, Positive, repeated
 from stratagp.likelihoods.mixtures import Mixture
 
 Marginal = Float[Array, "rows latent"]
@@ -40,7 +40,7 @@ class Likelihood(Part):
 
     def for_outputs(self, n_outputs: int) -> Self:
         """This likelihood with its own parameters for each target column."""
-        return map_parts(Positive, lambda part: replace(part, log=part.log + np.zeros(n_outputs)), self)
+        return repeated(self, Positive, n_outputs, f"The likelihood has {{}} values for {n_outputs} targets.")
 
 
 class NumberLikelihood(Likelihood):

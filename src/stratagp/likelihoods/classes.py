@@ -6,18 +6,27 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr
 from jaxtyping import Float, PRNGKeyArray
 
+from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
+from stratagp.core.parameters import numbers, whole_number
 from stratagp.core.quadrature import gauss_hermite, quasi_normals
 from stratagp.likelihoods.base import Cells, ClassLikelihood, Marginal
 
 Probabilities = Float[Array, "rows classes"]
 
 
+def _small_chance(given: object) -> float:
+    epsilon = numbers(given, "epsilon")
+    if epsilon.ndim or not 0 <= epsilon < 1:
+        raise InputError(f"epsilon must be one number, at least 0 and below 1, not {epsilon}.")
+    return float(epsilon)
+
+
 class Bernoulli(ClassLikelihood):
     """The probit for two classes: p(1 | f) = epsilon + (1 - 2 epsilon) Φ(f)."""
 
-    epsilon: float = eqx.field(static=True, default=1e-3)
+    epsilon: float = eqx.field(static=True, default=1e-3, converter=_small_chance)
 
     def _link(self, f: Array) -> Array:
         return self.epsilon + (1 - 2 * self.epsilon) * ndtr(f)
@@ -37,7 +46,7 @@ class Bernoulli(ClassLikelihood):
 
 
 class _FunctionPerClass(ClassLikelihood):
-    n_classes: int = eqx.field(static=True)
+    n_classes: int = eqx.field(static=True, converter=lambda count: whole_number(count, "n_classes", 1))
 
     def n_functions(self, n_outputs: int) -> int:
         return self.n_classes
@@ -49,7 +58,7 @@ class _FunctionPerClass(ClassLikelihood):
 class RobustMax(_FunctionPerClass):
     """The class with the largest f has probability 1 - epsilon, and the others share epsilon."""
 
-    epsilon: float = eqx.field(static=True, default=1e-3)
+    epsilon: float = eqx.field(static=True, default=1e-3, converter=_small_chance)
 
     def _chance_of_largest(self, chosen: Array, mean: Marginal, variance: Marginal) -> Float[Array, " rows"]:
         def others_below(f: Float[Array, "rows nodes"]) -> Float[Array, "rows nodes"]:
@@ -88,5 +97,5 @@ class Softmax(_FunctionPerClass):
         return jax.nn.softmax(f, axis=1)
 
     def probabilities(self, mean: Marginal, variance: Marginal) -> Probabilities:
-        noise = jnp.asarray(quasi_normals(64, self.n_classes, stream=1), mean.dtype)
-        return jax.nn.softmax(mean[:, None] + jnp.sqrt(variance)[:, None] * noise, axis=2).mean(axis=1)
+        base_samples = jnp.asarray(quasi_normals(64, self.n_classes, stream=1), mean.dtype)
+        return jax.nn.softmax(mean[:, None] + jnp.sqrt(variance)[:, None] * base_samples, axis=2).mean(axis=1)

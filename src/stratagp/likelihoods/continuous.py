@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
-from stratagp.core.parameters import Fixed, Positive
+from stratagp.core.parameters import Fixed, Given, Positive, numbers, positive_numbers
 from stratagp.core.quadrature import gauss_hermite, quasi_normals
 from stratagp.likelihoods.base import Cells, Draws, Marginal, NumberLikelihood
 from stratagp.likelihoods.mixtures import NormalMixture, student_scales
@@ -21,6 +21,13 @@ from stratagp.likelihoods.mixtures import NormalMixture, student_scales
 SMALLEST_NOISE = 1e-8
 _LARGEST_LOG_NOISE = 20.0
 Known = Float[np.ndarray, "#rows outputs"]
+
+
+def _floor(given: ArrayLike | Fixed) -> Fixed:
+    floor = numbers(given, "floor")
+    if not np.all(np.isfinite(floor) & (floor >= 0)):
+        raise InputError(f"floor must be finite and at least 0, not {floor}.")
+    return Fixed(floor)
 
 
 class NormalNoise(NumberLikelihood):
@@ -40,12 +47,12 @@ class NormalNoise(NumberLikelihood):
 class Gaussian(NormalNoise):
     """y ~ N(f, variance + floor). The floor is not learnt."""
 
-    variance: Positive
+    variance: Positive | Fixed
     floor: Fixed
 
-    def __init__(self, variance: ArrayLike = 0.05, floor: ArrayLike = SMALLEST_NOISE) -> None:
-        self.variance = Positive(variance)
-        self.floor = Fixed(floor)
+    def __init__(self, variance: Given = 0.05, floor: ArrayLike | Fixed = SMALLEST_NOISE) -> None:
+        self.variance = Positive.of(variance, "variance")
+        self.floor = _floor(floor)
 
     def noise(self, known_variance: Float[Array, "*batch"]) -> Float[Array, "..."]:
         return self.variance.value + self.floor.value + known_variance
@@ -87,12 +94,12 @@ class Heteroscedastic(NormalNoise):
     """y ~ N(f, variance × exp(g) + floor), where g is a second GP, so that the noise follows the inputs."""
 
     has_noise_gp: ClassVar[bool] = True
-    variance: Positive
+    variance: Positive | Fixed
     floor: Fixed
 
-    def __init__(self, variance: ArrayLike = 0.05, floor: ArrayLike = SMALLEST_NOISE) -> None:
-        self.variance = Positive(variance)
-        self.floor = Fixed(floor)
+    def __init__(self, variance: Given = 0.05, floor: ArrayLike | Fixed = SMALLEST_NOISE) -> None:
+        self.variance = Positive.of(variance, "variance")
+        self.floor = _floor(floor)
 
     def noise_moments(self, mean: Marginal, variance: Marginal, batch: Batch) -> tuple[Cells, Cells]:
         outputs = batch.y.shape[1]
@@ -110,14 +117,14 @@ class Heteroscedastic(NormalNoise):
 class StudentT(NumberLikelihood):
     """y = f + √variance × t(df), which ignores outliers. df is learnt, and stays above 2."""
 
-    variance: Positive
-    df_above_two: Positive
+    variance: Positive | Fixed
+    df_above_two: Positive | Fixed
 
-    def __init__(self, variance: ArrayLike = 0.05, df: float = 4.0) -> None:
-        if not df > 2:
-            raise InputError(f"df must be above 2, so that predictions have a finite std, not {df}.")
-        self.variance = Positive(variance)
-        self.df_above_two = Positive(df - 2)
+    def __init__(self, variance: Given = 0.05, df: Given = 4.0) -> None:
+        if not np.all((degrees := positive_numbers(df, "df")) > 2):
+            raise InputError(f"df must be above 2, so that predictions have a finite std, not {degrees}.")
+        self.variance = Positive.of(variance, "variance")
+        self.df_above_two = (Fixed if isinstance(df, Fixed) else Positive)(degrees - 2)
 
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
         df = 2 + self.df_above_two.value[..., None]

@@ -4,11 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
 from jaxtyping import PRNGKeyArray
-from numpy.typing import ArrayLike
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
-from stratagp.core.parameters import Positive
+from stratagp.core.parameters import Fixed, Given, Positive
 from stratagp.core.quadrature import gauss_hermite
 from stratagp.likelihoods.base import Cells, Draws, Marginal, NumberLikelihood
 from stratagp.likelihoods.mixtures import CountMixture
@@ -22,14 +21,14 @@ def _matching_counts(log_mean: Array, log_variance: Array, dispersion: Array) ->
 
 
 class CountLikelihood(NumberLikelihood):
-    rate: Positive
+    rate: Positive | Fixed
 
 
 class Poisson(CountLikelihood):
     """y ~ Poisson(rate × exp(f))."""
 
-    def __init__(self, rate: ArrayLike = 1.0) -> None:
-        self.rate = Positive(rate)
+    def __init__(self, rate: Given = 1.0) -> None:
+        self.rate = Positive.of(rate, "rate")
 
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
         log_mean = mean + self.rate.log
@@ -42,11 +41,11 @@ class Poisson(CountLikelihood):
 class NegativeBinomial(CountLikelihood):
     """A count with mean m = rate × exp(f) and variance m + dispersion × m²."""
 
-    dispersion: Positive
+    dispersion: Positive | Fixed
 
-    def __init__(self, rate: ArrayLike = 1.0, dispersion: ArrayLike = 0.3) -> None:
-        self.rate = Positive(rate)
-        self.dispersion = Positive(dispersion)
+    def __init__(self, rate: Given = 1.0, dispersion: Given = 0.3) -> None:
+        self.rate = Positive.of(rate, "rate")
+        self.dispersion = Positive.of(dispersion, "dispersion")
 
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
         y, size = batch.y, 1 / self.dispersion.value

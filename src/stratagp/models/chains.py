@@ -6,7 +6,8 @@ inferred by adaptive importance sampling.
 
 import warnings
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -52,7 +53,7 @@ def _tempered(log_weights: Float[np.ndarray, "rows particles"]) -> Float[np.ndar
 
 
 class _Particles(NamedTuple):
-    noise: ByParticle
+    base_samples: ByParticle
     mean: ByParticle
     variance: ByParticle  # of y
     filled: ByParticle
@@ -64,16 +65,16 @@ class Chain:
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
-        self.model: Any = predictor.model
+        self.model = cast(AutoregressiveGP, predictor.model)
 
-    def walk(self, x: Rows, given: Cells, noise: ByParticle) -> _Particles:
+    def walk(self, x: Rows, given: Cells, base_samples: ByParticle) -> _Particles:
         known = ~np.isnan(given)
-        each = np.repeat(np.hstack([x, np.where(known, given, 0), known]), noise.shape[1], axis=0)
-        results = self.predictor.run(_walk, np.hstack([each, noise.reshape(len(each), -1)]))
-        mean, variance, filled = (own.reshape(noise.shape) for own in results)
+        each = np.repeat(np.hstack([x, np.where(known, given, 0), known]), base_samples.shape[1], axis=0)
+        results = self.predictor.run(_walk, np.hstack([each, base_samples.reshape(len(each), -1)]))
+        mean, variance, filled = (result.reshape(base_samples.shape) for result in results)
         variance = variance + self.model.likelihood.noise(0.0)
         log_probs = -0.5 * (np.log(2 * np.pi * variance) + (filled - mean) ** 2 / variance)
-        return _Particles(noise, mean, variance, filled, np.sum(known[:, None] * log_probs, axis=2))
+        return _Particles(base_samples, mean, variance, filled, np.sum(known[:, None] * log_probs, axis=2))
 
     def inferred(self, given: Cells) -> Mask:
         """The unknown cells that come before a known one."""
@@ -88,16 +89,18 @@ class Chain:
         for _ in range(_MOST_ADAPTATIONS):
             if not len(rows := np.flatnonzero(_effective(found.log_weights) < 0.6 * _N_PARTICLES)):
                 break
-            weights, own = _tempered(found.log_weights[rows])[..., None], inferred[rows, None]
-            centre = own * np.sum(weights * found.noise[rows], axis=1, keepdims=True)
-            spread = found.noise[rows] - centre
+            weights, adapted = _tempered(found.log_weights[rows])[..., None], inferred[rows, None]
+            centre = adapted * np.sum(weights * found.base_samples[rows], axis=1, keepdims=True)
+            spread = found.base_samples[rows] - centre
             # A little wider than the particles, so that the weights have light tails.
             covariance = 1.2 * (weights * spread).mT @ spread + 0.02 * proposals[rows]
-            proposals[rows] = np.where(own & own.mT, covariance, identity)
+            proposals[rows] = np.where(adapted & adapted.mT, covariance, identity)
             factor = np.linalg.cholesky(proposals[rows])
-            noise = centre + base @ factor.mT
-            log_ratio = 0.5 * np.sum(base**2 - noise**2, axis=2) + np.log(np.diagonal(factor, 0, 1, 2)).sum(1)[:, None]
-            again = self.walk(x[rows], given[rows], noise)
+            base_samples = centre + base @ factor.mT
+            log_ratio = (
+                0.5 * np.sum(base**2 - base_samples**2, axis=2) + np.log(np.diagonal(factor, 0, 1, 2)).sum(1)[:, None]
+            )
+            again = self.walk(x[rows], given[rows], base_samples)
             for field, values in zip(found, again._replace(log_weights=again.log_weights + log_ratio), strict=True):
                 field[rows] = values
         if count := int(np.sum(_effective(found.log_weights) < _FEWEST_EFFECTIVE)):
@@ -113,37 +116,42 @@ class Chain:
         found = self.particles(x, given)
         inferred = self.inferred(given)[:, None]
         # Evenly spaced picks are far more accurate from sorted particles.
-        order = np.argsort(np.sum(inferred * found.noise, axis=2), axis=1, kind="stable")
+        order = np.argsort(np.sum(inferred * found.base_samples, axis=2), axis=1, kind="stable")
         edges = np.cumsum(np.take_along_axis(softmax(found.log_weights, axis=1), order, 1), axis=1)[:, None, :-1]
         picks = np.sum((np.arange(_N_PARTICLES)[:, None] + 0.5) / _N_PARTICLES > edges, axis=2)
         chosen = np.take_along_axis(order, picks, 1)
-        noise, mean, variance, filled = (np.take_along_axis(own, chosen[..., None], axis=1) for own in found[:4])
+        base_samples, mean, variance, filled = (
+            np.take_along_axis(field, chosen[..., None], axis=1) for field in found[:4]
+        )
         centre = filled.mean(axis=1, keepdims=True)
         mean = np.where(inferred, centre + np.sqrt(1 - _SMOOTHING) * (filled - centre), mean)
         variance = np.where(inferred, _SMOOTHING * filled.var(axis=1, keepdims=True), variance)
         known = ~np.isnan(given)[:, None]
         mean, variance = np.where(known, filled, mean), np.where(known, 0, variance) + 1e-40
         log_given = logsumexp(found.log_weights, axis=1)
-        return ChainMixture(mean.mT, variance.mT, chain=self, x=x, given=given, noise=noise, log_given=log_given)
+        return ChainMixture(
+            mean.mT, variance.mT, chain=self, x=x, given=given, base_samples=base_samples, log_given=log_given
+        )
+
+    def _mixture_of(self, x: Rows, given: Cells, block: slice) -> "ChainMixture":
+        return self.mixture(x[block], given[block])
 
     def distribution(
         self, x: Rows, given: Cells, centre: np.ndarray, scale: np.ndarray, shifted_log: ShiftedLog | None = None
     ) -> PredictiveDistribution:
         """In the user's units, though `given` is on the model's scale."""
         blocks = [slice(start, min(start + _BLOCK_ROWS, len(x))) for start in range(0, len(x), _BLOCK_ROWS)]
-        return PredictiveDistribution(
-            blocks, lambda block: self.mixture(x[block], given[block]), centre, scale, shifted_log
-        )
+        return PredictiveDistribution(blocks, partial(self._mixture_of, x, given), centre, scale, shifted_log)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ChainMixture(NormalMixture):
-    """The components give each output's own distribution. Joint densities and samples follow the chain."""
+    """The components give each output's adapted distribution. Joint densities and samples follow the chain."""
 
     chain: Chain
     x: Rows
     given: Cells
-    noise: ByParticle
+    base_samples: ByParticle
     log_given: Float[np.ndarray, " rows"]
 
     def counted(self, y: Cells) -> Mask:
@@ -155,6 +163,8 @@ class ChainMixture(NormalMixture):
 
     def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]:
         chosen = generator.integers(_N_PARTICLES, size=(len(self.x), count, 1))
-        noise = np.take_along_axis(self.noise, chosen, axis=1)
-        noise = np.where(self.chain.inferred(self.given)[:, None], noise, generator.normal(size=noise.shape))
-        return self.chain.walk(self.x, self.given, noise).filled.transpose(1, 0, 2)
+        base_samples = np.take_along_axis(self.base_samples, chosen, axis=1)
+        base_samples = np.where(
+            self.chain.inferred(self.given)[:, None], base_samples, generator.normal(size=base_samples.shape)
+        )
+        return self.chain.walk(self.x, self.given, base_samples).filled.transpose(1, 0, 2)

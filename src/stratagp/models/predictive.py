@@ -1,7 +1,8 @@
-"""The predictive distribution, in the target's own units."""
+"""The predictive distribution, in the target's targets units."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from functools import partial
+from typing import cast
 
 import numpy as np
 from jaxtyping import Float
@@ -9,15 +10,19 @@ from numpy.typing import ArrayLike
 
 from stratagp.common.errors import InputError
 from stratagp.encoding.shifted_log import ShiftedLog
-from stratagp.likelihoods.mixtures import Mixture
+from stratagp.likelihoods.mixtures import Mixture, NormalMixture
 from stratagp.likelihoods.transformed import TransformedMixture
 
 Cells = Float[np.ndarray, "rows *outputs"]
 _MOST_CACHED_BYTES = 64 * 2**20
 
 
-def _size(part: Any) -> int:
+def _size(part: object) -> int:
     return sum(map(_size, vars(part).values())) if isinstance(part, Mixture) else getattr(part, "nbytes", 0)
+
+
+def _ready(mixture: Mixture, block: slice) -> Mixture:
+    return mixture
 
 
 class PredictiveDistribution:
@@ -25,6 +30,8 @@ class PredictiveDistribution:
 
     Results have shape (rows,), or (rows, outputs) for a model fitted on several targets. Rows are worked
     through in blocks, so memory does not grow with their number.
+
+    If `align` is set, `log_prob`, `cdf` and `crps` pass y through it first, as to match a frame's columns by name.
     """
 
     def __init__(
@@ -34,14 +41,10 @@ class PredictiveDistribution:
         centre: Float[np.ndarray, " outputs"],
         scale: Float[np.ndarray, " outputs"],
         shifted_log: ShiftedLog | None = None,
+        align: Callable[..., ArrayLike] | None = None,
     ) -> None:
-        self._blocks, self._mixture_of, self._centre, self._scale, self._shifted_log = (
-            blocks,
-            mixture_of,
-            centre,
-            scale,
-            shifted_log,
-        )
+        self._blocks, self._mixture_of, self.align = blocks, mixture_of, align
+        self._centre, self._scale, self._shifted_log = centre, scale, shifted_log
         self._shape = (blocks[-1].stop, len(centre))
         self._cache: dict[int, Mixture] = {}
         self._cached_bytes = 0
@@ -57,30 +60,34 @@ class PredictiveDistribution:
         for block in self._blocks:
             mixture = self._cache.get(block.start)
             if mixture is None:
-                own: Any = self._mixture_of(block)
-                mixture = own if self._shifted_log is None else TransformedMixture(own, self._shifted_log)
+                mixture = self._mixture_of(block)
+                if self._shifted_log is not None:
+                    mixture = TransformedMixture(cast(NormalMixture, mixture), self._shifted_log)
                 if self._cached_bytes < _MOST_CACHED_BYTES:
                     self._cache[block.start] = mixture
                     self._cached_bytes += _size(mixture)
             yield block, mixture
 
     def blocks(self) -> Iterator[tuple[slice, "PredictiveDistribution"]]:
-        """Each block of rows with its own distribution. On a large table, this spares a pass for each summary."""
+        """Each block of rows with its targets distribution. On a large table, this spares a pass for each summary."""
         for block, mixture in self._mixtures():
             rows = [slice(0, block.stop - block.start)]
-            yield block, PredictiveDistribution(rows, lambda _, own=mixture: own, self._centre, self._scale)  # type: ignore[misc]
+            yield (
+                block,
+                PredictiveDistribution(rows, partial(_ready, mixture), self._centre, self._scale, align=self.align),
+            )
 
     def _squeezed(self, cells: np.ndarray) -> np.ndarray:
         return cells[..., 0] if self._shape[1] == 1 else cells
 
-    def _gather(self, count: int, compute: Callable[[Mixture, slice], Any]) -> Float[np.ndarray, "count ..."]:
+    def _gather(self, count: int, compute: Callable[[Mixture, slice], ArrayLike]) -> Float[np.ndarray, "count ..."]:
         results = np.empty((count, *self._shape))
         for block, mixture in self._mixtures():
             results[:, block] = compute(mixture, block)
         return self._squeezed(results)
 
     def _standardised(self, y: ArrayLike) -> Float[np.ndarray, "rows outputs"]:
-        values = np.asarray(y, np.float64)
+        values = np.asarray(y if self.align is None else self.align(y), np.float64)
         if values.shape == self._shape[:1] and self._shape[1] == 1:
             values = values[:, None]
         if values.shape not in ((), self._shape):
@@ -139,9 +146,9 @@ class PredictiveDistribution:
         """The log density of each row, joint across its outputs. NaN cells are left out; a row of them is NaN."""
         standard = self._standardised(y)
 
-        def in_units(mixture: Mixture, own: Cells) -> Float[np.ndarray, " rows"]:
-            counted = mixture.counted(own)
-            return np.where(counted.any(axis=1), mixture.log_prob(own) - counted @ np.log(self._scale), np.nan)
+        def in_units(mixture: Mixture, targets: Cells) -> Float[np.ndarray, " rows"]:
+            counted = mixture.counted(targets)
+            return np.where(counted.any(axis=1), mixture.log_prob(targets) - counted @ np.log(self._scale), np.nan)
 
         return np.concatenate([in_units(mixture, standard[block]) for block, mixture in self._mixtures()])
 

@@ -1,9 +1,10 @@
 """Running a fitted model on new rows: in float64, in blocks of a fixed size, from fixed base samples."""
 
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, cast
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Float
@@ -32,19 +33,23 @@ def _prepare(model: Model) -> Model:
     return model.for_prediction()
 
 
-def _marginals(model: Model, x: Array, noise: Array) -> tuple[Array, Array]:
-    return model.marginals_by_draw(x, noise)
+def _marginals(model: Model, x: Array, base_samples: Array) -> tuple[Array, Array]:
+    return model.marginals_by_draw(x, base_samples)
 
 
-def _probabilities(model: Any, x: Array, noise: Array) -> Array:
-    mean, variance = _marginals(model, x, noise)
-    return jax.vmap(model.likelihood.probabilities, in_axes=2)(mean, variance).mean(axis=0)
+def _probabilities(model: Model, x: Array, base_samples: Array) -> Array:
+    mean, variance = _marginals(model, x, base_samples)
+    return jax.vmap(cast(ClassLikelihood, model.likelihood).probabilities, in_axes=2)(mean, variance).mean(axis=0)
 
 
-def _probability_draws(model: Any, x: Array, noise: Array) -> Array:
-    mean, variance = _marginals(model, x, noise)
-    f = mean + jax.numpy.sqrt(variance) * quasi_normals(len(noise) if len(noise) > 1 else 32, mean.shape[1], 2).T
-    return jax.vmap(model.likelihood.probabilities_given, in_axes=2, out_axes=2)(f)
+def _probability_draws(model: Model, x: Array, base_samples: Array) -> Array:
+    mean, variance = _marginals(model, x, base_samples)
+    f = (
+        mean
+        + jax.numpy.sqrt(variance)
+        * quasi_normals(len(base_samples) if len(base_samples) > 1 else 32, mean.shape[1], 2).T
+    )
+    return jax.vmap(cast(ClassLikelihood, model.likelihood).probabilities_given, in_axes=2, out_axes=2)(f)
 
 
 def _layer_means(model: DeepGP, x: Array) -> list[Array]:
@@ -61,7 +66,7 @@ class Predictor:
     def __init__(self, model: Model, n_draws: int | None = None) -> None:
         self.model = to_numpy(model)
         # Latent variables carry the shape of the density, so they need a finer grid than a posterior does.
-        # An image's many patches are costly, and their noise largely averages out.
+        # An image's many patches are costly, and their scatter largely averages out.
         n_draws = n_draws or (512 if find_parts(LatentLayer, model) else 8 if model.patches_per_row > 1 else 32)
         self.base_samples = quasi_normals(n_draws if model.noise_width else 1, model.noise_width)
         rows = _FLOATS_PER_BLOCK // (len(self.base_samples) * model.floats_per_row)
@@ -69,7 +74,7 @@ class Predictor:
             int(np.clip(rows, max(16 * 128 // max(model.patches_per_row, 128), 1), 512)).bit_length() - 1
         )
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         # A float64 JAX array that is unpickled outside the precision scope silently turns float32.
         return {name: value for name, value in vars(self).items() if name not in ("_prepared", "_functions")}
 
@@ -85,7 +90,7 @@ class Predictor:
     def _blocks(self, x: Rows) -> list[slice]:
         return [slice(start, min(start + self.block_rows, len(x))) for start in range(0, len(x), self.block_rows)]
 
-    def _run(self, function: Callable[..., Any], block: Rows, *arguments: Any) -> Any:
+    def _run(self, function: Callable[..., Any], block: Rows, *arguments: object) -> Any:
         padded = pad_rows(block, 1 if len(block) == 1 else self.block_rows)
         with precision(np.float64):
             if function not in self._functions:
@@ -100,7 +105,7 @@ class Predictor:
             )
         return jax.tree.unflatten(layout, arrays)
 
-    def run(self, function: Callable[..., Any], x: Rows, *arguments: Any) -> Any:
+    def run(self, function: Callable[..., Any], x: Rows, *arguments: object) -> Any:
         parts = [self._run(function, x[block], *arguments) for block in self._blocks(x)]
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
@@ -121,30 +126,40 @@ class Predictor:
         """The class probabilities under each draw of f. Their spread is the model's doubt about them."""
         return self.run(_probability_draws, x, self.base_samples)
 
+    def _count_outputs(self, width: int) -> int:
+        """The number of targets, or of a classifier's functions."""
+        with precision(np.float64):
+            mean, _ = eqx.filter_eval_shape(_marginals, self.model, np.zeros((1, width)), self.base_samples)
+        likelihood, n_latent = self.model.likelihood, mean.shape[1]
+        counts = range(n_latent if isinstance(likelihood, NumberLikelihood) else 0)
+        return next(
+            (n for n in counts if likelihood.n_functions(n) + likelihood.has_noise_gp * n == n_latent), n_latent
+        )
+
+    def _mixture(self, x: Rows, known: Float[np.ndarray, "rows outputs"], latent: bool, block: slice) -> Mixture:
+        mean, variance = self._run(_marginals, x[block], self.base_samples)
+        if latent:
+            return NormalMixture(mean[:, : known.shape[1]], variance[:, : known.shape[1]])
+        return cast(NumberLikelihood, self.model.likelihood).predict(mean, variance, known[block])
+
     def distribution(
         self,
         x: Rows,
         *,
-        n_outputs: int = 1,
+        n_outputs: int | None = None,
         latent: bool = False,
         known_variance: ArrayLike = 0.0,
         centre: ArrayLike = 0.0,
         scale: ArrayLike = 1.0,
         shifted_log: ShiftedLog | None = None,
     ) -> PredictiveDistribution:
-        """The distribution of centre + scale × y, or with `latent` of centre + scale × f. A `bend` acts first."""
-        likelihood: Any = self.model.likelihood
-        if not latent and not isinstance(likelihood, NumberLikelihood):
+        """The distribution of centre + scale × y, or with `latent` of centre + scale × f, after any `shifted_log`.
+
+        `n_outputs` follows from the model, if it is not given.
+        """
+        if not latent and not isinstance(self.model.likelihood, NumberLikelihood):
             raise InputError("A classifier predicts classes. Use `probabilities`, or latent=True.")
-        known = np.broadcast_to(np.asarray(known_variance, np.float64), (len(x), n_outputs))
-
-        def mixture_of(block: slice) -> Mixture:
-            mean, variance = self._run(_marginals, x[block], self.base_samples)
-            if latent:
-                return NormalMixture(mean[:, :n_outputs], variance[:, :n_outputs])
-            return likelihood.predict(mean, variance, known[block])
-
-        zeros = np.zeros(n_outputs)
-        return PredictiveDistribution(
-            self._blocks(x), mixture_of, np.add(zeros, centre), np.add(zeros, scale), shifted_log
-        )
+        zeros = np.zeros(n_outputs or self._count_outputs(np.shape(x)[1]))
+        known = np.broadcast_to(np.asarray(known_variance, np.float64), (len(x), len(zeros)))
+        mixture_of = partial(self._mixture, x, known, latent)
+        return PredictiveDistribution(self._blocks(x), mixture_of, zeros + centre, zeros + scale, shifted_log)

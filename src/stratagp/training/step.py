@@ -15,7 +15,7 @@ from jaxtyping import Float, PRNGKeyArray
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
 from stratagp.core.compilation import compiled
-from stratagp.core.parameters import replace
+from stratagp.core.parameters import Fixed, map_parts, replace
 from stratagp.models import Model
 from stratagp.objectives import Objective
 from stratagp.training.natural import natural_step
@@ -109,6 +109,8 @@ def run_steps(
 
         own = optimizer_share(state.parameters, natural)
         updates, optimizer_state = optimizer.update(optimizer_share(gradient, natural), state.optimizer, own)
+        # Weight decay would move even what has no gradient.
+        updates = map_parts(Fixed, lambda fixed: jax.tree.map(jnp.zeros_like, fixed), updates)
         parameters = jax.tree.map(lambda old, update: old + controls.rates[index] * update, own, updates)
         if natural:
             whole = jax.tree.map(lambda part: part * controls.total_weight, gradient.signal.posterior)
