@@ -56,7 +56,9 @@ def test_a_logged_output_is_log_normal():
     shifted_log = ShiftedLog(np.array([0, 0, 1.0]), np.full(3, -20.0), np.full(3, 20.0))
     distribution, y = predicted(np.full(3, np.nan), shifted_log), np.array([[np.nan, np.nan, 1.5]])
     exact = stats.lognorm(1.0, loc=-1, scale=np.exp(MEAN[2]))
-    got = [own[0, 2] for own in (distribution.mean, distribution.std, distribution.quantile(0.9), distribution.cdf(y))]
+    got = [
+        value[0, 2] for value in (distribution.mean, distribution.std, distribution.quantile(0.9), distribution.cdf(y))
+    ]
     np.testing.assert_allclose(got, [exact.mean(), exact.std(), exact.ppf(0.9), exact.cdf(1.5)], rtol=1e-6)
     assert distribution.log_prob(y) == pytest.approx(exact.logpdf(1.5))
 

@@ -35,9 +35,9 @@ def test_moments_agree_with_monte_carlo(float64, widths):
 )
 def test_the_energy_tends_to_the_elbo(float64, likelihood, y):
     model, batch = perturbed(build_deep_gp(X, likelihood, n_inducing=8)), Batch.of(X, y)
-    energy = jax.jit(lambda own: [ep_energy(own, batch, KEY, 40, a).total(batch) for a in (1, 1e-6)])
+    energy = jax.jit(lambda model: [ep_energy(model, batch, KEY, 40, a).total(batch) for a in (1, 1e-6)])
     whole, tiny = energy(MomentMatchedGP.of(model))
-    bound = jax.jit(lambda own: elbo(own, batch, KEY).total(batch))(model)
+    bound = jax.jit(lambda model: elbo(model, batch, KEY).total(batch))(model)
     assert float(tiny) == pytest.approx(float(bound), rel=1e-4)
     assert whole > bound + 1
 
@@ -59,7 +59,7 @@ def test_the_energy_equals_the_published_formula(float64):
     variance = 1 + np.sum(weights @ (cavity - prior) * weights, axis=1) + 0.3
     expected = (1 - n_rows) * phi(mean, covariance) + n_rows * phi(cavity_mean, cavity) - phi(0 * mean, prior)
     expected += stats.norm.logpdf(Y, weights @ cavity_mean, np.sqrt(variance)).sum()
-    energy = jax.jit(lambda own: ep_energy(own, batch, KEY, n_rows).total(batch))(MomentMatchedGP.of(model))
+    energy = jax.jit(lambda model: ep_energy(model, batch, KEY, n_rows).total(batch))(MomentMatchedGP.of(model))
     assert float(energy) == pytest.approx(expected, rel=1e-7)
 
 

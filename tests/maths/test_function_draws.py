@@ -21,7 +21,7 @@ KERNELS = [
 def test_random_features_have_each_kernels_covariance(float64):
     @eqx.filter_jit
     def both(kernels):
-        return [(own.random_features(X, jax.random.key(0), 100_000), own.gram(X)) for own in kernels]
+        return [(kernel.random_features(X, jax.random.key(0), 100_000), kernel.gram(X)) for kernel in kernels]
 
     for features, gram in jax.device_get(both(KERNELS)):
         np.testing.assert_allclose(features @ features.T / 100_000, gram, atol=0.03)

@@ -25,7 +25,7 @@ def positive_definite(root):
 
 def assert_same_value_and_gradient(ours, plain, *arguments):
     def summary(function):
-        scalar = jax.value_and_grad(lambda *own: jnp.sum(jnp.sin(function(*own))), range(len(arguments)))
+        scalar = jax.value_and_grad(lambda *values: jnp.sum(jnp.sin(function(*values))), range(len(arguments)))
         return jax.tree.leaves(jax.jit(scalar)(*arguments))
 
     for got, expected in zip(summary(ours), summary(plain), strict=True):

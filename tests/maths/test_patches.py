@@ -32,7 +32,7 @@ def rbf(a, b, lengthscale):
 @given(st.tuples(*[st.integers(3, 7)] * 2, st.integers(1, 3)), st.tuples(*[st.integers(1, 3)] * 2), st.integers(1, 3))
 def test_patches_are_those_of_a_loop(shape, size, stride):
     patches, images = Patches(shape, size, stride), np.arange(2.0 * np.prod(shape)).reshape(2, -1)
-    np.testing.assert_array_equal(patches.cut(images), [own for image in images for own, _ in by_loop(image, patches)])
+    np.testing.assert_array_equal(patches.cut(images), [cut for image in images for cut, _ in by_loop(image, patches)])
     np.testing.assert_array_equal(patches.positions, [place for _, place in by_loop(images[0], patches)])
 
 
@@ -46,16 +46,18 @@ def test_the_kernel_is_a_double_loop_over_patches(reach, monkeypatch):
 
     def with_patch(image, patch, place):
         pairs = zip(kernel.weights, by_loop(image, patches), strict=True)
-        return sum(weight * rbf(own, patch, 3.0) * rbf(where, place, reach) for weight, (own, where) in pairs)
+        return sum(weight * rbf(cut, patch, 3.0) * rbf(where, place, reach) for weight, (cut, where) in pairs)
 
-    gram = [[kernel.weights @ [with_patch(a, *own) for own in by_loop(b, patches)] for b in images] for a in images]
-    cross = [[with_patch(image, own[:12], own[12:]) for image in images] for own in z]
+    gram = [
+        [kernel.weights @ [with_patch(a, *placed) for placed in by_loop(b, patches)] for b in images] for a in images
+    ]
+    cross = [[with_patch(image, point[:12], point[12:]) for image in images] for point in z]
     among = [[rbf(a[:12], b[:12], 3.0) * rbf(a[12:], b[12:], reach) for b in z] for a in z]
     got = eqx.filter_jit(
         lambda k, z: (k.gram(images), k.diagonal(images), k.from_inducing(z, images), k.among_inducing.gram(z))
     )(kernel, z if reach < np.inf else z[:, :12])
-    for own, expected in zip(got, (gram, np.diag(gram), cross, among), strict=True):
-        np.testing.assert_allclose(own, expected, rtol=1e-10)
+    for value, expected in zip(got, (gram, np.diag(gram), cross, among), strict=True):
+        np.testing.assert_allclose(value, expected, rtol=1e-10)
 
 
 def test_one_patch_of_the_whole_image_gives_the_ordinary_kernel_and_layer():
@@ -63,7 +65,7 @@ def test_one_patch_of_the_whole_image_gives_the_ordinary_kernel_and_layer():
     patches = Patches((3, 4), (3, 4))
     plain = perturbed(GPLayer(base, z, FullPosterior.start(5, 2)))
     layers = (plain, replace(plain, kernel=Convolutional(base, patches)), ConvolutionalLayer(plain, patches))
-    first, *others = eqx.filter_jit(lambda layers: [own.marginals(x) for own in layers])(layers)
+    first, *others = eqx.filter_jit(lambda layers: [layer.marginals(x) for layer in layers])(layers)
     np.testing.assert_allclose(others, [first, first], rtol=1e-10)
     np.testing.assert_allclose(*eqx.filter_jit(lambda ks: [k(x, z) for k in ks])([base, layers[1].kernel]), rtol=1e-12)
 

@@ -38,7 +38,7 @@ def _from_launcher(launcher: str) -> tuple[int, int, list[int] | None]:
     raise InputError(f"{_LAUNCHERS[launcher][0][0]} is not set. Start each process with srun or mpirun.")
 
 
-def _own_address(coordinator: str, rank: int) -> str:
+def _local_address(coordinator: str, rank: int) -> str:
     """This machine's address on the route to the coordinator, once that can be bound or reached."""
     host, _, port = coordinator.rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 65536):
@@ -48,11 +48,11 @@ def _own_address(coordinator: str, rank: int) -> str:
     while True:
         try:
             if rank:
-                own = socket.create_connection(address, timeout=5)
+                connection = socket.create_connection(address, timeout=5)
             else:
-                own = socket.create_server(address, family=socket.getaddrinfo(*address)[0][0])
-            with own:
-                return own.getsockname()[0]
+                connection = socket.create_server(address, family=socket.getaddrinfo(*address)[0][0])
+            with connection:
+                return connection.getsockname()[0]
         except OSError as error:
             if not rank or isinstance(error, socket.gaierror):
                 raise InputError(
@@ -93,7 +93,7 @@ def use_cluster(
         rank, n_processes, devices = _from_launcher(launcher)
     elif launcher is not None or n_processes is None or rank is None or not 0 <= rank < n_processes:
         raise InputError("A cluster needs either a launcher, or the number of processes and a rank from 0 below it.")
-    address = _own_address(coordinator, rank)
+    address = _local_address(coordinator, rank)
     # That service would take over SIGTERM, on which a checkpoint is due.
     jax.config.update("jax_enable_preemption_service", False)
     # JAX 0.12 hangs if one process finds a shared step in its cache and another does not.
@@ -129,14 +129,14 @@ def lost_peers_explained() -> Iterator[None]:
         ) from error
 
 
-def _gather(own: bytes) -> list[bytes]:
+def _gather(content: bytes) -> list[bytes]:
     def everyones(array: np.ndarray) -> np.ndarray:
         return interruptibly(lambda: multihost_utils.process_allgather(array), np.float64)
 
     with lost_peers_explained():
-        sizes = everyones(np.array(len(own)))
+        sizes = everyones(np.array(len(content)))
         # Each length is compiled anew, so there are few.
-        padded = own.ljust(1 << max(int(sizes.max()).bit_length(), 12))
+        padded = content.ljust(1 << max(int(sizes.max()).bit_length(), 12))
         rows = everyones(np.frombuffer(padded, np.uint8))
     return [row[:size].tobytes() for row, size in zip(rows, sizes, strict=True)]
 

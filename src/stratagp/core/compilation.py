@@ -4,7 +4,7 @@ JAX keeps a jitted function's code for every shape for as long as the function l
 2,000 memory maps, and Linux ends a process at 65,530. So each shape gets a function of its own, which can be let go.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, wraps
 from typing import Any, TypeVar
@@ -24,9 +24,9 @@ MOST_PROGRAMS = 96
 class _Form:
     """All of a tree but the contents of its arrays."""
 
-    layout: Any
+    layout: jax.tree_util.PyTreeDef
     # An array's (None, shape, dtype), or another leaf's (type, value), since 1 == 1.0 == True.
-    leaves: tuple[tuple[Hashable, ...], ...]
+    leaves: tuple[tuple[object, ...], ...]
 
     def filled(self, arrays: list[Array]) -> Any:
         remaining = iter(arrays)

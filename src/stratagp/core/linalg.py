@@ -135,7 +135,7 @@ def _quadratic_forms_forward(columns: Array, matrices: Array) -> tuple[Array, tu
 def _quadratic_forms_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     columns, products = saved
     weighted = (cotangent[:, None] * columns).reshape(-1, columns.shape[1])
-    slope = 2 * sum(own * weight for own, weight in zip(products, cotangent, strict=True))
+    slope = 2 * sum(term * weight for term, weight in zip(products, cotangent, strict=True))
     return slope, (weighted @ columns.T).reshape(len(products), len(columns), len(columns))
 
 

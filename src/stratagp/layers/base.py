@@ -13,12 +13,14 @@ from stratagp.core.parameters import Part
 
 Inputs = Float[Array, "rows width_in"]
 Outputs = Float[Array, "rows width_out"]
-# In prediction, all rows share one row of noise.
-Noise = Float[Array, "#rows noise_width"]
+# Standard normals. In prediction, all rows share one row of base samples.
+BaseSamples = Float[Array, "#rows noise_width"]
+Noise = BaseSamples
 Draw = tuple[Outputs, Float[Array, " rows"]]
-Copies = Float[Array, "copies rows width_in"]
-CopiesNoise = Float[Array, "copies rows noise_width"]
-JointDraw = tuple[Float[Array, "copies rows width_out"], Float[Array, "copies rows"]]
+# With a first axis for each row's importance samples.
+JointInputs = Float[Array, "samples rows width_in"]
+JointBaseSamples = Float[Array, "samples rows noise_width"]
+JointDraw = tuple[Float[Array, "samples rows width_out"], Float[Array, "samples rows"]]
 
 
 class Layer(Part):
@@ -28,15 +30,15 @@ class Layer(Part):
         """How many standard normals a draw needs for each row."""
 
     @abstractmethod
-    def draw(self, x: Inputs, noise: Noise, batch: Batch | None = None) -> Draw:
+    def draw(self, x: Inputs, base_samples: BaseSamples, batch: Batch | None = None) -> Draw:
         """The next activations, and the log ratio that each row adds to the bound.
 
         `batch` holds the targets in training, and is None in prediction.
         """
 
-    def draw_jointly(self, x: Copies, noise: CopiesNoise, batch: Batch | None = None) -> JointDraw:
-        """Like `draw`, with all copies of a row passing through the same random function."""
-        return jax.vmap(self.draw, in_axes=(0, 0, None))(x, noise, batch)
+    def draw_jointly(self, x: JointInputs, base_samples: JointBaseSamples, batch: Batch | None = None) -> JointDraw:
+        """Like `draw`, with all importance samples of a row passing through the same random function."""
+        return jax.vmap(self.draw, in_axes=(0, 0, None))(x, base_samples, batch)
 
     def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
         """The values at x of the one random function that `key` stands for."""
@@ -58,6 +60,6 @@ class GaussianLayer(Layer):
     def marginals(self, x: Inputs) -> tuple[Outputs, Outputs]:
         """The mean and variance of each output at each row."""
 
-    def draw(self, x: Inputs, noise: Noise, batch: Batch | None = None) -> Draw:
+    def draw(self, x: Inputs, base_samples: BaseSamples, batch: Batch | None = None) -> Draw:
         mean, variance = self.marginals(x)
-        return mean + jnp.sqrt(variance) * noise, jnp.zeros(len(x), mean.dtype)
+        return mean + jnp.sqrt(variance) * base_samples, jnp.zeros(len(x), mean.dtype)

@@ -13,7 +13,7 @@ from stratagp.core.linalg import correlate, inverse_cholesky, product, transpose
 from stratagp.core.parameters import Fixed, replace
 from stratagp.kernels import Kernel
 from stratagp.kernels.waves import prior_function
-from stratagp.layers.base import Copies, CopiesNoise, GaussianLayer, Inputs, JointDraw, Outputs
+from stratagp.layers.base import GaussianLayer, Inputs, JointBaseSamples, JointDraw, JointInputs, Outputs
 from stratagp.layers.means import IdentityMean, LinearMean
 from stratagp.layers.posteriors import DiagonalForm, Features, FullPosterior, Posterior
 
@@ -21,7 +21,7 @@ from stratagp.layers.posteriors import DiagonalForm, Features, FullPosterior, Po
 SMALLEST_VARIANCE = 1e-12
 
 
-class _Prepared(NamedTuple):
+class Prepared(NamedTuple):
     whitener: Float[Array, "m m"]
     posterior: tuple[Array, ...]
     kl: Float[Array, ""]
@@ -39,7 +39,7 @@ class GPLayer(GaussianLayer):
     posterior: Posterior
     mean_function: IdentityMean | LinearMean | None
     jitter: Fixed
-    prepared: _Prepared | None
+    prepared: Prepared | None
 
     def __init__(
         self,
@@ -62,8 +62,8 @@ class GPLayer(GaussianLayer):
 
     @property
     def floats_per_row(self) -> int:
-        copies = self.noise_width if isinstance(self.posterior, FullPosterior) else 1
-        return max(len(self.inducing) * copies, self.inducing.shape[1], self.noise_width)
+        n_covariances = self.noise_width if isinstance(self.posterior, FullPosterior) else 1
+        return max(len(self.inducing) * n_covariances, self.inducing.shape[1], self.noise_width)
 
     def whitener(self) -> Float[Array, "m m"]:
         """L⁻¹."""
@@ -78,19 +78,20 @@ class GPLayer(GaussianLayer):
     def _added_jitter(self) -> Float[Array, ""]:
         return self.jitter.value * (self.prior_variance() + SMALLEST_VARIANCE)
 
-    def _shared_work(self) -> _Prepared:
-        return self.prepared or _Prepared(self.whitener(), self.posterior.prepare(), self.posterior.kl())
+    def shared_work(self) -> Prepared:
+        """What all rows and draws share: the whitener, the prepared q(u) and the KL."""
+        return self.prepared or Prepared(self.whitener(), self.posterior.prepare(), self.posterior.kl())
 
     def prepare(self) -> Self:
-        return replace(self, prepared=self._shared_work())
+        return replace(self, prepared=self.shared_work())
 
     def diagonalised(self) -> Self:
         """A prepared layer that gives the same marginals at half the cost, if it has one output."""
-        whitener, (change, *_), kl = self._shared_work()
+        whitener, (change, *_), kl = self.shared_work()
         if self.noise_width > 1 or not isinstance(self.posterior, FullPosterior):
             return self.prepare()
         values, vectors = jnp.linalg.eigh(change[0])
-        prepared = _Prepared(transposed(vectors) @ whitener, (values,), kl)
+        prepared = Prepared(transposed(vectors) @ whitener, (values,), kl)
         return replace(self, posterior=DiagonalForm(vectors.T @ self.posterior.mean), prepared=prepared)
 
     def penalty(self) -> Float[Array, ""]:
@@ -107,31 +108,31 @@ class GPLayer(GaussianLayer):
     def marginals(self, x: Inputs) -> tuple[Outputs, Outputs]:
         layer = self.prepare()
         features = layer.features(x)
-        change = self.posterior.variance_change(layer._shared_work().posterior, features).T
+        change = self.posterior.variance_change(layer.shared_work().posterior, features).T
         return self._mean(x, features), jnp.maximum(self.kernel.diagonal(x)[:, None] + change, SMALLEST_VARIANCE)
 
-    def draw_jointly(self, x: Copies, noise: CopiesNoise, batch: Batch | None = None) -> JointDraw:
+    def draw_jointly(self, x: JointInputs, base_samples: JointBaseSamples, batch: Batch | None = None) -> JointDraw:
         layer = self.prepare()
         features = jax.vmap(layer.features)(x)
         prior = jax.vmap(self.kernel.gram, in_axes=1, out_axes=2)(x)[..., None]
-        covariance = prior + self.posterior.covariance_change(layer._shared_work().posterior, features.mT)
-        # Copies may coincide, which makes their covariance singular.
+        covariance = prior + self.posterior.covariance_change(layer.shared_work().posterior, features.mT)
+        # Importance samples may coincide, which makes their covariance singular.
         jitter = 10 * self.jitter.value * prior * jnp.eye(len(x), dtype=prior.dtype)[..., None, None]
-        spread = correlate(covariance + jitter, noise)
+        spread = correlate(covariance + jitter, base_samples)
         return jax.vmap(self._mean)(x, features) + spread, jnp.zeros(x.shape[:2], spread.dtype)
 
     def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
         """A draw g from the prior, moved by k(x, Z) K⁻¹ (u - g(Z)) to pass through a draw of u (Wilson et al. 2020)."""
         prior_key, key = jax.random.split(key)
         among, z, whitener = self.kernel.among_inducing, self.inducing, self.whitener()
-        noise, blur = jax.random.normal(key, (2, *self.posterior.mean.shape))
+        base_samples, blur = jax.random.normal(key, (2, *self.posterior.mean.shape))
         # Jitter and white noise are in K, so they must be in g(Z) too.
         white = jnp.maximum(among.diagonal(z) - jnp.diag(among(z, z)), 0) + self._added_jitter()
         if among is self.kernel:
             at_z, at_x = jnp.split(prior_function(among, jnp.vstack([z, x]), prior_key, self.noise_width), [len(z)])
         else:
-            at_z, at_x = (prior_function(*own, prior_key, self.noise_width) for own in ((among, z), (self.kernel, x)))
-        weights = (self.posterior.draw(noise) - whitener @ (at_z + jnp.sqrt(white)[:, None] * blur)).T @ whitener
+            at_z, at_x = (prior_function(*pair, prior_key, self.noise_width) for pair in ((among, z), (self.kernel, x)))
+        weights = (self.posterior.draw(base_samples) - whitener @ (at_z + jnp.sqrt(white)[:, None] * blur)).T @ whitener
         values = at_x + (weights @ self.kernel.from_inducing(z, x)).T
         return values if self.mean_function is None else values + self.mean_function(x)
 
@@ -153,7 +154,7 @@ class Heads(GaussianLayer):
 
     def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
         keys = jax.random.split(key, len(self.heads))
-        return jnp.hstack([head.function_values(x, own) for head, own in zip(self.heads, keys, strict=True)])
+        return jnp.hstack([head.function_values(x, head_key) for head, head_key in zip(self.heads, keys, strict=True)])
 
     def marginals(self, x: Inputs) -> tuple[Outputs, Outputs]:
         means, variances = zip(*(head.marginals(x) for head in self.heads), strict=True)

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
-from stratagp.layers.base import Draw, Inputs, Layer, Noise
+from stratagp.layers.base import BaseSamples, Draw, Inputs, Layer
 
 
 class LatentLayer(Layer):
@@ -30,15 +30,15 @@ class LatentLayer(Layer):
     def noise_width(self) -> int:
         return len(self.biases[-1]) // 2
 
-    def draw(self, x: Inputs, noise: Noise, batch: Batch | None = None) -> Draw:
+    def draw(self, x: Inputs, base_samples: BaseSamples, batch: Batch | None = None) -> Draw:
         if batch is None:
-            latent = jnp.broadcast_to(noise, (len(x), self.noise_width))
+            latent = jnp.broadcast_to(base_samples, (len(x), self.noise_width))
             return jnp.concatenate([x, latent], axis=1), jnp.zeros(len(x), latent.dtype)
         hidden = jnp.concatenate([x, batch.y], axis=1)
         for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
             hidden = jnp.tanh(hidden @ weight + bias)
         mean, log_std = jnp.split(hidden @ self.weights[-1] + self.biases[-1], 2, axis=1)
         log_std = log_std - 2
-        latent = mean + jnp.exp(log_std) * noise
-        log_ratio = jnp.sum(log_std + 0.5 * (noise**2 - latent**2), axis=1)
+        latent = mean + jnp.exp(log_std) * base_samples
+        log_ratio = jnp.sum(log_std + 0.5 * (base_samples**2 - latent**2), axis=1)
         return jnp.concatenate([x, latent], axis=1), log_ratio

@@ -31,7 +31,7 @@ class Posterior(Part):
         """KL[q ‖ N(0, I)], summed over the outputs."""
 
     @abstractmethod
-    def draw(self, noise: Float[Array, "m width"]) -> Float[Array, "m width"]:
+    def draw(self, base_samples: Float[Array, "m width"]) -> Float[Array, "m width"]:
         """v, from standard normals."""
 
     @abstractmethod
@@ -51,9 +51,9 @@ class Posterior(Part):
     @staticmethod
     @abstractmethod
     def covariance_change(
-        prepared: tuple[Array, ...], features: Float[Array, "copies rows m"]
-    ) -> Float[Array, "copies copies rows width"]:
-        """aᵀ (S_d - I) b for each pair of a row's copies."""
+        prepared: tuple[Array, ...], features: Float[Array, "samples rows m"]
+    ) -> Float[Array, "samples samples rows width"]:
+        """aᵀ (S_d - I) b for each pair of a row's importance samples."""
 
 
 def _log_det(factor: Array) -> Array:
@@ -77,8 +77,8 @@ class FullPosterior(Posterior):
         trace = jnp.sum(jnp.tril(self.factor) ** 2)
         return 0.5 * (trace + jnp.sum(self.mean**2) - self.mean.size - self.log_det())
 
-    def draw(self, noise: Float[Array, "m width"]) -> Float[Array, "m width"]:
-        return self.mean + jnp.einsum("dmk,kd->md", jnp.tril(self.factor), noise)
+    def draw(self, base_samples: Float[Array, "m width"]) -> Float[Array, "m width"]:
+        return self.mean + jnp.einsum("dmk,kd->md", jnp.tril(self.factor), base_samples)
 
     def prepare(self) -> tuple[Array, ...]:
         factor = jnp.tril(self.factor)
@@ -115,8 +115,8 @@ class SharedPosterior(Posterior):
         trace = jnp.sum(basis**2 @ scales)
         return 0.5 * (trace + jnp.sum(self.mean**2) - self.mean.size - self.log_det())
 
-    def draw(self, noise: Float[Array, "m width"]) -> Float[Array, "m width"]:
-        return self.mean + jnp.tril(self.basis) @ (jnp.exp(self.log_scales / 2) * noise)
+    def draw(self, base_samples: Float[Array, "m width"]) -> Float[Array, "m width"]:
+        return self.mean + jnp.tril(self.basis) @ (jnp.exp(self.log_scales / 2) * base_samples)
 
     def prepare(self) -> tuple[Array, ...]:
         return jnp.tril(self.basis), jnp.exp(self.log_scales)

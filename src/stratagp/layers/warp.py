@@ -7,7 +7,7 @@ from jaxtyping import Float
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import Fixed
-from stratagp.layers.base import Draw, Inputs, Layer, Noise
+from stratagp.layers.base import BaseSamples, Draw, Inputs, Layer
 
 
 class WarpLayer(Layer):
@@ -42,7 +42,7 @@ class WarpLayer(Layer):
         below, above = jnp.minimum(x - knots[:1], 0), jnp.maximum(x - knots[-1:], 0)
         return jnp.concatenate([below, rising]) + jnp.concatenate([falling, above])
 
-    def draw(self, x: Inputs, noise: Noise, batch: Batch | None = None) -> Draw:
+    def draw(self, x: Inputs, base_samples: BaseSamples, batch: Batch | None = None) -> Draw:
         # Zero stays in place and the slopes' level is fixed, so the next layer's inputs do not drift.
         slopes = jnp.exp(self.log_slopes - jnp.mean(self.log_slopes, axis=0))
         integrals = self._integrals(x) - self._integrals(jnp.zeros_like(x[:1]))

@@ -127,8 +127,8 @@ class NormalMixture(_IndependentGivenTheDraw):
             # The lower tail has all the precision.
             return -replace(self, means=-self.means).quantile(1 - level)
         stds, z_level = self._stds(), special.ndtri(level)
-        own = self.means[..., None] + stds * z_level
-        low, high, guess = own.min(axis=(2, 3)), own.max(axis=(2, 3)), self._average(own)
+        by_node = self.means[..., None] + stds * z_level
+        low, high, guess = by_node.min(axis=(2, 3)), by_node.max(axis=(2, 3)), self._average(by_node)
         settled = np.zeros(guess.shape, bool)
         # Newton's method, which halves the bracket whenever a step would leave it or is slow.
         for iteration in range(200):

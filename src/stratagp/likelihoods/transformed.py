@@ -13,7 +13,7 @@ _CRPS_NODES, _CRPS_WEIGHTS = np.polynomial.legendre.leggauss(32)
 
 @dataclass(frozen=True)
 class TransformedMixture(Mixture):
-    """The distribution of `bend.curve(z)`, where z follows `inner`."""
+    """The distribution of `shifted_log.curve(z)`, where z follows `inner`."""
 
     inner: NormalMixture
     shifted_log: ShiftedLog
@@ -21,7 +21,7 @@ class TransformedMixture(Mixture):
     def draw_moments(self) -> tuple[Components, Components]:
         means, variances = self.inner.means[..., None], self.inner.node_variances()
         by_node = self.shifted_log.normal_moments(np.moveaxis(means, 1, -1), np.moveaxis(variances, 1, -1))
-        (means, variances), weights = (np.moveaxis(own, -1, 1) for own in by_node), self.inner.weights[:, None, :]
+        (means, variances), weights = (np.moveaxis(moment, -1, 1) for moment in by_node), self.inner.weights[:, None, :]
         mean = np.sum(weights * means, axis=3)
         return mean, np.sum(weights * (variances + (means - mean[..., None]) ** 2), axis=3)
 

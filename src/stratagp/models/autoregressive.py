@@ -12,7 +12,7 @@ from jaxtyping import Float
 from stratagp.core.arrays import Array
 from stratagp.core.parameters import replace
 from stratagp.layers import GPLayer
-from stratagp.layers.base import Inputs, Noise, Outputs
+from stratagp.layers.base import BaseSamples, Inputs, Outputs
 from stratagp.likelihoods import Gaussian
 from stratagp.models.base import Model
 
@@ -56,30 +56,36 @@ class AutoregressiveGP(Model):
         return jnp.mean(jax.vmap(GPLayer.prior_variance)(self.signal))
 
     def walk(
-        self, x: Inputs, y: Outputs, observed: Outputs, noise: Noise, signal_noise: Noise | None = None
+        self,
+        x: Inputs,
+        y: Outputs,
+        observed: Outputs,
+        base_samples: BaseSamples,
+        signal_samples: BaseSamples | None = None,
     ) -> tuple[Outputs, Outputs, Outputs]:
         """Each f's mean and variance, and y with a draw in each cell that is not observed.
 
-        `noise` draws f and the measurement noise at once, or only the latter if there is `signal_noise` for f.
+        `base_samples` draws f and the measurement noise at once, or only the latter if there is `signal_samples` for f.
         """
         noise_variance = self.likelihood.noise(jnp.zeros(len(self.order), x.dtype))
 
-        def step(earlier: Outputs, own: tuple[GPLayer, Array]) -> tuple[Outputs, tuple[Array, Array]]:
-            link, output = own
+        def step(earlier: Outputs, link_and_output: tuple[GPLayer, Array]) -> tuple[Outputs, tuple[Array, Array]]:
+            link, output = link_and_output
             mean, variance = (moment[:, 0] for moment in link.marginals(jnp.hstack([x, earlier])))
-            if signal_noise is None:
-                spread = jnp.sqrt(variance + noise_variance[output]) * noise[:, output]
+            if signal_samples is None:
+                spread = jnp.sqrt(variance + noise_variance[output]) * base_samples[:, output]
             else:
                 spread = (
-                    jnp.sqrt(variance) * signal_noise[:, output] + jnp.sqrt(noise_variance[output]) * noise[:, output]
+                    jnp.sqrt(variance) * signal_samples[:, output]
+                    + jnp.sqrt(noise_variance[output]) * base_samples[:, output]
                 )
             value = jnp.where(observed[:, output] > 0, y[:, output], mean + spread)
             return jnp.where(jnp.arange(y.shape[1]) == output, value[:, None], earlier), (mean, variance)
 
         filled, moments = jax.lax.scan(step, jnp.zeros_like(y), (self.signal, jnp.array(self.order)))
-        mean, variance = (own[np.argsort(self.order)].T for own in moments)
+        mean, variance = (moment[np.argsort(self.order)].T for moment in moments)
         return mean, variance, filled
 
-    def marginals(self, x: Inputs, noise: Noise) -> tuple[Outputs, Outputs]:
+    def marginals(self, x: Inputs, base_samples: BaseSamples) -> tuple[Outputs, Outputs]:
         nothing = jnp.zeros((len(x), len(self.order)), x.dtype)
-        return self.walk(x, nothing, nothing, noise)[:2]
+        return self.walk(x, nothing, nothing, base_samples)[:2]

@@ -10,7 +10,7 @@ from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
 from stratagp.core.parameters import Part, find_parts
 from stratagp.kernels import Patches
-from stratagp.layers.base import Inputs, Noise, Outputs
+from stratagp.layers.base import BaseSamples, Inputs, Outputs
 from stratagp.likelihoods import Likelihood
 
 ByDraw = Float[Array, "rows latent draws"]
@@ -35,12 +35,12 @@ class Model(Part):
         return max((patches.count for patches in find_parts(Patches, self)), default=1)
 
     @abstractmethod
-    def marginals(self, x: Inputs, noise: Noise) -> tuple[Outputs, Outputs]:
+    def marginals(self, x: Inputs, base_samples: BaseSamples) -> tuple[Outputs, Outputs]:
         """The mean and variance of f, given one draw of the hidden layers."""
 
-    def marginals_by_draw(self, x: Inputs, noise: Float[Array, "draws noise_width"]) -> tuple[ByDraw, ByDraw]:
-        """`marginals` for each draw, whose noise all rows share."""
-        return jax.vmap(self.marginals, in_axes=(None, 0), out_axes=2)(x, noise[:, None, :])
+    def marginals_by_draw(self, x: Inputs, base_samples: Float[Array, "draws noise_width"]) -> tuple[ByDraw, ByDraw]:
+        """`marginals` for each draw, whose base samples all rows share."""
+        return jax.vmap(self.marginals, in_axes=(None, 0), out_axes=2)(x, base_samples[:, None, :])
 
     def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
         """The values at x of the one draw of f, through all layers, that `key` stands for."""

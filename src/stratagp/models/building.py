@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -63,7 +62,13 @@ def _some_of(x: Rows, count: int, generator: np.random.Generator) -> Rows:
 
 
 def _convolutional_layer(
-    x: Rows, patches: Patches, channels: int, kernel: Kernel, family: Any, n_inducing: int, seed: int
+    x: Rows,
+    patches: Patches,
+    channels: int,
+    kernel: Kernel,
+    family: type[FullPosterior | SharedPosterior],
+    n_inducing: int,
+    seed: int,
 ) -> tuple[ConvolutionalLayer, Rows]:
     """The layer, and its mean at x: the patches' principal components, scaled to a mean variance of 1."""
     cut = patches.cut(x)
@@ -116,11 +121,11 @@ def build_deep_gp(
             raise InputError("A model of images takes no warp and no latent variables.")
         *all_patches, last_patches = patches_by_layer(image_shape, hidden_widths, x.shape[1])
         x = _some_of(x, max(_MOST_SAMPLED_PATCHES // [*all_patches, last_patches][0].count, 2), generator)
-        for patches, channels, own_kernel in zip(all_patches, hidden_widths, kernels, strict=False):
+        for patches, channels, layer_kernel in zip(all_patches, hidden_widths, kernels, strict=False):
             # Each patch of the first layer costs the square of this count, and small patches need few.
             count = n_inducing if hidden else -(-n_inducing // 2)
-            own_kernel = own_kernel.for_width(patches.width, ard)
-            layer, x = _convolutional_layer(x, patches, channels, own_kernel, POSTERIORS[covariance], count, seed)
+            layer_kernel = layer_kernel.for_width(patches.width, ard)
+            layer, x = _convolutional_layer(x, patches, channels, layer_kernel, POSTERIORS[covariance], count, seed)
             hidden.append(layer)
         kernels[-1] = Convolutional(kernels[-1], last_patches, position=RBF(max(last_patches.image_shape[:2]) / 3))
         inducing = _inducing_patches(x, last_patches, n_inducing, seed)
@@ -129,10 +134,10 @@ def build_deep_gp(
             hidden.append(LatentLayer(x.shape[1], n_outputs, latent_dim, seed))
             x = np.hstack([x, generator.normal(size=(len(x), latent_dim))])
         inducing = cluster_centres(x, n_inducing, seed)
-        for width, own_kernel in zip(hidden_widths, kernels, strict=False):
+        for width, layer_kernel in zip(hidden_widths, kernels, strict=False):
             mean = published_mean(x, width)
             posterior = POSTERIORS[covariance].start(len(inducing), width, scale=1e-5)
-            hidden.append(GPLayer(own_kernel.for_width(x.shape[1], ard), inducing, posterior, mean))
+            hidden.append(GPLayer(layer_kernel.for_width(x.shape[1], ard), inducing, posterior, mean))
             x, inducing = mean(x), mean(inducing)
 
     likelihood, width = likelihood.for_outputs(n_outputs), likelihood.n_functions(n_outputs)

@@ -11,7 +11,7 @@ from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import find_parts, map_parts, replace
 from stratagp.layers import GPLayer, Heads, Layer
-from stratagp.layers.base import Copies, CopiesNoise, Draw, Inputs, JointDraw, Noise, Outputs
+from stratagp.layers.base import BaseSamples, Draw, Inputs, JointBaseSamples, JointDraw, JointInputs, Outputs
 from stratagp.models.base import ByDraw, Model
 
 
@@ -43,42 +43,45 @@ class DeepGP(Model):
         patches = self.patches_per_row
         return patches * max(patches, *(layer.floats_per_row for layer in self.gp_layers))
 
-    def _noise_by_layer(self, noise: Array) -> list[tuple[Layer, Array]]:
+    def _by_layer(self, base_samples: Array) -> list[tuple[Layer, Array]]:
         ends = np.cumsum([layer.noise_width for layer in self.hidden], dtype=int)
         return [
-            (layer, noise[..., end - layer.noise_width : end]) for layer, end in zip(self.hidden, ends, strict=True)
+            (layer, base_samples[..., end - layer.noise_width : end])
+            for layer, end in zip(self.hidden, ends, strict=True)
         ]
 
-    def propagate(self, x: Inputs, noise: Noise, batch: Batch | None = None) -> Draw:
+    def propagate(self, x: Inputs, base_samples: BaseSamples, batch: Batch | None = None) -> Draw:
         """One draw through the hidden layers: the last layer's inputs, and each row's log ratio."""
-        total = jnp.zeros(len(x), noise.dtype)
-        for layer, own_noise in self._noise_by_layer(noise):
-            x, log_ratio = layer.draw(x, own_noise, batch)
+        total = jnp.zeros(len(x), base_samples.dtype)
+        for layer, layer_samples in self._by_layer(base_samples):
+            x, log_ratio = layer.draw(x, layer_samples, batch)
             total += log_ratio
         return x, total
 
-    def propagate_jointly(self, x: Copies, noise: CopiesNoise, batch: Batch) -> JointDraw:
-        total = jnp.zeros(x.shape[:2], noise.dtype)
-        for layer, own_noise in self._noise_by_layer(noise):
-            x, log_ratio = layer.draw_jointly(x, own_noise, batch)
+    def propagate_jointly(self, x: JointInputs, base_samples: JointBaseSamples, batch: Batch) -> JointDraw:
+        total = jnp.zeros(x.shape[:2], base_samples.dtype)
+        for layer, layer_samples in self._by_layer(base_samples):
+            x, log_ratio = layer.draw_jointly(x, layer_samples, batch)
             total += log_ratio
         return x, total
 
-    def marginals(self, x: Inputs, noise: Noise) -> tuple[Outputs, Outputs]:
-        return self.last.marginals(self.propagate(x, noise)[0])
+    def marginals(self, x: Inputs, base_samples: BaseSamples) -> tuple[Outputs, Outputs]:
+        return self.last.marginals(self.propagate(x, base_samples)[0])
 
-    def marginals_by_draw(self, x: Inputs, noise: Float[Array, "draws noise_width"]) -> tuple[ByDraw, ByDraw]:
+    def marginals_by_draw(self, x: Inputs, base_samples: Float[Array, "draws noise_width"]) -> tuple[ByDraw, ByDraw]:
         """After the first random layer, draws go on as more rows, since one long product beats many short ones."""
         if not self.noise_width:
-            return super().marginals_by_draw(x, noise)
+            return super().marginals_by_draw(x, base_samples)
         n_rows, has_spread = len(x), False
-        for layer, own in self._noise_by_layer(noise):
+        for layer, layer_samples in self._by_layer(base_samples):
             if has_spread or not layer.noise_width:
-                x = layer.draw(x, jnp.repeat(own, n_rows, axis=0) if has_spread else own[:1])[0]
+                x = layer.draw(x, jnp.repeat(layer_samples, n_rows, axis=0) if has_spread else layer_samples[:1])[0]
             else:
-                x = jax.vmap(layer.draw, in_axes=(None, 0))(x, own[:, None])[0]
+                x = jax.vmap(layer.draw, in_axes=(None, 0))(x, layer_samples[:, None])[0]
                 x, has_spread = x.reshape(-1, x.shape[2]), True
-        mean, variance = (own.reshape(len(noise), n_rows, -1).transpose(1, 2, 0) for own in self.last.marginals(x))
+        mean, variance = (
+            moment.reshape(len(base_samples), n_rows, -1).transpose(1, 2, 0) for moment in self.last.marginals(x)
+        )
         return mean, variance
 
     def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:

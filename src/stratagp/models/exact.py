@@ -12,7 +12,7 @@ from stratagp.core.linalg import inverse_cholesky
 from stratagp.core.parameters import Fixed, replace
 from stratagp.kernels import Kernel
 from stratagp.kernels.waves import prior_function
-from stratagp.layers.base import Inputs, Noise, Outputs
+from stratagp.layers.base import BaseSamples, Inputs, Outputs
 from stratagp.layers.gp import SMALLEST_VARIANCE
 from stratagp.likelihoods import Gaussian
 from stratagp.models.base import Model
@@ -44,7 +44,7 @@ class ExactGP(Model):
 
     def with_data(self, data: Batch) -> Self:
         """The same prior, conditioned on other rows. Unlike the constructor, this works inside a computation."""
-        stored = tuple(replace(own, array=field) for own, field in zip(self.stored, data, strict=True))
+        stored = tuple(replace(fixed, array=field) for fixed, field in zip(self.stored, data, strict=True))
         return replace(self, stored=stored, whiteners=None)
 
     @property
@@ -68,7 +68,7 @@ class ExactGP(Model):
     def prepare(self) -> Self:
         return replace(self, whiteners=self._whiteners())
 
-    def marginals(self, x: Inputs, noise: Noise) -> tuple[Outputs, Outputs]:
+    def marginals(self, x: Inputs, base_samples: BaseSamples) -> tuple[Outputs, Outputs]:
         whiteners, used = self._whiteners(), self._precision() > 0
         features = (self.kernel(self.data.x, x).T * used[:, None, :]) @ whiteners.mT
         mean = jnp.einsum("orn,on->ro", features, jnp.einsum("onm,mo->on", whiteners, self.data.y))

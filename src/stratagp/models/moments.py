@@ -10,7 +10,7 @@ from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
 from stratagp.kernels import RBF, Kernel, Sum, White
 from stratagp.layers import FullPosterior, GPLayer, LinearMean
-from stratagp.layers.base import Inputs, Noise, Outputs
+from stratagp.layers.base import BaseSamples, Inputs, Outputs
 from stratagp.layers.gp import SMALLEST_VARIANCE
 from stratagp.models.deep import DeepGP
 
@@ -51,7 +51,7 @@ def output_moments(layer: GPLayer, mean: Inputs, variance: Inputs) -> tuple[Outp
     # ψ2 is symmetric, so each pair of inducing points is taken once.
     first, second = np.triu_indices(len(z))
     closeness = signal**2 * jnp.exp(-0.25 * jnp.sum((z[first] - z[second]) ** 2 / length2, axis=1))
-    (covariance_change,) = layer._shared_work().posterior
+    (covariance_change,) = layer.shared_work().posterior
     second_moment = whitener.T @ (covariance_change + white_mean.T[:, :, None] * white_mean.T[:, None]) @ whitener
     pair_weights = second_moment[:, first, second] * closeness * (2 - (first == second))
     bumps = jnp.exp(_log_gaussian_bumps(mean, variance, (z[first] + z[second]) / 2, length2 / 2))
@@ -93,7 +93,7 @@ class MomentMatchedGP(DeepGP):
     def for_prediction(self) -> Self:
         return self.prepare()
 
-    def marginals(self, x: Inputs, noise: Noise) -> tuple[Outputs, Outputs]:
+    def marginals(self, x: Inputs, base_samples: BaseSamples) -> tuple[Outputs, Outputs]:
         first, *later = self.gp_layers
         mean, variance = first.marginals(x)
         for layer in later:

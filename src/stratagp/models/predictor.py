@@ -162,4 +162,6 @@ class Predictor:
         zeros = np.zeros(n_outputs or self._count_outputs(np.shape(x)[1]))
         known = np.broadcast_to(np.asarray(known_variance, np.float64), (len(x), len(zeros)))
         mixture_of = partial(self._mixture, x, known, latent)
-        return PredictiveDistribution(self._blocks(x), mixture_of, zeros + centre, zeros + scale, shifted_log)
+        return PredictiveDistribution(
+            self._blocks(x), mixture_of, np.add(zeros, centre), np.add(zeros, scale), shifted_log
+        )

@@ -14,10 +14,10 @@ from stratagp.core.batch import Batch
 from stratagp.core.linalg import covariance_factor
 from stratagp.core.parameters import replace
 from stratagp.layers import FullPosterior
-from stratagp.layers.base import Noise
+from stratagp.layers.base import BaseSamples
 from stratagp.likelihoods.continuous import NormalNoise
 from stratagp.models import DeepGP
-from stratagp.objectives.sampled import hidden_noise
+from stratagp.objectives.sampled import hidden_base_samples
 from stratagp.objectives.streaming import ContinuedGP, projected
 from stratagp.objectives.terms import Terms, whole_table
 
@@ -52,33 +52,34 @@ class _Statistics(NamedTuple):
     constant: Float[Array, ""]
 
 
-def _tile_statistics(model: DeepGP, batch: Batch, noise: Noise) -> _Statistics:
-    inputs = model.propagate(batch.x, noise)[0]
+def _tile_statistics(model: DeepGP, batch: Batch, base_samples: BaseSamples) -> _Statistics:
+    inputs = model.propagate(batch.x, base_samples)[0]
     precision, constant = gaussian_sites(model, inputs, batch)
     features = model.signal.features(inputs)
     unexplained = model.signal.kernel.diagonal(inputs) - jnp.sum(features**2, axis=0)
     return _Statistics(
-        jax.lax.map(lambda own: (features * own) @ features.T, precision.T),
+        jax.lax.map(lambda weights: (features * weights) @ features.T, precision.T),
         (features @ (precision * batch.y)).T,
         constant - 0.5 * jnp.sum(precision * (batch.y**2 + unexplained[:, None])),
     )
 
 
-def _statistics(model: DeepGP, batch: Batch, noise: Draws) -> _Statistics:
+def _statistics(model: DeepGP, batch: Batch, base_samples: Draws) -> _Statistics:
     """Summed over tiles of rows and averaged over draws, one tile at a time."""
-    rows, n_draws = len(batch.x), len(noise)
+    rows, n_draws = len(batch.x), len(base_samples)
     n_tiles = rows // math.gcd(rows, _TILE_ROWS) if rows > 2 * _TILE_ROWS else 1
     if n_tiles * n_draws == 1:
-        return _tile_statistics(model, batch, noise[0])
-    noise = jnp.reshape(
-        noise, (n_draws, min(n_tiles, noise.shape[1]), max(noise.shape[1] // n_tiles, 1), noise.shape[2])
+        return _tile_statistics(model, batch, base_samples[0])
+    base_samples = jnp.reshape(
+        base_samples,
+        (n_draws, min(n_tiles, base_samples.shape[1]), max(base_samples.shape[1] // n_tiles, 1), base_samples.shape[2]),
     )
     tiles = jax.tree.map(lambda field: jnp.reshape(field, (n_tiles, -1, *field.shape[1:])), batch)
 
     @jax.checkpoint
     def one(index: Array) -> _Statistics:
         tile = jax.tree.map(lambda field: field[index % n_tiles], tiles)
-        return _tile_statistics(model, tile, noise[index // n_tiles, index % noise.shape[1]])
+        return _tile_statistics(model, tile, base_samples[index // n_tiles, index % base_samples.shape[1]])
 
     def add(total: _Statistics, index: Array) -> tuple[_Statistics, None]:
         return jax.tree.map(lambda old, new: old + new / n_draws, total, one(index)), None
@@ -87,18 +88,18 @@ def _statistics(model: DeepGP, batch: Batch, noise: Draws) -> _Statistics:
     return jax.lax.scan(add, zeros, jnp.arange(n_tiles * n_draws))[0]
 
 
-def _with_summary(statistics: _Statistics, model: ContinuedGP, noise: Draws) -> _Statistics:
+def _with_summary(statistics: _Statistics, model: ContinuedGP, base_samples: Draws) -> _Statistics:
     summary, n_anchors = model.summary, len(model.summary.anchors.value)
 
-    def add(total: _Statistics, own: Noise) -> tuple[_Statistics, None]:
-        inputs = model.propagate(summary.anchors.value, own[np.arange(n_anchors) % len(own)])[0]
+    def add(total: _Statistics, draw: BaseSamples) -> tuple[_Statistics, None]:
+        inputs = model.propagate(summary.anchors.value, draw[np.arange(n_anchors) % len(draw)])[0]
         features, weighted, quadratic = projected(summary, model.signal, inputs)
         linear = summary.slope.value @ features.T + jnp.einsum("oma,oa->om", weighted, summary.centre.value)
         return total._replace(
-            quadratic=total.quadratic + quadratic / len(noise), linear=total.linear + linear / len(noise)
+            quadratic=total.quadratic + quadratic / len(base_samples), linear=total.linear + linear / len(base_samples)
         ), None
 
-    return jax.lax.scan(add, statistics, noise)[0]
+    return jax.lax.scan(add, statistics, base_samples)[0]
 
 
 def _optimum(statistics: _Statistics) -> tuple[Float[Array, "outputs m m"], Float[Array, "outputs m"]]:
@@ -112,7 +113,7 @@ def _optimum(statistics: _Statistics) -> tuple[Float[Array, "outputs m m"], Floa
 def collapsed_bound(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> Terms:
     """log N(y | 0, Q + noise) - ½ tr((K - Q) / noise), with Q = K_xz K_zz⁻¹ K_zx (Titsias 2009)."""
     model = model.prepare()
-    statistics = _statistics(model, batch, hidden_noise(model, batch, key, 1))
+    statistics = _statistics(model, batch, hidden_base_samples(model, batch, key, 1))
     factor, white = _optimum(statistics)
     bound = statistics.constant + 0.5 * jnp.sum(white**2) + jnp.sum(jnp.log(jnp.diagonal(factor, 0, 1, 2)))
     return Terms(jnp.zeros_like(batch.weight), bound - (model.penalty() - model.signal.penalty()))
@@ -121,13 +122,13 @@ def collapsed_bound(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> Terms:
 def with_optimal_signal(model: DeepGP, batch: Batch, noise: Draws | None = None) -> DeepGP:
     """The model with the last layer's q(u) set to the maximum of the ELBO, or of the streaming bound.
 
-    `noise` holds the draws of the hidden layers to average over. With None, they pass on their means.
+    `noise` holds the base samples to average over. With None, the hidden layers pass on their means.
     """
-    noise = jnp.zeros((1, 1, model.noise_width)) if noise is None else noise
+    base_samples = jnp.zeros((1, 1, model.noise_width)) if noise is None else noise
     prepared = model.prepare()
-    statistics = _statistics(prepared, batch, noise)
+    statistics = _statistics(prepared, batch, base_samples)
     if isinstance(prepared, ContinuedGP):
-        statistics = _with_summary(statistics, prepared, noise)
+        statistics = _with_summary(statistics, prepared, base_samples)
     factor, white = _optimum(statistics)
     posterior = FullPosterior(jnp.einsum("dmk,dk->md", factor, white), factor)
     return model.with_signal(replace(model.signal, posterior=posterior, prepared=None))

@@ -20,7 +20,7 @@ def _cavity(layer: GPLayer, share: float) -> tuple[GPLayer, Float[Array, ""]]:
     With A = I + share (S - I), the cavity is N((1 - share) A⁻¹ m, A⁻¹ S). The published φ terms nearly
     cancel. Their sum is ½ log|S| - log|A| / (2 share) - ½ (1 - share) mᵀ A⁻¹ m, which does not.
     """
-    prepared, mean = layer._shared_work(), layer.posterior.mean
+    prepared, mean = layer.shared_work(), layer.posterior.mean
     (change,) = prepared.posterior
     halves = jax.lax.map(inverse_cholesky, jnp.eye(len(mean), dtype=change.dtype) + share * change)
     inverses = halves.mT @ halves

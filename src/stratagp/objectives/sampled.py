@@ -10,11 +10,13 @@ from stratagp.models import DeepGP
 from stratagp.objectives.terms import Terms
 
 
-def hidden_noise(model: DeepGP, batch: Batch, key: PRNGKeyArray, *copies: int) -> Float[Array, "*copies rows _"]:
-    return jax.random.normal(key, (*copies, len(batch.x), model.noise_width), batch.x.dtype)
+def hidden_base_samples(
+    model: DeepGP, batch: Batch, key: PRNGKeyArray, *samples: int
+) -> Float[Array, "*samples rows _"]:
+    return jax.random.normal(key, (*samples, len(batch.x), model.noise_width), batch.x.dtype)
 
 
-def _data_fit(model: DeepGP, features: Array, batch: Batch, key: PRNGKeyArray) -> Float[Array, " rows"]:
+def _expected_log_likelihood(model: DeepGP, features: Array, batch: Batch, key: PRNGKeyArray) -> Float[Array, " rows"]:
     cells = model.likelihood.expected_log_prob(*model.last.marginals(features), batch, jax.random.fold_in(key, 1))
     return jnp.sum(batch.observed * cells, axis=1)
 
@@ -24,8 +26,8 @@ def elbo(model: DeepGP, batch: Batch, key: PRNGKeyArray, n_draws: int = 1) -> Te
     model = model.prepare()
 
     def one_draw(key: PRNGKeyArray) -> Array:
-        features, log_ratio = model.propagate(batch.x, hidden_noise(model, batch, key), batch)
-        return _data_fit(model, features, batch, key) + log_ratio
+        features, log_ratio = model.propagate(batch.x, hidden_base_samples(model, batch, key), batch)
+        return _expected_log_likelihood(model, features, batch, key) + log_ratio
 
     per_row = one_draw(key) if n_draws == 1 else jax.vmap(one_draw)(jax.random.split(key, n_draws)).mean(axis=0)
     return Terms(per_row, -model.penalty())
@@ -34,10 +36,11 @@ def elbo(model: DeepGP, batch: Batch, key: PRNGKeyArray, n_draws: int = 1) -> Te
 def importance_weighted_bound(model: DeepGP, batch: Batch, key: PRNGKeyArray, n_copies: int = 5) -> Terms:
     """Σ_n log mean_k exp(E log p(y_n | f_nk) + log p(w_nk) - log q(w_nk)) - Σ KL.
 
-    A row's copies differ only in their latent variables: they share one draw of each hidden function.
+    A row's `n_copies` importance samples differ only in their latent variables: they share one draw of each
+    hidden function.
     """
     model = model.prepare()
-    copies = jnp.broadcast_to(batch.x, (n_copies, *batch.x.shape))
-    features, log_ratio = model.propagate_jointly(copies, hidden_noise(model, batch, key, n_copies), batch)
-    fit = jax.vmap(lambda own: _data_fit(model, own, batch, key))(features)
+    repeated = jnp.broadcast_to(batch.x, (n_copies, *batch.x.shape))
+    features, log_ratio = model.propagate_jointly(repeated, hidden_base_samples(model, batch, key, n_copies), batch)
+    fit = jax.vmap(lambda sample: _expected_log_likelihood(model, sample, batch, key))(features)
     return Terms(jax.nn.logsumexp(fit + log_ratio, axis=0) - jnp.log(n_copies), -model.penalty())

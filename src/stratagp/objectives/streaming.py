@@ -5,7 +5,7 @@ kernels, the inducing points or the layers change.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -53,7 +53,7 @@ class ContinuedGP(DeepGP):
 def projected(summary: Summary, layer: GPLayer, inputs: Float[Array, "anchors width"]) -> tuple[Array, Array, Array]:
     """The layer's features A at the anchors, A precision, and A precision Aᵀ."""
     features = layer.features(inputs)
-    weighted = jnp.stack([product(features, own) for own in summary.precision.value])
+    weighted = jnp.stack([product(features, matrix) for matrix in summary.precision.value])
     return features, weighted, weighted @ features.T
 
 
@@ -61,7 +61,7 @@ def _expected(summary: Summary, layer: GPLayer, inputs: Float[Array, "anchors wi
     """E_q of the factor. Up to a constant, it is KL[q(a) ‖ p_old(a)] - KL[q(a) ‖ q_old(a)]."""
     precision, (features, _, quadratic) = summary.precision.value, projected(summary, layer, inputs)
     shift = layer.posterior.mean.T @ features - summary.centre.value
-    changes = layer.posterior.changes(layer._shared_work().posterior)
+    changes = layer.posterior.changes(layer.shared_work().posterior)
     prior = len(shift) / len(precision) * jnp.sum(precision.sum(axis=0) * layer.kernel.gram(inputs))
     pulled = (precision @ shift[..., None])[..., 0]
     return jnp.sum((summary.slope.value - 0.5 * pulled) * shift) - 0.5 * (prior + jnp.sum(changes * quadratic))
@@ -69,10 +69,11 @@ def _expected(summary: Summary, layer: GPLayer, inputs: Float[Array, "anchors wi
 
 def _expected_summary(model: ContinuedGP, key: PRNGKeyArray) -> Float[Array, ""]:
     anchors = model.summary.anchors.value
-    noise = jax.random.normal(key, (len(anchors), model.noise_width), anchors.dtype)
-    total = _expected(model.summary, model.signal, model.propagate(anchors, noise)[0])
-    pairs: Any = zip(model.hidden_summaries, model.hidden, strict=False)
-    return total + sum(_expected(own, getattr(layer, "gp", layer), own.anchors.value) for own, layer in pairs if own)
+    base_samples = jax.random.normal(key, (len(anchors), model.noise_width), anchors.dtype)
+    total = _expected(model.summary, model.signal, model.propagate(anchors, base_samples)[0])
+    gps = (cast(GPLayer, getattr(layer, "gp", layer)) for layer in model.hidden)
+    pairs = zip(model.hidden_summaries, gps, strict=False)
+    return total + sum(_expected(summary, gp, summary.anchors.value) for summary, gp in pairs if summary)
 
 
 def streaming_bound(model: ContinuedGP, batch: Batch, key: PRNGKeyArray, objective: Objective = elbo) -> Terms:
@@ -108,7 +109,7 @@ def _row_factors(model: DeepGP, anchored: tuple[Array, ...], batch: Batch) -> tu
     # The softmax's expectation is sampled.
     slopes = jax.vmap(jax.grad(fit, (0, 1)), (None, None, 0))(mean, variance, jax.random.split(jax.random.key(0), 16))
     mean, by_mean, by_variance = (
-        own[:, : model.signal.noise_width].T for own in (mean, *(own.mean(0) for own in slopes))
+        cells[:, : model.signal.noise_width].T for cells in (mean, *(slope.mean(0) for slope in slopes))
     )
     weights = whitener.T @ (whitener @ model.signal.kernel(anchor_inputs, inputs))
     return weights, mean, by_mean, jnp.maximum(-2 * by_variance, 0)
@@ -122,19 +123,19 @@ def summarise(model: DeepGP, rows: Batch, anchors: Float[np.ndarray, "anchors wi
     plain = DeepGP(model.likelihood, model.hidden, model.last)
     block_rows = int(np.clip(_BLOCK_PATCHES // model.patches_per_row, 16, _BLOCK_ROWS))
 
-    def factors(batch: Batch) -> Any:
+    def factors(batch: Batch) -> list[np.ndarray]:
         padded = batch.padded(block_rows)
         results = interruptibly(lambda: _row_factors(plain, anchored, padded), np.float64)
-        return [np.asarray(own)[:, : len(batch.x)] for own in results]
+        return [np.asarray(result)[:, : len(batch.x)] for result in results]
 
     with one_blas_thread():
         anchored = interruptibly(lambda: _anchored(plain, anchors), np.float64)
         centre = np.asarray(anchored[1]).T
         slope, precision = np.zeros(centre.shape), np.zeros((*centre.shape, len(anchors)))
         for start in range(0, len(rows.x), block_rows):
-            weights, _, own_slope, curvature = factors(rows.take(slice(start, start + block_rows)))
-            slope += own_slope @ weights.T
-            precision += [(weights * own) @ weights.T for own in curvature]
+            weights, _, row_slopes, curvature = factors(rows.take(slice(start, start + block_rows)))
+            slope += row_slopes @ weights.T
+            precision += [(weights * by_row) @ weights.T for by_row in curvature]
         if isinstance(model, ContinuedGP):
             old = model.summary
             unseen = Batch(old.anchors.value, *(pad_rows(field, len(old.anchors.value)) for field in rows[1:]))

@@ -28,16 +28,16 @@ class Batches:
         self, blocks: Blocks, batch_size: int | None, seed: int, split: bool = True, patches_per_row: int = 1
     ) -> None:
         self.blocks, self.seed, n_rows = blocks, seed, blocks.most_rows
-        own_size = n_rows if batch_size is None else -(-batch_size // blocks.processes.n_processes)
-        self.per_turn = -(-n_rows // own_size)
+        local_size = n_rows if batch_size is None else -(-batch_size // blocks.processes.n_processes)
+        self.per_turn = -(-n_rows // local_size)
         rows = bucket_above(-(-n_rows // self.per_turn))
-        own = {
-            "rows": min(rows, own_size) if self.per_turn > 1 else rows,
+        local = {
+            "rows": min(rows, local_size) if self.per_turn > 1 else rows,
             "devices": jax.local_device_count() if split else 1,
             "is_whole": self.per_turn == blocks.n_blocks == 1,
             "weight": blocks.total_weight,
         }
-        everyone = blocks.processes.gather_values(own)
+        everyone = blocks.processes.gather_values(local)
         rows, devices = max(other["rows"] for other in everyone), min(other["devices"] for other in everyone)
         self.is_whole = all(other["is_whole"] for other in everyone)
         self.total_weight = sum(other["weight"] for other in everyone)
@@ -55,7 +55,7 @@ class Batches:
         def load(index: int) -> Batch:
             return Batch(*(np.ascontiguousarray(field, dtype) for field in self.blocks.load(index)))
 
-        keys = [(own % self.blocks.n_blocks, dtype) for own in (turn, turn + 1)]
+        keys = [(index % self.blocks.n_blocks, dtype) for index in (turn, turn + 1)]
         self._loaded = {key: self._loaded.get(key) or self._reader.submit(load, key[0]) for key in dict.fromkeys(keys)}
         return self._loaded[keys[0]].result()
 
@@ -74,4 +74,4 @@ class Batches:
 
     def for_steps(self, first: int, count: int, dtype: DTypeLike) -> Batch:
         fields = zip(*(self._for_step(first + offset, np.dtype(dtype)) for offset in range(count)), strict=True)
-        return Batch(*(np.stack(own).reshape(count, *self.layout, *own[0].shape[1:]) for own in fields))
+        return Batch(*(np.stack(by_step).reshape(count, *self.layout, *by_step[0].shape[1:]) for by_step in fields))

@@ -16,7 +16,7 @@ def natural_step(posterior: FullPosterior, gradient: FullPosterior, size: Float[
     """
     if posterior.mean.ndim == 3:
         # The stacked links of an autoregressive GP.
-        return jax.lax.map(lambda own: natural_step(own[0], own[1], size), (posterior, gradient))
+        return jax.lax.map(lambda link: natural_step(link[0], link[1], size), (posterior, gradient))
 
     def one_output(mean: Array, factor: Array, mean_gradient: Array, factor_gradient: Array) -> tuple[Array, Array]:
         factor = jnp.tril(factor)
@@ -32,5 +32,5 @@ def natural_step(posterior: FullPosterior, gradient: FullPosterior, size: Float[
         return mean - size * factor @ (mean_gradient @ factor), factor
 
     parts = (posterior.mean.T, posterior.factor, gradient.mean.T, gradient.factor)
-    mean, factor = jax.lax.map(lambda own: one_output(*own), parts)
+    mean, factor = jax.lax.map(lambda output: one_output(*output), parts)
     return FullPosterior(mean.T, factor)

@@ -14,6 +14,7 @@ from stratagp.core.batch import Batch
 from stratagp.core.compilation import compiled
 from stratagp.core.parameters import to_numpy
 from stratagp.core.runtime import interruptibly, precision
+from stratagp.models import Model
 from stratagp.objectives import Objective
 from stratagp.training.batches import Batches
 from stratagp.training.step import Controls, State, mesh_of, optimizer_share, placed, run_steps
@@ -26,7 +27,7 @@ _SECONDS_PER_CALL = 0.5
 class Runner:
     def __init__(
         self,
-        model: Any,
+        model: Model,
         objective: Objective,
         optimizer: optax.GradientTransformation,
         batches: Batches,
@@ -39,11 +40,11 @@ class Runner:
         self.steps_per_call = 1
         self._whole_table: Batch | None = None
 
-    def start(self, model: Any, dtype: str, optimizer_arrays: list[np.ndarray] | None = None) -> State:
+    def start(self, model: Model, dtype: str, optimizer_arrays: list[np.ndarray] | None = None) -> State:
         """A state at precision `dtype`, with a fresh optimiser unless its arrays are given."""
         self.dtype, self._whole_table = dtype, None
         parameters = to_numpy(eqx.filter(model, eqx.is_inexact_array), dtype)
-        # Other processors round k-means differently, and the copies would never come together again.
+        # Other processors round k-means differently, and the processes would never come together again.
         leaves, layout = jax.tree.flatten(parameters)
         agreed = self.batches.blocks.processes.from_first(b"".join(leaf.tobytes() for leaf in leaves))
         pieces = np.split(np.frombuffer(agreed, dtype), np.cumsum([leaf.size for leaf in leaves]))
@@ -78,8 +79,8 @@ class Runner:
             stop = min(start + self.steps_per_call, count)
             arguments = (state, batches, controls, np.int32(start), np.int32(stop))
             began = time.perf_counter()
-            state, own_values = interruptibly(partial(self.steps, *arguments), self.dtype)
+            state, call_values = interruptibly(partial(self.steps, arguments), self.dtype)
             self.steps_per_call = max(1, int(_SECONDS_PER_CALL * (stop - start) / (time.perf_counter() - began)))
-            values += np.asarray(own_values)
+            values += np.asarray(call_values)
             start = stop
         return state, values[:count]

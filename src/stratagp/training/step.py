@@ -15,7 +15,8 @@ from jaxtyping import Float, PRNGKeyArray
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
 from stratagp.core.compilation import compiled
-from stratagp.core.parameters import Fixed, map_parts, replace
+from stratagp.core.parameters import Fixed, Tree, map_parts, replace
+from stratagp.layers import FullPosterior
 from stratagp.models import Model
 from stratagp.objectives import Objective
 from stratagp.training.natural import natural_step
@@ -25,7 +26,7 @@ _BY_ROWS = PartitionSpec(None, _AXIS)
 
 
 class State(NamedTuple):
-    parameters: Any
+    parameters: Any  # a model's floating-point arrays, in its form
     optimizer: optax.OptState
 
 
@@ -40,13 +41,13 @@ class Controls(NamedTuple):
 
 
 def value_and_gradient(
-    objective: Objective, model: Any, tiles: Batch, key: PRNGKeyArray, n_devices: int
-) -> tuple[Array, Any]:
+    objective: Objective, model: Model, tiles: Batch, key: PRNGKeyArray, n_devices: int
+) -> tuple[Array, Model]:
     """One device's share of the objective and of its gradient."""
     n_tiles = len(tiles.x)
 
     @eqx.filter_value_and_grad
-    def on_tile(model: Any, index: Any) -> Array:
+    def on_tile(model: Model, index: int | Array) -> Array:
         tile = jax.tree.map(lambda field: field[index], tiles)
         return objective(model, tile, jax.random.fold_in(key, index)).total(tile, n_tiles * n_devices)
 
@@ -64,11 +65,11 @@ def value_and_gradient(
     return value, pull_back(gradient)[0]
 
 
-def _with_posterior(model: Any, posterior: Any) -> Any:
+def _with_posterior(model: Any, posterior: FullPosterior | None) -> Model:
     return model.with_signal(replace(model.signal, posterior=posterior))
 
 
-def optimizer_share(parameters: Any, natural: bool) -> Any:
+def optimizer_share(parameters: Model, natural: bool) -> Model:
     """The parameters that the Optax optimiser moves."""
     return _with_posterior(parameters, None) if natural else parameters
 
@@ -80,7 +81,7 @@ def mesh_of(devices_each: int, is_shared: bool) -> Mesh:
     return Mesh(np.array([jax.local_devices(index)[:devices_each] for index in processes]).ravel(), (_AXIS,))
 
 
-def placed(tree: Any, mesh: Mesh, by_rows: bool = False) -> Any:
+def placed(tree: Tree, mesh: Mesh, by_rows: bool = False) -> Tree:
     """This process's arrays on the mesh: whole on each device, or as its part of a batch."""
     sharding = NamedSharding(mesh, _BY_ROWS if by_rows else PartitionSpec())
     if not mesh.is_multi_process:
@@ -95,9 +96,9 @@ def run_steps(
     structure: Model,
     natural: bool,
     mesh: Mesh,
-    *arguments: State | Batch | Controls | Array,
+    arguments: tuple[State, Batch, Controls, Array, Array],
 ) -> tuple[State, Float[Array, " steps"]]:
-    """Run the steps `start` to `stop` of a round, and return the objective before each. See `run` for `arguments`."""
+    """Run a round's steps from the fourth of `arguments` up to the fifth, and return the objective before each."""
 
     def step(state: State, batches: Batch, controls: Controls, index: Array) -> tuple[State, Array]:
         key = jax.random.fold_in(jax.random.key(controls.seed), controls.first_step + index)
@@ -107,11 +108,11 @@ def run_steps(
         flat, unflatten = ravel_pytree(value_and_gradient(objective, model, tiles, key, mesh.size))
         loss, gradient = unflatten(-jax.lax.psum(flat, _AXIS) / controls.total_weight)
 
-        own = optimizer_share(state.parameters, natural)
-        updates, optimizer_state = optimizer.update(optimizer_share(gradient, natural), state.optimizer, own)
+        moved = optimizer_share(state.parameters, natural)
+        updates, optimizer_state = optimizer.update(optimizer_share(gradient, natural), state.optimizer, moved)
         # Weight decay would move even what has no gradient.
         updates = map_parts(Fixed, lambda fixed: jax.tree.map(jnp.zeros_like, fixed), updates)
-        parameters = jax.tree.map(lambda old, update: old + controls.rates[index] * update, own, updates)
+        parameters = jax.tree.map(lambda old, update: old + controls.rates[index] * update, moved, updates)
         if natural:
             whole = jax.tree.map(lambda part: part * controls.total_weight, gradient.signal.posterior)
             posterior = natural_step(state.parameters.signal.posterior, whole, controls.natural_sizes[index])

@@ -14,21 +14,23 @@ from stratagp.likelihoods.transformed import TransformedMixture
 RATES = st.sampled_from([-1.5, -0.2, 0.0, 0.2, 2.0])
 
 
-def bend_of(rate, low=-1.5, high=2.5):
+def shifted_log_of(rate, low=-1.5, high=2.5):
     return ShiftedLog(*np.array([[rate], [low], [high]], float))
 
 
 def test_far_from_its_ends_it_is_the_log_normal():
-    mixture = TransformedMixture(NormalMixture(np.full((1, 1, 1), 0.3), np.full((1, 1, 1), 0.49)), bend_of(1, -20, 20))
+    mixture = TransformedMixture(
+        NormalMixture(np.full((1, 1, 1), 0.3), np.full((1, 1, 1), 0.49)), shifted_log_of(1, -20, 20)
+    )
     exact, y = stats.lognorm(0.7, loc=-1, scale=np.exp(0.3)), np.array([[1.5]])
     got = [mixture.mean(), mixture.variance(), mixture.quantile(0.9), mixture.cdf(y), mixture.log_prob(y)]
     wanted = [exact.mean(), exact.var(), exact.ppf(0.9), exact.cdf(1.5), exact.logpdf(1.5)]
-    np.testing.assert_allclose([own.item() for own in got], wanted, rtol=1e-8)
+    np.testing.assert_allclose([value.item() for value in got], wanted, rtol=1e-8)
 
 
 @given(RATES, st.floats(-50, 50))
 def test_straighten_undoes_the_curve(rate, z):
-    shifted_log, z = bend_of(rate), np.array([z])
+    shifted_log, z = shifted_log_of(rate), np.array([z])
     np.testing.assert_allclose(shifted_log.straighten(shifted_log.curve(z)), z, atol=1e-10)
     np.testing.assert_allclose(
         (shifted_log.curve(z + 1e-6) - shifted_log.curve(z - 1e-6)) / 2e-6, shifted_log.slope(z), rtol=1e-4
@@ -37,7 +39,7 @@ def test_straighten_undoes_the_curve(rate, z):
 
 @given(RATES, st.floats(-8, 8), st.floats(-6, 2))
 def test_moments_agree_with_quadrature(rate, mean, log_std):
-    shifted_log, std, grid = bend_of(rate), 10**log_std, np.linspace(-12, 12, 200_001)
+    shifted_log, std, grid = shifted_log_of(rate), 10**log_std, np.linspace(-12, 12, 200_001)
     values, weights = shifted_log.curve(mean + std * grid), stats.norm.pdf(grid) * (grid[1] - grid[0])
     wanted = weights @ values
     got, variance = shifted_log.normal_moments(np.array([mean]), np.array([std**2]))
@@ -49,7 +51,7 @@ def test_moments_agree_with_quadrature(rate, mean, log_std):
 def test_a_heavy_tailed_mixture_is_consistent(rate):
     means = np.array([[[-0.5, 0.8]]])
     inner = NormalMixture(means, 0 * means, 0.2 + 0 * means, *student_scales(np.array([4.0])))
-    mixture = TransformedMixture(inner, bend_of(rate))
+    mixture = TransformedMixture(inner, shifted_log_of(rate))
     samples = mixture.sample(400_000, np.random.default_rng(0))
     assert mixture.mean().item() == pytest.approx(samples.mean(), abs=0.01)
     assert mixture.variance().item() == pytest.approx(samples.var(), rel=0.03)
