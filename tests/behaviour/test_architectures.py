@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from samples import KEY, base, blobs, quick_classifier, quick_regressor
+from samples import KEY, base, blobs, perturbed, quick_classifier, quick_regressor
 
 from stratagp import DeepGPRegressor, kernels
 from stratagp import likelihoods as lk
@@ -16,16 +16,33 @@ LIKELIHOODS = [lk.Gaussian(), lk.Heteroscedastic(), lk.StudentT(), lk.Poisson(),
 LIKELIHOODS += [lk.Bernoulli(), lk.RobustMax(3), lk.Softmax(3)]
 
 
+def architecture(depth, turn, widths):
+    """The rows lie on inducing points, where a distance has no slope."""
+    x = np.random.default_rng(0).normal(size=(4, [1, 3, 40][(turn + depth) % 3])).round(3).repeat(5, axis=0)
+    kernel = kernel_from(list(KERNELS)[(turn + depth) % 8], 3)
+    model = build_deep_gp(x, LIKELIHOODS[turn], hidden_widths=widths[: depth - 1], kernel=kernel, n_inducing=4)
+    return model, Batch.of(x, np.arange(20) % 2)
+
+
+def elbo_gradient(model, data):
+    return jax.grad(lambda model: elbo(model, data, KEY).total(data))(model)
+
+
 @pytest.mark.parametrize("depth", [1, 2, 3])
 @pytest.mark.parametrize("turn", range(8))
 def test_each_kernel_and_likelihood_has_gradients_at_each_depth(depth, turn):
     # Tracing finds every fault of shape, at a tenth of the cost of compiling.
-    x = np.random.default_rng(0).normal(size=(20, [1, 3, 40][(turn + depth) % 3]))
-    kernel = kernel_from(list(KERNELS)[(turn + depth) % 8], 3)
-    model = build_deep_gp(x, LIKELIHOODS[turn], hidden_widths=[80, 1][: depth - 1], kernel=kernel, n_inducing=4)
-    data = Batch.of(x, np.arange(20) % 2)
-    gradient = jax.eval_shape(jax.grad(lambda model, data: elbo(model, data, KEY).total(data)), model, data)
+    model, data = architecture(depth, turn, [80, 1])
+    gradient = jax.eval_shape(elbo_gradient, model, data)
     assert jax.tree.map(np.shape, gradient) == jax.tree.map(np.shape, model)
+
+
+@pytest.mark.parametrize("turn", range(8))
+def test_each_kernel_and_likelihood_has_finite_gradients(turn):
+    model, data = architecture(2, turn, [2])
+    gradient = jax.jit(elbo_gradient)(perturbed(model), data)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
+    assert np.any(gradient.signal.posterior.factor != 0)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import jax
 from stratagp.core.arrays import Array
 
 Result = TypeVar("Result")
-# Enough to cross-validate every model of `stratagp compare` without compiling twice.
+# A default fit and its predictions take 16, so six such models can take turns, as in cross-validation.
 MOST_PROGRAMS = 96
 
 
