@@ -1,0 +1,103 @@
+"""Files that the release wrote go on working."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+from commanding import run as command
+from safetensors import safe_open
+from write_fixtures import FOLDER, INTERRUPTED, MODELS, predictions, run, sales, table
+
+import stratagp
+from stratagp import Checkpoint, load
+
+EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+# These live only inside a prediction or an optimiser.
+NEVER_STORED = {"DiagonalForm", "Surrogate"}
+
+
+@pytest.fixture(params=["as released", "saved again"])
+def path_of(request, tmp_path):
+    def path(name):
+        if request.param == "as released":
+            return FOLDER / f"{name}.gp"
+        load(FOLDER / f"{name}.gp").save(tmp_path / "again.gp")
+        return tmp_path / "again.gp"
+
+    return path
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_predicts_as_it_did(name, path_of):
+    model, (original, target) = load(path_of(name)), MODELS[name]
+    assert type(model) is type(original)
+    np.testing.assert_allclose(predictions(model, table(target, 100, 4)[0]), EXPECTED[name], rtol=1e-7, atol=1e-10)
+
+
+def test_the_default_regressor_reads_and_predicts_as_it_did(path_of, tmp_path):
+    path = path_of("default_regressor")
+    # Only the stored rules say that -999 is no area.
+    (tmp_path / "later.csv").write_text(sales(3, 4))
+    command("predict", path, tmp_path / "later.csv", "--out", tmp_path / "out.parquet")
+    predicted = pl.read_parquet(tmp_path / "out.parquet")
+    for column, expected in EXPECTED["default_regressor"].items():
+        np.testing.assert_allclose(predicted[column], expected, rtol=1e-7)
+    assert list(load(path).logged_) == ["price"]
+
+
+def test_the_default_regressor_updates(tmp_path):
+    (tmp_path / "new.csv").write_text(sales(47, 12))
+    (tmp_path / "test.csv").write_text(sales(60, 30))
+    command(
+        "update", FOLDER / "default_regressor.gp", tmp_path / "new.csv", "--out", tmp_path / "m.gp", "--max-steps", 200
+    )
+    before, after = (
+        json.loads(command("evaluate", path, tmp_path / "test.csv", "--json").stdout)["log_likelihood"]
+        for path in (FOLDER / "default_regressor.gp", tmp_path / "m.gp")
+    )
+    assert after != before
+    assert after > before - 0.3
+
+
+@pytest.mark.parametrize("name", ["default_classifier", "heteroscedastic", "poisson", "negative_binomial", "robustmax"])
+def test_a_deep_model_learns_from_more_rows(name):
+    model, rows = load(FOLDER / f"{name}.gp"), table(MODELS[name][1], 100)
+    before = np.array(predictions(model, rows[0]))
+    model.set_params(max_steps=100).partial_fit(*rows)
+    assert not np.allclose(predictions(model, rows[0]), before, atol=1e-3)
+    assert min(model.score(*rows), model.score(*table(MODELS[name][1]))) > 0.6
+
+
+@pytest.mark.parametrize("name", [*INTERRUPTED, "continued"])
+def test_a_checkpoint_is_resumed(name, tmp_path):
+    checkpoint = Checkpoint(tmp_path, resume=True)
+    shutil.copy(FOLDER / f"{name}.checkpoint", checkpoint.path)
+    predicted, history = run(name, checkpoint)
+    assert "Resumed from step 60." in history.events
+    assert history.objective[:60:10] == EXPECTED[name]["objective"]
+    # The later steps depend on the processor and the number of devices.
+    np.testing.assert_allclose(predicted, EXPECTED[name]["predictions"], atol=0.05)
+
+
+def subclasses(root):
+    return {kind for child in root.__subclasses__() for kind in (child, *subclasses(child))}
+
+
+def test_every_storable_class_is_in_a_fixture():
+    stored = set()
+    for path in FOLDER.parent.rglob("*"):
+        if path.suffix in (".gp", ".checkpoint", ".safetensors"):
+            with safe_open(path, "numpy") as file:
+                stored |= set(re.findall(r'"part": "(\w+)"', file.metadata()["description"]))
+    for name in dir(stratagp):
+        getattr(stratagp, name)
+    [part] = stratagp.kernels.Kernel.__bases__
+    storable = {
+        kind.__name__
+        for kind in subclasses(part)
+        if kind.__module__.startswith("stratagp.") and not kind.__abstractmethods__
+    }
+    assert storable - stored == NEVER_STORED
