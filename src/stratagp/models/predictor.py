@@ -76,12 +76,18 @@ class Predictor:
 
     def __getstate__(self) -> dict[str, object]:
         # A float64 JAX array that is unpickled outside the precision scope silently turns float32.
-        return {name: value for name, value in vars(self).items() if name not in ("_prepared", "_functions")}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     @cached_property
     def _prepared(self) -> Model:
         with one_blas_thread():
             return jax.block_until_ready(_prepare(self.model))
+
+    @cached_property
+    def _placed_samples(self) -> Float[Array, "draws noise_width"]:
+        """Copying them to the device on each call would slow one row's prediction."""
+        with precision(np.float64):
+            return jax.device_put(self.base_samples)
 
     @cached_property
     def _functions(self) -> dict[Callable[..., Any], Callable[..., Any]]:
@@ -91,7 +97,7 @@ class Predictor:
         return [slice(start, min(start + self.block_rows, len(x))) for start in range(0, len(x), self.block_rows)]
 
     def _run(self, function: Callable[..., Any], block: Rows, *arguments: object) -> Any:
-        padded = pad_rows(block, 1 if len(block) == 1 else self.block_rows)
+        padded = block if len(block) == 1 else pad_rows(block, self.block_rows)
         with precision(np.float64):
             if function not in self._functions:
                 self._functions[function] = compiled(function, self._prepared)
@@ -137,7 +143,7 @@ class Predictor:
         )
 
     def _mixture(self, x: Rows, known: Float[np.ndarray, "rows outputs"], latent: bool, block: slice) -> Mixture:
-        mean, variance = self._run(_marginals, x[block], self.base_samples)
+        mean, variance = self._run(_marginals, x[block], self._placed_samples)
         if latent:
             return NormalMixture(mean[:, : known.shape[1]], variance[:, : known.shape[1]])
         return cast(NumberLikelihood, self.model.likelihood).predict(mean, variance, known[block])
