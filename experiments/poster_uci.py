@@ -27,8 +27,9 @@ MODELS = {
 }
 # A wider spread is written out, since its bar would flatten the others.
 _WIDEST_DRAWN = 1.0
-# In the short mode, these sets also get DGP 3 with the published number of steps.
-LONG, LONG_SETS = "DGP 3, 20,000 steps", ["protein"]
+LONG, DEEPEST = "DGP 3, 20,000 steps", "DGP 8"
+# Beyond the poster, in the short mode: each model's sets, and its number of splits.
+EXTRAS = {LONG: (["protein"], 5), DEEPEST: (["kin8nm", "protein"], 3)}
 # Mean test log-likelihoods in the order of SETS, from the poster's authors' report and logs.
 POSTER = {
     "SGP 100": [-2.504, -3.192, -1.421, 0.965, 6.507, -2.789, -2.940, -0.951],
@@ -56,16 +57,20 @@ def short_settings(published: Settings, n_rows: int) -> Settings:
 def settings_for(model: str, mode: str, n_rows: int) -> Settings:
     if model == LONG:
         return replace(settings_for("DGP 3", mode, n_rows), steps=20_000)
-    return {"quick": MODELS[model].quick(), "short": short_settings(MODELS[model], n_rows), "full": MODELS[model]}[mode]
+    published = Settings(8) if model == DEEPEST else MODELS[model]
+    return {"quick": published.quick(), "short": short_settings(published, n_rows), "full": published}[mode]
 
 
 def run(settings: Settings, data: datasets.Split, seed: int) -> dict:
     inputs, centre, scale = StandardScaler().fit(data.X_train), data.y_train.mean(), data.y_train.std()
     x, y = inputs.transform(data.X_train), (data.y_train - centre) / scale
-    predictor, training = poster.train(settings, x, y, Gaussian(0.05), seed)
+    # EP's energy grows without end as the noise falls on repeated values, so it gets their rounding as a floor.
+    floor = max(np.diff(np.unique(y)).min() ** 2 / 12, 1e-8) if settings.inference == "aep" else 1e-8
+    predictor, training = poster.train(settings, x, y, Gaussian(0.05, floor), seed)
     predicted = predictor.distribution(inputs.transform(data.X_test), centre=centre, scale=scale)
     return training | {
         "log_likelihood": predicted.log_prob(data.y_test).mean(),
+        "noise": predictor.model.likelihood.variance.value.item() + floor,
         "rmse": np.sqrt(np.mean((predicted.mean - data.y_test) ** 2)),
     }
 
@@ -76,10 +81,11 @@ def scores(records: Records, model: str, name: str, key: str = "log_likelihood")
 
 def table(records: Records) -> str:
     rows = []
-    for model, published in (POSTER | {LONG: POSTER["DGP 3"]}).items():
+    for model, published in (POSTER | {LONG: POSTER["DGP 3"], DEEPEST: [None] * len(SETS)}).items():
         ours = [scores(records, model, name) for name in SETS]
         cells = [
-            f"{own.mean():.2f} ({other:.2f})" if len(own) else "" for own, other in zip(ours, published, strict=True)
+            f"{splits.mean():.2f}" + (f" ({other:.2f})" if other else "") if len(splits) else ""
+            for splits, other in zip(ours, published, strict=True)
         ]
         seconds = [run["cpu_seconds"] for run in records.where(model=model)]
         rows.append([model, *cells, f"{np.mean(seconds):.0f}" if seconds else ""])
@@ -90,11 +96,13 @@ def draw(records: Records, path: Path) -> None:
     figure = Figure(figsize=(12, 5.6), layout="constrained")
     for index, (name, ax) in enumerate(zip(SETS, figure.subplots(2, 4, sharey=True).flat, strict=True)):
         for place, model in enumerate(MODELS):
-            own = scores(records, model, name)
-            if len(own) and own.std() > _WIDEST_DRAWN:
-                ax.text(0.02, place, f"{own.mean():.3g} ± {own.std():.3g}", transform=ax.get_yaxis_transform())
-            elif len(own):
-                ax.errorbar(own.mean(), place, xerr=own.std(), fmt="o", color="#1f5fa8", label="mean ± std over splits")
+            splits = scores(records, model, name)
+            if len(splits) and splits.std() > _WIDEST_DRAWN:
+                ax.text(0.02, place, f"{splits.mean():.3g} ± {splits.std():.3g}", transform=ax.get_yaxis_transform())
+            elif len(splits):
+                ax.errorbar(
+                    splits.mean(), place, xerr=splits.std(), fmt="o", color="#1f5fa8", label="mean ± std over splits"
+                )
         ax.plot([POSTER[model][index] for model in MODELS], range(len(MODELS)), "x", color="#c8500a", label="poster")
         ax.set(title=name, yticks=range(len(MODELS)), yticklabels=list(MODELS), ylim=(len(MODELS) - 0.5, -0.5))
         ax.locator_params(axis="x", nbins=4)
@@ -107,15 +115,16 @@ def draw(records: Records, path: Path) -> None:
 
 
 def main() -> None:
-    parser = poster.parser_for(__doc__, [*MODELS, LONG])
+    parser = poster.parser_for(__doc__, [*MODELS, *EXTRAS])
     parser.add_argument("--sets", nargs="+", default=SETS, choices=SETS)
     arguments = parser.parse_args()
     records = poster.start(arguments, "poster_uci")
     for name in arguments.sets:
         n_splits = 1 if arguments.mode == "quick" else 5 if arguments.mode == "short" or name == "protein" else 20
-        has_long = arguments.mode == "short" and name in LONG_SETS
         for model, split in product(arguments.models, range(n_splits)):
-            if (model != LONG or has_long) and not records.where(data=name, model=model, split=split):
+            sets, most_splits = EXTRAS.get(model, (SETS, n_splits))
+            is_wanted = name in sets and split < most_splits and (model in MODELS or arguments.mode == "short")
+            if is_wanted and not records.where(data=name, model=model, split=split):
                 data = datasets.uci(name, split, folder=arguments.data)
                 settings = settings_for(model, arguments.mode, len(data.y_train))
                 records.add(data=name, model=model, split=split, **run(settings, data, split))

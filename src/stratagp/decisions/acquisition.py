@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import ndtr
@@ -11,6 +10,7 @@ from jaxtyping import Float
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
+from stratagp.core.compilation import compiled
 from stratagp.decisions.surrogate import Surrogate
 from stratagp.models import ExactGP
 
@@ -31,7 +31,7 @@ class Belief(NamedTuple):
     seed: Array
 
 
-@eqx.filter_jit
+@compiled
 def believe(model: Surrogate, data: Batch, pending: Scores, failed: Scores, noise: Array, seed: Array) -> Belief:
     """Rows of weight zero may be pending or failed. They are taken to hold what the model expects there."""
     model = model.prepare()

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Float
 from scipy.optimize import Bounds, minimize
 
 from stratagp.core.arrays import Array, pad_rows
+from stratagp.core.compilation import compiled
 from stratagp.decisions.acquisition import Belief
 from stratagp.decisions.space import Cube, Space
 
@@ -21,12 +21,12 @@ _STARTS = 8
 _MOST_ITERATIONS = 40
 
 
-@eqx.filter_jit
+@compiled
 def _scores(acquisition: Acquisition, belief: Belief, x: Array) -> Array:
     return acquisition(belief, x)
 
 
-@eqx.filter_jit
+@compiled
 def _loss_and_slope(acquisition: Acquisition, belief: Belief, x: Array) -> tuple[Array, Array]:
     return jax.value_and_grad(lambda own: -acquisition(belief, own).sum())(x)
 

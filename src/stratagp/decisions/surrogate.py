@@ -17,7 +17,7 @@ from stratagp.core.batch import Batch
 from stratagp.core.parameters import Positive, replace
 from stratagp.kernels import RBF, Matern52
 from stratagp.layers import GPLayer, SharedPosterior, WarpLayer
-from stratagp.layers.base import Inputs, Noise, Outputs
+from stratagp.layers.base import BaseSamples, Inputs, Outputs
 from stratagp.likelihoods import Gaussian
 from stratagp.models import ExactGP, Model
 from stratagp.objectives import Terms, log_marginal_likelihood
@@ -82,7 +82,7 @@ class Surrogate(Model):
         """The last layer's exact posterior under one draw."""
         return replace(self.last, likelihood=self.likelihood).with_data(data._replace(x=self.moved(data.x, noise)))
 
-    def marginals(self, x: Inputs, noise: Noise) -> tuple[Outputs, Outputs]:
+    def marginals(self, x: Inputs, noise: BaseSamples) -> tuple[Outputs, Outputs]:
         return self.given(self.last.data, noise[0]).marginals(self.moved(x, noise[0]), noise)
 
 

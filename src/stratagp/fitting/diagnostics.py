@@ -2,18 +2,18 @@
 
 import warnings
 
-import equinox as eqx
 import numpy as np
 from scipy.special import xlogy
 from sklearn.exceptions import ConvergenceWarning
 
 from stratagp.common.errors import FitWarning
 from stratagp.core.batch import Batch
+from stratagp.core.compilation import compiled
 from stratagp.core.runtime import precision
 from stratagp.encoding.targets import Counts, Labels
 from stratagp.fitted import FittedModel
 
-_penalty = eqx.filter_jit(lambda model: model.penalty())
+_penalty = compiled(lambda model: model.penalty())
 
 
 class NotConverged(FitWarning, ConvergenceWarning):

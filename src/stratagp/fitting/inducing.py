@@ -1,6 +1,5 @@
 """Choosing inducing points, and solving for their q(u), in float64 outside training."""
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +7,7 @@ from jaxtyping import Float
 
 from stratagp.core.arrays import Array, bucket_above, pad_rows
 from stratagp.core.batch import Batch
+from stratagp.core.compilation import compiled
 from stratagp.core.parameters import to_numpy
 from stratagp.core.runtime import interruptibly, one_blas_thread
 from stratagp.kernels import Kernel
@@ -18,11 +18,11 @@ from stratagp.objectives import with_optimal_signal
 SMALL_TABLE_ROWS = 2048
 JITTER = 1e-9
 
-_gram = eqx.filter_jit(lambda kernel, x: kernel.gram(x))
-_optimal_signal = eqx.filter_jit(with_optimal_signal)
+_gram = compiled(lambda kernel, x: kernel.gram(x))
+_optimal_signal = compiled(with_optimal_signal)
 
 
-@eqx.filter_jit
+@compiled
 def _inputs_and_gram(model: DeepGP, x: Array) -> tuple[Array, Array]:
     model, means = model.prepare(), jnp.zeros((1, model.noise_width))
     # In groups, since many images at once would take much memory. Padded sizes are multiples of 64.

@@ -15,7 +15,6 @@ Inputs = Float[Array, "rows width_in"]
 Outputs = Float[Array, "rows width_out"]
 # Standard normals. In prediction, all rows share one row of base samples.
 BaseSamples = Float[Array, "#rows noise_width"]
-Noise = BaseSamples
 Draw = tuple[Outputs, Float[Array, " rows"]]
 # With a first axis for each row's importance samples.
 JointInputs = Float[Array, "samples rows width_in"]
