@@ -2,10 +2,14 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 from typer.testing import CliRunner
 
 from stratagp.cli.app import app
+
+# Fitted to the tables in release/write_fixtures.py. All but default_regressor.gp were given arrays.
+MODELS = Path(__file__).parent / "fixtures" / "release_1"
 
 
 def run(*arguments, code=0, stdin=None):

@@ -16,15 +16,25 @@ jax.monitoring.register_event_listener(lambda event, **_: print(event, file=sys.
 """
 
 
-def test_a_second_command_reuses_compiled_code_from_a_private_folder(tmp_path):
+def test_compiled_code_is_reused_from_a_private_folder_and_damage_is_replaced(tmp_path):
     names = [column.name for column in load(MODEL).fitted_.inputs.columns]
     (tmp_path / "t.csv").write_text(",".join(names) + "\n" + ",".join("1" * len(names)))
     environment = os.environ | {"STRATAGP_CACHE_DIR": str(tmp_path)}
-    first, second = (
-        finished(launch("predict", MODEL, tmp_path / "t.csv", before=COUNTING, env=environment))[1] for _ in range(2)
-    )
+
+    def predict():
+        code, told = finished(launch("predict", MODEL, tmp_path / "t.csv", before=COUNTING, env=environment))
+        assert (code, "persistent compilation cache" in told) == (0, False), told
+        return told
+
+    first = predict()
+    entries = sorted((tmp_path / "compiled").glob("*-cache"), key=lambda entry: entry.stat().st_size)
+    entries[-1].write_bytes(entries[-1].read_bytes()[:100])
+    # What a process leaves when it is killed just after writing an entry.
+    (tmp_path / "compiled" / "other-cache").write_bytes(b"")
+    damaged, mended = predict(), predict()
     assert "cache_hits" not in first
-    assert second.count("cache_hits") == first.count("cache_misses") > 0
+    assert damaged.count("cache_hits") == len(entries) - 1
+    assert mended.count("cache_hits") == damaged.count("cache_hits") + damaged.count("cache_misses") >= len(entries)
     assert stat.S_IMODE((tmp_path / "compiled").stat().st_mode) == 0o700
 
 

@@ -5,15 +5,18 @@ import signal
 import socket
 import subprocess
 import sys
+import warnings
 from pathlib import Path
+from unittest.mock import Mock
 
+import jax
 import numpy as np
 import polars as pl
 import pytest
 from commanding import finished, launch, run, signal_at
 from samples import base
 
-from stratagp import load
+from stratagp import ClusterError, load, use_cluster
 
 ONE_CORE = "import stratagp; stratagp.use_cpus(1); stratagp.use_cpus = lambda: 1\n"
 FIT = ["fit", "t.parquet", "--target", "y", "--inducing", 16, "--max-steps", 199, "--out"]
@@ -29,8 +32,8 @@ from stratagp.training import fit
 from stratagp.training.blocks import Blocks
 
 x, y = base(256)
-start, share = perturbed(build_deep_gp(x, Gaussian(), hidden_widths=[2], n_inducing=8)), current_process_group()
-rows = Blocks.of(Batch.of(x, y).take(np.array_split(np.arange(256), processes.n_processes)[processes.rank]), share)
+start, processes = perturbed(build_deep_gp(x, Gaussian(), hidden_widths=[2], n_inducing=8)), current_process_group()
+rows = Blocks.of(Batch.of(x, y).take(np.array_split(np.arange(256), processes.n_processes)[processes.rank]), processes)
 moved, _ = fit(start, rows, optimizer=optax.sgd(1e-3), max_steps=1, anneal=False, dtype="float64")
 gradient = np.concatenate([np.ravel(new - old) for new, old in zip(jax.tree.leaves(moved), jax.tree.leaves(start))])
 """
@@ -113,3 +116,42 @@ def test_an_address_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as server:
         flags = ["--coordinator", f"127.0.0.1:{server.getsockname()[1]}", "--processes", 2, "--rank", 0]
         assert "already in use" in run(*FIT, "m.gp", *flags, code=2).stderr
+
+
+LATE = """
+import time
+from {module} import {owner} as owner
+prompt = owner.{method}
+def late(*arguments, **keywords):
+    owner.{method} = prompt
+    time.sleep(40)
+    return prompt(*arguments, **keywords)
+owner.{method} = late
+"""
+
+
+@pytest.mark.slow
+def test_a_process_waits_for_one_that_is_40_seconds_late_to_read_and_again_to_train(tmp_path):
+    x, y = base(300)
+    pl.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": y}).write_parquet(tmp_path / "t.parquet")
+    # With two devices each, gathering and training connect different sets of them.
+    environment = os.environ | {"STRATAGP_CPUS": "2"}
+    delays = [("stratagp", "TableFiles", "scan"), ("stratagp.training.rounds", "Rounds", "after")]
+    late = "".join(f"exec({LATE.format(module=m, owner=o, method=name)!r}, {{}})\n" for m, o, name in delays)
+    command = [*FIT, "m.gp", "--layers", 1, "--coordinator", free_address(), "--processes", 2, "--rank"]
+    processes = [launch(*command, rank, before=late * rank, cwd=tmp_path, env=environment) for rank in range(2)]
+    ends = list(map(finished, processes))
+    assert [code for code, _ in ends] == [0, 0], ends
+    assert load(tmp_path / "m.gp").score(x, y) > 0.5
+
+
+@pytest.mark.parametrize(("host", "warns"), [("node1", True), ("localhost", False), ("127.0.0.1", False)])
+def test_a_coordinator_whose_name_means_loopback_says_so_before_it_waits(monkeypatch, host, warns):
+    port = int(free_address().partition(":")[2])
+    found = (socket.AF_INET, socket.SOCK_STREAM, 6, "", ("127.0.0.1", port))
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: [found])
+    monkeypatch.setattr(jax.config, "update", Mock())
+    monkeypatch.setattr(jax.distributed, "initialize", Mock(side_effect=RuntimeError("got as far as waiting")))
+    with warnings.catch_warnings(record=True, action="always") as said, pytest.raises(ClusterError, match="waiting"):
+        use_cluster(f"{host}:{port}", 2, 0)
+    assert ["other machines cannot reach" in str(warning.message) for warning in said] == [True] * warns

@@ -3,9 +3,11 @@
 import os
 import socket
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import cache, partial
+from ipaddress import ip_address
 
 import jax
 import numpy as np
@@ -50,7 +52,8 @@ def _local_address(coordinator: str, rank: int) -> str:
             if rank:
                 connection = socket.create_connection(address, timeout=5)
             else:
-                connection = socket.create_server(address, family=socket.getaddrinfo(*address)[0][0])
+                family, *_, resolved = socket.getaddrinfo(*address)[0]
+                connection = socket.create_server(resolved, family=family)
             with connection:
                 return connection.getsockname()[0]
         except OSError as error:
@@ -63,14 +66,26 @@ def _local_address(coordinator: str, rank: int) -> str:
             time.sleep(0.2)
 
 
+def _warn_if_unreachable(coordinator: str, address: str) -> None:
+    """Debian maps a machine's own name to 127.0.1.1. That still serves processes on the one machine."""
+    host = coordinator.rpartition(":")[0].strip("[]").lower()
+    if ip_address(address).is_loopback and host not in (address, "localhost"):
+        warnings.warn(
+            f"On this machine {host!r} stands for {address}, which other machines cannot reach. If any process runs "
+            "elsewhere, give the coordinator by its address on the network, such as 10.0.0.1:7700.",
+            stacklevel=3,
+        )
+
+
 def _bind_gloo(address: str) -> None:
     """Gloo would listen wherever the machine's name points. JAX has no public setting for that."""
     from jax._src import distributed, xla_bridge
     from jax._src.lib import _jax
     from jax.extend.backend import register_backend_factory
 
-    def make_client() -> Any:
-        client: Any = distributed.global_state.client
+    def make_client() -> _jax.Client:
+        client = distributed.global_state.client
+        assert client is not None
         return xla_bridge.make_cpu_client(_jax.make_gloo_tcp_collectives(client, hostname=address))
 
     register_backend_factory("cpu", make_client, fail_quietly=False)
@@ -94,22 +109,26 @@ def use_cluster(
     elif launcher is not None or n_processes is None or rank is None or not 0 <= rank < n_processes:
         raise InputError("A cluster needs either a launcher, or the number of processes and a rank from 0 below it.")
     address = _local_address(coordinator, rank)
+    if rank == 0 and n_processes > 1:
+        _warn_if_unreachable(coordinator, address)
     # That service would take over SIGTERM, on which a checkpoint is due.
     jax.config.update("jax_enable_preemption_service", False)
     # JAX 0.12 hangs if one process finds a shared step in its cache and another does not.
     jax.config.update("jax_enable_compilation_cache", False)
+    join = partial(
+        jax.distributed.initialize,
+        coordinator,
+        n_processes,
+        rank,
+        devices,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator,
+        initialization_timeout=_JOIN_SECONDS,
+        heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+        shutdown_timeout_seconds=_HEARTBEAT_SECONDS,
+    )
     try:
-        jax.distributed.initialize(
-            coordinator,
-            n_processes,
-            rank,
-            devices,
-            cluster_detection_method="deactivate",
-            coordinator_bind_address=coordinator,
-            initialization_timeout=_JOIN_SECONDS,
-            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
-            shutdown_timeout_seconds=_HEARTBEAT_SECONDS,
-        )
+        interruptibly(join, np.float64)
     except RuntimeError as error:
         raise ClusterError(f"Cannot join the cluster at {coordinator}: {error}") from None
     _bind_gloo(address)
@@ -141,7 +160,20 @@ def _gather(content: bytes) -> list[bytes]:
     return [row[:size].tobytes() for row, size in zip(rows, sizes, strict=True)]
 
 
+@cache
+def _connect() -> None:
+    """Gloo connects each set of devices at its first collective, and gives up on a peer that is 30 s late for that.
+
+    So both sets that a fit uses connect as JAX starts, which the processes do together, and before any reading.
+    """
+    _gather(b"")
+    total = jax.pmap(lambda one: jax.lax.psum(one, "devices"), "devices")
+    with lost_peers_explained():
+        interruptibly(lambda: total(np.ones(jax.local_device_count())), np.float64)
+
+
 def current_process_group() -> ProcessGroup:
     if not jax.distributed.is_initialized() or jax.process_count() == 1:
         return ALONE
+    _connect()
     return ProcessGroup(jax.process_index(), jax.process_count(), _gather)

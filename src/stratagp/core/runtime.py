@@ -8,23 +8,34 @@ from functools import cache
 from typing import TypeVar
 
 import jax
+import joblib
 import numpy as np
+from jax._src.xla_bridge import backends_are_initialized
 from numpy.typing import DTypeLike
 from threadpoolctl import ThreadpoolController
 
 from stratagp.common.errors import InputError, StrataGPError
 
 Result = TypeVar("Result")
+# The process in which JAX was first seen running.
+_jax_pid: int | None = None
+
+
+def default_cpus() -> int:
+    chosen = os.environ.get("STRATAGP_CPUS")
+    if chosen and not (chosen.isdecimal() and int(chosen)):
+        raise InputError(f"STRATAGP_CPUS must be a whole number from 1 up, not {chosen!r}.")
+    # Unlike os, joblib knows a container's quota.
+    return int(chosen) if chosen else min(joblib.cpu_count(), 16)
 
 
 def use_cpus(count: int | None = None) -> int:
-    """Spread each training step over `count` CPU cores (default: all, up to 16), and return that count.
+    """Spread each training step over `count` CPU cores, and return that count.
 
-    JAX fixes its devices for the whole process, so call this before anything else computes with JAX.
+    The default is STRATAGP_CPUS, or else all that the process may use, up to 16. JAX fixes its devices for the whole
+    process, so call this before anything else computes with JAX.
     """
-    if count is None:
-        available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        count = min(available or 1, 16)
+    count = default_cpus() if count is None else count
     if count < 1:
         raise InputError(f"use_cpus needs at least 1 core, not {count}.")
     if jax.config.values["jax_num_cpu_devices"] != count:
@@ -39,11 +50,25 @@ def use_cpus(count: int | None = None) -> int:
     return count
 
 
+def check_not_forked() -> None:
+    """A fork copies JAX's locks but not its threads, so the child would wait for ever."""
+    global _jax_pid
+    if _jax_pid is None and backends_are_initialized():
+        _jax_pid = os.getpid()
+    if _jax_pid not in (None, os.getpid()):
+        raise StrataGPError(
+            "This process was forked from one that had already fitted or predicted, and JAX cannot run in it. Start "
+            'workers with multiprocessing.get_context("spawn") or joblib, or fork before the first use of a model.'
+        )
+
+
 @contextmanager
 def precision(dtype: DTypeLike) -> Iterator[None]:
     """Compute in float32 or float64 inside the block, with true float32 products on GPUs too."""
+    check_not_forked()
     with jax.enable_x64(np.dtype(dtype) == np.float64), jax.default_matmul_precision("highest"):
         yield
+    check_not_forked()  # The block may have started JAX.
 
 
 @cache

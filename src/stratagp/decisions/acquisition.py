@@ -22,7 +22,7 @@ class Belief(NamedTuple):
     """The model under each of several draws of its hidden layers."""
 
     model: Surrogate
-    noise: Float[Array, "draws noise_width"]
+    base_samples: Float[Array, "draws noise_width"]
     posteriors: ExactGP
     best: Float[Array, " draws"]
     x: Points
@@ -32,21 +32,21 @@ class Belief(NamedTuple):
 
 
 @compiled
-def believe(model: Surrogate, data: Batch, pending: Scores, failed: Scores, noise: Array, seed: Array) -> Belief:
+def believe(model: Surrogate, data: Batch, pending: Scores, failed: Scores, base_samples: Array, seed: Array) -> Belief:
     """Rows of weight zero may be pending or failed. They are taken to hold what the model expects there."""
     model = model.prepare()
 
-    def one_draw(own: Array) -> tuple[ExactGP, Array]:
-        told = model.given(data, own)
-        expected = told.marginals(told.data.x, own)[0][:, 0]
+    def one_draw(draw: Array) -> tuple[ExactGP, Array]:
+        told = model.given(data, draw)
+        expected = told.marginals(told.data.x, draw)[0][:, 0]
         best = jnp.min(jnp.where(data.weight + pending > 0, expected, jnp.inf))
         y = jnp.where(data.weight > 0, data.y[:, 0], jnp.maximum(expected, best))
         # With next to no noise, or a noisy objective would get the same point again.
         weight = data.weight + (pending + failed) * jnp.maximum(model.likelihood.noise(0.0) / 1e-6, 1)
         return told.with_data(told.data._replace(y=y[:, None], weight=weight)).prepare(), best
 
-    posteriors, best = jax.lax.map(one_draw, noise)
-    return Belief(model, noise, posteriors, best, data.x, data.weight, failed, seed)
+    posteriors, best = jax.lax.map(one_draw, base_samples)
+    return Belief(model, base_samples, posteriors, best, data.x, data.weight, failed, seed)
 
 
 def log_unit_improvement(z: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -67,10 +67,10 @@ def _log_chance_of_success(belief: Belief, x: Points) -> Scores:
 
 
 def _marginals(belief: Belief, x: Points) -> tuple[Array, Array]:
-    def one_draw(last: ExactGP, noise: Array) -> tuple[Array, Array]:
-        return last.marginals(belief.model.moved(x, noise), noise)
+    def one_draw(last: ExactGP, base_samples: Array) -> tuple[Array, Array]:
+        return last.marginals(belief.model.moved(x, base_samples), base_samples)
 
-    mean, variance = jax.vmap(one_draw)(belief.posteriors, belief.noise)
+    mean, variance = jax.vmap(one_draw)(belief.posteriors, belief.base_samples)
     return mean[..., 0], variance[..., 0]
 
 
@@ -82,8 +82,10 @@ def log_expected_improvement(belief: Belief, x: Points) -> Scores:
 
 def thompson_draw(belief: Belief, x: Points) -> Scores:
     """Minus one draw of the function. A failure counts as a standard deviation above the mean."""
-    last, noise = jax.tree.map(lambda own: own[belief.seed % len(own)], (belief.posteriors, belief.noise))
-    value = last.function_values(belief.model.moved(x, noise), jax.random.key(belief.seed))[:, 0]
+    last, base_samples = jax.tree.map(
+        lambda draws: draws[belief.seed % len(draws)], (belief.posteriors, belief.base_samples)
+    )
+    value = last.function_values(belief.model.moved(x, base_samples), jax.random.key(belief.seed))[:, 0]
     chance = jnp.exp(_log_chance_of_success(belief, x))
     return -(chance * value + (1 - chance) * jnp.maximum(value, 1))
 

@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 
 from stratagp.common.checks import check_count
 from stratagp.common.errors import InputError
+from stratagp.core.runtime import check_not_forked
 from stratagp.estimators.arguments import seed_from
 from stratagp.estimators.base import GPEstimator, fitted_model
 from stratagp.fitted import FittedModel
@@ -75,6 +76,7 @@ def most_informative(model: GPEstimator, pool: Any, n: int = 1, random_state: An
         n: the size of the batch. Each row is chosen given those before it, so the batch is diverse.
         random_state: seeds the function draws.
     """
+    check_not_forked()
     fitted = fitted_model(model)
     check_count("n", n)
     x, seed = fitted.inputs.transform(pool), seed_from(random_state)
@@ -89,7 +91,7 @@ def most_informative(model: GPEstimator, pool: Any, n: int = 1, random_state: An
         # A random half stands for the pool. The most uncertain of all other rows join it.
         others = np.array_split(rows[n_judged:], -(-len(x) // 20_000))
         doubt = np.concatenate(
-            [np.sum(_signals(fitted, x[own], _SCREENING_DRAWS, seed) ** 2, (1, 2)) for own in others]
+            [np.sum(_signals(fitted, x[block], _SCREENING_DRAWS, seed) ** 2, (1, 2)) for block in others]
         )
         rows = np.concatenate([rows[:n_judged], rows[n_judged:][np.argsort(-doubt)[: most - n_judged]]])
     return rows[greedy_batch(_signals(fitted, x[rows], n_draws, seed), n, n_judged)]

@@ -37,8 +37,8 @@ def _padded(data: Batch) -> Batch:
     return data.padded(max(64, 1 << (len(data.x) - 1).bit_length()))
 
 
-def _listed(points: Any) -> list[Any]:
-    return [points] if isinstance(points, Mapping) else list(points)
+def _listed(points: Point | Sequence[Point]) -> list[Point]:
+    return [dict(points)] if isinstance(points, Mapping) else list(points)
 
 
 class Optimizer:
@@ -123,8 +123,16 @@ class Optimizer:
         start = Surrogate.start(padded, self._is_deep) if old is None else replace(old, last=old.last.with_data(padded))
         is_warm = old is not None and len(data.x) <= 1.5 * old.last.data.weight.sum()
         steps, seed = _WARM_STEPS if is_warm else _FIRST_STEPS, self._seed + len(self.runs)
-        settings: dict[str, Any] = {"learning_rate": 0.05, "early_stopping": False, "dtype": "float64"}
-        self._model = fit(start, padded, surrogate_bound, max_steps=steps, seed=seed, **settings)[0]
+        self._model, _ = fit(
+            start,
+            padded,
+            surrogate_bound,
+            learning_rate=0.05,
+            max_steps=steps,
+            early_stopping=False,
+            dtype="float64",
+            seed=seed,
+        )
         return self._model
 
     def _ranked(self, taken: Cube, options: Cube | None, generator: np.random.Generator) -> tuple[Cube, np.ndarray]:
@@ -141,11 +149,11 @@ class Optimizer:
         kind = np.repeat([0, 1, 2], [len(data.x), len(self.pending), len(untold) - len(self.pending)])
         rows = _padded(Batch.of(np.vstack([data.x, untold]), np.resize(data.y, len(kind)), kind == 0))
         kind = np.pad(kind, (0, len(rows.x) - len(kind)))
-        noise = quasi_normals(_N_DRAWS if model.noise_width else 1, model.noise_width)
+        base_samples = quasi_normals(_N_DRAWS if model.noise_width else 1, model.noise_width)
         with precision(np.float64), one_blas_thread():
             model = to_numpy(replace(model, last=model.last.with_data(rows)))
             belief = believe(
-                model, rows, 1.0 * (kind == 1), 1.0 * (kind == 2), noise, np.array(generator.integers(2**31))
+                model, rows, 1.0 * (kind == 1), 1.0 * (kind == 2), base_samples, np.array(generator.integers(2**31))
             )
             if options is not None:
                 return options, np.argsort(-scores_of(self._acquisition, belief, options), kind="stable")
@@ -161,8 +169,8 @@ class Optimizer:
         candidates = None if candidates is None else _listed(candidates)
         options = None if candidates is None else self._space.encode_all(candidates)
         taken = self._space.encode_all([point for point, _ in self.runs] + self.pending)
-        seen = {own.round(9).tobytes() for own in taken}
-        if options is not None and (free := len({own.round(9).tobytes() for own in options} - seen)) < n:
+        seen = {cells.round(9).tobytes() for cells in taken}
+        if options is not None and (free := len({cells.round(9).tobytes() for cells in options} - seen)) < n:
             raise InputError(f"{n} points were asked for, but only {free} of the candidates are still untried.")
         n_pending = len(self.pending)
         try:

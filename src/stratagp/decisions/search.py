@@ -1,7 +1,6 @@
 """Finding the points that score highest: among many random ones, and then by gradient."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -28,7 +27,7 @@ def _scores(acquisition: Acquisition, belief: Belief, x: Array) -> Array:
 
 @compiled
 def _loss_and_slope(acquisition: Acquisition, belief: Belief, x: Array) -> tuple[Array, Array]:
-    return jax.value_and_grad(lambda own: -acquisition(belief, own).sum())(x)
+    return jax.value_and_grad(lambda points: -acquisition(belief, points).sum())(x)
 
 
 def scores_of(acquisition: Acquisition, belief: Belief, x: Cube) -> Float[np.ndarray, " points"]:
@@ -48,7 +47,7 @@ def promising_points(
     halves = np.argsort(-scores[:_RANDOM_POINTS]), _RANDOM_POINTS + np.argsort(-scores[_RANDOM_POINTS:])
     starts = points[np.concatenate([half[: _STARTS // 2] for half in halves])]
 
-    def loss(flat: np.ndarray) -> Any:
+    def loss(flat: Float[np.ndarray, " cells"]) -> tuple[float, Float[np.ndarray, " cells"]]:
         value, slope = _loss_and_slope(acquisition, belief, flat.reshape(starts.shape))
         return float(value), np.asarray(slope).ravel()
 

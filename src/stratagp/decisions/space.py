@@ -43,7 +43,7 @@ class _Number:
         count = len(self.steps)
         return (np.clip(np.floor(cells * count), 0, count - 1) + 0.5) / count
 
-    def decode(self, cells: Float[np.ndarray, " 1"]) -> Any:
+    def decode(self, cells: Float[np.ndarray, " 1"]) -> float:
         if self.steps is not None:
             return self.steps[min(int(cells[0] * len(self.steps)), len(self.steps) - 1)]
         value = (1 - cells[0]) * self._scaled(self.low) + cells[0] * self._scaled(self.high)
@@ -52,7 +52,7 @@ class _Number:
 
 @dataclass(frozen=True)
 class _Category:
-    levels: list[Any]
+    levels: list[object]
 
     @property
     def width(self) -> int:
@@ -67,7 +67,7 @@ class _Category:
     def snapped(self, cells: Cube) -> Cube:
         return 0.4 * np.eye(self.width)[cells.argmax(axis=1)]
 
-    def decode(self, cells: Float[np.ndarray, " width"]) -> Any:
+    def decode(self, cells: Float[np.ndarray, " width"]) -> object:
         return self.levels[int(cells.argmax())]
 
 
@@ -120,4 +120,4 @@ class Space:
 
     def decode(self, cells: Float[np.ndarray, " width"]) -> Point:
         parts = np.split(cells, self._edges)
-        return {name: axis.decode(own) for (name, axis), own in zip(self.axes.items(), parts, strict=True)}
+        return {name: axis.decode(part) for (name, axis), part in zip(self.axes.items(), parts, strict=True)}

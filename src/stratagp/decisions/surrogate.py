@@ -4,7 +4,7 @@ An optimiser must tell apart runs that differ in the fourth digit. A sparse last
 are drawn row by row, would blur them. Here each draw of the hidden function passes through the data on its own.
 """
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from scipy.stats import qmc
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
-from stratagp.core.parameters import Positive, replace
+from stratagp.core.parameters import Fixed, Positive, replace
 from stratagp.kernels import RBF, Matern52
 from stratagp.layers import GPLayer, SharedPosterior, WarpLayer
 from stratagp.layers.base import BaseSamples, Inputs, Outputs
@@ -29,7 +29,8 @@ _HIDDEN_VARIANCE = 0.02
 _SMALLEST_NOISE = 1e-10
 
 
-def _log_prior(parameter: Positive, median: float, std: float) -> Float[Array, ""]:
+def _log_prior(parameter: Positive | Fixed, median: float, std: float) -> Float[Array, ""]:
+    assert isinstance(parameter, Positive)
     return -0.5 * jnp.sum(((parameter.log - np.log(median)) / std) ** 2)
 
 
@@ -71,36 +72,40 @@ class Surrogate(Model):
     def signal_variance(self) -> Float[Array, ""]:
         return self.last.signal_variance()
 
-    def moved(self, x: Inputs, noise: Float[Array, " noise_width"]) -> Inputs:
-        """x as the last layer sees it, under the draw of the hidden function that `noise` stands for."""
+    def moved(self, x: Inputs, base_samples: Float[Array, " noise_width"]) -> Inputs:
+        """x as the last layer sees it, under the draw of the hidden function that `base_samples` stand for."""
         if self.warp is None or self.hidden is None:
             return x
-        values = self.hidden.posterior.draw(noise.reshape(_N_INDUCING, -1))
-        return self.warp.draw(x, noise[:0])[0] + self.hidden.features(x).T @ values
+        values = self.hidden.posterior.draw(base_samples.reshape(_N_INDUCING, -1))
+        return self.warp.draw(x, base_samples[:0])[0] + self.hidden.features(x).T @ values
 
-    def given(self, data: Batch, noise: Float[Array, " noise_width"]) -> ExactGP:
+    def given(self, data: Batch, base_samples: Float[Array, " noise_width"]) -> ExactGP:
         """The last layer's exact posterior under one draw."""
-        return replace(self.last, likelihood=self.likelihood).with_data(data._replace(x=self.moved(data.x, noise)))
+        return replace(self.last, likelihood=self.likelihood).with_data(
+            data._replace(x=self.moved(data.x, base_samples))
+        )
 
-    def marginals(self, x: Inputs, noise: BaseSamples) -> tuple[Outputs, Outputs]:
-        return self.given(self.last.data, noise[0]).marginals(self.moved(x, noise[0]), noise)
+    def marginals(self, x: Inputs, base_samples: BaseSamples) -> tuple[Outputs, Outputs]:
+        return self.given(self.last.data, base_samples[0]).marginals(self.moved(x, base_samples[0]), base_samples)
 
 
 @whole_table
-def surrogate_bound(model: Any, batch: Batch, key: PRNGKeyArray) -> Terms:
+def surrogate_bound(model: Surrogate, batch: Batch, key: PRNGKeyArray) -> Terms:
     """E_q(hidden) log p(y | hidden) - KL, plus weak priors, without which a few runs would say too little."""
     model, width = model.prepare(), batch.x.shape[1]
 
-    def evidence(noise: Array) -> Array:
+    def evidence(base_samples: Array) -> Array:
         last = replace(model.last, likelihood=model.likelihood)
-        return log_marginal_likelihood(last, batch._replace(x=model.moved(batch.x, noise)), key).shared
+        return log_marginal_likelihood(last, batch._replace(x=model.moved(batch.x, base_samples)), key).shared
 
-    noise, kernel = jax.random.normal(key, (model.noise_width,), batch.x.dtype), model.last.kernel
+    base_samples, kernel = jax.random.normal(key, (model.noise_width,), batch.x.dtype), model.last.kernel
+    assert isinstance(kernel, Matern52)
     total = _log_prior(kernel.lengthscale, _usual_lengthscale(width), 1) + _log_prior(kernel.variance, 1, 1.5)
     total += _log_prior(model.likelihood.variance, 1e-4, 6)
-    if model.hidden is None:
-        return Terms(jnp.zeros_like(batch.weight), total + evidence(noise))
+    if model.warp is None or model.hidden is None:
+        return Terms(jnp.zeros_like(batch.weight), total + evidence(base_samples))
     kernel = model.hidden.kernel
+    assert isinstance(kernel, RBF)
     total += _log_prior(kernel.lengthscale, _usual_lengthscale(width), 0.5)
     total += _log_prior(kernel.variance, _HIDDEN_VARIANCE, 1) - model.warp.penalty() - model.hidden.penalty()
-    return Terms(jnp.zeros_like(batch.weight), total + (evidence(noise) + evidence(-noise)) / 2)
+    return Terms(jnp.zeros_like(batch.weight), total + (evidence(base_samples) + evidence(-base_samples)) / 2)
