@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PEERS := --gpflux .venv-gpflux/bin/python --gpytorch .venv-gpytorch/bin/python
 
-.PHONY: demo test test-all lint benchmark
+.PHONY: demo test test-slow test-all lint benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/stratagp demo
 
 test: lint
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile -m 'not slow'
+
+test-slow: $(VENV)/.installed-for-tests
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile -m slow
 
 test-all: lint
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
@@ -27,6 +30,7 @@ benchmark: $(VENV)/.installed .venv-gpflux/.installed .venv-gpytorch/.installed
 	$(BIN)/python benchmarks/time_to_quality.py $(PEERS)
 	$(BIN)/python benchmarks/streaming.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/interrupts.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "stratagp needs Python 3.11 or later: set PYTHON.")'

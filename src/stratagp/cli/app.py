@@ -1,24 +1,23 @@
 """The commands, and how a failure reaches the user."""
 
-import contextlib
-import os
-import sys
 import warnings
 from collections.abc import Callable
 from functools import wraps
-from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+import stratagp
 from stratagp.cli.compare import compare
 from stratagp.cli.console import FirstOfEachKind, tell
 from stratagp.cli.demo import demo
+from stratagp.cli.evaluate import evaluate
 from stratagp.cli.fit import fit
 from stratagp.cli.inspect import inspect
+from stratagp.cli.predict import predict
+from stratagp.cli.report import report
 from stratagp.cli.suggest import suggest
 from stratagp.cli.update import update
-from stratagp.cli.use import evaluate, predict, report
 from stratagp.common.errors import DataWarning, FitWarning, InputError, StrataGPError
 
 INTERRUPTED = 130
@@ -34,7 +33,7 @@ app = typer.Typer(
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(version("stratagp"))
+        print(stratagp.__version__)
         raise typer.Exit
 
 
@@ -58,7 +57,7 @@ def _overview(
 
 def _with_plain_failures(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
-    def run(**arguments: Any) -> None:
+    def run(**arguments: object) -> None:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("always", DataWarning)
@@ -84,15 +83,3 @@ def _with_plain_failures(command: Callable[..., None]) -> Callable[..., None]:
 
 for _command in (demo, inspect, fit, predict, evaluate, report, compare, update, suggest):
     app.command()(_with_plain_failures(_command))
-
-
-def main() -> None:
-    try:
-        app(prog_name="stratagp")
-    except SystemExit as stop:
-        # An ordinary exit would wait for a thread that may be compiling, or for other processes.
-        if stop.code and "jax" in sys.modules:
-            with contextlib.suppress(OSError):
-                sys.stdout.flush()
-            os._exit(stop.code if isinstance(stop.code, int) else 1)
-        raise

@@ -55,16 +55,20 @@ def compare(
 
     y = problem.y.to_series()
     rows = (y.fill_nan(None) if y.dtype.is_float() else y).is_not_null().arg_true().to_numpy()
-    limit = {"max_steps": max_steps} if max_steps else {}
-    models = comparison.candidates(problem.classifies, len(rows), random_state=seed, **limit)
+    models = comparison.candidates(problem.classifies, len(rows), seed, max_steps)
+    savable = list(models)
+    if out is not None and problem.scan.n_rows > len(y):
+        savable = [name for name in models if name in comparison.STREAMING]
+        if savable != list(models):
+            tell("Note: The exact and sparse GPs cannot take a streamed table, so --out saves the best of the others.")
     rows = np.sort(np.random.default_rng(seed).permutation(rows)[:max_rows])
     if len(rows) < (n_rows := problem.scan.n_rows):
         tell(f"Comparing on {len(rows):,} of {n_rows:,} rows: each needs a target, and --max-rows is {max_rows:,}.")
     results = comparison.cross_validate(models, problem.X[rows], y[rows], problem.classifies, folds, seed, tell)
 
     scores = {
-        name: {score: _mean_and_error(own[score]) for score in _COLUMNS if score in own}
-        for name, own in results.items()
+        name: {score: _mean_and_error(by_fold[score]) for score in _COLUMNS if score in by_fold}
+        for name, by_fold in results.items()
     }
     winner, (depth_helped, sentence) = comparison.best_of(results, results), comparison.depth_verdict(results)
     if as_json:
@@ -81,16 +85,17 @@ def compare(
         )
     else:
         cells = [
-            [name, *("{mean:.4g} ± {standard_error:.2g}".format(**score) for score in own.values())]
-            for name, own in scores.items()
+            [name, *("{mean:.4g} ± {standard_error:.2g}".format(**score) for score in row.values())]
+            for name, row in scores.items()
         ]
         show_table([["model", *scores[winner]], *cells])
         show("")
         show(f"Winner: {winner}. {sentence}")
-    if unconverged := [name for name, own in results.items() if not all(own["converged"])]:
+    if unconverged := [name for name, by_fold in results.items() if not all(by_fold["converged"])]:
         tell(f"Warning: Some folds did not converge for: {'; '.join(unconverged)}. A larger --max-steps may help.")
     if out is not None:
-        best = comparison.best_of(results, models)
-        if best != winner:
-            tell(f"Warning: No model beat the constant. Saving the best of the others, '{best}'.")
+        best = comparison.best_of(results, savable)
+        if winner == comparison.CONSTANT:
+            tell("Warning: No model beat the constant.")
+        tell(f"Fitting '{best}' to all rows.")
         fit_and_save(models[best].set_params(verbose=True), problem, out)

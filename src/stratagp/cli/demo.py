@@ -41,7 +41,7 @@ def demo(
 
     show(f"Scores on the other {len(test):,} states:")
     line = "{log_likelihood:.2f} {rmse:.2f} {coverage_90:.1%}"
-    rows = [[name, *line.format(**own.scores()).split()] for name, own in assessments.items()]
+    rows = [[name, *line.format(**judged.scores()).split()] for name, judged in assessments.items()]
     show_table([["model", "log-likelihood", "RMSE", "90% interval covers"], *rows])
     predictions = {name: model.predict(X, return_std=True) for name, model in models.items()}
     write_surfaces(X, y, predictions, out / "mountain_car.png")

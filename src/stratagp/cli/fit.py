@@ -3,7 +3,7 @@
 import re
 import time
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -15,6 +15,12 @@ from stratagp.cli.runtime import start_runtime
 from stratagp.common.errors import InputError
 from stratagp.common.process_group import ALONE, ProcessGroup
 from stratagp.tables import ReadOptions, check_output
+
+if TYPE_CHECKING:
+    from stratagp.estimators import DeepGPClassifier
+    from stratagp.estimators.regressor import GPRegressor
+
+    Estimator = GPRegressor | DeepGPClassifier
 
 _PANEL = "The model (the defaults suit most tables)"
 _LONG_RUNS = "Long runs and several machines (see docs/scale.md)"
@@ -30,7 +36,7 @@ _FLAGS = {
 }
 
 
-def _estimator(kind: str, classifies: bool, arguments: dict[str, Any]) -> Any:
+def _estimator(kind: str, classifies: bool, arguments: dict[str, object]) -> "Estimator":
     if classifies and kind != "deep":
         raise InputError(f"--model {kind} predicts numbers only. For classes, --layers 1 gives a sparse GP.")
     name = "DeepGPClassifier" if classifies else f"{kind.capitalize()}GPRegressor"
@@ -65,13 +71,20 @@ def _join_cluster(
     return current_process_group()
 
 
-def fit_and_save(estimator: Any, problem: Problem, out: Path | None, **arguments: Any) -> None:
+def fit_and_save(
+    estimator: "Estimator",
+    problem: Problem,
+    out: Path | None,
+    weight: str | None = None,
+    checkpoint: "stratagp.Checkpoint | None" = None,
+) -> None:
     """`out` is None in every process but the first."""
     start = time.perf_counter()
     try:
-        estimator.fit(problem.scan, problem.y.columns, **arguments)
+        estimator.fit(problem.scan, problem.y.columns, weight, checkpoint=checkpoint)
     except SystemExit:
-        tell("Stopped by SIGTERM. The same command with --resume goes on from the checkpoint.")
+        if checkpoint:
+            tell("Stopped by SIGTERM. The same command with --resume goes on from the checkpoint.")
         raise
     except KeyboardInterrupt:
         if out is None:
@@ -155,7 +168,7 @@ def fit(
         typer.Option(
             min=0,
             metavar="N",
-            help="The most rows that the file keeps for `update`. Default: 2000.",
+            help="The most training rows that the model file holds. 0 leaves none, and rules out `update`.",
             rich_help_panel=_PANEL,
         ),
     ] = None,
@@ -196,14 +209,14 @@ def fit(
     if image_shape is not None and not re.fullmatch(r"[0-9]{1,9}(x[0-9]{1,9}){1,2}", image_shape):
         raise InputError(f"--image-shape must be like 28x28 or 32x32x3, not {image_shape!r}.")
     group = _join_cluster(coordinator, processes, rank, launcher)
-    own_out = out if group.rank == 0 else None
-    check_output(own_out, data)
-    keeping = checkpoint and stratagp.Checkpoint(checkpoint, resume, checkpoint_seconds)
+    destination = out if group.rank == 0 else None
+    check_output(destination, data)
+    keeping = stratagp.Checkpoint(checkpoint, resume, checkpoint_seconds) if checkpoint else None
     if keeping and group.rank == 0:
         keeping.prepare()
     problem = Problem.read(data, reading, target, drop, task, group)
     start_runtime()
-    arguments = {
+    arguments: dict[str, object] = {
         "n_layers": layers,
         "n_inducing": inducing,
         "kernel": kernel,
@@ -215,4 +228,4 @@ def fit(
     }
     arguments |= {"max_steps": max_steps, "random_state": seed, "verbose": not quiet and group.rank == 0}
     estimator = _estimator(model, problem.classifies, arguments)
-    fit_and_save(estimator, problem, own_out, sample_weight=weight, checkpoint=keeping)
+    fit_and_save(estimator, problem, destination, weight, keeping)

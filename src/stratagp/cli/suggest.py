@@ -1,6 +1,6 @@
 """stratagp suggest"""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,7 @@ import stratagp
 from stratagp.cli.console import tell
 from stratagp.cli.experiments import Experiments, points_of, read_and_tell, space_from_bounds, space_from_candidates
 from stratagp.cli.options import Drop, Level, Seed, TableOut, Task, check_level, with_reading_flags
-from stratagp.cli.predictions import class_columns, number_columns, with_columns
+from stratagp.cli.predictions import Columns, class_columns, number_columns, with_columns
 from stratagp.cli.runtime import start_runtime
 from stratagp.common.errors import InputError
 from stratagp.common.messages import counted, listed, quoted
@@ -30,18 +30,26 @@ def _read_candidates(source: str, reading: ReadOptions, past: Experiments, drop:
     found = match_names(past.inputs.columns, table.frame.columns)
     if lacking := [quoted(name) for name in past.inputs.columns if name not in found]:
         raise InputError(f"The candidates lack {listed(lacking)}. Add each column, or ignore it with --drop.")
-    inputs = {name: table.frame[own] for name, own in found.items()}
-    return table.cells, pl.DataFrame(inputs or [own for own in table.frame if own.name not in ignored])
+    inputs = {name: table.frame[title] for name, title in found.items()}
+    return table.cells, pl.DataFrame(inputs or [column for column in table.frame if column.name not in ignored])
 
 
 def _by_optimizer(
-    past: Experiments, space: dict[str, Any], pool: pl.DataFrame | None, count: int, level: float, **settings: Any
-) -> tuple[Any, dict[str, Any]]:
-    """The chosen points, or their positions in the pool, and their predictions."""
+    past: Experiments,
+    space: dict[str, object],
+    pool: pl.DataFrame | None,
+    count: int,
+    level: float,
+    goal: str,
+    acquisition: str,
+    seed: int,
+) -> tuple[list[dict[str, object]], list[int], Columns]:
+    """The chosen points, their positions in any pool, and their predictions."""
     values, points = number_values(past.target, past.target.name), points_of(past.inputs, space, "experiments")
     options = None if pool is None else points_of(pool, space, "candidates")
     start_runtime(trains=False)
-    optimizer, is_over = stratagp.Optimizer(space, **settings), past.failed | ~np.isnan(values)
+    optimizer = stratagp.Optimizer(space, goal, acquisition=acquisition, random_state=seed)
+    is_over = past.failed | ~np.isnan(values)
     optimizer.tell([point for point, over in zip(points, is_over, strict=True) if over], values[is_over])
     optimizer.pending += [point for point, over in zip(points, is_over, strict=True) if not over]
     finished = values[~np.isnan(values)]
@@ -51,24 +59,24 @@ def _by_optimizer(
         tell(f"Note: Until there are {optimizer.n_initial} results, suggestions are spread out, and predictions rough.")
     predicted = optimizer.predict_distribution(chosen) if len(set(finished)) > 1 else None
     columns = number_columns([past.target.name], predicted, level, count)
-    return chosen if options is None else [options.index(point) for point in chosen], columns
+    return chosen, [options.index(point) for point in chosen] if options else [], columns
 
 
 def _by_estimator(
     past: Experiments, pool: pl.DataFrame, classifies: bool, count: int, level: float, seed: int
-) -> tuple[Any, dict[str, Any]]:
+) -> tuple[list[int], Columns]:
     y = as_classes(past.target) if classifies else past.target
     start_runtime()
     model = (stratagp.DeepGPClassifier if classifies else stratagp.DeepGPRegressor)(random_state=seed, memory=0)
-    model.fit(past.inputs, y)
-    seen = {row.tobytes() for row in model.fitted_.inputs.transform(past.inputs).round(9)}
-    untried = np.flatnonzero([row.tobytes() not in seen for row in model.fitted_.inputs.transform(pool).round(9)])
+    fitted = model.fit(past.inputs, y).fitted_
+    seen, x = {row.tobytes() for row in fitted.inputs.transform(past.inputs).round(9)}, fitted.inputs.transform(pool)
+    untried = np.flatnonzero([row.tobytes() not in seen for row in x.round(9)])
     if len(untried) < count:
         raise InputError(f"{count} points were asked for, but only {len(untried)} of the candidates are still untried.")
-    rows = untried[stratagp.most_informative(model, pool[untried], count, seed)]
+    rows = untried[stratagp.most_informative(model, pool[untried], count, seed)].tolist()
     if classifies:
-        return rows, class_columns(model, pool[rows])
-    return rows, number_columns(model.target_names_, model.predict_distribution(pool[rows]), level, count)
+        return rows, class_columns(fitted, x[rows])
+    return rows, number_columns(fitted.targets.names, fitted.distribution(x[rows]), level, count)
 
 
 @with_reading_flags
@@ -117,21 +125,21 @@ def suggest(
     classifies = (task or (infer_task(past.target)[0] if is_text else "regression")) == "classification"
     if classifies and not (goal == "learn" and candidates):
         raise InputError(f"{quoted(target)} holds classes, so it needs --goal learn and --candidates FILE.")
-    settings = {"goal": goal, "acquisition": acquisition, "random_state": seed}
     if candidates is None:
         space = space_from_bounds(bound or [], past.inputs.columns)
-        points, columns = _by_optimizer(past, space, None, count, level, **settings)
+        points, _, columns = _by_optimizer(past, space, None, count, level, goal, acquisition, seed)
         chosen = pl.DataFrame(points)
     else:
         cells, pool = _read_candidates(candidates, reading, past, drop or [])
         if classifies or (goal == "learn" and past.target.count() > _MOST_OPTIMIZER_ROWS):
             rows, columns = _by_estimator(past, pool, classifies, count, level, seed)
         else:
-            rows, columns = _by_optimizer(
-                past, space_from_candidates(pool, past.inputs), pool, count, level, **settings
-            )
+            space = space_from_candidates(pool, past.inputs)
+            _, rows, columns = _by_optimizer(past, space, pool, count, level, goal, acquisition, seed)
         dropped = match_names(drop or [], cells.columns).values()
-        chosen = pl.DataFrame([own for own in cells[rows] if own.name not in dropped or own.name not in columns])
+        chosen = pl.DataFrame(
+            [column for column in cells[rows] if column.name not in dropped or column.name not in columns]
+        )
     write_tables([with_columns(chosen.get_columns(), columns)], out)
     if out is not None:
         tell(f"Wrote {counted(count, 'suggestion')} to {out}.")

@@ -34,14 +34,15 @@ def update(
     """
     check_output(out, model, data)
     start_runtime()
-    fitted, start = stratagp.load(model), time.perf_counter()
-    if not hasattr(fitted, "partial_fit"):
-        raise InputError(f"Only a deep GP can be updated, and this is a {type(fitted).__name__}. Fit it to all rows.")
-    scan = scan_and_tell(table_files(data, reading), targets=fitted.target_names_, rules=fitted.fitted_.reading_rules)
-    stored, old_classes = fitted.get_params(), [*getattr(fitted, "classes_", ())]
-    fitted.set_params(verbose=not quiet, max_steps=max_steps or fitted.max_steps)
-    fitted.partial_fit(scan, list(fitted.target_names_), sample_weight=weight)
-    fitted.set_params(**stored).save(out)
-    if new_classes := [quoted(own) for own in getattr(fitted, "classes_", ()) if own not in old_classes]:
+    estimator, start = stratagp.load(model), time.perf_counter()
+    if not isinstance(estimator, stratagp.DeepGPRegressor | stratagp.DeepGPClassifier):
+        raise InputError(f"Only a deep GP can be updated, not a {type(estimator).__name__}. Fit it to all rows.")
+    targets = list(estimator.target_names_)
+    scan = scan_and_tell(table_files(data, reading), targets=targets, rules=estimator.fitted_.reading_rules)
+    stored, old_classes = estimator.get_params(), [*getattr(estimator, "classes_", ())]
+    estimator.set_params(verbose=not quiet, max_steps=max_steps or estimator.max_steps)
+    estimator.partial_fit(scan, targets, sample_weight=weight)
+    estimator.set_params(**stored).save(out)
+    if new_classes := [quoted(label) for label in getattr(estimator, "classes_", ()) if label not in old_classes]:
         tell(f"Note: New classes: {listed(new_classes)}.")
     tell(f"Learnt {counted(scan.n_rows, 'row')} in {time.perf_counter() - start:.0f} s. Saved the model to {out}.")

@@ -2,6 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +13,13 @@ from sklearn.base import is_classifier
 
 from stratagp.common.errors import DataWarning, NothingToJudge
 from stratagp.common.messages import counted, listed, quoted
+from stratagp.core.runtime import check_not_forked
 from stratagp.encoding import as_frame
 from stratagp.encoding.target_columns import class_codes, label_texts, read_labels
 from stratagp.estimators.base import GPEstimator, fitted_model
 from stratagp.fitted.importance import input_shares
 from stratagp.likelihoods.counts import CountLikelihood
-from stratagp.reports.scores import Totals, scores_from
+from stratagp.reports.scores import Scores, Totals, scores_from
 
 Cells = Float[np.ndarray, "rows outputs"]
 
@@ -58,9 +60,14 @@ class Assessment(ABC):
     @abstractmethod
     def totals(self) -> Totals: ...
 
-    def scores(self) -> dict[str, Any]:
+    @property
+    def pooled_scores(self) -> Scores:
+        return scores_from(self.totals(), self.fitted.targets.names)[0]
+
+    def scores(self) -> Mapping[str, float | dict[str, Scores]]:
         """What `stratagp evaluate` prints."""
-        return scores_from(self.totals(), self.model.target_names_)
+        scores, by_target = scores_from(self.totals(), self.fitted.targets.names)
+        return scores | {"targets": by_target} if by_target else scores
 
 
 def _warn_of_missing(has_target: np.ndarray) -> None:
@@ -88,7 +95,7 @@ class NumberAssessment(Assessment):
         for rows, block in self.distribution.blocks():
             y = self.y[rows]
             below = block.cdf(y).reshape(y.shape)
-            if isinstance(self.model.model_.likelihood, CountLikelihood):
+            if isinstance(self.fitted.model.likelihood, CountLikelihood):
                 # A count takes up a stretch of the cdf. A random point in it is uniform if the model is right.
                 share = np.random.default_rng(rows.start).random(y.shape)
                 below = share * below + (1 - share) * block.cdf(y - 1).reshape(y.shape)
@@ -117,7 +124,7 @@ class NumberAssessment(Assessment):
         levels = self.levels[:, output][~np.isnan(self.y[:, output])]
         return float(np.mean(np.abs(levels - 0.5) <= level / 2))
 
-    def rmse(self, output: int | slice = slice(None), predicted: Any = None) -> float:
+    def rmse(self, output: int | slice = slice(None), predicted: float | Cells | None = None) -> float:
         errors = (self.y - (self.mean if predicted is None else predicted))[:, output]
         return float(np.sqrt(np.nanmean(errors**2)))
 
@@ -129,7 +136,7 @@ class NumberAssessment(Assessment):
     def totals(self) -> Totals:
         present = ~np.isnan(self.y)
         return {
-            "rows": len(self.y),
+            "rows": np.array(len(self.y)),
             "log_probs": self.log_probs.sum(),
             "cells": present.sum(axis=0),
             "squared_errors": np.nansum((self.y - self.mean) ** 2, axis=0),
@@ -171,9 +178,15 @@ class ClassAssessment(Assessment):
 
     def totals(self) -> Totals:
         _, confidence, right = self._bin_sums(10)
-        return {"rows": len(self.codes), "log_probs": self.log_probs.sum(), "confidence": confidence, "right": right}
+        return {
+            "rows": np.array(len(self.codes)),
+            "log_probs": self.log_probs.sum(),
+            "confidence": confidence,
+            "right": right,
+        }
 
 
-def assess(model: GPEstimator, X: Any, y: Any, most_rows: int | None = None) -> Any:
+def assess(model: GPEstimator, X: Any, y: Any, most_rows: int | None = None) -> NumberAssessment | ClassAssessment:
     """Judge a fitted estimator on the rows of X that have a target, or on a random `most_rows` of them."""
+    check_not_forked()
     return (ClassAssessment if is_classifier(model) else NumberAssessment)(model, X, y, most_rows)

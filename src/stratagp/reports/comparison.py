@@ -2,11 +2,12 @@
 
 import time
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import polars as pl
+from jaxtyping import Int
 from scipy import stats
 from sklearn.base import clone
 from sklearn.model_selection import KFold, StratifiedKFold
@@ -15,40 +16,42 @@ from stratagp.common.errors import DataWarning, FitWarning, InputError
 from stratagp.encoding.target_columns import read_numbers
 from stratagp.estimators import DeepGPClassifier, DeepGPRegressor, ExactGPRegressor, SparseGPRegressor
 from stratagp.estimators.arguments import seed_from
+from stratagp.estimators.regressor import GPRegressor
 from stratagp.likelihoods.mixtures import NormalMixture
 from stratagp.reports.assessment import NumberAssessment, assess
+from stratagp.reports.scores import Scores
 
 CONSTANT = "constant"
-_ONE_LAYER = "1 layer"
 _DEEP = ("deep GP, 2 layers", "deep GP, 3 layers")
+STREAMING = ("1 layer", *_DEEP)
 _MOST_EXACT_ROWS = 2000
+Candidate = GPRegressor | DeepGPClassifier
 # For each model and score, the value in each fold.
 Results = dict[str, dict[str, list[float]]]
 
 
-def candidates(classifies: bool, n_rows: int, **arguments: Any) -> dict[str, Any]:
+def candidates(classifies: bool, n_rows: int, seed: int, max_steps: int | None) -> dict[str, Candidate]:
     """The one-layer model is refined and calibrated like the deep ones, so that only their hidden layers differ."""
     deep = DeepGPClassifier if classifies else DeepGPRegressor
-    models: dict[str, Any] = {}
+    models: dict[str, Candidate] = {}
     if not classifies:
         if n_rows <= _MOST_EXACT_ROWS:
-            models["exact GP"] = ExactGPRegressor(**arguments)
-        models["sparse GP"] = SparseGPRegressor(**arguments)
-    return models | {name: deep(n_layers=depth, **arguments) for depth, name in enumerate((_ONE_LAYER, *_DEEP), 1)}
+            models["exact GP"] = ExactGPRegressor()
+        models["sparse GP"] = SparseGPRegressor()
+    models |= {name: deep(n_layers=depth) for depth, name in enumerate(STREAMING, 1)}
+    limit = {"max_steps": max_steps} if max_steps else {}
+    return {name: model.set_params(random_state=seed, **limit) for name, model in models.items()}
 
 
-def _constant_scores(classifies: bool, train: pl.Series, test: pl.Series) -> dict[str, float]:
+def _constant_scores(classifies: bool, train: pl.Series, test: pl.Series) -> Scores:
     if classifies:
-        shares = dict(train.value_counts(normalize=True, name=f"{train.name} share").iter_rows())
-        seen = [label for label in test if label in shares]
-        accuracy, top = (
-            float(np.mean([label == max(shares, key=shares.__getitem__) for label in seen])),
-            max(shares.values()),
-        )
+        counts = Counter(train)
+        seen, (commonest, most) = [label for label in test if label in counts], counts.most_common(1)[0]
+        accuracy = float(np.mean([label == commonest for label in seen]))
         return {
-            "log_likelihood": float(np.mean([np.log(shares[label]) for label in seen])),
+            "log_likelihood": float(np.mean([np.log(counts[label] / len(train)) for label in seen])),
             "accuracy": accuracy,
-            "ece": abs(accuracy - top),
+            "ece": abs(accuracy - most / len(train)),
         }
     known, y = (read_numbers(part, len(part))[1] for part in (train, test))
     normal = NormalMixture(np.full((len(y), 1, 1), known.mean()), np.full((1, 1, 1), known.var() or 1e-12))
@@ -60,19 +63,21 @@ def _constant_scores(classifies: bool, train: pl.Series, test: pl.Series) -> dic
     }
 
 
-def _model_scores(model: Any, X: pl.DataFrame, y: pl.Series, train: np.ndarray, test: np.ndarray) -> dict[str, float]:
+def _model_scores(
+    model: Candidate, X: pl.DataFrame, y: pl.Series, train: Int[np.ndarray, " train"], test: Int[np.ndarray, " test"]
+) -> Scores:
     start = time.perf_counter()
     fitted = clone(model).fit(X[train], y[train])
     seconds = time.perf_counter() - start
     assessment = assess(fitted, X[test], y[test])
-    scores = {name: value for name, value in assessment.scores().items() if name != "n_rows"}
+    scores = {name: value for name, value in assessment.pooled_scores.items() if name != "n_rows"}
     if isinstance(assessment, NumberAssessment):
         scores["crps"] = float(assessment.distribution.crps(assessment.y).mean())
     return scores | {"seconds": seconds, "converged": float(fitted.converged_)}
 
 
 def cross_validate(
-    models: dict[str, Any],
+    models: dict[str, Candidate],
     X: pl.DataFrame,
     y: pl.Series,
     classifies: bool,
@@ -84,7 +89,7 @@ def cross_validate(
     seed = seed_from(seed)
     if len(y) < 2 * n_folds:
         raise InputError(f"{len(y)} rows are too few for {n_folds} folds. Each fold needs at least 2.")
-    stratifies = classifies and y.unique_counts().to_numpy().min() >= n_folds
+    stratifies = classifies and min(Counter(y).values()) >= n_folds
     folds = (StratifiedKFold if stratifies else KFold)(n_folds, shuffle=True, random_state=seed)
     results: Results = {name: {} for name in (CONSTANT, *models)}
     with warnings.catch_warnings():
@@ -92,21 +97,18 @@ def cross_validate(
         warnings.simplefilter("ignore", DataWarning)
         warnings.simplefilter("ignore", FitWarning)
         for fold, (train, test) in enumerate(folds.split(np.zeros(len(y)), y.to_numpy()), 1):
-            for name, own in results.items():
+            for name, by_fold in results.items():
                 if name == CONSTANT:
-                    scores = _constant_scores(classifies, y[train], y[test]) | {
-                        "seconds": 0.0,
-                        "converged": 1.0,
-                    }
+                    scores = _constant_scores(classifies, y[train], y[test]) | {"seconds": 0.0, "converged": 1.0}
                 else:
                     tell(f"Fold {fold} of {n_folds}: {name}")
                     scores = _model_scores(models[name], X, y, train, test)
                 for score, value in scores.items():
-                    own.setdefault(score, []).append(value)
+                    by_fold.setdefault(score, []).append(value)
     return results
 
 
-def best_of(results: Results, names: Any) -> str:
+def best_of(results: Results, names: Iterable[str]) -> str:
     return max(names, key=lambda name: np.mean(results[name]["log_likelihood"]))
 
 

@@ -16,8 +16,8 @@ BLUE, PALE, ORANGE, GREY = "#1f5fa8", "#a9c7e8", "#c8500a", "#7a7f87"
 
 
 def plain(text: object, most: int = 40) -> str:
-    """A user's text as a label: short, with no control characters, and never read as mathematics."""
-    shown = printable(str(text))
+    """A user's text as a label: short, with nothing that SVG forbids, and never read as mathematics."""
+    shown = printable(str(text)).translate({0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"})
     return (shown if len(shown) <= most else shown[: most - 1] + "…").replace("$", r"\$")
 
 

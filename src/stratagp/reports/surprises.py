@@ -1,11 +1,9 @@
 """The rows that a model found least likely, as a table."""
 
-from typing import Any
-
 import numpy as np
 
 from stratagp.common.names import match_names
-from stratagp.reports.assessment import ClassAssessment, NumberAssessment
+from stratagp.reports.assessment import Assessment, ClassAssessment, NumberAssessment
 from stratagp.reports.model_plots import leading_columns
 
 # Positions among the judged rows, a header, and the cells.
@@ -26,7 +24,9 @@ def _of_numbers(assessment: NumberAssessment) -> Surprises:
         output = tails[row].argmin()
         # As many digits as the interval's width can vouch for.
         digits = 2 - int(np.floor(np.log10(upper[output] - lower[output] or 1)))
-        mean, low, high = (_short(round(float(own[output]), digits)) for own in (assessment.mean[row], lower, upper))
+        mean, low, high = (
+            _short(round(float(by_output[output]), digits)) for by_output in (assessment.mean[row], lower, upper)
+        )
         cells.append(
             [
                 _short(assessment.model.target_names_[output]),
@@ -36,7 +36,7 @@ def _of_numbers(assessment: NumberAssessment) -> Surprises:
             ]
         )
     first = 0 if assessment.y.shape[1] > 1 else 1
-    return rows, ["target", "observed", "predicted", "90% interval"][first:], [own[first:] for own in cells]
+    return rows, ["target", "observed", "predicted", "90% interval"][first:], [line[first:] for line in cells]
 
 
 def _of_classes(assessment: ClassAssessment) -> Surprises:
@@ -49,13 +49,14 @@ def _of_classes(assessment: ClassAssessment) -> Surprises:
     return rows, ["true class", "its probability", "predicted"], cells
 
 
-def surprises(assessment: Any) -> Surprises:
+def surprises(assessment: Assessment) -> Surprises:
+    assert isinstance(assessment, NumberAssessment | ClassAssessment)
     rows, header, cells = (
         _of_numbers(assessment) if isinstance(assessment, NumberAssessment) else _of_classes(assessment)
     )
     leading = [column.name for column in leading_columns(assessment)[:3]]
     for name in match_names(leading, assessment.frame.columns).values():
         header.append(name)
-        for own, value in zip(cells, assessment.frame[name][rows], strict=True):
-            own.append(_short(value))
+        for line, value in zip(cells, assessment.frame[name][rows], strict=True):
+            line.append(_short(value))
     return rows, header, cells

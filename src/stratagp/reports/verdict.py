@@ -1,6 +1,6 @@
 """Whether to trust a model, in plain words."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def _number_findings(assessment: NumberAssessment) -> list[Finding]:
     findings = []
     for output in assessment.outputs:
         name, values = assessment.model.target_names_[output], assessment.y[:, output]
-        error, constant = assessment.rmse(output), assessment.rmse(output, np.nanmean(values))
+        error, constant = assessment.rmse(output), assessment.rmse(output, float(np.nanmean(values)))
         detail = f"The typical error (RMSE) in {name} is {number(error)}. "
         detail += f"Always predicting these rows' mean gives {number(constant)}."
         findings.append(_gain(error, constant, detail))
@@ -56,7 +56,7 @@ def _number_findings(assessment: NumberAssessment) -> list[Finding]:
 
 
 def _class_findings(assessment: ClassAssessment) -> list[Finding]:
-    scores = assessment.scores()
+    scores = assessment.pooled_scores
     shares = np.bincount(assessment.codes) / len(assessment.codes)
     constant_loss = -np.mean(np.log(shares[assessment.codes]))
     # Log loss, since accuracy cannot show a gain when one class dominates.
@@ -109,6 +109,7 @@ def rows_finding(assessment: Assessment) -> Finding:
     return Finding("good", "These are not the training rows.", "The scores show what to expect on new data like this.")
 
 
-def verdict(assessment: Any) -> list[Finding]:
-    own = _number_findings(assessment) if isinstance(assessment, NumberAssessment) else _class_findings(assessment)
-    return [*own, _training_finding(assessment), rows_finding(assessment)]
+def verdict(assessment: Assessment) -> list[Finding]:
+    assert isinstance(assessment, NumberAssessment | ClassAssessment)
+    fit = _number_findings(assessment) if isinstance(assessment, NumberAssessment) else _class_findings(assessment)
+    return [*fit, _training_finding(assessment), rows_finding(assessment)]

@@ -1,0 +1,51 @@
+"""stratagp evaluate"""
+
+import json
+from contextlib import suppress
+
+import numpy as np
+
+from stratagp.cli.console import show, show_table, tell
+from stratagp.cli.options import Data, Json, ModelFile, with_reading_flags
+from stratagp.cli.problem import table_files
+from stratagp.cli.saved_model import TrueValues, assess_table, load_estimator, tables_for
+from stratagp.common.errors import InputError, NothingToJudge
+from stratagp.tables import ReadOptions
+
+
+@with_reading_flags
+def evaluate(
+    model: ModelFile, data: Data, reading: ReadOptions, target: TrueValues = None, as_json: Json = False
+) -> None:
+    """Score a model on a table that has the true values, best one that it was not fitted on.
+
+    * `log_likelihood`: the mean log probability of the truth. Higher is better.
+
+    * `rmse`: the typical error. `coverage_90`: the share of values inside their 90% interval, ideally 0.9.
+
+    * `accuracy`: the share of right classes. `ece`: the gap between confidence and accuracy, ideally 0.
+    """
+    estimator, n_seen = load_estimator(model), 0.0
+    from stratagp.reports.scores import Totals, scores_from
+
+    totals: Totals = {}
+    for table in tables_for(estimator.fitted_, table_files(data, reading)):
+        with suppress(NothingToJudge):
+            assessment = assess_table(estimator, table, target)
+            totals = {name: total + totals.get(name, 0) for name, total in assessment.totals().items()}
+            n_seen += (assessment.share_seen or 0) * len(assessment.rows)
+    if not totals:
+        raise NothingToJudge
+    scores, by_target = scores_from(totals, estimator.target_names_)
+    if not np.isfinite(scores["log_likelihood"]):
+        raise InputError(
+            "A target has probability zero under this model, such as a count that is negative or not whole."
+        )
+    if n_seen >= 0.5 * scores["n_rows"]:
+        tell("Warning: Most of these rows were in the training table, so the scores flatter the model.")
+    if as_json:
+        show(json.dumps(scores | {"targets": by_target} if by_target else scores))
+        return
+    for name, target_scores in by_target.items():
+        scores |= {f"{score} of {name}": value for score, value in target_scores.items()}
+    show_table([(name, str(value) if isinstance(value, int) else f"{value:.5g}") for name, value in scores.items()])

@@ -1,0 +1,111 @@
+"""stratagp predict"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+from jaxtyping import Float
+
+import stratagp
+from stratagp.cli.console import tell
+from stratagp.cli.options import Data, Drop, Level, ModelFile, TableOut, check_level, with_reading_flags
+from stratagp.cli.predictions import class_columns, number_columns, with_columns
+from stratagp.cli.problem import table_files
+from stratagp.cli.saved_model import inputs_for, load_estimator, tables_for
+from stratagp.common.messages import counted
+from stratagp.common.names import match_names, resolve_name
+from stratagp.encoding.cells import blank_out
+from stratagp.encoding.targets import Labels
+from stratagp.encoding.values import number_values
+from stratagp.tables import ReadOptions, Table, check_output, output_format, write_tables
+
+if TYPE_CHECKING:
+    from stratagp.fitted import FittedModel
+
+
+def _fills_targets(fitted: "FittedModel") -> bool:
+    return isinstance(fitted.model, stratagp.models.AutoregressiveGP)
+
+
+def _filled(cells: pl.Series, read: pl.Series, mean: Float[np.ndarray, " rows"], typed: bool) -> pl.Series:
+    """A target's column, with the predicted mean in each empty cell."""
+    values = number_values(read, cells.name)
+    filled = pl.Series(cells.name, np.where(np.isnan(values), mean, values))
+    if typed or cells.dtype != pl.String:
+        return filled
+    return filled.cast(pl.String).zip_with(pl.Series(np.isnan(values)), cells)
+
+
+def _typed(cells: pl.Series, read: pl.Series | None) -> pl.Series:
+    """For a format with types: the column as it was read for the model, or as numbers if that loses nothing."""
+    if cells.dtype != pl.String:
+        return cells
+    if read is not None:
+        return read.alias(cells.name)
+    text = blank_out(cells)
+    for kind in (pl.Int64, pl.Float64):
+        numbers = text.cast(kind, strict=False)
+        if numbers.null_count() == text.null_count() and not text.str.contains(r"^(0\d|\d{16})").any():
+            return numbers
+    return cells
+
+
+def _echoed(fitted: "FittedModel", table: Table, typed: bool) -> list[pl.Series]:
+    if not typed:
+        return table.cells.get_columns()
+    measured = [column.name for column in fitted.inputs.columns if column.kind in ("number", "date")]
+    written = match_names([name for name in measured if name in table.frame], table.cells.columns)
+    read = {title: table.frame[name] for name, title in written.items()}
+    return [_typed(cells, read.get(cells.name)) for cells in table.cells]
+
+
+def _with_predictions(fitted: "FittedModel", table: Table, drop: list[str], typed: bool, level: float) -> pl.DataFrame:
+    dropped = [resolve_name(name, table.cells.columns) for name in drop]
+    echoed = [cells for cells in _echoed(fitted, table, typed) if cells.name not in dropped]
+    targets = match_names(fitted.targets.names, table.frame.columns)
+    x = fitted.inputs.transform(inputs_for(fitted, table, list(targets.values())))
+    if isinstance(fitted.targets, Labels):
+        return with_columns(echoed, class_columns(fitted, x))
+    known = {name: table.frame[title] for name, title in targets.items()} if _fills_targets(fitted) else {}
+    distribution = fitted.distribution(x, known=pl.DataFrame(known) if known else None)
+    added = number_columns(fitted.targets.names, distribution, level, len(x))
+    filled = {
+        title: _filled(table.cells[title], known[name], added[f"{name}_mean"].to_numpy(), typed)
+        for name, title in match_names(list(known), table.cells.columns).items()
+    }
+    return with_columns([filled.get(cells.name, cells) for cells in echoed], added)
+
+
+@with_reading_flags
+def predict(
+    model: ModelFile,
+    data: Data,
+    reading: ReadOptions,
+    out: TableOut = None,
+    level: Level = 0.95,
+    drop: Drop = None,
+) -> None:
+    """Predict every row of a table.
+
+    The output has the input's rows and columns, then `TARGET_mean`, `_std`, `_lower` and `_upper`. For classes
+    it has `TARGET_predicted` and each class's `TARGET_prob_CLASS`. An autoregressive model also uses the targets
+    that the table has, and fills in their empty cells.
+    """
+    check_level(level)
+    check_output(out, model, data)
+    typed = output_format(out) in ("parquet", "jsonl")
+    fitted, n_rows = load_estimator(model).fitted_, 0
+    # What the target column holds must not matter here, so it is not even read, where the rules allow that.
+    unread = fitted.targets.names if fitted.reading_rules and not _fills_targets(fitted) else ()
+    files = table_files(data, reading, [*(drop or ()), *unread])
+
+    def frames() -> Iterator[pl.DataFrame]:
+        nonlocal n_rows
+        for table in tables_for(fitted, files):
+            n_rows += table.frame.height
+            yield _with_predictions(fitted, table, drop or [], typed, level)
+
+    write_tables(frames(), out)
+    if out is not None:
+        tell(f"Wrote {counted(n_rows, 'row')} to {out}.")

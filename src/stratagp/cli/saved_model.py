@@ -1,0 +1,61 @@
+"""A model file beside a table: what predict, evaluate and report share."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import polars as pl
+import typer
+
+import stratagp
+from stratagp.cli.console import FirstOfEachKind
+from stratagp.cli.runtime import start_runtime
+from stratagp.common.errors import InputError
+from stratagp.common.messages import quoted
+from stratagp.common.names import match_names
+from stratagp.tables import Table, TableFiles
+
+if TYPE_CHECKING:
+    from stratagp.estimators.base import GPEstimator
+    from stratagp.fitted import FittedModel
+    from stratagp.reports import Assessment
+
+TrueValues = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN", help="The true values, if not under the target's name. One for each target."),
+]
+
+
+def load_estimator(path: Path) -> "GPEstimator":
+    start_runtime(trains=False)
+    return stratagp.load(path)
+
+
+def tables_for(fitted: "FittedModel", files: TableFiles) -> Iterator[Table]:
+    said = FirstOfEachKind()
+    for table in files.tables(fitted.reading_rules):
+        for note in table.notes:
+            said.tell(f"Note: {note}")
+        yield table
+
+
+def inputs_for(fitted: "FittedModel", table: Table, targets: Sequence[str]) -> pl.DataFrame:
+    """A model that was fitted on an array takes the columns in order, so the targets must go."""
+    if fitted.inputs.named:
+        return table.frame
+    return pl.DataFrame([column for column in table.frame if column.name not in targets])
+
+
+def assess_table(
+    estimator: "GPEstimator", table: Table, targets: Sequence[str] | None, most_rows: int | None = None
+) -> "Assessment":
+    fitted = estimator.fitted_
+    try:
+        names = list(dict.fromkeys(map(table.column, targets or fitted.targets.names)))
+        # An unnamed target is called y, and so may an input be.
+        for name in match_names(names, fitted.inputs.names) if fitted.inputs.named and not targets else ():
+            raise InputError(f"{quoted(name)} is one of its inputs.")
+    except InputError as error:
+        raise InputError(f"Judging a model needs the true values, whose column --target can name. {error}") from None
+    y = table.frame[names[0]] if len(names) == 1 else pl.DataFrame([table.frame[name] for name in names])
+    return stratagp.reports.assess(estimator, inputs_for(fitted, table, names), y, most_rows)
