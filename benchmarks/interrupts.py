@@ -1,4 +1,4 @@
-"""Ctrl-C at random moments soon after `fit` and `predict` start. Each must exit with 130, and leave its output alone."""
+"""Ctrl-C at random moments soon after `fit` and `predict` start. Each must exit with 130 and write nothing."""
 
 import argparse
 import os

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from stratagp.cli.app import app
 
-# Fitted to the tables in release/write_fixtures.py. All but default_regressor.gp were given arrays.
+# Fitted to the tables in release/write_fixtures.py: default_regressor.gp to `sales`, and the others to arrays.
 MODELS = Path(__file__).parent / "fixtures" / "release_1"
 
 

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import re
+import shutil
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -11,12 +12,15 @@ from xml.etree import ElementTree
 import numpy as np
 import polars as pl
 import pytest
-from commanding import finished, launch, run, signal_at
+from commanding import MODELS, finished, launch, run, signal_at
+from release.write_fixtures import sales
 from samples import base, blobs
 
-from stratagp import load
+from stratagp import DataWarning, load
+from stratagp.reports import comparison
+from stratagp.tables import sampling
 
-QUICK = ["--inducing", "16", "--max-steps", "300"]
+QUICK = ["--layers", 1, "--inducing", 16, "--max-steps", 100]
 HOSTILE = ["<script>alert(1)</script>", "=1+1 $\\oops{$", "\x1b[31m[bold]赤"]
 
 
@@ -25,14 +29,20 @@ def numbers(n_rows, seed):
     return pl.DataFrame({"id": np.arange(n_rows), "dose": x[:, 0], "heat": x[:, 1], "yield": y})
 
 
+def parsed(text):
+    """A table of `sales`, read without stratagp."""
+    table = pl.read_csv(io.StringIO(text.replace(" kg", "")), separator=";", decimal_comma=True, null_values="-999")
+    return table.with_columns(pl.col("day").str.to_date("%d/%m/%Y"))
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
+    """m.gp is a default regressor that was fitted to seen.csv."""
     folder = tmp_path_factory.mktemp("commands")
+    shutil.copy(MODELS / "default_regressor.gp", folder / "m.gp")
+    (folder / "seen.csv").write_text(sales())
+    (folder / "test.csv").write_text(sales(47, 200))
     numbers(300, 0).write_csv(folder / "train.csv")
-    numbers(200, 1).write_csv(folder / "test.csv")
-    told = run("fit", folder / "train.csv", "--target", "Yield", "--out", folder / "m.gp", *QUICK).stderr
-    assert "Task: regression" in told
-    assert "Left out 1 column: 'id'" in told
     return folder
 
 
@@ -49,38 +59,37 @@ def classes(folder):
 
 
 def test_predict_echoes_every_row_and_agrees_with_python(folder):
-    table, out = (
-        numbers(200, 1),
-        pl.read_csv(io.StringIO(run("predict", folder / "m.gp", folder / "test.csv").stdout)),
-    )
-    assert out.columns == [*table.columns, "yield_mean", "yield_std", "yield_lower", "yield_upper"]
-    assert out.select(table.columns).equals(table)
-    predicted = load(folder / "m.gp").predict_distribution(table)
+    cells = pl.read_csv(folder / "test.csv", separator=";")
+    out = pl.read_csv(io.StringIO(run("predict", folder / "m.gp", folder / "test.csv").stdout))
+    assert out.columns == [*cells.columns, "price_mean", "price_std", "price_lower", "price_upper"]
+    assert out.select(cells.columns).equals(cells)
+    predicted = load(folder / "m.gp").predict_distribution(parsed(sales(47, 200)))
     np.testing.assert_allclose(out[:, 4:].to_numpy().T, [predicted.mean, predicted.std, *predicted.interval(0.95)])
 
 
 def test_predict_reads_another_dialect_from_standard_input(folder):
-    result = run("predict", folder / "m.gp", "-", stdin="HEAT;Dose;yield\r\n0,5;1,25;unknown\r\nn/a;0,1;\r\n")
+    text = "AREA\tDay\tshop\tprice\r\n41,5 kg\t13/02/2023\tshop b\tunknown\r\nn/a\t14/02/2023\tshop c\t\r\n"
+    result = run("predict", folder / "m.gp", "-", stdin=text)
     out = pl.read_csv(io.StringIO(result.stdout))
-    assert out["yield_mean"][0] == pytest.approx(
-        load(folder / "m.gp").predict(pl.DataFrame({"dose": [1.25], "heat": [0.5]}))[0]
-    )
-    assert len(out) == 2
+    with pytest.warns(DataWarning):
+        expected = load(folder / "m.gp").predict(parsed("day;shop;area\n13/02/2023;shop b;41,5\n14/02/2023;shop c;"))
+    np.testing.assert_allclose(out["price_mean"], expected)
     assert "1 empty cell" in result.stderr
 
 
 @pytest.mark.parametrize(("name", "read"), [("p.parquet", pl.read_parquet), ("p.jsonl", pl.read_ndjson)])
 def test_typed_formats_hold_numbers(folder, name, read):
     run("predict", folder / "m.gp", folder / "test.csv", "--out", folder / name)
-    assert read(folder / name).select("dose", "yield", "yield_mean").dtypes == [pl.Float64] * 3
+    assert read(folder / name).select("area", "price_mean").dtypes == [pl.Float64] * 2
+    # A column that the model does not read becomes numbers too.
+    run("predict", MODELS / "sparse.gp", "-", "--out", folder / name, stdin="a,b,y\n0.5,1.5,2.5\n")
+    assert read(folder / name).select("a", "y", "y_mean").dtypes == [pl.Float64] * 3
 
 
 def test_evaluate(folder):
-    scores, table = (
-        json.loads(run("evaluate", folder / "m.gp", folder / "test.csv", "--json").stdout),
-        numbers(200, 1),
-    )
-    predicted, y = load(folder / "m.gp").predict_distribution(table), table["yield"].to_numpy()
+    scores = json.loads(run("evaluate", folder / "m.gp", folder / "test.csv", "--json").stdout)
+    table = parsed(sales(47, 200))
+    predicted, y = load(folder / "m.gp").predict_distribution(table), table["price"].to_numpy()
     lower, upper = predicted.interval(0.9)
     assert scores == pytest.approx(
         {
@@ -90,7 +99,7 @@ def test_evaluate(folder):
             "coverage_90": np.mean((lower <= y) & (y <= upper)),
         }
     )
-    assert "training table" in run("evaluate", folder / "m.gp", folder / "train.csv").stderr
+    assert "training table" in run("evaluate", folder / "m.gp", folder / "seen.csv").stderr
 
 
 def test_classes_are_predicted_and_scored_and_their_text_is_inert(classes):
@@ -116,11 +125,11 @@ def test_the_report_of_a_regression(folder):
         "smaller than a constant",
         "The intervals hold",
         "These are not the training rows",
-        "Effect of dose",
+        "Effect of area",
         "Layer 2",
     ):
         assert text in page
-    assert len(pictures(page)) == 9
+    assert len(pictures(page)) == 10
     assert not re.search(r"https?:|<script|<link", page)
 
 
@@ -146,7 +155,7 @@ def test_the_report_of_a_classifier_keeps_text_as_text(classes, folder):
         ("predict absent.gp test.csv", "absent.gp: No such file"),
         ("predict test.csv m.gp", "not a stratagp model"),
         ("predict m.gp test.csv --level 90", "between 0 and 1"),
-        ("predict m.gp short.csv", "'heat'"),
+        ("predict m.gp short.csv", "'area'"),
         ("evaluate m.gp short.csv", "true values"),
         ("report m.gp test.csv --out m.gp", "overwrite an input"),
     ],
@@ -154,7 +163,7 @@ def test_the_report_of_a_classifier_keeps_text_as_text(classes, folder):
 def test_bad_input_exits_2_with_one_message_and_harms_nothing(folder, monkeypatch, arguments, message):
     monkeypatch.chdir(folder)
     (folder / "old.gp").write_text("old")
-    (folder / "short.csv").write_text("dose,other\n1,2\n")
+    (folder / "short.csv").write_text("day,shop\n13/02/2023,shop b\n")
     before = {path: path.read_bytes() for path in folder.iterdir()}
     result = run(*arguments.split(), code=2)
     [error] = [line for line in result.stderr.splitlines() if line.startswith("Error: ")]
@@ -167,7 +176,7 @@ def test_compare_ranks_the_models_and_saves_the_winner(tmp_path):
     numbers(60, 0).write_csv(tmp_path / "t.csv")
     flags = ["--target", "yield", "--folds", 2, "--max-steps", 150, "--json", "--out", tmp_path / "w.gp"]
     result = json.loads(run("compare", tmp_path / "t.csv", *flags).stdout)
-    scores = {name: own["log_likelihood"]["mean"] for name, own in result["models"].items()}
+    scores = {name: judged["log_likelihood"]["mean"] for name, judged in result["models"].items()}
     assert list(scores) == [
         "constant",
         "exact GP",
@@ -178,8 +187,29 @@ def test_compare_ranks_the_models_and_saves_the_winner(tmp_path):
     ]
     assert (max(scores, key=scores.get), min(scores, key=scores.get)) == (result["winner"], "constant")
     assert set(result["models"]["constant"]) == {"log_likelihood", "rmse", "crps", "coverage_90", "seconds"}
-    assert result["verdict"].startswith("Depth")
-    assert load(tmp_path / "w.gp").score(numbers(99, 1), numbers(99, 1)["yield"]) > 0.9
+    deep, shallow = (max(names, key=scores.get) for names in (list(scores)[4:], list(scores)[1:4]))
+    opening = {True: "Depth helped", False: "Depth did not help", None: "Depth made no clear"}[result["depth_helped"]]
+    assert re.match(f"{opening}.*'{deep}' scores .*'{shallow}'", result["verdict"])
+    assert f"{scores[deep] - scores[shallow]:+.3f} ±" in result["verdict"]
+    saved, winner = load(tmp_path / "w.gp"), comparison.candidates(False, 60, 0, 150)[result["winner"]]
+    assert (type(saved), saved.get_params() | {"verbose": False}) == (type(winner), winner.get_params())
+    assert saved.score(numbers(99, 1), numbers(99, 1)["yield"]) > 0.9
+
+
+def test_compare_on_a_stream_says_first_that_a_sparse_winner_cannot_be_saved(tmp_path, monkeypatch):
+    def judged(models, *arguments):
+        arguments[-1]("The folds start.")
+        scores = dict.fromkeys(["constant", *models], 0.0) | {"sparse GP": 2.0, "1 layer": 1.0}
+        return {name: {"log_likelihood": [score] * 2, "converged": [1.0] * 2} for name, score in scores.items()}
+
+    monkeypatch.setattr(comparison, "cross_validate", judged)
+    monkeypatch.setattr(sampling, "MOST_ROWS", 100)
+    (tmp_path / "data").mkdir()
+    numbers(3000, 0).write_csv(tmp_path / "data" / "t.csv")
+    result = run("compare", tmp_path / "data", "--target", "yield", "--max-steps", 20, "--out", tmp_path / "w.gp")
+    assert result.stderr.index("cannot take a streamed table") < result.stderr.index("The folds start.")
+    assert "Winner: sparse GP" in result.stdout
+    assert load(tmp_path / "w.gp").n_layers == 1
 
 
 @pytest.mark.slow

@@ -1,11 +1,13 @@
 """update, suggest, and filling in targets."""
 
 import io
+import shutil
 
 import numpy as np
 import polars as pl
 import pytest
-from commanding import run
+from commanding import MODELS, run
+from release import write_fixtures
 from samples import base, blobs
 
 import stratagp
@@ -71,15 +73,13 @@ def test_bad_bounds_are_named(runs, flags, message):
 
 def test_an_update_adds_a_class_from_a_streamed_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    x, codes = blobs()
-    frame = pl.DataFrame({"a": x[:, 0], "b": x[:, 1], "label": codes})
-    frame.filter(codes < 2).write_csv("old.csv")
+    old, (x, y) = shutil.copy(MODELS / "default_classifier.gp", "old.gp"), write_fixtures.table("classes")
+    far = pl.DataFrame(6 + 0.3 * np.random.default_rng(0).normal(size=(30, 2)), ["x0", "x1"])
     (tmp_path / "new").mkdir()
-    frame.filter(codes == 2)["label", "b", "a"].write_csv("new/part.csv")
-    run("fit", "old.csv", "--target", "label", "--out", "old.gp", "--layers", 1, "--inducing", 8, "--max-steps", 100)
-    assert "overwrite an input" in run("update", "old.gp", "new", "--out", "old.gp", code=2).stderr
-    assert "New classes: '2'" in run("update", "old.gp", "new", "--out", "new.gp").stderr
-    assert stratagp.load("new.gp").score(frame, codes) > 0.98
+    far.with_columns(y=pl.lit("far")).write_csv("new/part.csv")
+    assert "overwrite an input" in run("update", old, "new", "--out", old, code=2).stderr
+    assert "New classes: 'far'" in run("update", old, "new", "--out", "new.gp").stderr
+    assert stratagp.load("new.gp").score(np.vstack([x, far]), [*y, *["far"] * 30]) > 0.98
 
 
 def test_predict_fills_the_empty_cells_of_chained_targets(tmp_path, monkeypatch):

@@ -84,10 +84,14 @@ def test_characters_that_xml_forbids_are_spelt_out_in_plots(tmp_path):
 
 
 def test_weight_says_how_much_each_row_counts():
-    x, y = table("number", n_rows=24)
-    # Each input occurs twice: with weight 9 at y, and with weight 1 at y + 10.
-    write(x, {"y": y + np.repeat([0, 10], 12), "n": np.repeat([9, 1], 12)})
-    run("fit", "t.csv", "--target", "y", "--weight", "n", "--model", "exact", "--max-steps", 40, "--out", "m.gp")
+    x, y = table("number", n_rows=120)
+    # Each input occurs equally often with weight 9 at y, and with weight 1 at y + 10.
+    write(x, {"id": np.arange(120), "y": y + np.repeat([0, 10], 60), "n": np.repeat([9, 1], 60)})
+    told = run(
+        "fit", "t.csv", "--target", "Y", "--weight", "n", "--model", "exact", "--max-steps", 40, "--out", "m.gp"
+    ).stderr
+    assert "Task: regression" in told
+    assert "Left out 1 column: 'id'" in told
     model = load("m.gp")
     assert list(model.feature_names_in_) == ["a", "b"]
     assert np.mean(model.predict(x) - y) == pytest.approx(1, abs=0.5)
@@ -106,3 +110,12 @@ def test_task_overrides_what_the_target_suggests():
     assert "Task: classification" in run("inspect", "t.csv", "--target", "y").stderr
     run("fit", "t.csv", "--target", "y", "--task", "regression", *BRIEF, "--out", "m.gp")
     assert type(load("m.gp")).__name__ == "DeepGPRegressor"
+
+
+@pytest.mark.parametrize(("flags", "order"), [((), ("full", "gaps")), (("--keep-order",), ("gaps", "full"))])
+def test_keep_order_overrides_putting_the_fullest_target_first(flags, order):
+    x, y = table("pair", n_rows=24)
+    write(x, {"gaps": [None] * 6 + y[6:, 0].tolist(), "full": y[:, 1]})
+    targets = ["--target", "gaps", "--target", "full", "--model", "autoregressive"]
+    run("fit", "t.csv", *targets, *flags, "--inducing", 4, "--max-steps", 1, "--out", "m.gp")
+    assert load("m.gp").order_ == order
