@@ -18,7 +18,6 @@ from samples import base, blobs
 
 from stratagp import DataWarning, load
 from stratagp.reports import comparison
-from stratagp.tables import sampling
 
 QUICK = ["--layers", 1, "--inducing", 16, "--max-steps", 100]
 HOSTILE = ["<script>alert(1)</script>", "=1+1 $\\oops{$", "\x1b[31m[bold]赤"]
@@ -196,6 +195,7 @@ def test_compare_ranks_the_models_and_saves_the_winner(tmp_path):
     assert saved.score(numbers(99, 1), numbers(99, 1)["yield"]) > 0.9
 
 
+@pytest.mark.slow
 def test_compare_on_a_stream_says_first_that_a_sparse_winner_cannot_be_saved(tmp_path, monkeypatch):
     def judged(models, *arguments):
         arguments[-1]("The folds start.")
@@ -203,9 +203,9 @@ def test_compare_on_a_stream_says_first_that_a_sparse_winner_cannot_be_saved(tmp
         return {name: {"log_likelihood": [score] * 2, "converged": [1.0] * 2} for name, score in scores.items()}
 
     monkeypatch.setattr(comparison, "cross_validate", judged)
-    monkeypatch.setattr(sampling, "MOST_ROWS", 100)
     (tmp_path / "data").mkdir()
-    numbers(3000, 0).write_csv(tmp_path / "data" / "t.csv")
+    # Just more rows than a sample holds.
+    numbers(200_100, 0).write_csv(tmp_path / "data" / "t.csv")
     result = run("compare", tmp_path / "data", "--target", "yield", "--max-steps", 20, "--out", tmp_path / "w.gp")
     assert result.stderr.index("cannot take a streamed table") < result.stderr.index("The folds start.")
     assert "Winner: sparse GP" in result.stdout

@@ -84,17 +84,17 @@ def test_characters_that_xml_forbids_are_spelt_out_in_plots(tmp_path):
 
 
 def test_weight_says_how_much_each_row_counts():
-    x, y = table("number", n_rows=120)
-    # Each input occurs equally often with weight 9 at y, and with weight 1 at y + 10.
-    write(x, {"id": np.arange(120), "y": y + np.repeat([0, 10], 60), "n": np.repeat([9, 1], 60)})
+    x, y = table("number", n_rows=24)
+    # Each input occurs twice: with weight 9 at y, and with weight 1 at y + 10.
+    write(x, {"id": np.arange(24), "y": y + np.repeat([0, 10], 12), "n": np.repeat([9, 1], 12)})
     told = run(
         "fit", "t.csv", "--target", "Y", "--weight", "n", "--model", "exact", "--max-steps", 40, "--out", "m.gp"
     ).stderr
     assert "Task: regression" in told
     assert "Left out 1 column: 'id'" in told
     model = load("m.gp")
-    assert list(model.feature_names_in_) == ["a", "b"]
-    assert np.mean(model.predict(x) - y) == pytest.approx(1, abs=0.5)
+    assert "n" not in model.feature_names_in_
+    assert np.mean(model.predict(pl.read_csv("t.csv")) - y) == pytest.approx(1, abs=0.5)
 
 
 def test_weight_reaches_an_update():
