@@ -134,7 +134,6 @@ owner.{method} = late
 def test_a_process_waits_for_one_that_is_40_seconds_late_to_read_and_again_to_train(tmp_path):
     x, y = base(300)
     pl.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": y}).write_parquet(tmp_path / "t.parquet")
-    # With two devices each, gathering and training connect different sets of them.
     environment = os.environ | {"STRATAGP_CPUS": "2"}
     delays = [("stratagp", "TableFiles", "scan"), ("stratagp.training.rounds", "Rounds", "after")]
     late = "".join(f"exec({LATE.format(module=m, owner=o, method=name)!r}, {{}})\n" for m, o, name in delays)

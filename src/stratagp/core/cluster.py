@@ -162,14 +162,11 @@ def _gather(content: bytes) -> list[bytes]:
 
 @cache
 def _connect() -> None:
-    """Gloo connects each set of devices at its first collective, and gives up on a peer that is 30 s late for that.
+    """Gloo connects at the first collective, and gives up on a peer that is 30 s late for it.
 
-    So both sets that a fit uses connect as JAX starts, which the processes do together, and before any reading.
+    So that comes as JAX starts, which the processes do together. In `use_cluster` it would rule out a later `use_cpus`.
     """
     _gather(b"")
-    total = jax.pmap(lambda one: jax.lax.psum(one, "devices"), "devices")
-    with lost_peers_explained():
-        interruptibly(lambda: total(np.ones(jax.local_device_count())), np.float64)
 
 
 def current_process_group() -> ProcessGroup:
