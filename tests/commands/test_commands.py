@@ -245,4 +245,4 @@ def test_inspect_describes_columns_without_importing_jax(folder):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert re.search(r"id +left out.*\ndose +number.*\nheat +number.*\nyield +target", done.stdout)
     assert "polars" in done.stderr
-    assert not re.search(r"\| +(jax|sklearn)\b(?!typing)", done.stderr)
+    assert not re.search(r"\| +(jax|sklearn|scipy)\b(?!typing)", done.stderr)

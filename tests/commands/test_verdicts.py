@@ -43,7 +43,7 @@ def test_depth_is_judged_fold_by_fold(gains, helped):
         "deep GP, 2 layers": folds + gains,
         "deep GP, 3 layers": folds - 1,
     }
-    assert depth_verdict({name: {"log_likelihood": list(own)} for name, own in scores.items()})[0] is helped
+    assert depth_verdict({name: {"log_likelihood": list(values)} for name, values in scores.items()})[0] is helped
 
 
 def test_the_mountain_cars_values_match_driving_it():

@@ -40,9 +40,9 @@ gradient = np.concatenate([np.ravel(new - old) for new, old in zip(jax.tree.leav
 LISTENING = """
 import os
 from pathlib import Path
-own = {os.readlink(path)[8:-1] for path in Path("/proc/self/fd").iterdir() if path.exists()}
+inodes = {os.readlink(path)[8:-1] for path in Path("/proc/self/fd").iterdir() if path.exists()}
 sockets = [line.split() for kind in ("tcp", "tcp6") for path in Path("/proc/net").glob(kind) for line in path.open()]
-bound = [row[1].split(":")[0] for row in sockets if row[3] == "0A" and row[9] in own]
+bound = [row[1].split(":")[0] for row in sockets if row[3] == "0A" and row[9] in inodes]
 Path(f"bound{processes.rank}").write_text(" ".join(bound))
 """
 

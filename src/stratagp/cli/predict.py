@@ -16,7 +16,6 @@ from stratagp.cli.saved_model import inputs_for, load_estimator, tables_for
 from stratagp.common.messages import counted
 from stratagp.common.names import match_names, resolve_name
 from stratagp.encoding.cells import blank_out
-from stratagp.encoding.targets import Labels
 from stratagp.encoding.values import number_values
 from stratagp.tables import ReadOptions, Table, check_output, output_format, write_tables
 
@@ -61,6 +60,8 @@ def _echoed(fitted: "FittedModel", table: Table, typed: bool) -> list[pl.Series]
 
 
 def _with_predictions(fitted: "FittedModel", table: Table, drop: list[str], typed: bool, level: float) -> pl.DataFrame:
+    from stratagp.encoding.targets import Labels  # It imports SciPy, which --help should not wait for.
+
     dropped = [resolve_name(name, table.cells.columns) for name in drop]
     echoed = [cells for cells in _echoed(fitted, table, typed) if cells.name not in dropped]
     targets = match_names(fitted.targets.names, table.frame.columns)
