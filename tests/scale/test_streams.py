@@ -14,7 +14,9 @@ from samples import base, blobs, quick_classifier, quick_regressor, rmse
 
 from stratagp import ExactGPRegressor, InputError, TableFiles
 from stratagp.objectives import Batch
-from stratagp.tables import pieces, read_table, sampling
+from stratagp.tables import read_table
+from stratagp.tables.formats import reader
+from stratagp.tables.streaming import sampling
 from stratagp.training import blocks
 
 NEW, NEW_Y = base(1000, seed=1)
@@ -23,9 +25,9 @@ NEW, NEW_Y = base(1000, seed=1)
 @pytest.fixture(autouse=True, scope="module")
 def tiny_pieces():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pieces, "PIECE_BYTES", 4000)
-        patch.setattr(pieces, "PIECE_CELLS", 600)
-        patch.setattr(pieces, "_MOST_WHOLE_PIECES", 0)
+        patch.setattr(reader, "PIECE_BYTES", 4000)
+        patch.setattr(reader, "PIECE_CELLS", 600)
+        patch.setattr(reader, "MOST_WHOLE_PIECES", 0)
         patch.setattr(sampling, "MOST_ROWS", 500)
         patch.setattr(blocks, "_BLOCK_CELLS", 6000)
         yield
@@ -56,7 +58,7 @@ def test_pieces_hold_what_the_whole_file_does(
     path.write_bytes(gzip.compress(content) if zipped else content)
     whole = read_table(path)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pieces, "PIECE_BYTES", piece_bytes)
+        patch.setattr(reader, "PIECE_BYTES", piece_bytes)
         parts = list(TableFiles(path).tables(whole.rules))
         scanned = TableFiles(path).scan()
     assert len(parts) > 3
@@ -94,14 +96,14 @@ def test_a_short_run_takes_its_rows_from_the_whole_file_with_their_weights(tmp_p
     table = numbers(40_000).sort("dose").with_columns(count=pl.Series(np.arange(40_000) % 2 * 2), spare=1)
     table.with_columns(pl.col("yield") + 5 * (pl.col("count") == 0)).write_parquet(tmp_path / "t.parquet")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pieces, "PIECE_CELLS", 20_000)
+        patch.setattr(reader, "PIECE_CELLS", 20_000)
         model = quick_regressor(batch_size=100).fit(TableFiles(tmp_path / "t.parquet", drop="spare"), "yield", "count")
     assert list(model.feature_names_in_) == ["dose", "heat"]
     assert rmse(model.predict(NEW), NEW_Y) < 0.13
 
 
 def test_a_rare_class_and_a_late_column_are_not_missed(tmp_path):
-    x, codes = (np.concatenate(own) for own in zip(*map(blobs, range(10)), strict=True))
+    x, codes = (np.concatenate(part) for part in zip(*map(blobs, range(10)), strict=True))
     kinds = np.array(["a", "b", "c", "rare"])[np.where(np.arange(3000) == 2900, 3, codes)]
     table = pl.DataFrame({"u": x[:, 0], "v": np.where(np.arange(3000) < 500, np.nan, x[:, 1]), "kind": kinds})
     table.fill_nan(None).write_csv(tmp_path / "t.csv")
@@ -150,7 +152,7 @@ def test_the_commands_give_the_same_results_piece_by_piece(tmp_path, monkeypatch
         return printed, pl.read_parquet(tmp_path / "out.parquet"), run("evaluate", model, data, "--json").stdout
 
     streamed = results()
-    monkeypatch.setattr(pieces, "_MOST_WHOLE_PIECES", 1000)
+    monkeypatch.setattr(reader, "MOST_WHOLE_PIECES", 1000)
     whole = results()
     for ours, expected in zip(streamed[:2], whole[:2], strict=True):
         assert (ours.schema, ours.height) == (expected.schema, 700)

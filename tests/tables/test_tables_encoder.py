@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from stratagp.common.errors import DataWarning, InputError
 from stratagp.encoding import InputEncoder, as_frame
+from stratagp.encoding.stored_rows import from_stored, record, to_stored
 
 pytestmark = pytest.mark.filterwarnings("error")
 BASE = np.random.default_rng(0).uniform(-2, 2, (60, 3))
@@ -206,3 +207,46 @@ print(InputEncoder.fit(X).transform(X).shape)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert result.stdout.strip() == "(3, 6)", result.stderr
+
+
+@pytest.mark.parametrize("labels", [[3, 1, 2], pd.MultiIndex.from_tuples([("a", 1), ("a", 2), ("b", 1)])])
+def test_labels_that_are_not_names_are_matched_all_the_same(labels):
+    frame = pd.DataFrame(BASE * [1, 2, 3], columns=labels)
+    encoder = InputEncoder.from_dict(InputEncoder.fit(frame).to_dict())
+    assert not encoder.named
+    assert_array_equal(encoder.transform(frame.iloc[:, ::-1]), encoder.transform(frame))
+    assert_allclose(encoder.transform(frame.to_numpy()), encoder.transform(frame))
+    with pytest.raises(InputError, match="lacks 1 column"):
+        encoder.transform(frame.iloc[:, 1:])
+
+
+@pytest.mark.parametrize("dtype", [object, "Int64", "UInt64"])
+def test_long_integers_stay_apart_as_categories(dtype):
+    codes = [1234567890123456789, 1234567890123456788]
+    frame = pd.DataFrame({"code": pd.Series([*codes, *codes, None], dtype=dtype)})
+    encoder = InputEncoder.fit(frame.astype("category"))
+    assert set(encoder.columns[0].levels) == set(map(str, codes))
+    with pytest.warns(DataWarning, match="1 empty cell"):
+        assert len(np.unique(encoder.transform(frame), axis=0)) == 3
+
+
+def test_a_truth_value_is_the_same_as_its_text():
+    text, truths = pd.DataFrame({"a": ["True", "False", "False"]}), pd.DataFrame({"a": [True, False, False]})
+    for fitted in (text, truths):
+        encoder = InputEncoder.fit(fitted)
+        assert_array_equal(encoder.transform(text), encoder.transform(truths))
+
+
+@pytest.mark.parametrize("dtype", [None, object, str])
+def test_times_with_and_without_a_zone_do_not_mix(dtype):
+    naive = pd.DataFrame({"t": pd.date_range("2020-01-01", periods=9, freq="7h")})
+    frames = [naive, naive.assign(t=naive["t"].dt.tz_localize("Asia/Tokyo"))]
+    frames = [frame.astype(dtype) if dtype else frame for frame in frames]
+    for fitted, other in (frames, frames[::-1]):
+        encoder = InputEncoder.fit(fitted)
+        recorded = from_stored(to_stored(record(encoder, fitted)), encoder.names)
+        assert_allclose(encoder.transform(recorded), encoder.transform(fitted))
+        with pytest.raises(InputError, match=r"'t' have (a|no) time zone"):
+            encoder.transform(other)
+    with pytest.raises(InputError, match=r"Row 1 .* no time zone"):
+        InputEncoder.fit(pd.concat(frames))

@@ -1,51 +1,22 @@
 import datetime as dt
 import gzip
 import io
-import json
 import sys
 import zipfile
 
 import openpyxl
 import polars as pl
 import pytest
+from table_builders import parquet, read, values, workbook
 
 from stratagp.common.errors import InputError
 from stratagp.encoding import InputEncoder, find_leaks, infer_task
-from stratagp.tables import ReadOptions, read_table, sources, workbooks, write_tables
+from stratagp.tables import read_table, write_tables
+from stratagp.tables.formats import sheets, sources
 
+__all__ = ["read"]
 CLEAN = "size,kind,count\n1.5,café,1200\n-2.25,tea,7\n3.5,tea,\n"
 VALUES = {"size": [1.5, -2.25, 3.5], "kind": ["café", "tea", "tea"], "count": [1200, 7, None]}
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, rules=None, drop=(), targets=(), **options):
-        path = tmp_path / "data"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        rules = rules and json.loads(json.dumps(rules.rules, allow_nan=False))
-        return read_table(path, ReadOptions(**options), rules, drop, targets=targets)
-
-    return read
-
-
-def values(table):
-    return table.frame.to_dict(as_series=False)
-
-
-def workbook(**sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    book.save(stream := io.BytesIO())
-    return stream.getvalue()
-
-
-def parquet(frame):
-    frame.write_parquet(stream := io.BytesIO())
-    return stream.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -139,7 +110,7 @@ def test_a_broken_file_is_refused(read, content, message):
 
 def test_decompressed_size_is_limited(read, monkeypatch):
     monkeypatch.setattr(sources, "MAX_BYTES", 10_000)
-    monkeypatch.setattr(workbooks, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(sheets, "MAX_BYTES", 10_000)
     with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", " " * 20_000)
     for content in (gzip.compress(b"1\n" * 10_000), stream.getvalue()):
@@ -163,7 +134,7 @@ def test_a_vast_sparse_sheet_is_refused(read):
         ("2024-02", dt.date(2024, 2, 1)),
         ("03.04.2020", dt.date(2020, 4, 3)),
         ("1/31/2024 12:05 AM", dt.datetime(2024, 1, 31, 0, 5)),
-        ("2024-01-31T13:00:00+02:00", dt.datetime(2024, 1, 31, 11)),
+        ("2024-01-31T13:00:00+02:00", dt.datetime(2024, 1, 31, 11, tzinfo=dt.UTC)),
         ("1:45 pm", dt.time(13, 45)),
         ("30:00:00", dt.timedelta(hours=30)),
         ("7.3%", 0.073),

@@ -12,8 +12,9 @@ from stratagp.cli.console import tell
 from stratagp.common.errors import InputError
 from stratagp.common.messages import listed, quoted
 from stratagp.common.names import match_names
-from stratagp.encoding.cells import as_labels
-from stratagp.encoding.learning import CONSTANT, learn_column
+from stratagp.encoding.cells import as_labels, nameless
+from stratagp.encoding.columns import CONSTANT
+from stratagp.encoding.learning import learn_column
 from stratagp.encoding.values import number_values
 from stratagp.tables import ReadOptions, Table, read_table
 
@@ -42,12 +43,9 @@ class Experiments:
         reading = replace(reading, missing=(*reading.missing, FAILED))
         table = read_and_tell(source, reading, drop=drop, targets=[target])
         name = table.column(target)
-        failed = (as_labels(table.cells[name]).str.to_lowercase() == FAILED).fill_null(False)
-        values = table.frame[name]
-        # Parquet's text columns are not searched for spellings of an empty cell.
-        return cls(
-            table.frame.drop(name), values.set(failed, None) if values.dtype == pl.String else values, failed.to_numpy()
-        )
+        failed = (as_labels(nameless(table.cells[name])).str.to_lowercase() == FAILED).fill_null(False)
+        inputs = pl.DataFrame({other: table.frame[other] for other in table.frame.columns if other != name})
+        return cls(inputs, table.frame[name], failed.to_numpy())
 
 
 def _bound(text: str) -> tuple[str, Any]:

@@ -14,7 +14,7 @@ from stratagp.tables import ReadOptions
 Data = Annotated[
     str,
     typer.Argument(
-        help="A table: CSV, TSV, text, Parquet, xlsx or xls, gzipped or not, or a folder. `-` is standard input."
+        help="A table: text, a workbook, Parquet, Feather or JSON Lines, or a folder. `-` is standard input."
     ),
 ]
 ModelFile = Annotated[Path, typer.Argument(help="A model file written by `stratagp fit`.")]
@@ -76,7 +76,7 @@ def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
         reading = ReadOptions(**{name: arguments.pop(name) for name in _READING_FLAGS})
         command(**arguments, reading=reading)
 
-    parameters = [own for own in inspect.signature(command).parameters.values() if own.name != "reading"]
+    parameters = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "reading"]
     for name, (kind, text, *spelling) in _READING_FLAGS.items():
         flag = typer.Option(
             *spelling, help=text, rich_help_panel="Reading the table (rarely needed)", show_default=False
@@ -86,5 +86,5 @@ def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, flag])
         )
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {own.name: own.annotation for own in parameters}
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run

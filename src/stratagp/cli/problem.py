@@ -51,7 +51,8 @@ class Problem:
         if both := match_names(targets, list(drop or ())):
             raise InputError(f"{quoted(next(iter(both)))} is given both as --target and as --drop.")
         names = list(dict.fromkeys(map(table.column, targets)))
-        X, y = table.frame.drop(names), pl.DataFrame([table.frame[name] for name in names])
+        X = pl.DataFrame({column.name: column for column in table.frame if column.name not in names})
+        y = pl.DataFrame({name: table.frame[name] for name in names})
         if not X.width:
             raise InputError("The table has no input columns besides the target. Is its --separator right?")
         if task is None:
@@ -69,7 +70,7 @@ class Problem:
         if y.width > 1 and (task == "classification" or not all(kind.is_numeric() for kind in y.dtypes)):
             raise InputError("Several targets must all be numbers. Fit one model for each column of classes.")
         for name in names:
-            for leak in find_leaks(X.with_columns(y[name]), name):
+            for leak in find_leaks(X.hstack([y[name]]), name):
                 tell(f"Warning: {leak}")
         classifies = task == "classification"
         return cls(scan, X, as_classes(y.to_series()).to_frame() if classifies else y, classifies)

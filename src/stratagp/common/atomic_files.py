@@ -1,5 +1,6 @@
 """Writing a file so that a failure leaves the old one whole."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -37,7 +38,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             shutil.copymode(target, draft)
         draft.replace(target)
     except OSError as error:
-        if error.filename == str(draft):
+        if error.filename == str(draft) or (error.filename is None and error.errno == errno.ENOSPC):
             error.filename = str(given)
         raise
     finally:

@@ -20,7 +20,7 @@ def name_words(name: str) -> str:
 
 
 def match_names(wanted: Sequence[str], available: Sequence[str]) -> dict[str, str]:
-    """Map each wanted name that can be found to its own column: exactly if possible, else folded."""
+    """Map each wanted name that can be found to a column: exactly if possible, else folded."""
     present = set(available)
     found = {name: name for name in wanted if name in present}
     if len(found) == len(wanted):

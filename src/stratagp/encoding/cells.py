@@ -7,7 +7,7 @@ import polars as pl
 MISSING = (
     *("", "?", "-", "--", "---", "–", "—", ".", ".."),
     *("na", "n/a", "n.a.", "n.a", "<na>", "nan", "-nan", "nat", "null", "(null)", "\\n"),
-    *("#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+    *("#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"),
 )
 # Among words these can be real answers, so they mean "empty" only among numbers or dates.
 MISSING_AMONG_NUMBERS = ("none", "nil", "missing")

@@ -16,6 +16,7 @@ from jaxtyping import Float, Shaped
 from stratagp.common.errors import InputError
 from stratagp.common.messages import quoted
 from stratagp.encoding.cells import as_labels, nameless
+from stratagp.encoding.values import ZONE_UNCLEAR, refuse_cell
 
 _COMPLEX = "Complex data not supported. Pass the real and imaginary parts as two columns."
 
@@ -28,6 +29,7 @@ class Inputs:
     column: Callable[[int], pl.Series]
     labels: tuple[str, ...] | None = None
     matrix: Float[np.ndarray, "rows columns"] | None = None
+    keys: tuple[str, ...] = ()  # a frame's labels, if they are numbers or tuples rather than names
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -57,7 +59,12 @@ def view_inputs(X: Any, image_shape: tuple[int, ...] = ()) -> Inputs:
         frame.shape,
         lambda index: nameless(_from_series(frame.get_column(labels[index]), str(labels[index]))),
         tuple(map(str, labels)) if named else None,
+        keys=() if named else tuple(map(_key, labels)),
     )
+
+
+def _key(label: object) -> str:
+    return f"({', '.join(map(_key, label))})" if isinstance(label, tuple) else str(label)
 
 
 def _narwhals_frame(X: Any) -> nw.DataFrame[Any] | None:
@@ -110,7 +117,12 @@ def _from_series(series: nw.Series[Any], name: str) -> pl.Series:
             raise TypeError(f"Column {quoted(name)} holds {native.dtype}, not one value in each cell.")
         return _from_objects(native.to_list(), name) if native.dtype in (pl.Object, pl.Binary) else native
     # Through NumPy and lists, because the direct route from pandas needs PyArrow.
-    if series.dtype in (nw.Datetime, nw.Duration) or series.dtype.is_numeric():
+    if isinstance(series.dtype, nw.Datetime):
+        return _from_array(series.to_numpy(), name).dt.replace_time_zone("UTC" if series.dtype.time_zone else None)
+    # NumPy holds whole numbers with gaps as floats, which would merge long ones.
+    if series.dtype == nw.Duration or (
+        series.dtype.is_numeric() and not (series.dtype.is_integer() and series.null_count())
+    ):
         return _from_array(series.to_numpy(), name)
     cells = [None if gap else cell for cell, gap in zip(series.to_list(), series.is_null(), strict=True)]
     values = nameless(_from_objects(cells, name))
@@ -135,15 +147,20 @@ def _from_objects(cells: list[Any], name: str) -> pl.Series:
     def only(*allowed: type) -> bool:
         return all(issubclass(kind, allowed) for kind in kinds)
 
-    def convert(function: Callable[[Any], Any], dtype: Any) -> pl.Series:
+    def convert(function: Callable[[Any], Any], dtype: pl.DataType | type[pl.DataType]) -> pl.Series:
         return pl.Series(name, [None if cell is None else function(cell) for cell in cells], dtype)
 
     if kinds and only(bool, np.bool_):
         return convert(bool, pl.Boolean)
     if only(numbers.Real, Decimal, np.bool_) and np.timedelta64 not in kinds:
+        if only(numbers.Integral) and 2**53 < max((abs(int(cell or 0)) for cell in cells), default=0) < 2**127:
+            return convert(int, pl.Int128)
         return convert(float, pl.Float64)
     if only(dt.date, np.datetime64):
-        return convert(_naive_datetime, pl.Datetime("us"))
+        zoned = {row: bool(getattr(cell, "tzinfo", None)) for row, cell in enumerate(cells) if cell is not None}
+        if len(set(zoned.values())) > 1:
+            refuse_cell(row := min(zoned, key=zoned.__getitem__), name, cells[row], ZONE_UNCLEAR)
+        return convert(_naive_datetime, pl.Datetime("us")).dt.replace_time_zone("UTC" if any(zoned.values()) else None)
     if only(dt.time):
         return pl.Series(name, cells, pl.Time)
     if only(dt.timedelta, np.timedelta64):

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +12,12 @@ from jaxtyping import Float, Int
 from stratagp.common.errors import DataWarning, InputError
 from stratagp.common.messages import counted, listed, quoted
 from stratagp.common.names import match_names, suggestion
-from stratagp.encoding.cells import as_labels
-from stratagp.encoding.columns import ColumnInfo
-from stratagp.encoding.features import CategoryCodes, measured_features, standardise
+from stratagp.encoding.columns import CONSTANT
 from stratagp.encoding.frames import Inputs, view_inputs
-from stratagp.encoding.learning import CONSTANT, learn_column, learn_pixels
-from stratagp.encoding.values import number_values, refuse_infinity, second_values
+from stratagp.encoding.learning import Column, learn_column, learn_pixels
+from stratagp.encoding.number_column import standardise
+from stratagp.encoding.validation import Stored
+from stratagp.encoding.values import refuse_infinity
 
 _BLOCK_CELLS = 1 << 16
 
@@ -34,16 +34,25 @@ class _NumberPlan:
 
 
 @dataclass(frozen=True)
-class InputEncoder:
+class InputEncoder(Stored):
     """The rules learnt from the training inputs. Build one with `fit` or `from_dict`."""
 
-    columns: tuple[ColumnInfo, ...]
+    columns: tuple[Column, ...]
     named: bool
     owner: str = "the model"
     image_shape: tuple[int, ...] = ()
+    keys: tuple[str, ...] = ()  # a training frame's labels, if they were numbers or tuples rather than names
+
+    def __post_init__(self) -> None:
+        if not len(set(self.names)) == len(self.columns) > 0 or len(self.keys) not in (0, len(self.columns)):
+            raise ValueError("its column names are missing or repeated")
+        start = 0
+        for column in self.columns:
+            if column.features != tuple(range(start, start := start + column.width)):
+                raise ValueError("its features are out of order")
 
     @staticmethod
-    def numbered(columns: Iterable[ColumnInfo]) -> tuple[ColumnInfo, ...]:
+    def numbered(columns: Iterable[Column]) -> tuple[Column, ...]:
         """The columns, with their places in the encoded matrix."""
         placed, start = [], 0
         for column in columns:
@@ -57,13 +66,13 @@ class InputEncoder:
         inputs = view_inputs(X, image_shape)
         named = inputs.labels is not None
         if image_shape:
-            return cls(cls.numbered(learn_pixels(inputs, image_shape)), named, owner, image_shape)
+            return cls(cls.numbered(learn_pixels(inputs, image_shape)), named, owner, image_shape, inputs.keys)
         columns = cls.numbered(
             learn_column(inputs.column(index), name, named) for index, name in enumerate(inputs.names)
         )
         if left_out := [f"{quoted(c.name)} ({c.reason})" for c in columns if c.reason not in ("", CONSTANT)]:
             _warn(f"Left out {counted(len(left_out), 'column')}: {listed(left_out)}.")
-        return cls(columns, named, owner)
+        return cls(columns, named, owner, keys=inputs.keys)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -77,13 +86,16 @@ class InputEncoder:
     def locate(self, X: Any, needed: Sequence[str]) -> tuple[Inputs, dict[str, int]]:
         """X, and the place in it of each column: by name if both sides have names, and else by position."""
         inputs = view_inputs(X, self.image_shape)
-        by_name = self.named and inputs.labels is not None
-        if not by_name and inputs.shape[1] != len(self.columns):
+        if self.named and inputs.labels is not None:
+            return inputs, self._find(self.names, inputs.labels, needed)
+        if not set(self.keys).isdisjoint(inputs.keys):
+            return inputs, self._find(self.keys, inputs.keys, needed)
+        if inputs.shape[1] != len(self.columns):
             raise InputError(
                 f"X has {inputs.shape[1]} features, but {self.owner} is expecting "
                 f"{len(self.columns)} features as input."
             )
-        return inputs, self._find(inputs.names, needed) if by_name else self._places
+        return inputs, self._places
 
     def transform(self, X: Any) -> Float[np.ndarray, "rows width"]:
         """Encode each row on its own, into a new array."""
@@ -101,30 +113,9 @@ class InputEncoder:
             )
         return encoded
 
-    def to_dict(self) -> dict[str, Any]:
-        columns = [column.to_dict() for column in self.columns]
-        return {"named": self.named, "owner": self.owner, "columns": columns, "image_shape": list(self.image_shape)}
-
-    @classmethod
-    def from_dict(cls, stored: Any) -> "InputEncoder":
-        """The inverse of `to_dict`. Raises InputError for anything that it could not have written."""
-        try:
-            expected = {"named": bool, "owner": str, "columns": list, "image_shape": list}
-            if not isinstance(stored, dict) or {k: type(v) for k, v in stored.items()} != expected:
-                raise ValueError("it has the wrong fields")
-            columns = tuple(ColumnInfo.from_dict(column) for column in stored["columns"])
-            features = [index for column in columns for index in column.features]
-            if not columns or len({column.name for column in columns}) < len(columns):
-                raise ValueError("its column names are missing or repeated")
-            if features != list(range(len(features))):
-                raise ValueError("its features are out of order")
-        except (ValueError, OverflowError) as error:
-            raise InputError(f"The stored column encoding is damaged: {error}.") from None
-        return cls(columns, stored["named"], stored["owner"], tuple(stored["image_shape"]))
-
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> dict[str, object]:
         # Without the caches, so that using an encoder does not change its pickle.
-        return type(self), (self.columns, self.named, self.owner, self.image_shape)
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -135,12 +126,8 @@ class InputEncoder:
         return [column.name for column in self._used]
 
     @cached_property
-    def _used(self) -> tuple[ColumnInfo, ...]:
+    def _used(self) -> tuple[Column, ...]:
         return tuple(column for column in self.columns if column.features)
-
-    @cached_property
-    def _codes(self) -> dict[str, CategoryCodes]:
-        return {column.name: CategoryCodes(column) for column in self._used if column.kind == "category"}
 
     @cached_property
     def _number_plan(self) -> _NumberPlan | None:
@@ -154,9 +141,9 @@ class InputEncoder:
             flagged=np.flatnonzero([column.n_empty for column in self._used]),
         )
 
-    def _find(self, available: tuple[str, ...], needed: Sequence[str]) -> dict[str, int]:
-        found = match_names(self.names, available)
-        if missing := [name for name in needed if name not in found]:
+    def _find(self, labels: tuple[str, ...], available: tuple[str, ...], needed: Sequence[str]) -> dict[str, int]:
+        found, label_of = match_names(labels, available), dict(zip(self.names, labels, strict=True))
+        if missing := [label_of[name] for name in needed if label_of[name] not in found]:
             spare = [name for name in available if name not in found.values()]
             hint = suggestion(missing[0], spare) if spare else ""
             raise InputError(
@@ -164,7 +151,7 @@ class InputEncoder:
                 f"{listed([quoted(name) for name in missing])}. {hint if hint.endswith('?') else ''}".strip()
             )
         index = {name: place for place, name in enumerate(available)}
-        return {name: index[match] for name, match in found.items()}
+        return {name: index[found[label]] for name, label in label_of.items() if label in found}
 
     def _encode_matrix(
         self,
@@ -194,20 +181,9 @@ class InputEncoder:
     ) -> dict[str, int]:
         empties, unknown = {}, []
         for column in self._used:
-            series = inputs.column(places[column.name])
-            if column.kind == "category":
-                labels = as_labels(series)
-                features, new = self._codes[column.name].encode(labels)
-                empties[column.name] = labels.null_count()
-                if new:
-                    unknown.append(f"column {quoted(column.name)} has {listed([quoted(n) for n in new], 3)}")
-            else:
-                if column.kind == "date":
-                    values = second_values(series, column.name, column.clock)
-                else:
-                    values = number_values(series, column.name)
-                features = measured_features(column, values)
-                empties[column.name] = int(np.isnan(values).sum())
+            features, empties[column.name], new = column.encode(inputs.column(places[column.name]))
+            if new:
+                unknown.append(f"column {quoted(column.name)} has {listed([*map(quoted, new)], 3)}")
             out[:, column.features[0] : column.features[-1] + 1] = features
         if unknown:
             _warn(f"A new category, not seen in training, is taken as the average one: {'; '.join(unknown)}.")

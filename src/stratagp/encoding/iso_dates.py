@@ -4,6 +4,7 @@ import polars as pl
 
 ISO_DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9]{2}:|$)"
 ISO_TIME = r"^[0-9]{1,2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?$"
+ZONE = r"(?i):[0-9.,]+ ?([ap]m ?)?(z|utc|gmt|[-+][0-9:]+)$"
 _FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M")
 
 
@@ -18,7 +19,3 @@ def iso_datetimes(text: pl.Series) -> pl.Series:
     # The parser alone would read 03-04-20 as a day in the year 3.
     parsed = pl.when(pl.first().str.contains(ISO_DATE)).then(pl.coalesce(naive + aware))
     return text.to_frame().select(parsed).to_series().alias(text.name)
-
-
-def iso_times(text: pl.Series) -> pl.Series:
-    return text.str.to_time("%H:%M:%S%.f", strict=False)

@@ -5,24 +5,29 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from jaxtyping import Float, Int
 
-from stratagp.encoding.cells import as_labels
-from stratagp.encoding.columns import ColumnInfo
+from stratagp.common.stored_values import Contents
+from stratagp.encoding.cells import as_labels, nameless
+from stratagp.encoding.columns import CONSTANT, EMPTY
+from stratagp.encoding.date_column import DateColumn
 from stratagp.encoding.inputs import InputEncoder
-from stratagp.encoding.learning import CONSTANT, EMPTY, learn_column
-from stratagp.encoding.values import clock_of, is_categorical, number_values, second_values
+from stratagp.encoding.learning import Column, learn_column
+from stratagp.encoding.values import clock_of, has_zone, is_categorical, number_values, seconds_of
 
-_TYPES: dict[str, Any] = {
+_Amounts = float | Float[np.ndarray, " columns"]
+_TYPES: dict[str, pl.DataType | type[pl.DataType]] = {
     "number": pl.Float64,
     "text": pl.String,
     "category": pl.Categorical,
     "date": pl.Datetime("us"),
+    "zoned date": pl.Datetime("us", "UTC"),
     "time": pl.Time,
     "duration": pl.Duration("us"),
 }
 
 
-def _may_matter(column: ColumnInfo) -> bool:
+def _may_matter(column: Column) -> bool:
     """A column that was constant or empty may vary in later rows. IDs and free text are never recorded."""
     return column.reason in ("", CONSTANT, EMPTY)
 
@@ -30,20 +35,24 @@ def _may_matter(column: ColumnInfo) -> bool:
 def _kind(series: pl.Series) -> str:
     if series.dtype.is_numeric() or series.dtype in (pl.Boolean, pl.Null):
         return "number"
+    if has_zone(series):
+        return "zoned date"
     return "category" if is_categorical(series) else clock_of(series) or "text"
 
 
-def _plain(series: pl.Series, column: ColumnInfo) -> pl.Series:
+def _plain(series: pl.Series, column: Column) -> pl.Series:
     kind = _kind(series) if column.kind == "left out" else column.clock or column.kind
+    if isinstance(column, DateColumn):
+        series, kind = column.typed(series), "zoned date" if column.zoned else kind
     if kind in ("text", "category"):
         return as_labels(series).cast(_TYPES[kind])
     if kind == "number":
         return pl.Series(number_values(series, column.name), nan_to_null=True)
-    ticks = second_values(series, column.name, kind) * (1e9 if kind == "time" else 1e6)
+    ticks = seconds_of(series) * (1e9 if kind == "time" else 1e6)
     return pl.Series(ticks.round(), nan_to_null=True).cast(pl.Int64).cast(_TYPES[kind])
 
 
-def record(encoder: InputEncoder, X: Any, rows: np.ndarray | slice = slice(None)) -> pl.DataFrame:
+def record(encoder: InputEncoder, X: Any, rows: Int[np.ndarray, " rows"] | slice = slice(None)) -> pl.DataFrame:
     """Some rows of X, with the encoder's columns in its order. Those that cannot matter are empty."""
     inputs, places = encoder.locate(X, [column.name for column in encoder.columns if _may_matter(column)])
     blank = pl.Series([None] * inputs.shape[0], dtype=pl.Float64)[rows]
@@ -57,27 +66,25 @@ def record(encoder: InputEncoder, X: Any, rows: np.ndarray | slice = slice(None)
 
 def joined(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
     def join(a: pl.Series, b: pl.Series) -> pl.Series:
-        kinds = {own.dtype for own in (a, b) if own.null_count() < len(own)} or {a.dtype}
+        kinds = {part.dtype for part in (a, b) if part.count()} or {a.dtype}
         kind = kinds.pop() if len(kinds) == 1 else pl.String
         return pl.concat(
-            [
-                own.cast(kind) if own.null_count() < len(own) else pl.Series([None] * len(own), dtype=kind)
-                for own in (a, b)
-            ]
+            [nameless(part if part.count() else pl.Series([None] * len(part))).cast(kind) for part in (a, b)]
         )
 
     return pl.DataFrame({a.name: join(a, b) for a, b in zip(first, second, strict=True)})
 
 
 def relearnt(encoder: InputEncoder, recorded: pl.DataFrame) -> InputEncoder:
-    columns = [
-        learn_column(series.alias("values"), column.name, named=False) if _may_matter(column) else column
-        for series, column in zip(recorded, encoder.columns, strict=True)
-    ]
-    return replace(encoder, columns=InputEncoder.numbered(columns))
+    def relearn(series: pl.Series, old: Column) -> Column:
+        new = learn_column(nameless(series), old.name, named=False) if _may_matter(old) else old
+        # Recorded rows cannot tell what a model of format 1 left open.
+        return replace(new, zoned=old.zoned) if isinstance(new, DateColumn) and isinstance(old, DateColumn) else new
+
+    return replace(encoder, columns=InputEncoder.numbered(map(relearn, recorded, encoder.columns)))
 
 
-def has_moved(old_centre: Any, old_scale: Any, centre: Any, scale: Any, factor: float) -> bool:
+def has_moved(old_centre: _Amounts, old_scale: _Amounts, centre: _Amounts, scale: _Amounts, factor: float) -> bool:
     """Whether the spread has changed by more than `factor`, or the centre has moved as a drift of that size would."""
     shift, growth = np.subtract(centre, old_centre) / old_scale, np.divide(scale, old_scale)
     return bool(np.any((np.abs(shift) > 2 * (factor - 1)) | (np.maximum(growth, 1 / growth) > factor)))
@@ -97,7 +104,7 @@ def still_suits(old: InputEncoder, new: InputEncoder, factor: float) -> bool:
     )
 
 
-def to_stored(recorded: pl.DataFrame) -> dict[str, Any]:
+def to_stored(recorded: pl.DataFrame) -> Contents:
     """Numbers go into one array, and the rest into lists."""
     kinds = [_kind(series) for series in recorded]
     numbers = [series.to_numpy() for series, kind in zip(recorded, kinds, strict=True) if kind == "number"]
@@ -109,7 +116,7 @@ def to_stored(recorded: pl.DataFrame) -> dict[str, Any]:
     return {"kinds": kinds, "numbers": np.array(numbers, np.float64), "others": others}
 
 
-def from_stored(stored: dict[str, Any], names: tuple[str, ...]) -> pl.DataFrame:
+def from_stored(stored: Contents, names: tuple[str, ...]) -> pl.DataFrame:
     numbers, others = list(stored["numbers"])[::-1], stored["others"][::-1]
     try:
         return pl.DataFrame(

@@ -50,9 +50,10 @@ def infer_task(series: pl.Series) -> tuple[Literal["regression", "classification
 
 def as_classes(target: pl.Series) -> pl.Series:
     """A file's column as labels. Whole numbers stay numbers, so that they sort as such. Other values become text."""
+    name, target = target.name, nameless(target)
     if target.dtype.is_float():
         values = target.fill_nan(None)
         labels = values.cast(pl.Int64) if ((values % 1 == 0) & (values.abs() < 2**53)).all() else as_labels(values)
     else:
         labels = target if target.dtype.is_integer() or target.dtype == pl.Boolean else as_labels(target)
-    return labels.alias(target.name)
+    return labels.alias(name)

@@ -1,6 +1,6 @@
 """A typed or text column as an array of numbers, or a refusal that names the cell."""
 
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 import numpy as np
 import polars as pl
@@ -9,7 +9,10 @@ from jaxtyping import Float
 from stratagp.common.errors import InputError
 from stratagp.common.messages import quoted
 from stratagp.encoding.cells import blank_out, first_unread, plain_numbers, truth_values
-from stratagp.encoding.iso_dates import iso_datetimes, iso_times
+from stratagp.encoding.iso_dates import ZONE, iso_datetimes
+
+Clock = Literal["date", "time", "duration"]
+ZONE_UNCLEAR = "which has no time zone, though other cells of the column have one. Give all of them one, or none."
 
 
 def refuse_cell(row: int, name: str, value: object, problem: str) -> NoReturn:
@@ -24,11 +27,10 @@ def is_categorical(series: pl.Series) -> bool:
     return series.dtype in (pl.Categorical, pl.Enum)
 
 
-def clock_of(series: pl.Series) -> str:
-    """Which kind of time a column holds: "date", "time" or "duration", else ""."""
+def clock_of(series: pl.Series) -> Clock | None:
     if series.dtype in (pl.Date, pl.Datetime):
         return "date"
-    return "time" if series.dtype == pl.Time else "duration" if series.dtype == pl.Duration else ""
+    return "time" if series.dtype == pl.Time else "duration" if series.dtype == pl.Duration else None
 
 
 def number_values(series: pl.Series, name: str) -> Float[np.ndarray, " rows"]:
@@ -47,20 +49,32 @@ def number_values(series: pl.Series, name: str) -> Float[np.ndarray, " rows"]:
     return values
 
 
-def second_values(series: pl.Series, name: str, clock: str) -> Float[np.ndarray, " rows"]:
-    """Seconds since 1970 (in UTC if there is a time zone), since midnight, or of a duration."""
+def has_zone(series: pl.Series) -> bool:
+    return isinstance(series.dtype, pl.Datetime) and series.dtype.time_zone is not None
+
+
+def as_clock(series: pl.Series, name: str, clock: Clock) -> pl.Series:
+    """The column as dates, times of day or durations. Text must be in ISO form."""
     if (series.dtype == pl.String or is_categorical(series)) and clock != "duration":
         text = blank_out(series.cast(pl.String))
-        series = iso_datetimes(text) if clock == "date" else iso_times(text)
+        series = iso_datetimes(text) if clock == "date" else text.str.to_time("%H:%M:%S%.f", strict=False)
         if (row := first_unread(text, series)) is not None:
             example = "2024-01-31" if clock == "date" else "13:45:00"
             refuse_cell(row, name, text[row], f"which is not a {clock} such as {example}.")
+        if (zoned := text.str.contains(ZONE)).any():
+            for row in (~zoned).arg_true():
+                refuse_cell(row, name, text[row], ZONE_UNCLEAR)
+            series = series.dt.replace_time_zone("UTC")
     if clock_of(series) != clock:
-        filled = (series.fill_nan(None) if series.dtype.is_float() else series).is_not_null().arg_true()
-        if len(filled):
-            refuse_cell(filled[0], name, series[filled[0]], f"but the column held {clock}s in training.")
-        return np.full(len(series), np.nan)
-    if clock == "time":
+        for row in (series.fill_nan(None) if series.dtype.is_float() else series).is_not_null().arg_true():
+            refuse_cell(row, name, series[row], f"but the column held {clock}s in training.")
+        return pl.repeat(None, len(series), dtype=pl.Duration("us"), eager=True)
+    return series
+
+
+def seconds_of(series: pl.Series) -> Float[np.ndarray, " rows"]:
+    """Seconds since 1970 (in UTC if there is a time zone), since midnight, or of a duration."""
+    if series.dtype == pl.Time:
         return series.to_physical().to_numpy() / 1e9
-    micros = series.dt.epoch("us") if clock == "date" else series.dt.total_microseconds()
+    micros = series.dt.total_microseconds() if series.dtype == pl.Duration else series.dt.epoch("us")
     return micros.to_numpy() / 1e6

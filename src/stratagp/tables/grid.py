@@ -6,6 +6,12 @@ import polars as pl
 
 from stratagp.encoding.cells import nameless
 
+# The dialects other than a separator. Model files hold these words; the second is for every format with types.
+WORKBOOK, TYPED = "workbook", "parquet"
+# Text that a spreadsheet would run. Written files put a ' before it, which reading takes off again.
+FORMULA = r"'*(?:\s*[-=+@＝＋－＠]|[\t\r])"
+ESCAPED = f"^'({FORMULA})"
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -20,6 +26,7 @@ class Grid:
     dialect: str
     numbers: pl.DataFrame | None = None
     separator: str | None = None  # of text
+    starts_quoted: bool = False  # whether lines of text begin with a quoted cell
     continues: bool = False  # whether the file has more rows after these
 
 
@@ -37,10 +44,11 @@ class Body:
     titles: list[str] | None = None
     width: int = 0
     names: dict[int, str] = field(default_factory=dict)
+    unusable: dict[str, str] = field(default_factory=dict)  # what a column holds, if no model can use that
 
     def column(self, name: str) -> pl.Series:
         return nameless(self.cells.get_column(name))
 
 
 def line_word(dialect: str) -> str:
-    return "Row" if dialect in ("workbook", "parquet") else "Line"
+    return "Row" if dialect in (WORKBOOK, TYPED) else "Line"

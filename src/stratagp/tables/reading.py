@@ -1,9 +1,7 @@
 """Reading a file into a typed table."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,18 +9,16 @@ from jaxtyping import Shaped
 
 from stratagp.common.errors import InputError
 from stratagp.common.names import match_names, resolve_name
+from stratagp.common.stored_values import Contents
 from stratagp.encoding.cells import nameless
 from stratagp.encoding.values import is_categorical
-from stratagp.tables.conversion import Converter, check_cell_sizes
-from stratagp.tables.delimited import split_text
-from stratagp.tables.drafts import Draft, draft_column
+from stratagp.tables.formats.reader import Reader
+from stratagp.tables.formats.sources import Location, Source
 from stratagp.tables.grid import Body
-from stratagp.tables.layout import find_body
 from stratagp.tables.options import ReadOptions
-from stratagp.tables.parquet import read_parquet
-from stratagp.tables.rules import ColumnRule, Rules
-from stratagp.tables.sources import decode, read_bytes
-from stratagp.tables.workbooks import SIGNATURES, read_sheet
+from stratagp.tables.parsing.conversion import Converter, check_cell_sizes
+from stratagp.tables.parsing.inference import TextColumn, infer_column
+from stratagp.tables.rules import ColumnRule, Kind, Rules
 
 _DEFAULTS = ReadOptions()
 
@@ -39,18 +35,28 @@ class Table:
     frame: pl.DataFrame
     cells: pl.DataFrame
     lines: Shaped[np.ndarray, " rows"]
-    rules: dict[str, Any]
+    rules: Contents
     notes: list[str]
+    censored: dict[str, str]  # for each column that has detection limits, the first such cell
 
     def column(self, name: str) -> str:
         """The name in `frame` that a user meant, or an InputError that suggests the nearest."""
         return resolve_name(name, self.frame.columns)
 
+    def target(self, name: str) -> str:
+        """Like `column`, for one whose values must be exact."""
+        if (name := self.column(name)) in self.censored:
+            raise InputError(
+                f"{self.censored[name]}, which is a limit, but a target needs measured values. Replace such cells "
+                "with numbers or empty them, or give --categorical if they are classes."
+            )
+        return name
+
 
 def read_table(
-    source: str | os.PathLike[str],
+    source: Location,
     options: ReadOptions = _DEFAULTS,
-    rules: dict[str, Any] | None = None,
+    rules: Contents | None = None,
     drop: Sequence[str] = (),
     *,
     targets: Sequence[str] = (),
@@ -63,13 +69,13 @@ def read_table(
     """
     learnt = None if rules is None else Rules.from_dict(rules)
     notes: list[str] = []
-    body = _read_body(source, options, learnt, optional_columns(learnt, [*targets, *drop]), notes)
-    return typed_table(body, options, learnt, drop, targets, notes)
+    for body in reader_for(options, learnt, [*targets, *drop]).pieces(Source.of(source), notes):
+        return typed_table(body, options, learnt, drop, targets, notes)
+    raise InputError("The file has no data rows.")
 
 
-def optional_columns(rules: Rules | None, unneeded: list[str]) -> list[str]:
-    """The columns that a file with no header may leave out."""
-    return (rules.targets or [*match_names(unneeded, rules.names).values()]) if rules else []
+def reader_for(options: ReadOptions, rules: Rules | None, unneeded: list[str]) -> Reader:
+    return Reader(options, rules, (rules.targets or [*match_names(unneeded, rules.names).values()]) if rules else [])
 
 
 def typed_table(
@@ -86,7 +92,7 @@ def typed_table(
     if learnt is None:
         known: dict[str, ColumnRule] = {}
         dropped = {resolve_name(name, names) for name in drop}
-        kinds: dict[str, str] = {resolve_name(name, names): "category" for name in options.categorical}
+        kinds: dict[str, Kind] = {resolve_name(name, names): "category" for name in options.categorical}
         targets = [resolve_name(name, names) for name in targets]
     else:
         found = match_names(learnt.names, names)
@@ -99,38 +105,25 @@ def typed_table(
     if not kept:
         raise InputError("--drop leaves no columns.")
 
-    drafts = {name: _draft(body, name, kinds.get(name), missing) for name in kept}
-    converter = Converter(body, [draft for draft in drafts.values() if draft], options, learnt, notes)
+    inferred = {name: _inferred(body, name, kinds.get(name), missing) for name in kept}
+    converter = Converter(body, [column for column in inferred.values() if column], options, learnt, notes)
     columns, new_rules = {}, {name: ColumnRule(name, "unread") for name in names}
-    for name, draft in drafts.items():
+    for name, column in inferred.items():
         values = body.column(name)
-        if draft:
-            values, new_rules[name] = converter.convert(draft, known.get(name))
+        if column:
+            values, new_rules[name] = converter.convert(column, known.get(name))
         elif kinds.get(name) != "unread":
-            values, new_rules[name] = converter.adopt(name, values, kinds.get(name))
+            values, new_rules[name] = converter.adopt(name, values, kinds.get(name), known.get(name))
         columns[known[name].name if name in known else name] = values
     result = learnt or Rules([*new_rules.values()], body.dialect, body.header, body.units, missing, [*targets])
-    return Table(pl.DataFrame(columns), body.cells, body.lines.to_numpy(), result.to_dict(), notes)
+    censored = {known[name].name if name in known else name: cell for name, cell in converter.censored.items()}
+    table = Table(pl.DataFrame(columns), body.cells, body.lines.to_numpy(), result.to_dict(), notes, censored)
+    for name in match_names([*dict.fromkeys([*targets, *result.targets])], [*columns]).values():
+        table.target(name)
+    return table
 
 
-def _read_body(
-    source: str | os.PathLike[str],
-    options: ReadOptions,
-    rules: Rules | None,
-    optional: list[str],
-    notes: list[str],
-) -> Body:
-    data = read_bytes(source)
-    if data.startswith(b"PAR1\x15") or data[:4] == data[-4:] == b"PAR1":
-        return read_parquet(data)
-    if data.startswith(SIGNATURES):
-        grid = read_sheet(data, options, rules, notes)
-    else:
-        grid = split_text(decode(data, options.encoding, notes), options, rules, notes)
-    return find_body(grid, options, rules, optional, notes)
-
-
-def _draft(body: Body, name: str, kind: str | None, missing: list[str]) -> Draft | None:
+def _inferred(body: Body, name: str, kind: Kind | None, missing: list[str]) -> TextColumn | None:
     """None for a column that is not to be read from text."""
     cells = body.column(name)
     if kind is not None and is_categorical(cells):
@@ -138,4 +131,4 @@ def _draft(body: Body, name: str, kind: str | None, missing: list[str]) -> Draft
     if kind == "unread" or cells.dtype != pl.String:
         return None
     stored = None if body.numbers is None else nameless(body.numbers.get_column(name))
-    return draft_column(name, cells, stored, kind, missing)
+    return infer_column(name, cells, stored, kind, missing)

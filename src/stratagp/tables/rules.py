@@ -1,28 +1,30 @@
 """What reading the training file taught, kept so that later files are read the same way."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Container
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from stratagp.common.errors import InputError
+from stratagp.encoding.validation import Stored
 
-KINDS = ("number", "boolean", "date", "time", "duration", "text", "category", "unread")
+DateOrder = Literal["", "dmy", "mdy", "ymd"]
+Kind = Literal["number", "boolean", "date", "time", "duration", "text", "category", "unread"]
 
 
 @dataclass(frozen=True)
 class ColumnRule:
-    """`marks` holds those of "." and "," that the column's numbers were written with."""
-
     name: str
-    kind: str
-    decimal: str = ""
-    marks: str = ""
+    kind: Kind
+    decimal: Literal["", ".", ","] = ""
+    marks: str = ""  # those of "." and "," that its numbers were written with
     unit: str = ""
-    date_order: str = ""
+    date_order: DateOrder = ""
+    labels: tuple[str, ...] = ()  # the spellings of an empty cell, such as "na", that are labels here
+    largest: float = 1.0  # in size, which tells fractions from percentages in a later file
 
 
 @dataclass(frozen=True)
-class Rules:
-    """`dialect` is the separator of a text file, or else "workbook" or "parquet"."""
+class Rules(Stored):
+    """`dialect` is the separator of a text file, or else `grid.WORKBOOK` or `grid.TYPED`."""
 
     columns: list[ColumnRule]
     dialect: str
@@ -31,26 +33,13 @@ class Rules:
     missing: list[str]
     targets: list[str]
 
+    def __post_init__(self) -> None:
+        if not len(set(self.names)) == len(self.columns) > 0:
+            raise ValueError("its column names are missing or repeated")
+
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_dict(cls, stored: Any) -> "Rules":
-        try:
-            rules = cls(**{**stored, "columns": [ColumnRule(**column) for column in stored["columns"]]})
-            texts = [rules.dialect, *rules.units, *rules.missing, *rules.targets]
-            texts += [value for column in stored["columns"] for value in column.values()]
-        except (TypeError, KeyError) as error:
-            raise InputError(f"The stored rules for reading files are damaged: {error}.") from None
-        if not (
-            all(isinstance(text, str) for text in texts)
-            and len(set(rules.names)) == len(rules.columns) > 0
-            and all(c.kind in KINDS and c.decimal in ("", ".", ",") for c in rules.columns)
-            and all(c.date_order in ("", "dmy", "mdy", "ymd") for c in rules.columns)
-        ):
-            raise InputError("The stored rules for reading files are damaged: a value is not valid.")
-        return rules
+    def without(self, names: Container[str]) -> "Rules":
+        return replace(self, columns=[column for column in self.columns if column.name not in names] or self.columns)

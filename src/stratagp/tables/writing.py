@@ -1,9 +1,11 @@
 """Writing a table so that it harms neither an existing file, a spreadsheet nor a terminal."""
 
 import os
+import shutil
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,10 +15,10 @@ from stratagp.common.atomic_files import atomic_write
 from stratagp.common.errors import InputError
 from stratagp.common.messages import UNPRINTABLE, printable, quoted
 from stratagp.encoding.cells import nameless
+from stratagp.tables.grid import FORMULA
 
 _FORMATS = {"": "csv", ".csv": "csv", ".txt": "csv", ".tsv": "tsv", ".tab": "tsv"}
 _FORMATS |= {".parquet": "parquet", ".pq": "parquet", ".jsonl": "jsonl", ".ndjson": "jsonl"}
-_FORMULA = r"^(\s*[-=+@＝＋－＠]|[\t\r])"
 _SIGNED_NUMBER = r"^\s*[-+]([0-9.,'\s]*([eE][-+]?[0-9]+)?%?|-+)$"
 
 
@@ -88,9 +90,25 @@ def _write_parquet(frames: Iterable[pl.DataFrame], stream: BinaryIO) -> None:
     with tempfile.TemporaryDirectory(prefix="stratagp-") as folder:
         parts: list[pl.LazyFrame] = []
         for frame in frames:
-            frame.write_parquet(path := Path(folder, f"{len(parts)}.parquet"), compression="lz4")
+            with _writing_in(folder):
+                frame.write_parquet(path := Path(folder, f"{len(parts)}.parquet"), compression="lz4")
             parts.append(pl.scan_parquet(path, glob=False))
-        pl.concat(parts, how="vertical_relaxed", parallel=False).sink_parquet(stream)
+        with _writing_in(folder):
+            pl.concat(parts, how="vertical_relaxed", parallel=False).sink_parquet(whole := Path(folder, "all.parquet"))
+        with whole.open("rb") as file:
+            shutil.copyfileobj(file, stream)
+
+
+@contextmanager
+def _writing_in(folder: str) -> Iterator[None]:
+    """Polars reports a full disk as an error of its own."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise InputError(
+            f"Cannot write Parquet by way of {quoted(Path(folder).parent, 300)}: {printable(str(error)[:200])}. "
+            "If the disk is full, make room or set TMPDIR."
+        ) from None
 
 
 def _delimited(frame: pl.DataFrame, separator: str, escape: bool, header: bool) -> str:
@@ -109,7 +127,7 @@ def _inert(column: pl.Series, escape: bool) -> pl.Series:
     if column.dtype.is_nested() or column.dtype == pl.Binary:
         column = pl.Series([None if cell is None else str(cell) for cell in column.to_list()], dtype=pl.String)
     text = column.cast(pl.String)
-    formulas = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)
+    formulas = text.str.contains(f"^{FORMULA}") & ~text.str.contains(_SIGNED_NUMBER)
     text = ("'" + text).zip_with(formulas.fill_null(False), text)
     if escape:
         controls = text.str.extract_all(f"[{UNPRINTABLE}]").explode().drop_nulls().unique()

@@ -2,10 +2,23 @@
 
 from stratagp.common.stored_values import Contents
 
+# Version 1 gave every column the fields of all kinds.
+_FIELDS = {
+    "number": ("centre", "scale", "n_empty"),
+    "category": ("levels", "counts", "n_empty"),
+    "date": ("clock", "centre", "scale", "cycles", "n_empty"),
+    "left out": ("reason",),
+}
+
+
+def _upgrade_column(column: Contents) -> Contents:
+    kept = {field: column[field] for field in ("name", "kind", "features", *_FIELDS[column["kind"]])}
+    return kept | {"zoned": None} if column["kind"] == "date" else kept
+
 
 def upgrade_inputs(inputs: Contents) -> Contents:
-    return inputs
+    return inputs | {"columns": [_upgrade_column(column) for column in inputs["columns"]], "keys": []}
 
 
 def upgrade_reading_rules(rules: Contents) -> Contents:
-    return rules
+    return rules | {"columns": [column | {"labels": [], "largest": 1.0} for column in rules["columns"]]}

@@ -4,77 +4,82 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from stratagp.encoding.cells import (
-    MISSING,
-    MISSING_AMONG_NUMBERS,
-    blank_out,
-    mostly,
-    plain_numbers,
-    truth_values,
-)
-from stratagp.tables.date_text import look_like_dates, need_an_order, read_clocks, read_dates
-from stratagp.tables.number_text import NumberReadings, read_numbers
+from stratagp.encoding.cells import MISSING, blank_out, mostly, plain_numbers, truth_values
+from stratagp.tables.parsing.date_text import need_an_order, read_clocks, read_dates
+from stratagp.tables.parsing.number_text import NumberReadings, read_numbers
+from stratagp.tables.rules import DateOrder, Kind
 
+_LIMIT = r"^(?:[<>]=?|[≤≥]) ?"
 DAY_MICROSECONDS = 86_400_000_000
 
 
 @dataclass(frozen=True)
-class Draft:
+class TextColumn:
     """`text` is null in empty cells, and in the cells that a workbook `stored` as numbers."""
 
     name: str
-    kind: str
+    kind: Kind
     text: pl.Series
     stored: pl.Series | None = None
     readings: NumberReadings | None = None
-    date_order: str = ""
+    date_order: DateOrder = ""
+    limits: pl.Series | None = None  # the sign before each detection limit, such as "<"
 
 
-def draft_column(name: str, cells: pl.Series, stored: pl.Series | None, kind: str | None, missing: list[str]) -> Draft:
+def infer_column(
+    name: str, cells: pl.Series, stored: pl.Series | None, kind: Kind | None, missing: list[str]
+) -> TextColumn:
     """`kind` is None if it is to be inferred."""
     if stored is None and not missing and kind in (None, "number"):
         # Most columns are bare numbers, and need no search for spellings of an empty cell.
         plain = plain_numbers(cells)
         if 0 < plain.is_finite().sum() == cells.count():
-            return Draft(name, "number", cells, None, read_numbers(cells))
-    words = blank_out(cells, [*MISSING, *missing])
+            return TextColumn(name, "number", cells, None, read_numbers(cells))
+    words = blank_out(cells, ["", *missing])
     if codes := plain_numbers(pl.Series(missing, dtype=pl.String)).drop_nulls().to_list():
         # A code such as -999 is often written -999.0.
         found = plain_numbers(words.str.replace(r",(0|00|0000+)$", "")).is_in(codes)
         words = words.set(found.fill_null(False), None)
     if kind in ("text", "category"):
-        return Draft(name, kind, words)
-    text = blank_out(words, MISSING_AMONG_NUMBERS)
+        return TextColumn(name, kind, words)
+    text = blank_out(words)
     if kind in (None, "number"):
         if stored is not None:
             stored = stored.set(text.is_null(), None)
         written = text if stored is None else text.set(stored.is_not_null(), None)
-        readings = read_numbers(written)
+        limits = written.str.extract(_LIMIT, 0)
+        readings = read_numbers(written.str.replace(_LIMIT, "") if limits.count() else written)
         fits = readings.fits if stored is None else readings.fits | stored.is_not_null()
-        if kind or mostly(text, fits):
-            return Draft(name, "number", written, stored, readings)
+        # Bands such as "<5", "5-10" and ">10" are labels, so limits count only beside measured values.
+        measured = fits & limits.is_null()
+        has_limits = (
+            limits.count() > 0 and text.filter(measured).n_unique() > text.filter(~fits).drop_nulls().n_unique()
+        )
+        if kind or mostly(text, fits if has_limits else measured):
+            return TextColumn(name, "number", written, stored, readings, limits=limits if limits.count() else None)
     kind = kind or _other_kind(text)
     if kind == "text":
-        return Draft(name, "text" if words.count() else "unread", words)
-    return Draft(name, kind, text, date_order=_proven_order(text) if kind == "date" else "")
+        return TextColumn(name, "text" if blank_out(words, MISSING).count() else "unread", words)
+    return TextColumn(name, kind, text, date_order=_proven_order(text) if kind == "date" else "")
 
 
-def _other_kind(text: pl.Series) -> str:
+def _other_kind(text: pl.Series) -> Kind:
     if not text.count():
         return "text"
     if truth_values(text).count() == text.count():
         return "boolean"
     if not text.str.contains("[0-9][-/.:年a-zA-Z ]|[0-9]{4}").any():
         return "text"
-    if mostly(text, look_like_dates(text)):
+    if mostly(text, need_an_order(text) | read_dates(text, "dmy").is_not_null()):
         return "date"
     clocks = read_clocks(text)
     if mostly(text, clocks.is_not_null()):
-        return "time" if (clocks.dt.total_microseconds() < DAY_MICROSECONDS).all() else "duration"
+        within_day = clocks.dt.total_microseconds().is_between(0, DAY_MICROSECONDS, closed="left")
+        return "time" if (within_day & text.str.contains(":")).all() else "duration"
     return "text"
 
 
-def _proven_order(text: pl.Series) -> str:
+def _proven_order(text: pl.Series) -> DateOrder:
     """The order under which more of the cells are real dates, or "" for a tie."""
     doubtful = text.filter(need_an_order(text))
     day_first, month_first = (read_dates(doubtful, order).count() for order in ("dmy", "mdy"))

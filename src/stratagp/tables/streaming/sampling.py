@@ -12,8 +12,9 @@ from stratagp.common.background import one_ahead
 from stratagp.common.errors import InputError
 from stratagp.common.messages import quoted
 from stratagp.common.names import match_names
+from stratagp.encoding.cells import nameless
 from stratagp.tables.grid import Body
-from stratagp.tables.pieces import Piece, Pieces, check_same_columns
+from stratagp.tables.streaming.pieces import Piece, Pieces, like_earlier
 
 MOST_ROWS = 200_000
 _MOST_CELLS = 1 << 22
@@ -28,20 +29,15 @@ _KEY, _ORDER, _LINE, _EXTRA = "\0key", "\0order", "\0line", "\0extra"
 class Sample(NamedTuple):
     body: Body
     n_rows: int  # in the whole source
-    n_own_rows: int  # in this process's share
+    n_rows_here: int  # in this process's share
     is_extra: pl.Series  # of each row: whether it is here only because its target might be a rare class
     notes: list[str]
 
 
 def _stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
-    """A column may be whole numbers in one Parquet file and fractions in the next, but not text."""
-    for name in frames[0].columns:
-        kinds = {frame.schema[name] for frame in frames} - {pl.Null}
-        if len({(kind.is_numeric(), kind.is_temporal(), kind.is_nested()) for kind in kinds}) > 1:
-            raise InputError(
-                f"Column {quoted(name)} has different types in different files: {sorted(map(str, kinds))}."
-            )
-    return pl.concat([frame[frames[0].columns] for frame in frames], how="vertical_relaxed", rechunk=True)
+    kinds: dict[str, str] = {}
+    parts = [like_earlier(frame, kinds) for frame in frames]
+    return pl.concat(parts, how="vertical_relaxed", rechunk=True)
 
 
 class _Reservoir:
@@ -57,8 +53,9 @@ class _Reservoir:
     def _first_with_new_labels(self, cells: pl.DataFrame) -> list[int]:
         if self.label is None or len(self.labels) > _MOST_LABELS or cells[self.label].dtype.is_nested():
             return []
-        firsts = cells[self.label].arg_unique().head(_MOST_LABELS + 1)
-        new = {own: row for own, row in zip(cells[self.label][firsts], firsts, strict=True) if own not in self.labels}
+        labels = nameless(cells[self.label])
+        firsts = labels.arg_unique().head(_MOST_LABELS + 1)
+        new = {label: row for label, row in zip(labels[firsts], firsts, strict=True) if label not in self.labels}
         self.labels |= set(new)
         return list(new.values()) if len(self.labels) <= _MOST_LABELS else []
 
@@ -97,12 +94,14 @@ def sample_rows(pieces: Pieces, targets: Sequence[str] = ()) -> Sample:
     """Up to 200,000 rows, in the source's order, and a row of each rare label. A smaller source is returned whole."""
     reservoir, first, processes = None, None, pieces.processes
     notes: dict[str, None] = {}
+    unusable: dict[str, str] = {}
     for piece in one_ahead(pieces):
         if reservoir is None:
             first = replace(piece.body, cells=piece.body.cells.clear())
             label = match_names(targets, first.cells.columns).get(targets[0]) if len(targets) == 1 else None
             reservoir = _Reservoir(first, label, processes.rank)
         reservoir.add(piece)
+        unusable |= piece.body.unusable
         notes |= dict.fromkeys(piece.notes if len(notes) < _MOST_NOTES else ())
     counts = processes.gather_values(reservoir.n_rows if reservoir else 0)
     if reservoir is None or first is None or not all(counts):
@@ -110,10 +109,8 @@ def sample_rows(pieces: Pieces, targets: Sequence[str] = ()) -> Sample:
             "There are too few rows for this many processes." if any(counts) else "There are no data rows."
         )
     count = -(-reservoir.size * reservoir.n_rows // sum(counts))
-    own = reservoir.smallest(count).with_columns((pl.int_range(pl.len()) >= count).alias(_EXTRA)).sort(_ORDER)
-    frames = [_unpacked(content) for content in processes.gather(_packed(own.drop(_KEY, _ORDER)))]
-    for frame in frames:
-        check_same_columns(frames[0].columns, frame.columns)
+    share = reservoir.smallest(count).with_columns((pl.int_range(pl.len()) >= count).alias(_EXTRA)).sort(_ORDER)
+    frames = [_unpacked(content) for content in processes.gather(_packed(share.drop(_KEY, _ORDER)))]
     rows = _stacked(frames)
-    body = replace(first, cells=rows.drop(_LINE, _EXTRA), lines=rows[_LINE])
+    body = replace(first, cells=rows.drop(_LINE, _EXTRA), lines=rows[_LINE], unusable=unusable)
     return Sample(body, sum(counts), reservoir.n_rows, rows[_EXTRA], [*notes])

@@ -1,22 +1,21 @@
 """Cutting the table out of a grid: titles, comments, blank rows and totals go, and ragged rows are caught."""
 
-import re
 from dataclasses import replace
 
 import polars as pl
 
 from stratagp.common.errors import InputError
 from stratagp.common.messages import counted, listed, quoted
-from stratagp.encoding.cells import MISSING, PADDING
-from stratagp.tables.column_names import name_by_header, name_by_position
+from stratagp.encoding.cells import PADDING, plain_numbers
 from stratagp.tables.grid import Body, Grid, line_word
-from stratagp.tables.header import find_start, is_value
 from stratagp.tables.limits import MAX_CELLS, check_limit
 from stratagp.tables.options import ReadOptions
 from stratagp.tables.rules import Rules
+from stratagp.tables.text.asides import count_unit_rows, usual_size, without_asides
+from stratagp.tables.text.column_names import name_by_header, name_by_position
+from stratagp.tables.text.header import find_start
 
 _TOP_ROWS = 200
-_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal|合计|合計|итого):?", re.IGNORECASE)
 
 
 def _rows_of(grid: Grid) -> pl.DataFrame:
@@ -48,22 +47,26 @@ def find_body(grid: Grid, options: ReadOptions, rules: Rules | None, optional: l
         raise InputError("The file is empty." if not options.skip_rows else "--skip-rows leaves no rows.")
     top = rows.head(_TOP_ROWS)
     places = [f"{word} {line}" for line in top["line"]]
-    start, has_header = find_start(top["cells"].to_list(), places, options, rules)
+    start, has_header = find_start(top["cells"].to_list(), places, grid.dialect, options, rules)
     if start:
         notes.append(f"Passed over a title or notes above {places[start].lower()}. --skip-rows changes that.")
     titles: list[str] | None = rows["cells"][start].to_list() if has_header else None
     rows = rows[start + has_header :]
 
     units = rows["cells"][0].to_list() if rows.height else []
-    if options.units_row or (rules and rules.units and units == rules.units):
-        rows = rows[1:]
+    n_units = count_unit_rows(rows) if has_header else 0
+    # One row of words may as well be a second header, so it takes the flag.
+    if options.units_row or n_units > 1 or (rules and rules.units and units == rules.units):
+        if lines := rows["line"].head(max(n_units, 1)).cast(pl.String).to_list():
+            notes.append(f"Passed over the units on {word.lower()} {listed(lines)}.")
+        rows = rows[len(lines) :]
     else:
         units = []
-    rows = _without_asides(rows, titles, grid, notes)
+    rows = without_asides(rows, titles, grid, notes)
     if rows.is_empty():
         raise InputError(f"The file has no data rows below its header on {places[start].lower()}.")
     if titles is not None:
-        titles = _aligned(titles, rows, grid.dialect)
+        titles = _aligned(titles, rows, grid, notes)
     rows, width = _settle_ragged(rows, titles, options, notes)
     cells = _cells(rows, width)
     empty = [column.null_count() == cells.height for column in cells]
@@ -78,7 +81,7 @@ def find_body(grid: Grid, options: ReadOptions, rules: Rules | None, optional: l
 def continue_body(grid: Grid, first: Body, options: ReadOptions, notes: list[str]) -> Body:
     """A later piece of the file that began with `first`."""
     titles = first.titles or [first.names.get(place, "") for place in range(first.width)]
-    rows = _without_asides(_rows_of(grid), titles, grid, notes)
+    rows = without_asides(_rows_of(grid), titles, grid, notes)
     rows = _settle_ragged(rows, titles, options, notes)[0] if rows.height else rows
     cells = _cells(rows, len(titles))
     for place in (place for place, title in enumerate(titles) if not title and place not in first.names):
@@ -90,69 +93,19 @@ def continue_body(grid: Grid, first: Body, options: ReadOptions, notes: list[str
     return replace(first, cells=_named(cells, first.names), lines=rows["line"])
 
 
-def _usual_size(rows: pl.DataFrame) -> int:
-    return int(rows.filter(pl.col("filled") > 0)["size"].mode().to_numpy().max(initial=1))
-
-
-def _without_asides(rows: pl.DataFrame, titles: list[str] | None, grid: Grid, notes: list[str]) -> pl.DataFrame:
-    """The rows that are data."""
-    word = line_word(grid.dialect)
-    width = len(titles) if titles else _usual_size(rows)
-    if width == 1:
-        # With one column, a blank line is the only way to write an empty cell.
-        return rows
-    first = pl.col("cells").list.first()
-    comment = first.str.contains("^(#[^0-9]|#$|```)") & ~first.str.to_lowercase().is_in(MISSING)
-    # A row of the usual width that starts with "#" may be data, such as a colour or a rank.
-    is_alone = (pl.col("filled") == 1) & first.str.contains("^#+ [^0-9]")
-    comment &= is_alone | (pl.col("size") != _usual_size(rows))
-    if titles:
-        # The rule that Markdown and SQL shells draw below a header.
-        top = rows.head(1).filter(pl.col("cells").list.join(",").str.contains(r"^,?([:+=-]{3,},?)+$"))
-        comment |= pl.col("index").is_in(top["index"].to_list())
-    asides = rows.filter(comment)["line"].to_list()
-    if blank := rows.select(((pl.col("filled") == 0) & (pl.col("size") == width)).sum()).item():
-        notes.append(f"Passed over {counted(blank, 'row')} with nothing in any column.")
-    rows = rows.filter(~comment, pl.col("filled") > 0)
-    if not grid.continues and (footer := _footnotes(rows, width)):
-        asides += rows["line"].tail(footer).to_list()
-        rows = rows.head(-footer)
-    if asides:
-        notes.append(f"Passed over comments on {word.lower()} {listed([*map(str, asides)])}.")
-    if not grid.continues and rows.height > 2 and _is_total(rows):
-        notes.append(f"Passed over the totals on {word.lower()} {rows['line'][-1]}.")
-        rows = rows.head(-1)
-    return rows
-
-
-def _footnotes(rows: pl.DataFrame, width: int) -> int:
-    """How many of the last rows are lone sentences, set off from the table by a blank row."""
-    for count, row in enumerate(rows.tail(min(10, max(0, rows.height - 1))).reverse().iter_rows(named=True), 1):
-        text = "".join(row["cells"])
-        if width < 3 or row["filled"] > 1 or is_value(text) or " " not in text:
-            break
-        if row["index"] - rows["index"][-count - 1] > 1:
-            return count
-    return 0
-
-
-def _is_total(rows: pl.DataFrame) -> bool:
-    last = rows["cells"][-1].to_list()
-    words = [(at, cell) for at, cell in enumerate(last) if cell.lower() not in MISSING and not is_value(cell)]
-    if len(words) != 1 or not _TOTAL.fullmatch(words[0][1]):
-        return False
-    place, label = words[0]
-    return (rows["cells"].list.get(place, null_on_oob=True) == label).sum() == 1
-
-
-def _aligned(titles: list[str], rows: pl.DataFrame, dialect: str) -> list[str]:
-    """The header without NumPy's comment mark, and with a blank above R's row numbers."""
-    size = _usual_size(rows)
+def _aligned(titles: list[str], rows: pl.DataFrame, grid: Grid, notes: list[str]) -> list[str]:
+    """The header without NumPy's comment mark, and with a blank above R's row names."""
+    size = usual_size(rows)
     if titles[0] == "#" and len(titles) == size + 1:
+        notes.append("Took the last comment for the header. --no-header changes that.")
         return titles[1:]
-    if len(titles) == size - 1 and dialect != ",":
-        numbering = pl.int_range(1, rows.height + 1, eager=True).cast(pl.String)
-        if (rows["cells"].list.first() == numbering).all() and (rows["cells"].list.last() != "").any():
+    if len(titles) == size - 1 and (rows["size"] == size).all() and (rows["cells"].list.last() != "").any():
+        names = rows["cells"].list.first()
+        is_whole = names.cast(pl.Int64, strict=False).is_not_null().all()
+        is_words = plain_numbers(names).is_null().any()
+        # Among commas, bare digits may be the start of a number with a decimal comma.
+        if names.is_unique().all() and (is_words or (is_whole and (grid.dialect != "," or grid.starts_quoted))):
+            notes.append("The header is one name short, so the first column holds row names, as R writes them.")
             return ["", *titles]
     return titles
 
@@ -160,7 +113,7 @@ def _aligned(titles: list[str], rows: pl.DataFrame, dialect: str) -> list[str]:
 def _settle_ragged(
     rows: pl.DataFrame, titles: list[str] | None, options: ReadOptions, notes: list[str]
 ) -> tuple[pl.DataFrame, int]:
-    usual = _usual_size(rows)
+    usual = usual_size(rows)
     width = len(titles) if titles else usual
     if titles and usual < width and not any(titles[usual:]):
         width = usual

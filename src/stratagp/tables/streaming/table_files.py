@@ -1,7 +1,8 @@
 """Tables of any size: one that fits in memory is read whole, and a larger one piece by piece."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,14 @@ import polars as pl
 from stratagp.common.background import one_ahead
 from stratagp.common.errors import InputError
 from stratagp.common.process_group import ALONE, ProcessGroup
+from stratagp.common.stored_values import Contents
+from stratagp.tables.formats.reader import is_large
+from stratagp.tables.formats.sources import Location, Source
 from stratagp.tables.options import ReadOptions
-from stratagp.tables.pieces import Pieces, Source, can_stream, errors_naming, should_stream
-from stratagp.tables.reading import Table, optional_columns, read_table, typed_table
+from stratagp.tables.reading import Table, read_table, reader_for, typed_table
 from stratagp.tables.rules import Rules
-from stratagp.tables.sampling import sample_rows
+from stratagp.tables.streaming.pieces import Pieces, errors_naming
+from stratagp.tables.streaming.sampling import sample_rows
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Scan:
 
     table: Table
     n_rows: int
-    n_own_rows: int
+    n_own_rows: int  # in this process's share
     pieces: Pieces | None = None  # None if `table` is all that training needs
     is_extra: pl.Series | None = None  # marks the rows that were added to the sample for their rare labels
 
@@ -31,6 +35,7 @@ class Scan:
         """A second pass, for `n_rows` random rows of this process's share, typed as those of `table` are."""
         assert self.pieces is not None
         generator, seen = np.random.default_rng([seed, self.pieces.processes.rank]), 0
+        rules = Rules.from_dict(self.table.rules)
         unused = [name for name in self.table.cells.columns if name not in self.table.frame.columns]
         for piece in one_ahead(self.pieces):
             body, before = piece.body, seen
@@ -42,7 +47,7 @@ class Scan:
                 body = replace(body, cells=body.cells[rows], lines=body.lines[rows])
             if count:
                 with errors_naming(piece.file):
-                    yield typed_table(body, self.pieces.options, Rules.from_dict(self.table.rules), unused).frame
+                    yield typed_table(body, self.pieces.reader.options, rules, unused).frame
         if seen != self.n_own_rows:
             raise InputError("The data changed while it was being read. Fit again once it is complete.")
 
@@ -56,18 +61,21 @@ class TableFiles:
         reading: the command line's flags for reading, such as separator=";" or categorical=["zip"].
     """
 
-    def __init__(self, path: Source, *, drop: Sequence[str] = (), **reading: Any) -> None:
+    def __init__(self, path: Location, *, drop: Sequence[str] = (), **reading: Any) -> None:
         self.path, self.drop, self.options = path, [drop] if isinstance(drop, str) else [*drop], ReadOptions(**reading)
 
     def _pieces(self, rules: Rules | None, targets: Sequence[str] = (), processes: ProcessGroup = ALONE) -> Pieces:
-        return Pieces(self.path, self.options, rules, tuple(optional_columns(rules, [*targets, *self.drop])), processes)
+        return Pieces(self.path, reader_for(self.options, rules, [*targets, *self.drop]), processes)
 
-    def scan(
-        self, targets: Sequence[str] = (), rules: dict[str, Any] | None = None, processes: ProcessGroup = ALONE
-    ) -> Scan:
-        if processes.n_processes > 1 and not can_stream(self.path):
+    def _streams(self, test: Callable[[Source], bool] = is_large) -> bool:
+        """A folder always does. A pipe cannot, since it cannot be read twice."""
+        path = Path(self.path)
+        return str(self.path) != "-" and (path.is_dir() or (path.is_file() and test(Source(path))))
+
+    def scan(self, targets: Sequence[str] = (), rules: Contents | None = None, processes: ProcessGroup = ALONE) -> Scan:
+        if processes.n_processes > 1 and not self._streams(lambda source: source.format() != "workbook"):
             raise InputError("Several processes need a Parquet or text file, or a folder of them, that each can read.")
-        if processes.n_processes == 1 and not should_stream(self.path):
+        if processes.n_processes == 1 and not self._streams():
             table = read_table(self.path, self.options, rules, self.drop, targets=targets)
             return Scan(table, table.frame.height, table.frame.height)
         learnt = None if rules is None else Rules.from_dict(rules)
@@ -77,9 +85,9 @@ class TableFiles:
         is_whole = processes.n_processes == 1 and table.frame.height == n_rows
         return Scan(table, n_rows, n_own_rows, None if is_whole else pieces, is_extra)
 
-    def tables(self, rules: dict[str, Any] | None) -> Iterator[Table]:
+    def tables(self, rules: Contents | None) -> Iterator[Table]:
         """Every row, in order. The next table is read while the last is in use."""
-        if not should_stream(self.path):
+        if not self._streams():
             yield read_table(self.path, self.options, rules, self.drop)
             return
         learnt = None if rules is None else Rules.from_dict(rules)

@@ -29,15 +29,19 @@ def usual_width(rows: list[list[str]]) -> int:
 
 
 def find_start(
-    rows: list[list[str]], places: Sequence[str], options: ReadOptions, rules: Rules | None
+    rows: list[list[str]], places: Sequence[str], dialect: str, options: ReadOptions, rules: Rules | None
 ) -> tuple[int, bool]:
     """The index of the table's first row among the top `rows` of a file, and whether it is a header."""
     filled = [index for index, row in enumerate(rows) if any(row)]
+    later = [rows[index] for index in filled[len(filled) // 2 :]]
+    missing = {*MISSING, *MISSING_AMONG_NUMBERS, *(spelling.lower() for spelling in options.missing)}
+    top = _Top(rows, later, missing.union(rules.missing if rules else ()), dialect)
     if options.header is not False and rules and rules.header:
         known = set(map(fold, rules.names))
         hits = {i: len(known.intersection(fold(cell.lstrip("#")) for cell in rows[i])) for i in filled}
-        best = max(filled, key=hits.__getitem__)
-        if 2 * hits[best] > min(len(known), sum(map(bool, rows[best]))):
+        best = max(filled, key=lambda i: (hits[i], not top.is_comment(i)))
+        is_prose = rows[best][0] == "#" and dialect == " " and len(rows[best]) != len(rows[filled[-1]]) + 1
+        if 2 * hits[best] > min(len(known), sum(map(bool, rows[best]))) and not is_prose:
             return best, True
     if options.skip_rows is not None:
         candidates = filled[:1]
@@ -45,17 +49,14 @@ def find_start(
             return filled[0], options.header
     else:
         candidates = filled
-    later = [rows[index] for index in filled[len(filled) // 2 :]]
-    missing = {*MISSING, *MISSING_AMONG_NUMBERS, *(spelling.lower() for spelling in options.missing)}
-    missing.update(rules.missing if rules else ())
-    return _Top(rows, later, missing).start(candidates, places, options.header, rules)
+    return top.start(candidates, places, options.header, rules)
 
 
 class _Top:
     """The top rows of a file, judged against its later rows, which are taken to be data."""
 
-    def __init__(self, rows: list[list[str]], later: list[list[str]], missing: set[str]) -> None:
-        self.rows, self.missing = rows, missing
+    def __init__(self, rows: list[list[str]], later: list[list[str]], missing: set[str], dialect: str) -> None:
+        self.rows, self.missing, self.dialect = rows, missing, dialect
         self.width = usual_width(later)
         later = [row for row in later if len(row) == self.width][-30:]
         self.active = sum(any(column) for column in zip(*later, strict=True))
@@ -102,18 +103,28 @@ class _Top:
             block = [index for index in headers if index > blank]
             plain = [index for index in block if not self.is_comment(index)] or block[-1:]
             fitting = [index for index in plain if len(self.rows[index]) <= self.width] or plain[-1:]
-            return max(fitting, key=lambda index: len(set(self.rows[index]) - {""})), header is not False
+            names = {index: set(self.rows[index]) - {""} for index in fitting}
+            best = max(fitting, key=lambda index: (len(names[index]), self.tally([*names[index]])[1]))
+            return best, header is not False
         first = (sparse or candidates)[0]
         if header is None and not (rules and not rules.header) and self.might_name(first):
             raise InputError(f"{places[first]} could be column names or data. Say which with --header or --no-header.")
         return first, bool(header)
 
     def could_name(self, index: int) -> bool:
-        """A title has too many cells, or a comment too few, to be the header."""
-        row = [cell for cell in self.rows[index] if cell != "#"]
-        if self.is_comment(index):
-            return self.width in (len(row), len(self.rows[index])) and self.width > 1
-        return len(row) < 2 * self.width
+        """A title has too many cells to be the header. A comment must be the last, with a name for each column."""
+        row = self.rows[index]
+        if not self.is_comment(index):
+            return sum(cell != "#" for cell in row) < 2 * self.width
+        below = next((at for at in range(index + 1, len(self.rows)) if any(self.rows[at])), None)
+        # Elsewhere than before spaces, a lone "#" may be a column's name.
+        sizes = {len(row)} if row[0] != "#" else {len(row) - 1} if self.dialect == " " else {len(row) - 1, len(row)}
+        is_last = (
+            below is None
+            or not self.is_comment(below)
+            or self.tally(self.typed_cells(below))[0] >= max(1, len(self.typed))
+        )
+        return self.width in sizes and self.width > 1 and is_last
 
     def might_name(self, index: int) -> bool:
         """Whether a row of mostly values has a word among them, or counts up as years or wavelengths do."""

@@ -13,14 +13,16 @@ import polars as pl
 from stratagp.common.errors import InputError
 from stratagp.common.messages import quoted
 from stratagp.common.names import fold
-from stratagp.tables.grid import Grid
-from stratagp.tables.header import usual_width
+from stratagp.tables.grid import ESCAPED, Grid
 from stratagp.tables.limits import MAX_CELL_CHARACTERS, MAX_CELLS, MAX_COLUMNS, check_limit
 from stratagp.tables.options import ReadOptions
 from stratagp.tables.rules import Rules
+from stratagp.tables.text.header import usual_width
 
 _SAMPLE_LINES = 200
 _NUMBER = re.compile(r"[-+]?(\d[\d.]*(,\d[\d.]*)?|\.\d+)([eE][-+]?\d+)?")
+_NUMBERS = re.compile(rf"((\?|NA|{_NUMBER.pattern}) +)+(\?|NA|{_NUMBER.pattern})")
+_GROUPED = re.compile(r"[-+]?\d{1,3}( \d{3})+([.,]\d+)?")
 _NUMBER_WITH_COMMA = re.compile(r"[-+]?(\d[\d.]*(,\d+)?|\d{1,3}(,\d{3})+(\.\d+)?)")
 # Decoding removed every NUL, so it can stand for "no separator" and can join cells safely.
 _NONE = "\0"
@@ -28,10 +30,6 @@ _NONE = "\0"
 
 def split_text(text: str, options: ReadOptions, rules: Rules | None, notes: list[str], lines_before: int = 0) -> Grid:
     """`lines_before` counts the lines of the file's earlier pieces."""
-    if not lines_before and re.match(
-        r'\s*(\{\s*"|\[\s*[\[{]|<(\?xml|!doctype|html|table)|%PDF)', text[:200], re.IGNORECASE
-    ):
-        raise InputError("The file is JSON, HTML, XML or PDF, not a table. Save it as CSV, Parquet or xlsx.")
     check_limit(text.count("\n"), MAX_CELLS // 4, "lines")
     skipped = options.skip_rows or 0
     declared = re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE)
@@ -52,7 +50,11 @@ def split_text(text: str, options: ReadOptions, rules: Rules | None, notes: list
             plain = plain.str.strip_chars(" ").str.replace_all(" +", " ")
         rows, lines = plain.str.split(separator), pl.int_range(1, len(plain) + 1, eager=True)
     check_limit(int(rows.list.len().to_numpy().max(initial=0)), MAX_COLUMNS, "columns")
-    return Grid(rows, lines + skipped + lines_before, "," if separator == _NONE else separator, separator=separator)
+    if "'" in text and (plain := rows.list.eval(pl.element().str.replace(ESCAPED, "${1}"))).ne(rows).any():
+        notes.append("Dropped the ' that keeps a spreadsheet from running cells such as '-5 kg as formulas.")
+        rows = plain
+    dialect, starts_quoted = "," if separator == _NONE else separator, '\n"' in text
+    return Grid(rows, lines + skipped + lines_before, dialect, separator=separator, starts_quoted=starts_quoted)
 
 
 def _unquote(text: str, separator: str, skipped: int) -> tuple[list[str], list[int]]:
@@ -103,7 +105,16 @@ def _find_separator(text: str, options: ReadOptions, rules: Rules | None) -> str
             score = score if share == 1 else 0.05 if share > 0 else 0
         if score > best_score:
             best, best_score = separator, score
-    return best
+    return " " if best == "\t" and _spaces_also_part(lines) else best
+
+
+def _spaces_also_part(lines: list[str]) -> bool:
+    """Whether what lies between tabs is itself several numbers, aligned with spaces."""
+    tabbed = [line for line in lines if "\t" in line]
+    later = _sample_rows(tabbed, "\t")[len(tabbed) // 2 :]
+    return len(set(map(len, _sample_rows(tabbed, " ")))) == 1 and all(
+        any(_NUMBERS.fullmatch(cell.strip()) and not _GROUPED.fullmatch(cell.strip()) for cell in row) for row in later
+    )
 
 
 def _sample_rows(lines: list[str], separator: str) -> list[list[str]]:

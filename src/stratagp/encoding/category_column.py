@@ -1,0 +1,94 @@
+"""A column of categories."""
+
+import hashlib
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Annotated, Literal
+
+import numpy as np
+import polars as pl
+from annotated_types import Gt
+from jaxtyping import Float
+
+from stratagp.common.messages import counted, listed, quoted
+from stratagp.encoding.cells import as_labels
+from stratagp.encoding.columns import CONSTANT, EMPTY, ColumnEncoder, Encoded, LeftOut, RowCount
+
+MAX_ONE_HOT = 20
+MAX_LEVELS = 100_000
+_CODE_WIDTH = 8
+# A level with fewer rows cannot be told from noise, so it gets no direction of its own.
+_MIN_ROWS_FOR_CODE = 3
+
+
+@dataclass(frozen=True)
+class CategoryColumn(ColumnEncoder):
+    """A point for each of `levels`, commonest first. Empty cells are one more level, if training had any."""
+
+    name: str
+    levels: tuple[str, ...]
+    counts: tuple[Annotated[RowCount, Gt(0)], ...] = ()
+    n_empty: RowCount = 0
+    features: tuple[int, ...] = ()
+    kind: Literal["category"] = "category"
+
+    def __post_init__(self) -> None:
+        if not len(set(self.levels)) == len(self.levels) == len(self.counts) > 0:
+            raise ValueError("a category needs different levels, and a count of each")
+
+    def __getstate__(self) -> dict[str, object]:
+        # Without the caches, so that using an encoder does not change its pickle.
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def fit(cls, labels: pl.Series, name: str) -> "CategoryColumn | LeftOut":
+        tally = labels.drop_nulls().alias("level").value_counts(name="count")
+        tally = tally.sort(["count", "level"], descending=[True, False]).head(MAX_LEVELS)
+        if tally.height + bool(labels.null_count()) < 2:
+            return LeftOut(name, CONSTANT if tally.height else EMPTY)
+        return cls(name, tuple(tally["level"]), tuple(tally["count"]), labels.null_count())
+
+    @property
+    def width(self) -> int:
+        return self._points.shape[1]
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        # No real level is blank, so "" can stand for the empty cell.
+        return {level: row for row, level in enumerate(self.levels + ("",) * bool(self.n_empty))}
+
+    @cached_property
+    def _points(self) -> Float[np.ndarray, "levels+1 width"]:
+        """Centred, so that the last row, the origin, stands for an unknown level."""
+        counts = np.array((*self.counts, self.n_empty)[: len(self._rows)], dtype=np.float64)
+        if len(counts) <= MAX_ONE_HOT:
+            points = np.array([[0.0], [np.sqrt(2)]]) if len(counts) == 2 else np.eye(len(counts))
+        else:
+            points = _hashed_points([*self._rows], counts)
+        return np.vstack([points - np.average(points, axis=0, weights=counts), np.zeros(points.shape[1])])
+
+    def _row_of(self, label: str) -> int:
+        if label not in self._rows and label.lower() in ("true", "false"):
+            # Each program spells a truth value in its own case.
+            label = next((level for level in self.levels if level.lower() == label.lower()), label)
+        return self._rows.get(label, -1)
+
+    def encode(self, series: pl.Series) -> Encoded:
+        labels = as_labels(series)
+        filled = labels.fill_null("")
+        rows = {label: self._row_of(label) for label in filled.unique(maintain_order=True)}
+        features = self._points[filled.replace_strict(rows, return_dtype=pl.Int64).to_numpy()]
+        return Encoded(features, labels.null_count(), tuple(label for label, row in rows.items() if label and row < 0))
+
+    def summary(self) -> str:
+        examples = listed([quoted(level, 24) for level in self.levels], 3)
+        return f"category: {counted(len(self.levels), 'level')} ({examples})"
+
+
+def _hashed_points(levels: list[str], counts: Float[np.ndarray, " levels"]) -> Float[np.ndarray, "levels width"]:
+    # A hash gives each level a direction that is the same on every machine and need not be stored.
+    digests = b"".join(hashlib.shake_128(level.encode()).digest(_CODE_WIDTH) for level in levels)
+    directions = np.frombuffer(digests, np.uint8).reshape(-1, _CODE_WIDTH) - 127.5
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    directions[counts < _MIN_ROWS_FOR_CODE] = 0
+    return np.column_stack([directions, np.log10(counts) / 2])

@@ -1,0 +1,87 @@
+"""A column of dates, times of day or durations."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+import polars as pl
+from annotated_types import Gt
+from jaxtyping import Float
+
+from stratagp.common.errors import InputError
+from stratagp.common.messages import quoted
+from stratagp.encoding.columns import ColumnEncoder, Encoded, LeftOut, RowCount
+from stratagp.encoding.number_column import NumberColumn, standardise, with_empty_mark
+from stratagp.encoding.values import Clock, as_clock, has_zone, seconds_of
+
+Cycle = Literal["day", "week", "year"]
+_PERIODS: dict[Cycle, float] = {"day": 86_400.0, "week": 604_800.0, "year": 365.2425 * 86_400}
+_PHASES = {"day": 24, "week": 7, "year": 12}
+
+
+@dataclass(frozen=True)
+class DateColumn(ColumnEncoder):
+    """A trend in seconds, a sine and a cosine for each of `cycles`, and an indicator if training had empty cells."""
+
+    name: str
+    clock: Clock
+    centre: float
+    scale: Annotated[float, Gt(0)]
+    cycles: tuple[Cycle, ...]
+    zoned: bool | None = None  # None in a model of format 1, which did not record it
+    n_empty: RowCount = 0
+    features: tuple[int, ...] = ()
+    kind: Literal["date"] = "date"
+
+    @classmethod
+    def fit(cls, series: pl.Series, name: str, clock: Clock) -> "DateColumn | LeftOut":
+        series = as_clock(series, name, clock)
+        seconds = seconds_of(series)
+        if isinstance(trend := NumberColumn.fit(seconds, name), LeftOut):
+            return trend
+        cycles = _supported_cycles(np.unique(seconds[~np.isnan(seconds)]), clock)
+        return cls(name, clock, trend.centre, trend.scale, cycles, has_zone(series), trend.n_empty)
+
+    @property
+    def width(self) -> int:
+        return 1 + 2 * len(self.cycles) + bool(self.n_empty)
+
+    def typed(self, series: pl.Series) -> pl.Series:
+        """The column as times of the training column's kind."""
+        series = as_clock(series, self.name, self.clock)
+        if series.count() and self.zoned not in (None, has_zone(series)):
+            now, then = ("no", "one") if self.zoned else ("a", "none")
+            raise InputError(
+                f"The times in column {quoted(self.name)} have {now} time zone, but in training they had {then}, "
+                "so they could be hours out. Write them as they were written in training."
+            )
+        return series
+
+    def encode(self, series: pl.Series) -> Encoded:
+        seconds = seconds_of(self.typed(series))
+        parts = [standardise(seconds, self.centre, self.scale)]
+        for cycle in self.cycles:
+            angle = seconds % _PERIODS[cycle] * (2 * np.pi / _PERIODS[cycle])
+            parts += [np.sin(angle), np.cos(angle)]
+        return with_empty_mark(parts, bool(self.n_empty))
+
+    def summary(self) -> str:
+        return f"{self.clock}: " + ", ".join(["trend", *(f"time of {cycle}" for cycle in self.cycles)])
+
+
+def _supported_cycles(moments: Float[np.ndarray, " distinct"], clock: Clock) -> tuple[Cycle, ...]:
+    """The cycles that come round again within the data, and that it samples at several phases."""
+    if clock == "duration" or len(moments) < 3:
+        return ()
+    span = moments[-1] - moments[0]
+    if clock == "time":
+        return ("day",) if span > _PERIODS["day"] * 0.75 else ()
+    # Monthly figures fall on every weekday, but say nothing about the week.
+    days_apart = np.diff(moments).min() < _PERIODS["week"]
+    return tuple(
+        cycle
+        for cycle, period in _PERIODS.items()
+        if span >= 1.5 * period
+        and len(np.unique(moments % period // (period / _PHASES[cycle]))) >= 3
+        and (cycle != "week" or days_apart)
+    )

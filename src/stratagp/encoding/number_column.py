@@ -1,0 +1,76 @@
+"""A column of numbers."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+import polars as pl
+from annotated_types import Gt
+from jaxtyping import Float
+
+from stratagp.encoding.columns import CONSTANT, EMPTY, ColumnEncoder, Encoded, LeftOut, RowCount
+from stratagp.encoding.values import number_values
+
+# Far beyond any kernel's reach, and its square still fits in float32.
+FARTHEST = 1e12
+
+
+def standardise(
+    values: Float[np.ndarray, "*shape"],
+    centre: float | Float[np.ndarray, " columns"],
+    scale: float | Float[np.ndarray, " columns"],
+) -> Float[np.ndarray, "*shape"]:
+    """A new array of (values - centre) / scale, in which NaN stays NaN."""
+    with np.errstate(over="ignore"):
+        # Halved first, because the difference of two finite numbers can overflow.
+        result = np.multiply(values, 0.5, dtype=np.float64)
+        result -= 0.5 * centre
+        result /= 0.5 * scale
+    return np.clip(result, -FARTHEST, FARTHEST, out=result)
+
+
+def with_empty_mark(parts: list[Float[np.ndarray, " rows"]], marked: bool) -> Encoded:
+    """Features that are NaN in empty cells as zeros there, and then an indicator of those cells if `marked`."""
+    empty = np.isnan(parts[0])
+    return Encoded(np.nan_to_num(np.stack(parts + [empty] * marked, axis=1), copy=False), int(empty.sum()))
+
+
+@dataclass(frozen=True)
+class NumberColumn(ColumnEncoder):
+    """`(value - centre) / scale`, then an indicator if training had empty cells."""
+
+    name: str
+    centre: float
+    scale: Annotated[float, Gt(0)]
+    n_empty: RowCount = 0
+    features: tuple[int, ...] = ()
+    kind: Literal["number"] = "number"
+
+    @classmethod
+    def fit(cls, values: Float[np.ndarray, " rows"], name: str) -> "NumberColumn | LeftOut":
+        filled = values[~np.isnan(values)]
+        n_empty = len(values) - len(filled)
+        if not len(filled):
+            return LeftOut(name, EMPTY)
+        # Scaling by a power of two is exact, and keeps the squares of 1e300 and 1e-300 in range.
+        exponent = np.frexp(np.abs(filled).max())[1]
+        unit = np.ldexp(filled, -exponent)
+        centre, scale = float(np.ldexp(unit.mean(), exponent)), float(np.ldexp(unit.std(), exponent))
+        # Values that differ only by rounding, like 0.3 and 0.1 + 0.2, must not be blown up to unit variance.
+        if np.ptp(unit) <= 2 * np.finfo(np.float64).eps or scale < np.finfo(np.float64).tiny:
+            if not n_empty:
+                return LeftOut(name, CONSTANT)
+            centre = float(filled[0])
+            scale = abs(centre) or 1.0
+        return cls(name, centre, scale, n_empty)
+
+    @property
+    def width(self) -> int:
+        return 1 + bool(self.n_empty)
+
+    def encode(self, series: pl.Series) -> Encoded:
+        values = number_values(series, self.name)
+        return with_empty_mark([standardise(values, self.centre, self.scale)], bool(self.n_empty))
+
+    def summary(self) -> str:
+        return f"number: mean {self.centre:.6g}, standard deviation {self.scale:.4g}"

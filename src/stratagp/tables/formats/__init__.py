@@ -1,0 +1,1 @@
+"""Step 1: from a path to the rows of its format."""

@@ -1,0 +1,173 @@
+"""The cells of xlsx, xls and ods sheets, one by one, so that limits hold before a sheet is laid out."""
+
+import datetime as dt
+import io
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+import xlrd
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.styles import numbers
+from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
+from openpyxl.worksheet._reader import WorkSheetParser
+
+from stratagp.common.errors import InputError
+from stratagp.tables.limits import MAX_BYTES, check_expansion, check_limit
+
+
+class Cell(NamedTuple):
+    """Rows and columns count from 0. With no `text`, it is a merged range that takes its first cell's value."""
+
+    row: int
+    column: int
+    text: str | None
+    number: float | None = None
+    height: int = 1
+    width: int = 1
+
+
+class Sheet(NamedTuple):
+    visible: bool
+    cells: Callable[[], Iterator[Cell]]
+
+
+def open_sheets(data: bytes, stored_bytes: int) -> dict[str, Sheet]:
+    if not data.startswith(b"PK"):
+        book = xlrd.open_workbook(
+            file_contents=data, formatting_info=True, on_demand=True, ragged_rows=True, logfile=io.StringIO()
+        )
+        return {
+            name: Sheet(not book._sheet_visibility[index], partial(_xls_cells, book, index))
+            for index, name in enumerate(book.sheet_names())
+        }
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    check_limit(size := sum(part.file_size for part in archive.infolist()), MAX_BYTES, "bytes once decompressed")
+    check_expansion(size, stored_bytes)
+    if "content.xml" in archive.namelist():
+        return _ods_sheets(archive)
+    if "xl/workbook.bin" in archive.namelist():
+        raise InputError("The file is an xlsb workbook. Save it as xlsx.")
+    if "[Content_Types].xml" not in archive.namelist():
+        raise InputError("The file is a zip archive, not a workbook. Unpack it first.")
+    return _xlsx_sheets(data)
+
+
+@cache
+def _shown_as(number_format: str) -> str:
+    codes = numbers.STRIP_RE.sub("", re.sub(r"[\\_].", "", number_format.split(";")[0])).lower()
+    if numbers.is_date_format(number_format):
+        return (
+            "duration" if numbers.is_timedelta_format(number_format) else "date" if re.search("[dy]", codes) else "time"
+        )
+    return "percent" if "%" in codes else "number"
+
+
+def _number(value: float, shown_as: str, epoch: dt.datetime = WINDOWS_EPOCH) -> tuple[str, float | None]:
+    """A cell's text and number. A plain number needs no text."""
+    if shown_as in ("number", "percent"):
+        return f"{100 * value:.15g}%" if shown_as == "percent" else "", float(value)
+    # Day 0 is 1 January 1904 in one calendar, and no date at all in the other.
+    if shown_as == "duration" or (abs(value) < 366 if shown_as == "time" else value < (epoch == WINDOWS_EPOCH)):
+        seconds, milliseconds = divmod(round(abs(value) * 86_400_000), 1000)
+        clock = f"{'-' * (value < 0)}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+        return clock + f".{milliseconds:03}" * bool(milliseconds), None
+    try:
+        moment = from_excel(value, epoch)
+    except (OverflowError, ValueError):
+        return "", float(value)
+    return str(dt.datetime.combine(epoch, moment) if isinstance(moment, dt.time) else moment), None
+
+
+def _xlsx_sheets(data: bytes) -> dict[str, Sheet]:
+    book = ExcelReader(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
+    book.read_manifest()
+    book.read_strings()
+    book.read_workbook()
+    # Only the number formats, since openpyxl refuses the fills and fonts that some programs write.
+    has_styles = "xl/styles.xml" in book.valid_files
+    styles = ElementTree.fromstring(book.archive.read("xl/styles.xml") if has_styles else "<none/>")
+    formats = {str(code): text for code, text in numbers.BUILTIN_FORMATS.items()}
+    formats |= {item.attrib["numFmtId"]: item.attrib["formatCode"] for item in styles.iterfind("{*}numFmts/*")}
+    shown = dict(
+        enumerate(_shown_as(formats.get(xf.get("numFmtId", ""), "")) for xf in styles.iterfind("{*}cellXfs/*"))
+    )
+
+    def cells(part: str) -> Iterator[Cell]:
+        # The public ways in either pad every row or leave out merged ranges.
+        parser = WorkSheetParser(book.archive.open(part), book.shared_strings, data_only=True)
+        for _, row in parser.parse():
+            for cell in row:
+                value, kind, place = cell["value"], cell["data_type"], (cell["row"] - 1, cell["column"] - 1)
+                if kind == "n" and value is not None:
+                    yield Cell(*place, *_number(value, shown.get(cell["style_id"], "number"), book.wb.epoch))
+                elif value not in (None, "") and kind != "e":
+                    yield Cell(*place, str(value).lower() if kind == "b" else str(value))
+        for span in parser.merged_cells.mergeCell if parser.merged_cells else ():
+            yield Cell(span.min_row - 1, span.min_col - 1, None, None, span.size["rows"], span.size["columns"])
+
+    return {
+        sheet.name: Sheet(sheet.state == "visible", partial(cells, part.target))
+        for sheet, part in book.parser.find_sheets()
+        if "chartsheet" not in part.Type
+    }
+
+
+def _xls_cells(book: xlrd.Book, index: int) -> Iterator[Cell]:
+    sheet, epoch = book.sheet_by_index(index), MAC_EPOCH if book.datemode else WINDOWS_EPOCH
+    for row in range(sheet.nrows):
+        for column, kind in ((at, kind) for at, kind in enumerate(sheet.row_types(row)) if kind):
+            value = sheet.cell_value(row, column)
+            if kind in (xlrd.XL_CELL_NUMBER, xlrd.XL_CELL_DATE):
+                style = book.format_map[book.xf_list[sheet.cell_xf_index(row, column)].format_key]
+                yield Cell(row, column, *_number(value, _shown_as(style.format_str or ""), epoch))
+            elif kind != xlrd.XL_CELL_ERROR and value != "":
+                yield Cell(row, column, str(bool(value)).lower() if kind == xlrd.XL_CELL_BOOLEAN else value)
+    for top, bottom, left, right in sheet.merged_cells:
+        yield Cell(top, left, None, None, bottom - top, right - left)
+
+
+def _attributes(element: ElementTree.Element) -> dict[str, str]:
+    # LibreOffice repeats some names in its own namespace, after the standard ones.
+    return {name.rpartition("}")[2]: value for name, value in reversed(element.attrib.items())}
+
+
+def _ods_sheets(archive: zipfile.ZipFile) -> dict[str, Sheet]:
+    root = ElementTree.parse(archive.open("content.xml")).getroot()
+    styles = root.iterfind("{*}automatic-styles/*")
+    hidden = {_attributes(s).get("name") for s in styles if any(_attributes(p).get("display") == "false" for p in s)}
+    return {
+        _attributes(table)["name"]: Sheet(
+            _attributes(table).get("style-name") not in hidden, partial(_ods_cells, table)
+        )
+        for table in root.iterfind("{*}body/{*}spreadsheet/{*}table")
+    }
+
+
+def _ods_text(element: ElementTree.Element) -> str:
+    is_gap = element.tag.endswith(("}s", "}tab", "}line-break"))
+    return " " if is_gap else (element.text or "") + "".join(_ods_text(part) + (part.tail or "") for part in element)
+
+
+def _ods_cells(table: ElementTree.Element) -> Iterator[Cell]:
+    row = 0
+    for line in table.iterfind(".//{*}table-row"):
+        column, height = 0, int(_attributes(line).get("number-rows-repeated", 1))
+        for element in line:
+            cell = _attributes(element)
+            kind, width = cell.get("value-type"), int(cell.get("number-columns-repeated", 1))
+            if kind in ("float", "currency", "percentage"):
+                shown_as = "percent" if kind == "percentage" else "number"
+                yield Cell(row, column, *_number(float(cell["value"]), shown_as), height, width)
+            elif text := cell.get(f"{kind}-value") or "\n".join(map(_ods_text, element.iterfind("{*}p"))):
+                if kind == "time" and (clock := re.fullmatch(r"(-?)PT(\d+)H(\d+)M([\d.]+)S", text)):
+                    days = (3600 * int(clock[2]) + 60 * int(clock[3]) + float(clock[4])) / 86_400
+                    text = _number(-days if clock[1] else days, "duration")[0]
+                yield Cell(row, column, text, None, height, width)
+            if (span := [int(cell.get(f"number-{way}-spanned", 1)) for way in ("rows", "columns")]) != [1, 1]:
+                yield Cell(row, column, None, None, span[0], span[1])
+            column += width
+        row += height

@@ -1,0 +1,116 @@
+"""Choosing one sheet of a workbook, and laying out its cells."""
+
+import warnings
+from itertools import islice, takewhile
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+from jaxtyping import Int
+
+from stratagp.common.errors import InputError
+from stratagp.common.messages import counted, listed, printable, quoted
+from stratagp.common.names import fold, match_names
+from stratagp.encoding.cells import as_labels
+from stratagp.tables.formats.sources import Source
+from stratagp.tables.grid import WORKBOOK, Grid
+from stratagp.tables.limits import MAX_COLUMNS, MAX_SHEET_CELLS, check_expansion, check_limit
+from stratagp.tables.options import ReadOptions
+from stratagp.tables.rules import Rules
+
+if TYPE_CHECKING:
+    from stratagp.tables.formats.sheets import Cell, Sheet
+
+# Gaps, repeats and merged ranges cost the file nothing, so a larger sheet must write out one cell in 20.
+_FREE_CELLS, _CELLS_PER_WRITTEN = 2_000_000, 20
+_TOP_ROWS = 30
+
+
+def read_sheet(source: Source, options: ReadOptions, rules: Rules | None, notes: list[str]) -> Grid:
+    # Importing openpyxl takes 0.2 s, which no other format should wait for.
+    from stratagp.tables.formats.sheets import open_sheets
+
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            sheets = open_sheets(source.content(), source.size)
+            name = _choose_sheet(sheets, options.sheet, rules)
+            cells = [*islice(sheets[name].cells(), MAX_SHEET_CELLS + 1)]
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # These libraries raise whatever a damaged file happens to cause.
+        raise InputError(
+            "The file is not a workbook that can be read. It may be damaged or protected by a password "
+            f"({printable(str(error).partition(chr(10))[0][:200])}). Save it again, as xlsx or CSV."
+        ) from None
+    if others := [quoted(other) for other in sheets if other != name]:
+        notes.append(f"Read sheet {quoted(name)}. Use --sheet for another: {listed(others)}.")
+    written = [cell for cell in cells if cell.text is not None]
+    if not written:
+        raise InputError(f"Sheet {quoted(name)} is empty.")
+    places = _lay_out(written, [cell for cell in cells if cell.text is None], notes)
+    # The last entry stands for an empty cell.
+    texts = pl.Series([cell.text or None for cell in written] + [""], dtype=pl.String)
+    numbers = pl.Series([cell.number for cell in written] + [None], dtype=pl.Float64)
+    # Written out in full, since long numbers are often IDs.
+    long = numbers.set((numbers.abs() < 2**53).fill_null(True), None).cast(pl.Int128, strict=False).cast(pl.String)
+    texts = texts.fill_null(long).fill_null(as_labels(numbers)).fill_null("")
+    check_expansion(int(texts.str.len_bytes().to_numpy()[places].sum(dtype=np.int64)), source.size)
+    lines = pl.int_range(1, len(places) + 1, eager=True)[options.skip_rows or 0 :]
+    columns = places[options.skip_rows or 0 :].T
+    rows = pl.DataFrame({str(at): _without_midnights(texts[column]) for at, column in enumerate(columns)})
+    stored = pl.DataFrame({str(at): numbers[column] for at, column in enumerate(columns)})
+    return Grid(rows.select(pl.concat_list(pl.all())).to_series(), lines, WORKBOOK, stored)
+
+
+def _lay_out(written: list["Cell"], merged: list["Cell"], notes: list[str]) -> Int[np.ndarray, "rows columns"]:
+    """For each row and column, the index in `written` of its value."""
+    height, left = max(cell.row + cell.height for cell in written), min(cell.column for cell in written)
+    width = max(cell.column + cell.width for cell in written) - left
+    check_limit(width, MAX_COLUMNS, "columns")
+    most = min(MAX_SHEET_CELLS, max(_FREE_CELLS, _CELLS_PER_WRITTEN * len(written)))
+    check_limit(height * width, most, "cells on one sheet, with its gaps and repeats")
+    places = np.full((height, width), len(written), np.int32)
+    for index, (row, column, _, _, n_rows, n_columns) in enumerate(written):
+        places[row : row + n_rows, column - left : column - left + n_columns] = index
+    filled, n_ranges = places < len(written), 0
+    # A column that is only ever covered by its neighbour is there for the look of the sheet.
+    is_used, n_in_row = filled.sum(axis=0) > 0, filled.sum(axis=1)
+    for row, column, _, _, n_rows, n_columns in merged:
+        if row < height and 0 <= (at := column - left) < width and filled[row, at]:
+            is_title = n_columns > 1 and n_in_row[row] == 1
+            if not is_title:
+                places[row : row + n_rows, at : at + n_columns][:, is_used[at : at + n_columns]] = places[row, at]
+                n_ranges += 1
+    if n_ranges:
+        notes.append(f"The sheet has {counted(n_ranges, 'merged range')}. Each value holds for its whole range.")
+    return places
+
+
+def _without_midnights(text: pl.Series) -> pl.Series:
+    dated = text.str.contains(r"^\d{4}-\d\d-\d\d \d\d:")
+    is_days = text.filter(dated).str.ends_with(" 00:00:00").all()
+    return text.str.strip_suffix(" 00:00:00").zip_with(dated, text) if is_days else text
+
+
+def _choose_sheet(sheets: dict[str, "Sheet"], wanted: str | None, rules: Rules | None) -> str:
+    names = [*sheets]
+    if wanted is not None:
+        if found := match_names([str(wanted)], names):
+            return found[str(wanted)]
+        if str(wanted) in (numbers := [str(place + 1) for place in range(len(names))]):
+            return names[numbers.index(str(wanted))]
+        raise InputError(f"There is no sheet {quoted(wanted)}. --sheet can be {listed([*map(quoted, names)])}.")
+    if not names:
+        raise InputError("The workbook has no sheets that can be read. Save it as an ordinary xlsx, or as CSV.")
+    known = set(map(fold, rules.names)) if rules and rules.header else set()
+
+    def promise(name: str) -> tuple[bool, bool, bool, bool]:
+        cells = (cell for cell in sheets[name].cells() if cell.text is not None)
+        top = [*islice(cells, 1)]
+        top += takewhile(lambda cell: cell.row < top[0].row + _TOP_ROWS, cells)
+        has_names = 2 * len(known.intersection(fold((cell.text or "")[:1000]) for cell in top)) > len(known)
+        figures = sum(cell.number is not None or (cell.text or "")[-1:].isdigit() for cell in top)
+        return sheets[name].visible, has_names, len({cell.column for cell in top}) > 1 and figures > 2, bool(top)
+
+    # The first visible sheet that looks like a table, rather than like notes.
+    return max(names, key=promise) if len(names) > 1 else names[0]

@@ -1,0 +1,1 @@
+"""Step 3: from columns of text to numbers, dates and labels."""

@@ -1,0 +1,44 @@
+"""Labels as people write them, some of which look like an empty cell."""
+
+import polars as pl
+
+from stratagp.common.messages import listed, quoted
+from stratagp.encoding.cells import MISSING, blank_out
+from stratagp.tables.rules import ColumnRule
+
+# Each is a label in a column that has one of its companions.
+_COMPANIONS = {
+    **dict.fromkeys(("-", "--", "---", "–"), ("+", "++", "+++", "+/-", "±")),
+    "NA": ("EU", "EMEA", "APAC", "LATAM", "ANZ", "MEA", "OC"),
+    "Na": ("K", "Ca", "Mg", "Li", "Cl", "Fe"),
+}
+
+
+def read_labels(
+    name: str, text: pl.Series, forced: bool, learnt: ColumnRule | None, notes: list[str]
+) -> tuple[pl.Series, tuple[str, ...]]:
+    """The labels, and the spellings of an empty cell that are kept among them. `forced` is for --categorical."""
+    if learnt is not None:
+        return blank_out(text, [spelling for spelling in MISSING if spelling not in learnt.labels]), learnt.labels
+    distinct = text.drop_nulls().unique(maintain_order=True)
+    # A spreadsheet's errors are never labels.
+    doubtful = distinct.filter(distinct.str.to_lowercase().is_in(MISSING) & ~distinct.str.starts_with("#"))
+    kept = [cell for cell in doubtful if forced or distinct.is_in(list(_COMPANIONS.get(cell, ()))).any()]
+    spellings = tuple(sorted({cell.lower() for cell in kept}))
+    labels = blank_out(text, [spelling for spelling in MISSING if spelling not in spellings])
+    if kept:
+        shown = listed([*map(quoted, kept)])
+        notes.append(f"In column {quoted(name)}, {shown} is a label. If it stands for no value, give --missing.")
+    if labels.count() and (blanked := [quoted(cell) for cell in doubtful if cell.lower() not in spellings]):
+        notes.append(
+            f"In column {quoted(name)}, {listed(blanked)} is an empty cell. --categorical keeps it as a label."
+        )
+    distinct = labels.drop_nulls().unique(maintain_order=True)
+    keys = distinct.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
+    if len(distinct) <= 1000 and len(repeated := keys.filter(keys.is_duplicated())):
+        first, second = distinct.filter(keys == repeated[0])[:2]
+        notes.append(
+            f"Column {quoted(name)} has both {quoted(first)} and {quoted(second)}, which count as two "
+            "categories. If they are one, spell them alike."
+        )
+    return labels, spellings
