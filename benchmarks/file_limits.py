@@ -104,7 +104,7 @@ def inspect(path: Path) -> tuple[float, float, bool, str]:
         told = output.read()
     is_plain = os.waitstatus_to_exitcode(ended[1]) == 0 or "which is the limit" in told
     verdict = next((line for line in told.splitlines() if not line.startswith("Note")), "killed")
-    return seconds, peak, is_plain and "Traceback" not in told and peak < MOST_BYTES, verdict
+    return seconds, peak, is_plain and "Traceback" not in told and peak < MOST_BYTES and seconds < MOST_SECONDS, verdict
 
 
 def main() -> None:

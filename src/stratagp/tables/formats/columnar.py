@@ -20,6 +20,7 @@ from stratagp.tables.limits import MAX_BYTES, MAX_CELLS, MAX_COLUMNS, check_expa
 
 _ANY_ZONE = "POLARS_IGNORE_TIMEZONE_PARSE_ERROR"
 _MOST_DIGITS = 38
+_USUAL_EXPANSION = 10
 # Numbers and labels that repeat compress without bound, so a small table is never refused for its ratio.
 _LEAST_STORED = 1 << 19
 
@@ -55,8 +56,8 @@ class Columnar:
             except (StopIteration, LookupError, RecursionError, TypeError, ValueError):
                 raise OSError("its footer cannot be read.") from None
             check_expansion(sum(sizes), stored_bytes)
-            if kind == "Parquet":
-                check_limit(max(sizes, default=0), MAX_BYTES, "bytes in a row group once decompressed")
+            most = max(MAX_BYTES, _USUAL_EXPANSION * stored_bytes)
+            check_limit(max(sizes, default=0), most, "bytes in one group of rows once decompressed")
             scan = (pl.scan_parquet if kind == "Parquet" else pl.scan_ipc)(content, glob=False, hive_partitioning=False)
             check_limit(len(schema := scan.collect_schema()), MAX_COLUMNS, "columns")
             return cls(kind, scan, schema, scan.select(pl.len()).collect().item(), stored_bytes)

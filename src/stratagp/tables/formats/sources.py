@@ -63,7 +63,7 @@ class Source:
                 file.seek(0)
                 stream = next((kind.open(file) for mark, kind in _COMPRESSIONS.items() if re.match(mark, start)), file)
                 while block := stream.read(size):
-                    check_expansion(total := total + len(block), self.size)
+                    check_expansion(total := total + len(block), file.tell())
                     yield block
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
             if isinstance(error, OSError) and error.strerror:

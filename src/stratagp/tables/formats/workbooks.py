@@ -14,7 +14,7 @@ from stratagp.common.names import fold, match_names
 from stratagp.encoding.cells import as_labels
 from stratagp.tables.formats.sources import Source
 from stratagp.tables.grid import WORKBOOK, Grid
-from stratagp.tables.limits import MAX_COLUMNS, MAX_SHEET_CELLS, check_expansion, check_limit
+from stratagp.tables.limits import MAX_BYTES, MAX_COLUMNS, MAX_SHEET_CELLS, check_expansion, check_limit
 from stratagp.tables.options import ReadOptions
 from stratagp.tables.rules import Rules
 
@@ -48,13 +48,15 @@ def read_sheet(source: Source, options: ReadOptions, rules: Rules | None, notes:
     if not written:
         raise InputError(f"Sheet {quoted(name)} is empty.")
     places = _lay_out(written, [cell for cell in cells if cell.text is None], notes)
-    # The last entry stands for an empty cell.
+    # The last entry stands for an empty cell. Text that cells share is counted before it is copied.
+    lengths = np.array([len(cell.text or "") for cell in written] + [0])
+    check_expansion(n_characters := int(lengths[places].sum()), source.size)
+    check_limit(n_characters, MAX_BYTES, "characters on one sheet")
     texts = pl.Series([cell.text or None for cell in written] + [""], dtype=pl.String)
     numbers = pl.Series([cell.number for cell in written] + [None], dtype=pl.Float64)
     # Written out in full, since long numbers are often IDs.
     long = numbers.set((numbers.abs() < 2**53).fill_null(True), None).cast(pl.Int128, strict=False).cast(pl.String)
     texts = texts.fill_null(long).fill_null(as_labels(numbers)).fill_null("")
-    check_expansion(int(texts.str.len_bytes().to_numpy()[places].sum(dtype=np.int64)), source.size)
     lines = pl.int_range(1, len(places) + 1, eager=True)[options.skip_rows or 0 :]
     columns = places[options.skip_rows or 0 :].T
     rows = pl.DataFrame({str(at): _without_midnights(texts[column]) for at, column in enumerate(columns)})

@@ -15,16 +15,24 @@ _ISO_DURATION = r"^p(?:(?<D>\d+)d)?(?:t(?:(?<H>\d+)h)?(?:(?<M>\d+)m)?(?:(?<S>[\d
 
 def need_an_order(text: pl.Series) -> pl.Series:
     """The cells, like 03/04/2020, that do not show which number is the day."""
-    return text.str.contains(r"^(\p{L}+,? )?\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)(\D|$)").fill_null(False)
+    return text.str.contains(r"^(\p{L}+,? )?\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)($|(,?\s+|[tT])\d\d?:)").fill_null(False)
+
+
+def look_like_dates(text: pl.Series) -> pl.Series:
+    """Real dates, and slips such as 2024-02-30."""
+    shaped = need_an_order(text) | text.str.contains(r"^\d{4}[-/.]\d\d?[-/.]\d\d?($|[ T]\d\d?:)")
+    return shaped if shaped.all() else shaped | read_dates(text, "dmy").is_not_null()
 
 
 def _parse_days(day: pl.Series, order: str) -> pl.Series:
     digits = day.str.replace_many({"/": "-", ".": "-", "年": "-", "月": "-", "日": ""})
     ordered = digits.set(~need_an_order(day), None)
-    words = day.str.extract_all(r"\p{L}+|\d+").list.eval(
+    # Polars would take one digit for a year.
+    spelt = day.set(~day.str.contains(r"^[-\w/., ]+\d\d$"), None)
+    words = spelt.str.extract_all(r"\p{L}+|\d+").list.eval(
         pl.element().filter(~pl.element().is_in(["st", "nd", "rd", "th"])).replace("sept", "sep")
     )
-    named = words.list.join(" ").set(words.list.len() != 3, None)
+    named = words.list.join(" ").set((words.list.len() != 3) | ~spelt.str.contains("[a-z]{3}"), None)
     month = words.list.join(" ").set(words.list.len() != 2, None)
     attempts = [
         (digits, "%Y-%m-%d"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from stratagp.encoding.cells import MISSING, blank_out, mostly, plain_numbers, truth_values
-from stratagp.tables.parsing.date_text import need_an_order, read_clocks, read_dates
+from stratagp.tables.parsing.date_text import look_like_dates, need_an_order, read_clocks, read_dates
 from stratagp.tables.parsing.number_text import NumberReadings, read_numbers
 from stratagp.tables.rules import DateOrder, Kind
 
@@ -70,7 +70,7 @@ def _other_kind(text: pl.Series) -> Kind:
         return "boolean"
     if not text.str.contains("[0-9][-/.:年a-zA-Z ]|[0-9]{4}").any():
         return "text"
-    if mostly(text, need_an_order(text) | read_dates(text, "dmy").is_not_null()):
+    if mostly(text, look_like_dates(text)):
         return "date"
     clocks = read_clocks(text)
     if mostly(text, clocks.is_not_null()):

@@ -117,6 +117,8 @@ def _settle_ragged(
     width = len(titles) if titles else usual
     if titles and usual < width and not any(titles[usual:]):
         width = usual
+    if (rows["size"] == width).all():
+        return rows, width
     size = pl.col("size")
     overflows = pl.col("cells").list.slice(width).list.join("") != ""
     # A spare separator at the end of every row is harmless. In one row, it may have shifted the cells.
