@@ -127,7 +127,8 @@ def test_a_merged_value_holds_for_its_range_but_a_title_stays_one(read):
 @pytest.mark.parametrize("error", [b"#SPILL!", b"#CALC!"])
 def test_any_error_of_a_spreadsheet_is_an_empty_cell(read, error):
     content = edited(workbook(Data=[["a", "b"], [1, 2], ["#REF!", 3]]), b"#REF!", error)
-    for each in (content, b"a,b\n1,2\n" + error + b",3\n"):
+    marked = 't:value-type="float" t:value="0" xmlns:c="calc" c:value-type="error"'
+    for each in (content, ods("ab", "12", [marked, "3"]), b"a,b\n1,2\n" + error + b",3\n"):
         assert values(read(each))["a"] == [1, None]
 
 

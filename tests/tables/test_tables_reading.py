@@ -27,6 +27,7 @@ VALUES = {"size": [1.5, -2.25, 3.5], "kind": ["café", "tea", "tea"], "count": [
         "Exported,2024-01-01,\nRows,3,\n,,\n" + CLEAN,
         "# a comment, with, commas\n" + CLEAN.replace("7\n", "7\n# another\n"),
         "Measures,,Measures\n" + CLEAN,
+        CLEAN.replace("count\n", "count\n-,,-\n"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("\n", ",\n") + ",,,\n",
         CLEAN + "2.75,Total,1207\n",

@@ -13,6 +13,7 @@ import xlrd
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.styles import numbers
 from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
+from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._reader import WorkSheetParser
 
 from stratagp.common.errors import InputError
@@ -105,7 +106,9 @@ def _xlsx_sheets(data: bytes) -> dict[str, Sheet]:
                 if kind == "n" and value is not None:
                     yield Cell(*place, *_number(value, shown.get(cell["style_id"], "number"), book.wb.epoch))
                 elif value not in (None, "") and kind != "e":
-                    yield Cell(*place, str(value).lower() if kind == "b" else str(value))
+                    # Excel writes a control character as _x000D_.
+                    text = re.sub("_x00[01][0-9A-F]_", lambda code: unescape(code[0]), str(value))
+                    yield Cell(*place, text.lower() if kind == "b" else text)
         for span in parser.merged_cells.mergeCell if parser.merged_cells else ():
             yield Cell(span.min_row - 1, span.min_col - 1, None, None, span.size["rows"], span.size["columns"])
 
@@ -131,8 +134,8 @@ def _xls_cells(book: xlrd.Book, index: int) -> Iterator[Cell]:
 
 
 def _attributes(element: ElementTree.Element) -> dict[str, str]:
-    # LibreOffice repeats some names in its own namespace, after the standard ones.
-    return {name.rpartition("}")[2]: value for name, value in reversed(element.attrib.items())}
+    # LibreOffice repeats the value's type after the standard one, and only there marks an error.
+    return {name.rpartition("}")[2]: value for name, value in element.items()}
 
 
 def _ods_sheets(archive: zipfile.ZipFile) -> dict[str, Sheet]:
@@ -162,7 +165,9 @@ def _ods_cells(table: ElementTree.Element) -> Iterator[Cell]:
             if kind in ("float", "currency", "percentage"):
                 shown_as = "percent" if kind == "percentage" else "number"
                 yield Cell(row, column, *_number(float(cell["value"]), shown_as), height, width)
-            elif text := cell.get(f"{kind}-value") or "\n".join(map(_ods_text, element.iterfind("{*}p"))):
+            elif kind != "error" and (
+                text := cell.get(f"{kind}-value") or "\n".join(map(_ods_text, element.iterfind("{*}p")))
+            ):
                 if kind == "time" and (clock := re.fullmatch(r"(-?)PT(\d+)H(\d+)M([\d.]+)S", text)):
                     days = (3600 * int(clock[2]) + 60 * int(clock[3]) + float(clock[4])) / 86_400
                     text = _number(-days if clock[1] else days, "duration")[0]

@@ -1,6 +1,7 @@
 """Choosing one sheet of a workbook, and laying out its cells."""
 
 import warnings
+from collections.abc import Iterator
 from itertools import islice, takewhile
 from typing import TYPE_CHECKING
 
@@ -34,7 +35,7 @@ def read_sheet(source: Source, options: ReadOptions, rules: Rules | None, notes:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             sheets = open_sheets(source.content(), source.size)
             name = _choose_sheet(sheets, options.sheet, rules)
-            cells = [*islice(sheets[name].cells(), MAX_SHEET_CELLS + 1)]
+            cells = [*_within_limits(sheets[name].cells(), source.size)]
     except (InputError, MemoryError):
         raise
     except Exception as error:  # These libraries raise whatever a damaged file happens to cause.
@@ -64,6 +65,16 @@ def read_sheet(source: Source, options: ReadOptions, rules: Rules | None, notes:
     return Grid(rows.select(pl.concat_list(pl.all())).to_series(), lines, WORKBOOK, stored)
 
 
+def _within_limits(cells: Iterator["Cell"], stored_bytes: int) -> Iterator["Cell"]:
+    n_characters = 0
+    for count, cell in enumerate(cells):
+        n_characters += len(cell.text or "")
+        if count % 1000 == 0:
+            check_limit(count, MAX_SHEET_CELLS, "cells on one sheet")
+            check_expansion(n_characters, stored_bytes)
+        yield cell
+
+
 def _lay_out(written: list["Cell"], merged: list["Cell"], notes: list[str]) -> Int[np.ndarray, "rows columns"]:
     """For each row and column, the index in `written` of its value."""
     height, left = max(cell.row + cell.height for cell in written), min(cell.column for cell in written)
@@ -74,6 +85,7 @@ def _lay_out(written: list["Cell"], merged: list["Cell"], notes: list[str]) -> I
     places = np.full((height, width), len(written), np.int32)
     for index, (row, column, _, _, n_rows, n_columns) in enumerate(written):
         places[row : row + n_rows, column - left : column - left + n_columns] = index
+    check_limit(sum(min(cell.height, height) * min(cell.width, width) for cell in merged), most, "merged cells")
     filled, n_ranges = places < len(written), 0
     # A column that is only ever covered by its neighbour is there for the look of the sheet.
     is_used, n_in_row = filled.sum(axis=0) > 0, filled.sum(axis=1)

@@ -133,7 +133,11 @@ class Converter:
         # Whole numbers straight from the text keep all their digits, which long IDs need.
         whole = column.text.cast(pl.Int64, strict=False)
         values = whole if whole.count() == values.count() else self._tidy(values, column.name)
-        if self.training and "date" in name_words(column.name).split() and values.is_between(2e4, 6e4).all():
+        if (
+            self.training
+            and {"date", "day"} & set(name_words(column.name).split())
+            and values.is_between(2e4, 6e4).all()
+        ):
             self.notes.append(
                 f"Column {quoted(column.name)} looks like a spreadsheet's serial numbers for dates, and is "
                 "read as plain numbers. Save it with a date format for weekdays and seasons to count."

@@ -63,6 +63,8 @@ class _Reservoir:
         cells, lines = piece.body.cells, piece.body.lines
         keys, is_first = self.generator.random(cells.height), np.zeros(cells.height, bool)
         is_first[self._first_with_new_labels(cells)] = True
+        if len(keys) > self.size:
+            self.highest_key = min(self.highest_key, np.partition(keys, self.size)[self.size])
         rows = np.flatnonzero((keys <= self.highest_key) | is_first)
         places = lines[rows].cast(pl.String) + f" of {quoted(piece.file, 300)}" if piece.file else lines[rows]
         marks = pl.Series(_KEY, keys[rows]), pl.Series(_ORDER, self.n_rows + rows), places.alias(_LINE)

@@ -51,10 +51,12 @@ def without_asides(rows: pl.DataFrame, titles: list[str] | None, grid: Grid, not
         # The rule that Markdown and SQL shells draw below a header.
         top = rows.head(1).filter(pl.col("cells").list.join(",").str.contains(r"^,?([:+=-]{3,},?)+$"))
         comment |= pl.col("index").is_in(top["index"].to_list())
-    asides = rows.filter(comment)["line"].to_list()
+    # Few rows can be one, and the full test is slow.
+    suspects = rows.filter((pl.int_range(pl.len()) == 0) | first.str.contains("^[#`]"))
+    asides = suspects.filter(comment)["line"].to_list()
     if blank := rows.select(((pl.col("filled") == 0) & (pl.col("size") == width)).sum()).item():
         notes.append(f"Passed over {counted(blank, 'row')} with nothing in any column.")
-    rows = rows.filter(~comment, pl.col("filled") > 0)
+    rows = rows.filter(~pl.col("line").is_in(asides), pl.col("filled") > 0)
     if not grid.continues and (footer := _footnotes(rows, width)):
         asides += rows["line"].tail(footer).to_list()
         rows = rows.head(-footer)

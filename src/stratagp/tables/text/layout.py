@@ -56,7 +56,8 @@ def find_body(grid: Grid, options: ReadOptions, rules: Rules | None, optional: l
     units = rows["cells"][0].to_list() if rows.height else []
     n_units = count_unit_rows(rows) if has_header else 0
     # One row of words may as well be a second header, so it takes the flag.
-    if options.units_row or n_units > 1 or (rules and rules.units and units == rules.units):
+    is_dashes = has_header and not rules and len(units) > 1 and set(units) - {""} == {"-"}
+    if options.units_row or n_units > 1 or is_dashes or (rules and rules.units and units == rules.units):
         if lines := rows["line"].head(max(n_units, 1)).cast(pl.String).to_list():
             notes.append(f"Passed over the units on {word.lower()} {listed(lines)}.")
         rows = rows[len(lines) :]
