@@ -1,51 +1,22 @@
 import datetime as dt
 import gzip
 import io
-import json
 import sys
 import zipfile
 
 import openpyxl
 import polars as pl
 import pytest
+from table_builders import parquet, read, values, workbook
 
 from stratagp.common.errors import InputError
 from stratagp.encoding import InputEncoder, find_leaks, infer_task
-from stratagp.tables import ReadOptions, read_table, sources, workbooks, write_tables
+from stratagp.tables import read_table, write_tables
+from stratagp.tables.formats import sheets, sources
 
+__all__ = ["read"]
 CLEAN = "size,kind,count\n1.5,café,1200\n-2.25,tea,7\n3.5,tea,\n"
 VALUES = {"size": [1.5, -2.25, 3.5], "kind": ["café", "tea", "tea"], "count": [1200, 7, None]}
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, rules=None, drop=(), targets=(), **options):
-        path = tmp_path / "data"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        rules = rules and json.loads(json.dumps(rules.rules, allow_nan=False))
-        return read_table(path, ReadOptions(**options), rules, drop, targets=targets)
-
-    return read
-
-
-def values(table):
-    return table.frame.to_dict(as_series=False)
-
-
-def workbook(**sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    book.save(stream := io.BytesIO())
-    return stream.getvalue()
-
-
-def parquet(frame):
-    frame.write_parquet(stream := io.BytesIO())
-    return stream.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -56,6 +27,7 @@ def parquet(frame):
         "Exported,2024-01-01,\nRows,3,\n,,\n" + CLEAN,
         "# a comment, with, commas\n" + CLEAN.replace("7\n", "7\n# another\n"),
         "Measures,,Measures\n" + CLEAN,
+        CLEAN.replace("count\n", "count\n-,,-\n"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("\n", ",\n") + ",,,\n",
         CLEAN + "2.75,Total,1207\n",
@@ -118,6 +90,7 @@ def test_a_doubt_names_the_flag_that_settles_it(read, content, message, options,
         ("a,b\n5 kg,x\n7 kg,x\n300 g,x\n", "Line 4.*'kg'"),
         ("a;b\n1,5;x\n2,5;x\n3.5;x\n", "Line 4.*decimal mark"),
         ("a,b\n2020-01-31,x\n2020-02-31,x\n", "Line 3.*not a date"),
+        ("a,b\n2020-02-30,x\n", "Line 2.*not a date"),
         ("a,b\n1,5,2\n3,5,4\n", "Line 2 has 3 cells"),
         ("Title\na,b,c\n1,2\n3,4\n", "Line 3 has 2 cells"),
         (",".join(str(400 + n**1.5) for n in range(12)) + "\n" + "1,0," * 5 + "1,0\n", "--header"),
@@ -139,7 +112,7 @@ def test_a_broken_file_is_refused(read, content, message):
 
 def test_decompressed_size_is_limited(read, monkeypatch):
     monkeypatch.setattr(sources, "MAX_BYTES", 10_000)
-    monkeypatch.setattr(workbooks, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(sheets, "MAX_BYTES", 10_000)
     with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", " " * 20_000)
     for content in (gzip.compress(b"1\n" * 10_000), stream.getvalue()):
@@ -160,10 +133,13 @@ def test_a_vast_sparse_sheet_is_refused(read):
     [
         *((text, dt.date(2024, 1, 31)) for text in ("31/1/24", "1/31/2024", "2024/01/31", "Jan 31, 2024")),
         ("31-Jan-24", dt.date(2024, 1, 31)),
+        ("3rd Sept. 2024", dt.date(2024, 9, 3)),
+        ("13.2.69", dt.date(1969, 2, 13)),
+        *((text, text) for text in ("10.1.20.3", "12 may 5", "-05:00", "P1D")),
         ("2024-02", dt.date(2024, 2, 1)),
         ("03.04.2020", dt.date(2020, 4, 3)),
         ("1/31/2024 12:05 AM", dt.datetime(2024, 1, 31, 0, 5)),
-        ("2024-01-31T13:00:00+02:00", dt.datetime(2024, 1, 31, 11)),
+        ("2024-01-31T13:00:00+02:00", dt.datetime(2024, 1, 31, 11, tzinfo=dt.UTC)),
         ("1:45 pm", dt.time(13, 45)),
         ("30:00:00", dt.timedelta(hours=30)),
         ("7.3%", 0.073),
