@@ -119,3 +119,10 @@ def test_keep_order_overrides_putting_the_fullest_target_first(flags, order):
     targets = ["--target", "gaps", "--target", "full", "--model", "autoregressive"]
     run("fit", "t.csv", *targets, *flags, "--inducing", 4, "--max-steps", 1, "--out", "m.gp")
     assert load("m.gp").order_ == order
+
+
+def test_a_target_named_by_a_star_is_fitted():
+    x, y = table("number", n_rows=24)
+    write(x, {"*": y})
+    run("fit", "t.csv", "--target", "*", "--model", "exact", "--max-steps", 20, "--out", "m.gp")
+    assert (load("m.gp").target_names_, list(load("m.gp").feature_names_in_)) == (("*",), ["a", "b"])
