@@ -87,7 +87,7 @@ def run(name: str, method: str, folder: Path | None, quick: bool) -> dict:
     else:
         X, y, X_test, y_test = datasets.uci(name, folder=folder and folder / "uci")
         chunks = [(X[rows], y[rows]) for rows in np.array_split(np.argsort(X[:, 0], kind="stable"), 2 if quick else 10)]
-        model = stratagp.DeepGPRegressor(**small)
+        model = stratagp.DeepGPRegressor(**{"memory": 2000} | small)
     stages = {
         "partial_fit": lambda: streamed(model, chunks),
         "replay": lambda: replayed(model, chunks),

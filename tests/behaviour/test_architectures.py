@@ -76,20 +76,13 @@ def test_the_published_classifiers_fit(likelihood, n_classes, n_layers):
 
 
 def test_the_published_recipe_has_the_published_settings():
-    plan = make_plan(DeepGPRegressor(recipe="published"), Batch.of(*base()), lk.Gaussian())
-    assert plan.training == {
-        "learning_rate": 0.01,
-        "max_steps": 20_000,
-        "batch_size": 10_000,
-        "early_stopping": False,
-        "dtype": "float64",
-        "anneal": False,
-    }
-    model = build_deep_gp(base()[0], lk.Gaussian(), **plan.building)
-    [hidden] = model.hidden
+    plan = baseline_plan(DeepGPRegressor(recipe="published"), 2, lk.Gaussian())
+    [train] = plan.stages
+    assert (train.objective, train.learning_rate, train.max_steps, train.batch_size) == (elbo, 0.01, 20_000, 10_000)
+    assert (train.anneal, train.early_stopping, train.dtype) == (False, False, "float64")
+    [hidden] = plan.initialise(Batch.of(*base()), Context()).model.hidden
     np.testing.assert_array_equal(hidden.posterior.factor, np.tile(1e-5 * np.eye(100), (2, 1, 1)))
     assert hidden.kernel.right.variance.value == pytest.approx(1e-5)
-    assert (plan.refine_steps, plan.calibrates, plan.prior_std) == (0, False, None)
 
 
 @pytest.mark.slow

@@ -10,9 +10,9 @@ import optax
 import pytest
 from samples import KEY, base, perturbed, quick_regressor
 
-from stratagp import FitWarning, InputError, TrainingError
+from stratagp import DeepGPRegressor, FitWarning, InputError, SparseGPRegressor, TrainingError
 from stratagp.likelihoods import Gaussian
-from stratagp.models import build_deep_gp
+from stratagp.models import Predictor, build_deep_gp
 from stratagp.objectives import Batch, Terms, collapsed_bound, elbo
 from stratagp.training import Interrupted, fit
 from stratagp.training.batches import Batches
@@ -109,3 +109,34 @@ def test_ctrl_c_keeps_the_last_good_model(monkeypatch):
 def test_a_collapsed_bound_refuses_minibatches():
     with pytest.raises(InputError, match="every row"):
         fit(SVGP, DATA, collapsed_bound, batch_size=50)
+
+
+@pytest.mark.parametrize("max_steps", range(60, 200, 20))
+def test_no_run_ends_in_float32_while_it_is_nearly_noise_free(max_steps):
+    data = Batch.of(DATA.x, DATA.x[:, 0])
+    model, history = fit(SVGP, data, learning_rate=0.1, natural_step=0.5, max_steps=max_steps)
+    assert history.dtype == "float64" or model.likelihood.variance.value >= 1e-3 * model.signal.kernel.variance.value
+
+
+@pytest.mark.slow
+def test_eight_layers_do_not_collapse_to_a_constant():
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(4000, 8))
+    y = np.sin(x @ generator.normal(size=8) / 2) + 0.7 * generator.normal(size=4000)
+    start = build_deep_gp(x, Gaussian(), hidden_widths=[8] * 7, n_inducing=32, covariance="shared")
+    settings = {"learning_rate": 0.03, "natural_step": 0.1, "batch_size": 256, "early_stopping": False}
+    model, _ = fit(start, Batch.of(x, y / y.std()), max_steps=1000, **settings)
+    assert np.std(Predictor(model).distribution(x).mean - y / y.std()) < 0.85
+
+
+def test_approximate_ep_does_not_spike_on_ratings():
+    ratings = np.round(base(300, noise=0.5)[1])
+    model = quick_regressor(inference="aep").fit(base()[0], ratings)
+    assert model.predict(base()[0], return_std=True)[1].min() > 12**-0.5
+    assert model.model_.likelihood.floor.value * ratings.var() == pytest.approx(1 / 12)
+
+
+@pytest.mark.parametrize("kind", [DeepGPRegressor, SparseGPRegressor])
+def test_too_many_inducing_points_are_refused_before_any_work(kind):
+    with pytest.raises(InputError, match=r"1,000,000 inducing points needs about .* GiB.*--inducing"):
+        kind(n_inducing=1_000_000).fit(*base(30_000))

@@ -51,7 +51,7 @@ def assess_table(
 ) -> "Assessment":
     fitted = estimator.fitted_
     try:
-        names = list(dict.fromkeys(map(table.column, targets or fitted.targets.names)))
+        names = list(dict.fromkeys(map(table.target, targets or fitted.targets.names)))
         # An unnamed target is called y, and so may an input be.
         for name in match_names(names, fitted.inputs.names) if fitted.inputs.named and not targets else ():
             raise InputError(f"{quoted(name)} is one of its inputs.")

@@ -6,6 +6,4 @@ from stratagp.encoding.inputs import InputEncoder
 from stratagp.encoding.leaks import find_leaks
 from stratagp.encoding.tasks import as_classes, infer_task
 
-ColumnInfo = ColumnEncoder
-
-__all__ = ["ColumnEncoder", "ColumnInfo", "InputEncoder", "as_classes", "as_frame", "find_leaks", "infer_task"]
+__all__ = ["ColumnEncoder", "InputEncoder", "as_classes", "as_frame", "find_leaks", "infer_task"]

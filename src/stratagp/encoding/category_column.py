@@ -17,8 +17,6 @@ from stratagp.encoding.columns import CONSTANT, EMPTY, ColumnEncoder, Encoded, L
 MAX_ONE_HOT = 20
 MAX_LEVELS = 100_000
 _CODE_WIDTH = 8
-# A level with fewer rows cannot be told from noise, so it gets no direction of its own.
-_MIN_ROWS_FOR_CODE = 3
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,7 @@ class CategoryColumn(ColumnEncoder):
     n_empty: RowCount = 0
     features: tuple[int, ...] = ()
     kind: Literal["category"] = "category"
+    fewest_coded_rows: RowCount = 1  # among many levels, those with fewer share one point
 
     def __post_init__(self) -> None:
         if not len(set(self.levels)) == len(self.levels) == len(self.counts) > 0:
@@ -64,7 +63,7 @@ class CategoryColumn(ColumnEncoder):
         if len(counts) <= MAX_ONE_HOT:
             points = np.array([[0.0], [np.sqrt(2)]]) if len(counts) == 2 else np.eye(len(counts))
         else:
-            points = _hashed_points([*self._rows], counts)
+            points = _hashed_points([*self._rows], counts, self.fewest_coded_rows)
         return np.vstack([points - np.average(points, axis=0, weights=counts), np.zeros(points.shape[1])])
 
     def _row_of(self, label: str) -> int:
@@ -85,10 +84,12 @@ class CategoryColumn(ColumnEncoder):
         return f"category: {counted(len(self.levels), 'level')} ({examples})"
 
 
-def _hashed_points(levels: list[str], counts: Float[np.ndarray, " levels"]) -> Float[np.ndarray, "levels width"]:
+def _hashed_points(
+    levels: list[str], counts: Float[np.ndarray, " levels"], fewest_rows: int
+) -> Float[np.ndarray, "levels width"]:
     # A hash gives each level a direction that is the same on every machine and need not be stored.
     digests = b"".join(hashlib.shake_128(level.encode()).digest(_CODE_WIDTH) for level in levels)
     directions = np.frombuffer(digests, np.uint8).reshape(-1, _CODE_WIDTH) - 127.5
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    directions[counts < _MIN_ROWS_FOR_CODE] = 0
+    directions[counts < fewest_rows] = 0
     return np.column_stack([directions, np.log10(counts) / 2])

@@ -23,6 +23,7 @@ class Encoded(NamedTuple):
     features: Float[np.ndarray, "rows width"]
     n_empty: int
     new_levels: tuple[str, ...] = ()
+    wild: tuple[float, ...] = ()
 
 
 class ColumnEncoder:
@@ -38,6 +39,7 @@ class ColumnEncoder:
     centre: float = 0.0
     scale: float = 1.0
     levels: tuple[str, ...] = ()
+    wild: tuple[float, ...] = ()
     clock: str = ""
     cycles: tuple[str, ...] = ()
     reason: str = ""

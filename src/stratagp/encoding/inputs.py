@@ -61,14 +61,16 @@ class InputEncoder(Stored):
         return tuple(placed)
 
     @classmethod
-    def fit(cls, X: Any, *, owner: str = "the model", image_shape: tuple[int, ...] = ()) -> "InputEncoder":
+    def fit(
+        cls, X: Any, *, owner: str = "the model", image_shape: tuple[int, ...] = (), first_encoding: bool = False
+    ) -> "InputEncoder":
         """Learn a rule for each column. With `image_shape`, all pixels of a channel share one."""
         inputs = view_inputs(X, image_shape)
         named = inputs.labels is not None
         if image_shape:
             return cls(cls.numbered(learn_pixels(inputs, image_shape)), named, owner, image_shape, inputs.keys)
         columns = cls.numbered(
-            learn_column(inputs.column(index), name, named) for index, name in enumerate(inputs.names)
+            learn_column(inputs.column(index), name, named, first_encoding) for index, name in enumerate(inputs.names)
         )
         if left_out := [f"{quoted(c.name)} ({c.reason})" for c in columns if c.reason not in ("", CONSTANT)]:
             _warn(f"Left out {counted(len(left_out), 'column')}: {listed(left_out)}.")
@@ -131,7 +133,7 @@ class InputEncoder(Stored):
 
     @cached_property
     def _number_plan(self) -> _NumberPlan | None:
-        if any(column.kind != "number" for column in self._used):
+        if any(column.kind != "number" or column.wild for column in self._used):
             return None
         return _NumberPlan(
             sources=np.flatnonzero([bool(column.features) for column in self.columns]),
@@ -181,7 +183,13 @@ class InputEncoder(Stored):
     ) -> dict[str, int]:
         empties, unknown = {}, []
         for column in self._used:
-            features, empties[column.name], new = column.encode(inputs.column(places[column.name]))
+            features, empties[column.name], new, wild = column.encode(inputs.column(places[column.name]))
+            if wild:
+                _warn(
+                    f"Column {quoted(column.name)} holds {listed([f'{value:g}' for value in wild])}, so far from its "
+                    "other values that it is taken as an empty cell. If it is a code for no value, say so with "
+                    "--missing, or replace it with NaN. If it is real, give the column's logarithm."
+                )
             if new:
                 unknown.append(f"column {quoted(column.name)} has {listed([*map(quoted, new)], 3)}")
             out[:, column.features[0] : column.features[-1] + 1] = features

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from itertools import cycle
 
 import numpy as np
@@ -16,7 +17,7 @@ from stratagp.encoding.columns import EMPTY, LeftOut
 from stratagp.encoding.date_column import DateColumn
 from stratagp.encoding.frames import Inputs
 from stratagp.encoding.iso_dates import ISO_DATE, ISO_TIME
-from stratagp.encoding.number_column import NumberColumn
+from stratagp.encoding.number_column import NumberColumn, wild_values
 from stratagp.encoding.values import clock_of, is_categorical, number_values
 
 Column = NumberColumn | CategoryColumn | DateColumn | LeftOut
@@ -33,10 +34,18 @@ _COUNTER_NAMES = ("", "#", "index", "obs", "no", "no.", "nr", "nr.")
 _NOTE_NAME = re.compile(r"(.* )?(comment|note|remark|description)s?")
 
 
-def learn_column(series: pl.Series, name: str, named: bool) -> Column:
-    """The encoder for one column, without its place in the encoded matrix."""
+def learn_column(series: pl.Series, name: str, named: bool, first_encoding: bool = False) -> Column:
+    """The encoder for one column, without its place in the encoded matrix.
+
+    A checkpoint of format 1 needs the `first_encoding`, which has no wild values, and one point for all rare levels.
+    """
+
+    def category(labels: pl.Series) -> Column:
+        column = CategoryColumn.fit(labels, name)
+        return replace(column, fewest_coded_rows=3) if first_encoding and isinstance(column, CategoryColumn) else column
+
     if is_categorical(series):
-        return CategoryColumn.fit(as_labels(series), name)
+        return category(as_labels(series))
     if clock := clock_of(series):
         return DateColumn.fit(series, name, clock)
     if series.dtype == pl.String:
@@ -48,9 +57,11 @@ def learn_column(series: pl.Series, name: str, named: bool) -> Column:
         if not mostly(text, plain_numbers(text).is_not_null()):
             labels = as_labels(series)
             reason = _why_not_categories(labels.drop_nulls(), name)
-            return LeftOut(name, reason) if reason else CategoryColumn.fit(labels, name)
+            return LeftOut(name, reason) if reason else category(labels)
     values = number_values(series, name)
-    return LeftOut(name, ROW_ID) if named and _numbers_the_rows(values, name) else NumberColumn.fit(values, name)
+    if named and _numbers_the_rows(values, name):
+        return LeftOut(name, ROW_ID)
+    return NumberColumn.fit(values, name, () if first_encoding else wild_values(values))
 
 
 def learn_pixels(inputs: Inputs, image_shape: tuple[int, ...]) -> list[NumberColumn]:

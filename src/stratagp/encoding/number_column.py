@@ -1,6 +1,7 @@
 """A column of numbers."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Annotated, Literal
 
 import numpy as np
@@ -13,6 +14,9 @@ from stratagp.encoding.values import number_values
 
 # Far beyond any kernel's reach, and its square still fits in float32.
 FARTHEST = 1e12
+# A value is wild if it lies this many times the range of all others beyond them. Even a long tail has no such gap.
+_WILD_GAP = 20
+_MOST_WILD_VALUES, _FEWEST_TAME_VALUES, _MOST_WILD_SHARE = 3, 10, 0.25
 
 
 def standardise(
@@ -29,6 +33,18 @@ def standardise(
     return np.clip(result, -FARTHEST, FARTHEST, out=result)
 
 
+def wild_values(values: Float[np.ndarray, " rows"]) -> tuple[float, ...]:
+    """The few values at either end, such as a code of -9999, that would squeeze all others into one point."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    halves, found = distinct / 2, []
+    for low, high in product(range(_MOST_WILD_VALUES + 1), len(distinct) - np.arange(_MOST_WILD_VALUES + 1)):
+        if high - low >= _FEWEST_TAME_VALUES and counts[low:high].sum() >= (1 - _MOST_WILD_SHARE) * counts.sum():
+            gaps = [halves[end] - halves[end - 1] for end in (low, high) if 0 < end < len(distinct)]
+            if all(gap / _WILD_GAP > halves[high - 1] - halves[low] for gap in gaps):
+                found.append((*distinct[:low].tolist(), *distinct[high:].tolist()))
+    return max(found, key=len, default=())
+
+
 def with_empty_mark(parts: list[Float[np.ndarray, " rows"]], marked: bool) -> Encoded:
     """Features that are NaN in empty cells as zeros there, and then an indicator of those cells if `marked`."""
     empty = np.isnan(parts[0])
@@ -37,7 +53,7 @@ def with_empty_mark(parts: list[Float[np.ndarray, " rows"]], marked: bool) -> En
 
 @dataclass(frozen=True)
 class NumberColumn(ColumnEncoder):
-    """`(value - centre) / scale`, then an indicator if training had empty cells."""
+    """`(value - centre) / scale`, then an indicator if training had empty cells. `wild` values count as empty."""
 
     name: str
     centre: float
@@ -45,10 +61,13 @@ class NumberColumn(ColumnEncoder):
     n_empty: RowCount = 0
     features: tuple[int, ...] = ()
     kind: Literal["number"] = "number"
+    wild: tuple[float, ...] = ()
 
     @classmethod
-    def fit(cls, values: Float[np.ndarray, " rows"], name: str) -> "NumberColumn | LeftOut":
-        filled = values[~np.isnan(values)]
+    def fit(
+        cls, values: Float[np.ndarray, " rows"], name: str, wild: tuple[float, ...] = ()
+    ) -> "NumberColumn | LeftOut":
+        filled = values[~np.isnan(values) & ~np.isin(values, wild)]
         n_empty = len(values) - len(filled)
         if not len(filled):
             return LeftOut(name, EMPTY)
@@ -62,7 +81,7 @@ class NumberColumn(ColumnEncoder):
                 return LeftOut(name, CONSTANT)
             centre = float(filled[0])
             scale = abs(centre) or 1.0
-        return cls(name, centre, scale, n_empty)
+        return cls(name, centre, scale, n_empty, wild=wild)
 
     @property
     def width(self) -> int:
@@ -70,7 +89,11 @@ class NumberColumn(ColumnEncoder):
 
     def encode(self, series: pl.Series) -> Encoded:
         values = number_values(series, self.name)
-        return with_empty_mark([standardise(values, self.centre, self.scale)], bool(self.n_empty))
+        is_wild = np.isin(values, self.wild)
+        standard = standardise(np.where(is_wild, np.nan, values), self.centre, self.scale)
+        features, n_empty, *_ = with_empty_mark([standard], bool(self.n_empty))
+        return Encoded(features, n_empty - int(is_wild.sum()), wild=tuple(np.unique(values[is_wild]).tolist()))
 
     def summary(self) -> str:
-        return f"number: mean {self.centre:.6g}, standard deviation {self.scale:.4g}"
+        wild = "".join(f"; {value:g} is taken as empty" for value in self.wild)
+        return f"number: mean {self.centre:.6g}, standard deviation {self.scale:.4g}{wild}"

@@ -127,7 +127,13 @@ def read_noise(noise_std: Any, shape: tuple[int, ...]) -> Cells:
 
 
 def label_texts(labels: Shaped[np.ndarray, " rows"]) -> list[str]:
-    return as_labels(as_frame(labels.astype(object)[:, None]).to_series()).to_list()
+    return [str(label) for label in labels.tolist()]
+
+
+def _spellings(labels: Shaped[np.ndarray, " n"]) -> list[str | None]:
+    """What each label would be after a trip through a file."""
+    texts = as_labels(as_frame(labels.astype(object)[:, None]).to_series()).to_list()
+    return [text.lower() if text and text.lower() in ("true", "false") else text for text in texts]
 
 
 def class_codes(classes: Shaped[np.ndarray, " classes"], labels: Shaped[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
@@ -135,7 +141,7 @@ def class_codes(classes: Shaped[np.ndarray, " classes"], labels: Shaped[np.ndarr
     given = labels.tolist()
     code_of = {label: code for code, label in enumerate(classes.tolist())}
     if others := list(set(given) - set(code_of)):
-        by_text = {text: code for code, text in enumerate(label_texts(classes))}
-        texts = label_texts(np.array(others, object))
+        by_text = {text: code for code, text in enumerate(_spellings(classes))}
+        texts = _spellings(np.array(others, object))
         code_of |= {label: by_text.get(text, -1) for label, text in zip(others, texts, strict=True)}
     return np.array([code_of[label] for label in given], int)

@@ -16,6 +16,7 @@ from stratagp.common.checks import check_count
 from stratagp.common.errors import InputError
 from stratagp.common.stored_values import Contents
 from stratagp.core.cluster import current_process_group
+from stratagp.core.runtime import check_not_forked
 from stratagp.core.stored_parts import to_stored
 from stratagp.encoding.dataset import Dataset
 from stratagp.estimators.arguments import check_arguments, seed_from
@@ -92,6 +93,7 @@ class GPEstimator(BaseEstimator):
     def _read(
         self, X: Any, y: Any, sample_weight: Any, noise_std: Any = None, reading_rules: Contents | None = None
     ) -> Dataset:
+        check_not_forked()
         defaults = {name: parameter.default for name, parameter in inspect.signature(type(self)).parameters.items()}
         check_arguments(self.get_params(deep=False), defaults)
         recipe = self._recipe()
@@ -110,7 +112,9 @@ class GPEstimator(BaseEstimator):
             checkpoint = checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
             if current_process_group().rank == 0:
                 checkpoint.prepare()
-            arguments = {name: value for name, value in self._stored_arguments().items() if name != "verbose"}
+            arguments = {
+                name: value for name, value in self._stored_arguments().items() if name not in ("verbose", "memory")
+            }
             checkpoint = replace(checkpoint, arguments={"the estimator": type(self).__name__} | arguments)
         return Context(seed_from(self.random_state), self.verbose, checkpoint)
 
@@ -121,6 +125,7 @@ class GPEstimator(BaseEstimator):
             raise Interrupted(self.model_, self.history_)
 
     def _encode(self, X: Any) -> Rows:
+        check_not_forked()  # Before Polars, which hangs in a fork too.
         return self._fitted.inputs.transform(X)
 
     def _in_slices(self, X: Any, predict: Callable[[Rows], np.ndarray]) -> np.ndarray:

@@ -34,7 +34,8 @@ _ARGUMENTS = """
         latent_dim: the number of latent inputs. 1 lets a numeric target have several modes.
         image_shape: (height, width) or (height, width, channels). The rows are then images, the layers are
             convolutional, and `hidden_width` counts channels.
-        memory: the most training rows that the model keeps, and its file holds, for `partial_fit`.
+        memory: the most training rows that the model and its file hold, for the pool's members and for
+            `partial_fit`. 0 leaves none, and rules out both.
         recipe: "tuned", or "published" for the settings of Salimbeni and Deisenroth (2017).
         max_steps: the most training steps.
         early_stopping: whether to stop on convergence. False runs all of `max_steps`.

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
+from stratagp.core.runtime import check_not_forked
 from stratagp.fitted.model import FittedModel
 from stratagp.models.functions import Draws
 
@@ -26,6 +27,7 @@ class Functions:
         return self._draws.count
 
     def __call__(self, X: Any) -> Float[Array, "functions rows *outputs"]:
+        check_not_forked()
         if isinstance(X, jax.core.Tracer):
             return self._traced(X)
         values = self._scale.to_units(self._draws.values(self._encoder.transform(X)))
@@ -33,6 +35,7 @@ class Functions:
 
     def gradients(self, X: Any) -> Float[np.ndarray, "functions rows *outputs columns"]:
         """Each function's exact slope in each input column. A text or date column has slope NaN."""
+        check_not_forked()
         x = self._encoder.transform(X)
         encoded = self._draws.slopes(x) * self._scale.slope(self._draws.values(x))[..., None]
         slopes = np.zeros((*encoded.shape[:3], len(self._encoder.columns)))

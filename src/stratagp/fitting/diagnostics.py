@@ -27,7 +27,7 @@ def _beats_mean(fitted: FittedModel, rows: Batch) -> bool:
     if variance.max() < 1e-12:
         return True
     # By chance alone, the kernel's parameters win about this much log-likelihood per row.
-    margin = 0.005 + (4 + rows.x.shape[1] / 2) / len(rows.x)
+    margin = 0.005 + (4 + min(rows.x.shape[1] / 2, len(rows.x) / 5)) / len(rows.x)
     if (rmse := fitted.history.leave_one_out_rmse) is not None:
         return bool(np.any(np.array(rmse) < np.sqrt(variance) * np.exp(-margin)))
     # The bound pays for complexity, so overfitting cannot fool it.

@@ -1,19 +1,24 @@
-"""Leave-one-out predictions in closed form, for a last layer with Gaussian noise and an optimal q(u)."""
+"""Leave-one-out predictions from a trained model, with no refitting."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
+from scipy.special import softmax
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
 from stratagp.fitting.inducing import SMALL_TABLE_ROWS
+from stratagp.likelihoods import Gaussian
 from stratagp.models import DeepGP, Predictor
+from stratagp.models.pooled import softening
 
 _MOST_CELLS = 12_000
+# Measured on validation rows of large tables. On a small one, `calibrate` makes up for this and for the kernels.
+_HIDDEN_LEVERAGE = 0.7
 
 
 class LeaveOneOut(NamedTuple):
@@ -33,25 +38,37 @@ class LeaveOneOut(NamedTuple):
         return np.sqrt(self.data.weight @ self.errors**2 / np.maximum(self.data.weight @ self.data.observed, 1e-300))
 
 
-def _row_summaries(model: Any, x: Array, base_samples: Array) -> tuple[Array, ...]:
+def _row_summaries(model: DeepGP, x: Array, base_samples: Array) -> tuple[Array, ...]:
     """Per row: the last layer's mean input, f's mean and variance in each draw, and āᵀ S ā."""
     inputs = jax.vmap(lambda draw: model.propagate(x, draw[None])[0])(base_samples)
     mean, variance = jax.vmap(model.signal.marginals, out_axes=2)(inputs)
     features = jax.vmap(model.signal.features)(inputs).mean(axis=0)
-    change = model.signal.posterior.variance_change(model.signal.prepared.posterior, features)
+    change = model.signal.posterior.variance_change(model.signal.shared_work().posterior, features)
     return inputs.mean(axis=0), mean, variance, (change + jnp.sum(features**2, axis=0)).T
 
 
 def leave_one_out(model: DeepGP, data: Batch, seed: int = 0, extra_noise: ArrayLike = 0.0) -> LeaveOneOut:
-    """Take each row's own term out of q(u), as expectation propagation does. A large table is sampled."""
-    likelihood: Any = model.likelihood
+    """Take each row's own term out of q(u), as expectation propagation does. A large table is sampled.
+
+    This is exact for the last layer under Gaussian noise, at the optimal q(u). For a softmax it holds to first order.
+    """
     small = len(data.x) <= SMALL_TABLE_ROWS
     data = data.sample(max(_MOST_CELLS // data.y.shape[1], SMALL_TABLE_ROWS), seed)
     predictor = Predictor(model, None if small else 8)
     inputs, mean, variance, explained = predictor.run(_row_summaries, data.x, predictor.base_samples)
-    precision = data.weight[:, None] * data.observed / likelihood.noise(data.known_variance + extra_noise)
+    if not isinstance(model.likelihood, Gaussian):
+        chances = softmax(mean.mean(axis=2) / softening(mean, variance), axis=1)
+        weight, pull = data.weight[:, None], np.eye(mean.shape[1])[data.y[:, 0].astype(int)] - chances
+        # A row has drawn the hidden layers towards itself too, by as much as they are uncertain there.
+        reach = explained + mean.var(axis=2)
+        remaining = np.maximum(1 - weight * chances * (1 - chances) * reach, 0.5)
+        return LeaveOneOut(data, inputs, mean - (weight * pull * reach / remaining)[..., None], variance)
+    precision = data.weight[:, None] * data.observed / model.likelihood.noise(data.known_variance + extra_noise)
     # On a large table q(u) comes from other draws than these, so a leverage near 1 cannot be trusted.
     leverage = np.clip(precision * explained, 0, 1 - 1e-6 if small else 0.9)
     odds = leverage / (1 - leverage)
-    shift = odds * (mean.mean(axis=2) - data.y)
+    # A row has drawn the hidden layers towards itself too, the more so where they are uncertain.
+    doubt = precision * mean.var(axis=2)
+    kept = (1 - leverage) * (1 if small else 1 - _HIDDEN_LEVERAGE * doubt / (1 + doubt))
+    shift = (1 / kept - 1) * (mean.mean(axis=2) - data.y)
     return LeaveOneOut(data, inputs, mean + shift[..., None], variance + (odds * explained)[..., None])

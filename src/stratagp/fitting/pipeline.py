@@ -13,6 +13,7 @@ from stratagp.fitted.coreset import Coreset
 from stratagp.fitted.row_marks import RowMarks
 from stratagp.fitting.diagnostics import warn_of_doubts
 from stratagp.fitting.plan import AnyModel, Context, Plan, Progress, Recipe
+from stratagp.fitting.resuming import with_stored_run
 from stratagp.fitting.rows import training_rows, with_stream
 from stratagp.fitting.updates.coreset import choose_coreset
 from stratagp.training import Interrupted
@@ -21,16 +22,20 @@ from stratagp.training import Interrupted
 def fit_model(data: Dataset, recipe: Recipe[AnyModel], context: Context, owner: str = "the model") -> FittedModel:
     """After Ctrl-C, the result is the last good model, and its history says so. Messages call it `owner`."""
     data.check_for_fitting()
+    recipe.check_size(data)
+    context = with_stored_run(context, data)
     # Rules are learnt from all rows, so that messages count rows as the user does.
-    inputs = InputEncoder.fit(data.inputs, owner=owner, image_shape=recipe.image_shape)
+    inputs = InputEncoder.fit(
+        data.inputs, owner=owner, image_shape=recipe.image_shape, first_encoding=context.first_encoding
+    )
     x = inputs.transform(data.inputs)
     targets = recipe.target_encoder(x, data)
     rows = training_rows(x, targets, data)
     context = with_stream(context, inputs, targets, data)
-    plan = recipe.plan(rows, targets, context)
+    plan = recipe.plan(rows, inputs, targets, context)
 
     def keep(model: AnyModel) -> Coreset | None:
-        return choose_coreset(model, rows, targets.conform(data), inputs, recipe.coreset_rows, context.seed)
+        return choose_coreset(model, rows, targets.conform(data), inputs, plan.kept_rows, context.seed)
 
     progress, coreset = carry_out(plan, plan.initialise(rows, context), rows, context, keep)
     is_sample = data.stream is not None and data.stream.n_rows > len(data)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from stratagp.core.batch import Batch
+from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.targets import Numbers, TargetEncoder
 from stratagp.fitting.leave_one_out import LeaveOneOut
@@ -26,6 +27,8 @@ class Context:
     seed: int = 0
     verbose: bool = False
     checkpoint: Checkpoint | None = None
+    resumed: Model | None = None  # what the checkpoint holds, if these same arguments wrote it
+    first_encoding: bool = False  # whether that model's inputs were encoded as checkpoint format 1 has them
     # From the number of rows that a run will see. If it is set, the rows at hand are a sample.
     stream: Callable[[int], Blocks] | None = None
 
@@ -55,6 +58,7 @@ class Plan(Generic[AnyModel]):
     # What a model still needs before it can predict, if Ctrl-C cuts the stages short.
     salvage: Stage[AnyModel] | None = None
     kl_weight: float = 1.0
+    kept_rows: int = 0  # the most that the coreset may hold
 
 
 class Recipe(ABC, Generic[AnyModel]):
@@ -62,11 +66,13 @@ class Recipe(ABC, Generic[AnyModel]):
 
     classifies = False
     image_shape: tuple[int, ...] = ()
-    coreset_rows = 0
     expects_convergence = True
+
+    def check_size(self, data: Dataset) -> None:
+        """Refuse, before any work is done, a table that the model cannot take."""
 
     def target_encoder(self, x: Float[np.ndarray, "rows width"], data: Dataset) -> TargetEncoder:
         return Numbers.fit(data)
 
     @abstractmethod
-    def plan(self, rows: Batch, targets: TargetEncoder, context: Context) -> Plan[AnyModel]: ...
+    def plan(self, rows: Batch, inputs: InputEncoder, targets: TargetEncoder, context: Context) -> Plan[AnyModel]: ...

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,29 +13,45 @@ from stratagp.core.compilation import compiled
 from stratagp.core.runtime import one_blas_thread, precision
 from stratagp.likelihoods.base import ClassLikelihood
 from stratagp.models.base import Model
+from stratagp.models.pooled import PooledGP
+from stratagp.models.predictor import Predictor
 
 Rows = Float[Array, "rows width"]
 Values = Float[Array, "draws rows outputs"]
+# A pool's shift, and then the directions of its disagreement. For slopes, their own follow in a last axis.
+Departures = Float[Array, "rows outputs _ *slopes"]
 _BLOCK_PATCHES = 256
 _BLOCK_DRAWS = 16
+_SLOPE_STEP = 1e-5
 _prepare = compiled(lambda model: model.prepare())
 
 
-def _one_draw(model: Model, x: Rows, key: Array) -> Float[Array, "rows outputs"]:
+def _one_draw(model: Model, x: Rows, pool: Departures | None, key: Array) -> Float[Array, "rows outputs"]:
     f = model.function_values(x, key)
+    if pool is not None:
+        # Layers fold small numbers into the key.
+        f += pool[..., 0] + jnp.sum(
+            pool[..., 1:] * jax.random.normal(jax.random.fold_in(key, 1000), pool[0, :, 1:].shape), 2
+        )
     return model.likelihood.probabilities_given(f) if isinstance(model.likelihood, ClassLikelihood) else f
 
 
-def _one_draws_slopes(model: Model, x: Rows, key: Array) -> Float[Array, "rows outputs width"]:
-    # Rows do not affect each other, so one backward pass gives the slopes of them all.
-    return jax.jacrev(lambda rows: _one_draw(model, rows, key).sum(axis=0))(x).transpose(1, 0, 2)
+def _one_draws_slopes(model: Model, x: Rows, pool: Departures | None, key: Array) -> Float[Array, "rows outputs width"]:
+    def total(rows: Rows) -> Array:
+        moved = None if pool is None else pool[..., 0] + jnp.einsum("rokw,rw->rok", pool[..., 1:], rows - x)
+        # Rows do not affect each other, so one backward pass gives the slopes of them all.
+        return _one_draw(model, rows, moved, key).sum(axis=0)
+
+    return jax.jacrev(total)(x).transpose(1, 0, 2)
 
 
 @compiled
-def _block(function: Callable[..., Array], model: Model, x: Rows, seed: Array, first: Array) -> Array:
+def _block(
+    function: Callable[..., Array], model: Model, x: Rows, pool: Departures | None, seed: Array, first: Array
+) -> Array:
     key = jax.random.key(seed)
     return jax.lax.map(
-        lambda index: function(model, x, jax.random.fold_in(key, index)), first + jnp.arange(_BLOCK_DRAWS)
+        lambda index: function(model, x, pool, jax.random.fold_in(key, index)), first + jnp.arange(_BLOCK_DRAWS)
     )
 
 
@@ -44,27 +59,39 @@ class Draws:
     """Draws of f, or of a classifier's probabilities, for a model's own inputs. Draw i does not depend on `count`."""
 
     def __init__(self, model: Model, count: int, seed: int) -> None:
-        self.count, self.seed = count, seed
+        self.count, self.seed, self.predictor = count, seed, Predictor(model)
         self.block_rows = max(_BLOCK_PATCHES // model.patches_per_row, 8)
         with precision(np.float64), one_blas_thread():
-            self.model = jax.device_get(_prepare(model))
+            self.model = jax.device_get(_prepare(self.predictor.layers))
 
-    def _over_blocks(self, function: Callable[..., Array], x: Rows) -> np.ndarray:
+    def _departures(self, x: Rows) -> Departures:
+        shift, disagreement = self.predictor.departures(x)
+        return np.concatenate([shift[..., None], disagreement], axis=2)
+
+    def _departures_and_slopes(self, x: Rows) -> Departures:
+        """The members are computed outside JAX, so their slopes are central differences."""
+        steps = _SLOPE_STEP * np.eye(x.shape[1])
+        slopes = [(self._departures(x + step) - self._departures(x - step)) / (2 * _SLOPE_STEP) for step in steps]
+        return np.stack([self._departures(x), *slopes], axis=3)
+
+    def _over_blocks(
+        self, function: Callable[..., Array], pooling: Callable[[Rows], Departures], x: Rows
+    ) -> np.ndarray:
         def of_rows(rows: Rows) -> np.ndarray:
-            padded = pad_rows(rows, self.block_rows)
-            firsts = np.arange(0, self.count, _BLOCK_DRAWS)
-            parts = [_block(function, model, padded, np.array(self.seed), np.array(first)) for first in firsts]
+            pool = pad_rows(pooling(rows), self.block_rows) if isinstance(model, PooledGP) else None
+            padded, firsts = pad_rows(rows, self.block_rows), np.arange(0, self.count, _BLOCK_DRAWS)
+            parts = [_block(function, model, padded, pool, np.array(self.seed), np.array(first)) for first in firsts]
             return np.concatenate(parts)[: self.count, : len(rows)]
 
         with precision(np.float64):
-            model = jax.tree.map(lambda leaf: jnp.asarray(leaf) if eqx.is_array(leaf) else leaf, self.model)
+            model = jax.tree.map(lambda leaf: jnp.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf, self.model)
             parts = [of_rows(x[start : start + self.block_rows]) for start in range(0, len(x), self.block_rows)]
         if not np.isfinite(results := np.concatenate(parts, axis=1)).all():
             raise InputError("A function draw is not finite. Check the units of the inputs.")
         return results
 
     def values(self, x: Rows) -> Values:
-        return self._over_blocks(_one_draw, x)
+        return self._over_blocks(_one_draw, self._departures, x)
 
     def slopes(self, x: Rows) -> Float[np.ndarray, "draws rows outputs width"]:
-        return self._over_blocks(_one_draws_slopes, x)
+        return self._over_blocks(_one_draws_slopes, self._departures_and_slopes, x)

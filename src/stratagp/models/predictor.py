@@ -22,10 +22,13 @@ from stratagp.likelihoods.base import ClassLikelihood, NumberLikelihood
 from stratagp.likelihoods.mixtures import Mixture, NormalMixture
 from stratagp.models.base import Model
 from stratagp.models.deep import DeepGP
+from stratagp.models.members import MemberMean
+from stratagp.models.pooled import PooledGP
 from stratagp.models.predictive import PredictiveDistribution
 
 Rows = Float[np.ndarray, "rows width"]
 _FLOATS_PER_BLOCK = 2**20
+_POOLED_BLOCK_ROWS = 512
 
 
 @compiled
@@ -33,17 +36,22 @@ def _prepare(model: Model) -> Model:
     return model.for_prediction()
 
 
-def _marginals(model: Model, x: Array, base_samples: Array) -> tuple[Array, Array]:
-    return model.marginals_by_draw(x, base_samples)
+def _marginals(model: Model, x: Array, base_samples: Array, members: Array | None = None) -> tuple[Array, Array]:
+    mean, variance = model.marginals_by_draw(x, base_samples)
+    return (mean, variance) if members is None else cast(PooledGP, model).pooled(x, mean, variance, members)
 
 
-def _probabilities(model: Model, x: Array, base_samples: Array) -> Array:
-    mean, variance = _marginals(model, x, base_samples)
+def _departures(model: PooledGP, x: Array, base_samples: Array, members: Array) -> tuple[Array, Array]:
+    return model.departures(x, *model.marginals_by_draw(x, base_samples), members)
+
+
+def _probabilities(model: Model, x: Array, base_samples: Array, members: Array | None) -> Array:
+    mean, variance = _marginals(model, x, base_samples, members)
     return jax.vmap(cast(ClassLikelihood, model.likelihood).probabilities, in_axes=2)(mean, variance).mean(axis=0)
 
 
-def _probability_draws(model: Model, x: Array, base_samples: Array) -> Array:
-    mean, variance = _marginals(model, x, base_samples)
+def _probability_draws(model: Model, x: Array, base_samples: Array, members: Array | None) -> Array:
+    mean, variance = _marginals(model, x, base_samples, members)
     f = (
         mean
         + jax.numpy.sqrt(variance)
@@ -81,7 +89,18 @@ class Predictor:
     @cached_property
     def _prepared(self) -> Model:
         with one_blas_thread():
-            return jax.block_until_ready(_prepare(self.model))
+            return jax.block_until_ready(_prepare(self.layers))
+
+    @cached_property
+    def _members(self) -> list[MemberMean]:
+        if not isinstance(model := self.model, PooledGP):
+            return []
+        return [MemberMean(member, model.training_rows.value) for member in model.members]
+
+    @property
+    def layers(self) -> Model:
+        """The part of the model that JAX computes."""
+        return self.model.without_members() if isinstance(self.model, PooledGP) else self.model
 
     @cached_property
     def _placed_samples(self) -> Float[Array, "draws noise_width"]:
@@ -93,15 +112,18 @@ class Predictor:
     def _functions(self) -> dict[Callable[..., Any], Callable[..., Any]]:
         return {}
 
-    def _blocks(self, x: Rows) -> list[slice]:
-        return [slice(start, min(start + self.block_rows, len(x))) for start in range(0, len(x), self.block_rows)]
+    def _blocks(self, x: Rows, size: int = 0) -> list[slice]:
+        size = size or self.block_rows
+        return [slice(start, min(start + size, len(x))) for start in range(0, len(x), size)]
+
+    def _padded(self, block: np.ndarray) -> np.ndarray:
+        return block if len(block) == 1 else pad_rows(block, self.block_rows)
 
     def _run(self, function: Callable[..., Any], block: Rows, *arguments: object) -> Any:
-        padded = block if len(block) == 1 else pad_rows(block, self.block_rows)
         with precision(np.float64):
             if function not in self._functions:
                 self._functions[function] = compiled(function, self._prepared)
-            results = self._functions[function](padded, *arguments)
+            results = self._functions[function](self._padded(block), *arguments)
         leaves, layout = jax.tree.flatten(results)
         arrays = [np.asarray(leaf)[: len(block)] for leaf in leaves]
         if not all(np.isfinite(array).all() for array in arrays):
@@ -115,9 +137,27 @@ class Predictor:
         parts = [self._run(function, x[block], *arguments) for block in self._blocks(x)]
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
+    def _by_draw(self, function: Callable[..., Any], x: Rows) -> Any:
+        """Like `run`, for a function that also takes the base samples and any members' means."""
+        members = None
+        if self._members:
+            with one_blas_thread():
+                members = np.stack([mean(x) for mean in self._members], axis=2)
+        parts = [
+            self._run(
+                function, x[block], self._placed_samples, None if members is None else self._padded(members[block])
+            )
+            for block in self._blocks(x)
+        ]
+        return parts[0] if len(parts) == 1 else jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+
+    def departures(self, x: Rows) -> tuple[Float[np.ndarray, "rows outputs"], Float[np.ndarray, "rows outputs _"]]:
+        """See `PooledGP.departures`."""
+        return self._by_draw(_departures, x)
+
     def marginals(self, x: Rows) -> tuple[Float[np.ndarray, "rows latent draws"], ...]:
         """The mean and variance of f in each draw."""
-        return self.run(_marginals, x, self.base_samples)
+        return self._by_draw(_marginals, x)
 
     def layer_means(self, x: Rows) -> list[Float[np.ndarray, "rows _"]]:
         """Each layer's output, when every layer passes on its mean."""
@@ -126,16 +166,16 @@ class Predictor:
     def probabilities(self, x: Rows) -> Float[np.ndarray, "rows classes"]:
         if not isinstance(self.model.likelihood, ClassLikelihood):
             raise InputError("Only a classifier has class probabilities. Use `distribution`.")
-        return self.run(_probabilities, x, self.base_samples)
+        return self._by_draw(_probabilities, x)
 
     def probability_draws(self, x: Rows) -> Float[np.ndarray, "rows classes draws"]:
         """The class probabilities under each draw of f. Their spread is the model's doubt about them."""
-        return self.run(_probability_draws, x, self.base_samples)
+        return self._by_draw(_probability_draws, x)
 
     def _count_outputs(self, width: int) -> int:
         """The number of targets, or of a classifier's functions."""
         with precision(np.float64):
-            mean, _ = eqx.filter_eval_shape(_marginals, self.model, np.zeros((1, width)), self.base_samples)
+            mean, _ = eqx.filter_eval_shape(_marginals, self.layers, np.zeros((1, width)), self.base_samples)
         likelihood, n_latent = self.model.likelihood, mean.shape[1]
         counts = range(n_latent if isinstance(likelihood, NumberLikelihood) else 0)
         return next(
@@ -143,7 +183,7 @@ class Predictor:
         )
 
     def _mixture(self, x: Rows, known: Float[np.ndarray, "rows outputs"], latent: bool, block: slice) -> Mixture:
-        mean, variance = self._run(_marginals, x[block], self._placed_samples)
+        mean, variance = self.marginals(x[block])
         if latent:
             return NormalMixture(mean[:, : known.shape[1]], variance[:, : known.shape[1]])
         return cast(NumberLikelihood, self.model.likelihood).predict(mean, variance, known[block])
@@ -167,7 +207,7 @@ class Predictor:
             raise InputError("A classifier predicts classes. Use `probabilities`, or latent=True.")
         zeros = np.zeros(n_outputs or self._count_outputs(np.shape(x)[1]))
         known = np.broadcast_to(np.asarray(known_variance, np.float64), (len(x), len(zeros)))
+        # Local experts each need many rows to be worth a call.
+        blocks = self._blocks(x, _POOLED_BLOCK_ROWS if self._members else 0)
         mixture_of = partial(self._mixture, x, known, latent)
-        return PredictiveDistribution(
-            self._blocks(x), mixture_of, np.add(zeros, centre), np.add(zeros, scale), shifted_log
-        )
+        return PredictiveDistribution(blocks, mixture_of, np.add(zeros, centre), np.add(zeros, scale), shifted_log)

@@ -32,7 +32,7 @@ class Assessment(ABC):
     ) -> None:
         if not has_target.any():
             raise NothingToJudge
-        self.model, self.fitted, self._inputs = model, fitted_model(model), X
+        self.model, self.fitted, self.inputs = model, fitted_model(model), X
         self.rows: Int[np.ndarray, " rows"] = np.flatnonzero(has_target)
         self.n_available = len(self.rows)
         if most_rows is not None and len(self.rows) > most_rows:
@@ -42,7 +42,7 @@ class Assessment(ABC):
     @cached_property
     def frame(self) -> pl.DataFrame:
         """The judged rows' inputs, as they were given."""
-        return as_frame(self._inputs, self.fitted.inputs.image_shape)[self.rows]
+        return as_frame(self.inputs, self.fitted.inputs.image_shape)[self.rows]
 
     @cached_property
     def importance(self) -> dict[str, float]:

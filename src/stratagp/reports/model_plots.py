@@ -9,10 +9,12 @@ import numpy as np
 
 from stratagp.common.errors import InputError
 from stratagp.common.names import resolve_name
-from stratagp.encoding import ColumnInfo
+from stratagp.encoding import ColumnEncoder
 from stratagp.encoding.cells import as_labels
-from stratagp.layers import GPLayer, WarpLayer
+from stratagp.layers import GPLayer, Layer, WarpLayer
+from stratagp.layers.columns import ColumnLayer
 from stratagp.models import DeepGP
+from stratagp.models.pooled import PooledGP
 from stratagp.reports.assessment import Assessment, ClassAssessment
 from stratagp.reports.drawing import BLUE, GREY, PALE, labelled, plain, some_of
 
@@ -24,7 +26,7 @@ _MOST_LINES = 6
 _GRID_POINTS = 80
 
 
-def leading_columns(assessment: Assessment) -> list[ColumnInfo]:
+def leading_columns(assessment: Assessment) -> list[ColumnEncoder]:
     """The columns that the model uses, most important first."""
     by_name = {column.name: column for column in assessment.fitted.inputs.columns}
     return [by_name[name] for name in assessment.importance if by_name[name].features]
@@ -45,15 +47,12 @@ def _grid_over(values: np.ndarray) -> np.ndarray:
     return np.linspace(low, high, _GRID_POINTS)
 
 
-def _sweep(assessment: Assessment, column: ColumnInfo) -> tuple[Any, np.ndarray]:
+def _sweep(assessment: Assessment, column: ColumnEncoder) -> tuple[Any, np.ndarray]:
     """Values of one column, and the encoded rows that a typical row becomes with each."""
     x, features, encoder = assessment.x, list(column.features), assessment.fitted.inputs
     if column.kind == "category":
-        frame = assessment.frame
-        by_name = encoder.named and any(name.strip().lower() == column.name.strip().lower() for name in frame.columns)
-        labels = as_labels(
-            frame[resolve_name(column.name, frame.columns)] if by_name else frame[:, encoder.names.index(column.name)]
-        )
+        inputs, places = encoder.locate(assessment.inputs, [column.name])
+        labels = as_labels(inputs.column(places[column.name]))[assessment.rows]
         common = labels.drop_nulls().alias("level").value_counts().sort(["count", "level"], descending=[True, False])
         values: Any = common["level"].head(10).to_list()
         encoded = x[[(labels == value).arg_true()[0] for value in values]][:, features]
@@ -143,33 +142,49 @@ def plot_training(assessment: Assessment, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def shown_layers(assessment: Assessment) -> list[Any]:
+def plot_pool(model: PooledGP, ax: Axes | None = None) -> Axes:
+    """Each member's weight in the pooled mean, averaged over the outputs."""
+    ax = labelled(ax, "weight (%)", "")
+    names = ["deep GP", *(f"{member.view.kind} view" for member in model.members)]
+    ax.barh(names, 100 * model.weights.value.mean(axis=0), color=BLUE, height=0.6)
+    ax.set_ylim(max(len(names), 4) - 0.4, -0.6)
+    return ax
+
+
+def shown_layers(assessment: Assessment) -> list[Layer]:
     """The layers in order, as `plot_layer` numbers them. An exact GP has none."""
     model = assessment.model.model_
     return [*model.hidden, model.signal] if isinstance(model, DeepGP) else []
 
 
-def _plot_warp(assessment: Assessment, layer: WarpLayer, ax: Axes | None) -> Axes:
+def _places(assessment: Assessment, index: int) -> dict[int, int]:
+    """Where each encoded feature lies among the inputs of layer `index`."""
+    first = shown_layers(assessment)[0]
+    sources = first.sources if index and isinstance(first, ColumnLayer) else list(range(assessment.x.shape[1]))
+    return {feature: sources.index(feature) for feature in sources}
+
+
+def _plot_column_maps(assessment: Assessment, index: int, ax: Axes | None) -> Axes:
     ax = labelled(ax, "input (standard deviations)", "warped input")
     grid = _grid_over(assessment.x)
-    warped = assessment.fitted.predictor.layer_means(grid)[0]
+    warped, places = assessment.fitted.predictor.layer_means(grid)[index], _places(assessment, index + 1)
     ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle=":")
     numbers = [column for column in leading_columns(assessment) if column.kind != "category"][:4]
     for column in numbers:
-        ax.plot(grid[:, column.features[0]], warped[:, column.features[0]], label=" " + plain(column.name, 20))
+        ax.plot(grid[:, column.features[0]], warped[:, places[column.features[0]]], label=" " + plain(column.name, 20))
     if numbers:
         ax.legend(frameon=False, fontsize=8)
     return ax
 
 
 def plot_layer(assessment: Assessment, index: int, ax: Axes | None = None) -> Axes:
-    """What layer `index` does. A warp shows its curves; a GP shows its strongest function over its input."""
+    """What layer `index` does: the curves of a warp or a column map, or a GP's strongest function over its input."""
     layers = shown_layers(assessment)
     if not 0 <= index < len(layers):
         raise InputError(f"The model has {len(layers)} layers, numbered from 0, so there is no layer {index}.")
     layer = layers[index]
-    if isinstance(layer, WarpLayer):
-        return _plot_warp(assessment, layer, ax)
+    if isinstance(layer, WarpLayer | ColumnLayer):
+        return _plot_column_maps(assessment, index, ax)
     x = assessment.x[some_of(np.arange(len(assessment.x)), 1500)]
     inputs, outputs = [x, *assessment.fitted.predictor.layer_means(x)][index : index + 2]
     if isinstance(layer, GPLayer) and layer.mean_function is not None:
@@ -179,12 +194,13 @@ def plot_layer(assessment: Assessment, index: int, ax: Axes | None = None) -> Ax
 
     # The identity means keep each input's meaning from layer to layer, as long as the width stays.
     numbers_first = sorted(leading_columns(assessment), key=lambda column: column.kind == "category")
-    leading = numbers_first[:2] if inputs.shape[1] >= x.shape[1] else []
+    place_of = _places(assessment, index)
+    leading = numbers_first[:2] if inputs.shape[1] > max(place_of.values()) else []
     if leading:
         names = [
             plain(column.name, 22) + (", as the layer sees it" if index else ", standardised") for column in leading
         ]
-        places = inputs[:, [column.features[0] for column in leading]]
+        places = inputs[:, [place_of[column.features[0]] for column in leading]]
     else:
         names, places = ["layer input 1", "layer input 2"], inputs[:, :2]
     meaning = "output" if index == len(layers) - 1 else "shift"

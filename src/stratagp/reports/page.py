@@ -14,7 +14,10 @@ from jinja2 import Environment, StrictUndefined
 
 from stratagp.common.atomic_files import atomic_write
 from stratagp.common.messages import printable
+from stratagp.core.parameters import find_parts
 from stratagp.layers import GPLayer, WarpLayer
+from stratagp.layers.columns import ColumnMaps
+from stratagp.models.pooled import PooledGP
 from stratagp.reports import error_plots, model_plots
 from stratagp.reports.assessment import Assessment, ClassAssessment
 from stratagp.reports.surprises import surprises
@@ -106,7 +109,7 @@ def _model_pictures(assessment: Assessment) -> list[Picture]:
     layers, count = model_plots.shown_layers(assessment), 0
     for index, layer in enumerate(layers):
         plot = partial(model_plots.plot_layer, assessment, index)
-        if isinstance(layer, WarpLayer):
+        if isinstance(layer, WarpLayer) or find_parts(ColumnMaps, layer):
             pictures.append(
                 _picture("Input warp", "Where a curve is steep, small changes in that input matter more.", plot)
             )
@@ -118,11 +121,14 @@ def _model_pictures(assessment: Assessment) -> list[Picture]:
                 else "It shifts each row's inputs; grey means that it adds little."
             )
             pictures.append(_picture(f"Layer {count}", f"{len(layer.inducing)} inducing points. {role}", plot))
+    if isinstance(model := assessment.fitted.model, PooledGP):
+        caption = "The prediction is a weighted mean of the deep GP and of exact GPs on other views of the columns."
+        pictures.append(_picture("Pool", caption, partial(model_plots.plot_pool, model)))
     return pictures
 
 
 def _shown(value: object) -> object:
-    """Text with its control characters spelt out. The template's own markup passes as it is."""
+    """Text with its control characters spelt out. The template's item markup passes as it is."""
     return value if hasattr(value, "__html__") else printable(str(value))
 
 
@@ -149,7 +155,7 @@ def write_report(
         errors=_error_pictures(assessment),
         inputs=_input_pictures(assessment),
         surprise_header=["row" if lines is None else "line", *header],
-        surprises=[[place, *own] for place, own in zip(places, cells, strict=True)],
+        surprises=[[place, *item] for place, item in zip(places, cells, strict=True)],
         model=_model_pictures(assessment),
         events=assessment.model.history_.events,
     )

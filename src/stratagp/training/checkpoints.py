@@ -7,11 +7,10 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -19,8 +18,10 @@ import numpy as np
 from stratagp.common.archive import CHECKPOINT
 from stratagp.common.atomic_files import remove_drafts
 from stratagp.common.errors import FitWarning, InputError, ModelFileError
-from stratagp.common.stored_values import Arrays, describe
+from stratagp.common.process_group import ProcessGroup
+from stratagp.common.stored_values import Arrays, Contents, describe
 from stratagp.core.stored_parts import from_stored, to_stored
+from stratagp.models import Model
 from stratagp.training.run import Run
 from stratagp.training.runner import Runner
 from stratagp.training.schedule import Schedule
@@ -56,20 +57,47 @@ class Checkpoint:
         remove_drafts(self.path.parent)
 
 
-def _comparable(value: Any) -> Any:
+def _comparable(value: object) -> object:
     arrays: Arrays = {}
     return describe(to_stored(value), "", arrays), {name: array.tolist() for name, array in arrays.items()}
 
 
-def _layout(model: Any) -> Any:
+def _layout(model: Model) -> object:
     arrays: Arrays = {}
     return [describe(to_stored(model), "", arrays), [list(array.shape) for array in arrays.values()]]
+
+
+def _read(checkpoint: Checkpoint, processes: ProcessGroup) -> Contents | None:
+    """Process 0 reads the file for all."""
+    path = checkpoint.path
+    if processes.rank == 0:
+        checkpoint.prepare()
+    stored = from_stored(CHECKPOINT.read(path)) if processes.rank == 0 and path.exists() else None
+    content = processes.from_first(path.read_bytes() if stored else b"")
+    if stored or not content:
+        return stored
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, _FILE_NAME).write_bytes(content)
+        return from_stored(CHECKPOINT.read(Path(folder, _FILE_NAME)))
+
+
+def stored_run(checkpoint: Checkpoint, processes: ProcessGroup) -> tuple[Model, Contents] | None:
+    """The stored model and settings. None if there is no run, or if other arguments made it, which `Keeper` refuses."""
+    if (stored := _read(checkpoint, processes)) is None:
+        return None
+    try:
+        model, settings = stored["good"][0], stored["settings"]
+        earlier = {name: settings.get(name, value) for name, value in checkpoint.arguments.items()}
+    except (AttributeError, IndexError, KeyError, TypeError):
+        return None
+    is_same = "the estimator" in settings and _comparable(earlier) == _comparable(dict(checkpoint.arguments))
+    return (model, settings) if is_same else None
 
 
 class Keeper:
     """Saves and restores one run. In a cluster, process 0 does so for all."""
 
-    def __init__(self, checkpoint: Checkpoint, runner: Runner, settings: dict[str, Any]) -> None:
+    def __init__(self, checkpoint: Checkpoint, runner: Runner, settings: Contents) -> None:
         blocks = runner.batches.blocks
         self.checkpoint, self.runner, self.processes = checkpoint, runner, blocks.processes
         self.settings = {**checkpoint.arguments, "the number of processes": self.processes.n_processes}
@@ -77,23 +105,11 @@ class Keeper:
         self.digest = np.array(self.processes.gather_values([blocks.total_weight, *blocks.digest()]))
         self.saved_at = time.monotonic()
 
-    def _read(self) -> dict[str, Any] | None:
-        path = self.checkpoint.path
-        if self.processes.rank == 0:
-            self.checkpoint.prepare()
-        stored = from_stored(CHECKPOINT.read(path)) if self.processes.rank == 0 and path.exists() else None
-        content = self.processes.from_first(path.read_bytes() if stored else b"")
-        if stored or not content:
-            return stored
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, _FILE_NAME).write_bytes(content)
-            return from_stored(CHECKPOINT.read(Path(folder, _FILE_NAME)))
-
-    def _check(self, stored: dict[str, Any], fresh: Run) -> None:
+    def _check(self, stored: Contents, fresh: Run) -> None:
         def refuse(cause: str) -> InputError:
             return InputError(f"Cannot resume from {self.checkpoint.path}: {cause}. Undo that, or name another folder.")
 
-        def changed(names: Any) -> None:
+        def changed(names: Iterable[str]) -> None:
             for name in names:
                 old, new = stored["settings"].get(name, self.settings[name]), self.settings[name]
                 if _comparable(old) != _comparable(new):
@@ -111,7 +127,7 @@ class Keeper:
 
     def restored(self, fresh: Run) -> Run:
         """The stored run, or `fresh` if there is none."""
-        if (stored := self._read()) is None:
+        if (stored := _read(self.checkpoint, self.processes)) is None:
             return fresh
         try:
             self._check(stored, fresh)

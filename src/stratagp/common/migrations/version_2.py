@@ -31,4 +31,6 @@ def model_1_to_2(contents: Contents) -> Contents:
 
 
 def checkpoint_1_to_2(contents: Contents) -> Contents:
-    return contents
+    """`memory` has a new default, and no bearing on training. The rows must be encoded as they were then."""
+    settings = {name: value for name, value in contents["settings"].items() if name != "memory"}
+    return contents | {"settings": settings | {"the first encoding": True}}

@@ -9,11 +9,12 @@ _FIELDS = {
     "date": ("clock", "centre", "scale", "cycles", "n_empty"),
     "left out": ("reason",),
 }
+_ADDED: dict[str, Contents] = {"number": {"wild": []}, "category": {"fewest_coded_rows": 3}, "date": {"zoned": None}}
 
 
 def _upgrade_column(column: Contents) -> Contents:
     kept = {field: column[field] for field in ("name", "kind", "features", *_FIELDS[column["kind"]])}
-    return kept | {"zoned": None} if column["kind"] == "date" else kept
+    return kept | _ADDED.get(column["kind"], {})
 
 
 def upgrade_inputs(inputs: Contents) -> Contents:

@@ -11,6 +11,7 @@ from jaxtyping import Float
 from stratagp.common.errors import InputError
 from stratagp.common.names import resolve_name
 from stratagp.core.batch import Batch
+from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.targets import Numbers, TargetEncoder
 from stratagp.fitting.inducing import SMALL_TABLE_ROWS
@@ -51,7 +52,9 @@ class AutoregressiveRecipe(Recipe[AutoregressiveGP]):
             raise InputError(f'order must be "auto", or list each of {list(names)} once, not {self.order!r}.')
         return order
 
-    def plan(self, rows: Batch, targets: TargetEncoder, context: Context) -> Plan[AutoregressiveGP]:
+    def plan(
+        self, rows: Batch, inputs: InputEncoder, targets: TargetEncoder, context: Context
+    ) -> Plan[AutoregressiveGP]:
         order = self._order(rows, targets.names)
         max_steps = self.max_steps or (60 if len(rows.x) <= SMALL_TABLE_ROWS else 1000)
         has_gaps = bool(np.any(np.diff(rows.observed[:, order], axis=1) > 0))

@@ -1,5 +1,7 @@
 """The plans of the method as published, and of approximate EP."""
 
+import optax
+
 from stratagp.common.errors import InputError
 from stratagp.fitting.plan import Plan
 from stratagp.fitting.recipes.settings import DeepSettings, chooses_kernel, hidden_widths, layer_kernels, overridden
@@ -12,6 +14,8 @@ from stratagp.models import DeepGP
 from stratagp.objectives import elbo, importance_weighted_bound
 
 WIDEST_HIDDEN = 30
+# With its usual β₂, as in the reference. The loop applies the learning rate.
+_PLAIN_ADAM = optax.flatten(optax.adam(1.0))
 
 
 def baseline_plan(settings: DeepSettings, width: int, likelihood: Likelihood) -> Plan[DeepGP]:
@@ -26,7 +30,16 @@ def baseline_plan(settings: DeepSettings, width: int, likelihood: Likelihood) ->
         if chooses_kernel(settings):
             kernels = [RBF() + White(1e-5)] * len(widths) + [RBF()]
         batch_size = 1000 if classifies else 10_000
-        train = Train(objective, 0.01, 20_000, batch_size, anneal=False, early_stopping=False, dtype="float64")
+        train = Train(
+            objective,
+            0.01,
+            20_000,
+            batch_size,
+            anneal=False,
+            early_stopping=False,
+            dtype="float64",
+            optimizer=_PLAIN_ADAM,
+        )
     else:
         n_inducing, kernels = 64, layer_kernels(settings, [width, *widths], 0.05, 1.0)
         train = Train(objective, 0.02, 3000, 256, dtype="float64")

@@ -30,7 +30,7 @@ class DeepSettings:
     inference: str = "dsvi"
     latent_dim: int = 0
     image_shape: Sequence[int] | None = None
-    memory: int = 2000
+    memory: int | None = None
     recipe: str = "tuned"
     max_steps: int | None = None
     early_stopping: bool | None = None

@@ -1,40 +1,44 @@
-"""The default plans, for tables and for images."""
+"""The default plan for a table."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stratagp.common.errors import InputError
 from stratagp.core.batch import Batch
+from stratagp.core.parameters import find_parts
+from stratagp.encoding import InputEncoder
 from stratagp.fitting.inducing import SMALL_TABLE_ROWS
 from stratagp.fitting.plan import Context, Plan, Stage
 from stratagp.fitting.recipes.baselines import WIDEST_HIDDEN
 from stratagp.fitting.recipes.settings import DeepSettings, chooses_kernel, hidden_widths, layer_kernels, overridden
 from stratagp.fitting.stages.calibrate import calibrate
-from stratagp.fitting.stages.initialise import Architecture
+from stratagp.fitting.stages.initialise import Architecture, column_layer
+from stratagp.fitting.stages.pool import Pool
 from stratagp.fitting.stages.refine import Refine
 from stratagp.fitting.stages.train import SolvePosterior, Train
 from stratagp.kernels import Kernel, Linear, Matern52
+from stratagp.layers import GPLayer
+from stratagp.layers.columns import ColumnLayer, ColumnMaps
 from stratagp.likelihoods import Gaussian, Likelihood
 from stratagp.likelihoods.base import ClassLikelihood
 from stratagp.models import DeepGP
-from stratagp.models.image_stacks import default_depth, patches_by_layer
 from stratagp.objectives import Objective, elbo, importance_weighted_bound
 from stratagp.objectives.priors import with_lengthscale_prior
 
 # Each output's own covariance costs as much again as the last layer.
 MOST_FULL_OUTPUTS = 4
-_WIDEST_WARPED = 64
+_WIDEST_UNNARROWED = 64
 # A warp's six slopes for each input overfit a smaller table.
 _FEWEST_WARPED_ROWS = 350
-_FEWEST_CALIBRATED_ROWS = 40
+_FEWEST_JUDGED_ROWS = 40
 _FEWEST_STAGED_STEPS = 200
 # With few inducing points and independent classes, the full KL leaves a classifier too smooth.
 _CLASS_KL_WEIGHT = 0.5
-_FIRST_CHANNELS, _CHANNELS = 8, 24
+CORESET_ROWS = 2000
+_MOST_POOLED_ROWS, _MOST_POOLED_CELLS = 50_000, 4_000_000
 
 
-def _objective(settings: DeepSettings, classifies: bool, prior_std: float) -> tuple[Objective, float]:
+def tuned_objective(settings: DeepSettings, classifies: bool, prior_std: float) -> tuple[Objective, float]:
     """The objective, and the weight of its KL terms. A kernel that the user chose gets the plain bound."""
     bound: Objective = importance_weighted_bound if settings.latent_dim else elbo
     if not chooses_kernel(settings):
@@ -43,78 +47,137 @@ def _objective(settings: DeepSettings, classifies: bool, prior_std: float) -> tu
     return with_lengthscale_prior(bound, prior_std, kl_weight), kl_weight
 
 
-def _kernels(settings: DeepSettings, widths_in: list[int], classifies: bool) -> list[Kernel]:
-    # A small variance starts each hidden layer close to its linear mean. Logits need a wide range.
-    variance, width = 10.0 if classifies else 1.0, widths_in[-1]
-    kernels = layer_kernels(settings, widths_in, 0.05, variance)
-    if chooses_kernel(settings):
-        last = Matern52(np.sqrt(width), variance)
-        # With a linear term, the classifier holds logistic regression as a special case.
-        kernels[-1] = last + Linear(5 / width) if classifies else last
-    return kernels
-
-
-def _step_limit(n_rows: int, n_seen: int, has_latent: bool) -> int:
-    """Steps on a tiny table are quick, and a latent layer needs long to pull the modes apart."""
-    if n_seen <= SMALL_TABLE_ROWS and not has_latent:
+def _step_limit(n_rows: int, n_seen: int, is_slow_to_learn: bool) -> int:
+    """Steps on a tiny table are quick. A latent layer needs long to pull the modes apart."""
+    if is_slow_to_learn:
+        return 4000 if n_rows < 20_000 else 10_000
+    if n_seen <= SMALL_TABLE_ROWS:
         return int(np.clip(750_000 // n_seen, 800, 3000))
-    return 4000 if n_rows < 20_000 else 10_000
+    return int(np.clip(n_rows // 8, 2500, 10_000))
 
 
-def table_plan(
-    settings: DeepSettings, rows: Batch, likelihood: Likelihood, context: Context, n_seen: int
-) -> Plan[DeepGP]:
-    """The model's size follows from all `n_seen` rows, and the number of steps from those at hand."""
-    width, n_outputs, latent_dim = rows.x.shape[1], rows.y.shape[1], settings.latent_dim
-    small, classifies = n_seen <= SMALL_TABLE_ROWS, isinstance(likelihood, ClassLikelihood)
-    natural = not classifies and n_outputs <= (1 if settings.covariance == "shared" else MOST_FULL_OUTPUTS)
+@dataclass(frozen=True)
+class TableRecipe:
+    settings: DeepSettings
+    rows: Batch
+    inputs: InputEncoder
+    likelihood: Likelihood
+    context: Context
+    n_seen: int  # sets the model's size, whereas the rows at hand set the number of steps
+    like: DeepGP | None  # in an update, the model whose form is to be kept
 
-    depth = 2 if small or classifies or latent_dim else 3
-    widths = hidden_widths(settings, depth, min(width + latent_dim, WIDEST_HIDDEN))
-    layers = Architecture(
-        likelihood,
-        widths,
-        _kernels(settings, [width + latent_dim, *widths], classifies),
-        settings.ard,
-        n_inducing=96 if small else 128,
-        covariance="shared",
-        last_covariance="full" if natural else None,
-        latent_dim=latent_dim,
-        # A warp would spoil what a periodic or linear kernel stands for.
-        warp=bool(widths) and chooses_kernel(settings) and width <= _WIDEST_WARPED and n_seen >= _FEWEST_WARPED_ROWS,
-    )
-    objective, kl_weight = _objective(settings, classifies, 0.7 if classifies else 1.0)
-    train = Train(
-        objective,
-        learning_rate=0.03 if small and not latent_dim else 0.02,
-        max_steps=_step_limit(len(rows.x), n_seen, latent_dim > 0),
-        batch_size=256 if latent_dim else 1024,
-        natural_step=0.1 if natural else 0.0,
-    )
-    train = overridden(train, settings)
+    @property
+    def is_small(self) -> bool:
+        return self.n_seen <= SMALL_TABLE_ROWS
 
-    later: list[Stage[DeepGP]] = []
-    if natural and type(likelihood) is Gaussian and not latent_dim and train.max_steps >= _FEWEST_STAGED_STEPS:
-        if settings.n_inducing is None and chooses_kernel(settings):
-            refine = Refine(min(60, train.max_steps // 5), train.dtype, train.early_stopping)
-            train, later = replace(train, max_steps=train.max_steps - refine.max_steps), [refine]
-        if settings.likelihood == "auto" and n_seen >= _FEWEST_CALIBRATED_ROWS and not rows.known_variance.any():
-            # The sample of a stream knows less than training has seen.
-            later += [calibrate] if later or context.stream else [SolvePosterior(), calibrate]
-    return Plan(overridden(layers, settings), (train, *later), kl_weight=kl_weight)
+    @property
+    def classifies(self) -> bool:
+        return isinstance(self.likelihood, ClassLikelihood)
 
+    @property
+    def takes_natural_steps(self) -> bool:
+        most_outputs = 1 if self.settings.covariance == "shared" else MOST_FULL_OUTPUTS
+        return not self.classifies and self.rows.y.shape[1] <= most_outputs
 
-def image_plan(settings: DeepSettings, rows: Batch, likelihood: Likelihood, shape: tuple[int, ...]) -> Plan[DeepGP]:
-    if settings.recipe != "tuned" or settings.inference != "dsvi" or settings.latent_dim:
-        raise InputError("image_shape cannot be combined with recipe, inference or latent_dim.")
-    classifies = isinstance(likelihood, ClassLikelihood)
-    channels = hidden_widths(settings, default_depth(shape), _CHANNELS)
-    if settings.hidden_width is None and channels:
-        channels[0] = _FIRST_CHANNELS
-    widths_in = [patches.width for patches in patches_by_layer(shape, channels, rows.x.shape[1])]
-    kernels = layer_kernels(settings, widths_in, 0.3, 10.0 if classifies else 1.0)
-    layers = Architecture(likelihood, channels, kernels, settings.ard, 128, "shared", image_shape=shape)
-    objective, kl_weight = _objective(settings, classifies, 0.7)
-    # Some 20 passes through the images. The last few errors in a thousand hardly show in the objective.
-    train = Train(objective, 0.02, int(np.clip(len(rows.x) // 6, 800, 20_000)), 128, tolerance=0.0003)
-    return Plan(overridden(layers, settings), (overridden(train, settings),), kl_weight=kl_weight)
+    @property
+    def categories(self) -> tuple[range, ...]:
+        columns = (column for column in self.inputs.columns if column.kind == "category")
+        return tuple(range(column.features[0], column.features[-1] + 1) for column in columns)
+
+    def plan(self) -> Plan[DeepGP]:
+        settings, has_latent = self.settings, self.settings.latent_dim > 0
+        objective, kl_weight = tuned_objective(settings, self.classifies, 0.7 if self.classifies else 1.0)
+        pool = self._pool()
+        # With no pool that holds every row, the layers must learn the detail too.
+        learns_alone = not self.is_small and (not pool or self.context.stream is not None)
+        train = Train(
+            objective,
+            learning_rate=0.03 if self.is_small and not has_latent else 0.02,
+            max_steps=_step_limit(len(self.rows.x), self.n_seen, has_latent or learns_alone),
+            batch_size=256 if has_latent else 1024 if self.is_small or learns_alone else 512,
+            natural_step=0.1 if self.takes_natural_steps else 0.0,
+        )
+        train = overridden(train, settings)
+        later: list[Stage[DeepGP]] = []
+        if train.max_steps >= _FEWEST_STAGED_STEPS:
+            if self._has_closed_form() and self._chooses_last_layer() and (self.is_small or learns_alone):
+                refine = Refine(min(60, train.max_steps // 5), train.dtype, train.early_stopping)
+                train, later = replace(train, max_steps=train.max_steps - refine.max_steps), [refine]
+            elif self._calibrates() and not self.context.stream:
+                # The sample of a stream knows less than training has seen.
+                later = [SolvePosterior()]
+            later += [pool] if pool else []
+            later += [calibrate] if self._calibrates() else []
+        return Plan(self._layers(), (train, *later), kl_weight=kl_weight, kept_rows=pool.most_rows if pool else 0)
+
+    def _has_closed_form(self) -> bool:
+        return self.takes_natural_steps and type(self.likelihood) is Gaussian and not self.settings.latent_dim
+
+    def _chooses_last_layer(self) -> bool:
+        return self.settings.n_inducing is None and chooses_kernel(self.settings)
+
+    def _may_judge(self) -> bool:
+        """Whether held-out errors may reshape the predictions."""
+        return (
+            isinstance(self.settings.likelihood, str)
+            and self.settings.likelihood == "auto"
+            and self.n_seen >= _FEWEST_JUDGED_ROWS
+            and not self.rows.known_variance.any()
+        )
+
+    def _calibrates(self) -> bool:
+        return self._has_closed_form() and self._may_judge()
+
+    def _pool(self) -> Pool | None:
+        most_rows = self.settings.memory
+        if most_rows is None:
+            most_rows = int(np.clip(_MOST_POOLED_CELLS // self.rows.x.shape[1], CORESET_ROWS, _MOST_POOLED_ROWS))
+        suits = (self.classifies or self._has_closed_form()) and self._may_judge() and self.rows.observed.all()
+        if suits and self._chooses_last_layer() and most_rows >= _FEWEST_JUDGED_ROWS:
+            return Pool(self.categories, most_rows)
+        return None
+
+    def _columns(self) -> ColumnLayer | None:
+        settings = self.settings
+        if self.like is not None:
+            return next(iter(find_parts(ColumnLayer, self.like)), None)
+        # Maps would spoil what a periodic or linear kernel stands for, and one layer is to be the plain sparse GP.
+        if not chooses_kernel(settings) or settings.latent_dim or not hidden_widths(settings, 2, 1):
+            return None
+        return column_layer(self.rows, self.categories, self.classifies, self.is_small, self.context.seed)
+
+    def _kernels(self, widths_in: list[int]) -> list[Kernel]:
+        # A small variance starts each hidden layer close to its linear mean. Logits need a wide range.
+        variance, width = 10.0 if self.classifies else 1.0, widths_in[-1]
+        kernels = layer_kernels(self.settings, widths_in, 0.05, variance)
+        if chooses_kernel(self.settings):
+            kernels[-1] = Matern52(np.sqrt(width), variance)
+            if self.like is None or find_parts(Linear, self.like):
+                # With a linear term a trend goes on beyond the data, and logistic regression is a special case.
+                kernels[-1] += Linear((5 if self.classifies else 0.1) / width)
+        return kernels
+
+    def _layers(self) -> Architecture:
+        settings, columns = self.settings, self._columns()
+        width = (len(columns.sources) if columns else self.rows.x.shape[1]) + settings.latent_dim
+        # Narrowing drops directions that may matter, so it is kept for inputs so many that they must be redundant.
+        hidden_width = width if width <= _WIDEST_UNNARROWED else WIDEST_HIDDEN
+        if self.like is not None and (earlier := find_parts(GPLayer, self.like.hidden)):
+            hidden_width = earlier[0].noise_width
+        widths = hidden_widths(
+            settings, 2 if self.is_small or self.classifies or settings.latent_dim else 3, hidden_width
+        )
+        may_warp = bool(widths) and chooses_kernel(settings) and not find_parts(ColumnMaps, columns)
+        layers = Architecture(
+            self.likelihood,
+            widths,
+            self._kernels([width, *widths]),
+            settings.ard,
+            n_inducing=96 if self.is_small else 128,
+            covariance="shared",
+            last_covariance="full" if self.takes_natural_steps else None,
+            latent_dim=settings.latent_dim,
+            warp=may_warp and width <= _WIDEST_UNNARROWED and self.n_seen >= _FEWEST_WARPED_ROWS,
+            columns=columns,
+        )
+        return overridden(layers, settings)

@@ -77,5 +77,5 @@ def calibrate(so_far: Progress[DeepGP], rows: Batch, context: Context) -> Progre
     # was measured on validation rows.
     optimism = min(1 + 10 * data.x.shape[1] / n_rows, 2)
     likelihood = _widened(likelihood, optimism * _covering_factor(likelihood, mean, variance, data))
-    model = DeepGP(likelihood, model.hidden, Heads((model.signal, spread.signal)))
+    model = replace(model, likelihood=likelihood, last=Heads((model.signal, spread.signal)))
     return Progress(model, so_far.history).judged_by(held_out)

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
-from stratagp.core.arrays import bucket_below
+from stratagp.core.arrays import bucket_up, pad_rows
 from stratagp.core.batch import Batch
-from stratagp.core.parameters import find_parts, map_parts, replace
+from stratagp.core.parameters import PerInput, find_parts, map_parts, replace
 from stratagp.fitting.inducing import JITTER, SMALL_TABLE_ROWS, greedy_pivots, last_inputs_and_gram, with_best_posterior
 from stratagp.fitting.leave_one_out import leave_one_out
 from stratagp.fitting.plan import Context, Progress
@@ -27,6 +27,7 @@ from stratagp.objectives.terms import whole_table
 from stratagp.training import fit
 
 _MOST_EXACT_ROWS = 1024
+_MOST_FLOAT64_ROWS = 384
 _MOST_CANDIDATES = 3072
 _MOST_INDUCING = 512
 
@@ -54,10 +55,10 @@ def _with_signal(model: DeepGP, kernel: Kernel, inducing: np.ndarray) -> DeepGP:
 
 def _with_detail(model: DeepGP) -> DeepGP:
     """Add a second term with short lengthscales, which starts with half of what has been called noise."""
-    kernel: Any = model.signal.kernel
+    kernel = model.signal.kernel
     width = model.signal.inducing.shape[1]
     detail = Matern52(0.4 * np.sqrt(width), 0.5 * _noise(model).mean() + 1e-8)
-    detail = detail.for_width(width, ard=kernel.lengthscale.log.ndim > 0)
+    detail = detail.for_width(width, ard=find_parts(PerInput, kernel)[0].log.ndim > 0)
     return _with_signal(model, kernel + detail, model.signal.inducing[:1])
 
 
@@ -84,8 +85,9 @@ def with_more_inducing(model: DeepGP, data: Batch, seed: int) -> tuple[DeepGP, F
     """The model with as many inducing points as it needs, and the extra noise that q(u) was solved for."""
     candidates = data.sample(_MOST_CANDIDATES, seed)
 
-    inputs, gram = last_inputs_and_gram(model, candidates.x)
-    most = min(_MOST_INDUCING, bucket_below(len(np.unique(candidates.x, axis=0))))
+    # Few sizes are allowed, since each is compiled anew. Repeats make up the number, so that no row is left out.
+    most = min(_MOST_INDUCING, bucket_up(len(np.unique(candidates.x, axis=0))))
+    inputs, gram = last_inputs_and_gram(model, pad_rows(candidates.x, max(most, len(candidates.x))))
     # The bound loses half a nat for each noise variance that the inducing points leave unexplained.
     enough = _noise(model).min() * len(inputs) / data.weight.sum()
     pivots = greedy_pivots(gram, most, enough)
@@ -105,6 +107,8 @@ class Refine:
 
     def __call__(self, so_far: Progress[DeepGP], rows: Batch, context: Context) -> Progress[DeepGP]:
         seed, exact_rows = context.seed, rows.sample(_MOST_EXACT_ROWS, context.seed)
+        # So few rows are quick in float64, and switching to it midway would compile everything again.
+        dtype = "float64" if self.dtype == "auto" and len(rows.x) <= _MOST_FLOAT64_ROWS else self.dtype
         model, history = fit(
             _with_detail(so_far.model),
             exact_rows,
@@ -112,7 +116,9 @@ class Refine:
             learning_rate=0.1,
             seed=seed,
             label=context.label("Refining"),
-            **vars(self),
+            max_steps=self.max_steps,
+            early_stopping=self.early_stopping,
+            dtype=dtype,
         )
         model, extra_noise = with_more_inducing(model, rows, seed)
         errors = leave_one_out(model, rows, seed, extra_noise)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
+import optax
+
 from stratagp.core.batch import Batch
 from stratagp.fitting.inducing import with_best_posterior
 from stratagp.fitting.plan import AnyModel, Context, Progress
@@ -32,6 +34,7 @@ class Train:
     early_stopping: bool = True
     tolerance: float = 0.003
     dtype: str = "auto"
+    optimizer: optax.GradientTransformation | None = None
 
     def __call__(self, so_far: Progress[AnyModel], rows: Batch, context: Context) -> Progress[AnyModel]:
         blocks = context.stream(self.max_steps * (self.batch_size or 0)) if context.stream else Blocks.of(rows)

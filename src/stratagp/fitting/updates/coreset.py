@@ -23,6 +23,8 @@ from stratagp.objectives import ContinuedGP, Summary, summarise
 Indices = Int[np.ndarray, " kept"]
 Weights = Float[np.ndarray, " rows"]
 _MOST_CLUSTERED_ROWS = 10_000
+# More rows than this cover the rare regions by chance, and k-means would take minutes.
+_MOST_CLUSTERS = 5000
 _MOST_SUMMARISED_ROWS = 100_000
 _MOST_SUMMARISED_IMAGES = 4096
 _MOST_ANCHORS = 512
@@ -35,8 +37,10 @@ def _typical_rows(x: np.ndarray, weight: Weights, count: int, seed: int) -> tupl
         return np.arange(len(x)), weight
     # Heavy rows, which earlier updates kept, are sure to be among the candidates.
     priority = weight / np.random.default_rng(seed).random(len(x))
-    candidates = np.argsort(-priority)[: max(_MOST_CLUSTERED_ROWS, 2 * count)]
+    candidates = np.argsort(-priority)[: count if count > _MOST_CLUSTERS else max(_MOST_CLUSTERED_ROWS, 2 * count)]
     shares = np.maximum(weight[candidates], priority[candidates[-1]] if len(candidates) < len(x) else 0)
+    if count > _MOST_CLUSTERS:
+        return candidates, shares * weight.sum() / shares.sum()
     # A column may have outgrown its scaling.
     x = (x[candidates] / np.maximum(x[candidates].std(axis=0), 1)).round(6)
     with threadpool_limits(1), warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):

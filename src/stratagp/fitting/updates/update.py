@@ -89,7 +89,7 @@ def update_model(old: FittedModel, new: Dataset, recipe: DeepRecipe, context: Co
         summary = replace(summary, anchors=Fixed(kept.x[: len(summary.anchors.value)]))
     context = with_stream(context, inputs, targets, data, kept)
 
-    plan = recipe.plan(rows, targets, context, n_seen)
+    plan = recipe.plan(rows, inputs, targets, context, n_seen, like=old.model if is_warm else None)
     model, in_training = plan.initialise(rows, context).model, summary and _weakened(summary, 1 - replayed)
     old_codes = class_codes(old.labels.classes, targets.classes) if isinstance(targets, Labels) else None
     earlier = Earlier(uncalibrated(old.model), in_training, old_codes, n_new, n_seen)
@@ -102,14 +102,15 @@ def update_model(old: FittedModel, new: Dataset, recipe: DeepRecipe, context: Co
         model = ContinuedGP.of(model, in_training)
 
     def keep(trained: DeepGP) -> Coreset | None:
-        most_rows, seen = recipe.coreset_rows, targets.conform(data)
+        most_rows, seen = plan.kept_rows, targets.conform(data)
         return choose_coreset(trained, rows, seen, inputs, most_rows, context.seed, summary, stands_for, n_seen)
 
     progress, next_coreset = carry_out(plan, Progress(model), rows, context, keep)
     if progress.history.outcome == "interrupted":
         raise KeyboardInterrupt  # The old model is better than a half-updated one.
     marks = RowMarks.of(rows.x) if coreset.summary is None and data.stream is None else RowMarks.unknown()
-    model = DeepGP(progress.model.likelihood, progress.model.hidden, progress.model.last)  # without the summary
+    if isinstance(model := progress.model, ContinuedGP):
+        model = DeepGP(model.likelihood, model.hidden, model.last)
     fitted = FittedModel(inputs, targets, model, progress.history, next_coreset, marks, old.reading_rules)
     warn_of_doubts(fitted, rows, plan.kl_weight, recipe.expects_convergence)
     return fitted

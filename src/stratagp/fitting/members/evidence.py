@@ -1,0 +1,166 @@
+"""Fitting a member's kernel by the exact marginal likelihood of small blocks of rows."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.linalg import get_lapack_funcs
+
+from stratagp.models.members import Matrix, matern, matern_slope, squared_distances
+from stratagp.models.views import Features
+
+Vector = Float[np.ndarray, " parameters"]
+
+_BLOCK_ROWS = 512
+# Blocks of a large table stand for this many, against the prior. More would only fit their noise.
+_MOST_BLOCKS = 4
+_RATE = 0.15
+# Below this ratio of noise to signal, a Cholesky factor in float32 loses the noise to rounding.
+_FLOAT32_NOISE_RATIO = 1e-3
+_JITTER = 1e-10
+
+
+class Observations(NamedTuple):
+    features: Features
+    y: Float[np.ndarray, "rows outputs"]
+    weight: Float[np.ndarray, " rows"]
+
+    def take(self, rows: Int[np.ndarray, " some"] | slice) -> "Observations":
+        return Observations(self.features.take(rows), self.y[rows], self.weight[rows])
+
+
+class Hyperparameters(NamedTuple):
+    """k(a, b) = variance × Matérn(|(a - b) × inverse_lengthscales|) + Σ linear_variances × a × b + 1."""
+
+    smoothness: float
+    inverse_lengthscales: Float[np.ndarray, " stationary"]
+    variance: float
+    linear_variances: Float[np.ndarray, " linear"]
+    noise: float
+
+    def scaled(self, features: Features) -> Features:
+        return Features(
+            features.stationary * self.inverse_lengthscales, features.linear * np.sqrt(self.linear_variances)
+        )
+
+    def noise_and_dtype(
+        self, rows: Observations, scaled: Features
+    ) -> tuple[Float[np.ndarray, " rows"], np.dtype[np.floating]]:
+        """Each row's noise variance, and the precision that the rows' covariance needs."""
+        signal = self.variance + 1 + np.sum(scaled.linear**2, axis=1)
+        noise = self.noise / rows.weight + _JITTER * signal
+        return noise, np.dtype(np.float32 if np.min(noise / signal) > _FLOAT32_NOISE_RATIO else np.float64)
+
+
+def inverse_factor(covariance: Matrix) -> Matrix:
+    """The inverse of the lower Cholesky factor, in the place of `covariance`."""
+    factorise, invert = get_lapack_funcs(("potrf", "trtri"), (covariance,))
+    factor, failed = factorise(covariance.T, lower=True, overwrite_a=True)
+    if failed:
+        raise np.linalg.LinAlgError("The covariance is not positive definite.")
+    return invert(factor, lower=True, overwrite_c=True)[0]
+
+
+@dataclass(frozen=True)
+class KernelPrior:
+    """Normal priors on logarithms. A lengthscale is the product of a shared, a column's and a feature's factor."""
+
+    smoothness: float
+    stationary_columns: Int[np.ndarray, " stationary"]  # numbered from 0
+    linear_columns: Int[np.ndarray, " linear"]
+    column_std: float
+    feature_std: float
+    least_noise: float
+    # How many independent outputs each one counts as. The indicators of all classes hold one too many.
+    output_weight: float = 1.0
+
+    @property
+    def sizes(self) -> list[int]:
+        """Of the parameters' parts: four shared ones, and the factors of the columns, features and linear terms."""
+        columns, linear = (groups.max(initial=-1) + 1 for groups in (self.stationary_columns, self.linear_columns))
+        return [4, columns, len(self.stationary_columns), linear]
+
+    @property
+    def stds(self) -> Vector:
+        stds = np.repeat([0.0, self.column_std, self.feature_std, self.column_std], self.sizes)
+        stds[:4] = 2, 2, 30, 30
+        return stds
+
+    def hyperparameters(self, logs: Vector) -> Hyperparameters:
+        (scale, variance, noise, linear), columns, features, linear_columns = np.split(logs, np.cumsum(self.sizes[:-1]))
+        # Rows lie about √(2 columns) apart.
+        shared = scale - 0.5 * np.log(max(len(columns), 1) * (4 if self.smoothness == 0.5 else 1))
+        return Hyperparameters(
+            self.smoothness,
+            np.exp(shared + columns[self.stationary_columns] + features),
+            float(np.exp(variance)),
+            0.1 / len(linear_columns) * np.exp(linear + 2 * linear_columns[self.linear_columns]),
+            float(0.1 * np.exp(noise) + self.least_noise),
+        )
+
+    def evidence(self, logs: Vector, rows: Observations) -> tuple[float, Vector]:
+        """The log marginal likelihood of the rows, but for a constant, and its gradient."""
+        kernel = self.hyperparameters(logs)
+        scaled = kernel.scaled(rows.features)
+        noise, dtype = kernel.noise_and_dtype(rows, scaled)
+        # In float32, the distance between two equal rows would be far from zero.
+        r2 = squared_distances(scaled.stationary, scaled.stationary).astype(dtype)
+        stationary, linear, y = (array.astype(dtype) for array in (*scaled, rows.y))
+        correlation = matern(r2, self.smoothness)
+        covariance = kernel.variance * correlation + linear @ linear.T + 1
+        covariance[np.diag_indices(len(y))] += noise
+        whitener = inverse_factor(covariance)
+        precision = whitener.T @ whitener
+        solved = precision @ y
+        value = y.shape[1] * np.sum(np.log(np.diag(whitener))) - 0.5 * np.vdot(y, solved)
+
+        by_covariance = 0.5 * (solved @ solved.T - y.shape[1] * precision)
+        by_r2 = by_covariance * matern_slope(r2, correlation, self.smoothness)
+        by_feature = (
+            4
+            * kernel.variance
+            * np.sum((by_r2.sum(axis=1)[:, None] * stationary - by_r2 @ stationary) * stationary, axis=0)
+        )
+        by_linear = np.sum(by_covariance @ linear * linear, axis=0)
+        by_noise = (kernel.noise - self.least_noise) * np.sum(np.diag(by_covariance) / rows.weight)
+        gradient = np.r_[
+            by_feature.sum(),
+            kernel.variance * np.vdot(by_covariance, correlation),
+            by_noise,
+            by_linear.sum(),
+            np.bincount(self.stationary_columns, by_feature),
+            by_feature,
+            2 * np.bincount(self.linear_columns, by_linear),
+        ]
+        return self.output_weight * float(value), self.output_weight * gradient
+
+
+def _start(prior: KernelPrior, rows: Observations) -> Vector:
+    """The best of a few, since the gradient vanishes far from a short lengthscale or from a strong linear term."""
+    shared = [(0, 0, 0, 0), (1.5, 0, 0, 0), (3, 0, 0, 0), (0, -2, -2, 4), (0, -2, -2, 8), (0, -2, -2, 12)]
+    starts = [np.pad(np.array(first, float), (0, sum(prior.sizes[1:]))) for first in shared]
+    return max(starts, key=lambda logs: prior.evidence(logs, rows)[0])
+
+
+def fit_kernel(prior: KernelPrior, rows: Observations, seed: int) -> Hyperparameters:
+    """By Adam. A large table gives random blocks, which show the trend, in turn with neighbours, which show detail."""
+    generator, n_rows, stds = np.random.default_rng(seed), len(rows.y), prior.stds
+    logs, n_steps = _start(prior, rows.take(slice(_BLOCK_ROWS))), 60 if n_rows <= _BLOCK_ROWS else 100
+    # Neighbours are found in float32, which is enough to rank them.
+    places = rows.features.stationary.astype(np.float32)
+    squares, momentum, spread = places**2, 0 * logs, 0 * logs
+    for step in range(1, n_steps + 1):
+        if step % 2 and n_rows > 2 * _BLOCK_ROWS:
+            metric = prior.hyperparameters(logs).inverse_lengthscales.astype(np.float32) ** 2
+            distances = squares @ metric - 2 * (places @ (metric * places[generator.integers(n_rows)]))
+            block = np.argpartition(distances, _BLOCK_ROWS)[:_BLOCK_ROWS]
+        else:
+            block = generator.permutation(n_rows)[:_BLOCK_ROWS]
+        gradient = min(n_rows / len(block), _MOST_BLOCKS) * prior.evidence(logs, rows.take(block))[1]
+        gradient = np.where(stds > 0, gradient - logs / np.maximum(stds, 1e-9) ** 2, 0)
+        momentum, spread = 0.8 * momentum + 0.2 * gradient, 0.95 * spread + 0.05 * gradient**2
+        direction = momentum / (1 - 0.8**step) / (np.sqrt(spread / (1 - 0.95**step)) + 1e-3)
+        # A tight prior needs small steps.
+        logs += _RATE * np.minimum(2 * stds, 1) * min(1, 2 * (1 - (step - 1) / n_steps)) * direction
+    return prior.hyperparameters(logs)

@@ -1,0 +1,23 @@
+"""Going on from a checkpoint, whatever the defaults have become since it was written."""
+
+from dataclasses import replace
+
+from stratagp.common.process_group import ALONE
+from stratagp.core.cluster import current_process_group
+from stratagp.encoding.dataset import Dataset
+from stratagp.fitting.plan import Context
+from stratagp.training.checkpoints import stored_run
+
+_FIRST_ENCODING = "the first encoding"
+
+
+def with_stored_run(context: Context, data: Dataset) -> Context:
+    """The context, with the checkpoint's own model to start from, and its own way of encoding the inputs."""
+    if (checkpoint := context.checkpoint) is None:
+        return context
+    if (stored := stored_run(checkpoint, current_process_group() if data.stream else ALONE)) is None:
+        return context
+    model, settings = stored
+    is_first = settings.get(_FIRST_ENCODING, False)
+    checkpoint = replace(checkpoint, arguments={**checkpoint.arguments, _FIRST_ENCODING: is_first})
+    return replace(context, checkpoint=checkpoint, resumed=model, first_encoding=is_first)

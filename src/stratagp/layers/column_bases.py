@@ -1,0 +1,70 @@
+"""Fixed functions of a table's single columns. Each works in NumPy, and inside a JAX computation."""
+
+from typing import Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float
+
+from stratagp.core.arrays import Array
+from stratagp.core.parameters import Fixed, Part
+
+_MOST_LEVELS = 256
+# Far above float32's rounding, and far below the squared distance between two levels.
+_SAME_LEVEL = 1e-3
+
+
+class Levels(Part):
+    """Tells a category's commonest levels apart by the features that encode it, whichever those are."""
+
+    start: int = eqx.field(static=True)
+    codes: Fixed  # (levels, features)
+
+    @classmethod
+    def of(cls, x: Float[np.ndarray, "rows width"], features: range) -> Self:
+        codes, counts = np.unique(x[:, features].round(6), axis=0, return_counts=True)
+        return cls(features.start, Fixed(codes[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]]))
+
+    @property
+    def count(self) -> int:
+        return self.codes.array.shape[0]
+
+    @property
+    def features(self) -> range:
+        return range(self.start, self.start + self.codes.array.shape[1])
+
+    def indicators(self, x: Float[Array, "rows width"]) -> Bool[Array, "rows levels"]:
+        """A row of another level has none."""
+        given, codes = x[:, self.start : self.features.stop], self.codes.value
+        return (given**2).sum(axis=1)[:, None] - 2 * given @ codes.T + (codes**2).sum(axis=1) < _SAME_LEVEL
+
+
+class Cycles(Part):
+    """A sine and a cosine of some features, each at its own angular frequency."""
+
+    features: tuple[int, ...] = eqx.field(static=True)
+    frequencies: Fixed
+
+    def __call__(self, x: Float[Array, "rows width"]) -> Float[Array, "rows 2*cycles"]:
+        angles = x[:, list(self.features)] * self.frequencies.value
+        xp = np if isinstance(angles, np.ndarray) else jnp
+        return xp.concatenate([xp.sin(angles), xp.cos(angles)], axis=1)
+
+
+def quantile_knots(values: Float[np.ndarray, " rows"], n_bins: int) -> Float[np.ndarray, " knots"]:
+    """At least two distinct values that cut the rows into up to `n_bins` bins of about equal counts."""
+    distinct, counts = np.unique(values.round(6), return_counts=True)
+    if len(distinct) <= n_bins + 1:
+        return distinct if len(distinct) > 1 else distinct + np.arange(2)
+    # A pile of equal values, such as zeros, must not use up the knots.
+    weights = np.minimum(counts, max(np.sort(counts)[:-1].sum() / n_bins, 1))
+    return np.unique(np.quantile(distinct, np.linspace(0, 1, n_bins + 1), weights=weights, method="inverted_cdf"))
+
+
+def rank_scores(values: Float[np.ndarray, " rows"], knots: Float[np.ndarray, " knots"]) -> Float[np.ndarray, " knots"]:
+    """The mid-rank of each knot, scaled so that the values' own have mean 0 and standard deviation 1."""
+    ordered = np.sort(values.round(6))
+    ranks = np.searchsorted(ordered, knots) + np.searchsorted(ordered, knots, side="right")
+    of_values = np.interp(ordered, knots, ranks)
+    return (ranks - of_values.mean()) / (of_values.std() or len(values))

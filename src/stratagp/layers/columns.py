@@ -1,0 +1,147 @@
+"""The first layer for a table: a map of its own for each number, and an embedding for each category.
+
+Both are linear in weights with a standard normal prior and a mean-field Gaussian posterior. So they are small GPs,
+and a rare level or a needless step shrinks to the prior.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from stratagp.core.arrays import Array
+from stratagp.core.batch import Batch
+from stratagp.core.parameters import Fixed, Part, Positive
+from stratagp.layers.base import BaseSamples, Draw, Inputs, Layer, Outputs
+from stratagp.layers.column_bases import Cycles, Levels, quantile_knots, rank_scores
+
+Weights = Float[Array, "basis width_out"]
+EMBEDDING_WIDTH = 4
+_N_BINS = 24
+
+
+class _MeanField(Part):
+    mean: Weights
+    log_std: Weights
+
+    @abstractmethod
+    def moments(self, x: Inputs, mean: Weights, variance: Weights) -> tuple[Outputs, Outputs]:
+        """Each output's mean and variance, for independent weights."""
+
+    def kl(self) -> Float[Array, ""]:
+        return 0.5 * jnp.sum(self.mean**2 + jnp.exp(2 * self.log_std) - 1 - 2 * self.log_std)
+
+
+class Embedding(_MeanField):
+    """A point for each level of a category. The last row of weights is for all other levels."""
+
+    levels: Levels
+
+    @classmethod
+    def of(cls, levels: Levels, generator: np.random.Generator) -> Self:
+        mean = np.vstack([generator.normal(size=(levels.count, EMBEDDING_WIDTH)), np.zeros(EMBEDDING_WIDTH)])
+        return cls(0.7 * mean, np.full(mean.shape, -2.0), levels)
+
+    def moments(self, x: Inputs, mean: Weights, variance: Weights) -> tuple[Outputs, Outputs]:
+        known = self.levels.indicators(x).astype(x.dtype)
+        basis = jnp.hstack([known, 1 - jnp.max(known, axis=1, keepdims=True)])
+        # Two levels lie as far apart as two values of a number.
+        return basis @ mean / EMBEDDING_WIDTH**0.5, basis @ variance / EMBEDDING_WIDTH
+
+
+class ColumnMaps(_MeanField):
+    """For each number: a learnt blend of its value and its rank, plus a free piecewise-linear term that can fold."""
+
+    features: tuple[int, ...] = eqx.field(static=True)
+    knots: Fixed  # (basis, width_out)
+    ranks: Fixed  # at the knots
+    rank_logit: Float[Array, " width_out"]
+    amplitude: Positive
+
+    @classmethod
+    def of(cls, x: Float[np.ndarray, "rows width"], features: Sequence[int]) -> Self:
+        knots, ranks = np.zeros((2, _N_BINS + 1, len(features)))
+        for place, feature in enumerate(features):
+            used = quantile_knots(x[:, feature], _N_BINS)
+            knots[:, place] = np.r_[used, used[-1] + np.arange(1, _N_BINS + 2 - len(used))]
+            ranks[:, place] = np.interp(knots[:, place], used, rank_scores(x[:, feature], used))
+        zeros = np.zeros(knots.shape)
+        return cls(
+            zeros,
+            zeros - 1,
+            tuple(features),
+            Fixed(knots),
+            Fixed(ranks),
+            zeros[0],
+            Positive(zeros[0] + 0.1),
+        )
+
+    def moments(self, x: Inputs, mean: Weights, variance: Weights) -> tuple[Outputs, Outputs]:
+        x, knots = x[:, list(self.features)], self.knots.value
+        below = jnp.sum(x > knots[1:-1, None], axis=0)
+
+        def ends(at_knots: Weights) -> tuple[Outputs, Outputs]:
+            return jnp.take_along_axis(at_knots, below, 0), jnp.take_along_axis(at_knots, below + 1, 0)
+
+        share, amplitude = jax.nn.sigmoid(self.rank_logit), self.amplitude.value
+        (low, high), (left, right) = ends(knots), ends(share * self.ranks.value + amplitude * mean)
+        along, (left_variance, right_variance) = jnp.clip((x - low) / (high - low), 0, 1), ends(amplitude**2 * variance)
+        return (
+            (1 - share) * x + left + along * (right - left),
+            (1 - along) ** 2 * left_variance + along**2 * right_variance,
+        )
+
+
+class ColumnLayer(Layer):
+    """Its outputs are those of the `maps`, then the `plain` features as they are, and last any cycles."""
+
+    maps: tuple[ColumnMaps | Embedding, ...]
+    plain: tuple[int, ...] = eqx.field(static=True)
+    cycles: Cycles | None
+
+    @property
+    def noise_width(self) -> int:
+        return sum(column_map.mean.shape[1] for column_map in self.maps)
+
+    @property
+    def sources(self) -> list[int]:
+        """For each output, the feature that it comes from. That of a category is its first."""
+        mapped = [
+            part.features if isinstance(part, ColumnMaps) else [part.levels.start] * EMBEDDING_WIDTH
+            for part in self.maps
+        ]
+        return [
+            feature
+            for group in (*mapped, self.plain, 2 * self.cycles.features if self.cycles else ())
+            for feature in group
+        ]
+
+    def _joined(self, mapped: list[Outputs], x: Inputs) -> Outputs:
+        plain = x[:, np.array(self.plain, int)]
+        return jnp.hstack([*mapped, plain, *([self.cycles(x)] if self.cycles else [])])
+
+    def draw(self, x: Inputs, base_samples: BaseSamples, batch: Batch | None = None) -> Draw:
+        mapped, start = [], 0
+        for part in self.maps:
+            mean, variance = part.moments(x, part.mean, jnp.exp(2 * part.log_std))
+            # The square root needs a finite slope.
+            mapped.append(mean + jnp.sqrt(variance + 1e-12) * base_samples[:, start : start + mean.shape[1]])
+            start += mean.shape[1]
+        return self._joined(mapped, x), jnp.zeros(len(x), x.dtype)
+
+    def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
+        def drawn(part: _MeanField, index: int) -> Outputs:
+            weights = part.mean + jnp.exp(part.log_std) * jax.random.normal(
+                jax.random.fold_in(key, index), part.mean.shape
+            )
+            return part.moments(x, weights, 0 * weights)[0]
+
+        return self._joined([drawn(part, index) for index, part in enumerate(self.maps)], x)
+
+    def penalty(self) -> Float[Array, ""]:
+        return sum((part.kl() for part in self.maps), jnp.zeros(()))
