@@ -7,6 +7,8 @@ from samples import KEY, base, blobs, perturbed, quick_classifier, quick_regress
 
 from stratagp import DeepGPRegressor, kernels
 from stratagp import likelihoods as lk
+from stratagp.fitting.plan import Context
+from stratagp.fitting.recipes.baselines import baseline_plan
 from stratagp.fitting.recipes.kernels import KERNELS, kernel_from
 from stratagp.models import build_deep_gp
 from stratagp.objectives import Batch, elbo

@@ -30,7 +30,7 @@ def no_training(monkeypatch):
     def fail(*arguments, **keywords):
         raise AssertionError("Bad input must be refused before any training.")
 
-    monkeypatch.setattr(DeepGPRegressor, "_train", fail)
+    monkeypatch.setattr("stratagp.training.runner.Runner.start", fail)
 
 
 @pytest.mark.parametrize(

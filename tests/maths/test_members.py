@@ -29,7 +29,7 @@ def hyperparameters(smoothness, noise=1e-3):
 @pytest.mark.parametrize("smoothness", [0.5, 1.5, 2.5])
 @pytest.mark.parametrize(("noise", "tolerance"), [(1e-3, 1e-5), (0.1, 1e-3)], ids=["float64", "float32"])
 def test_a_member_is_an_exact_gp(smoothness, noise, tolerance):
-    kernel, rows = hyperparameters(smoothness, noise), ROWS.take(slice(100))
+    kernel, rows = hyperparameters(smoothness, noise), ROWS
     matern = kernels.Matern(1 / kernel.inverse_lengthscales, nu=smoothness)
 
     def covariance(a, b):
@@ -41,7 +41,7 @@ def test_a_member_is_an_exact_gp(smoothness, noise, tolerance):
         )
 
     member, held_out = experts.condition(VIEW, kernel, rows, seed=0)
-    np.testing.assert_allclose(MemberMean(member, X[:100])(NEW), posterior_mean(rows, VIEW(NEW)), atol=tolerance)
+    np.testing.assert_allclose(MemberMean(member, X)(NEW), posterior_mean(rows, VIEW(NEW)), atol=tolerance)
     refit = posterior_mean(rows.take(slice(1, None)), rows.features.take(slice(1)))
     np.testing.assert_allclose(held_out[:1], refit, atol=tolerance)
 

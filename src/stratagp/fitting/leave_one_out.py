@@ -17,7 +17,7 @@ from stratagp.models import DeepGP, Predictor
 from stratagp.models.pooled import softening
 
 _MOST_CELLS = 12_000
-# Measured on validation rows of large tables. On a small one, `calibrate` makes up for this and for the kernels.
+# Measured on validation rows of large tables. On a small one, `optimism` makes up for this and for the kernels.
 _HIDDEN_LEVERAGE = 0.7
 
 
@@ -32,6 +32,14 @@ class LeaveOneOut(NamedTuple):
     @property
     def errors(self) -> Float[np.ndarray, "rows outputs"]:
         return (self.data.y - self.mean.mean(axis=2)) * self.data.observed
+
+    @property
+    def optimism(self) -> float:
+        """How much larger a deep GP's squared errors are on new rows, since its kernels and warps have seen these.
+
+        The size of this factor was measured on validation rows.
+        """
+        return min(1 + 10 * self.data.x.shape[1] / len(self.data.x), 2)
 
     @property
     def rmse(self) -> Float[np.ndarray, " outputs"]:

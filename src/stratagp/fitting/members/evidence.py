@@ -50,7 +50,9 @@ class Hyperparameters(NamedTuple):
         """Each row's noise variance, and the precision that the rows' covariance needs."""
         signal = self.variance + 1 + np.sum(scaled.linear**2, axis=1)
         noise = self.noise / rows.weight + _JITTER * signal
-        return noise, np.dtype(np.float32 if np.min(noise / signal) > _FLOAT32_NOISE_RATIO else np.float64)
+        # Few rows are quick either way, and in float64 a change of units leaves the fit as it was.
+        is_coarse = len(noise) >= _BLOCK_ROWS and np.min(noise / signal) > _FLOAT32_NOISE_RATIO
+        return noise, np.dtype(np.float32 if is_coarse else np.float64)
 
 
 def inverse_factor(covariance: Matrix) -> Matrix:

@@ -89,7 +89,7 @@ class TableRecipe:
         objective, kl_weight = tuned_objective(settings, self.classifies, 0.7 if self.classifies else 1.0)
         pool = self._pool()
         # With no pool that holds every row, the layers must learn the detail too.
-        learns_alone = not self.is_small and (not pool or self.context.stream is not None)
+        learns_alone = not self.is_small and (not pool or pool.most_rows < self.n_seen or bool(self.context.stream))
         train = Train(
             objective,
             learning_rate=0.03 if self.is_small and not has_latent else 0.02,

@@ -49,7 +49,7 @@ def calibrate(so_far: Progress[DeepGP], rows: Batch, context: Context) -> Progre
     held_out = so_far.leave_one_out or leave_one_out(so_far.model, rows, seed)
     model, data, gaussian = so_far.model, held_out.data, so_far.model.likelihood
     assert isinstance(gaussian, Gaussian)
-    (n_rows, n_outputs), small = data.y.shape, len(data.y) <= SMALL_TABLE_ROWS
+    n_outputs, small = data.y.shape[1], len(data.y) <= SMALL_TABLE_ROWS
     claimed = held_out.variance.mean(axis=2) + held_out.mean.var(axis=2) + gaussian.noise(data.known_variance)
     errors = data._replace(
         x=held_out.inputs, y=held_out.errors / np.sqrt(claimed), weight=data.weight / data.weight.mean()
@@ -73,9 +73,6 @@ def calibrate(so_far: Progress[DeepGP], rows: Batch, context: Context) -> Progre
         np.concatenate(np.broadcast_arrays(*heads), axis=1)
         for heads in ((held_out.mean, noise_mean), (held_out.variance, noise_variance))
     )
-    # Lengthscales and warps have seen each row, which flatters its error. The size of this correction
-    # was measured on validation rows.
-    optimism = min(1 + 10 * data.x.shape[1] / n_rows, 2)
-    likelihood = _widened(likelihood, optimism * _covering_factor(likelihood, mean, variance, data))
+    likelihood = _widened(likelihood, held_out.optimism * _covering_factor(likelihood, mean, variance, data))
     model = replace(model, likelihood=likelihood, last=Heads((model.signal, spread.signal)))
     return Progress(model, so_far.history).judged_by(held_out)

@@ -25,8 +25,6 @@ from stratagp.models.views import View
 Weights = Float[np.ndarray, "outputs 1+members"]
 # Labels are never so sure that a GP should pass through them.
 _LEAST_LABEL_NOISE = 0.1
-# The deep GP has far more parameters that have seen a held-out row. They flatter it by about this many rows' errors.
-_FLATTERED_ROWS = 100
 _DEEP_SHARE_OF_LOGITS = 0.45
 
 
@@ -38,7 +36,7 @@ def _for_numbers(
         *(fit_member(view, held, judged.x, least_noise, False, seed) for view in views), strict=True
     )
     means = np.dstack(held_out)
-    errors = np.dstack([deep.errors * np.sqrt(1 + _FLATTERED_ROWS / len(judged.y)), judged.y[..., None] - means])
+    errors = np.dstack([deep.errors * np.sqrt(deep.optimism), judged.y[..., None] - means])
     weights = np.array([least_squares_weights(errors[:, output], judged.weight) for output in range(errors.shape[1])])
     shift, disagreement = departures(weights, deep.mean, deep.variance, means, are_logits=False)
     variance = deep.variance + np.sum(disagreement**2, axis=2, keepdims=True)
