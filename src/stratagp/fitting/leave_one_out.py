@@ -25,7 +25,7 @@ class LeaveOneOut(NamedTuple):
     """What the model would predict for each row of `data`, had it not seen that row's target."""
 
     data: Batch
-    inputs: Float[np.ndarray, "rows width"]  # of the last layer
+    inputs: Float[np.ndarray, "rows width"]  # of the noise GP
     mean: Float[np.ndarray, "rows outputs draws"]
     variance: Float[np.ndarray, "rows outputs draws"]
 
@@ -47,12 +47,12 @@ class LeaveOneOut(NamedTuple):
 
 
 def _row_summaries(model: DeepGP, x: Array, base_samples: Array) -> tuple[Array, ...]:
-    """Per row: the last layer's mean input, f's mean and variance in each draw, and āᵀ S ā."""
+    """Per row: the noise GP's inputs, f's mean and variance in each draw, and āᵀ S ā."""
     inputs = jax.vmap(lambda draw: model.propagate(x, draw[None])[0])(base_samples)
     mean, variance = jax.vmap(model.signal.marginals, out_axes=2)(inputs)
     features = jax.vmap(model.signal.features)(inputs).mean(axis=0)
     change = model.signal.posterior.variance_change(model.signal.shared_work().posterior, features)
-    return inputs.mean(axis=0), mean, variance, (change + jnp.sum(features**2, axis=0)).T
+    return model.noise_inputs(x, inputs), mean, variance, (change + jnp.sum(features**2, axis=0)).T
 
 
 def leave_one_out(model: DeepGP, data: Batch, seed: int = 0, extra_noise: ArrayLike = 0.0) -> LeaveOneOut:

@@ -159,3 +159,7 @@ class Heads(GaussianLayer):
     def marginals(self, x: Inputs) -> tuple[Outputs, Outputs]:
         means, variances = zip(*(head.marginals(x) for head in self.heads), strict=True)
         return jnp.concatenate(means, axis=1), jnp.concatenate(variances, axis=1)
+
+
+class CalibratedHeads(Heads):
+    """The signal, and a noise GP that was fitted afterwards. That one takes `DeepGP.noise_inputs`."""

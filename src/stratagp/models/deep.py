@@ -1,5 +1,6 @@
 """The deep GP."""
 
+from itertools import takewhile
 from typing import Self
 
 import jax
@@ -12,6 +13,7 @@ from stratagp.core.batch import Batch
 from stratagp.core.parameters import find_parts, map_parts, replace
 from stratagp.layers import GPLayer, Heads, Layer
 from stratagp.layers.base import BaseSamples, Draw, Inputs, JointBaseSamples, JointDraw, JointInputs, Outputs
+from stratagp.layers.gp import CalibratedHeads
 from stratagp.models.base import ByDraw, Model
 
 
@@ -27,7 +29,7 @@ class DeepGP(Model):
         return self.last.heads[0] if isinstance(self.last, Heads) else self.last
 
     def with_signal(self, signal: GPLayer) -> Self:
-        last = Heads((signal, *self.last.heads[1:])) if isinstance(self.last, Heads) else signal
+        last = replace(self.last, heads=(signal, *self.last.heads[1:])) if isinstance(self.last, Heads) else signal
         return replace(self, last=last)
 
     @property
@@ -66,23 +68,40 @@ class DeepGP(Model):
         return x, total
 
     def marginals(self, x: Inputs, base_samples: BaseSamples) -> tuple[Outputs, Outputs]:
-        return self.last.marginals(self.propagate(x, base_samples)[0])
+        mean, variance = self._last_marginals(x, self.propagate(x, base_samples)[0][None])
+        return mean[0], variance[0]
+
+    def noise_inputs(self, x: Inputs, hidden: JointInputs) -> Inputs:
+        """The last layer's mean inputs and the first GP's, since hidden GPs blur what only the noise depends on."""
+        front = list(takewhile(lambda layer: not isinstance(layer, GPLayer), self.hidden))
+        if len(front) == len(self.hidden):
+            return hidden.mean(axis=0)
+        for layer in front:
+            x = layer.draw(x, jnp.zeros((1, layer.noise_width)))[0]
+        return jnp.hstack([hidden.mean(axis=0), x])
+
+    def _last_marginals(self, x: Inputs, hidden: JointInputs) -> list[Float[Array, "draws rows latent"]]:
+        """At each draw of the hidden layers' output."""
+        drawn = self.signal if isinstance(self.last, CalibratedHeads) else self.last
+        moments = [part.reshape(*hidden.shape[:2], -1) for part in drawn.marginals(hidden.reshape(-1, hidden.shape[2]))]
+        if not isinstance(self.last, CalibratedHeads):
+            return moments
+        noise = self.last.heads[1].marginals(self.noise_inputs(x, hidden))
+        return [jnp.concatenate(jnp.broadcast_arrays(*pair), axis=2) for pair in zip(moments, noise, strict=True)]
 
     def marginals_by_draw(self, x: Inputs, base_samples: Float[Array, "draws noise_width"]) -> tuple[ByDraw, ByDraw]:
         """After the first random layer, draws go on as more rows, since one long product beats many short ones."""
         if not self.noise_width:
             return super().marginals_by_draw(x, base_samples)
-        n_rows, has_spread = len(x), False
+        given, n_rows, has_spread = x, len(x), False
         for layer, layer_samples in self._by_layer(base_samples):
             if has_spread or not layer.noise_width:
                 x = layer.draw(x, jnp.repeat(layer_samples, n_rows, axis=0) if has_spread else layer_samples[:1])[0]
             else:
                 x = jax.vmap(layer.draw, in_axes=(None, 0))(x, layer_samples[:, None])[0]
                 x, has_spread = x.reshape(-1, x.shape[2]), True
-        mean, variance = (
-            moment.reshape(len(base_samples), n_rows, -1).transpose(1, 2, 0) for moment in self.last.marginals(x)
-        )
-        return mean, variance
+        mean, variance = self._last_marginals(given, x.reshape(len(base_samples), n_rows, -1))
+        return mean.transpose(1, 2, 0), variance.transpose(1, 2, 0)
 
     def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
         for index, layer in enumerate((*self.hidden, self.signal)):

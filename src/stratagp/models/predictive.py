@@ -1,4 +1,4 @@
-"""The predictive distribution, in the target's targets units."""
+"""The predictive distribution, in the target's own units."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -69,7 +69,7 @@ class PredictiveDistribution:
             yield block, mixture
 
     def blocks(self) -> Iterator[tuple[slice, "PredictiveDistribution"]]:
-        """Each block of rows with its targets distribution. On a large table, this spares a pass for each summary."""
+        """Each block of rows with its distribution. On a large table, this spares a pass for each summary."""
         for block, mixture in self._mixtures():
             rows = [slice(0, block.stop - block.start)]
             yield (

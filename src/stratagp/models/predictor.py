@@ -62,7 +62,7 @@ def _probability_draws(model: Model, x: Array, base_samples: Array, members: Arr
 
 def _layer_means(model: DeepGP, x: Array) -> list[Array]:
     outputs = []
-    for layer in (*model.hidden, model.last):
+    for layer in (*model.hidden, model.signal):
         x = layer.draw(x, jax.numpy.zeros((1, layer.noise_width)))[0]
         outputs.append(x)
     return outputs

@@ -11,6 +11,7 @@ _N_RESAMPLES = 32
 _PRIOR_PRECISION = 8.0
 # At this many rows, least squares and the candidates' own errors have an equal say.
 _EVEN_ROWS = 1000
+_CLEAR_LOSS = 1.5  # in standard errors
 # A candidate with less would cost more in prediction than it gains.
 _LEAST_WEIGHT = 0.03
 
@@ -18,6 +19,15 @@ _LEAST_WEIGHT = 0.03
 def _pruned(weights: Weights) -> Weights:
     kept = np.where(weights >= _LEAST_WEIGHT, weights, 0)
     return kept / kept.sum()
+
+
+def _merits(squares: Float[np.ndarray, "rows candidates"], weight: Float[np.ndarray, " rows"]) -> Weights:
+    """Higher for a lower error. Noise hides how much better the best is, so a clear loss row by row counts too."""
+    shares = weight / weight.sum()
+    losses = squares - squares[:, [np.argmin(shares @ squares)]]
+    standard_errors = np.sqrt(shares**2 @ (losses - shares @ losses) ** 2) + 1e-12
+    merits = (shares @ squares + 1e-12) ** -2 * np.exp(-0.5 * (shares @ losses / standard_errors / _CLEAR_LOSS) ** 2)
+    return merits / merits.sum()
 
 
 def least_squares_weights(errors: Float[np.ndarray, "rows candidates"], weight: Float[np.ndarray, " rows"]) -> Weights:
@@ -33,8 +43,8 @@ def least_squares_weights(errors: Float[np.ndarray, "rows candidates"], weight: 
         system = np.vstack([errors * np.sqrt(shares / shares.sum())[:, None], np.ones(len(total))])
         found = nnls(system, np.r_[0 * weight, 1.0])[0]
         total += found / found.sum()
-    merits, trust = (weight @ errors**2 / weight.sum() + 1e-12) ** -2, len(weight) / (len(weight) + _EVEN_ROWS)
-    return _pruned(trust * total / _N_RESAMPLES + (1 - trust) * merits / merits.sum())
+    trust = len(weight) / (len(weight) + _EVEN_ROWS)
+    return _pruned(trust * total / _N_RESAMPLES + (1 - trust) * _merits(errors**2, weight))
 
 
 def temperature_and_bias(

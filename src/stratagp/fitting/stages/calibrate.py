@@ -11,7 +11,7 @@ from stratagp.core.parameters import Positive, replace
 from stratagp.fitting.inducing import SMALL_TABLE_ROWS
 from stratagp.fitting.leave_one_out import leave_one_out
 from stratagp.fitting.plan import Context, Progress
-from stratagp.layers import Heads
+from stratagp.layers.gp import CalibratedHeads
 from stratagp.likelihoods import Gaussian
 from stratagp.likelihoods.base import Draws
 from stratagp.likelihoods.calibrated import Calibrated, Spread
@@ -74,5 +74,5 @@ def calibrate(so_far: Progress[DeepGP], rows: Batch, context: Context) -> Progre
         for heads in ((held_out.mean, noise_mean), (held_out.variance, noise_variance))
     )
     likelihood = _widened(likelihood, held_out.optimism * _covering_factor(likelihood, mean, variance, data))
-    model = replace(model, likelihood=likelihood, last=Heads((model.signal, spread.signal)))
+    model = replace(model, likelihood=likelihood, last=CalibratedHeads((model.signal, spread.signal)))
     return Progress(model, so_far.history).judged_by(held_out)
