@@ -9,7 +9,19 @@ import typer
 
 from stratagp.cli.console import show, show_table, tell
 from stratagp.cli.fit import fit_and_save
-from stratagp.cli.options import Data, Drop, Json, MaxSteps, Seed, Task, with_reading_flags
+from stratagp.cli.options import (
+    Bounds,
+    Data,
+    Drop,
+    Group,
+    Json,
+    MaxSteps,
+    Seed,
+    Task,
+    Time,
+    read_bounds,
+    with_reading_flags,
+)
 from stratagp.cli.problem import Problem
 from stratagp.cli.runtime import start_runtime
 from stratagp.encoding import InputEncoder
@@ -32,6 +44,9 @@ def compare(
     target: Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")],
     drop: Drop = None,
     task: Task = None,
+    group: Group = None,
+    time: Time = None,
+    bounds: Bounds = None,
     folds: Annotated[int, typer.Option(min=2, metavar="N", help="The number of folds.")] = 5,
     max_rows: Annotated[
         int, typer.Option(min=10, metavar="N", help="A larger table is compared on this many random rows.")
@@ -48,14 +63,16 @@ def compare(
     Each score is a mean over the folds, with its standard error. The winner has the highest log-likelihood.
     """
     check_output(out, data)
-    problem = Problem.read(data, reading, [target], drop, task)
+    problem = Problem.read(data, reading, [target], drop, task, group=group, time=time)
     InputEncoder.fit(problem.X).transform(problem.X)  # For its warnings, which the folds keep quiet about.
     start_runtime()
     from stratagp.reports import comparison
 
     y = problem.y.to_series()
     rows = (y.fill_nan(None) if y.dtype.is_float() else y).is_not_null().arg_true().to_numpy()
-    models = comparison.candidates(problem.classifies, len(rows), seed, max_steps)
+    models = comparison.candidates(
+        problem.classifies, len(rows), seed, max_steps, read_bounds(bounds, problem.classifies)
+    )
     savable = list(models)
     if out is not None and problem.scan.n_rows > len(y):
         savable = [name for name in models if name in comparison.STREAMING]
@@ -64,10 +81,12 @@ def compare(
     rows = np.sort(np.random.default_rng(seed).permutation(rows)[:max_rows])
     if len(rows) < (n_rows := problem.scan.n_rows):
         tell(f"Comparing on {len(rows):,} of {n_rows:,} rows: each needs a target, and --max-rows is {max_rows:,}.")
-    results = comparison.cross_validate(models, problem.X[rows], y[rows], problem.classifies, folds, seed, tell)
+    labels = (None if name is None else problem.scan.table.frame[name][rows] for name in (problem.group, problem.time))
+    study = comparison.Study(problem.X[rows], y[rows], problem.classifies, *labels)
+    results = comparison.cross_validate(models, study, folds, seed, tell)
 
     scores = {
-        name: {score: _mean_and_error(by_fold[score]) for score in _COLUMNS if score in by_fold}
+        name: {score: _mean_and_error(by_fold[score]) for score in _COLUMNS if len(by_fold.get(score, ())) > 1}
         for name, by_fold in results.items()
     }
     winner, (depth_helped, sentence) = comparison.best_of(results, results), comparison.depth_verdict(results)

@@ -39,7 +39,7 @@ def evaluate(
     scores, by_target = scores_from(totals, estimator.target_names_)
     if not np.isfinite(scores["log_likelihood"]):
         raise InputError(
-            "A target has probability zero under this model, such as a count that is negative or not whole."
+            "A target has probability zero under this model, such as one outside its bounds, or a negative count."
         )
     if n_seen >= 0.5 * scores["n_rows"]:
         tell("Warning: Most of these rows were in the training table, so the scores flatter the model.")

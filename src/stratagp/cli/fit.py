@@ -1,15 +1,28 @@
 """stratagp fit"""
 
 import re
-import time
 from pathlib import Path
+from time import perf_counter
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 import stratagp
 from stratagp.cli.console import tell
-from stratagp.cli.options import Data, Drop, MaxSteps, Quiet, Seed, Task, Weight, with_reading_flags
+from stratagp.cli.options import (
+    Bounds,
+    Data,
+    Drop,
+    Group,
+    MaxSteps,
+    Quiet,
+    Seed,
+    Task,
+    Time,
+    Weight,
+    read_bounds,
+    with_reading_flags,
+)
 from stratagp.cli.problem import Problem
 from stratagp.cli.runtime import start_runtime
 from stratagp.common.errors import InputError
@@ -79,9 +92,11 @@ def fit_and_save(
     checkpoint: "stratagp.Checkpoint | None" = None,
 ) -> None:
     """`out` is None in every process but the first."""
-    start = time.perf_counter()
+    start = perf_counter()
     try:
-        estimator.fit(problem.scan, problem.y.columns, weight, checkpoint=checkpoint)
+        estimator.fit(
+            problem.scan, problem.y.columns, weight, groups=problem.group, time=problem.time, checkpoint=checkpoint
+        )
     except SystemExit:
         if checkpoint:
             tell("Stopped by SIGTERM. The same command with --resume goes on from the checkpoint.")
@@ -103,9 +118,12 @@ def fit_and_save(
     for event in estimator.history_.events:
         tell(f"Note: {event}")
     for name in getattr(estimator, "logged_", ()):
-        tell(f"Note: {name!r} is skewed, so it is modelled through a logarithm. Predictions are in its own units.")
+        tell(f"Note: {name!r} is modelled through a logarithm or a logit. Predictions are in its own units.")
+    if (variance := estimator.fitted_.group_variance) is not None:
+        for name, share in zip(estimator.target_names_, variance, strict=True):
+            tell(f"Note: Differences between groups make up about {min(share, 1):.0%} of the variance of {name!r}.")
     ending = "Converged after" if estimator.converged_ else "Stopped after"
-    tell(f"{ending} {estimator.n_iter_:,} steps and {time.perf_counter() - start:.0f} s. Saved the model to {out}.")
+    tell(f"{ending} {estimator.n_iter_:,} steps and {perf_counter() - start:.0f} s. Saved the model to {out}.")
 
 
 @with_reading_flags
@@ -120,6 +138,9 @@ def fit(
     drop: Drop = None,
     task: Task = None,
     weight: Weight = None,
+    group: Group = None,
+    time: Time = None,
+    bounds: Bounds = None,
     seed: Seed = 0,
     max_steps: MaxSteps = None,
     quiet: Quiet = False,
@@ -208,13 +229,13 @@ def fit(
         raise InputError("--resume needs --checkpoint DIR, the folder of the run.")
     if image_shape is not None and not re.fullmatch(r"[0-9]{1,9}(x[0-9]{1,9}){1,2}", image_shape):
         raise InputError(f"--image-shape must be like 28x28 or 32x32x3, not {image_shape!r}.")
-    group = _join_cluster(coordinator, processes, rank, launcher)
-    destination = out if group.rank == 0 else None
+    cluster = _join_cluster(coordinator, processes, rank, launcher)
+    destination = out if cluster.rank == 0 else None
     check_output(destination, data)
     keeping = stratagp.Checkpoint(checkpoint, resume, checkpoint_seconds) if checkpoint else None
-    if keeping and group.rank == 0:
+    if keeping and cluster.rank == 0:
         keeping.prepare()
-    problem = Problem.read(data, reading, target, drop, task, group)
+    problem = Problem.read(data, reading, target, drop, task, cluster, group, time)
     start_runtime()
     arguments: dict[str, object] = {
         "n_layers": layers,
@@ -225,7 +246,8 @@ def fit(
         "image_shape": image_shape and tuple(map(int, image_shape.split("x"))),
         "order": problem.y.columns if keep_order else None,
         "memory": memory,
+        "bounds": read_bounds(bounds, problem.classifies),
     }
-    arguments |= {"max_steps": max_steps, "random_state": seed, "verbose": not quiet and group.rank == 0}
+    arguments |= {"max_steps": max_steps, "random_state": seed, "verbose": not quiet and cluster.rank == 0}
     estimator = _estimator(model, problem.classifies, arguments)
     fit_and_save(estimator, problem, destination, weight, keeping)

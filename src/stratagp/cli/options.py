@@ -1,7 +1,9 @@
 """Arguments and flags that several commands share."""
 
 import inspect
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -32,6 +34,18 @@ Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
 Weight = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="A column that says how many rows each row counts as.")
 ]
+Group = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="Each row's batch, patient or site. Predictions are then for a new one."),
+]
+Time = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="Each row's date or number in time. Predictions are then for later rows."),
+]
+Bounds = Annotated[
+    str | None,
+    typer.Option(metavar="LOW:HIGH", help="The range that the target cannot leave, such as `0:100`, or `0:` or `:`."),
+]
 TableOut = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .jsonl file. Default: CSV on standard output."),
@@ -61,6 +75,21 @@ _READING_FLAGS: dict[str, tuple[Any, ...]] = {
     "ragged": (str | None, "Rows of the wrong length: `pad` short ones, or `skip` them."),
     "repeated_names": (str | None, "Columns with the same name: `number` them, or keep the `first`."),
 }
+
+
+def read_range(text: str, flag: str) -> tuple[float | None, float | None]:
+    """LOW:HIGH, with None for a side that is left empty."""
+    with suppress(ValueError):
+        low, high = (float(end) if end.strip() else None for end in text.split(":"))
+        if (-math.inf if low is None else low) <= (math.inf if high is None else high):
+            return low, high
+    raise InputError(f"{flag} needs LOW:HIGH, with the lower number first and nothing for an open side, not {text!r}.")
+
+
+def read_bounds(text: str | None, classifies: bool) -> tuple[float | None, float | None] | None:
+    if text is not None and classifies:
+        raise InputError("--bounds is for a numeric target, not for classes.")
+    return None if text is None else read_range(text, "--bounds")
 
 
 def check_level(level: float) -> None:

@@ -1,23 +1,25 @@
 """stratagp predict"""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 import polars as pl
+import typer
 from jaxtyping import Float
 
 import stratagp
 from stratagp.cli.console import tell
 from stratagp.cli.options import Data, Drop, Level, ModelFile, TableOut, check_level, with_reading_flags
-from stratagp.cli.predictions import class_columns, number_columns, with_columns
+from stratagp.cli.predictions import Specification, class_columns, number_columns, read_specification, with_columns
 from stratagp.cli.problem import table_files
 from stratagp.cli.saved_model import inputs_for, load_estimator, tables_for
 from stratagp.common.messages import counted
 from stratagp.common.names import match_names, resolve_name
 from stratagp.encoding.cells import blank_out
-from stratagp.encoding.values import number_values
+from stratagp.encoding.values import measured_values
 from stratagp.tables import ReadOptions, Table, check_output, output_format, write_tables
+from stratagp.tables.rules import Rules
 
 if TYPE_CHECKING:
     from stratagp.fitted import FittedModel
@@ -27,9 +29,17 @@ def _fills_targets(fitted: "FittedModel") -> bool:
     return isinstance(fitted.model, stratagp.models.AutoregressiveGP)
 
 
+def _unneeded(fitted: "FittedModel") -> list[str]:
+    """What the targets, weights and groups hold must not matter here, so they are not even read."""
+    if fitted.reading_rules is None:
+        return []
+    needed = (*fitted.inputs.names, *(fitted.targets.names if _fills_targets(fitted) else ()))
+    return [name for name in Rules.from_dict(fitted.reading_rules).names if name not in needed]
+
+
 def _filled(cells: pl.Series, read: pl.Series, mean: Float[np.ndarray, " rows"], typed: bool) -> pl.Series:
     """A target's column, with the predicted mean in each empty cell."""
-    values = number_values(read, cells.name)
+    values = measured_values(read, cells.name)[0]
     filled = pl.Series(cells.name, np.where(np.isnan(values), mean, values))
     if typed or cells.dtype != pl.String:
         return filled
@@ -59,23 +69,32 @@ def _echoed(fitted: "FittedModel", table: Table, typed: bool) -> list[pl.Series]
     return [_typed(cells, read.get(cells.name)) for cells in table.cells]
 
 
-def _with_predictions(fitted: "FittedModel", table: Table, drop: list[str], typed: bool, level: float) -> pl.DataFrame:
+class _Asked(NamedTuple):
+    level: float
+    specification: Specification | None
+    novelty: bool
+
+
+def _with_predictions(fitted: "FittedModel", table: Table, drop: list[str], typed: bool, asked: _Asked) -> pl.DataFrame:
     from stratagp.encoding.targets import Labels  # It imports SciPy, which --help should not wait for.
 
     dropped = [resolve_name(name, table.cells.columns) for name in drop]
     echoed = [cells for cells in _echoed(fitted, table, typed) if cells.name not in dropped]
     targets = match_names(fitted.targets.names, table.frame.columns)
-    x = fitted.inputs.transform(inputs_for(fitted, table, list(targets.values())))
+    x = fitted.encode(inputs_for(fitted, table, list(targets.values())))
+    novelty = {"novelty": pl.Series(fitted.novelty(x))} if asked.novelty else {}
     if isinstance(fitted.targets, Labels):
-        return with_columns(echoed, class_columns(fitted, x))
+        return with_columns(echoed, class_columns(fitted, x) | novelty)
     known = {name: table.frame[title] for name, title in targets.items()} if _fills_targets(fitted) else {}
     distribution = fitted.distribution(x, known=pl.DataFrame(known) if known else None)
-    added = number_columns(fitted.targets.names, distribution, level, len(x))
+    added = number_columns(fitted.targets.names, distribution, asked.level, len(x))
+    if asked.specification is not None:
+        added["spec_probability"] = pl.Series(distribution.chance_between(*asked.specification))
     filled = {
         title: _filled(table.cells[title], known[name], added[f"{name}_mean"].to_numpy(), typed)
         for name, title in match_names(list(known), table.cells.columns).items()
     }
-    return with_columns([filled.get(cells.name, cells) for cells in echoed], added)
+    return with_columns([filled.get(cells.name, cells) for cells in echoed], added | novelty)
 
 
 @with_reading_flags
@@ -86,6 +105,16 @@ def predict(
     out: TableOut = None,
     level: Level = 0.95,
     drop: Drop = None,
+    spec: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TARGET=LOW:HIGH",
+            help="Add `spec_probability`, the chance of lying in this range. Repeat it for several targets at once.",
+        ),
+    ] = None,
+    novelty: Annotated[
+        bool, typer.Option("--novelty", help="Add `novelty`: the share of training rows that are more familiar.")
+    ] = False,
 ) -> None:
     """Predict every row of a table.
 
@@ -97,15 +126,14 @@ def predict(
     check_output(out, model, data)
     typed = output_format(out) in ("parquet", "jsonl")
     fitted, n_rows = load_estimator(model).fitted_, 0
-    # What the target column holds must not matter here, so it is not even read, where the rules allow that.
-    unread = fitted.targets.names if fitted.reading_rules and not _fills_targets(fitted) else ()
-    files = table_files(data, reading, [*(drop or ()), *unread])
+    asked = _Asked(level, read_specification(spec or [], fitted), novelty)
+    files = table_files(data, reading, [*(drop or ()), *_unneeded(fitted)])
 
     def frames() -> Iterator[pl.DataFrame]:
         nonlocal n_rows
         for table in tables_for(fitted, files):
             n_rows += table.frame.height
-            yield _with_predictions(fitted, table, drop or [], typed, level)
+            yield _with_predictions(fitted, table, drop or [], typed, asked)
 
     write_tables(frames(), out)
     if out is not None:

@@ -5,20 +5,24 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
+from jaxtyping import Float
 
+from stratagp.cli.options import read_range
 from stratagp.common.errors import InputError
 from stratagp.common.messages import listed, quoted
+from stratagp.common.names import resolve_name
 
 if TYPE_CHECKING:
     from stratagp.fitted.model import FittedModel, Rows
     from stratagp.models import PredictiveDistribution
 
 Columns = dict[str, pl.Series]
+Specification = Float[np.ndarray, "2 outputs"]  # the least and the greatest value of each target
 _PARTS = ("mean", "std", "lower", "upper")
 
 
 def class_columns(fitted: "FittedModel", x: "Rows") -> Columns:
-    probabilities, classes, name = fitted.point_predictions(x), fitted.labels.classes, fitted.labels.names[0]
+    probabilities, classes, name = fitted.probabilities(x), fitted.labels.classes, fitted.labels.names[0]
     return {f"{name}_predicted": pl.Series(classes[probabilities.argmax(axis=1)].tolist())} | {
         f"{name}_prob_{label}": pl.Series(values, nan_to_null=True)
         for label, values in zip(classes, probabilities.T, strict=True)
@@ -37,6 +41,25 @@ def number_columns(
         for output, name in enumerate(targets)
         for part, cells in zip(_PARTS, values, strict=True)
     }
+
+
+def read_specification(texts: Sequence[str], fitted: "FittedModel") -> Specification | None:
+    """From each TARGET=LOW:HIGH of --spec."""
+    from stratagp.encoding.targets import Labels  # It imports SciPy, which --help should not wait for.
+
+    if not texts:
+        return None
+    if isinstance(fitted.targets, Labels):
+        raise InputError("--spec is for numeric targets. A classifier's output has each class's probability.")
+    names = fitted.targets.names
+    limits = np.tile([[-np.inf], [np.inf]], len(names))
+    for text in texts:
+        name, _, ends = text.rpartition("=")
+        if not name:
+            raise InputError(f"--spec needs TARGET=LOW:HIGH, such as {names[0]}=0:10, not {quoted(text)}.")
+        output, (low, high) = names.index(resolve_name(name, names)), np.array(read_range(ends, "--spec"), float)
+        limits[:, output] = np.fmax(limits[0, output], low), np.fmin(limits[1, output], high)
+    return limits
 
 
 def with_columns(echoed: list[pl.Series], added: Columns) -> pl.DataFrame:

@@ -12,6 +12,7 @@ from stratagp.common.messages import quoted
 from stratagp.common.names import match_names
 from stratagp.common.process_group import ALONE, ProcessGroup
 from stratagp.encoding import as_classes, find_leaks, infer_task
+from stratagp.encoding.values import measured_values
 from stratagp.tables import ReadOptions, Scan, TableFiles
 
 
@@ -34,6 +35,8 @@ class Problem:
     X: pl.DataFrame
     y: pl.DataFrame
     classifies: bool
+    group: str | None = None  # a column that is not in X
+    time: str | None = None
 
     @classmethod
     def read(
@@ -44,6 +47,8 @@ class Problem:
         drop: Sequence[str] | None,
         task: str | None,
         processes: ProcessGroup = ALONE,
+        group: str | None = None,
+        time: str | None = None,
     ) -> "Problem":
         """Also announces the task, and warns of columns that give the target away."""
         scan = scan_and_tell(table_files(source, reading, drop), targets=targets, processes=processes)
@@ -51,7 +56,10 @@ class Problem:
         if both := match_names(targets, list(drop or ())):
             raise InputError(f"{quoted(next(iter(both)))} is given both as --target and as --drop.")
         names = list(dict.fromkeys(map(table.column, targets)))
-        X = pl.DataFrame({column.name: column for column in table.frame if column.name not in names})
+        group, time = (name and table.column(name) for name in (group, time))
+        for name in set(names) & {group, time}:
+            raise InputError(f"{quoted(name)} is the target, so it cannot be the --group or the --time too.")
+        X = pl.DataFrame({column.name: column for column in table.frame if column.name not in (*names, group)})
         y = pl.DataFrame({name: table.frame[name] for name in names})
         if not X.width:
             raise InputError("The table has no input columns besides the target. Is its --separator right?")
@@ -67,10 +75,14 @@ class Problem:
             )
         else:
             tell(f"Task: {task}, as asked.")
-        if y.width > 1 and (task == "classification" or not all(kind.is_numeric() for kind in y.dtypes)):
+        if y.width > 1 and (
+            task == "classification"
+            or not all(column.dtype.is_numeric() or column.name in table.censored for column in y)
+        ):
             raise InputError("Several targets must all be numbers. Fit one model for each column of classes.")
         for name in names:
-            for leak in find_leaks(X.hstack([y[name]]), name):
+            values = y[name] if name not in table.censored else pl.Series(name, measured_values(y[name], name)[0])
+            for leak in find_leaks(X.hstack([values]), name):
                 tell(f"Warning: {leak}")
         classifies = task == "classification"
-        return cls(scan, X, as_classes(y.to_series()).to_frame() if classifies else y, classifies)
+        return cls(scan, X, as_classes(y.to_series()).to_frame() if classifies else y, classifies, group, time)

@@ -51,11 +51,11 @@ def assess_table(
 ) -> "Assessment":
     fitted = estimator.fitted_
     try:
-        names = list(dict.fromkeys(map(table.target, targets or fitted.targets.names)))
+        names = list(dict.fromkeys(map(table.column, targets or fitted.targets.names)))
         # An unnamed target is called y, and so may an input be.
         for name in match_names(names, fitted.inputs.names) if fitted.inputs.named and not targets else ():
             raise InputError(f"{quoted(name)} is one of its inputs.")
     except InputError as error:
         raise InputError(f"Judging a model needs the true values, whose column --target can name. {error}") from None
-    y = table.frame[names[0]] if len(names) == 1 else pl.DataFrame([table.frame[name] for name in names])
+    y = table.target(names[0]) if len(names) == 1 else pl.DataFrame([table.target(name) for name in names])
     return stratagp.reports.assess(estimator, inputs_for(fitted, table, names), y, most_rows)

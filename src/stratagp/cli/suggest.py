@@ -1,5 +1,6 @@
 """stratagp suggest"""
 
+from itertools import compress
 from typing import Annotated, Literal
 
 import numpy as np
@@ -16,7 +17,7 @@ from stratagp.common.errors import InputError
 from stratagp.common.messages import counted, listed, quoted
 from stratagp.common.names import match_names
 from stratagp.encoding import as_classes, infer_task
-from stratagp.encoding.values import number_values
+from stratagp.encoding.values import measured_values
 from stratagp.tables import ReadOptions, check_output, output_format, write_tables
 
 # Above this, learning uses the estimators, which see every row.
@@ -45,13 +46,15 @@ def _by_optimizer(
     seed: int,
 ) -> tuple[list[dict[str, object]], list[int], Columns]:
     """The chosen points, their positions in any pool, and their predictions."""
-    values, points = number_values(past.target, past.target.name), points_of(past.inputs, space, "experiments")
+    values, censoring = measured_values(past.target, past.target.name)
+    points = points_of(past.inputs, space, "experiments")
     options = None if pool is None else points_of(pool, space, "candidates")
     start_runtime(trains=False)
     optimizer = stratagp.Optimizer(space, goal, acquisition=acquisition, random_state=seed)
     is_over = past.failed | ~np.isnan(values)
-    optimizer.tell([point for point, over in zip(points, is_over, strict=True) if over], values[is_over])
-    optimizer.pending += [point for point, over in zip(points, is_over, strict=True) if not over]
+    results = [f"{' ><'[int(side)]}{value}" if side else value for value, side in zip(values, censoring, strict=True)]
+    optimizer.tell([*compress(points, is_over)], [*compress(results, is_over)])
+    optimizer.pending += compress(points, ~is_over)
     finished = values[~np.isnan(values)]
     tell(f"{counted(len(finished), 'result')}, {np.sum(~is_over)} pending and {past.failed.sum()} failed.")
     chosen = optimizer.ask(count, options)

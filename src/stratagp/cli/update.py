@@ -1,14 +1,14 @@
 """stratagp update"""
 
-import time
 from pathlib import Path
+from time import perf_counter
 from typing import Annotated
 
 import typer
 
 import stratagp
 from stratagp.cli.console import tell
-from stratagp.cli.options import Data, MaxSteps, ModelFile, Quiet, Weight, with_reading_flags
+from stratagp.cli.options import Data, Group, MaxSteps, ModelFile, Quiet, Time, Weight, with_reading_flags
 from stratagp.cli.problem import scan_and_tell, table_files
 from stratagp.cli.runtime import start_runtime
 from stratagp.common.errors import InputError
@@ -23,6 +23,8 @@ def update(
     reading: ReadOptions,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the updated model.")],
     weight: Weight = None,
+    group: Group = None,
+    time: Time = None,
     max_steps: MaxSteps = None,
     quiet: Quiet = False,
 ) -> None:
@@ -34,15 +36,15 @@ def update(
     """
     check_output(out, model, data)
     start_runtime()
-    estimator, start = stratagp.load(model), time.perf_counter()
+    estimator, start = stratagp.load(model), perf_counter()
     if not isinstance(estimator, stratagp.DeepGPRegressor | stratagp.DeepGPClassifier):
         raise InputError(f"Only a deep GP can be updated, not a {type(estimator).__name__}. Fit it to all rows.")
     targets = list(estimator.target_names_)
     scan = scan_and_tell(table_files(data, reading), targets=targets, rules=estimator.fitted_.reading_rules)
     stored, old_classes = estimator.get_params(), [*getattr(estimator, "classes_", ())]
     estimator.set_params(verbose=not quiet, max_steps=max_steps or estimator.max_steps)
-    estimator.partial_fit(scan, targets, sample_weight=weight)
+    estimator.partial_fit(scan, targets, sample_weight=weight, groups=group, time=time)
     estimator.set_params(**stored).save(out)
     if new_classes := [quoted(label) for label in getattr(estimator, "classes_", ()) if label not in old_classes]:
         tell(f"Note: New classes: {listed(new_classes)}.")
-    tell(f"Learnt {counted(scan.n_rows, 'row')} in {time.perf_counter() - start:.0f} s. Saved the model to {out}.")
+    tell(f"Learnt {counted(scan.n_rows, 'row')} in {perf_counter() - start:.0f} s. Saved the model to {out}.")

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from stratagp.common.errors import InputError
@@ -44,9 +44,13 @@ class Batch(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Batch":
         return Batch(*(field[rows] for field in self))
 
+    def sampled(self, most_rows: int, seed: int = 0) -> Int[np.ndarray, " some"]:
+        """The places of the rows of `sample`."""
+        return np.random.default_rng(seed).permutation(len(self.x))[:most_rows]
+
     def sample(self, most_rows: int, seed: int = 0) -> "Batch":
         """Up to `most_rows` of the rows, in a random order."""
-        return self.take(np.random.default_rng(seed).permutation(len(self.x))[:most_rows])
+        return self.take(self.sampled(most_rows, seed))
 
     def padded(self, n_rows: int) -> "Batch":
         index = np.arange(n_rows)

@@ -1,11 +1,13 @@
 """Bayesian optimisation by ask and tell."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
+import polars as pl
 from scipy.spatial.distance import cdist
 
 from stratagp.common.checks import check_choice, check_count
@@ -18,9 +20,13 @@ from stratagp.decisions.acquisition import believe, log_expected_improvement, lo
 from stratagp.decisions.search import promising_points, scores_of
 from stratagp.decisions.space import Cube, Point, Space
 from stratagp.decisions.surrogate import Surrogate, surrogate_bound
+from stratagp.encoding.cells import LIMIT
 from stratagp.encoding.target_scale import TargetScale
+from stratagp.encoding.values import measured_values
 from stratagp.estimators.arguments import seed_from
+from stratagp.fitting.design.censoring import Imputer
 from stratagp.models import PredictiveDistribution, Predictor
+from stratagp.models.views import View
 from stratagp.training import fit
 
 _ACQUISITIONS = {"ei": log_expected_improvement, "thompson": thompson_draw}
@@ -39,6 +45,22 @@ def _padded(data: Batch) -> Batch:
 
 def _listed(points: Point | Sequence[Point]) -> list[Point]:
     return [dict(points)] if isinstance(points, Mapping) else list(points)
+
+
+class _Limit(float):
+    """A result of which only the side of this value is known."""
+
+    side: float
+
+    @classmethod
+    def read(cls, value: Any) -> Any:
+        """Anything but a limit passes as it is."""
+        if not (isinstance(value, str) and re.match(LIMIT, value.strip())):
+            return value
+        [number], [side] = measured_values(pl.Series([value]), "values")
+        limit = cls(number)
+        limit.side = side
+        return limit
 
 
 class Optimizer:
@@ -88,8 +110,11 @@ class Optimizer:
         return [run for run in self.runs if not math.isnan(run[1])]
 
     def tell(self, points: Point | Sequence[Point], values: Any) -> None:
-        """Record a point's value, or those of a list of points. None or NaN marks a failed run."""
-        values, points = [values] if np.ndim(values) == 0 else list(values), _listed(points)
+        """Record a point's value, or those of a list of points.
+
+        None or NaN marks a failed run, and text such as "<0.5" a result beyond a detection limit.
+        """
+        values, points = [*map(_Limit.read, [values] if np.ndim(values) == 0 else values)], _listed(points)
         if len(points) != len(values):
             raise InputError(f"There are {len(points)} points, but {len(values)} values.")
         for value in values:
@@ -99,7 +124,9 @@ class Optimizer:
             gaps = np.abs(self._space.encode_all(self.pending) - cells).max(axis=1)
             if len(gaps) and gaps.min() < _SAME_POINT:
                 del self.pending[gaps.argmin()]
-            self.runs.append((dict(point), math.nan if value is None else float(value)))
+            self.runs.append(
+                (dict(point), value if isinstance(value, _Limit) else float(math.nan if value is None else value))
+            )
 
     def _data(self) -> tuple[Batch, TargetScale] | None:
         """The runs to model, best first, to be minimised. None until two of them differ."""
@@ -113,7 +140,13 @@ class Optimizer:
         y = np.array([[value] for _, value in finished])
         scale = TargetScale.fit(y, np.ones(len(y)))
         x = self._space.encode_all([point for point, _ in finished])
-        return Batch.of(x, self._sign * scale.to_model(y)), scale
+        data = Batch.of(x, scale.to_model(y))
+        if (censoring := np.array([[getattr(value, "side", 0.0)] for _, value in finished])).any():
+            centred = data._replace(x=(x - 0.5) * np.sqrt(12))
+            data = data._replace(
+                y=Imputer.fit(View.of("smooth", centred.x), centred, censoring, None, self._seed).for_training
+            )
+        return data._replace(y=self._sign * data.y), scale
 
     def _trained(self, data: Batch) -> Surrogate:
         """The model of these runs. It starts from the last one."""

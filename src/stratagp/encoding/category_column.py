@@ -77,7 +77,8 @@ class CategoryColumn(ColumnEncoder):
         filled = labels.fill_null("")
         rows = {label: self._row_of(label) for label in filled.unique(maintain_order=True)}
         features = self._points[filled.replace_strict(rows, return_dtype=pl.Int64).to_numpy()]
-        return Encoded(features, labels.null_count(), tuple(label for label, row in rows.items() if label and row < 0))
+        new_levels = tuple(label for label, row in rows.items() if label and row < 0)
+        return Encoded(features, labels.is_null().to_numpy(), new_levels)
 
     def summary(self) -> str:
         examples = listed([quoted(level, 24) for level in self.levels], 3)

@@ -11,6 +11,7 @@ MISSING = (
 )
 # Among words these can be real answers, so they mean "empty" only among numbers or dates.
 MISSING_AMONG_NUMBERS = ("none", "nil", "missing")
+LIMIT = r"^(?:[<>]=?|[≤≥]) ?"  # the sign before a detection limit
 PADDING = " \t\r\n\u00a0\u2009\u202f\u200b\u3000\ufeff"
 
 
@@ -28,6 +29,13 @@ def blank_out(text: pl.Series, spellings: Sequence[str] = MISSING + MISSING_AMON
 def plain_numbers(text: pl.Series) -> pl.Series:
     """Numbers as a program writes them, with null for anything else."""
     return text.cast(pl.Float64, strict=False)
+
+
+def split_limits(text: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """The text without its sign, and the censoring: -1 for "<0.5", 1 for ">100", and else 0."""
+    text = text.str.strip_chars(PADDING)
+    above, below = (text.str.contains(sign).fill_null(False).cast(pl.Int8) for sign in (r"^[>≥].*\d", r"^[<≤].*\d"))
+    return text.zip_with(above == below, text.str.replace(LIMIT, "")), above - below
 
 
 def truth_values(text: pl.Series) -> pl.Series:

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 import polars as pl
 from annotated_types import Interval
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from stratagp.common.messages import counted
 
@@ -21,7 +21,7 @@ RowCount = Annotated[int, Interval(ge=0, lt=2**53)]
 
 class Encoded(NamedTuple):
     features: Float[np.ndarray, "rows width"]
-    n_empty: int
+    is_empty: Bool[np.ndarray, " rows"]
     new_levels: tuple[str, ...] = ()
     wild: tuple[float, ...] = ()
 
@@ -49,7 +49,7 @@ class ColumnEncoder:
         return 0
 
     def encode(self, series: pl.Series) -> Encoded:
-        return Encoded(np.zeros((len(series), 0)), 0)
+        return Encoded(np.zeros((len(series), 0)), np.zeros(len(series), bool))
 
     def summary(self) -> str:
         return f"{self.kind}: {self.reason}"

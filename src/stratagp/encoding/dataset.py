@@ -11,7 +11,10 @@ from jaxtyping import Bool, Float, Shaped
 from stratagp.common.errors import DataWarning, InputError
 from stratagp.common.stored_values import Contents
 from stratagp.encoding.frames import view_inputs
+from stratagp.encoding.row_labels import read_groups, read_times
 from stratagp.encoding.target_columns import Cells, class_codes, read_labels, read_noise, read_numbers, read_weights
+
+_FEWEST_GROUPS = 3
 
 
 class Stream(Protocol):
@@ -33,6 +36,9 @@ class Dataset:
     targets: Cells  # numbers, or places in `labels`; NaN where there is none
     weight: Float[np.ndarray, " rows"]
     noise_std: Cells
+    censoring: Cells  # see `Measurements`
+    groups: Shaped[np.ndarray, " rows"] | None = None
+    times: Float[np.ndarray, " rows"] | None = None
     labels: Shaped[np.ndarray, " classes"] | None = None
     stream: Stream | None = None
     reading_rules: Contents | None = None  # of the file that the rows came from
@@ -44,22 +50,24 @@ class Dataset:
         y: Any,
         sample_weight: Any = None,
         noise_std: Any = None,
+        groups: Any = None,
+        time: Any = None,
         *,
         classifies: bool,
         image_shape: tuple[int, ...] = (),
     ) -> "Dataset":
         n_rows = view_inputs(X, image_shape).shape[0]
-        weight = read_weights(sample_weight, n_rows)
+        weight, belonging = read_weights(sample_weight, n_rows), (read_groups(groups, n_rows), read_times(time, n_rows))
         if not classifies:
-            names, values = read_numbers(y, n_rows)
-            return cls(X, names, values, weight, read_noise(noise_std, values.shape))
+            names, (values, censoring) = read_numbers(y, n_rows)
+            return cls(X, names, values, weight, read_noise(noise_std, values.shape), censoring, *belonging)
         name, labels, present = read_labels(y, n_rows)
         # A label that only weightless rows have is no class.
         rows = np.flatnonzero(present & (weight > 0))
         distinct = labels[list(dict(zip(labels[rows].tolist(), rows, strict=True)).values())]
-        codes = np.where(present, 0, np.nan)
+        codes, zeros = np.where(present, 0, np.nan), np.zeros((n_rows, 1))
         codes[rows] = class_codes(distinct, labels[rows])
-        return cls(X, (name,), codes[:, None], weight, np.zeros((n_rows, 1)), distinct)
+        return cls(X, (name,), codes[:, None], weight, zeros, zeros, *belonging, distinct)
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -101,6 +109,13 @@ class Dataset:
                 DataWarning,
                 stacklevel=4,
             )
-        for name, column in zip(self.target_names, self.targets[used].T, strict=True):
+        for name, column, limits in zip(self.target_names, self.targets[used].T, self.censoring[used].T, strict=True):
             if np.isnan(column).all():
                 raise InputError(f"The target {name!r} is empty in every row.")
+            if np.all(np.isnan(column) | (limits != 0)):
+                raise InputError(f"The target {name!r} holds only limits. Fitting needs some measured values too.")
+        for kind, labels in {"groups": self.groups, "times": self.times}.items():
+            if labels is not None and (count := len(set(labels[used]))) < _FEWEST_GROUPS:
+                raise InputError(
+                    f"Leaving rows out by their {kind} needs {_FEWEST_GROUPS} different ones, not {count}."
+                )

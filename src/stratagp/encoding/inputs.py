@@ -85,6 +85,11 @@ class InputEncoder(Stored):
         """The number of features. If no column is of use, there is one feature, always zero."""
         return max(1, sum(column.width for column in self.columns))
 
+    @property
+    def categories(self) -> tuple[range, ...]:
+        """The features of each category."""
+        return tuple(range(c.features[0], c.features[-1] + 1) for c in self.columns if c.kind == "category")
+
     def locate(self, X: Any, needed: Sequence[str]) -> tuple[Inputs, dict[str, int]]:
         """X, and the place in it of each column: by name if both sides have names, and else by position."""
         inputs = view_inputs(X, self.image_shape)
@@ -99,21 +104,28 @@ class InputEncoder(Stored):
             )
         return inputs, self._places
 
-    def transform(self, X: Any) -> Float[np.ndarray, "rows width"]:
-        """Encode each row on its own, into a new array."""
+    def transform(self, X: Any, keep_gaps: bool = False) -> Float[np.ndarray, "rows width"]:
+        """Encode each row on its own, into a new array.
+
+        A gap is an empty cell in a column that had none in training. It is NaN with `keep_gaps`, and else the mean.
+        """
         inputs, places = self.locate(X, self._used_names)
         encoded = np.zeros((inputs.shape[0], self.width))
         if inputs.matrix is not None and self._number_plan is not None:
             empties = self._encode_matrix(inputs.matrix, self._number_plan, encoded)
         else:
             empties = self._encode_columns(inputs, places, encoded)
-        if empties:
-            where = listed([f"{count:,} in {quoted(name)}" for name, count in empties.items()])
-            _warn(
-                f"The inputs have {counted(sum(empties.values()), 'empty cell')} ({where}). Each takes its "
-                "column's training mean, and is marked as empty if that column had empty cells in training."
-            )
-        return encoded
+        if not empties:
+            return encoded
+        where = listed([f"{count:,} in {quoted(name)}" for name, count in empties.items()])
+        has_gaps = any(column.name in empties and not column.n_empty for column in self._used)
+        rule = (
+            "A column that had none in training is averaged over its values in similar rows, which widens the interval."
+            if keep_gaps and has_gaps
+            else "Each takes its column's training mean, and is marked as empty if that column had any in training."
+        )
+        _warn(f"The inputs have {counted(sum(empties.values()), 'empty cell')} ({where}). {rule}")
+        return encoded if keep_gaps or not has_gaps else np.nan_to_num(encoded, copy=False)
 
     def __getstate__(self) -> dict[str, object]:
         # Without the caches, so that using an encoder does not change its pickle.
@@ -172,7 +184,7 @@ class InputEncoder(Stored):
                     row, index = map(int, infinite[0])
                     refuse_infinity(start + row, self.names[index], float(block[row, index]))
                 empty = np.isnan(values)
-                values[empty] = 0
+                values[:, plan.flagged] = np.nan_to_num(values[:, plan.flagged])
                 out[rows, plan.targets[plan.flagged] + 1] = empty[:, plan.flagged]
                 empties += empty.sum(axis=0)
             out[rows, plan.targets] = values
@@ -183,7 +195,10 @@ class InputEncoder(Stored):
     ) -> dict[str, int]:
         empties, unknown = {}, []
         for column in self._used:
-            features, empties[column.name], new, wild = column.encode(inputs.column(places[column.name]))
+            features, is_empty, new, wild = column.encode(inputs.column(places[column.name]))
+            empties[column.name] = int(is_empty.sum())
+            if not column.n_empty:
+                features[is_empty] = np.nan
             if wild:
                 _warn(
                     f"Column {quoted(column.name)} holds {listed([f'{value:g}' for value in wild])}, so far from its "

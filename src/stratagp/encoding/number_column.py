@@ -48,7 +48,7 @@ def wild_values(values: Float[np.ndarray, " rows"]) -> tuple[float, ...]:
 def with_empty_mark(parts: list[Float[np.ndarray, " rows"]], marked: bool) -> Encoded:
     """Features that are NaN in empty cells as zeros there, and then an indicator of those cells if `marked`."""
     empty = np.isnan(parts[0])
-    return Encoded(np.nan_to_num(np.stack(parts + [empty] * marked, axis=1), copy=False), int(empty.sum()))
+    return Encoded(np.nan_to_num(np.stack(parts + [empty] * marked, axis=1), copy=False), empty)
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,8 @@ class NumberColumn(ColumnEncoder):
         values = number_values(series, self.name)
         is_wild = np.isin(values, self.wild)
         standard = standardise(np.where(is_wild, np.nan, values), self.centre, self.scale)
-        features, n_empty, *_ = with_empty_mark([standard], bool(self.n_empty))
-        return Encoded(features, n_empty - int(is_wild.sum()), wild=tuple(np.unique(values[is_wild]).tolist()))
+        features, is_empty, *_ = with_empty_mark([standard], bool(self.n_empty))
+        return Encoded(features, is_empty & ~is_wild, wild=tuple(np.unique(values[is_wild]).tolist()))
 
     def summary(self) -> str:
         wild = "".join(f"; {value:g} is taken as empty" for value in self.wild)

@@ -9,33 +9,53 @@ from scipy import special
 Values = Float[np.ndarray, "... outputs"]
 # Below this variance of rate × z, the tangent is more exact than a difference of moments.
 _NEARLY_STRAIGHT = 1e-6
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(16)
 
 
 class ShiftedLog(NamedTuple):
     """The curve (exp(rate × z) - 1) / rate from `low` to `high`, continued by its tangents. At rate 0 it is z.
 
     The straight ends keep every value possible, and keep an uncertain prediction from growing exponentially.
+    A `saturation` s divides the curve by 1 + s (exp(rate × z) - 1). That makes it logistic, between two bounds.
     """
 
     rate: Float[np.ndarray, " outputs"]
     low: Float[np.ndarray, " outputs"]
     high: Float[np.ndarray, " outputs"]
+    saturation: Float[np.ndarray, " outputs"] | float = 0.0
+
+    def _damping(self, inside: Values) -> Values | float:
+        return 1 + self.saturation * np.expm1(self.rate * inside) if np.any(self.saturation) else 1.0
 
     def curve(self, z: Values) -> Values:
         inside = np.clip(z, self.low, self.high)
-        return inside * special.exprel(self.rate * inside) + self.slope(inside) * (z - inside)
+        return inside * special.exprel(self.rate * inside) / self._damping(inside) + self.slope(inside) * (z - inside)
 
     def slope(self, z: Values) -> Values:
-        return np.exp(self.rate * np.clip(z, self.low, self.high))
+        inside = np.clip(z, self.low, self.high)
+        return np.exp(self.rate * inside) / self._damping(inside) ** 2
 
     def straighten(self, values: Values) -> Values:
         """The inverse of `curve`."""
         inside = np.clip(values, self.curve(self.low), self.curve(self.high))
-        logs = np.log1p(self.rate * inside) / np.where(self.rate, self.rate, 1)
-        return np.where(self.rate, logs, inside) + (values - inside) / (1 + self.rate * inside)
+        logs = np.log1p(self.rate * inside / (1 - self.saturation * self.rate * inside))
+        z = np.where(self.rate, logs / np.where(self.rate, self.rate, 1), inside)
+        return z + (values - inside) / self.slope(z)
 
     def normal_moments(self, mean: Values, variance: Values) -> tuple[Values, Values]:
         """The mean and variance of the curve's value, for a normal z."""
+        moments = self._unsaturated_moments(mean, variance)
+        if not np.any(self.saturation):
+            return moments
+        centre, first, second = self.curve(mean), 0.0, 0.0
+        for node, weight in zip(_NODES, _WEIGHTS / _WEIGHTS.sum(), strict=True):
+            change = self.curve(mean + np.sqrt(variance) * node) - centre
+            first, second = first + weight * change, second + weight * change**2
+        return np.where(self.saturation, centre + first, moments[0]), np.where(
+            self.saturation, second - first**2, moments[1]
+        )
+
+    def _unsaturated_moments(self, mean: Values, variance: Values) -> tuple[Values, Values]:
         rate, std = np.where(self.rate, self.rate, 1), np.sqrt(np.maximum(variance, 1e-100))
         # The first two moments of 1 + rate × curve, which is exp(rate × z) between the ends.
         first, second = (_exponential_part(power * rate, mean, std, self.low, self.high) for power in (1, 2))

@@ -1,6 +1,6 @@
 """Reading and checking targets and other per-row arguments."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
@@ -12,12 +12,12 @@ from stratagp.common.messages import counted
 from stratagp.common.names import match_names
 from stratagp.encoding.cells import as_labels
 from stratagp.encoding.frames import as_frame
-from stratagp.encoding.values import number_values
+from stratagp.encoding.values import measured_values
 
 Cells = Float[np.ndarray, "rows outputs"]
 
 
-def _columns(y: Any, n_rows: int) -> pl.DataFrame:
+def read_columns(y: Any, n_rows: int) -> pl.DataFrame:
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
     native = nw.from_native(y, allow_series=True, pass_through=True)
@@ -40,10 +40,20 @@ def _columns(y: Any, n_rows: int) -> pl.DataFrame:
     return frame
 
 
-def read_numbers(y: Any, n_rows: int) -> tuple[tuple[str, ...], Cells]:
-    """The targets' names and values, with NaN for an empty cell."""
-    frame = _columns(y, n_rows)
-    return tuple(frame.columns), np.column_stack([number_values(column, column.name) for column in frame])
+class Measurements(NamedTuple):
+    values: Cells  # NaN for an empty cell
+    censoring: Cells  # -1 where the truth lies below the value, 1 where it lies above, and else 0
+
+    @property
+    def exact(self) -> Cells:
+        return np.where(self.censoring, np.nan, self.values)
+
+
+def read_numbers(y: Any, n_rows: int) -> tuple[tuple[str, ...], Measurements]:
+    """The targets' names and cells."""
+    frame = read_columns(y, n_rows)
+    values, censoring = np.stack([measured_values(column, column.name) for column in frame], axis=2)
+    return tuple(frame.columns), Measurements(values, censoring)
 
 
 def in_order_of(wanted: tuple[str, ...], names: tuple[str, ...], values: Cells) -> Cells:
@@ -58,10 +68,17 @@ def in_order_of(wanted: tuple[str, ...], names: tuple[str, ...], values: Cells) 
     return values
 
 
+def read_in_order(wanted: tuple[str, ...], y: Any, n_rows: int) -> Measurements:
+    names, cells = read_numbers(y, n_rows)
+    return Measurements(*(in_order_of(wanted, names, part) for part in cells))
+
+
 def frame_in_order(wanted: tuple[str, ...], y: Any) -> Any:
-    """A frame's columns in the model's order. Anything else has no names to go by, and passes as it is."""
-    frame = nw.from_native(y, pass_through=True)
-    return in_order_of(wanted, *read_numbers(y, len(frame))) if isinstance(frame, nw.DataFrame) else y
+    """A frame, or text such as "<0.5", read in the model's order. Bare numbers pass as they are."""
+    is_frame = isinstance(nw.from_native(y, pass_through=True), nw.DataFrame)
+    if isinstance(y, Measurements) or not (is_frame or (np.ndim(y) and np.asarray(y).dtype.kind in "OU")):
+        return y
+    return read_in_order(wanted, y, len(y))
 
 
 def read_known(known: Any, n_rows: int, wanted: tuple[str, ...]) -> Cells:
@@ -69,7 +86,8 @@ def read_known(known: Any, n_rows: int, wanted: tuple[str, ...]) -> Cells:
     cells = np.full((n_rows, len(wanted)), np.nan)
     if known is None:
         return cells
-    names, values = read_numbers(known, n_rows)
+    names, measured = read_numbers(known, n_rows)
+    values = measured.exact
     if len(names) == len(wanted) and not match_names(wanted, names):
         return values
     if len(found := match_names(names, wanted)) < len(names):
@@ -84,7 +102,7 @@ def read_known(known: Any, n_rows: int, wanted: tuple[str, ...]) -> Cells:
 
 def read_labels(y: Any, n_rows: int) -> tuple[str, Shaped[np.ndarray, " rows"], Shaped[np.ndarray, " rows"]]:
     """The target's name, its labels as given, and which rows have one."""
-    frame = _columns(y, n_rows)
+    frame = read_columns(y, n_rows)
     if frame.width != 1:
         raise InputError(
             f"A classifier takes one target column, not {frame.width}. If y is one-hot, give each row's class "
@@ -92,7 +110,7 @@ def read_labels(y: Any, n_rows: int) -> tuple[str, Shaped[np.ndarray, " rows"], 
         )
     column, labels = frame.to_series(), np.asarray(y)
     if column.dtype.is_float():
-        values = number_values(column, column.name)
+        values = measured_values(column, column.name)[0]
         present = ~np.isnan(values)
         if np.any(values[present] % 1) and len(np.unique(values[present])) > 2:
             raise InputError("Unknown label type: y is continuous. Use DeepGPRegressor, or give the classes as text.")

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from stratagp.common.stored_values import Contents
+from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.shifted_log import ShiftedLog, Values
 
 Cells = Float[np.ndarray, "rows outputs"]
@@ -14,13 +15,14 @@ Outputs = Float[np.ndarray, " outputs"]
 
 @dataclass(frozen=True)
 class TargetScale:
-    """y = centre + scale × z, where z is the model's output. A `bend` first curves z."""
+    """y = centre + scale × z, where z is the model's output. A `shifted_log` first curves z."""
 
     centre: Outputs
     scale: Outputs
     # The mean of the known noise variances in training, which predictions assume unless they are told.
     usual_known_variance: Outputs
     shifted_log: ShiftedLog | None = None
+    bounds: Bounds | None = None
 
     @classmethod
     def fit(cls, y: Cells, weight: Float[np.ndarray, " rows"], noise_std: Cells | float = 0.0) -> "TargetScale":
@@ -50,6 +52,9 @@ class TargetScale:
     def to_units(self, z: Values) -> Values:
         return self.centre + self.scale * (z if self.shifted_log is None else self.shifted_log.curve(z))
 
+    def clipped(self, y: Values) -> Values:
+        return y if self.bounds is None else np.clip(y, self.bounds.low, self.bounds.high)
+
     def slope(self, z: Values) -> Values:
         """Of `to_units`."""
         return self.scale * (np.ones_like(z) if self.shifted_log is None else self.shifted_log.slope(z))
@@ -58,11 +63,14 @@ class TargetScale:
         return replace(self, usual_known_variance=other.usual_known_variance * (other.scale / self.scale) ** 2)
 
     def to_dict(self) -> Contents:
-        return {name: np.array(field).tolist() for name, field in vars(self).items() if field is not None}
+        fields = {name: field for name, field in vars(self).items() if field is not None}
+        return {name: np.array(np.broadcast_arrays(*field), np.float64) for name, field in fields.items()}
 
     @classmethod
     def from_dict(cls, stored: Contents) -> "TargetScale":
         arrays: Contents = {name: np.array(field, np.float64) for name, field in stored.items()}
         if "shifted_log" in arrays:
             arrays["shifted_log"] = ShiftedLog(*arrays["shifted_log"])
+        if "bounds" in arrays:
+            arrays["bounds"] = Bounds(*arrays["bounds"][:2], *arrays["bounds"][2:].astype(bool))
         return cls(**arrays)

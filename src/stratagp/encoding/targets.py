@@ -8,8 +8,9 @@ from jaxtyping import Shaped
 
 from stratagp.common.errors import InputError
 from stratagp.common.stored_values import Contents
+from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.dataset import Dataset
-from stratagp.encoding.target_columns import Cells, class_codes, in_order_of, read_labels, read_numbers
+from stratagp.encoding.target_columns import Cells, Measurements, class_codes, in_order_of, read_in_order, read_labels
 from stratagp.encoding.target_scale import TargetScale
 
 _MOST_CLASSES = 1000
@@ -31,20 +32,40 @@ class Numbers:
 
     def conform(self, data: Dataset) -> Dataset:
         """The rows, with their targets in this encoder's order."""
-        targets, noise_std = (in_order_of(self.names, data.target_names, of) for of in (data.targets, data.noise_std))
-        return replace(data, target_names=self.names, targets=targets, noise_std=noise_std)
+        targets, noise_std, censoring = (
+            in_order_of(self.names, data.target_names, cells)
+            for cells in (data.targets, data.noise_std, data.censoring)
+        )
+        return replace(data, target_names=self.names, targets=targets, noise_std=noise_std, censoring=censoring)
+
+    def within(self, bounds: Bounds | None) -> Self:
+        return replace(self, scale=replace(self.scale, bounds=bounds))
+
+    def censoring(self, data: Dataset) -> Cells:
+        """That of the detection limits, and of the values that are piled on a bound."""
+        data, bounds = self.conform(data), self.scale.bounds
+        if bounds is None:
+            return data.censoring
+        if np.any(bounds.is_given & ((data.targets < bounds.low) | (data.targets > bounds.high))):
+            raise InputError("A target lies outside its bounds. Mend the cell, or widen the bounds.")
+        return np.where(data.censoring, data.censoring, bounds.censoring(data.targets))
 
     def encode(self, data: Dataset) -> tuple[Cells, Cells]:
         """The targets as a model sees them, and their known variances."""
         data = self.conform(data)
         return self.scale.to_model(data.targets), (data.noise_std / self.scale.scale) ** 2
 
-    def align(self, y: Any, n_rows: int) -> Cells:
-        """True values to judge predictions by: matched by name, in their own units, and NaN where there is none."""
-        return in_order_of(self.names, *read_numbers(y, n_rows))
+    def align(self, y: Any, n_rows: int) -> Measurements:
+        """True values to judge predictions by: matched by name, and in their own units."""
+        return read_in_order(self.names, y, n_rows)
 
     def to_dict(self) -> Contents:
         return {"kind": type(self).__name__, "names": self.names, "scale": self.scale.to_dict()}
+
+
+def _refuse_limits(censoring: Cells) -> None:
+    if censoring.any():
+        raise InputError("A count likelihood takes no limits such as '<5'. Use the default likelihood.")
 
 
 class Counts(Numbers):
@@ -55,6 +76,7 @@ class Counts(Numbers):
     def encode(self, data: Dataset) -> tuple[Cells, Cells]:
         if data.noise_std.any():
             raise InputError("noise_std does not apply to counts, whose noise follows from their mean.")
+        _refuse_limits(data.censoring)
         y, known_variance = super().encode(data)
         for row, column in np.argwhere(~np.isnan(y) & ((y < 0) | (y % 1 != 0))):
             raise InputError(
@@ -62,6 +84,10 @@ class Counts(Numbers):
                 f"of column {self.names[column]!r} holds {y[row, column]}."
             )
         return y, known_variance
+
+    def align(self, y: Any, n_rows: int) -> Measurements:
+        _refuse_limits((measured := super().align(y, n_rows)).censoring)
+        return measured
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +123,9 @@ class Labels:
                 f"The class {label!r} of {self.names[0]!r} is too rare to have been in the sample of the rows."
             )
         return data.targets, data.noise_std
+
+    def censoring(self, data: Dataset) -> Cells:
+        return data.censoring
 
     def align(self, y: Any, n_rows: int) -> Cells:
         """Each row's class number: -1 for a label that is no class, and NaN where there is none."""

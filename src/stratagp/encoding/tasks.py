@@ -9,8 +9,8 @@ import polars as pl
 from stratagp.common.errors import InputError
 from stratagp.common.messages import counted, quoted
 from stratagp.common.names import name_words
-from stratagp.encoding.cells import as_labels, blank_out, mostly, nameless, plain_numbers
-from stratagp.encoding.values import is_categorical, number_values
+from stratagp.encoding.cells import as_labels, blank_out, mostly, nameless, plain_numbers, split_limits
+from stratagp.encoding.values import is_categorical, measured_values
 
 _CLASS_NAME = re.compile(r"(.* )?(class|label|category|type|species|group|cluster|digit|code)( id)?")
 _MAX_CODES = 50
@@ -25,7 +25,9 @@ def infer_task(series: pl.Series) -> tuple[Literal["regression", "classification
     is_labels = series.dtype == pl.Boolean or is_categorical(series)
     if series.dtype == pl.String:
         text = blank_out(series)
-        is_labels = not mostly(text, plain_numbers(text).is_not_null())
+        # Bands such as "<5", "5-10" and ">10" are labels, so limits count only beside measured values.
+        has_measured = plain_numbers(text).n_unique() > 2
+        is_labels = not mostly(text, plain_numbers(split_limits(text)[0] if has_measured else text).is_not_null())
     if is_labels and len(labels := as_labels(series).drop_nulls()):
         count = labels.n_unique()
         if series.dtype == pl.String and count > max(_MAX_CODES, len(labels) / 2):
@@ -34,7 +36,7 @@ def infer_task(series: pl.Series) -> tuple[Literal["regression", "classification
                 "for classes. Check that it is the right column."
             )
         return "classification", f"{name} holds {counted(count, 'different label')}"
-    values = number_values(series, title)
+    values = measured_values(series, title)[0]
     distinct = np.unique(values[~np.isnan(values)])
     if not len(distinct):
         raise InputError(f"The target {name} is empty in every row.")

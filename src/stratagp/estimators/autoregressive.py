@@ -24,6 +24,7 @@ class AutoregressiveGPRegressor(GPRegressor):
         learning_rate: Adam's rate in joint training.
         random_state: the seed. None gives another fit each time.
         verbose: show progress on standard error.
+        bounds: as for `DeepGPRegressor`.
     """
 
     order: Sequence[str | int] | str = "auto"
@@ -33,18 +34,23 @@ class AutoregressiveGPRegressor(GPRegressor):
     learning_rate: float = 0.003
     random_state: Any = 0
     verbose: bool = False
+    bounds: Any = None
 
     def _recipe(self) -> AutoregressiveRecipe:
-        return AutoregressiveRecipe(self.order, self.log_targets, self.n_inducing, self.max_steps, self.learning_rate)
+        return AutoregressiveRecipe(
+            self.order, self.log_targets, self.n_inducing, self.max_steps, self.learning_rate, self.bounds
+        )
 
     @property
     def order_(self) -> tuple[str, ...]:
         assert isinstance(self.model_, AutoregressiveGP)
         return tuple(self.target_names_[output] for output in self.model_.order)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: Any = None) -> Self:  # type: ignore[override]
+    def fit(  # type: ignore[override]
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, time: Any = None, checkpoint: Any = None
+    ) -> Self:
         """Fit to raw data, with a column of `y` for each target. The arguments are those of `DeepGPRegressor.fit`."""
-        return super().fit(X, y, sample_weight, checkpoint=checkpoint)
+        return super().fit(X, y, sample_weight, groups=groups, time=time, checkpoint=checkpoint)
 
     def predict_distribution(self, X: Any, known: Any = None) -> PredictiveDistribution:  # type: ignore[override]
         """The joint distribution of the targets. `sample` and `log_prob` keep their dependence on each other.

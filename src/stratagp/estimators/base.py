@@ -4,9 +4,10 @@ import inspect
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+from jaxtyping import Float
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -27,7 +28,7 @@ from stratagp.fitted.importance import input_shares
 from stratagp.fitted.model import Rows
 from stratagp.fitting.pipeline import fit_model
 from stratagp.fitting.plan import Context, Recipe
-from stratagp.fitting.sources import read_dataset
+from stratagp.fitting.sources import PerRow, read_dataset
 from stratagp.models import Model
 from stratagp.training import Checkpoint, History, Interrupted
 
@@ -38,6 +39,8 @@ class GPEstimator(BaseEstimator):
     random_state: Any
     verbose: bool
     fitted_: FittedModel
+    # With scikit-learn's metadata routing on, the groups that a splitter gets reach `fit` too.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True, "time": True}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -90,21 +93,13 @@ class GPEstimator(BaseEstimator):
     def _recipe(self) -> Recipe[Any]:
         raise NotImplementedError
 
-    def _read(
-        self, X: Any, y: Any, sample_weight: Any, noise_std: Any = None, reading_rules: Contents | None = None
-    ) -> Dataset:
+    def _read(self, X: Any, y: Any, extras: PerRow, reading_rules: Contents | None = None) -> Dataset:
         check_not_forked()
         defaults = {name: parameter.default for name, parameter in inspect.signature(type(self)).parameters.items()}
         check_arguments(self.get_params(deep=False), defaults)
         recipe = self._recipe()
         return read_dataset(
-            X,
-            y,
-            sample_weight,
-            noise_std,
-            classifies=recipe.classifies,
-            image_shape=recipe.image_shape,
-            reading_rules=reading_rules,
+            X, y, extras, classifies=recipe.classifies, image_shape=recipe.image_shape, reading_rules=reading_rules
         )
 
     def _context(self, checkpoint: Checkpoint | str | os.PathLike[str] | None = None) -> Context:
@@ -124,9 +119,14 @@ class GPEstimator(BaseEstimator):
         if self.history_.outcome == "interrupted":
             raise Interrupted(self.model_, self.history_)
 
-    def _encode(self, X: Any) -> Rows:
+    def _encode(self, X: Any, keep_gaps: bool = True) -> Rows:
         check_not_forked()  # Before Polars, which hangs in a fork too.
-        return self._fitted.inputs.transform(X)
+        return self._fitted.encode(X) if keep_gaps else self._fitted.inputs.transform(X)
+
+    def novelty(self, X: Any) -> Float[np.ndarray, " rows"]:
+        """For each row, the share of the training rows that lie closer to the others than it does, from 0 to 1."""
+        check_not_forked()
+        return self._fitted.novelty(self._fitted.inputs.transform(X, keep_gaps=True))
 
     def _in_slices(self, X: Any, predict: Callable[[Rows], np.ndarray]) -> np.ndarray:
         """Encode and predict a long table piece by piece, so that no copy of it is made."""
@@ -152,7 +152,7 @@ class GPEstimator(BaseEstimator):
         A column's effect is the mean squared change in the prediction, through all layers, when that column
         is shuffled between rows. The shares sum to 1, unless no column has any effect.
         """
-        return input_shares(self._fitted, self._encode(X))
+        return input_shares(self._fitted, self._encode(X, keep_gaps=False))
 
     def sample_functions(self, n: int, random_state: Any = 0) -> Functions:
         """`n` draws of the whole noise-free function, through all layers, as a callable from X to an (n, rows) array.

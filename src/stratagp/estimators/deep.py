@@ -1,6 +1,7 @@
 """The deep GP estimators."""
 
 import warnings
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from stratagp.estimators.base import GPEstimator
 from stratagp.estimators.regressor import GPRegressor
 from stratagp.fitting.recipes.deep import DeepRecipe
 from stratagp.fitting.recipes.settings import DeepSettings
+from stratagp.fitting.sources import PerRow
 from stratagp.fitting.updates.update import update_model
 
 _ARGUMENTS = """
@@ -45,16 +47,19 @@ _ARGUMENTS = """
         random_state: the seed. None gives another fit each time.
         verbose: show progress on standard error.
     """
+_BOUNDS = """    bounds: (low, high) of the targets, with None for an open side, or a dict of such pairs by name.
+            By default, a target that was never negative is bounded by zero.
+    """
 
 
 class _DeepGP(DeepSettings, GPEstimator):
     def _recipe(self) -> DeepRecipe:
-        return DeepRecipe(self, is_classifier(self))
+        return DeepRecipe(self, is_classifier(self), getattr(self, "bounds", None))
 
-    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, noise_std: Any = None, classes: Any = None) -> None:
+    def _partial_fit(self, X: Any, y: Any, extras: PerRow, classes: Any = None) -> None:
         """Nothing changes unless the whole update succeeds."""
         old = self.fitted_ if self.__sklearn_is_fitted__() else None
-        data, recipe = self._read(X, y, sample_weight, noise_std, old.reading_rules if old else None), self._recipe()
+        data, recipe = self._read(X, y, extras, old.reading_rules if old else None), self._recipe()
         if reason := recipe.why_not_updatable:
             raise InputError(f"This model cannot learn from more rows, since it has {reason}. Fit it to all rows.")
         if classes is not None:
@@ -65,15 +70,24 @@ class _DeepGP(DeepSettings, GPEstimator):
             self._fit(self._context(), data)
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class DeepGPRegressor(_DeepGP, GPRegressor):
-    __doc__ = "A deep Gaussian process for one or several numeric targets." + _ARGUMENTS.format(
-        likelihoods='"auto" (a logarithm for a skewed target, and error bars calibrated on leave-one-out errors),\n'
-        '            "gaussian", "heteroscedastic", "student_t", "poisson", "negative_binomial", or an object.'
+    __doc__ = (
+        "A deep Gaussian process for one or several numeric targets."
+        + _ARGUMENTS.format(
+            likelihoods='"auto" (a logarithm for a skewed target, and error bars calibrated on leave-one-out errors),\n'
+            '            "gaussian", "heteroscedastic", "student_t", "poisson", "negative_binomial", or an object.'
+        )
+        + _BOUNDS
     )
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, noise_std: Any = None) -> Self:
+    bounds: Any = None
+
+    def partial_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, noise_std: Any = None, *, groups: Any = None, time: Any = None
+    ) -> Self:
         """Learn from more rows, without the earlier ones. The first call is a `fit`, and takes the same arguments."""
-        self._partial_fit(X, y, sample_weight, noise_std)
+        self._partial_fit(X, y, PerRow(sample_weight, noise_std, groups, time))
         return self
 
 
@@ -86,19 +100,23 @@ class DeepGPClassifier(ClassifierMixin, _DeepGP):
     def classes_(self) -> Shaped[np.ndarray, " classes"]:
         return self._fitted.labels.classes
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, time: Any = None, checkpoint: Any = None
+    ) -> Self:
         """Fit to raw data. Rows with no label are left out. After Ctrl-C, it holds the last good model.
 
         Args:
             X: an array, or a pandas or Polars frame, with numbers, text, dates and empty cells.
             y: one column of labels: text, whole numbers or booleans.
-            sample_weight: a row of weight 2 counts as two equal rows.
+            sample_weight: a row of weight 2 counts as two independent rows that agree.
+            groups: each row's batch, patient or site. Predictions are then for a new one.
+            time: each row's date or number in time. Predictions are then calibrated for later rows.
             checkpoint: a folder, or a `stratagp.Checkpoint`, in which to keep the run.
 
         X may also be the path of a table or of a folder of them, or a `stratagp.TableFiles`. The other
         arguments then name its columns, and a large table is streamed.
         """
-        context, data = self._context(checkpoint), self._read(X, y, sample_weight)
+        context, data = self._context(checkpoint), self._read(X, y, PerRow(sample_weight, None, groups, time))
         if np.asarray(y).ndim == 2:
             warnings.warn(
                 "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=2
@@ -106,17 +124,19 @@ class DeepGPClassifier(ClassifierMixin, _DeepGP):
         self._fit(context, data)
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, groups: Any = None, time: Any = None
+    ) -> Self:
         """Learn from more rows, and any new classes in them, without the earlier rows. The first call is a `fit`.
 
         `classes` may name classes that have not appeared yet. It is needed only if the first rows have just one.
         """
-        self._partial_fit(X, y, sample_weight, classes=classes)
+        self._partial_fit(X, y, PerRow(sample_weight, None, groups, time), classes)
         return self
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """The probability of each class, in the order of `classes_`."""
-        return self._in_slices(X, self._fitted.point_predictions)
+        return self._in_slices(X, self._fitted.probabilities)
 
     def predict(self, X: Any) -> Shaped[np.ndarray, " rows"]:
         """The most probable class."""

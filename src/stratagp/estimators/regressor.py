@@ -12,6 +12,7 @@ from stratagp.common.errors import NothingToJudge
 from stratagp.encoding.target_columns import read_weights
 from stratagp.estimators.base import GPEstimator
 from stratagp.fitted.slopes import mean_and_std_slopes
+from stratagp.fitting.sources import PerRow
 from stratagp.models import PredictiveDistribution
 
 
@@ -23,23 +24,35 @@ class GPRegressor(RegressorMixin, GPEstimator):
 
     @property
     def logged_(self) -> tuple[str, ...]:
-        """The names of the skewed targets that are modelled through a logarithm."""
+        """The names of the targets that are modelled through a logarithm or a logit."""
         return self._fitted.numbers.logged
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, noise_std: Any = None, *, checkpoint: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        noise_std: Any = None,
+        *,
+        groups: Any = None,
+        time: Any = None,
+        checkpoint: Any = None,
+    ) -> Self:
         """Fit to raw data. After Ctrl-C, the estimator holds the last good model.
 
         Args:
             X: an array, or a pandas or Polars frame, with numbers, text, dates and empty cells.
-            y: one or several target columns. Empty cells are skipped.
-            sample_weight: a row of weight 2 counts as two equal rows.
+            y: one or several target columns. Empty cells are skipped. A cell may be a limit, such as "<0.5".
+            sample_weight: a row of weight 2 counts as two independent measurements that agree.
             noise_std: each row's known measurement error, in y's units. Further noise is still learnt.
+            groups: each row's batch, patient or site. Predictions are then for a new one.
+            time: each row's date or number in time. Predictions are then calibrated for later rows.
             checkpoint: a folder, or a `stratagp.Checkpoint`, in which to keep the run.
 
         X may also be the path of a table or of a folder of them, or a `stratagp.TableFiles`. The other
         arguments then name its columns, and a large table is streamed.
         """
-        self._fit(self._context(checkpoint), self._read(X, y, sample_weight, noise_std))
+        self._fit(self._context(checkpoint), self._read(X, y, PerRow(sample_weight, noise_std, groups, time)))
         return self
 
     def predict_distribution(self, X: Any, latent: bool = False, noise_std: Any = None) -> PredictiveDistribution:
@@ -63,12 +76,12 @@ class GPRegressor(RegressorMixin, GPEstimator):
 
         They are central differences of the exact predictions. A text or date column has slope NaN.
         """
-        return tuple(mean_and_std_slopes(self._fitted, self._encode(X)))
+        return tuple(mean_and_std_slopes(self._fitted, self._encode(X, keep_gaps=False)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², averaged over the targets. They are matched by name, and their empty cells are skipped."""
+        """R², averaged over the targets. They are matched by name, and empty cells and limits are skipped."""
         predicted = self.predict(X)
-        truth, weight = self._fitted.numbers.align(y, len(predicted)), read_weights(sample_weight, len(predicted))
+        truth, weight = self._fitted.numbers.align(y, len(predicted)).exact, read_weights(sample_weight, len(predicted))
         columns = zip(truth.T, predicted.reshape(truth.shape).T, ~np.isnan(truth.T), strict=True)
         scores = [
             r2_score(true[rows], mean[rows], sample_weight=weight[rows]) for true, mean, rows in columns if rows.any()

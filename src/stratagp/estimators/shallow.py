@@ -19,6 +19,7 @@ class ExactGPRegressor(GPRegressor):
         learning_rate: Adam's rate.
         random_state: has no effect, since nothing here is random.
         verbose: show progress on standard error.
+        bounds: as for `DeepGPRegressor`.
     """
 
     kernel: str | Kernel = "matern52"
@@ -27,9 +28,10 @@ class ExactGPRegressor(GPRegressor):
     learning_rate: float = 0.1
     random_state: Any = 0
     verbose: bool = False
+    bounds: Any = None
 
     def _recipe(self) -> ExactRecipe:
-        return ExactRecipe(self.kernel, self.ard, self.max_steps, self.learning_rate)
+        return ExactRecipe(self.kernel, self.ard, self.max_steps, self.learning_rate, bounds=self.bounds)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -44,6 +46,7 @@ class SparseGPRegressor(GPRegressor):
         learning_rate: Adam's rate.
         random_state: seeds k-means.
         verbose: show progress on standard error.
+        bounds: as for `DeepGPRegressor`.
     """
 
     n_inducing: int = 128
@@ -53,6 +56,9 @@ class SparseGPRegressor(GPRegressor):
     learning_rate: float = 0.05
     random_state: Any = 0
     verbose: bool = False
+    bounds: Any = None
 
     def _recipe(self) -> SparseRecipe:
-        return SparseRecipe(self.kernel, self.ard, self.max_steps, self.learning_rate, self.n_inducing)
+        return SparseRecipe(
+            self.kernel, self.ard, self.max_steps, self.learning_rate, self.n_inducing, bounds=self.bounds
+        )

@@ -22,6 +22,9 @@ class Coreset:
     stands_for: Float[np.ndarray, " kept"]  # the weight of all rows seen that are nearest to this one
     n_seen: int
     summary: Summary | None
+    censoring: Float[np.ndarray, "kept outputs"] | None = None
+    groups: list[str] | None = None
+    times: Float[np.ndarray, " kept"] | None = None
 
     def to_dict(self) -> Contents:
         return vars(self) | {"inputs": to_stored(self.inputs)}
@@ -29,6 +32,9 @@ class Coreset:
     @classmethod
     def from_dict(cls, stored: Contents, names: tuple[str, ...]) -> "Coreset":
         fields: Contents = stored | {"inputs": from_stored(stored["inputs"], names)}
-        if len({len(fields[name]) for name in ("inputs", "targets", "noise_std", "weight", "stands_for")}) > 1:
+        if (
+            len({len(part) for name, part in fields.items() if name not in ("n_seen", "summary") and part is not None})
+            > 1
+        ):
             raise ValueError("the coreset's parts have different lengths")
         return cls(**fields)

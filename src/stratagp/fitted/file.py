@@ -11,6 +11,8 @@ from stratagp.core.runtime import precision
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.targets import target_encoder_from
 from stratagp.fitted.coreset import Coreset
+from stratagp.fitted.familiar import Familiar
+from stratagp.fitted.held_out import HeldOut
 from stratagp.fitted.model import FittedModel
 from stratagp.fitted.row_marks import RowMarks
 from stratagp.models import Model
@@ -26,6 +28,10 @@ def to_contents(fitted: FittedModel) -> Contents:
         "coreset": fitted.coreset and fitted.coreset.to_dict(),
         "row_marks": fitted.row_marks.smallest,
         "reading_rules": fitted.reading_rules,
+        "familiar": fitted.familiar and vars(fitted.familiar),
+        "held_out": fitted.held_out and vars(fitted.held_out),
+        "group_variance": fitted.group_variance,
+        "added_variance": fitted.added_variance,
     }
 
 
@@ -49,4 +55,8 @@ def from_contents(contents: Contents) -> FittedModel:
         contents["coreset"] and Coreset.from_dict(contents["coreset"], inputs.names),
         RowMarks(contents["row_marks"]),
         contents["reading_rules"],
+        contents["familiar"] and Familiar(**contents["familiar"]),
+        contents["held_out"] and HeldOut(**contents["held_out"]),
+        contents["group_variance"],
+        contents["added_variance"],
     )

@@ -30,14 +30,15 @@ class Functions:
         check_not_forked()
         if isinstance(X, jax.core.Tracer):
             return self._traced(X)
-        values = self._scale.to_units(self._draws.values(self._encoder.transform(X)))
+        values = self._scale.clipped(self._scale.to_units(self._draws.values(self._encoder.transform(X))))
         return values[..., 0] if values.shape[2] == 1 else values
 
     def gradients(self, X: Any) -> Float[np.ndarray, "functions rows *outputs columns"]:
         """Each function's exact slope in each input column. A text or date column has slope NaN."""
         check_not_forked()
         x = self._encoder.transform(X)
-        encoded = self._draws.slopes(x) * self._scale.slope(self._draws.values(x))[..., None]
+        values = self._scale.to_units(z := self._draws.values(x))
+        encoded = self._draws.slopes(x) * (self._scale.slope(z) * (self._scale.clipped(values) == values))[..., None]
         slopes = np.zeros((*encoded.shape[:3], len(self._encoder.columns)))
         for index, column in enumerate(self._encoder.columns):
             if column.features:

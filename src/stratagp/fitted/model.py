@@ -5,17 +5,22 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from stratagp.common.errors import InputError
 from stratagp.common.stored_values import Contents
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.target_columns import frame_in_order, read_known, read_noise
-from stratagp.encoding.target_scale import TargetScale
+from stratagp.encoding.target_scale import Cells, Outputs, TargetScale
 from stratagp.encoding.targets import Labels, Numbers, TargetEncoder
 from stratagp.fitted.coreset import Coreset
+from stratagp.fitted.familiar import Familiar
+from stratagp.fitted.gaps import mean_over_gaps, mixture_over_gaps
+from stratagp.fitted.held_out import HeldOut
 from stratagp.fitted.row_marks import RowMarks
+from stratagp.likelihoods.calibrated import Calibrated
 from stratagp.likelihoods.counts import CountLikelihood
+from stratagp.likelihoods.mixtures import Mixture, NormalMixture, student_scales
 from stratagp.models import AutoregressiveGP, Model, PredictiveDistribution, Predictor
 from stratagp.models.chains import Chain
 from stratagp.training import History
@@ -25,7 +30,7 @@ Rows = Float[np.ndarray, "rows width"]
 
 @dataclass(frozen=True, eq=False)
 class FittedModel:
-    """Exactly what a model file holds. Methods take rows that `inputs.transform` has encoded."""
+    """Exactly what a model file holds. Methods take rows that `encode` or `inputs.transform` has encoded."""
 
     inputs: InputEncoder
     targets: TargetEncoder
@@ -34,6 +39,11 @@ class FittedModel:
     coreset: Coreset | None
     row_marks: RowMarks
     reading_rules: Contents | None  # of the training file
+    familiar: Familiar | None = None
+    held_out: HeldOut | None = None
+    group_variance: Outputs | None = None  # of the standardised targets
+    # Between groups and among repeats, if the likelihood does not hold that already.
+    added_variance: Outputs | None = None
     predictor: Predictor = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -63,6 +73,36 @@ class FittedModel:
             return TargetScale.shifted(np.array(self.model.likelihood.rate.log))
         return TargetScale.shifted(np.zeros(1)) if isinstance(self.targets, Labels) else self.targets.scale
 
+    def encode(self, X: Any) -> Rows:
+        """New rows, with a warning if they are unlike the training rows. NaN marks a gap, to be integrated over."""
+        if self.familiar is None:
+            return self.inputs.transform(X)
+        x = self.inputs.transform(X, keep_gaps=not isinstance(self.model, AutoregressiveGP))
+        self.familiar.warn_of_unlike_rows(x, self.inputs)
+        return x
+
+    def novelty(self, x: Rows) -> Float[np.ndarray, " rows"]:
+        if self.familiar is None:
+            raise InputError(
+                "This model keeps no sample of its rows to compare with: it is for images, or has memory=0, or an "
+                "earlier version wrote it. Fit it again."
+            )
+        return self.familiar.novelty(x)
+
+    def held_out_distribution(self, places: Int[np.ndarray, " rows"]) -> PredictiveDistribution:
+        """Of some of the rows in `held_out`, in the user's units."""
+        held_out, likelihood = self.held_out, self.model.likelihood
+        assert held_out is not None and held_out.squared_scale is not None and isinstance(likelihood, Calibrated)
+        centre, heavy = held_out.centre[places, :, None], held_out.squared_scale[places, :, None]
+        mixture = NormalMixture(centre, 0 * centre, heavy, *student_scales(likelihood.spread.df))
+        return PredictiveDistribution([slice(0, len(places))], lambda block: mixture, self.numbers.scale)
+
+    def _mixture(self, x: Rows, known: Cells, latent: bool, block: slice) -> Mixture:
+        predict = partial(self.predictor.mixture, latent=latent)
+        if self.familiar is None:
+            return predict(x[block], known[block])
+        return mixture_over_gaps(predict, x[block], known[block], self.familiar)
+
     def distribution(
         self, x: Rows, latent: bool = False, noise_std: Any = None, known: Any = None
     ) -> PredictiveDistribution:
@@ -70,17 +110,12 @@ class FittedModel:
         names, scale = self.targets.names, self.latent_scale if latent else self.numbers.scale
         if isinstance(self.model, AutoregressiveGP):
             given = scale.to_model(read_known(known, len(x), names))
-            predicted = Chain(self.predictor).distribution(x, given, scale.centre, scale.scale, scale.shifted_log)
+            predicted = Chain(self.predictor).distribution(x, given, scale)
         else:
-            predicted = self.predictor.distribution(
-                x,
-                n_outputs=len(names),
-                latent=latent,
-                known_variance=self._known_variance(len(x), noise_std, latent),
-                centre=scale.centre,
-                scale=scale.scale,
-                shifted_log=scale.shifted_log,
-            )
+            added = 0 if self.added_variance is None else self.added_variance
+            variance = np.broadcast_to(self._known_variance(len(x), noise_std, latent) + added, (len(x), len(names)))
+            mixture_of = partial(self._mixture, x, variance, latent)
+            predicted = PredictiveDistribution(self.predictor.mixture_blocks(x), mixture_of, scale)
         predicted.align = partial(frame_in_order, names)
         return predicted
 
@@ -95,6 +130,10 @@ class FittedModel:
                 "and whose learnt noise includes the measurement error. Give noise_std to fit as well."
             )
         return variance
+
+    def probabilities(self, x: Rows) -> Float[np.ndarray, "rows classes"]:
+        predict = self.predictor.probabilities
+        return predict(x) if self.familiar is None else mean_over_gaps(predict, x, self.familiar)
 
     def point_predictions(self, x: Rows, predictor: Predictor | None = None) -> Float[np.ndarray, "rows outputs"]:
         """The mean of the standardised targets, or the class probabilities."""

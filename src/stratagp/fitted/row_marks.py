@@ -8,7 +8,7 @@ from jaxtyping import Float, UInt64
 _MOST_MARKS = 4096
 
 
-def _hashes(x: Float[np.ndarray, "rows width"]) -> UInt64[np.ndarray, " rows"]:
+def row_hashes(x: Float[np.ndarray, "rows width"]) -> UInt64[np.ndarray, " rows"]:
     hashes = np.zeros(len(x), np.uint64)
     for column in x.T:
         # Rounded, so that a row still matches after a trip through a text file.
@@ -26,7 +26,7 @@ class RowMarks:
 
     @classmethod
     def of(cls, x: Float[np.ndarray, "rows width"]) -> "RowMarks":
-        return cls(np.unique(_hashes(x))[:_MOST_MARKS])
+        return cls(np.unique(row_hashes(x))[:_MOST_MARKS])
 
     @classmethod
     def unknown(cls) -> "RowMarks":
@@ -37,7 +37,7 @@ class RowMarks:
         """The share of these rows whose inputs were in the training table, or None if too few can be judged."""
         if not len(self.smallest):
             return None
-        hashes = _hashes(x)
+        hashes = row_hashes(x)
         if len(self.smallest) == _MOST_MARKS:
             hashes = hashes[hashes <= self.smallest[-1]]
         return float(np.isin(hashes, self.smallest).mean()) if len(hashes) >= min(len(x), 5) else None

@@ -12,6 +12,8 @@ from stratagp.core.compilation import compiled
 from stratagp.core.runtime import precision
 from stratagp.encoding.targets import Counts, Labels
 from stratagp.fitted import FittedModel
+from stratagp.fitting.design.design import Design
+from stratagp.fitting.plan import AnyModel, Plan, Recipe
 
 _penalty = compiled(lambda model: model.penalty())
 
@@ -56,8 +58,17 @@ def _beats_class_shares(fitted: FittedModel, rows: Batch, kl_weight: float) -> b
     return bool(np.log(right).mean() > 0.8 * np.log(shares[codes]).mean())
 
 
-def warn_of_doubts(fitted: FittedModel, rows: Batch, kl_weight: float, expects_convergence: bool) -> None:
-    if expects_convergence and not fitted.history.converged:
+def warn_of_doubts(fitted: FittedModel, design: Design, plan: Plan[AnyModel], recipe: Recipe[AnyModel]) -> None:
+    rows, kl_weight = design.rows, plan.kl_weight
+    heeds_groups = design.held_out_unit == "groups" and recipe.is_gaussian
+    if design.held_out_unit != "rows" and not (plan.cross_validates or heeds_groups):
+        warnings.warn(
+            f"This model is not calibrated on {design.held_out_unit} that it has not seen, so it may be too sure of "
+            "them. That takes the default deep GP, at least 40 different rows and at least 200 steps.",
+            FitWarning,
+            stacklevel=5,
+        )
+    if recipe.expects_convergence and not fitted.history.converged:
         warnings.warn(
             f"Training did not converge in {len(fitted.history.objective):,} steps. The model can be used, and a "
             "larger max_steps (--max-steps) may improve it.",

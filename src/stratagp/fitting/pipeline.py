@@ -10,12 +10,15 @@ from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
 from stratagp.fitted import FittedModel
 from stratagp.fitted.coreset import Coreset
+from stratagp.fitted.familiar import Familiar
 from stratagp.fitted.row_marks import RowMarks
+from stratagp.fitting.design.design import Design
 from stratagp.fitting.diagnostics import warn_of_doubts
 from stratagp.fitting.plan import AnyModel, Context, Plan, Progress, Recipe
 from stratagp.fitting.resuming import with_stored_run
 from stratagp.fitting.rows import training_rows, with_stream
 from stratagp.fitting.updates.coreset import choose_coreset
+from stratagp.likelihoods.calibrated import Calibrated
 from stratagp.training import Interrupted
 
 
@@ -30,23 +33,43 @@ def fit_model(data: Dataset, recipe: Recipe[AnyModel], context: Context, owner: 
     )
     x = inputs.transform(data.inputs)
     targets = recipe.target_encoder(x, data)
-    rows = training_rows(x, targets, data)
-    context = with_stream(context, inputs, targets, data)
+    given = training_rows(x, targets, data)
+    # A run from a checkpoint of format 1 must go on with the rows that it started with.
+    design = Design.independent(given)
+    if not context.first_encoding:
+        design = Design.of(given, data, inputs, targets, recipe.is_gaussian, context.seed)
+    rows, context = design.rows, with_stream(replace(context, design=design), inputs, targets, data)
     plan = recipe.plan(rows, inputs, targets, context)
 
     def keep(model: AnyModel) -> Coreset | None:
-        return choose_coreset(model, rows, targets.conform(data), inputs, plan.kept_rows, context.seed)
+        return choose_coreset(model, design.measurements, targets.conform(data), inputs, plan.kept_rows, context.seed)
 
     progress, coreset = carry_out(plan, plan.initialise(rows, context), rows, context, keep)
     is_sample = data.stream is not None and data.stream.n_rows > len(data)
-    marks = RowMarks.unknown() if is_sample else RowMarks.of(rows.x)
+    marks = RowMarks.unknown() if is_sample else RowMarks.of(given.x)
     fitted = FittedModel(inputs, targets, progress.model, progress.history, coreset, marks, data.reading_rules)
+    fitted = with_design(fitted, design, progress, recipe, context.seed)
     if progress.history.outcome != "interrupted":
         if data.stream:
             # The first process to end would take the coordinator with it.
             current_process_group().gather(b"")
-        warn_of_doubts(fitted, rows, plan.kl_weight, recipe.expects_convergence)
+        warn_of_doubts(fitted, design, plan, recipe)
     return fitted
+
+
+def with_design(
+    fitted: FittedModel, design: Design, progress: Progress[AnyModel], recipe: Recipe[AnyModel], seed: int
+) -> FittedModel:
+    """The model, with what predictions and reports need to know about its rows."""
+    most_rows = 0 if recipe.image_shape else recipe.most_kept_rows
+    unseen = design.merged.scatter + design.group_variance
+    return replace(
+        fitted,
+        familiar=Familiar.of(design.rows.x, most_rows, seed),
+        held_out=None if most_rows == 0 else progress.held_out,
+        group_variance=design.group_variance if design.pilots else None,
+        added_variance=None if isinstance(fitted.model.likelihood, Calibrated) or not unseen.any() else unseen,
+    )
 
 
 def carry_out(

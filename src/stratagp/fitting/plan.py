@@ -3,16 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 from jaxtyping import Float
 
 from stratagp.core.batch import Batch
 from stratagp.encoding import InputEncoder
+from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.targets import Numbers, TargetEncoder
+from stratagp.fitted.held_out import HeldOut
+from stratagp.fitting.design.design import Design
 from stratagp.fitting.leave_one_out import LeaveOneOut
+from stratagp.fitting.skew import numbers_with_logarithms
 from stratagp.models import Model
 from stratagp.training import Checkpoint, History
 from stratagp.training.blocks import Blocks
@@ -31,6 +35,10 @@ class Context:
     first_encoding: bool = False  # whether that model's inputs were encoded as checkpoint format 1 has them
     # From the number of rows that a run will see. If it is set, the rows at hand are a sample.
     stream: Callable[[int], Blocks] | None = None
+    design: Design | None = None
+
+    def design_of(self, rows: Batch) -> Design:
+        return self.design or Design.independent(rows)
 
     def label(self, text: str) -> str | None:
         """What `training.fit` is to show its progress under."""
@@ -42,6 +50,7 @@ class Progress(Generic[AnyModel]):
     model: AnyModel
     history: History = field(default_factory=History)
     leave_one_out: LeaveOneOut | None = None  # of this very model, once a stage has worked it out
+    held_out: HeldOut | None = None  # the same, once it is calibrated
 
     def judged_by(self, errors: LeaveOneOut) -> "Progress[AnyModel]":
         return Progress(self.model, replace(self.history, leave_one_out_rmse=errors.rmse.tolist()), errors)
@@ -59,6 +68,7 @@ class Plan(Generic[AnyModel]):
     salvage: Stage[AnyModel] | None = None
     kl_weight: float = 1.0
     kept_rows: int = 0  # the most that the coreset may hold
+    cross_validates: bool = False
 
 
 class Recipe(ABC, Generic[AnyModel]):
@@ -67,12 +77,21 @@ class Recipe(ABC, Generic[AnyModel]):
     classifies = False
     image_shape: tuple[int, ...] = ()
     expects_convergence = True
+    is_gaussian = True  # whether the noise is, with one variance for each target
+    infers_bounds = True
+    bounds: Any = None  # as the user gave them
+    most_kept_rows: int | None = None  # in the model file, for any purpose
 
     def check_size(self, data: Dataset) -> None:
         """Refuse, before any work is done, a table that the model cannot take."""
 
+    def may_log(self, n_targets: int) -> bool:
+        return False
+
     def target_encoder(self, x: Float[np.ndarray, "rows width"], data: Dataset) -> TargetEncoder:
-        return Numbers.fit(data)
+        bounds = Bounds.fit(data, self.bounds) if self.infers_bounds or self.bounds is not None else None
+        may_log = self.may_log(len(data.target_names))
+        return (numbers_with_logarithms(x, data, bounds) if may_log else Numbers.fit(data)).within(bounds)
 
     @abstractmethod
     def plan(self, rows: Batch, inputs: InputEncoder, targets: TargetEncoder, context: Context) -> Plan[AnyModel]: ...

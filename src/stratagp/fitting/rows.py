@@ -41,9 +41,10 @@ def with_stream(
                 # The sample has already drawn these warnings.
                 with warnings.catch_warnings(category=DataWarning, action="ignore"):
                     rows = training_rows(inputs.transform(piece.inputs), targets, piece)
+                censoring = targets.censoring(piece)[piece.used]
             except InputError as error:
                 raise InputError(f"{error} (Rows are counted within one part of the data.)") from None
-            yield rows
+            yield context.design_of(rows).impute(rows, censoring)
 
     def blocks(rows_needed: int) -> Blocks:
         n_rows, pieces = stream.draw(rows_needed, seed)

@@ -2,11 +2,14 @@
 
 import numpy as np
 from jaxtyping import Float
+from scipy.special import expit, logit
 
 from stratagp.core.arrays import bucket_above
 from stratagp.core.batch import Batch
 from stratagp.core.cluster import current_process_group
+from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.repeats import find_repeats, first_rows, number_distinct
 from stratagp.encoding.shifted_log import ShiftedLog
 from stratagp.encoding.target_scale import Cells, TargetScale
 from stratagp.encoding.targets import Numbers
@@ -24,6 +27,7 @@ _LEAST_SKEW = 0.5
 _LOW_LEVEL = 0.005
 # From the logarithm's pole to that quantile, as shares of the distance from there to the median. Mildest first.
 _GAPS = (2.0, 0.5, 0.125, 0.03, 0.008)
+_LOGIT_GAPS = (0.1, 0.01, 0.001, 0.0001)  # as shares of the distance between the bounds
 _TRIAL_ROWS = 512
 _TRIAL_STEPS = 80
 _LEAST_GAIN = 0.03
@@ -39,6 +43,28 @@ def _logged(y: Column, weight: Column, sign: float, low: float, gap: float) -> T
     return TargetScale(
         sign * (low + gap * np.expm1(mean)), gap * np.exp(mean) * std, 0 * std, ShiftedLog(sign * std, *ends)
     )
+
+
+def _logistic(y: Column, weight: Column, low: float, high: float, gap: float) -> TargetScale:
+    """The scale on which the logit of y's place between low - gap and high + gap is standardised."""
+    span = high - low + 2 * gap
+    spread = TargetScale.fit(logit((y[:, None] - low + gap) / span), weight)
+    middle, std = expit(spread.centre), spread.scale
+    ends = spread.to_model(logit(gap / span) * np.array([[1], [-1]]))
+    return TargetScale(
+        low - gap + span * middle,
+        span * middle * (1 - middle) * std,
+        0 * std,
+        ShiftedLog(std, ends[0], ends[1], middle),
+    )
+
+
+def _logistic_candidates(y: Column, weight: Column, low: float, high: float) -> list[TargetScale]:
+    """Ever stronger logits. A pile on a bound would draw the pole onto itself, so it allows only the mildest."""
+    if np.isinf(high - low) or len(y) < _FEWEST_ROWS or len(np.unique(y)) < _FEWEST_DISTINCT:
+        return []
+    gaps = _LOGIT_GAPS[: 1 if np.isin(y, (low, high)).sum() > 1 else None]
+    return [_logistic(y, weight, low, high, share * (high - low)) for share in gaps]
 
 
 def _candidates(y: Column, weight: Column) -> list[TargetScale]:
@@ -70,33 +96,40 @@ def _evidence(x: Cells, y: Column, scale: TargetScale) -> float:
     return history.objective[-1] - np.log(scale.slope(z)).mean()
 
 
-def _best_scale(x: Cells, y: Column, weight: Column) -> TargetScale:
+def _best_scale(x: Cells, y: Column, weight: Column, low: float, high: float) -> TargetScale:
     rows = np.flatnonzero(~np.isnan(y) & (weight > 0))
     best = TargetScale.fit(y[rows, None], weight[rows])
-    if not (candidates := _candidates(y[rows], weight[rows])):
+    families = _candidates(y[rows], weight[rows]), _logistic_candidates(y[rows], weight[rows], low, high)
+    if not any(families):
         return best
     # Each row's chance follows its weight.
     rows = rows[np.argsort(np.random.default_rng(0).exponential(size=len(rows)) / weight[rows])[:_TRIAL_ROWS]]
+    # A copy would be predicted from its original on any scale.
+    rows = rows[first_rows(number_distinct(find_repeats(x[rows], y[rows, None]), y[rows]))]
     x, y = x[rows], y[rows]
-    last = _evidence(x, y, best)
-    needed = last + _LEAST_GAIN + 2 / len(rows)
-    for candidate in candidates:
-        if (evidence := _evidence(x, y, candidate)) <= last:
-            break
-        best, last = candidate if evidence > needed else best, evidence
+    plain = _evidence(x, y, best)
+    needed = plain + _LEAST_GAIN + 2 / len(rows)
+    for candidates in families:
+        last = plain
+        for candidate in candidates:
+            if (evidence := _evidence(x, y, candidate)) <= last:
+                break
+            best, needed, last = candidate if evidence > needed else best, max(needed, evidence), evidence
     return best
 
 
-def numbers_with_logarithms(x: Cells, data: Dataset) -> Numbers:
+def numbers_with_logarithms(x: Cells, data: Dataset, bounds: Bounds | None = None) -> Numbers:
     """Each target on the scale that suits it."""
     # A known error adds to y, and not to its logarithm.
     if data.noise_std[data.used].any():
         return Numbers.fit(data)
-    scales = [_best_scale(x, column, data.weight) for column in data.targets.T]
-    curve = ShiftedLog(*np.hstack([scale.shifted_log or np.zeros((3, 1)) for scale in scales]))
+    ends = np.transpose(bounds[:2]) if bounds else [(-np.inf, np.inf)] * len(data.target_names)
+    scales = [_best_scale(x, column, data.weight, *pair) for column, pair in zip(data.targets.T, ends, strict=True)]
+    curve = ShiftedLog(*np.hstack([np.broadcast_arrays(*(scale.shifted_log or np.zeros((4, 1)))) for scale in scales]))
     centre, spread = np.hstack([(scale.centre, scale.scale) for scale in scales])
     scale = TargetScale(centre, spread, 0 * spread, curve if curve.rate.any() else None)
     if data.stream:
         # On different hardware, processes could settle a close call differently.
-        scale = TargetScale.from_dict(current_process_group().gather_values(scale.to_dict())[0])
+        plain = {name: values.tolist() for name, values in scale.to_dict().items()}
+        scale = TargetScale.from_dict(current_process_group().gather_values(plain)[0])
     return Numbers(data.target_names, scale)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -15,12 +15,20 @@ from stratagp.encoding.dataset import Dataset
 from stratagp.tables import Scan, TableFiles
 
 
+class PerRow(NamedTuple):
+    """The arguments of `fit` that have a value for each row, or name a column."""
+
+    sample_weight: Any = None
+    noise_std: Any = None
+    groups: Any = None
+    time: Any = None
+
+
 @dataclass(frozen=True)
 class _Files:
     scan: Scan
     targets: list[str]
-    weight: str | None
-    noise_std: str | None
+    extras: PerRow  # columns' names
     classifies: bool
     image_shape: tuple[int, ...]
 
@@ -30,11 +38,12 @@ class _Files:
 
     def parse(self, frame: pl.DataFrame) -> Dataset:
         y = pl.DataFrame([frame[name] for name in self.targets])
-        not_inputs = (*self.targets, self.weight, self.noise_std)
+        # The time stays an input, since it may carry a trend or a season.
+        not_inputs = (*self.targets, self.extras.sample_weight, self.extras.noise_std, self.extras.groups)
         return Dataset.parse(
             pl.DataFrame([column for column in frame if column.name not in not_inputs]),
             as_classes(y.to_series()) if self.classifies and y.width == 1 else y,
-            *(name and frame[name] for name in (self.weight, self.noise_std)),
+            *(name and frame[name] for name in self.extras),
             classifies=self.classifies,
             image_shape=self.image_shape,
         )
@@ -62,22 +71,21 @@ class _Files:
 def read_dataset(
     X: Any,
     y: Any,
-    sample_weight: Any,
-    noise_std: Any,
+    extras: PerRow,
     *,
     classifies: bool,
     image_shape: tuple[int, ...],
     reading_rules: Contents | None,
 ) -> Dataset:
     if not isinstance(X, str | os.PathLike | TableFiles | Scan):
-        return Dataset.parse(X, y, sample_weight, noise_std, classifies=classifies, image_shape=image_shape)
+        return Dataset.parse(X, y, *extras, classifies=classifies, image_shape=image_shape)
     targets = [*y] if isinstance(y, list | tuple) else [y]
-    extras = [name for name in (sample_weight, noise_std) if name is not None]
-    if not targets or not all(isinstance(name, str) for name in targets + extras):
-        raise InputError("When X is a file, y must be a column's name or a list of names, and so must weights.")
+    if not targets or not all(
+        isinstance(name, str) for name in targets + [name for name in extras if name is not None]
+    ):
+        raise InputError("When X is a file, y must be a column's name or a list of names, and so must the rest.")
     if not isinstance(X, Scan):
         X = (X if isinstance(X, TableFiles) else TableFiles(X)).scan(targets, reading_rules, current_process_group())
-    weight, noise_std = (name and X.table.column(name) for name in (sample_weight, noise_std))
-    return _Files(
-        X, [*dict.fromkeys(map(X.table.column, targets))], weight, noise_std, classifies, image_shape
-    ).sample()
+    targets = [*dict.fromkeys(map(X.table.column, targets))]
+    extras = PerRow(*(name and X.table.column(name) for name in extras))
+    return _Files(X, targets, extras, classifies, image_shape).sample()

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 from scipy import special, stats
 
 Cells = Float[np.ndarray, "rows outputs"]
+Outputs = Float[np.ndarray, " outputs"]
 Components = Float[np.ndarray, "#rows #outputs #draws"]
 Scales = Float[np.ndarray, "#outputs nodes"]
 
@@ -38,8 +39,15 @@ class Mixture(ABC):
         """The mean and variance within each draw."""
 
     @abstractmethod
-    def log_prob(self, y: Cells) -> Float[np.ndarray, " rows"]:
-        """The joint log density of each row's outputs, leaving out those that are NaN."""
+    def log_prob(self, y: Cells, censoring: Cells | float = 0.0) -> Float[np.ndarray, " rows"]:
+        """The joint log density of each row's outputs, leaving out those that are NaN.
+
+        Where `censoring` is -1 or 1, a cell counts with the probability of lying below or above its value.
+        """
+
+    @abstractmethod
+    def chance_between(self, low: Outputs, high: Outputs) -> Float[np.ndarray, " rows"]:
+        """The probability that all of a row's outputs lie within their limits, which are included."""
 
     @abstractmethod
     def cdf(self, y: Cells) -> Cells: ...
@@ -75,10 +83,21 @@ class _IndependentGivenTheDraw(Mixture):
     @abstractmethod
     def draw_log_probs(self, y: Cells) -> Components: ...
 
-    def log_prob(self, y: Cells) -> Float[np.ndarray, " rows"]:
-        missing = np.isnan(y)
-        joint = np.where(missing[..., None], 0, self.draw_log_probs(np.where(missing, 0, y))).sum(axis=1)
+    @abstractmethod
+    def draw_log_tails(self, y: Cells, side: Cells | float) -> Components:
+        """The log probability of a value below y, where `side` is -1, or above it, where it is 1."""
+
+    def log_prob(self, y: Cells, censoring: Cells | float = 0.0) -> Float[np.ndarray, " rows"]:
+        filled = np.where(np.isnan(y), 0, y)
+        terms = self.draw_log_probs(filled)
+        if np.any(censoring):
+            terms = np.where(np.expand_dims(censoring, -1), self.draw_log_tails(filled, censoring), terms)
+        joint = np.where(np.isnan(y)[..., None], 0, terms).sum(axis=1)
         return special.logsumexp(joint, axis=1) - np.log(joint.shape[1])
+
+    def chance_between(self, low: Outputs, high: Outputs) -> Float[np.ndarray, " rows"]:
+        outside = np.exp(self.draw_log_tails(low[None], -1)) + np.exp(self.draw_log_tails(high[None], 1))
+        return np.prod(np.maximum(1 - outside, 0), axis=1).mean(axis=1)
 
 
 def _pick_draws(count: int, generator: np.random.Generator, *parameters: np.ndarray) -> list[np.ndarray]:
@@ -118,6 +137,19 @@ class NormalMixture(_IndependentGivenTheDraw):
         stds = self._stds()
         log_probs = -0.5 * (self._errors(y) / stds) ** 2 - np.log(stds * np.sqrt(2 * np.pi))
         return special.logsumexp(log_probs + np.log(self.weights)[:, None, :], axis=3)
+
+    def draw_log_tails(self, y: Cells, side: Cells | float) -> Components:
+        log_tails = special.log_ndtr(-np.expand_dims(side, (-1, -2)) * self._errors(y) / self._stds())
+        return special.logsumexp(log_tails + np.log(self.weights)[:, None, :], axis=3)
+
+    def overshoot(self, edge: Outputs, side: int) -> tuple[Components, Components]:
+        """In each draw, the mean and mean square of how far the value lies beyond `edge`, where that is finite."""
+        stds, is_open = self._stds(), np.isinf(edge)
+        beyond = -side * self._errors(np.where(is_open, 0, edge)[None]) / stds
+        chance = special.ndtr(beyond)
+        excess = beyond * chance + np.exp(-0.5 * beyond**2) / np.sqrt(2 * np.pi)
+        weights = (self.weights * ~is_open[:, None])[:, None, :]
+        return np.sum(weights * stds * excess, axis=3), np.sum(weights * stds**2 * (beyond * excess + chance), axis=3)
 
     def cdf(self, y: Cells) -> Cells:
         return np.minimum(self._average(special.ndtr(self._errors(y) / self._stds())), 1)
@@ -179,6 +211,12 @@ class CountMixture(_IndependentGivenTheDraw):
 
     def draw_log_probs(self, y: Cells) -> Components:
         return stats.nbinom.logpmf(y[..., None], *self._size_and_chance())
+
+    def draw_log_tails(self, y: Cells, side: Cells | float) -> Components:
+        counts = stats.nbinom(*self._size_and_chance())
+        return np.where(
+            np.expand_dims(side, -1) < 0, counts.logcdf(np.ceil(y[..., None]) - 1), counts.logsf(y[..., None])
+        )
 
     def cdf(self, y: Cells) -> Cells:
         return stats.nbinom.cdf(y[..., None], *self._size_and_chance()).mean(axis=2)

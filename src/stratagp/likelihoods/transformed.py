@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from stratagp.encoding.shifted_log import ShiftedLog
-from stratagp.likelihoods.mixtures import Cells, Components, Mixture, NormalMixture
+from stratagp.likelihoods.mixtures import Cells, Components, Mixture, NormalMixture, Outputs
 
 _CRPS_NODES, _CRPS_WEIGHTS = np.polynomial.legendre.leggauss(32)
 
@@ -28,9 +28,18 @@ class TransformedMixture(Mixture):
     def counted(self, y: Cells) -> Bool[np.ndarray, "rows outputs"]:
         return self.inner.counted(y)
 
-    def log_prob(self, y: Cells) -> Float[np.ndarray, " rows"]:
-        z = self.shifted_log.straighten(y)
-        return self.inner.log_prob(z) - np.sum(np.log(self.shifted_log.slope(z)), axis=1, where=self.counted(y))
+    def log_prob(self, y: Cells, censoring: Cells | float = 0.0) -> Float[np.ndarray, " rows"]:
+        z, has_density = self.shifted_log.straighten(y), self.counted(y) & (censoring == 0)
+        return self.inner.log_prob(z, censoring) - np.sum(np.log(self.shifted_log.slope(z)), axis=1, where=has_density)
+
+    def chance_between(self, low: Outputs, high: Outputs) -> Float[np.ndarray, " rows"]:
+        return self.inner.chance_between(self.shifted_log.straighten(low), self.shifted_log.straighten(high))
+
+    def overshoot(self, edge: Outputs, side: int) -> tuple[Components, Components]:
+        """For an edge beyond which the curve is straight, as it is beyond the training targets."""
+        z = self.shifted_log.straighten(edge)
+        (first, second), slope = self.inner.overshoot(z, side), self.shifted_log.slope(z)[:, None]
+        return slope * first, slope**2 * second
 
     def cdf(self, y: Cells) -> Cells:
         return self.inner.cdf(self.shifted_log.straighten(y))

@@ -17,8 +17,8 @@ from scipy.special import logsumexp, softmax
 from stratagp.common.errors import FitWarning
 from stratagp.core.arrays import Array
 from stratagp.core.quadrature import quasi_normals
-from stratagp.encoding.shifted_log import ShiftedLog
-from stratagp.likelihoods.mixtures import Cells, NormalMixture
+from stratagp.encoding.target_scale import TargetScale
+from stratagp.likelihoods.mixtures import Cells, NormalMixture, Outputs
 from stratagp.models.autoregressive import AutoregressiveGP
 from stratagp.models.predictive import PredictiveDistribution
 from stratagp.models.predictor import Predictor, Rows
@@ -26,6 +26,7 @@ from stratagp.models.predictor import Predictor, Rows
 ByParticle = Float[np.ndarray, "rows particles outputs"]
 Mask = Bool[np.ndarray, "rows outputs"]
 _N_PARTICLES = 128
+_CHANCE_SAMPLES = 2000
 _BLOCK_ROWS = 64
 _MOST_ADAPTATIONS = 8
 _FEWEST_EFFECTIVE = 3
@@ -136,12 +137,10 @@ class Chain:
     def _mixture_of(self, x: Rows, given: Cells, block: slice) -> "ChainMixture":
         return self.mixture(x[block], given[block])
 
-    def distribution(
-        self, x: Rows, given: Cells, centre: np.ndarray, scale: np.ndarray, shifted_log: ShiftedLog | None = None
-    ) -> PredictiveDistribution:
+    def distribution(self, x: Rows, given: Cells, scale: TargetScale) -> PredictiveDistribution:
         """In the user's units, though `given` is on the model's scale."""
         blocks = [slice(start, min(start + _BLOCK_ROWS, len(x))) for start in range(0, len(x), _BLOCK_ROWS)]
-        return PredictiveDistribution(blocks, partial(self._mixture_of, x, given), centre, scale, shifted_log)
+        return PredictiveDistribution(blocks, partial(self._mixture_of, x, given), scale)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,9 +156,18 @@ class ChainMixture(NormalMixture):
     def counted(self, y: Cells) -> Mask:
         return ~np.isnan(y) & np.isnan(self.given)
 
-    def log_prob(self, y: Cells) -> Float[np.ndarray, " rows"]:
-        both = np.where(np.isnan(self.given), y, self.given)
-        return logsumexp(self.chain.particles(self.x, both).log_weights, axis=1) - self.log_given
+    def log_prob(self, y: Cells, censoring: Cells | float = 0.0) -> Float[np.ndarray, " rows"]:
+        """Given the exact cells, the censored ones are taken as independent within a particle."""
+        both = np.where(np.isnan(self.given), np.where(censoring, np.nan, y), self.given)
+        if not np.any(censoring):
+            return logsumexp(self.chain.particles(self.x, both).log_weights, axis=1) - self.log_given
+        rest = self.chain.mixture(self.x, both)
+        limits = NormalMixture.log_prob(rest, np.where(np.isnan(both), y, np.nan), censoring)
+        return rest.log_given - self.log_given + limits
+
+    def chance_between(self, low: Outputs, high: Outputs) -> Float[np.ndarray, " rows"]:
+        values = self.sample(_CHANCE_SAMPLES, np.random.default_rng(0))
+        return np.all((low <= values) & (values <= high), axis=2).mean(axis=0)
 
     def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]:
         chosen = generator.integers(_N_PARTICLES, size=(len(self.x), count, 1))

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import cast
 
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from stratagp.common.errors import InputError
-from stratagp.encoding.shifted_log import ShiftedLog
+from stratagp.encoding.target_columns import Measurements
+from stratagp.encoding.target_scale import TargetScale
+from stratagp.likelihoods.bounded import BoundedMixture
 from stratagp.likelihoods.mixtures import Mixture, NormalMixture
 from stratagp.likelihoods.transformed import TransformedMixture
 
@@ -38,14 +39,12 @@ class PredictiveDistribution:
         self,
         blocks: Sequence[slice],
         mixture_of: Callable[[slice], Mixture],
-        centre: Float[np.ndarray, " outputs"],
-        scale: Float[np.ndarray, " outputs"],
-        shifted_log: ShiftedLog | None = None,
-        align: Callable[..., ArrayLike] | None = None,
+        units: TargetScale,
+        align: Callable[..., ArrayLike | Measurements] | None = None,
     ) -> None:
         self._blocks, self._mixture_of, self.align = blocks, mixture_of, align
-        self._centre, self._scale, self._shifted_log = centre, scale, shifted_log
-        self._shape = (blocks[-1].stop, len(centre))
+        self._units, self._centre, self._scale = units, units.centre, units.scale
+        self._shape = (blocks[-1].stop, len(units.centre))
         self._cache: dict[int, Mixture] = {}
         self._cached_bytes = 0
         self._generator = np.random.default_rng(0)
@@ -56,13 +55,19 @@ class PredictiveDistribution:
     def __repr__(self) -> str:
         return f"PredictiveDistribution(rows={self._shape[0]}, outputs={self._shape[1]})"
 
+    def _shaped(self, mixture: Mixture) -> Mixture:
+        """With the target's curve and bounds. Only a mixture of normals has any, and only once."""
+        if not isinstance(mixture, NormalMixture):
+            return mixture
+        curve, bounds = self._units.shifted_log, self._units.bounds
+        curved = mixture if curve is None else TransformedMixture(mixture, curve)
+        return curved if bounds is None else BoundedMixture(curved, bounds.standardised(self._centre, self._scale))
+
     def _mixtures(self) -> Iterator[tuple[slice, Mixture]]:
         for block in self._blocks:
             mixture = self._cache.get(block.start)
             if mixture is None:
-                mixture = self._mixture_of(block)
-                if self._shifted_log is not None:
-                    mixture = TransformedMixture(cast(NormalMixture, mixture), self._shifted_log)
+                mixture = self._shaped(self._mixture_of(block))
                 if self._cached_bytes < _MOST_CACHED_BYTES:
                     self._cache[block.start] = mixture
                     self._cached_bytes += _size(mixture)
@@ -72,10 +77,7 @@ class PredictiveDistribution:
         """Each block of rows with its distribution. On a large table, this spares a pass for each summary."""
         for block, mixture in self._mixtures():
             rows = [slice(0, block.stop - block.start)]
-            yield (
-                block,
-                PredictiveDistribution(rows, partial(_ready, mixture), self._centre, self._scale, align=self.align),
-            )
+            yield block, PredictiveDistribution(rows, partial(_ready, mixture), self._units, self.align)
 
     def _squeezed(self, cells: np.ndarray) -> np.ndarray:
         return cells[..., 0] if self._shape[1] == 1 else cells
@@ -86,17 +88,24 @@ class PredictiveDistribution:
             results[:, block] = compute(mixture, block)
         return self._squeezed(results)
 
-    def _standardised(self, y: ArrayLike) -> Float[np.ndarray, "rows outputs"]:
-        values = np.asarray(y if self.align is None else self.align(y), np.float64)
+    def _standardised(self, y: ArrayLike | Measurements) -> Measurements:
+        given = y if self.align is None else self.align(y)
+        values, censoring = given if isinstance(given, Measurements) else (np.asarray(given, np.float64), 0.0)
         if values.shape == self._shape[:1] and self._shape[1] == 1:
             values = values[:, None]
         if values.shape not in ((), self._shape):
             expected = self._shape[:1] if self._shape[1] == 1 else self._shape
             raise InputError(f"y must be one number or have shape {expected}, not {values.shape}.")
-        return np.broadcast_to((values - self._centre) / self._scale, self._shape)
+        standard = (values - self._centre) / self._scale
+        return Measurements(np.broadcast_to(standard, self._shape), np.broadcast_to(censoring, self._shape))
 
     def _in_units(self, values: np.ndarray) -> np.ndarray:
-        return self._centre + self._scale * values
+        y = self._centre + self._scale * values
+        if (bounds := self._units.bounds) is None:
+            return y
+        # Rounding must not move a value off its bound.
+        low, high, *_ = bounds.standardised(self._centre, self._scale)
+        return np.where(values <= low, bounds.low, np.where(values >= high, bounds.high, self._units.clipped(y)))
 
     def mean_and_std(self) -> tuple[Cells, Cells]:
         """Both moments, in one pass over the rows."""
@@ -134,23 +143,38 @@ class PredictiveDistribution:
 
     def cdf(self, y: ArrayLike) -> Cells:
         """The probability of a value at or below y."""
-        standard = self._standardised(y)
+        standard = self._standardised(y).values
         return self._gather(1, lambda mixture, block: mixture.cdf(standard[block]))[0]
 
     def crps(self, y: ArrayLike) -> Cells:
         """The continuous ranked probability score: like an absolute error, for a whole distribution."""
-        standard = self._standardised(y)
+        standard = self._standardised(y).exact
         return self._gather(1, lambda mixture, block: self._scale * mixture.crps(standard[block]))[0]
 
-    def log_prob(self, y: ArrayLike) -> Float[np.ndarray, " rows"]:
-        """The log density of each row, joint across its outputs. NaN cells are left out; a row of them is NaN."""
-        standard = self._standardised(y)
+    def log_prob(self, y: ArrayLike | Measurements) -> Float[np.ndarray, " rows"]:
+        """The log density of each row, joint across its outputs. NaN cells are left out; a row of them is NaN.
 
-        def in_units(mixture: Mixture, targets: Cells) -> Float[np.ndarray, " rows"]:
+        A limit such as "<0.5", and a value that is piled on a bound, count with their probability.
+        """
+        standard, censoring = self._standardised(y)
+        if (bounds := self._units.bounds) is not None:
+            censoring = np.where(
+                censoring, censoring, bounds.standardised(self._centre, self._scale).censoring(standard)
+            )
+
+        def in_units(mixture: Mixture, targets: Cells, sides: Cells) -> Float[np.ndarray, " rows"]:
             counted = mixture.counted(targets)
-            return np.where(counted.any(axis=1), mixture.log_prob(targets) - counted @ np.log(self._scale), np.nan)
+            log_probs = mixture.log_prob(targets, sides) - (counted & (sides == 0)) @ np.log(self._scale)
+            return np.where(counted.any(axis=1), log_probs, np.nan)
 
-        return np.concatenate([in_units(mixture, standard[block]) for block, mixture in self._mixtures()])
+        return np.concatenate(
+            [in_units(mixture, standard[rows], censoring[rows]) for rows, mixture in self._mixtures()]
+        )
+
+    def chance_between(self, low: ArrayLike, high: ArrayLike) -> Float[np.ndarray, " rows"]:
+        """The probability that every target of a row lies from its `low` to its `high`, which may be infinite."""
+        ends = [(np.asarray(end, np.float64) - self._centre) / self._scale for end in (low, high)]
+        return np.concatenate([mixture.chance_between(*ends) for _, mixture in self._mixtures()])
 
     def sample(self, n: int, random_state: int | np.random.Generator | None = None) -> Float[np.ndarray, "n ..."]:
         """`n` values for each row, drawn independently between rows.

@@ -16,7 +16,7 @@ from stratagp.core.compilation import compiled
 from stratagp.core.parameters import find_parts, to_numpy
 from stratagp.core.quadrature import quasi_normals
 from stratagp.core.runtime import one_blas_thread, precision
-from stratagp.encoding.shifted_log import ShiftedLog
+from stratagp.encoding.target_scale import TargetScale
 from stratagp.layers import LatentLayer
 from stratagp.likelihoods.base import ClassLikelihood, NumberLikelihood
 from stratagp.likelihoods.mixtures import Mixture, NormalMixture
@@ -182,11 +182,19 @@ class Predictor:
             (n for n in counts if likelihood.n_functions(n) + likelihood.has_noise_gp * n == n_latent), n_latent
         )
 
-    def _mixture(self, x: Rows, known: Float[np.ndarray, "rows outputs"], latent: bool, block: slice) -> Mixture:
-        mean, variance = self.marginals(x[block])
+    def mixture(self, x: Rows, known: Float[np.ndarray, "rows outputs"], latent: bool = False) -> Mixture:
+        """The distribution of y at a few rows, with `known` variances added, or with `latent` that of f."""
+        mean, variance = self.marginals(x)
         if latent:
             return NormalMixture(mean[:, : known.shape[1]], variance[:, : known.shape[1]])
-        return cast(NumberLikelihood, self.model.likelihood).predict(mean, variance, known[block])
+        return cast(NumberLikelihood, self.model.likelihood).predict(mean, variance, known)
+
+    def _mixture_of(self, x: Rows, known: Float[np.ndarray, "rows outputs"], latent: bool, block: slice) -> Mixture:
+        return self.mixture(x[block], known[block], latent)
+
+    def mixture_blocks(self, x: Rows) -> list[slice]:
+        """Local experts each need many rows to be worth a call."""
+        return self._blocks(x, _POOLED_BLOCK_ROWS if self._members else 0)
 
     def distribution(
         self,
@@ -197,9 +205,8 @@ class Predictor:
         known_variance: ArrayLike = 0.0,
         centre: ArrayLike = 0.0,
         scale: ArrayLike = 1.0,
-        shifted_log: ShiftedLog | None = None,
     ) -> PredictiveDistribution:
-        """The distribution of centre + scale × y, or with `latent` of centre + scale × f, after any `shifted_log`.
+        """The distribution of centre + scale × y, or with `latent` of centre + scale × f.
 
         `n_outputs` follows from the model, if it is not given.
         """
@@ -207,7 +214,5 @@ class Predictor:
             raise InputError("A classifier predicts classes. Use `probabilities`, or latent=True.")
         zeros = np.zeros(n_outputs or self._count_outputs(np.shape(x)[1]))
         known = np.broadcast_to(np.asarray(known_variance, np.float64), (len(x), len(zeros)))
-        # Local experts each need many rows to be worth a call.
-        blocks = self._blocks(x, _POOLED_BLOCK_ROWS if self._members else 0)
-        mixture_of = partial(self._mixture, x, known, latent)
-        return PredictiveDistribution(blocks, mixture_of, np.add(zeros, centre), np.add(zeros, scale), shifted_log)
+        units = TargetScale(np.add(zeros, centre), np.add(zeros, scale), zeros)
+        return PredictiveDistribution(self.mixture_blocks(x), partial(self._mixture_of, x, known, latent), units)

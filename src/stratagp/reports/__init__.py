@@ -1,6 +1,7 @@
 """Scores, plots and the HTML report. Each plot takes an `Assessment` and a Matplotlib axis."""
 
 from stratagp.reports.assessment import Assessment, ClassAssessment, NumberAssessment, assess
+from stratagp.reports.effect_plots import plot_effect
 from stratagp.reports.error_plots import (
     plot_calibration,
     plot_confusion,
@@ -8,7 +9,7 @@ from stratagp.reports.error_plots import (
     plot_reliability,
     plot_residuals,
 )
-from stratagp.reports.model_plots import plot_effect, plot_importance, plot_layer, plot_training
+from stratagp.reports.model_plots import plot_importance, plot_layer, plot_training
 from stratagp.reports.page import write_report
 
 __all__ = [

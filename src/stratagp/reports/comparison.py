@@ -4,15 +4,20 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
-from jaxtyping import Int
 from scipy import stats
 from sklearn.base import clone
 from sklearn.model_selection import KFold, StratifiedKFold
 
 from stratagp.common.errors import DataWarning, FitWarning, InputError
+from stratagp.encoding import InputEncoder
+from stratagp.encoding.folds import Fold, group_folds, time_folds
+from stratagp.encoding.repeats import describe_repeats, find_repeats
+from stratagp.encoding.row_labels import read_groups, read_times
 from stratagp.encoding.target_columns import read_numbers
 from stratagp.estimators import DeepGPClassifier, DeepGPRegressor, ExactGPRegressor, SparseGPRegressor
 from stratagp.estimators.arguments import seed_from
@@ -30,7 +35,9 @@ Candidate = GPRegressor | DeepGPClassifier
 Results = dict[str, dict[str, list[float]]]
 
 
-def candidates(classifies: bool, n_rows: int, seed: int, max_steps: int | None) -> dict[str, Candidate]:
+def candidates(
+    classifies: bool, n_rows: int, seed: int, max_steps: int | None, bounds: Any = None
+) -> dict[str, Candidate]:
     """The one-layer model is refined and calibrated like the deep ones, so that only their hidden layers differ."""
     deep = DeepGPClassifier if classifies else DeepGPRegressor
     models: dict[str, Candidate] = {}
@@ -40,6 +47,7 @@ def candidates(classifies: bool, n_rows: int, seed: int, max_steps: int | None) 
         models["sparse GP"] = SparseGPRegressor()
     models |= {name: deep(n_layers=depth) for depth, name in enumerate(STREAMING, 1)}
     limit = {"max_steps": max_steps} if max_steps else {}
+    limit |= {} if bounds is None else {"bounds": bounds}
     return {name: model.set_params(random_state=seed, **limit) for name, model in models.items()}
 
 
@@ -53,57 +61,79 @@ def _constant_scores(classifies: bool, train: pl.Series, test: pl.Series) -> Sco
             "accuracy": accuracy,
             "ece": abs(accuracy - most / len(train)),
         }
-    known, y = (read_numbers(part, len(part))[1] for part in (train, test))
+    (known, _), (y, censoring) = (read_numbers(part, len(part))[1] for part in (train, test))
     normal = NormalMixture(np.full((len(y), 1, 1), known.mean()), np.full((1, 1, 1), known.var() or 1e-12))
-    return {
-        "log_likelihood": float(normal.log_prob(y).mean()),
-        "rmse": float(np.sqrt(np.mean((y - known.mean()) ** 2))),
-        "crps": float(normal.crps(y).mean()),
-        "coverage_90": float(np.mean(np.abs(normal.cdf(y) - 0.5) <= 0.45)),
-    }
+    scores = {"log_likelihood": float(normal.log_prob(y, censoring).mean())}
+    if (is_exact := censoring == 0).any():
+        scores["rmse"] = float(np.sqrt(np.mean((y - known.mean())[is_exact] ** 2)))
+        scores["crps"] = float(normal.crps(y)[is_exact].mean())
+        scores["coverage_90"] = float(np.mean(np.abs(normal.cdf(y) - 0.5)[is_exact] <= 0.45))
+    return scores
 
 
-def _model_scores(
-    model: Candidate, X: pl.DataFrame, y: pl.Series, train: Int[np.ndarray, " train"], test: Int[np.ndarray, " test"]
-) -> Scores:
-    start = time.perf_counter()
-    fitted = clone(model).fit(X[train], y[train])
-    seconds = time.perf_counter() - start
-    assessment = assess(fitted, X[test], y[test])
-    scores = {name: value for name, value in assessment.pooled_scores.items() if name != "n_rows"}
-    if isinstance(assessment, NumberAssessment):
-        scores["crps"] = float(assessment.distribution.crps(assessment.y).mean())
-    return scores | {"seconds": seconds, "converged": float(fitted.converged_)}
+@dataclass(frozen=True)
+class Study:
+    """The rows to compare on, each of which has a target."""
+
+    X: pl.DataFrame
+    y: pl.Series
+    classifies: bool
+    groups: pl.Series | None = None
+    time: pl.Series | None = None
+
+    def folds(self, n_folds: int, seed: int) -> tuple[list[Fold], str]:
+        """The folds, and what they keep apart, in words."""
+        if (n_rows := len(self.y)) < 2 * n_folds:
+            raise InputError(f"{n_rows} rows are too few for {n_folds} folds. Each fold needs at least 2.")
+        labels, times = read_groups(self.groups, n_rows), read_times(self.time, n_rows)
+        groups = None if labels is None else np.unique(labels.astype(str), return_inverse=True)[1]
+        if times is not None:
+            return list(time_folds(times, groups, n_folds)), "Each fold is predicted from the rows before it."
+        if groups is not None:
+            return list(group_folds(groups, n_folds, seed)), "Whole groups are left out."
+        y = None if self.classifies else read_numbers(self.y, n_rows)[1].values
+        sets = find_repeats(InputEncoder.fit(self.X).transform(self.X), y)
+        if (repeats := describe_repeats(sets)) and sets.max() + 1 >= 2 * n_folds:
+            return list(group_folds(sets, n_folds, seed)), f"{repeats} Repeats are left out together."
+        stratifies = self.classifies and min(Counter(self.y).values()) >= n_folds
+        splitter = (StratifiedKFold if stratifies else KFold)(n_folds, shuffle=True, random_state=seed)
+        tests = (np.isin(np.arange(n_rows), test) for _, test in splitter.split(sets, self.y.to_numpy()))
+        return [Fold(~test, test) for test in tests], ""
+
+    def scores(self, model: Candidate | None, fold: Fold) -> Scores:
+        """Of a model, or of the constant."""
+        train, test = map(np.flatnonzero, fold)
+        if model is None:
+            return _constant_scores(self.classifies, self.y[train], self.y[test]) | {"seconds": 0.0, "converged": 1.0}
+        groups, times = (None if labels is None else labels[train] for labels in (self.groups, self.time))
+        start = time.perf_counter()
+        fitted = clone(model).fit(self.X[train], self.y[train], groups=groups, time=times)
+        seconds = time.perf_counter() - start
+        assessment = assess(fitted, self.X[test], self.y[test])
+        scores = {name: value for name, value in assessment.pooled_scores.items() if name != "n_rows"}
+        if isinstance(assessment, NumberAssessment) and "rmse" in scores:
+            scores["crps"] = float(np.nanmean(assessment.distribution.crps(assessment.exact)))
+        return scores | {"seconds": seconds, "converged": float(fitted.converged_)}
 
 
 def cross_validate(
-    models: dict[str, Candidate],
-    X: pl.DataFrame,
-    y: pl.Series,
-    classifies: bool,
-    n_folds: int,
-    seed: int,
-    tell: Callable[[str], None],
+    models: dict[str, Candidate], study: Study, n_folds: int, seed: int, tell: Callable[[str], None]
 ) -> Results:
-    """Every row must have a target."""
-    seed = seed_from(seed)
-    if len(y) < 2 * n_folds:
-        raise InputError(f"{len(y)} rows are too few for {n_folds} folds. Each fold needs at least 2.")
-    stratifies = classifies and min(Counter(y).values()) >= n_folds
-    folds = (StratifiedKFold if stratifies else KFold)(n_folds, shuffle=True, random_state=seed)
     results: Results = {name: {} for name in (CONSTANT, *models)}
     with warnings.catch_warnings():
         # The same remarks would come once for each model and fold.
         warnings.simplefilter("ignore", DataWarning)
         warnings.simplefilter("ignore", FitWarning)
-        for fold, (train, test) in enumerate(folds.split(np.zeros(len(y)), y.to_numpy()), 1):
+        folds, rule = study.folds(n_folds, seed_from(seed))
+        if len(folds) < 2:
+            raise InputError("The rows have too few groups or times for two folds.")
+        if rule:
+            tell(f"Note: {rule}")
+        for count, fold in enumerate(folds, 1):
             for name, by_fold in results.items():
-                if name == CONSTANT:
-                    scores = _constant_scores(classifies, y[train], y[test]) | {"seconds": 0.0, "converged": 1.0}
-                else:
-                    tell(f"Fold {fold} of {n_folds}: {name}")
-                    scores = _model_scores(models[name], X, y, train, test)
-                for score, value in scores.items():
+                if name != CONSTANT:
+                    tell(f"Fold {count} of {len(folds)}: {name}")
+                for score, value in study.scores(models.get(name), fold).items():
                     by_fold.setdefault(score, []).append(value)
     return results
 

@@ -17,7 +17,7 @@ _MOST_CLASSES_SHOWN = 20
 
 
 def _observed(assessment: NumberAssessment, output: int) -> tuple[str, np.ndarray]:
-    return plain(assessment.model.target_names_[output]), np.flatnonzero(~np.isnan(assessment.y[:, output]))
+    return plain(assessment.model.target_names_[output]), np.flatnonzero(~np.isnan(assessment.exact[:, output]))
 
 
 def plot_predictions(assessment: NumberAssessment, ax: Axes | None = None, output: int = 0) -> Axes:
@@ -25,6 +25,8 @@ def plot_predictions(assessment: NumberAssessment, ax: Axes | None = None, outpu
     name, rows = _observed(assessment, output)
     rows = some_of(rows, 300)
     ax = labelled(ax, f"observed {name}", "predicted")
+    if not len(rows):
+        return ax
     y, mean = assessment.y[rows, output], assessment.mean[rows, output]
     lower, upper = (end[:, output] for end in assessment.interval(rows))
     inside = (lower <= y) & (y <= upper)
@@ -39,7 +41,7 @@ def plot_predictions(assessment: NumberAssessment, ax: Axes | None = None, outpu
 def plot_calibration(assessment: NumberAssessment, ax: Axes | None = None, output: int = 0) -> Axes:
     """The share of targets inside each central interval, against that interval's level."""
     ax = labelled(ax, "interval level (%)", "values inside (%)")
-    levels, n_rows = np.linspace(0, 1, 41), len(_observed(assessment, output)[1])
+    levels, n_rows = np.linspace(0, 1, 41), np.sum(~np.isnan(assessment.y[:, output]))
     low, high = binom.interval(0.95, n_rows, levels)
     ax.fill_between(
         100 * levels,
@@ -106,7 +108,12 @@ def plot_confusion(assessment: ClassAssessment, ax: Axes | None = None) -> Axes:
             )
     names = [plain(assessment.class_names[index], 16) for index in shown]
     slanted = sum(map(len, names)) > 28
-    ax.set_xticks(range(len(shown)), names, rotation=35 * slanted, ha="right" if slanted else "center")
+    ax.set_xticks(
+        range(len(shown)),
+        names,
+        rotation=(35 if len(shown) <= 10 else 90) * slanted,
+        ha="right" if slanted and len(shown) <= 10 else "center",
+    )
     ax.set_yticks(range(len(shown)), names)
     ax.set_ylim(edges[-1], edges[0])
     return ax

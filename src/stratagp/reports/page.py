@@ -18,8 +18,9 @@ from stratagp.core.parameters import find_parts
 from stratagp.layers import GPLayer, WarpLayer
 from stratagp.layers.columns import ColumnMaps
 from stratagp.models.pooled import PooledGP
-from stratagp.reports import error_plots, model_plots
+from stratagp.reports import effect_plots, error_plots, model_plots
 from stratagp.reports.assessment import Assessment, ClassAssessment
+from stratagp.reports.drawing import separate_ticks
 from stratagp.reports.surprises import surprises
 from stratagp.reports.verdict import verdict
 
@@ -44,7 +45,8 @@ def _picture(title: str, caption: str, plot: Callable[..., Any]) -> Picture:
     ):
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure, image = Figure(figsize=(4.4, 3.4), layout="constrained"), io.BytesIO()
-        plot(ax=figure.subplots())
+        plot(ax=(ax := figure.subplots()))
+        separate_ticks(ax)
         figure.savefig(image, format="svg", dpi=160, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return Picture(title, caption, "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode())
 
@@ -94,7 +96,7 @@ def _input_pictures(assessment: Assessment) -> list[Picture]:
     leading = [column.name for column in model_plots.leading_columns(assessment)][: _MOST_EFFECTS - 1]
     return [
         _picture("Input importance", caption, partial(model_plots.plot_importance, assessment)),
-        *(_picture(f"Effect of {name}", "", partial(model_plots.plot_effect, assessment, name)) for name in leading),
+        *(_picture(f"Effect of {name}", "", partial(effect_plots.plot_effect, assessment, name)) for name in leading),
     ]
 
 
@@ -140,6 +142,7 @@ def write_report(
     lines: np.ndarray | None = None,
 ) -> None:
     """Write the report. With `lines`, the source line of each row of X, rows are named by their line."""
+    assessment = assessment.cross_validated()
     rows, header, cells = surprises(assessment)
     places = assessment.rows[rows] + 1 if lines is None else lines[assessment.rows[rows]]
     environment = Environment(autoescape=True, undefined=StrictUndefined, finalize=_shown)

@@ -11,8 +11,11 @@ Scores = dict[str, float]
 
 
 def _error_scores(totals: Totals, outputs: int | slice) -> Scores:
-    cells, squared_errors, covered = (totals[name][outputs].sum() for name in ("cells", "squared_errors", "covered"))
-    return {"rmse": float(np.sqrt(squared_errors / cells)), "coverage_90": float(covered / cells)}
+    """Limits have no error, so there is no RMSE without an exact cell."""
+    cells, exact, squares, covered = (
+        totals[name][outputs].sum() for name in ("cells", "exact_cells", "squared_errors", "covered")
+    )
+    return ({"rmse": float(np.sqrt(squares / exact))} if exact else {}) | {"coverage_90": float(covered / cells)}
 
 
 def scores_from(totals: Totals, target_names: Sequence[str]) -> tuple[Scores, dict[str, Scores]]:

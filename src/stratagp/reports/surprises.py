@@ -17,7 +17,7 @@ def _short(value: object) -> str:
 
 
 def _of_numbers(assessment: NumberAssessment) -> Surprises:
-    tails = np.where(np.isnan(assessment.y), 1, np.minimum(assessment.levels, 1 - assessment.levels))
+    tails = np.where(np.isnan(assessment.y), 1, assessment.tails)
     rows = np.lexsort((assessment.log_probs, tails.min(axis=1)))[:_MOST_ROWS]
     cells = []
     for row, lower, upper in zip(rows, *assessment.interval(rows), strict=True):
@@ -30,7 +30,7 @@ def _of_numbers(assessment: NumberAssessment) -> Surprises:
         cells.append(
             [
                 _short(assessment.model.target_names_[output]),
-                _short(assessment.y[row, output]),
+                " ><"[int(assessment.censoring[row, output])].strip() + _short(assessment.y[row, output]),
                 mean,
                 f"{low} to {high}",
             ]

@@ -3,11 +3,21 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from stratagp.reports.assessment import Assessment, ClassAssessment, NumberAssessment
 
 _FEWEST_JUDGED_ROWS = 30
 _FIT_ONLY = "Judge the model on rows that it has not seen, or cross-validate with stratagp compare."
+
+_DRIFT = (
+    "If these rows are later than the training rows, the process has drifted: update the model, and fit with --time."
+)
+_LEFT_OUT = {
+    "rows": "Each row was predicted without itself and its repeats. For batches or later rows, give --group or --time.",
+    "groups": "Each row was predicted without its whole group.",
+    "later rows": "Each of the later rows was predicted from earlier rows alone.",
+}
 
 
 class Finding(NamedTuple):
@@ -36,22 +46,49 @@ def _interval_finding(coverage: float, n_rows: int, name: str) -> Finding:
         return Finding("good", "The intervals hold.", detail)
     if coverage < 0.9:
         return Finding("bad", "The intervals are too narrow.", detail)
-    return Finding(
-        "unsure",
-        "The intervals are wider than these rows need.",
-        f"{detail} On training rows that is normal.",
+    return Finding("unsure", "The intervals are wider than these rows need.", detail)
+
+
+def _bias_findings(levels: Float[np.ndarray, " rows"], errors: Float[np.ndarray, " rows"], name: str) -> list[Finding]:
+    """By the share of values above their predicted median, which a skewed target does not mislead."""
+    share = np.mean(levels > 0.5)
+    if len(levels) < _FEWEST_JUDGED_ROWS or abs(share - 0.5) <= max(0.08, 1.5 / np.sqrt(len(levels))):
+        return []
+    side, verdict = ("above", "low") if share > 0.5 else ("below", "high")
+    detail = f"{max(share, 1 - share):.0%} of the values of {name} lie {side} their predicted median, not half."
+    if not np.isnan(errors).all():
+        detail += f" The median of observed − predicted is {number(np.nanmedian(errors))}."
+    return [Finding("bad", f"The predictions are biased: they are too {verdict}.", f"{detail} {_DRIFT}")]
+
+
+def _range_findings(levels: Float[np.ndarray, " rows"], mean: Float[np.ndarray, " rows"], name: str) -> list[Finding]:
+    """The quarter of the predictions in which the interval holds least, if it fails there."""
+    if len(levels) < 4 * _FEWEST_JUDGED_ROWS:
+        return []
+    is_inside = np.abs(levels - 0.5) <= 0.45
+    worst = min(np.array_split(np.argsort(mean), 4), key=lambda rows: is_inside[rows].mean())
+    if (coverage := is_inside[worst].mean()) >= min(0.9, is_inside.mean()) - max(0.06, 0.9 / np.sqrt(len(worst))):
+        return []
+    detail = (
+        f"Where {name} is predicted from {number(mean[worst[0]])} to {number(mean[worst[-1]])}, the 90% interval "
+        f"holds only {coverage:.0%} of {len(worst):,} values."
     )
+    return [Finding("bad", "The intervals fail in part of the range.", detail)]
 
 
 def _number_findings(assessment: NumberAssessment) -> list[Finding]:
     findings = []
     for output in assessment.outputs:
-        name, values = assessment.model.target_names_[output], assessment.y[:, output]
-        error, constant = assessment.rmse(output), assessment.rmse(output, float(np.nanmean(values)))
-        detail = f"The typical error (RMSE) in {name} is {number(error)}. "
-        detail += f"Always predicting these rows' mean gives {number(constant)}."
-        findings.append(_gain(error, constant, detail))
-        findings.append(_interval_finding(assessment.coverage(0.9, output), int(np.sum(~np.isnan(values))), name))
+        name, rows = assessment.model.target_names_[output], ~np.isnan(assessment.y[:, output])
+        exact, mean, levels = (cells[rows, output] for cells in (assessment.exact, assessment.mean, assessment.levels))
+        if not np.isnan(exact).all():
+            error, constant = assessment.rmse(output), assessment.rmse(output, float(np.nanmean(exact)))
+            kind = "typical" if assessment.held_out_places is None else "cross-validated"
+            detail = f"The {kind} error (RMSE) in {name} is {number(error)}. "
+            detail += f"Always predicting these rows' mean gives {number(constant)}."
+            findings.append(_gain(error, constant, detail))
+        findings.append(_interval_finding(assessment.coverage(0.9, output), len(levels), name))
+        findings += _bias_findings(levels, exact - mean, name) + _range_findings(levels, mean, name)
     return findings
 
 
@@ -96,13 +133,13 @@ def rows_finding(assessment: Assessment) -> Finding:
     share = assessment.share_seen
     if share is None:
         return Finding("unsure", "These may or may not be training rows.", "There are too few of them to tell.")
-    if share >= 0.95:
-        detail = "The scores flatter the model. "
-        held_out = assessment.model.history_.leave_one_out_rmse
-        if held_out is not None and len(held_out) == 1 and not assessment.fitted.numbers.logged:
-            error = number(held_out[0] * assessment.fitted.numbers.scale.scale[0])
-            detail += f"Leaving out each row in turn gave an RMSE of {error}, which is still a little hopeful. "
-        return Finding("unsure", "These are the training rows.", detail + _FIT_ONLY)
+    if assessment.held_out_places is not None and (held_out := assessment.fitted.held_out) is not None:
+        detail = (
+            f"{_LEFT_OUT[held_out.unit]} The error bars were fitted to these errors, so only new rows can test them."
+        )
+        return Finding("unsure", "These are the training rows, so every score is cross-validated.", detail)
+    if assessment.is_of_training_rows:
+        return Finding("unsure", "These are the training rows.", f"The scores flatter the model. {_FIT_ONLY}")
     if share > 0.05:
         detail = "They are training rows or repeats of them, so the scores may flatter the model."
         return Finding("unsure", f"About {share:.0%} of these rows have inputs that were seen in training.", detail)

@@ -8,9 +8,10 @@ import polars as pl
 from jaxtyping import Shaped
 
 from stratagp.common.errors import InputError
+from stratagp.common.messages import counted, quoted
 from stratagp.common.names import match_names, resolve_name
 from stratagp.common.stored_values import Contents
-from stratagp.encoding.cells import nameless
+from stratagp.encoding.cells import LIMIT, nameless
 from stratagp.encoding.values import is_categorical
 from stratagp.tables.formats.reader import Reader
 from stratagp.tables.formats.sources import Location, Source
@@ -37,20 +38,16 @@ class Table:
     lines: Shaped[np.ndarray, " rows"]
     rules: Contents
     notes: list[str]
-    censored: dict[str, str]  # for each column that has detection limits, the first such cell
+    censored: dict[str, pl.Series]  # each column that has detection limits, as plain text such as "<0.5"
 
     def column(self, name: str) -> str:
         """The name in `frame` that a user meant, or an InputError that suggests the nearest."""
         return resolve_name(name, self.frame.columns)
 
-    def target(self, name: str) -> str:
-        """Like `column`, for one whose values must be exact."""
-        if (name := self.column(name)) in self.censored:
-            raise InputError(
-                f"{self.censored[name]}, which is a limit, but a target needs measured values. Replace such cells "
-                "with numbers or empty them, or give --categorical if they are classes."
-            )
-        return name
+    def target(self, name: str) -> pl.Series:
+        """A column with its detection limits, also if it was not read as a target."""
+        name = self.column(name)
+        return self.censored.get(name, self.frame[name]).alias(name)
 
 
 def read_table(
@@ -116,11 +113,17 @@ def typed_table(
             values, new_rules[name] = converter.adopt(name, values, kinds.get(name), known.get(name))
         columns[known[name].name if name in known else name] = values
     result = learnt or Rules([*new_rules.values()], body.dialect, body.header, body.units, missing, [*targets])
-    censored = {known[name].name if name in known else name: cell for name, cell in converter.censored.items()}
-    table = Table(pl.DataFrame(columns), body.cells, body.lines.to_numpy(), result.to_dict(), notes, censored)
-    for name in match_names([*dict.fromkeys([*targets, *result.targets])], [*columns]).values():
-        table.target(name)
-    return table
+    censored = {known[name].name if name in known else name: cells for name, cells in converter.censored.items()}
+    measured = match_names([*dict.fromkeys([*targets, *result.targets])], [*columns]).values()
+    for name, cells in censored.items():
+        rule = "As an input, '<x' is taken as half of x, if x is positive, and any other as x."
+        if name in measured:
+            columns[name], rule = cells, "Each says only on which side the value lies."
+        notes.append(
+            f"Column {quoted(name)} has {counted(int(cells.str.contains(LIMIT).sum()), 'limit')} in place of values. "
+            f"{rule} --categorical reads the column as categories."
+        )
+    return Table(pl.DataFrame(columns), body.cells, body.lines.to_numpy(), result.to_dict(), notes, censored)
 
 
 def _inferred(body: Body, name: str, kind: Kind | None, missing: list[str]) -> TextColumn | None:

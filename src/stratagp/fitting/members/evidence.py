@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.linalg import get_lapack_funcs
 
 from stratagp.models.members import Matrix, matern, matern_slope, squared_distances
@@ -25,19 +25,48 @@ class Observations(NamedTuple):
     features: Features
     y: Float[np.ndarray, "rows outputs"]
     weight: Float[np.ndarray, " rows"]
+    groups: Int[np.ndarray, " rows"] | None = None
 
     def take(self, rows: Int[np.ndarray, " some"] | slice) -> "Observations":
-        return Observations(self.features.take(rows), self.y[rows], self.weight[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return Observations(self.features.take(rows), self.y[rows], self.weight[rows], groups)
+
+    def share_group(self, other: "Observations") -> Bool[np.ndarray, "rows others"] | bool:
+        return self.groups is not None and other.groups is not None and self.groups[:, None] == other.groups
+
+    def random_block(self, generator: np.random.Generator) -> Int[np.ndarray, " some"]:
+        """With groups, a few rows of a group at a time, so that both many groups and their likeness show."""
+        order = generator.permutation(len(self.y))
+        if self.groups is not None:
+            order = order[np.argsort(self.groups[order], kind="stable")]
+            order = order[np.argsort(generator.random(len(order))[np.arange(len(order)) // 4], kind="stable")]
+        return order[:_BLOCK_ROWS]
 
 
 class Hyperparameters(NamedTuple):
-    """k(a, b) = variance × Matérn(|(a - b) × inverse_lengthscales|) + Σ linear_variances × a × b + 1."""
+    """k(a, b) = variance × Matérn(|(a - b) × inverse_lengthscales|) + Σ linear_variances × a × b + 1.
+
+    Two rows of one group have `group_variance` more.
+    """
 
     smoothness: float
     inverse_lengthscales: Float[np.ndarray, " stationary"]
     variance: float
     linear_variances: Float[np.ndarray, " linear"]
     noise: float
+    group_variance: float = 0.0
+
+    def covariance(self, a: Observations, b: Observations) -> Matrix:
+        """Without the noise, in float64."""
+        left, right = self.scaled(a.features), self.scaled(b.features)
+        stationary = self.variance * matern(squared_distances(left.stationary, right.stationary), self.smoothness)
+        return stationary + left.linear @ right.linear.T + 1 + self.group_variance * a.share_group(b)
+
+    def variances(self, rows: Observations) -> Float[np.ndarray, " rows"]:
+        """With the noise."""
+        scaled = self.scaled(rows.features)
+        signal = self.variance + 1 + np.sum(scaled.linear**2, axis=1) + self.group_variance
+        return signal + self.noise_and_dtype(rows, scaled)[0]
 
     def scaled(self, features: Features) -> Features:
         return Features(
@@ -48,7 +77,7 @@ class Hyperparameters(NamedTuple):
         self, rows: Observations, scaled: Features
     ) -> tuple[Float[np.ndarray, " rows"], np.dtype[np.floating]]:
         """Each row's noise variance, and the precision that the rows' covariance needs."""
-        signal = self.variance + 1 + np.sum(scaled.linear**2, axis=1)
+        signal = self.variance + 1 + np.sum(scaled.linear**2, axis=1) + self.group_variance
         noise = self.noise / rows.weight + _JITTER * signal
         # Few rows are quick either way, and in float64 a change of units leaves the fit as it was.
         is_coarse = len(noise) >= _BLOCK_ROWS and np.min(noise / signal) > _FLOAT32_NOISE_RATIO
@@ -76,21 +105,23 @@ class KernelPrior:
     least_noise: float
     # How many independent outputs each one counts as. The indicators of all classes hold one too many.
     output_weight: float = 1.0
+    has_groups: bool = False
 
     @property
     def sizes(self) -> list[int]:
-        """Of the parameters' parts: four shared ones, and the factors of the columns, features and linear terms."""
+        """Of the parameters' parts: five shared ones, and the factors of the columns, features and linear terms."""
         columns, linear = (groups.max(initial=-1) + 1 for groups in (self.stationary_columns, self.linear_columns))
-        return [4, columns, len(self.stationary_columns), linear]
+        return [5, columns, len(self.stationary_columns), linear]
 
     @property
     def stds(self) -> Vector:
         stds = np.repeat([0.0, self.column_std, self.feature_std, self.column_std], self.sizes)
-        stds[:4] = 2, 2, 30, 30
+        stds[:5] = 2, 2, 30, 30, 3 * self.has_groups
         return stds
 
     def hyperparameters(self, logs: Vector) -> Hyperparameters:
-        (scale, variance, noise, linear), columns, features, linear_columns = np.split(logs, np.cumsum(self.sizes[:-1]))
+        shared_logs, columns, features, linear_columns = np.split(logs, np.cumsum(self.sizes[:-1]))
+        scale, variance, noise, linear, between_groups = shared_logs
         # Rows lie about √(2 columns) apart.
         shared = scale - 0.5 * np.log(max(len(columns), 1) * (4 if self.smoothness == 0.5 else 1))
         return Hyperparameters(
@@ -99,6 +130,7 @@ class KernelPrior:
             float(np.exp(variance)),
             0.1 / len(linear_columns) * np.exp(linear + 2 * linear_columns[self.linear_columns]),
             float(0.1 * np.exp(noise) + self.least_noise),
+            float(0.1 * np.exp(between_groups) * self.has_groups),
         )
 
     def evidence(self, logs: Vector, rows: Observations) -> tuple[float, Vector]:
@@ -111,6 +143,8 @@ class KernelPrior:
         stationary, linear, y = (array.astype(dtype) for array in (*scaled, rows.y))
         correlation = matern(r2, self.smoothness)
         covariance = kernel.variance * correlation + linear @ linear.T + 1
+        if self.has_groups:
+            covariance += kernel.group_variance * (together := rows.share_group(rows))
         covariance[np.diag_indices(len(y))] += noise
         whitener = inverse_factor(covariance)
         precision = whitener.T @ whitener
@@ -131,6 +165,7 @@ class KernelPrior:
             kernel.variance * np.vdot(by_covariance, correlation),
             by_noise,
             by_linear.sum(),
+            kernel.group_variance * np.sum(by_covariance * together) if self.has_groups else 0,
             np.bincount(self.stationary_columns, by_feature),
             by_feature,
             2 * np.bincount(self.linear_columns, by_linear),
@@ -141,7 +176,7 @@ class KernelPrior:
 def _start(prior: KernelPrior, rows: Observations) -> Vector:
     """The best of a few, since the gradient vanishes far from a short lengthscale or from a strong linear term."""
     shared = [(0, 0, 0, 0), (1.5, 0, 0, 0), (3, 0, 0, 0), (0, -2, -2, 4), (0, -2, -2, 8), (0, -2, -2, 12)]
-    starts = [np.pad(np.array(first, float), (0, sum(prior.sizes[1:]))) for first in shared]
+    starts = [np.pad(np.array(first, float), (0, sum(prior.sizes) - len(first))) for first in shared]
     return max(starts, key=lambda logs: prior.evidence(logs, rows)[0])
 
 
@@ -158,7 +193,7 @@ def fit_kernel(prior: KernelPrior, rows: Observations, seed: int) -> Hyperparame
             distances = squares @ metric - 2 * (places @ (metric * places[generator.integers(n_rows)]))
             block = np.argpartition(distances, _BLOCK_ROWS)[:_BLOCK_ROWS]
         else:
-            block = generator.permutation(n_rows)[:_BLOCK_ROWS]
+            block = rows.random_block(generator)
         gradient = min(n_rows / len(block), _MOST_BLOCKS) * prior.evidence(logs, rows.take(block))[1]
         gradient = np.where(stds > 0, gradient - logs / np.maximum(stds, 1e-9) ** 2, 0)
         momentum, spread = 0.8 * momentum + 0.2 * gradient, 0.95 * spread + 0.05 * gradient**2

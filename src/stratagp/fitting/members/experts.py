@@ -30,6 +30,10 @@ def _solve(kernel: Hyperparameters, rows: Observations) -> tuple[Cells, Cells]:
         tile = slice(start, start + step)
         r2 = (left[tile] @ right[start:].T).astype(dtype)
         covariance[tile, start:] = kernel.variance * matern(r2, kernel.smoothness) + linear[tile] @ linear[start:].T + 1
+        if kernel.group_variance:
+            covariance[tile, start:] += kernel.group_variance * rows.take(tile).share_group(
+                rows.take(slice(start, None))
+            )
     covariance[np.diag_indices(len(y))] += noise
     whitener = inverse_factor(covariance)
     solved = (whitener.T @ (whitener @ y)).astype(np.float64)

@@ -1,6 +1,7 @@
 """One member, from a view and rows to its held-out means."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -8,8 +9,9 @@ from jaxtyping import Float, Int
 from stratagp.core.batch import Batch
 from stratagp.core.runtime import one_blas_thread
 from stratagp.fitting.inducing import SMALL_TABLE_ROWS
-from stratagp.fitting.members.evidence import KernelPrior, Observations, fit_kernel
-from stratagp.fitting.members.experts import condition
+from stratagp.fitting.leave_one_out import LeaveOneOut
+from stratagp.fitting.members.evidence import Hyperparameters, KernelPrior, Observations, fit_kernel
+from stratagp.fitting.members.experts import Cells, condition
 from stratagp.layers.column_bases import Cycles
 from stratagp.models.members import Member, MemberMean
 from stratagp.models.views import Kind, Rows, View
@@ -37,11 +39,10 @@ def _column_numbers(groups: list[Rows]) -> Int[np.ndarray, " features"]:
     return np.array([column for column, group in enumerate(groups) for _ in group.T], int)
 
 
-def fit_member(
-    view: View, held: Batch, judged: Rows, least_noise: float, are_labels: bool, seed: int
-) -> tuple[Member, Float[np.ndarray, "judged outputs"]]:
-    """A member that holds `held`, and its held-out means at `judged`. The two start with the same rows."""
-    stationary, linear = view.by_column(held.x[:1])
+def fit_view_kernel(
+    view: View, x: Rows, rows: Observations, least_noise: float, are_labels: bool, seed: int
+) -> Hyperparameters:
+    stationary, linear = view.by_column(x[:1])
     prior = KernelPrior(
         _SMOOTHNESS[view.kind],
         _column_numbers(stationary),
@@ -49,14 +50,40 @@ def fit_member(
         column_std=_COLUMN_STD_FOR_LABELS if are_labels else _COLUMN_STD,
         feature_std=_STEP_STD if view.kind == "steps" else 0.0,
         least_noise=least_noise,
-        output_weight=1 - are_labels / held.y.shape[1],
+        output_weight=1 - are_labels / rows.y.shape[1],
+        has_groups=rows.groups is not None,
     )
-    observations = Observations(view(held.x), held.y, held.weight)
     with one_blas_thread():
-        kernel = fit_kernel(prior, observations, seed)
-    member, held_out = condition(view, kernel, observations, seed)
-    means = np.full((len(judged), held.y.shape[1]), np.nan)
-    means[: len(held_out)] = held_out[: len(means)]
-    if len(unseen := np.flatnonzero(np.isnan(means[:, 0]))):
-        means[unseen] = MemberMean(member, held.x)(judged[unseen])
-    return member, means
+        return fit_kernel(prior, rows, seed)
+
+
+@dataclass(frozen=True)
+class MemberRows:
+    """The rows that members hold, and those that judge them."""
+
+    rows: Batch
+    held: Int[np.ndarray, " held"]  # these start with the judged rows, unless there are refits
+    judged: LeaveOneOut
+    groups: Int[np.ndarray, " rows"] | None = None
+    encode: Callable[[Cells], Cells] | None = None  # from class numbers to what members regress on
+
+    def _observations(self, view: View, rows: Batch, places: Int[np.ndarray, " some"]) -> Observations:
+        y, groups = rows.y[places], None if self.groups is None else self.groups[places]
+        return Observations(view(rows.x[places]), self.encode(y) if self.encode else y, rows.weight[places], groups)
+
+    def fit(self, view: View, least_noise: float, seed: int) -> tuple[Member, Float[np.ndarray, "judged outputs"]]:
+        """A member, and its held-out means."""
+        x, observations = self.rows.x[self.held], self._observations(view, self.rows, self.held)
+        kernel = fit_view_kernel(view, x, observations, least_noise, self.encode is not None, seed)
+        member, held_out = condition(view, kernel, observations, seed)
+        means = np.full((len(self.judged.rows), held_out.shape[1]), np.nan)
+        for refit in self.judged.refits:
+            # Every row of the refit, if the members hold none of them.
+            seen = self.held[is_seen] if (is_seen := refit.rows.weight[self.held] > 0).any() else refit.rows.weight > 0
+            refitted = condition(view, kernel, self._observations(view, refit.rows, seen), seed)[0]
+            means[refit.tested] = MemberMean(refitted, refit.rows.x[seen])(refit.x)
+        if not self.judged.refits:
+            means[: len(held_out)] = held_out[: len(means)]
+        if len(unseen := np.flatnonzero(np.isnan(means[:, 0]))):
+            means[unseen] = MemberMean(member, x)(self.judged.data.x[unseen])
+        return member, means

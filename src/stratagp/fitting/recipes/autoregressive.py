@@ -4,19 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from numbers import Integral
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 from stratagp.common.errors import InputError
 from stratagp.common.names import resolve_name
 from stratagp.core.batch import Batch
 from stratagp.encoding import InputEncoder
-from stratagp.encoding.dataset import Dataset
-from stratagp.encoding.targets import Numbers, TargetEncoder
+from stratagp.encoding.targets import TargetEncoder
 from stratagp.fitting.inducing import SMALL_TABLE_ROWS
 from stratagp.fitting.plan import Context, Plan, Recipe
-from stratagp.fitting.skew import numbers_with_logarithms
 from stratagp.fitting.stages.links import fit_links, order_from
 from stratagp.fitting.stages.train import Train
 from stratagp.models import AutoregressiveGP
@@ -39,9 +37,12 @@ class AutoregressiveRecipe(Recipe[AutoregressiveGP]):
     n_inducing: int
     max_steps: int | None
     learning_rate: float
+    bounds: Any = None
+    # A target's noise is passed on to later targets, so it cannot be averaged away and added afterwards.
+    is_gaussian = False
 
-    def target_encoder(self, x: Float[np.ndarray, "rows width"], data: Dataset) -> TargetEncoder:
-        return numbers_with_logarithms(x, data) if self.log_targets else Numbers.fit(data)
+    def may_log(self, n_targets: int) -> bool:
+        return self.log_targets
 
     def _order(self, rows: Batch, names: tuple[str, ...]) -> list[int]:
         if isinstance(self.order, str) and self.order == "auto":

@@ -1,6 +1,7 @@
 """The recipe of the deep estimators: which targets, which likelihood, and which plan."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -9,7 +10,7 @@ from stratagp.common.errors import InputError
 from stratagp.core.batch import Batch
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
-from stratagp.encoding.targets import Counts, Labels, Numbers, TargetEncoder
+from stratagp.encoding.targets import Counts, Labels, TargetEncoder
 from stratagp.fitting.plan import Context, Plan, Recipe
 from stratagp.fitting.recipes.baselines import baseline_plan
 from stratagp.fitting.recipes.images import image_plan
@@ -17,13 +18,13 @@ from stratagp.fitting.recipes.likelihoods import COUNT_LIKELIHOODS, class_likeli
 from stratagp.fitting.recipes.limits import check_inducing
 from stratagp.fitting.recipes.settings import DeepSettings, chooses_kernel
 from stratagp.fitting.recipes.tuned import CORESET_ROWS, MOST_FULL_OUTPUTS, TableRecipe
-from stratagp.fitting.skew import numbers_with_logarithms
+from stratagp.likelihoods import Gaussian
 from stratagp.likelihoods.counts import CountLikelihood
 from stratagp.models import DeepGP
 
 
 class DeepRecipe(Recipe[DeepGP]):
-    def __init__(self, settings: DeepSettings, classifies: bool) -> None:
+    def __init__(self, settings: DeepSettings, classifies: bool, bounds: Any = None) -> None:
         if classifies and settings.latent_dim:
             raise InputError(
                 "latent_dim is for numeric targets. Class probabilities can already favour several classes."
@@ -32,6 +33,10 @@ class DeepRecipe(Recipe[DeepGP]):
         self.image_shape = tuple(map(int, settings.image_shape or ()))
         self.expects_convergence = settings.early_stopping is not False
         self.is_tuned = (settings.recipe, settings.inference) == ("tuned", "dsvi")
+        likelihood = settings.likelihood
+        is_gaussian = likelihood in ("auto", "gaussian") or type(likelihood) is Gaussian
+        self.is_gaussian = is_gaussian and not classifies and not settings.latent_dim
+        self.infers_bounds, self.bounds, self.most_kept_rows = self.is_tuned, bounds, settings.memory
         obstacles = {
             "memory=0": settings.memory == 0,
             "latent variables": settings.latent_dim,
@@ -58,8 +63,10 @@ class DeepRecipe(Recipe[DeepGP]):
         if self.classifies:
             return Labels.fit(data)
         if likelihood in tuple(COUNT_LIKELIHOODS) or isinstance(likelihood, CountLikelihood):
+            if self.bounds is not None:
+                raise InputError("A count likelihood takes no bounds. Its predictions are never negative.")
             return Counts.fit(data)
-        return numbers_with_logarithms(x, data) if self.may_log(len(data.target_names)) else Numbers.fit(data)
+        return super().target_encoder(x, data)
 
     def plan(
         self,

@@ -1,6 +1,7 @@
 """The recipes of the exact GP and of Titsias's sparse GP."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from stratagp.common.errors import InputError
 from stratagp.core.arrays import bucket_above
@@ -24,6 +25,7 @@ class _WholeTable:
     ard: bool
     max_steps: int
     learning_rate: float
+    bounds: Any = field(default=None, kw_only=True)
 
     def check_in_memory(self, data: Dataset, owner: str) -> None:
         if data.stream:

@@ -12,6 +12,7 @@ from stratagp.fitting.plan import Context, Plan, Stage
 from stratagp.fitting.recipes.baselines import WIDEST_HIDDEN
 from stratagp.fitting.recipes.settings import DeepSettings, chooses_kernel, hidden_widths, layer_kernels, overridden
 from stratagp.fitting.stages.calibrate import calibrate
+from stratagp.fitting.stages.cross_validate import CrossValidate
 from stratagp.fitting.stages.initialise import Architecture, column_layer
 from stratagp.fitting.stages.pool import Pool
 from stratagp.fitting.stages.refine import Refine
@@ -79,11 +80,6 @@ class TableRecipe:
         most_outputs = 1 if self.settings.covariance == "shared" else MOST_FULL_OUTPUTS
         return not self.classifies and self.rows.y.shape[1] <= most_outputs
 
-    @property
-    def categories(self) -> tuple[range, ...]:
-        columns = (column for column in self.inputs.columns if column.kind == "category")
-        return tuple(range(column.features[0], column.features[-1] + 1) for column in columns)
-
     def plan(self) -> Plan[DeepGP]:
         settings, has_latent = self.settings, self.settings.latent_dim > 0
         objective, kl_weight = tuned_objective(settings, self.classifies, 0.7 if self.classifies else 1.0)
@@ -99,6 +95,7 @@ class TableRecipe:
         )
         train = overridden(train, settings)
         later: list[Stage[DeepGP]] = []
+        layers, cross_validates = self._layers(), False
         if train.max_steps >= _FEWEST_STAGED_STEPS:
             if self._has_closed_form() and self._chooses_last_layer() and (self.is_small or learns_alone):
                 refine = Refine(min(60, train.max_steps // 5), train.dtype, train.early_stopping)
@@ -106,9 +103,18 @@ class TableRecipe:
             elif self._calibrates() and not self.context.stream:
                 # The sample of a stream knows less than training has seen.
                 later = [SolvePosterior()]
+            has_folds = self.context.design_of(self.rows).held_out_unit != "rows"
+            if cross_validates := has_folds and (pool is not None or self._calibrates()):
+                later += [CrossValidate(layers, (train, *later))]
             later += [pool] if pool else []
             later += [calibrate] if self._calibrates() else []
-        return Plan(self._layers(), (train, *later), kl_weight=kl_weight, kept_rows=pool.most_rows if pool else 0)
+        return Plan(
+            layers,
+            (train, *later),
+            kl_weight=kl_weight,
+            kept_rows=pool.most_rows if pool else 0,
+            cross_validates=cross_validates,
+        )
 
     def _has_closed_form(self) -> bool:
         return self.takes_natural_steps and type(self.likelihood) is Gaussian and not self.settings.latent_dim
@@ -134,7 +140,7 @@ class TableRecipe:
             most_rows = int(np.clip(_MOST_POOLED_CELLS // self.rows.x.shape[1], CORESET_ROWS, _MOST_POOLED_ROWS))
         suits = (self.classifies or self._has_closed_form()) and self._may_judge() and self.rows.observed.all()
         if suits and self._chooses_last_layer() and most_rows >= _FEWEST_JUDGED_ROWS:
-            return Pool(self.categories, most_rows)
+            return Pool(self.inputs.categories, most_rows)
         return None
 
     def _columns(self) -> ColumnLayer | None:
@@ -144,7 +150,7 @@ class TableRecipe:
         # Maps would spoil what a periodic or linear kernel stands for, and one layer is to be the plain sparse GP.
         if not chooses_kernel(settings) or settings.latent_dim or not hidden_widths(settings, 2, 1):
             return None
-        return column_layer(self.rows, self.categories, self.classifies, self.is_small, self.context.seed)
+        return column_layer(self.rows, self.inputs.categories, self.classifies, self.is_small, self.context.seed)
 
     def _kernels(self, widths_in: list[int]) -> list[Kernel]:
         # A small variance starts each hidden layer close to its linear mean. Logits need a wide range.

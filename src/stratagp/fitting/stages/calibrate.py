@@ -8,6 +8,8 @@ from jaxtyping import Float
 
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import Positive, replace
+from stratagp.fitted.held_out import HeldOut
+from stratagp.fitted.row_marks import row_hashes
 from stratagp.fitting.inducing import SMALL_TABLE_ROWS
 from stratagp.fitting.leave_one_out import leave_one_out
 from stratagp.fitting.plan import Context, Progress
@@ -46,13 +48,17 @@ def _covering_factor(
 def calibrate(so_far: Progress[DeepGP], rows: Batch, context: Context) -> Progress[DeepGP]:
     """Give a model with Gaussian noise input-dependent error bars with Student's tails."""
     seed, label = context.seed, context.label("Calibrating")
-    held_out = so_far.leave_one_out or leave_one_out(so_far.model, rows, seed)
+    design, held_out = context.design_of(rows), so_far.leave_one_out or leave_one_out(so_far.model, rows, seed)
+    small = len(held_out.rows) <= SMALL_TABLE_ROWS
+    held_out = held_out.of_measurements(design.measurements, design.merged.places)
     model, data, gaussian = so_far.model, held_out.data, so_far.model.likelihood
     assert isinstance(gaussian, Gaussian)
-    n_outputs, small = data.y.shape[1], len(data.y) <= SMALL_TABLE_ROWS
+    n_outputs, repeats = data.y.shape[1], np.bincount(held_out.rows)[held_out.rows]
+    if (unseen := design.merged.scatter + design.group_variance).any():
+        gaussian = replace(gaussian, variance=Positive(gaussian.variance.value + unseen))
     claimed = held_out.variance.mean(axis=2) + held_out.mean.var(axis=2) + gaussian.noise(data.known_variance)
     errors = data._replace(
-        x=held_out.inputs, y=held_out.errors / np.sqrt(claimed), weight=data.weight / data.weight.mean()
+        x=held_out.inputs, y=held_out.errors / np.sqrt(claimed), weight=data.weight / data.weight.mean() / repeats
     )
     start = DeepGP(
         Spread().for_outputs(n_outputs), (), noise_gp(held_out.inputs, n_outputs, seed, 32 if small else 128)
@@ -67,12 +73,17 @@ def calibrate(so_far: Progress[DeepGP], rows: Batch, context: Context) -> Progre
     noise_mean, noise_variance = Predictor(spread).marginals(held_out.inputs)
     if small:
         # Each error has drawn the noise GP towards itself, by its slope × the GP's variance. That is undone too.
-        slope = spread.likelihood.slope(noise_mean, noise_variance, errors)
-        noise_mean = noise_mean - noise_variance * slope[..., None]
+        slopes = np.zeros(rows.y.shape)
+        np.add.at(slopes, held_out.rows, spread.likelihood.slope(noise_mean, noise_variance, errors))
+        noise_mean = noise_mean - noise_variance * slopes[held_out.rows, :, None]
     mean, variance = (
         np.concatenate(np.broadcast_arrays(*heads), axis=1)
         for heads in ((held_out.mean, noise_mean), (held_out.variance, noise_variance))
     )
     likelihood = _widened(likelihood, held_out.optimism * _covering_factor(likelihood, mean, variance, data))
     model = replace(model, likelihood=likelihood, last=CalibratedHeads((model.signal, spread.signal)))
-    return Progress(model, so_far.history).judged_by(held_out)
+    predicted = likelihood.predict(mean, variance, data.known_variance)
+    centre = predicted.mean() - (np.sqrt(held_out.optimism) - 1) * held_out.errors
+    squared_scale = predicted.heavy.mean(axis=2) + predicted.means.var(axis=2)
+    summary = HeldOut(design.held_out_unit, row_hashes(data.x), centre, squared_scale)
+    return Progress(model, so_far.judged_by(held_out).history, held_out=summary)

@@ -4,15 +4,18 @@ A few hundred inducing points throw most of a large table away, and one smooth k
 corners of real columns. Each member mends one of these, and held-out rows say how much each deserves.
 """
 
-from dataclasses import dataclass
+import dataclasses
 
 import numpy as np
 from jaxtyping import Float
+from scipy.special import softmax
 
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import Fixed, find_parts, replace
+from stratagp.fitted.held_out import HeldOut
+from stratagp.fitted.row_marks import row_hashes
 from stratagp.fitting.leave_one_out import LeaveOneOut, leave_one_out
-from stratagp.fitting.members.fitting import choose_views, fit_member
+from stratagp.fitting.members.fitting import MemberRows, choose_views
 from stratagp.fitting.members.stacking import least_squares_weights, log_loss_weights, temperature_and_bias
 from stratagp.fitting.plan import Context, Progress
 from stratagp.layers.column_bases import Cycles
@@ -29,12 +32,10 @@ _DEEP_SHARE_OF_LOGITS = 0.45
 
 
 def _for_numbers(
-    views: list[View], held: Batch, deep: LeaveOneOut, least_noise: float, seed: int
+    views: list[View], rows: MemberRows, least_noise: float, seed: int
 ) -> tuple[list[Member], Weights, LeaveOneOut]:
-    judged = deep.data
-    members, held_out = zip(
-        *(fit_member(view, held, judged.x, least_noise, False, seed) for view in views), strict=True
-    )
+    deep, judged = rows.judged, rows.judged.data
+    members, held_out = zip(*(rows.fit(view, least_noise, seed) for view in views), strict=True)
     means = np.dstack(held_out)
     errors = np.dstack([deep.errors * np.sqrt(deep.optimism), judged.y[..., None] - means])
     weights = np.array([least_squares_weights(errors[:, output], judged.weight) for output in range(errors.shape[1])])
@@ -50,23 +51,28 @@ def _far_weights(weights: Weights, views: list[View]) -> Weights:
     return far / far.sum(axis=1, keepdims=True)
 
 
-def _for_classes(views: list[View], held: Batch, deep: LeaveOneOut, seed: int) -> tuple[list[Member], Weights]:
+def _for_classes(views: list[View], rows: MemberRows, seed: int) -> tuple[list[Member], Weights, LeaveOneOut]:
     """Members regress on the classes' indicators, and their means become logits by a fitted temperature and bias."""
-    judged, n_classes = deep.data, deep.mean.shape[1]
-    codes, indicators = judged.y[:, 0].astype(int), np.eye(n_classes)[held.y[:, 0].astype(int)]
-    held = held._replace(y=(indicators - indicators.mean(axis=0)) / (np.sqrt(indicators.var(axis=0).mean()) or 1))
+    deep, judged, n_classes = rows.judged, rows.judged.data, rows.judged.mean.shape[1]
+    codes, held = judged.y[:, 0].astype(int), np.eye(n_classes)[rows.rows.y[rows.held, 0].astype(int)]
+    indicators = (np.eye(n_classes) - held.mean(axis=0)) / (np.sqrt(held.var(axis=0).mean()) or 1)
+    rows = dataclasses.replace(rows, encode=lambda y: indicators[y[:, 0].astype(int)])
     members, logits = [], [deep.mean.mean(axis=2) / softening(deep.mean, deep.variance)]
     for view in views:
-        member, means = fit_member(view, held, judged.x, _LEAST_LABEL_NOISE, True, seed)
+        member, means = rows.fit(view, _LEAST_LABEL_NOISE, seed)
         factor, bias = temperature_and_bias(means, codes, judged.weight)
         scaled = {"coefficients": factor * member.coefficients, "slopes": factor * member.slopes}
         members.append(replace(member, **scaled, intercepts=factor * member.intercepts + bias))
         logits.append(factor * means + bias)
     prior = np.r_[_DEEP_SHARE_OF_LOGITS, np.full(len(views), (1 - _DEEP_SHARE_OF_LOGITS) / len(views))]
-    return members, np.tile(log_loss_weights(np.dstack(logits), codes, judged.weight, prior), (n_classes, 1))
+    # Only refits show how much too sure of itself the deep GP is.
+    cooling = np.r_[temperature_and_bias(logits[0], codes, judged.weight)[0] if deep.refits else 1, np.ones(len(views))]
+    cooling = np.clip(cooling, 0, 1)
+    weights = cooling * log_loss_weights(np.dstack(logits) * cooling, codes, judged.weight, prior)
+    return members, np.tile(weights, (n_classes, 1)), deep._replace(mean=np.dstack(logits) @ weights[:, None])
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Pool:
     categories: tuple[range, ...]  # the features of each
     most_rows: int  # that the members may hold
@@ -75,16 +81,21 @@ class Pool:
         deep, seed = so_far.model, context.seed
         errors = so_far.leave_one_out or leave_one_out(deep, rows, seed)
         # The same seed gives the same order as that of the judged rows.
-        held = rows.sample(self.most_rows, seed)
-        views = choose_views(held.x, self.categories, next(iter(find_parts(Cycles, deep)), None))
+        design, held = context.design_of(rows), rows.sampled(self.most_rows, seed)
+        views = choose_views(rows.x[held], self.categories, next(iter(find_parts(Cycles, deep)), None))
         if isinstance(deep.likelihood, Gaussian):
-            members, weights, errors = _for_numbers(views, held, errors, deep.likelihood.floor.value.min(), seed)
+            least_noise = deep.likelihood.floor.value.min()
+            members, weights, errors = _for_numbers(views, MemberRows(rows, held, errors), least_noise, seed)
             so_far, far_weights = so_far.judged_by(errors), _far_weights(weights, views)
         else:
-            members, weights = _for_classes(views, held, errors, seed)
-            far_weights = weights
-        if not len(kept := np.flatnonzero(weights[:, 1:].any(axis=0))):
+            members, weights, errors = _for_classes(views, MemberRows(rows, held, errors, design.groups), seed)
+            errors = errors.of_measurements(design.measurements, design.merged.places)
+            held_out = HeldOut(design.held_out_unit, row_hashes(errors.data.x), softmax(errors.mean[..., 0], axis=1))
+            so_far, far_weights = Progress(deep, so_far.history, held_out=held_out), weights
+        if np.all(weights[:, 0] == 1):
             return so_far
+        # A pool needs a member, if only to carry the deep GP's own weight.
+        kept = np.flatnonzero(weights[:, 1:].any(axis=0)) if weights[:, 1:].any() else np.array([0])
         pooled = PooledGP(
             deep.likelihood,
             deep.hidden,
@@ -93,6 +104,6 @@ class Pool:
             weights=Fixed(weights[:, np.r_[0, kept + 1]]),
             far_weights=Fixed(far_weights[:, np.r_[0, kept + 1]]),
             extent=Fixed([rows.x.min(axis=0), rows.x.max(axis=0)]),
-            training_rows=Fixed(held.x),
+            training_rows=Fixed(rows.x[held]),
         )
-        return Progress(pooled, so_far.history, so_far.leave_one_out)
+        return dataclasses.replace(so_far, model=pooled)

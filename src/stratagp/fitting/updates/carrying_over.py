@@ -2,10 +2,11 @@
 
 import numpy as np
 import polars as pl
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from stratagp.core.parameters import Fixed
 from stratagp.encoding import InputEncoder
+from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.stored_rows import has_moved, relearnt
 from stratagp.encoding.target_columns import class_codes
@@ -26,6 +27,12 @@ def inputs_for(old: InputEncoder, frame: pl.DataFrame, stands_for: Float[np.ndar
     return relearnt(old, frame[np.repeat(np.arange(len(frame)), repeats)])
 
 
+def _is_curved_beyond(scale: TargetScale, bounds: Bounds | None) -> Bool[np.ndarray, " outputs"] | bool:
+    if (curve := scale.shifted_log) is None or bounds is None:
+        return False
+    return (scale.to_model(bounds.low) > curve.low + 1e-6) | (scale.to_model(bounds.high) < curve.high - 1e-6)
+
+
 def kept_targets(
     old: TargetEncoder, new: TargetEncoder, data: Dataset, drift: float, may_log: bool
 ) -> TargetEncoder | None:
@@ -40,9 +47,11 @@ def kept_targets(
     moved = TargetScale.fit(before, data.weight)
     correlation = TargetScale.fit(moved.to_model(before) * after, data.weight).centre
     is_reshaped = (old.scale.is_logged | new.scale.is_logged) & (correlation < _LEAST_CORRELATION)
+    # A curve must be straight beyond the bounds.
+    is_reshaped |= old.scale.is_logged & _is_curved_beyond(old.scale, new.scale.bounds)
     if has_moved(0, 1, moved.centre, moved.scale, drift) or is_reshaped.any():
         return None
-    return Numbers(old.names, old.scale.with_noise_of(new.scale))
+    return Numbers(old.names, old.scale.with_noise_of(new.scale)).within(new.scale.bounds)
 
 
 def _on_new_scale(summary: Summary, old: TargetScale, new: TargetScale) -> Summary:

@@ -126,7 +126,12 @@ def choose_coreset(
     kept, stands_for = _choose_rows(rows, stands_for, most_rows, data.labels is not None, seed)
     order, summary = _summary_of_the_rest(model, rows._replace(weight=weight), kept, earlier)
     kept = used[kept[order]]
-    targets, noise_std, weight = data.targets[kept], data.noise_std[kept], data.weight[kept]
     return Coreset(
-        record(inputs, data.inputs, kept), targets, noise_std, weight, stands_for[order], n_seen or len(used), summary
+        record(inputs, data.inputs, kept),
+        *(data.targets[kept], data.noise_std[kept], data.weight[kept], stands_for[order]),
+        n_seen=n_seen or len(used),
+        summary=summary,
+        censoring=data.censoring[kept] if data.censoring.any() else None,
+        groups=None if data.groups is None else data.groups[kept].tolist(),
+        times=None if data.times is None else data.times[kept],
     )

@@ -1,6 +1,7 @@
 """One update: a fit to the new rows, the coreset, and the summary of all other rows."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,8 +18,9 @@ from stratagp.encoding.targets import Labels, TargetEncoder
 from stratagp.fitted import FittedModel
 from stratagp.fitted.coreset import Coreset
 from stratagp.fitted.row_marks import RowMarks
+from stratagp.fitting.design.design import Design
 from stratagp.fitting.diagnostics import warn_of_doubts
-from stratagp.fitting.pipeline import carry_out
+from stratagp.fitting.pipeline import carry_out, with_design
 from stratagp.fitting.plan import Context, Progress
 from stratagp.fitting.recipes.deep import DeepRecipe
 from stratagp.fitting.rows import training_rows, with_stream
@@ -36,6 +38,13 @@ _DRIFT_WHILE_WHOLE, _DRIFT_AFTERWARDS = 1.5, 8.0
 _REPLAYED_SHARE = 0.5
 
 
+def _both(name: str, new: np.ndarray | None, kept: Sequence[str] | np.ndarray | None) -> np.ndarray | None:
+    if (new is None) != (kept is None):
+        had = "without" if kept is None else "with"
+        raise InputError(f"This model was fitted {had} `{name}`, so it must be updated {had} it too.")
+    return None if new is None or kept is None else np.concatenate([new, np.asarray(kept, new.dtype)])
+
+
 def _with_coreset(new: Dataset, old: FittedModel, coreset: Coreset) -> tuple[Dataset, Float[np.ndarray, " rows"]]:
     """The new rows, first so that messages count rows as the user does, then the kept; and what each stands for."""
     frame, new = record(old.inputs, new.inputs), old.targets.conform(new)
@@ -49,6 +58,11 @@ def _with_coreset(new: Dataset, old: FittedModel, coreset: Coreset) -> tuple[Dat
         targets=np.vstack([new.targets, coreset.targets]),
         noise_std=np.vstack([new.noise_std, coreset.noise_std]),
         weight=np.concatenate([weight, coreset.weight]),
+        censoring=np.vstack(
+            [new.censoring, np.zeros_like(coreset.targets) if coreset.censoring is None else coreset.censoring]
+        ),
+        groups=_both("groups", new.groups, coreset.groups),
+        times=_both("time", new.times, coreset.times),
     )
     return both, np.concatenate([weight, coreset.stands_for])
 
@@ -82,18 +96,21 @@ def update_model(old: FittedModel, new: Dataset, recipe: DeepRecipe, context: Co
     summary = coreset.summary and carried_over(coreset.summary, old.targets, targets)
     replayed = (_REPLAYED_SHARE if summary else 1) * recipe.classifies
     weighted = replace(data, weight=data.weight + replayed * (stands_for - data.weight))
-    rows = training_rows(inputs.transform(data.inputs), targets, weighted)
-    n_new = int(new.used.sum())
-    kept, n_seen = rows.take(slice(n_new, None)), coreset.n_seen + n_new
+    given = training_rows(inputs.transform(data.inputs), targets, weighted)
+    design, n_given = Design.of(given, weighted, inputs, targets, recipe.is_gaussian, context.seed), int(new.used.sum())
+    # Repeats count once in training.
+    rows, n_new = design.rows, int(design.merged.places[:n_given].max()) + 1
+    n_seen = coreset.n_seen + n_given
+    n_trained = n_seen - (len(given.x) - len(rows.x))
     if summary:
-        summary = replace(summary, anchors=Fixed(kept.x[: len(summary.anchors.value)]))
-    context = with_stream(context, inputs, targets, data, kept)
+        summary = replace(summary, anchors=Fixed(given.x[n_given:][: len(summary.anchors.value)]))
+    context = with_stream(replace(context, design=design), inputs, targets, data, rows.take(slice(n_new, None)))
 
-    plan = recipe.plan(rows, inputs, targets, context, n_seen, like=old.model if is_warm else None)
+    plan = recipe.plan(rows, inputs, targets, context, n_trained, like=old.model if is_warm else None)
     model, in_training = plan.initialise(rows, context).model, summary and _weakened(summary, 1 - replayed)
     old_codes = class_codes(old.labels.classes, targets.classes) if isinstance(targets, Labels) else None
-    earlier = Earlier(uncalibrated(old.model), in_training, old_codes, n_new, n_seen)
-    if is_warm and (warm := warm_start(model, rows, earlier, context.seed)):
+    earlier = Earlier(uncalibrated(old.model), in_training, old_codes, n_new, n_trained)
+    if is_warm and n_new < len(rows.x) and (warm := warm_start(model, rows, earlier, context.seed)):
         train, *later = plan.stages
         assert isinstance(train, Train)
         brief = replace(train, max_steps=min(train.max_steps, max(train.max_steps // 5, 500)))
@@ -103,14 +120,17 @@ def update_model(old: FittedModel, new: Dataset, recipe: DeepRecipe, context: Co
 
     def keep(trained: DeepGP) -> Coreset | None:
         most_rows, seen = plan.kept_rows, targets.conform(data)
-        return choose_coreset(trained, rows, seen, inputs, most_rows, context.seed, summary, stands_for, n_seen)
+        return choose_coreset(
+            trained, design.measurements, seen, inputs, most_rows, context.seed, summary, stands_for, n_seen
+        )
 
     progress, next_coreset = carry_out(plan, Progress(model), rows, context, keep)
     if progress.history.outcome == "interrupted":
         raise KeyboardInterrupt  # The old model is better than a half-updated one.
-    marks = RowMarks.of(rows.x) if coreset.summary is None and data.stream is None else RowMarks.unknown()
+    marks = RowMarks.of(given.x) if coreset.summary is None and data.stream is None else RowMarks.unknown()
     if isinstance(model := progress.model, ContinuedGP):
         model = DeepGP(model.likelihood, model.hidden, model.last)
     fitted = FittedModel(inputs, targets, model, progress.history, next_coreset, marks, old.reading_rules)
-    warn_of_doubts(fitted, rows, plan.kl_weight, recipe.expects_convergence)
+    fitted = with_design(fitted, design, progress, recipe, context.seed)
+    warn_of_doubts(fitted, design, plan, recipe)
     return fitted

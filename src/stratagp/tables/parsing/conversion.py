@@ -5,7 +5,7 @@ from typing import NoReturn, cast
 import polars as pl
 
 from stratagp.common.errors import InputError
-from stratagp.common.messages import counted, quoted
+from stratagp.common.messages import quoted
 from stratagp.common.names import name_words
 from stratagp.encoding.cells import MISSING, as_labels, first_unread, truth_values
 from stratagp.encoding.iso_dates import ZONE
@@ -51,7 +51,7 @@ class Converter:
     ) -> None:
         self.body, self.options, self.notes = body, options, notes
         self.training = rules is None
-        self.censored: dict[str, str] = {}
+        self.censored: dict[str, pl.Series] = {}
         # Text always shows its % sign. Other formats store 57% as 0.57, and programs copy that into text.
         self.stores_fractions = not {WORKBOOK, TYPED}.isdisjoint({body.dialect, rules.dialect if rules else ""})
         # How the training file was spelt says nothing about a file that was saved in another way.
@@ -147,11 +147,8 @@ class Converter:
         )
 
     def _within_limits(self, name: str, values: pl.Series, limits: pl.Series) -> pl.Series:
-        self.censored[name] = _cell(self.body, name, limits.is_not_null().arg_true()[0])
-        self.notes.append(
-            f"Column {quoted(name)} has {counted(limits.count(), 'limit')} in place of values. '<x' is taken as half "
-            "of x, if x is positive, and any other as x. --categorical reads the column as categories."
-        )
+        """What an input takes. A target keeps its limits, as `censored` has them."""
+        self.censored[name] = limits.fill_null("") + values.cast(pl.String)
         return (values / 2).zip_with((limits.str.contains("[<≤]") & (values > 0)).fill_null(False), values)
 
     def _borrowed_decimal(self, column: TextColumn, readings: NumberReadings, learnt: ColumnRule | None) -> str:

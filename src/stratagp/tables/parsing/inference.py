@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from stratagp.encoding.cells import MISSING, blank_out, mostly, plain_numbers, truth_values
+from stratagp.encoding.cells import LIMIT, MISSING, blank_out, mostly, plain_numbers, truth_values
 from stratagp.tables.parsing.date_text import look_like_dates, need_an_order, read_clocks, read_dates
 from stratagp.tables.parsing.number_text import NumberReadings, read_numbers
 from stratagp.tables.rules import DateOrder, Kind
 
-_LIMIT = r"^(?:[<>]=?|[≤≥]) ?"
 DAY_MICROSECONDS = 86_400_000_000
 
 
@@ -47,8 +46,8 @@ def infer_column(
         if stored is not None:
             stored = stored.set(text.is_null(), None)
         written = text if stored is None else text.set(stored.is_not_null(), None)
-        limits = written.str.extract(_LIMIT, 0)
-        readings = read_numbers(written.str.replace(_LIMIT, "") if limits.count() else written)
+        limits = written.str.extract(LIMIT, 0)
+        readings = read_numbers(written.str.replace(LIMIT, "") if limits.count() else written)
         fits = readings.fits if stored is None else readings.fits | stored.is_not_null()
         # Bands such as "<5", "5-10" and ">10" are labels, so limits count only beside measured values.
         measured = fits & limits.is_null()

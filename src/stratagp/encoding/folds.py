@@ -1,0 +1,40 @@
+"""Splitting rows for validation, so that the test rows are as new to a model as future rows will be."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from stratagp.common.errors import InputError
+
+_FIRST_TRAINING_SHARE = 0.4
+
+
+class Fold(NamedTuple):
+    train: Bool[np.ndarray, " rows"]
+    test: Bool[np.ndarray, " rows"]
+
+
+def group_folds(groups: Int[np.ndarray, " rows"], n_folds: int, seed: int) -> Iterator[Fold]:
+    """Whole groups, dealt out at random from the largest down. With few groups, each is a fold."""
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    folds = np.argsort(np.lexsort((np.random.default_rng(seed).random(len(sizes)), -sizes))) % n_folds
+    for fold in range(min(n_folds, len(sizes))):
+        yield Fold(folds[groups] != fold, folds[groups] == fold)
+
+
+def time_folds(
+    times: Float[np.ndarray, " rows"], groups: Int[np.ndarray, " rows"] | None, n_folds: int
+) -> Iterator[Fold]:
+    """Each later stretch in turn, from all rows before it. A group stays whole, at the time of its first row."""
+    if groups is not None:
+        starts = np.full(groups.max() + 1, np.inf)
+        np.minimum.at(starts, groups, times)
+        times = starts[groups]
+    if len(distinct := np.unique(times)) < 2:
+        raise InputError("All groups start at the same time, so none is later. Give either the groups or the time.")
+    cuts = np.quantile(times, np.linspace(_FIRST_TRAINING_SHARE, 1, n_folds + 1)[:-1], method="higher")
+    for start, stop in pairwise([*np.unique(np.maximum(cuts, distinct[1])), np.inf]):
+        yield Fold(times < start, (times >= start) & (times < stop))

@@ -1,0 +1,84 @@
+"""Finding the rows whose inputs repeat or nearly repeat, such as replicates and rows that were pasted twice."""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from sklearn.neighbors import NearestNeighbors
+
+Rows = Float[np.ndarray, "rows width"]
+Cells = Float[np.ndarray, "rows outputs"]
+Sets = Int[np.ndarray, " rows"]
+# More rows with the same inputs are a cell of a coarse table, whose count says much.
+MOST_REPEATS = 12
+_LEAST_SHARE = 0.01
+_FEWEST_SEARCHED_ROWS, _MOST_SEARCHED_ROWS = 20, 10_000
+# The next row lies this many times as far as a near repeat does. In one dimension, chance gives a third such a gap.
+_GAP, _LEAST_SHARE_WITH_GAP = 3.0, 0.6
+# An equal target is evidence too, so a smaller gap and fewer rows will do.
+_GAP_WITH_EQUAL_TARGETS, _LEAST_SHARE_WITH_EQUAL_TARGETS = 1.5, 0.2
+_LEAST_AGREEMENT = 0.7
+
+
+def number_distinct(*parts: np.ndarray) -> Sets:
+    """One number for each distinct row of the arrays side by side, in the order of first appearance."""
+    # Adding zero gives -0 and 0 the same bytes.
+    rows = np.ascontiguousarray(np.nan_to_num(np.column_stack(parts) + 0.0, nan=np.inf))
+    _, firsts, sets = np.unique(rows.view(f"V{rows.strides[0]}")[:, 0], return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[sets]
+
+
+def first_rows(sets: Sets) -> Int[np.ndarray, " sets"]:
+    return np.unique(sets, return_index=True)[1]
+
+
+def agreement(x: Rows, y: Cells, sets: Sets) -> float:
+    """From 0, if the targets of repeats differ as much as those of neighbouring rows do, to 1 if they are equal."""
+    firsts = first_rows(sets)
+    later = np.flatnonzero(firsts[sets] != np.arange(len(sets)))
+    if len(firsts) < 2 or not (within := np.nan_to_num(y[later] - y[firsts[sets[later]]])).any():
+        return 1.0
+    firsts = firsts[:: -(-len(firsts) // _MOST_SEARCHED_ROWS)]
+    nearest = NearestNeighbors(n_neighbors=1).fit(x[firsts]).kneighbors(return_distance=False)[:, 0]
+    between = np.nan_to_num(y[firsts] - y[firsts[nearest]])
+    return float(max(1 - np.mean(within**2) / max(np.mean(between**2), 1e-300), 0))
+
+
+def _linked(neighbours: Int[np.ndarray, "rows near"], is_link: Bool[np.ndarray, "rows near"]) -> tuple[Sets, float]:
+    """The sets of rows that name each other, and the share of the rows that have company."""
+    rows = np.nonzero(is_link)[0]
+    links = coo_array((np.ones(len(rows)), (rows, neighbours[is_link])), shape=(len(neighbours),) * 2).tocsr()
+    sets = connected_components(links.minimum(links.T))[1]
+    return number_distinct(sets), float(np.mean(np.bincount(sets)[sets] > 1))
+
+
+def _near_repeats(x: Rows, y: Cells) -> Sets:
+    """Among distinct rows. Their targets must agree, or a real effect of a small change would be averaged away."""
+    distances, neighbours = NearestNeighbors(n_neighbors=MOST_REPEATS).fit(x).kneighbors()
+    # The rows before the last wide gap.
+    has_gap = distances[:, 1:] > _GAP * distances[:, :-1]
+    sets, share = _linked(neighbours[:, :-1], np.cumsum(has_gap[:, ::-1], axis=1)[:, ::-1] > 0)
+    if share >= _LEAST_SHARE_WITH_GAP and agreement(x, y, sets) >= _LEAST_AGREEMENT:
+        return sets
+    values = number_distinct(y)
+    is_equal = (values[neighbours] == values[:, None]) & (np.bincount(values)[values, None] <= MOST_REPEATS)
+    to_others = np.where(is_equal, np.inf, distances).min(axis=1, keepdims=True)
+    sets, share = _linked(neighbours, is_equal & (_GAP_WITH_EQUAL_TARGETS * distances < to_others))
+    return sets if share >= _LEAST_SHARE_WITH_EQUAL_TARGETS else np.arange(len(x))
+
+
+def find_repeats(x: Rows, y: Cells | None = None) -> Sets:
+    """A number for each row, which repeats share. Near repeats are sought only with numeric targets `y`."""
+    alone, sets = np.arange(len(x)), number_distinct(x)
+    if y is not None and _FEWEST_SEARCHED_ROWS <= len(firsts := first_rows(sets)) <= _MOST_SEARCHED_ROWS:
+        sets = _near_repeats(x[firsts], y[firsts])[sets]
+    sets = number_distinct(np.where(np.bincount(sets)[sets] > MOST_REPEATS, len(x) + alone, sets))
+    return sets if sets.max() + 1 <= (1 - _LEAST_SHARE) * len(x) else alone
+
+
+def describe_repeats(sets: Sets) -> str:
+    """A sentence, or nothing if no row repeats."""
+    n_sets = sets.max() + 1
+    if n_sets == len(sets):
+        return ""
+    return f"{len(sets) - n_sets:,} of {len(sets):,} rows repeat the inputs of an earlier row, exactly or nearly."

@@ -1,0 +1,48 @@
+"""Reading the arguments that say how rows belong together: each row's group, and its time."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from jaxtyping import Float, Shaped
+
+from stratagp.common.errors import InputError
+from stratagp.encoding.cells import as_labels, blank_out, nameless, plain_numbers
+from stratagp.encoding.target_columns import read_columns
+from stratagp.encoding.values import as_clock, clock_of, is_categorical, number_values, seconds_of
+
+
+def _one_column(values: Any, name: str, n_rows: int) -> pl.Series:
+    try:
+        [column] = read_columns(values, n_rows)
+    except ValueError:
+        raise InputError(f"{name} must have one value for each of the {n_rows:,} rows.") from None
+    return nameless(column)
+
+
+def _refuse_empty(is_empty: np.ndarray, name: str) -> None:
+    for row in np.flatnonzero(is_empty):
+        raise InputError(f"Row {row + 1} (counting from 1) has no {name}. Give it one, or leave the row out.")
+
+
+def read_groups(groups: Any, n_rows: int) -> Shaped[np.ndarray, " rows"] | None:
+    """As text, so that 3 and "3" are one group."""
+    if groups is None:
+        return None
+    labels = as_labels(_one_column(groups, "groups", n_rows))
+    _refuse_empty(labels.is_null().to_numpy(), "group")
+    return labels.to_numpy()
+
+
+def read_times(time: Any, n_rows: int) -> Float[np.ndarray, " rows"] | None:
+    """From numbers or dates. Only their order matters."""
+    if time is None:
+        return None
+    column = _one_column(time, "time", n_rows)
+    if (column.dtype == pl.String or is_categorical(column)) and not plain_numbers(
+        blank_out(column.cast(pl.String))
+    ).count():
+        column = as_clock(column, "time", "date")
+    times = seconds_of(column) if clock_of(column) else number_values(column, "time")
+    _refuse_empty(np.isnan(times), "time")
+    return times

@@ -1,0 +1,125 @@
+"""How a table's rows depend on each other, and the training rows and the folds that follow from it."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from stratagp.common.errors import DataWarning
+from stratagp.core.batch import Batch
+from stratagp.encoding import InputEncoder
+from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.folds import Fold, group_folds, time_folds
+from stratagp.encoding.repeats import describe_repeats, find_repeats, first_rows, number_distinct
+from stratagp.encoding.targets import Counts, Labels, TargetEncoder
+from stratagp.fitting.design.censoring import Cells, Imputer
+from stratagp.fitting.design.merging import Merged, averaged, without_copies
+from stratagp.fitting.design.pilot import Pilot
+from stratagp.models.views import View
+
+# Each fold costs a refit.
+_N_FOLDS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    measurements: Batch  # the rows as they were given, with a draw for each censored cell
+    merged: Merged
+    groups: Int[np.ndarray, " rows"] | None = None  # of the merged rows, as are the times
+    times: Float[np.ndarray, " rows"] | None = None
+    categories: tuple[range, ...] = ()  # the features of each
+    pilots: dict[int, Pilot] = field(default_factory=dict)  # for each output whose groups have offsets
+    impute: Callable[[Batch, Cells], Batch] = lambda rows, censoring: rows
+
+    @classmethod
+    def independent(cls, rows: Batch) -> Self:
+        return cls(rows, Merged.apart(rows))
+
+    @classmethod
+    def of(
+        cls, rows: Batch, data: Dataset, inputs: InputEncoder, targets: TargetEncoder, is_gaussian: bool, seed: int
+    ) -> Self:
+        """`rows` are the used rows of `data`. Under Gaussian noise, repeats are averaged and groups get offsets."""
+        used, design = data.used, replace(cls.independent(rows), categories=inputs.categories)
+        groups = None if data.groups is None else np.unique(data.groups[used].astype(str), return_inverse=True)[1]
+        sets = np.arange(len(rows.x))
+        if not (data.stream or inputs.image_shape):
+            is_measured = not isinstance(targets, Labels | Counts)
+            sets = find_repeats(rows.x, np.where(rows.observed, rows.y, np.nan) if is_measured else None)
+            # The same inputs in another group are another experiment.
+            sets = sets if groups is None else number_distinct(sets, groups)
+        repeats = describe_repeats(sets)
+        if (censoring := targets.censoring(data)[used]).any():
+            related = sets if groups is None and repeats else groups
+            imputer = Imputer.fit(View.of("smooth", rows.x, inputs.categories), rows, censoring, related, seed)
+            design = replace(design, measurements=rows._replace(y=imputer.for_judging), impute=imputer)
+            rows = rows._replace(y=imputer.for_training)
+        if not repeats:
+            merged = Merged.apart(rows)
+        elif is_gaussian and not rows.known_variance.any():
+            merged = averaged(rows, sets)
+        else:
+            merged = without_copies(rows, sets, isinstance(targets, Labels))
+        if len(merged.rows.x) < len(rows.x):
+            message = f"{repeats} Repeats are not taken as independent, and are left out together to judge errors."
+            warnings.warn(message, DataWarning, stacklevel=5)
+        firsts = first_rows(merged.places)
+        times = None if data.times is None else data.times[used][firsts]
+        design = replace(design, merged=merged, groups=None if groups is None else groups[firsts], times=times)
+        return design._with_pilots(seed) if is_gaussian else design
+
+    def _with_pilots(self, seed: int) -> Self:
+        """With one row in each group, the offsets are just more noise."""
+        rows, groups, pilots = self.merged.rows, self.groups, {}
+        if groups is None or np.bincount(groups).max() < 2:
+            return self
+        view = View.of("smooth", rows.x, self.categories)
+        for output, seen in enumerate(rows.observed.T > 0):
+            pilots[output] = Pilot.fit(view, rows.x[seen], rows.y[seen, output], rows.weight[seen], groups[seen], seed)
+        return replace(self, pilots=pilots)
+
+    def rows_among(self, is_seen: Bool[np.ndarray, " rows"]) -> Batch:
+        """The seen rows less their groups' offsets. The rest stay at weight zero, so that compiled code is shared."""
+        rows = self.merged.rows
+        y = rows.y.copy()
+        for output, pilot in self.pilots.items():
+            assert self.groups is not None
+            if (seen := is_seen[rows.observed[:, output] > 0]).any():
+                y[:, output] -= is_seen * pilot.group_offsets(seen, self.groups.max() + 1)[self.groups]
+        return rows._replace(y=y * rows.observed, weight=rows.weight * is_seen)
+
+    @cached_property
+    def rows(self) -> Batch:
+        """What the stages train on."""
+        return self.rows_among(np.ones(len(self.merged.rows.x), bool)) if self.pilots else self.merged.rows
+
+    @property
+    def group_variance(self) -> Float[np.ndarray, " outputs"]:
+        """Between groups, for a new one. The training rows do not show it."""
+        if not self.pilots or self.groups is None:
+            return 0 * self.merged.scatter
+        # Few groups leave their mean and their variance in doubt too.
+        doubt = 1 + 3 / (self.groups.max() + 1)
+        return doubt * np.array([pilot.kernel.group_variance for pilot in self.pilots.values()])
+
+    @property
+    def held_out_unit(self) -> Literal["rows", "groups", "later rows"]:
+        return "later rows" if self.times is not None else "rows" if self.groups is None else "groups"
+
+    def folds(self, seed: int) -> Iterator[Fold]:
+        if self.times is not None:
+            return time_folds(self.times, self.groups, _N_FOLDS - 1)
+        assert self.groups is not None
+        return group_folds(self.groups, _N_FOLDS, seed)
+
+    def as_new(self, fold: Fold) -> Float[np.ndarray, "rows width"]:
+        """The inputs, with each category's levels that the fold has not seen encoded as unknown ones."""
+        x = self.merged.rows.x.copy()
+        for features in self.categories:
+            levels = number_distinct(x[:, features].round(9))
+            x[~np.isin(levels, levels[fold.train]), features.start : features.stop] = 0
+        return x

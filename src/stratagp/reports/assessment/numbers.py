@@ -1,0 +1,130 @@
+"""A regressor beside rows whose targets are known."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from stratagp.encoding.target_columns import Measurements
+from stratagp.estimators.base import GPEstimator, fitted_model
+from stratagp.likelihoods.counts import CountLikelihood
+from stratagp.models import PredictiveDistribution
+from stratagp.reports.assessment.base import Assessment, warn_of_missing
+from stratagp.reports.scores import Totals
+
+Cells = Float[np.ndarray, "rows outputs"]
+_HAIR = 1e-9  # in standard deviations
+
+
+class _Summaries(NamedTuple):
+    mean: Cells
+    start: Cells  # of the target's stretch of the cdf
+    end: Cells
+    log_probs: Float[np.ndarray, " rows"]
+
+
+class NumberAssessment(Assessment):
+    """Arrays here are (rows, outputs), also for one target."""
+
+    def __init__(self, model: GPEstimator, X: Any, y: Any, most_rows: int | None = None) -> None:
+        fitted = fitted_model(model)
+        x = fitted.encode(X)
+        values, censoring = fitted.numbers.align(y, len(x))
+        has_target = ~np.isnan(values).all(axis=1)
+        warn_of_missing(has_target)
+        super().__init__(model, X, x, has_target, most_rows)
+        self.y: Cells = values[self.rows]
+        self.censoring: Cells = censoring[self.rows]
+        self.distribution = fitted.distribution(self.x_with_gaps)
+
+    def _use_held_out(self, found: Bool[np.ndarray, " rows"], places: Int[np.ndarray, " found"]) -> None:
+        self.y, self.censoring = self.y[found], self.censoring[found]
+        self.distribution = self.fitted.held_out_distribution(places)
+
+    @property
+    def exact(self) -> Cells:
+        """The targets, without those that are only limits."""
+        return Measurements(self.y, self.censoring).exact
+
+    def _stretches(self, block: PredictiveDistribution, rows: slice) -> tuple[Cells, Cells]:
+        """The part of the cdf that each target takes up. That is a point, but for counts, limits and piles."""
+        y, sides, bounds = self.y[rows], self.censoring[rows], self.fitted.numbers.scale.bounds
+        below = block.cdf(y).reshape(y.shape)
+        if isinstance(self.fitted.model.likelihood, CountLikelihood):
+            return block.cdf(y - 1).reshape(y.shape), below
+        if bounds is not None:
+            sides = np.where(sides, sides, 1.0 * (y == bounds.high) - (y == bounds.low))
+        if (sides > 0).any():
+            just_under = y - _HAIR * self.fitted.numbers.scale.scale * (sides > 0)
+            below = block.cdf(just_under).reshape(y.shape)
+        return np.where(sides < 0, 0, below), np.where(sides > 0, 1, below)
+
+    @cached_property
+    def _summaries(self) -> _Summaries:
+        # Block by block, so that a large table passes through the model only once.
+        parts = []
+        for rows, block in self.distribution.blocks():
+            y = self.y[rows]
+            parts.append(
+                (
+                    block.mean.reshape(y.shape),
+                    *self._stretches(block, rows),
+                    block.log_prob(Measurements(y, self.censoring[rows])),
+                )
+            )
+        return _Summaries(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @property
+    def mean(self) -> Cells:
+        return self._summaries.mean
+
+    @property
+    def levels(self) -> Cells:
+        """Where each target fell in its predicted distribution, from 0 to 1.
+
+        For one that takes up a stretch, this is a random point in it, which is uniform if the model is right.
+        """
+        _, start, end, _ = self._summaries
+        return start + np.random.default_rng(0).random(start.shape) * (end - start)
+
+    @property
+    def tails(self) -> Cells:
+        """The chance of a value at least as far out as each target, on its own side."""
+        return np.minimum(self._summaries.end, 1 - self._summaries.start)
+
+    @property
+    def log_probs(self) -> Float[np.ndarray, " rows"]:
+        return self._summaries.log_probs
+
+    def interval(self, rows: Int[np.ndarray, " some"]) -> tuple[Float[np.ndarray, "some outputs"], ...]:
+        """The 90% interval at some of the rows."""
+        if self.held_out_places is None:
+            predicted = self.fitted.distribution(self.x_with_gaps[rows])
+        else:
+            predicted = self.fitted.held_out_distribution(self.held_out_places[rows])
+        return tuple(end.reshape(len(rows), -1) for end in predicted.interval(0.9))
+
+    def coverage(self, level: float = 0.9, output: int | slice = slice(None)) -> float:
+        levels = self.levels[:, output][~np.isnan(self.y[:, output])]
+        return float(np.mean(np.abs(levels - 0.5) <= level / 2))
+
+    def rmse(self, output: int | slice = slice(None), predicted: float | Cells | None = None) -> float:
+        errors = (self.exact - (self.mean if predicted is None else predicted))[:, output]
+        return float(np.sqrt(np.nanmean(errors**2)))
+
+    @property
+    def outputs(self) -> list[int]:
+        """The targets that have at least one value here."""
+        return np.flatnonzero(~np.isnan(self.y).all(axis=0)).tolist()
+
+    def totals(self) -> Totals:
+        present = ~np.isnan(self.y)
+        return {
+            "rows": np.array(len(self.y)),
+            "log_probs": self.log_probs.sum(),
+            "cells": present.sum(axis=0),
+            "exact_cells": np.sum(~np.isnan(self.exact), axis=0),
+            "squared_errors": np.nansum((self.exact - self.mean) ** 2, axis=0),
+            "covered": np.sum(present & (np.abs(self.levels - 0.5) <= 0.45), axis=0),
+        }
