@@ -125,7 +125,9 @@ def test_later_rows_are_covered_under_drift():
         (x, y), day = base(260, seed=seed), np.arange(260)
         y += np.cumsum(0.06 * np.random.default_rng(seed).normal(size=260))
         X = np.c_[x, day]
-        covers.append([cover(DeepGPRegressor().fit(X[:200], y[:200], time=time), X[200:], y[200:]) for time in (day[:200], None)])
+        covers.append(
+            [cover(DeepGPRegressor().fit(X[:200], y[:200], time=time), X[200:], y[200:]) for time in (day[:200], None)]
+        )
     timed, naive = np.mean(covers, axis=0)
     assert timed > max(0.83, naive)
 

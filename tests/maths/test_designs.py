@@ -29,7 +29,9 @@ def test_a_bounded_mixture_agrees_with_its_own_clipped_samples(inner, low, high)
     bounded = BoundedMixture(inner, Bounds(low * ONE, high * ONE, ONE > 0, ONE > 0))
     values, others = np.clip(inner.sample(400_000, np.random.default_rng(0)), low, high).reshape(2, -1)
     np.testing.assert_allclose(np.ravel(bounded.mean_and_variance()), [values.mean(), values.var()], atol=0.01)
-    assert bounded.chance_between(-0.6 * ONE, 0.5 * ONE)[0] == pytest.approx(np.mean((values >= -0.6) & (values <= 0.5)), abs=0.005)
+    assert bounded.chance_between(-0.6 * ONE, 0.5 * ONE)[0] == pytest.approx(
+        np.mean((values >= -0.6) & (values <= 0.5)), abs=0.005
+    )
     crps = np.abs(values - 0.3).mean() - np.abs(values - others).mean() / 2
     assert bounded.crps(np.array([[0.3]]))[0, 0] == pytest.approx(crps, abs=0.005)
 

@@ -33,9 +33,8 @@ def number_columns(
     targets: Sequence[str], distribution: "PredictiveDistribution | None", level: float, n_rows: int
 ) -> Columns:
     """With no distribution, the cells are empty."""
-    values = np.full((len(_PARTS), n_rows, len(targets)), np.nan)
-    for rows, block in distribution.blocks() if distribution else ():
-        values[:, rows] = np.reshape([*block.mean_and_std(), *block.interval(level)], (len(_PARTS), -1, len(targets)))
+    shape = (len(_PARTS), n_rows, len(targets))
+    values = distribution.summary(level).reshape(shape) if distribution else np.full(shape, np.nan)
     return {
         f"{name}_{part}": pl.Series(cells[:, output], nan_to_null=True)
         for output, name in enumerate(targets)

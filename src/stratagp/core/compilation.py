@@ -5,18 +5,24 @@ JAX keeps a jitted function's code for every shape for as long as the function l
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, wraps
-from typing import Any, TypeVar
+from functools import cache, lru_cache, wraps
+from typing import Any, Literal, TypeVar
 
 import equinox as eqx
 import jax
+import numpy as np
 
 from stratagp.core.arrays import Array
+from stratagp.core.parameters import runs_in_numpy
 
 Result = TypeVar("Result")
-# A default fit and its predictions take 16, so six such models can take turns, as in cross-validation.
+# A default fit takes 6, and other models up to 16 with their predictions. Several can take turns.
 MOST_PROGRAMS = 96
+# Beside "full", "light" compiles 2.5 times as fast and runs 15% slower. "least": 5.5 times, and 2.5 times as slow.
+Effort = Literal["least", "light", "full"]
+_QUICKER_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False, "xla_llvm_disable_expensive_passes": True}
 
 
 @jax.tree_util.register_static
@@ -39,17 +45,32 @@ def _taken_apart(tree: object) -> tuple[_Form, list[Array]]:
     return _Form(layout, forms), [leaf for leaf, form in zip(leaves, forms, strict=True) if not form[0]]
 
 
+@cache
+def _options(effort: Effort) -> dict[str, object]:
+    """Those that this version of XLA knows."""
+    if effort == "full" or jax.default_backend() != "cpu":
+        return {}
+    options: dict[str, object] = {"xla_backend_optimization_level": int(effort == "light")}
+    for name, value in _QUICKER_TO_COMPILE.items():
+        with suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda: None).lower().compile({name: value})
+            options[name] = value
+    return options
+
+
 @lru_cache(maxsize=MOST_PROGRAMS)
-def _program(function: Callable[..., object], bound: _Form, given: _Form) -> Callable[..., tuple[_Form, list[Array]]]:
+def _program(
+    function: Callable[..., object], effort: Effort, bound: _Form, given: _Form
+) -> Callable[..., tuple[_Form, list[Array]]]:
     def program(bound_arrays: list[Array], given_arrays: list[Array]) -> tuple[_Form, list[Array]]:
         arguments, keywords = given.filled(given_arrays)
         return _taken_apart(function(*bound.filled(bound_arrays), *arguments, **keywords))
 
     program.__name__ = getattr(function, "__name__", "program")
-    return jax.jit(program)
+    return jax.jit(program, compiler_options=_options(effort))
 
 
-def compiled(function: Callable[..., Result], *bound: object) -> Callable[..., Result]:
+def compiled(function: Callable[..., Result], *bound: object, effort: Effort = "light") -> Callable[..., Result]:
     """Like `eqx.filter_jit`: arrays are traced, and a change in anything else compiles anew.
 
     `bound` are the first arguments of every call. They are taken apart once, which for a model costs more than
@@ -60,7 +81,25 @@ def compiled(function: Callable[..., Result], *bound: object) -> Callable[..., R
     @wraps(function)
     def call(*arguments: object, **keywords: object) -> Result:
         given_form, given_arrays = _taken_apart((arguments, keywords))
-        form, arrays = _program(function, bound_form, given_form)(bound_arrays, given_arrays)
+        form, arrays = _program(function, effort, bound_form, given_form)(bound_arrays, given_arrays)
         return form.filled(arrays)
+
+    return call
+
+
+def needs_compiling(tree: object) -> bool:
+    """Whether work on a model is left to JAX: since a part of it needs that, or since there is an accelerator."""
+    return not runs_in_numpy(tree) or jax.default_backend() != "cpu"
+
+
+def one_off(function: Callable[..., Result]) -> Callable[..., Result]:
+    """For work that is done too seldom to repay a compilation. It runs in NumPy if its arguments allow."""
+
+    @wraps(function)
+    def call(*arguments: object) -> Result:
+        if needs_compiling(arguments):
+            return compiled(function)(*arguments)
+        with np.errstate(all="ignore"):
+            return function(*arguments)
 
     return call

@@ -1,13 +1,31 @@
 """The linear algebra of the fast path: matrix products only, with gradients that reuse the forward pass."""
 
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
+from scipy.linalg import get_lapack_funcs
 
 from stratagp.core.arrays import Array
+from stratagp.core.namespace import in_jax, stop_gradient, xp
 
 _LARGEST_UNSPLIT = 300
+
+
+def _or_in_numpy(plain: Callable[..., Array]) -> Callable[[Any], Any]:
+    """A function with a gradient of its own, which `plain` stands in for if no argument is JAX's."""
+
+    def decorate(function: Any) -> Any:
+        either = wraps(function.fun)(lambda *arrays: (function if in_jax(*arrays) else plain)(*arrays))
+        either.defvjp = function.defvjp  # type: ignore[attr-defined]
+        return either
+
+    return decorate
 
 
 def squared_distances(a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
@@ -15,11 +33,11 @@ def squared_distances(a: Float[Array, "n width"], b: Float[Array, "m width"]) ->
 
     Centring limits cancellation. The centre comes from `a` alone, so rows of `b` do not affect each other.
     """
-    centre = jax.lax.stop_gradient(jnp.mean(a, axis=0))
+    centre = stop_gradient(xp.mean(a, axis=0))
     a, b = a - centre, b - centre
-    a_norms, b_norms = jnp.sum(a * a, 1, keepdims=True), jnp.sum(b * b, 1, keepdims=True)
-    left = jnp.concatenate([a, a_norms, jnp.ones_like(a_norms)], axis=1)
-    right = jnp.concatenate([-2 * b, jnp.ones_like(b_norms), b_norms], axis=1)
+    a_norms, b_norms = xp.sum(a * a, 1, keepdims=True), xp.sum(b * b, 1, keepdims=True)
+    left = xp.concatenate([a, a_norms, xp.ones_like(a_norms)], axis=1)
+    right = xp.concatenate([-2 * b, xp.ones_like(b_norms), b_norms], axis=1)
     return product(left, right.T)
 
 
@@ -27,17 +45,18 @@ def wide_squared_distances(
     a: Float[Array, "n width"], b: Float[Array, "m width"], weights: Float[Array, " #width"]
 ) -> Float[Array, "n m"]:
     """Σ_d weights_d (a_d - b_d)². The weights go with `a`, so their gradient needs no second product with `b`."""
-    centre = jax.lax.stop_gradient(jnp.mean(a, axis=0))
+    centre = stop_gradient(xp.mean(a, axis=0))
     a, b = a - centre, b - centre
-    weights = jnp.broadcast_to(weights, centre.shape)
+    weights = xp.broadcast_to(weights, centre.shape)
     return (a * a @ weights)[:, None] + b * b @ weights + (-2 * weights * a) @ b.T
 
 
 def transposed(matrix: Float[Array, "n m"]) -> Float[Array, "m n"]:
     """A transpose that is really carried out. Folded into a product's left side, it halves XLA's speed on CPUs."""
-    return jax.lax.optimization_barrier(matrix.T)
+    return jax.lax.optimization_barrier(matrix.T) if in_jax(matrix) else matrix.T
 
 
+@_or_in_numpy(np.matmul)
 @jax.custom_vjp
 def product(left: Float[Array, "n k"], right: Float[Array, "k m"]) -> Float[Array, "n m"]:
     """left @ right, for a small `left`. No transpose can be folded into it, or into the left side of its gradient."""
@@ -64,13 +83,13 @@ def invert_lower(factor: Float[Array, "m m"]) -> Float[Array, "m m"]:
         return solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
     top, corner, bottom = _blocks(factor)
     top, bottom = invert_lower(top), invert_lower(bottom)
-    return jnp.block([[top, jnp.zeros_like(corner.T)], [-(bottom @ corner) @ top, bottom]])
+    return jnp.block([[top, xp.zeros_like(corner.T)], [-(bottom @ corner) @ top, bottom]])
 
 
 def _lower_gram(lower: Float[Array, "m m"]) -> Float[Array, "m m"]:
     """Wᵀ W for a lower triangular W, in half the operations."""
     top, corner, bottom = _blocks(lower)
-    left = transposed(jnp.concatenate([top, corner]))
+    left = transposed(xp.concatenate([top, corner]))
     side = left[:, len(top) :] @ bottom
     return jnp.block([[left @ left.T, side], [side.T, transposed(bottom) @ bottom]])
 
@@ -80,6 +99,23 @@ def lower_with_half_diagonal(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]
     return matrix * (jnp.tri(size, dtype=matrix.dtype) - jnp.eye(size, dtype=matrix.dtype) / 2)
 
 
+def inverse_factor(covariance: Float[np.ndarray, "m m"]) -> Float[np.ndarray, "m m"]:
+    """The inverse of the lower Cholesky factor, in the place of `covariance`. Only its upper triangle is read."""
+    factorise, invert = get_lapack_funcs(("potrf", "trtri"), (covariance,))
+    factor, failed = factorise(covariance.T, lower=True, overwrite_a=True)
+    if failed:
+        raise np.linalg.LinAlgError("The covariance is not positive definite.")
+    return invert(factor, lower=True, overwrite_c=True)[0]
+
+
+def _inverse_factor_or_nan(matrix: Float[np.ndarray, "m m"]) -> Float[np.ndarray, "m m"]:
+    try:
+        return inverse_factor(matrix.copy())
+    except np.linalg.LinAlgError:
+        return np.full_like(matrix, np.nan)
+
+
+@_or_in_numpy(_inverse_factor_or_nan)
 @jax.custom_vjp
 def inverse_cholesky(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
     """W = L⁻¹, where L Lᵀ = matrix. All NaN if the matrix is not positive definite."""
@@ -108,17 +144,18 @@ def covariance_factor(precision: Float[Array, "m m"]) -> Float[Array, "m m"]:
 
 def correlate(covariance: Float[Array, "k k *batch"], noise: Float[Array, "k *batch"]) -> Float[Array, "k *batch"]:
     """L noise, with L Lᵀ = covariance, for very many tiny matrices. A LAPACK call for each would be far slower."""
-    result = jnp.zeros_like(noise)
+    result = xp.zeros_like(noise)
     for index in range(len(noise)):
-        pivot = jnp.maximum(covariance[index, index], jnp.finfo(noise.dtype).eps ** 2)
+        pivot = xp.maximum(covariance[index, index], jnp.finfo(noise.dtype).eps ** 2)
         # The rows above the pivot hold only rounding errors by now.
         below = (jnp.arange(len(noise)) >= index).reshape(-1, *[1] * (noise.ndim - 1))
-        column = below * covariance[index] / jnp.sqrt(pivot)
+        column = below * covariance[index] / xp.sqrt(pivot)
         result += column * noise[index]
         covariance -= column[:, None] * column
     return result
 
 
+@_or_in_numpy(lambda columns, matrices: _quadratic_forms_forward(columns, matrices)[0])
 @jax.custom_vjp
 def quadratic_forms(columns: Float[Array, "m n"], matrices: Float[Array, "d m m"]) -> Float[Array, "d n"]:
     """aᵀ C_d a for each column a and each symmetric matrix C_d."""
@@ -128,7 +165,7 @@ def quadratic_forms(columns: Float[Array, "m n"], matrices: Float[Array, "d m m"
 def _quadratic_forms_forward(columns: Array, matrices: Array) -> tuple[Array, tuple[Array, Array]]:
     products = (matrices.reshape(-1, len(columns)) @ columns).reshape(len(matrices), *columns.shape)
     # A leading axis of length 1 makes XLA's sums twenty times slower.
-    forms = jnp.sum(products[0] * columns, axis=0)[None] if len(matrices) == 1 else jnp.sum(products * columns, axis=1)
+    forms = xp.sum(products[0] * columns, axis=0)[None] if len(matrices) == 1 else xp.sum(products * columns, axis=1)
     return forms, (columns, products)
 
 
@@ -151,7 +188,7 @@ def gaussian_log_density(y: Float[Array, " n"], covariance: Float[Array, "n n"])
 def _gaussian_log_density_forward(y: Array, covariance: Array) -> tuple[Array, tuple[Array, Array]]:
     inverse = inverse_cholesky(covariance)
     white = inverse @ y
-    value = jnp.sum(jnp.log(jnp.diag(inverse)) - 0.5 * white**2) - 0.5 * len(y) * jnp.log(2 * jnp.pi)
+    value = xp.sum(xp.log(xp.diag(inverse)) - 0.5 * white**2) - 0.5 * len(y) * xp.log(2 * jnp.pi)
     return value, (inverse, white)
 
 

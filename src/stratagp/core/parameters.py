@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Self, TypeAlias, TypeVar
+from typing import ClassVar, Self, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
@@ -21,6 +21,8 @@ Kind = TypeVar("Kind")
 
 class Part(eqx.Module):
     """An Equinox module that a model file can hold."""
+
+    needs_jax: ClassVar[bool] = False  # even to predict. So does any part from outside this package
 
 
 Module = TypeVar("Module", bound=Part)
@@ -115,6 +117,14 @@ def map_parts(kind: type[Kind], change: Callable[[Kind], object], tree: Tree) ->
 def find_parts(kind: type[Kind], tree: object) -> list[Kind]:
     nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
     return [node for node in nodes if isinstance(node, kind)]
+
+
+def runs_in_numpy(tree: object) -> bool:
+    def suits(part: Part) -> bool:
+        is_ours = type(part).__module__.startswith("stratagp.")
+        return is_ours and not part.needs_jax and runs_in_numpy(list(vars(part).values()))
+
+    return all(map(suits, find_parts(Part, tree)))
 
 
 def repeated(part: Module, kind: type[Positive], count: int, mismatch: str) -> Module:

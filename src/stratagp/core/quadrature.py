@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import lru_cache
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtri
 from scipy.stats import qmc
 
 from stratagp.core.arrays import Array
+from stratagp.core.namespace import xp
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
 
@@ -18,8 +18,8 @@ def gauss_hermite(
     function: Callable[[Array], Array], mean: Float[Array, "*batch"], variance: Float[Array, "*batch"]
 ) -> Float[Array, "*batch"]:
     """E function(f) for f ~ N(mean, variance). `function` gets the 20 nodes along a new last axis."""
-    nodes = mean[..., None] + jnp.sqrt(variance)[..., None] * jnp.asarray(_NODES, mean.dtype)
-    return function(nodes) @ jnp.asarray(_WEIGHTS / _WEIGHTS.sum(), mean.dtype)
+    nodes = mean[..., None] + xp.sqrt(variance)[..., None] * _NODES.astype(mean.dtype)
+    return function(nodes) @ (_WEIGHTS / _WEIGHTS.sum()).astype(mean.dtype)
 
 
 @lru_cache(maxsize=32)

@@ -1,7 +1,7 @@
 """Precision, threads and devices. Only `use_cpus` changes anything beyond the call that it is in."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
@@ -16,7 +16,9 @@ from threadpoolctl import ThreadpoolController
 
 from stratagp.common.errors import InputError, StrataGPError
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
+_FEWEST_SHARED_ITEMS = 3
 # The process in which JAX was first seen running.
 _jax_pid: int | None = None
 
@@ -83,6 +85,15 @@ def one_blas_thread() -> Iterator[None]:
     """After each LAPACK call, OpenBLAS's idle threads spin against XLA's, so one thread is faster."""
     with _thread_pools().limit(limits=1, user_api="blas"):
         yield
+
+
+def on_all_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """The first item goes alone, so that it can fill any caches."""
+    results = [function(item) for item in items[:1]]
+    if len(items) < _FEWEST_SHARED_ITEMS or (count := default_cpus()) == 1:
+        return results + [function(item) for item in items[1:]]
+    with one_blas_thread(), ThreadPoolExecutor(count) as workers:
+        return results + list(workers.map(function, items[1:]))
 
 
 def interruptibly(compute: Callable[[], Result], dtype: DTypeLike) -> Result:

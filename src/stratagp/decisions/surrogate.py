@@ -41,6 +41,8 @@ def _usual_lengthscale(width: int) -> float:
 class Surrogate(Model):
     """For inputs in the unit cube and standardised values. With no hidden layers, it is the exact GP."""
 
+    needs_jax = True
+
     likelihood: Gaussian
     warp: WarpLayer | None
     hidden: GPLayer | None

@@ -11,6 +11,7 @@ from stratagp.core.runtime import precision
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.targets import target_encoder_from
 from stratagp.fitted.coreset import Coreset
+from stratagp.fitted.economy import FEWER_DRAWS
 from stratagp.fitted.familiar import Familiar
 from stratagp.fitted.held_out import HeldOut
 from stratagp.fitted.model import FittedModel
@@ -32,6 +33,8 @@ def to_contents(fitted: FittedModel) -> Contents:
         "held_out": fitted.held_out and vars(fitted.held_out),
         "group_variance": fitted.group_variance,
         "added_variance": fitted.added_variance,
+        "n_draws": fitted.n_draws,
+        "dtype": fitted.dtype,
     }
 
 
@@ -47,6 +50,8 @@ def _check_shapes(model: Model, width: int, n_outputs: int) -> None:
 def from_contents(contents: Contents) -> FittedModel:
     inputs, targets = InputEncoder.from_dict(contents["inputs"]), target_encoder_from(contents["targets"])
     _check_shapes(contents["model"], inputs.width, len(targets.names))
+    if contents["n_draws"] not in (None, *FEWER_DRAWS) or contents["dtype"] not in ("float32", "float64"):
+        raise ValueError("its settings for prediction are unknown")
     return FittedModel(
         inputs,
         targets,
@@ -59,4 +64,6 @@ def from_contents(contents: Contents) -> FittedModel:
         contents["held_out"] and HeldOut(**contents["held_out"]),
         contents["group_variance"],
         contents["added_variance"],
+        contents["n_draws"],
+        contents["dtype"],
     )

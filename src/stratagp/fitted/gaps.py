@@ -1,7 +1,7 @@
 """Predictions that integrate over the inputs that are empty only at prediction."""
 
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
@@ -10,23 +10,34 @@ from stratagp.fitted.familiar import N_COMPLETIONS, Familiar, Rows
 from stratagp.likelihoods.mixtures import Cells, Mixture
 
 
+def _by_draw(mixture: Mixture) -> dict[str, np.ndarray]:
+    return {name: field for name, field in vars(mixture).items() if field.ndim == 3}
+
+
+def over_completions(completed: Mixture, n_rows: int) -> Mixture:
+    """One mixture for each row, from those of its completions. Each draw comes from another one."""
+    parts = _by_draw(completed)
+    shape = np.broadcast_shapes(*(part.shape for part in parts.values()))
+    draws = np.arange(max(N_COMPLETIONS, shape[2]))
+    for name, part in parts.items():
+        each = np.broadcast_to(part, shape).reshape(n_rows, N_COMPLETIONS, *shape[1:])
+        # Shifted in each turn, so that like completions do not all get the same draw.
+        parts[name] = each[:, draws % N_COMPLETIONS, :, (draws + draws // shape[2]) % shape[2]].transpose(1, 2, 0)
+    return replace(completed, **parts)  # type: ignore[type-var]
+
+
 def mixture_over_gaps(predict: Callable[[Rows, Cells], Mixture], x: Rows, known: Cells, familiar: Familiar) -> Mixture:
-    """In a row with gaps, each draw of the mixture comes from another completion."""
     plain, rows = predict(np.nan_to_num(x), known), np.flatnonzero(np.isnan(x).any(axis=1))
     if not len(rows):
         return plain
-    completed = predict(
-        familiar.completions(x[rows]).reshape(-1, x.shape[1]), known[rows].repeat(N_COMPLETIONS, axis=0)
-    )
-    by_draw = [field.name for field in fields(plain) if getattr(plain, field.name).ndim == 3]  # type: ignore[arg-type]
-    draws = np.arange(max(N_COMPLETIONS, *(getattr(plain, name).shape[2] for name in by_draw)))
-    shape, changes = (known.shape[1], len(draws)), {}
-    for name in by_draw:
-        each = np.broadcast_to(getattr(completed, name), (len(rows) * N_COMPLETIONS, *shape))
-        each = each.reshape(len(rows), N_COMPLETIONS, *shape)
-        changes[name] = np.broadcast_to(getattr(plain, name), (len(x), *shape)).copy()
-        changes[name][rows] = each[:, draws % N_COMPLETIONS, :, draws].transpose(1, 2, 0)
-    return replace(plain, **changes)  # type: ignore[type-var]
+    completions = familiar.completions(x[rows]).reshape(-1, x.shape[1])
+    completed = over_completions(predict(completions, known[rows].repeat(N_COMPLETIONS, axis=0)), len(rows))
+    parts = _by_draw(plain)
+    for name, part in _by_draw(completed).items():
+        repeated = parts[name][..., np.arange(part.shape[2]) % parts[name].shape[2]]
+        parts[name] = np.broadcast_to(repeated, (len(x), *part.shape[1:])).copy()
+        parts[name][rows] = part
+    return replace(plain, **parts)  # type: ignore[type-var]
 
 
 def mean_over_gaps(predict: Callable[[Rows], Cells], x: Rows, familiar: Familiar) -> Float[np.ndarray, "rows outputs"]:

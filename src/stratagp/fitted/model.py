@@ -44,10 +44,13 @@ class FittedModel:
     group_variance: Outputs | None = None  # of the standardised targets
     # Between groups and among repeats, if the likelihood does not hold that already.
     added_variance: Outputs | None = None
+    # How much a prediction needs, where that is less than the most.
+    n_draws: int | None = None
+    dtype: str = "float64"
     predictor: Predictor = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "predictor", Predictor(self.model))
+        object.__setattr__(self, "predictor", Predictor(self.model, self.n_draws, self.dtype))
         object.__setattr__(self, "model", self.predictor.model)
 
     @property

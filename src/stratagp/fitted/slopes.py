@@ -1,5 +1,7 @@
 """How a regression's predictions change with each input."""
 
+from dataclasses import replace
+
 import numpy as np
 from jaxtyping import Float
 
@@ -11,7 +13,7 @@ _STEP = 1e-4
 
 def mean_and_std_slopes(fitted: FittedModel, x: Rows) -> Float[np.ndarray, "2 rows *outputs columns"]:
     """Central differences, in the user's units. A text or date column has slope NaN."""
-    n_outputs = len(fitted.targets.names)
+    n_outputs, fitted = len(fitted.targets.names), replace(fitted, dtype="float64")
     slopes = np.zeros((2, len(x), *([] if n_outputs == 1 else [n_outputs]), len(fitted.inputs.columns)))
     for index, column in enumerate(fitted.inputs.columns):
         if column.kind == "number":

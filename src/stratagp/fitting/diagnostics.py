@@ -8,14 +8,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from stratagp.common.errors import FitWarning
 from stratagp.core.batch import Batch
-from stratagp.core.compilation import compiled
+from stratagp.core.compilation import one_off
 from stratagp.core.runtime import precision
 from stratagp.encoding.targets import Counts, Labels
 from stratagp.fitted import FittedModel
 from stratagp.fitting.design.design import Design
 from stratagp.fitting.plan import AnyModel, Plan, Recipe
 
-_penalty = compiled(lambda model: model.penalty())
+_penalty = one_off(lambda model: model.penalty())
 
 
 class NotConverged(FitWarning, ConvergenceWarning):

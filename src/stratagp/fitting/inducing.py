@@ -1,13 +1,12 @@
 """Choosing inducing points, and solving for their q(u), in float64 outside training."""
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from stratagp.core.arrays import Array, bucket_above, pad_rows
 from stratagp.core.batch import Batch
-from stratagp.core.compilation import compiled
+from stratagp.core.compilation import one_off
+from stratagp.core.namespace import mapped
 from stratagp.core.parameters import to_numpy
 from stratagp.core.runtime import interruptibly, one_blas_thread
 from stratagp.kernels import Kernel
@@ -18,16 +17,16 @@ from stratagp.objectives import with_optimal_signal
 SMALL_TABLE_ROWS = 2048
 JITTER = 1e-9
 
-_gram = compiled(lambda kernel, x: kernel.gram(x))
-_optimal_signal = compiled(with_optimal_signal)
+_gram = one_off(lambda kernel, x: kernel.gram(x))
+_optimal_signal = one_off(with_optimal_signal)
 
 
-@compiled
+@one_off
 def _inputs_and_gram(model: DeepGP, x: Array) -> tuple[Array, Array]:
-    model, means = model.prepare(), jnp.zeros((1, model.noise_width))
+    model, means = model.prepare(), np.zeros((1, model.noise_width))
     # In groups, since many images at once would take much memory. Padded sizes are multiples of 64.
     groups = x.reshape(-1, 64 if model.patches_per_row > 1 else len(x), x.shape[1])
-    inputs = jax.lax.map(lambda group: model.propagate(group, means)[0], groups).reshape(len(x), -1)
+    inputs = mapped(lambda group: model.propagate(group, means)[0], groups).reshape(len(x), -1)
     return inputs, model.signal.kernel.gram(inputs)
 
 

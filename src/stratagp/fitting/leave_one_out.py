@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
@@ -73,11 +71,12 @@ class LeaveOneOut(NamedTuple):
 
 def _row_summaries(model: DeepGP, x: Array, base_samples: Array) -> tuple[Array, ...]:
     """Per row: the noise GP's inputs, f's mean and variance in each draw, and āᵀ S ā."""
-    inputs = jax.vmap(lambda draw: model.propagate(x, draw[None])[0])(base_samples)
-    mean, variance = jax.vmap(model.signal.marginals, out_axes=2)(inputs)
-    features = jax.vmap(model.signal.features)(inputs).mean(axis=0)
+    inputs = model.propagate_each(x, base_samples)
+    flat, (n_draws, n_rows, _) = inputs.reshape(-1, inputs.shape[2]), inputs.shape
+    mean, variance = (part.reshape(n_draws, n_rows, -1).transpose(1, 2, 0) for part in model.signal.marginals(flat))
+    features = model.signal.features(flat).reshape(-1, n_draws, n_rows).mean(axis=1)
     change = model.signal.posterior.variance_change(model.signal.shared_work().posterior, features)
-    return model.noise_inputs(x, inputs), mean, variance, (change + jnp.sum(features**2, axis=0)).T
+    return model.noise_inputs(x, inputs), mean, variance, (change + (features**2).sum(axis=0)).T
 
 
 def predictor_for_judging(model: DeepGP, n_rows: int) -> Predictor:

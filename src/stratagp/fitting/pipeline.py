@@ -10,10 +10,12 @@ from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
 from stratagp.fitted import FittedModel
 from stratagp.fitted.coreset import Coreset
+from stratagp.fitted.economy import economised
 from stratagp.fitted.familiar import Familiar
 from stratagp.fitted.row_marks import RowMarks
 from stratagp.fitting.design.design import Design
 from stratagp.fitting.diagnostics import warn_of_doubts
+from stratagp.fitting.inducing import SMALL_TABLE_ROWS
 from stratagp.fitting.plan import AnyModel, Context, Plan, Progress, Recipe
 from stratagp.fitting.resuming import with_stored_run
 from stratagp.fitting.rows import training_rows, with_stream
@@ -63,13 +65,14 @@ def with_design(
     """The model, with what predictions and reports need to know about its rows."""
     most_rows = 0 if recipe.image_shape else recipe.most_kept_rows
     unseen = design.merged.scatter + design.group_variance
-    return replace(
+    fitted = replace(
         fitted,
         familiar=Familiar.of(design.rows.x, most_rows, seed),
         held_out=None if most_rows == 0 else progress.held_out,
         group_variance=design.group_variance if design.pilots else None,
         added_variance=None if isinstance(fitted.model.likelihood, Calibrated) or not unseen.any() else unseen,
     )
+    return economised(fitted, design.rows.x) if len(design.rows.x) > SMALL_TABLE_ROWS else fitted
 
 
 def carry_out(

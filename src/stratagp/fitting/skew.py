@@ -4,8 +4,6 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit, logit
 
-from stratagp.core.arrays import bucket_above
-from stratagp.core.batch import Batch
 from stratagp.core.cluster import current_process_group
 from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.dataset import Dataset
@@ -13,11 +11,8 @@ from stratagp.encoding.repeats import find_repeats, first_rows, number_distinct
 from stratagp.encoding.shifted_log import ShiftedLog
 from stratagp.encoding.target_scale import Cells, TargetScale
 from stratagp.encoding.targets import Numbers
-from stratagp.fitting.recipes.kernels import kernel_from
-from stratagp.likelihoods import Gaussian
-from stratagp.models import ExactGP
-from stratagp.objectives import log_marginal_likelihood
-from stratagp.training import fit
+from stratagp.fitting.design.pilot import Pilot
+from stratagp.models.views import View
 
 Column = Float[np.ndarray, " rows"]
 _FEWEST_ROWS = 40
@@ -29,7 +24,6 @@ _LOW_LEVEL = 0.005
 _GAPS = (2.0, 0.5, 0.125, 0.03, 0.008)
 _LOGIT_GAPS = (0.1, 0.01, 0.001, 0.0001)  # as shares of the distance between the bounds
 _TRIAL_ROWS = 512
-_TRIAL_STEPS = 80
 _LEAST_GAIN = 0.03
 
 
@@ -89,11 +83,9 @@ def _candidates(y: Column, weight: Column) -> list[TargetScale]:
 
 def _evidence(x: Cells, y: Column, scale: TargetScale) -> float:
     """The log density of y per row, in its own units, under an exact GP on this scale."""
-    z, width = scale.to_model(y[:, None]), x.shape[1]
-    data, kernel = Batch.of(x, z), kernel_from("matern52", width).for_width(width)
-    model = ExactGP(Gaussian().for_outputs(1), kernel, data.padded(bucket_above(len(x))))
-    _, history = fit(model, data, log_marginal_likelihood, learning_rate=0.1, max_steps=_TRIAL_STEPS, dtype="float64")
-    return history.objective[-1] - np.log(scale.slope(z)).mean()
+    z = scale.to_model(y[:, None])
+    pilot = Pilot.fit(View.of("smooth", x), x, z[:, 0], np.ones(len(x)), None, seed=0)
+    return pilot.log_evidence() / len(x) - np.log(scale.slope(z)).mean()
 
 
 def _best_scale(x: Cells, y: Column, weight: Column, low: float, high: float) -> TargetScale:

@@ -20,6 +20,8 @@ _MOST_PAIRS = 2**22
 class Patches(Part):
     """How an image, flattened from (height, width) or (height, width, channels), is cut into patches."""
 
+    needs_jax = True
+
     image_shape: tuple[int, ...] = eqx.field(static=True)
     size: tuple[int, ...] = eqx.field(static=True)
     stride: int = eqx.field(static=True)

@@ -6,6 +6,7 @@ from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
 from stratagp.core.linalg import squared_distances
+from stratagp.core.namespace import xp
 from stratagp.core.parameters import Fixed, Given, PerInput, Positive
 from stratagp.kernels.base import Kernel
 from stratagp.kernels.waves import random_waves
@@ -25,17 +26,17 @@ class Periodic(Kernel):
 
     def _on_circles(self, a: Float[Array, "n width"]) -> Float[Array, "n 2*width"]:
         angle, scale = 2 * jnp.pi * a / self.period.value, self.lengthscale.value
-        return jnp.concatenate([jnp.cos(angle) / scale, jnp.sin(angle) / scale], axis=1)
+        return xp.concatenate([xp.cos(angle) / scale, xp.sin(angle) / scale], axis=1)
 
     def __call__(self, a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
         chords = squared_distances(self._on_circles(a), self._on_circles(b))
-        return self.variance.value * jnp.exp(-0.5 * chords)
+        return self.variance.value * xp.exp(-0.5 * chords)
 
     def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:
-        return jnp.full(len(a), self.variance.value)
+        return self.variance.value * xp.ones_like(a, shape=len(a))
 
     def random_features(self, x: Float[Array, "n width"], key: PRNGKeyArray, count: int) -> Float[Array, "n count"]:
-        return jnp.sqrt(self.variance.value) * random_waves(self._on_circles(x), key, jnp.ones(count))
+        return xp.sqrt(self.variance.value) * random_waves(self._on_circles(x), key, jnp.ones(count))
 
 
 class Linear(Kernel):
@@ -47,13 +48,13 @@ class Linear(Kernel):
         self.variance = PerInput.of(variance, "variance")
 
     def __call__(self, a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
-        return jnp.matmul(a, (b * self.variance.value).T)
+        return xp.matmul(a, (b * self.variance.value).T)
 
     def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:
-        return jnp.sum(a * a * self.variance.value, axis=1)
+        return xp.sum(a * a * self.variance.value, axis=1)
 
     def random_features(self, x: Float[Array, "n width"], key: PRNGKeyArray, count: int) -> Float[Array, "n count"]:
-        return x * jnp.sqrt(self.variance.value) @ jax.random.normal(key, (x.shape[1], count))
+        return x * xp.sqrt(self.variance.value) @ jax.random.normal(key, (x.shape[1], count))
 
 
 class White(Kernel):
@@ -65,14 +66,14 @@ class White(Kernel):
         self.variance = Positive.of(variance, "variance", single=True)
 
     def __call__(self, a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
-        return jnp.zeros_like(a, shape=(len(a), len(b)))
+        return xp.zeros_like(a, shape=(len(a), len(b)))
 
     def gram(self, a: Float[Array, "n width"]) -> Float[Array, "n n"]:
-        return jnp.diag(self.diagonal(a))
+        return xp.diag(self.diagonal(a))
 
     def random_features(self, x: Float[Array, "n width"], key: PRNGKeyArray, count: int) -> Float[Array, "n count"]:
         """Noise is no part of a function."""
-        return jnp.zeros_like(x, shape=(len(x), count))
+        return xp.zeros_like(x, shape=(len(x), count))
 
     def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:
-        return jnp.full(len(a), self.variance.value)
+        return self.variance.value * xp.ones_like(a, shape=len(a))

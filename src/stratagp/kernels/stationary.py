@@ -9,6 +9,7 @@ from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
 from stratagp.core.linalg import squared_distances, wide_squared_distances
+from stratagp.core.namespace import xp
 from stratagp.core.parameters import Fixed, Given, PerInput, Positive
 from stratagp.kernels.base import Kernel
 from stratagp.kernels.waves import random_waves
@@ -41,11 +42,11 @@ class Stationary(Kernel):
         return self.variance.value * self.correlation(self._squared_distances(a, b))
 
     def gram(self, a: Float[Array, "n width"]) -> Float[Array, "n n"]:
-        r2 = jnp.where(jnp.eye(len(a), dtype=bool), 0, self._squared_distances(a, a))
+        r2 = xp.where(xp.of(a).eye(len(a), dtype=bool), 0, self._squared_distances(a, a))
         return self.variance.value * self.correlation(r2)
 
     def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:
-        return jnp.full(len(a), self.variance.value)
+        return self.variance.value * xp.ones_like(a, shape=len(a))
 
     def frequency_scales(self, key: PRNGKeyArray, count: int) -> Scales | None:
         """Draws of s and their importance weights, where the spectral density is that of s × N(0, I), if known."""
@@ -56,7 +57,7 @@ class Stationary(Kernel):
         if (drawn := self.frequency_scales(scale_key, count)) is None:
             return super().random_features(x, key, count)
         scales, weights = drawn
-        return jnp.sqrt(self.variance.value * weights) * random_waves(x / self.lengthscale.value, wave_key, scales)
+        return xp.sqrt(self.variance.value * weights) * random_waves(x / self.lengthscale.value, wave_key, scales)
 
 
 def _student_scales(key: PRNGKeyArray, count: int, df: int) -> Scales:
@@ -66,14 +67,14 @@ def _student_scales(key: PRNGKeyArray, count: int, df: int) -> Scales:
     draws would be too tight, so half of the scales are stretched.
     """
     stretches = np.array([1, 1, 1, 1, 3, 9, 27, 81], np.float32)
-    precision = jnp.mean(jax.random.normal(key, (df, count)) ** 2, axis=0) / np.resize(stretches, count) ** 2
-    density_ratios = stretches**df * jnp.exp(-0.5 * df * precision[:, None] * (stretches**2 - 1))
-    return jax.lax.rsqrt(precision), 1 / jnp.mean(density_ratios, axis=1)
+    precision = xp.mean(jax.random.normal(key, (df, count)) ** 2, axis=0) / np.resize(stretches, count) ** 2
+    density_ratios = stretches**df * xp.exp(-0.5 * df * precision[:, None] * (stretches**2 - 1))
+    return jax.lax.rsqrt(precision), 1 / xp.mean(density_ratios, axis=1)
 
 
 def _distance(r2: Array) -> Array:
     # The square root has an infinite slope at zero, which would make gradients NaN.
-    return jnp.sqrt(jnp.maximum(r2, jnp.finfo(r2.dtype).eps ** 2))
+    return xp.sqrt(xp.maximum(r2, np.finfo(r2.dtype).eps ** 2))
 
 
 # Each repeats __init__, since type checkers would otherwise assume a dataclass's.
@@ -83,7 +84,7 @@ class RBF(Stationary):
     __init__ = Stationary.__init__
 
     def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
-        return jnp.exp(-0.5 * r2)
+        return xp.exp(-0.5 * r2)
 
     def frequency_scales(self, key: PRNGKeyArray, count: int) -> Scales:
         return jnp.ones(count), jnp.ones(count)
@@ -95,7 +96,7 @@ class Matern12(Stationary):
     __init__ = Stationary.__init__
 
     def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
-        return jnp.exp(-_distance(r2))
+        return xp.exp(-_distance(r2))
 
     def frequency_scales(self, key: PRNGKeyArray, count: int) -> Scales:
         return _student_scales(key, count, 1)
@@ -108,7 +109,7 @@ class Matern32(Stationary):
 
     def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
         s = _distance(3 * r2)
-        return (1 + s) * jnp.exp(-s)
+        return (1 + s) * xp.exp(-s)
 
     def frequency_scales(self, key: PRNGKeyArray, count: int) -> Scales:
         return _student_scales(key, count, 3)
@@ -121,7 +122,7 @@ class Matern52(Stationary):
 
     def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
         s = _distance(5 * r2)
-        return (1 + s + 5 / 3 * r2) * jnp.exp(-s)
+        return (1 + s + 5 / 3 * r2) * xp.exp(-s)
 
     def frequency_scales(self, key: PRNGKeyArray, count: int) -> Scales:
         return _student_scales(key, count, 5)
@@ -138,7 +139,7 @@ class RationalQuadratic(Stationary):
 
     def correlation(self, r2: Float[Array, "n m"]) -> Float[Array, "n m"]:
         alpha = self.alpha.value
-        return jnp.exp(-alpha * jnp.log1p(jnp.maximum(r2, 0) / (2 * alpha)))
+        return xp.exp(-alpha * xp.log1p(xp.maximum(r2, 0) / (2 * alpha)))
 
     def frequency_scales(self, key: PRNGKeyArray, count: int) -> Scales:
-        return jnp.sqrt(jax.random.gamma(key, self.alpha.value, (count,)) / self.alpha.value), jnp.ones(count)
+        return xp.sqrt(jax.random.gamma(key, self.alpha.value, (count,)) / self.alpha.value), jnp.ones(count)

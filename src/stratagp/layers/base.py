@@ -4,11 +4,11 @@ from abc import abstractmethod
 from typing import Self
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
+from stratagp.core.namespace import xp
 from stratagp.core.parameters import Part
 
 Inputs = Float[Array, "rows width_in"]
@@ -35,6 +35,10 @@ class Layer(Part):
         `batch` holds the targets in training, and is None in prediction.
         """
 
+    def draw_each(self, x: Inputs, base_samples: Float[Array, "draws noise_width"]) -> Outputs:
+        """The activations of all rows in the first draw, then in the second, and so on."""
+        return self.draw(xp.tile(x, (len(base_samples), 1)), xp.repeat(base_samples, len(x), axis=0))[0]
+
     def draw_jointly(self, x: JointInputs, base_samples: JointBaseSamples, batch: Batch | None = None) -> JointDraw:
         """Like `draw`, with all importance samples of a row passing through the same random function."""
         return jax.vmap(self.draw, in_axes=(0, 0, None))(x, base_samples, batch)
@@ -45,7 +49,7 @@ class Layer(Part):
 
     def penalty(self) -> Float[Array, ""]:
         """What the layer takes from the bound, whatever the rows: KL[q(u) ‖ p(u)] for a GP."""
-        return jnp.zeros(())
+        return 0.0
 
     def prepare(self) -> Self:
         """This layer with all work done that does not depend on the rows. Preparing twice costs nothing."""
@@ -61,4 +65,8 @@ class GaussianLayer(Layer):
 
     def draw(self, x: Inputs, base_samples: BaseSamples, batch: Batch | None = None) -> Draw:
         mean, variance = self.marginals(x)
-        return mean + jnp.sqrt(variance) * base_samples, jnp.zeros(len(x), mean.dtype)
+        return mean + xp.sqrt(variance) * base_samples, xp.zeros_like(mean, shape=len(x))
+
+    def draw_each(self, x: Inputs, base_samples: Float[Array, "draws noise_width"]) -> Outputs:
+        mean, variance = self.marginals(x)
+        return (mean + xp.sqrt(variance) * base_samples[:, None]).reshape(-1, mean.shape[1])

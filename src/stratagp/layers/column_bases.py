@@ -3,11 +3,11 @@
 from typing import Self
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
 from stratagp.core.arrays import Array
+from stratagp.core.namespace import xp
 from stratagp.core.parameters import Fixed, Part
 
 _MOST_LEVELS = 256
@@ -48,7 +48,6 @@ class Cycles(Part):
 
     def __call__(self, x: Float[Array, "rows width"]) -> Float[Array, "rows 2*cycles"]:
         angles = x[:, list(self.features)] * self.frequencies.value
-        xp = np if isinstance(angles, np.ndarray) else jnp
         return xp.concatenate([xp.sin(angles), xp.cos(angles)], axis=1)
 
 

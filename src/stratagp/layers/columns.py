@@ -10,12 +10,13 @@ from typing import Self
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
+from scipy.special import expit
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
+from stratagp.core.namespace import in_jax, xp
 from stratagp.core.parameters import Fixed, Part, Positive
 from stratagp.layers.base import BaseSamples, Draw, Inputs, Layer, Outputs
 from stratagp.layers.column_bases import Cycles, Levels, quantile_knots, rank_scores
@@ -34,7 +35,7 @@ class _MeanField(Part):
         """Each output's mean and variance, for independent weights."""
 
     def kl(self) -> Float[Array, ""]:
-        return 0.5 * jnp.sum(self.mean**2 + jnp.exp(2 * self.log_std) - 1 - 2 * self.log_std)
+        return 0.5 * xp.sum(self.mean**2 + xp.exp(2 * self.log_std) - 1 - 2 * self.log_std)
 
 
 class Embedding(_MeanField):
@@ -49,7 +50,7 @@ class Embedding(_MeanField):
 
     def moments(self, x: Inputs, mean: Weights, variance: Weights) -> tuple[Outputs, Outputs]:
         known = self.levels.indicators(x).astype(x.dtype)
-        basis = jnp.hstack([known, 1 - jnp.max(known, axis=1, keepdims=True)])
+        basis = xp.hstack([known, 1 - xp.max(known, axis=1, keepdims=True)])
         # Two levels lie as far apart as two values of a number.
         return basis @ mean / EMBEDDING_WIDTH**0.5, basis @ variance / EMBEDDING_WIDTH
 
@@ -83,14 +84,14 @@ class ColumnMaps(_MeanField):
 
     def moments(self, x: Inputs, mean: Weights, variance: Weights) -> tuple[Outputs, Outputs]:
         x, knots = x[:, list(self.features)], self.knots.value
-        below = jnp.sum(x > knots[1:-1, None], axis=0)
+        below = xp.sum(x > knots[1:-1, None], axis=0)
 
         def ends(at_knots: Weights) -> tuple[Outputs, Outputs]:
-            return jnp.take_along_axis(at_knots, below, 0), jnp.take_along_axis(at_knots, below + 1, 0)
+            return xp.take_along_axis(at_knots, below, 0), xp.take_along_axis(at_knots, below + 1, 0)
 
-        share, amplitude = jax.nn.sigmoid(self.rank_logit), self.amplitude.value
+        share, amplitude = (jax.nn.sigmoid if in_jax(self.rank_logit) else expit)(self.rank_logit), self.amplitude.value
         (low, high), (left, right) = ends(knots), ends(share * self.ranks.value + amplitude * mean)
-        along, (left_variance, right_variance) = jnp.clip((x - low) / (high - low), 0, 1), ends(amplitude**2 * variance)
+        along, (left_variance, right_variance) = xp.clip((x - low) / (high - low), 0, 1), ends(amplitude**2 * variance)
         return (
             (1 - share) * x + left + along * (right - left),
             (1 - along) ** 2 * left_variance + along**2 * right_variance,
@@ -123,20 +124,20 @@ class ColumnLayer(Layer):
 
     def _joined(self, mapped: list[Outputs], x: Inputs) -> Outputs:
         plain = x[:, np.array(self.plain, int)]
-        return jnp.hstack([*mapped, plain, *([self.cycles(x)] if self.cycles else [])])
+        return xp.hstack([*mapped, plain, *([self.cycles(x)] if self.cycles else [])])
 
     def draw(self, x: Inputs, base_samples: BaseSamples, batch: Batch | None = None) -> Draw:
         mapped, start = [], 0
         for part in self.maps:
-            mean, variance = part.moments(x, part.mean, jnp.exp(2 * part.log_std))
+            mean, variance = part.moments(x, part.mean, xp.exp(2 * part.log_std))
             # The square root needs a finite slope.
-            mapped.append(mean + jnp.sqrt(variance + 1e-12) * base_samples[:, start : start + mean.shape[1]])
+            mapped.append(mean + xp.sqrt(variance + 1e-12) * base_samples[:, start : start + mean.shape[1]])
             start += mean.shape[1]
-        return self._joined(mapped, x), jnp.zeros(len(x), x.dtype)
+        return self._joined(mapped, x), xp.zeros_like(x, shape=len(x))
 
     def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
         def drawn(part: _MeanField, index: int) -> Outputs:
-            weights = part.mean + jnp.exp(part.log_std) * jax.random.normal(
+            weights = part.mean + xp.exp(part.log_std) * jax.random.normal(
                 jax.random.fold_in(key, index), part.mean.shape
             )
             return part.moments(x, weights, 0 * weights)[0]
@@ -144,4 +145,4 @@ class ColumnLayer(Layer):
         return self._joined([drawn(part, index) for index, part in enumerate(self.maps)], x)
 
     def penalty(self) -> Float[Array, ""]:
-        return sum((part.kl() for part in self.maps), jnp.zeros(()))
+        return sum((part.kl() for part in self.maps), 0.0)

@@ -10,6 +10,7 @@ from jaxtyping import Float, PRNGKeyArray
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
 from stratagp.core.linalg import correlate, inverse_cholesky, product, transposed
+from stratagp.core.namespace import xp
 from stratagp.core.parameters import Fixed, replace
 from stratagp.kernels import Kernel
 from stratagp.kernels.waves import prior_function
@@ -70,10 +71,10 @@ class GPLayer(GaussianLayer):
         if self.prepared is not None:
             return self.prepared.whitener
         gram = self.kernel.among_inducing.gram(self.inducing)
-        return inverse_cholesky(gram + self._added_jitter() * jnp.eye(len(gram), dtype=gram.dtype))
+        return inverse_cholesky(gram + self._added_jitter() * xp.of(gram).eye(len(gram), dtype=gram.dtype))
 
     def prior_variance(self) -> Float[Array, ""]:
-        return jnp.mean(self.kernel.among_inducing.diagonal(self.inducing))
+        return xp.mean(self.kernel.among_inducing.diagonal(self.inducing))
 
     def _added_jitter(self) -> Float[Array, ""]:
         return self.jitter.value * (self.prior_variance() + SMALLEST_VARIANCE)
@@ -90,7 +91,7 @@ class GPLayer(GaussianLayer):
         whitener, (change, *_), kl = self.shared_work()
         if self.noise_width > 1 or not isinstance(self.posterior, FullPosterior):
             return self.prepare()
-        values, vectors = jnp.linalg.eigh(change[0])
+        values, vectors = xp.of(change).linalg.eigh(change[0])
         prepared = Prepared(transposed(vectors) @ whitener, (values,), kl)
         return replace(self, posterior=DiagonalForm(vectors.T @ self.posterior.mean), prepared=prepared)
 
@@ -109,7 +110,7 @@ class GPLayer(GaussianLayer):
         layer = self.prepare()
         features = layer.features(x)
         change = self.posterior.variance_change(layer.shared_work().posterior, features).T
-        return self._mean(x, features), jnp.maximum(self.kernel.diagonal(x)[:, None] + change, SMALLEST_VARIANCE)
+        return self._mean(x, features), xp.maximum(self.kernel.diagonal(x)[:, None] + change, SMALLEST_VARIANCE)
 
     def draw_jointly(self, x: JointInputs, base_samples: JointBaseSamples, batch: Batch | None = None) -> JointDraw:
         layer = self.prepare()
@@ -127,12 +128,12 @@ class GPLayer(GaussianLayer):
         among, z, whitener = self.kernel.among_inducing, self.inducing, self.whitener()
         base_samples, blur = jax.random.normal(key, (2, *self.posterior.mean.shape))
         # Jitter and white noise are in K, so they must be in g(Z) too.
-        white = jnp.maximum(among.diagonal(z) - jnp.diag(among(z, z)), 0) + self._added_jitter()
+        white = xp.maximum(among.diagonal(z) - xp.diag(among(z, z)), 0) + self._added_jitter()
         if among is self.kernel:
-            at_z, at_x = jnp.split(prior_function(among, jnp.vstack([z, x]), prior_key, self.noise_width), [len(z)])
+            at_z, at_x = jnp.split(prior_function(among, xp.vstack([z, x]), prior_key, self.noise_width), [len(z)])
         else:
             at_z, at_x = (prior_function(*pair, prior_key, self.noise_width) for pair in ((among, z), (self.kernel, x)))
-        weights = (self.posterior.draw(base_samples) - whitener @ (at_z + jnp.sqrt(white)[:, None] * blur)).T @ whitener
+        weights = (self.posterior.draw(base_samples) - whitener @ (at_z + xp.sqrt(white)[:, None] * blur)).T @ whitener
         values = at_x + (weights @ self.kernel.from_inducing(z, x)).T
         return values if self.mean_function is None else values + self.mean_function(x)
 
@@ -150,15 +151,15 @@ class Heads(GaussianLayer):
         return replace(self, heads=tuple(head.prepare() for head in self.heads))
 
     def penalty(self) -> Float[Array, ""]:
-        return jnp.sum(jnp.stack([head.penalty() for head in self.heads]))
+        return xp.sum(xp.stack([head.penalty() for head in self.heads]))
 
     def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
         keys = jax.random.split(key, len(self.heads))
-        return jnp.hstack([head.function_values(x, head_key) for head, head_key in zip(self.heads, keys, strict=True)])
+        return xp.hstack([head.function_values(x, head_key) for head, head_key in zip(self.heads, keys, strict=True)])
 
     def marginals(self, x: Inputs) -> tuple[Outputs, Outputs]:
         means, variances = zip(*(head.marginals(x) for head in self.heads), strict=True)
-        return jnp.concatenate(means, axis=1), jnp.concatenate(variances, axis=1)
+        return xp.concatenate(means, axis=1), xp.concatenate(variances, axis=1)
 
 
 class CalibratedHeads(Heads):

@@ -14,6 +14,8 @@ from stratagp.layers.base import BaseSamples, Draw, Inputs, Layer
 class LatentLayer(Layer):
     """Appends w ~ N(0, I) to each row. In training, w comes from a small network q(w | x, y) instead."""
 
+    needs_jax = True
+
     weights: tuple[Float[Array, "_ _"], ...]
     biases: tuple[Float[Array, " _"], ...]
 

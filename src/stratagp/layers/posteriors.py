@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from stratagp.core.arrays import Array
 from stratagp.core.linalg import product, quadratic_forms, transposed
+from stratagp.core.namespace import xp
 from stratagp.core.parameters import Part
 
 Features = Float[Array, "m rows"]
@@ -58,7 +59,7 @@ class Posterior(Part):
 
 def _log_det(factor: Array) -> Array:
     size = factor.shape[-1]
-    return jnp.sum(jnp.log(jnp.reshape(factor, (-1, size * size))[:, :: size + 1] ** 2))
+    return xp.sum(xp.log(xp.reshape(factor, (-1, size * size))[:, :: size + 1] ** 2))
 
 
 class FullPosterior(Posterior):
@@ -74,15 +75,15 @@ class FullPosterior(Posterior):
         return _log_det(self.factor)
 
     def kl(self) -> Float[Array, ""]:
-        trace = jnp.sum(jnp.tril(self.factor) ** 2)
-        return 0.5 * (trace + jnp.sum(self.mean**2) - self.mean.size - self.log_det())
+        trace = xp.sum(xp.tril(self.factor) ** 2)
+        return 0.5 * (trace + xp.sum(self.mean**2) - self.mean.size - self.log_det())
 
     def draw(self, base_samples: Float[Array, "m width"]) -> Float[Array, "m width"]:
-        return self.mean + jnp.einsum("dmk,kd->md", jnp.tril(self.factor), base_samples)
+        return self.mean + xp.einsum("dmk,kd->md", xp.tril(self.factor), base_samples)
 
     def prepare(self) -> tuple[Array, ...]:
-        factor = jnp.tril(self.factor)
-        return (factor @ factor.mT - jnp.eye(len(self.mean), dtype=factor.dtype),)
+        factor = xp.tril(self.factor)
+        return (factor @ factor.mT - xp.of(factor).eye(len(self.mean), dtype=factor.dtype),)
 
     @staticmethod
     def changes(prepared: tuple[Array, ...]) -> Float[Array, "width m m"]:
@@ -94,7 +95,7 @@ class FullPosterior(Posterior):
 
     @staticmethod
     def covariance_change(prepared: tuple[Array, ...], features: Array) -> Array:
-        return jnp.sum(jnp.einsum("jnm,dmp->jndp", features, prepared[0])[:, None] * features[:, :, None], axis=4)
+        return xp.sum(xp.einsum("jnm,dmp->jndp", features, prepared[0])[:, None] * features[:, :, None], axis=4)
 
 
 class SharedPosterior(Posterior):
@@ -108,18 +109,18 @@ class SharedPosterior(Posterior):
         return cls(np.zeros((n_inducing, width)), scale * np.eye(n_inducing), np.zeros((n_inducing, width)))
 
     def log_det(self) -> Float[Array, ""]:
-        return self.mean.shape[1] * _log_det(self.basis) + jnp.sum(self.log_scales)
+        return self.mean.shape[1] * _log_det(self.basis) + xp.sum(self.log_scales)
 
     def kl(self) -> Float[Array, ""]:
         basis, scales = self.prepare()
-        trace = jnp.sum(basis**2 @ scales)
-        return 0.5 * (trace + jnp.sum(self.mean**2) - self.mean.size - self.log_det())
+        trace = xp.sum(basis**2 @ scales)
+        return 0.5 * (trace + xp.sum(self.mean**2) - self.mean.size - self.log_det())
 
     def draw(self, base_samples: Float[Array, "m width"]) -> Float[Array, "m width"]:
-        return self.mean + jnp.tril(self.basis) @ (jnp.exp(self.log_scales / 2) * base_samples)
+        return self.mean + xp.tril(self.basis) @ (xp.exp(self.log_scales / 2) * base_samples)
 
     def prepare(self) -> tuple[Array, ...]:
-        return jnp.tril(self.basis), jnp.exp(self.log_scales)
+        return xp.tril(self.basis), xp.exp(self.log_scales)
 
     @staticmethod
     def changes(prepared: tuple[Array, ...]) -> Float[Array, "width m m"]:
@@ -129,13 +130,13 @@ class SharedPosterior(Posterior):
     @staticmethod
     def variance_change(prepared: tuple[Array, ...], features: Features) -> Float[Array, "width rows"]:
         basis, scales = prepared
-        return product(transposed(scales), product(transposed(basis), features) ** 2) - jnp.sum(features**2, axis=0)
+        return product(transposed(scales), product(transposed(basis), features) ** 2) - xp.sum(features**2, axis=0)
 
     @staticmethod
     def covariance_change(prepared: tuple[Array, ...], features: Array) -> Array:
         basis, scales = prepared
         rotated = features @ basis
-        prior = jnp.sum(features[:, None] * features, axis=3, keepdims=True)
+        prior = xp.sum(features[:, None] * features, axis=3, keepdims=True)
         return (rotated[:, None] * rotated) @ scales - prior
 
 

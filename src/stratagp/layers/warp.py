@@ -1,11 +1,11 @@
 """A learnt, increasing change of each input's scale, such as from days to log days."""
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
+from stratagp.core.namespace import xp
 from stratagp.core.parameters import Fixed
 from stratagp.layers.base import BaseSamples, Draw, Inputs, Layer
 
@@ -36,17 +36,17 @@ class WarpLayer(Layer):
         """The integral up to x of each knot's hat function."""
         knots = self.knots.value[:, None, :]
         gaps = knots[1:] - knots[:-1]
-        along = jnp.clip((x - knots[:-1]) / gaps, 0, 1)
+        along = xp.clip((x - knots[:-1]) / gaps, 0, 1)
         rising = gaps * along**2 / 2
         falling = gaps * along - rising
-        below, above = jnp.minimum(x - knots[:1], 0), jnp.maximum(x - knots[-1:], 0)
-        return jnp.concatenate([below, rising]) + jnp.concatenate([falling, above])
+        below, above = xp.minimum(x - knots[:1], 0), xp.maximum(x - knots[-1:], 0)
+        return xp.concatenate([below, rising]) + xp.concatenate([falling, above])
 
     def draw(self, x: Inputs, base_samples: BaseSamples, batch: Batch | None = None) -> Draw:
         # Zero stays in place and the slopes' level is fixed, so the next layer's inputs do not drift.
-        slopes = jnp.exp(self.log_slopes - jnp.mean(self.log_slopes, axis=0))
-        integrals = self._integrals(x) - self._integrals(jnp.zeros_like(x[:1]))
-        return jnp.sum(integrals * slopes[:, None, :], axis=0), jnp.zeros(len(x), slopes.dtype)
+        slopes = xp.exp(self.log_slopes - xp.mean(self.log_slopes, axis=0))
+        integrals = self._integrals(x) - self._integrals(xp.zeros_like(x[:1]))
+        return xp.sum(integrals * slopes[:, None, :], axis=0), xp.zeros_like(slopes, shape=len(x))
 
     def penalty(self) -> Float[Array, ""]:
-        return 0.5 * jnp.sum((jnp.diff(self.log_slopes, axis=0) / self.flexibility.value) ** 2)
+        return 0.5 * xp.sum((xp.diff(self.log_slopes, axis=0) / self.flexibility.value) ** 2)

@@ -9,6 +9,7 @@ from jaxtyping import Float, PRNGKeyArray
 from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
+from stratagp.core.namespace import softmax, xp
 from stratagp.core.parameters import numbers, whole_number
 from stratagp.core.quadrature import gauss_hermite, quasi_normals
 from stratagp.likelihoods.base import Cells, ClassLikelihood, Marginal
@@ -25,6 +26,8 @@ def _small_chance(given: object) -> float:
 
 class Bernoulli(ClassLikelihood):
     """The probit for two classes: p(1 | f) = epsilon + (1 - 2 epsilon) Φ(f)."""
+
+    needs_jax = True
 
     epsilon: float = eqx.field(static=True, default=1e-3, converter=_small_chance)
 
@@ -57,6 +60,8 @@ class _FunctionPerClass(ClassLikelihood):
 
 class RobustMax(_FunctionPerClass):
     """The class with the largest f has probability 1 - epsilon, and the others share epsilon."""
+
+    needs_jax = True
 
     epsilon: float = eqx.field(static=True, default=1e-3, converter=_small_chance)
 
@@ -94,8 +99,8 @@ class Softmax(_FunctionPerClass):
         return (jnp.sum(self._one_hot(batch) * mean, axis=1) - normaliser)[:, None]
 
     def probabilities_given(self, f: Marginal) -> Probabilities:
-        return jax.nn.softmax(f, axis=1)
+        return softmax(f, axis=1)
 
     def probabilities(self, mean: Marginal, variance: Marginal) -> Probabilities:
-        base_samples = jnp.asarray(quasi_normals(64, self.n_classes, stream=1), mean.dtype)
-        return jax.nn.softmax(mean[:, None] + jnp.sqrt(variance)[:, None] * base_samples, axis=2).mean(axis=1)
+        base_samples = quasi_normals(64, self.n_classes, stream=1).astype(mean.dtype)
+        return softmax(mean[:, None] + xp.sqrt(variance)[:, None] * base_samples, axis=2).mean(axis=1)

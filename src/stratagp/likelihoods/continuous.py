@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
+from stratagp.core.namespace import xp
 from stratagp.core.parameters import Fixed, Given, Positive, numbers, positive_numbers
 from stratagp.core.quadrature import gauss_hermite, quasi_normals
 from stratagp.likelihoods.base import Cells, Draws, Marginal, NumberLikelihood
@@ -41,7 +42,7 @@ class NormalNoise(NumberLikelihood):
         outputs = batch.y.shape[1]
         precision, log_noise = self.noise_moments(mean, variance, batch)
         squared_error = (batch.y - mean[:, :outputs]) ** 2 + variance[:, :outputs]
-        return -0.5 * (jnp.log(2 * jnp.pi) + log_noise + squared_error * precision)
+        return -0.5 * (xp.log(2 * jnp.pi) + log_noise + squared_error * precision)
 
 
 class Gaussian(NormalNoise):
@@ -59,12 +60,12 @@ class Gaussian(NormalNoise):
 
     def noise_moments(self, mean: Marginal, variance: Marginal, batch: Batch) -> tuple[Cells, Cells]:
         noise = self.noise(batch.known_variance)
-        return 1 / noise, jnp.log(noise)
+        return 1 / noise, xp.log(noise)
 
     def log_expected_power(self, mean: Marginal, variance: Marginal, batch: Batch, power: float) -> Cells:
         noise = self.noise(batch.known_variance)
-        misfit = jnp.log(2 * jnp.pi * noise) + (batch.y - mean) ** 2 / (noise + power * variance)
-        return -0.5 * (power * misfit + jnp.log1p(power * variance / noise))
+        misfit = xp.log(2 * jnp.pi * noise) + (batch.y - mean) ** 2 / (noise + power * variance)
+        return -0.5 * (power * misfit + xp.log1p(power * variance / noise))
 
     def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
         return NormalMixture(mean, variance + self.noise(known_variance)[..., None])
@@ -72,7 +73,7 @@ class Gaussian(NormalNoise):
 
 def bounded_exp(log_variance: Array) -> Array:
     """The outermost quadrature nodes would overflow float32."""
-    return jnp.exp(jnp.minimum(log_variance, _LARGEST_LOG_NOISE))
+    return xp.exp(xp.minimum(log_variance, _LARGEST_LOG_NOISE))
 
 
 def split_noise_draws(mean: Draws, variance: Draws) -> tuple[Draws, Draws, Draws]:
@@ -86,8 +87,8 @@ def split_noise_draws(mean: Draws, variance: Draws) -> tuple[Draws, Draws, Draws
 def student_log_prob(
     error: Float[Array, "..."], scale2: Float[Array, "..."], df: Float[Array, "..."]
 ) -> Float[Array, "..."]:
-    normaliser = gammaln((df + 1) / 2) - gammaln(df / 2) - 0.5 * jnp.log(jnp.pi * df * scale2)
-    return normaliser - 0.5 * (df + 1) * jnp.log1p(error**2 / (df * scale2))
+    normaliser = gammaln((df + 1) / 2) - gammaln(df / 2) - 0.5 * xp.log(jnp.pi * df * scale2)
+    return normaliser - 0.5 * (df + 1) * xp.log1p(error**2 / (df * scale2))
 
 
 class Heteroscedastic(NormalNoise):
@@ -106,7 +107,7 @@ class Heteroscedastic(NormalNoise):
         steady = (self.floor.value + batch.known_variance)[..., None]
         g_mean, g_variance = mean[:, outputs:] + self.variance.log, variance[:, outputs:]
         precision = gauss_hermite(lambda g: 1 / (steady + bounded_exp(g)), g_mean, g_variance)
-        return precision, gauss_hermite(lambda g: jnp.log(steady + bounded_exp(g)), g_mean, g_variance)
+        return precision, gauss_hermite(lambda g: xp.log(steady + bounded_exp(g)), g_mean, g_variance)
 
     def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
         mean, variance, factor = split_noise_draws(mean, variance)

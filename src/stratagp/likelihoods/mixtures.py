@@ -1,8 +1,10 @@
 """Mixtures over a model's draws, for one block of rows. NumPy and float64 throughout."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -12,6 +14,7 @@ Cells = Float[np.ndarray, "rows outputs"]
 Outputs = Float[np.ndarray, " outputs"]
 Components = Float[np.ndarray, "#rows #outputs #draws"]
 Scales = Float[np.ndarray, "#outputs nodes"]
+MOST_HALLEY_STEPS, MOST_QUANTILE_STEPS = 20, 200
 
 
 def student_scales(df: Float[np.ndarray, " outputs"], n_nodes: int = 10) -> tuple[Scales, Scales]:
@@ -29,6 +32,12 @@ def _student_scales(df: tuple[float, ...], n_nodes: int) -> tuple[Scales, Scales
     log_precision = np.linspace(*ends, n_nodes, axis=1)  # type: ignore[call-overload]
     weights = special.softmax(half[:, None] * (log_precision - np.exp(log_precision)), axis=1)
     return np.exp(-log_precision), weights
+
+
+class Bracket(NamedTuple):
+    low: Cells
+    guess: Cells
+    high: Cells
 
 
 class Mixture(ABC):
@@ -158,23 +167,34 @@ class NormalMixture(_IndependentGivenTheDraw):
         if level > 0.5:
             # The lower tail has all the precision.
             return -replace(self, means=-self.means).quantile(1 - level)
-        stds, z_level = self._stds(), special.ndtri(level)
-        by_node = self.means[..., None] + stds * z_level
-        low, high, guess = by_node.min(axis=(2, 3)), by_node.max(axis=(2, 3)), self._average(by_node)
-        settled = np.zeros(guess.shape, bool)
-        # Newton's method, which halves the bracket whenever a step would leave it or is slow.
-        for iteration in range(200):
-            z = self._errors(guess) / stds
-            excess = self._average(special.ndtr(z)) - level
-            settled |= (np.abs(excess) <= 1e-10 * level) | (high - low <= 1e-15 * np.abs(guess))
-            if settled.all():
+        stds = self._stds()
+        by_node = self.means[..., None] + stds * special.ndtri(level)
+        start = Bracket(by_node.min(axis=(2, 3)), self._average(by_node), by_node.max(axis=(2, 3)))
+        return self.searched(partial(self._narrowed, stds, level), start)
+
+    def _narrowed(self, stds: np.ndarray, level: float, old: Bracket, trusts_slope: Any) -> tuple[Bracket, Any]:
+        """A step of Halley's method, or a halving if that would leave the bracket, and whether any cell has moved."""
+        z = self._errors(old.guess) / stds
+        excess, densities = self._average(special.ndtr(z)) - level, np.exp(-0.5 * z * z) / stds
+        density = np.maximum(self._average(densities), 1e-200)
+        low, high = np.where(excess < 0, old.guess, old.low), np.where(excess < 0, old.high, old.guess)
+        step = np.sqrt(2 * np.pi) * excess / density
+        bend = np.clip(0.5 * step * self._average(densities * z / stds) / density, -0.5, 0.5)
+        guess = old.guess - step / (1 + bend)
+        is_usable = (low <= guess) & (guess <= high) & trusts_slope
+        # The error falls as its cube, so the step from so near needs no check.
+        is_near = (np.abs(excess) <= 1e-4 * level) & is_usable
+        is_settled = is_near | (np.abs(excess) <= 1e-10 * level) | (high - low <= 1e-15 * np.abs(old.guess))
+        guess = np.where(is_usable, guess, np.where(is_settled, old.guess, (low + high) / 2))
+        return Bracket(np.where(is_settled, guess, low), guess, np.where(is_settled, guess, high)), np.any(~is_settled)
+
+    @staticmethod
+    def searched(narrowed: Callable[[Bracket, Any], tuple[Bracket, Any]], bracket: Bracket) -> Cells:
+        for iteration in range(MOST_QUANTILE_STEPS):
+            bracket, goes_on = narrowed(bracket, iteration < MOST_HALLEY_STEPS)
+            if not goes_on:
                 break
-            low, high = np.where(excess < 0, guess, low), np.where(excess < 0, high, guess)
-            density = self._average(np.exp(-0.5 * z * z) / stds) / np.sqrt(2 * np.pi)
-            newton = guess - excess / np.maximum(density, 1e-200)
-            usable = (low < newton) & (newton < high) & (iteration < 20)
-            guess = np.where(settled, guess, np.where(usable, newton, (low + high) / 2))
-        return guess
+        return bracket.guess
 
     def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]:
         means, variances, heavy = _pick_draws(count, generator, self.means, self.variances, self.heavy)

@@ -24,6 +24,8 @@ class AutoregressiveGP(Model):
     x and then every output in the user's order, with zeros for those that do not come before it.
     """
 
+    needs_jax = True
+
     likelihood: Gaussian
     signal: GPLayer
     order: tuple[int, ...] = eqx.field(static=True)

@@ -1,13 +1,14 @@
 """What training and prediction need from a model."""
 
 from abc import abstractmethod
+from functools import partial
 from typing import Self
 
-import jax
 from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
+from stratagp.core.namespace import mapped
 from stratagp.core.parameters import Part, find_parts
 from stratagp.kernels import Patches
 from stratagp.layers.base import BaseSamples, Inputs, Outputs
@@ -40,7 +41,8 @@ class Model(Part):
 
     def marginals_by_draw(self, x: Inputs, base_samples: Float[Array, "draws noise_width"]) -> tuple[ByDraw, ByDraw]:
         """`marginals` for each draw, whose base samples all rows share."""
-        return jax.vmap(self.marginals, in_axes=(None, 0), out_axes=2)(x, base_samples[:, None, :])
+        mean, variance = mapped(partial(self.marginals, x), base_samples[:, None, :])
+        return mean.transpose(1, 2, 0), variance.transpose(1, 2, 0)
 
     def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
         """The values at x of the one draw of f, through all layers, that `key` stands for."""

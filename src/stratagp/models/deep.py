@@ -10,6 +10,7 @@ from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
+from stratagp.core.namespace import xp
 from stratagp.core.parameters import find_parts, map_parts, replace
 from stratagp.layers import GPLayer, Heads, Layer
 from stratagp.layers.base import BaseSamples, Draw, Inputs, JointBaseSamples, JointDraw, JointInputs, Outputs
@@ -54,10 +55,10 @@ class DeepGP(Model):
 
     def propagate(self, x: Inputs, base_samples: BaseSamples, batch: Batch | None = None) -> Draw:
         """One draw through the hidden layers: the last layer's inputs, and each row's log ratio."""
-        total = jnp.zeros(len(x), base_samples.dtype)
+        total = xp.zeros_like(base_samples, shape=len(x))
         for layer, layer_samples in self._by_layer(base_samples):
             x, log_ratio = layer.draw(x, layer_samples, batch)
-            total += log_ratio
+            total = total + log_ratio
         return x, total
 
     def propagate_jointly(self, x: JointInputs, base_samples: JointBaseSamples, batch: Batch) -> JointDraw:
@@ -77,8 +78,8 @@ class DeepGP(Model):
         if len(front) == len(self.hidden):
             return hidden.mean(axis=0)
         for layer in front:
-            x = layer.draw(x, jnp.zeros((1, layer.noise_width)))[0]
-        return jnp.hstack([hidden.mean(axis=0), x])
+            x = layer.draw(x, xp.zeros_like(x, shape=(1, layer.noise_width)))[0]
+        return xp.hstack([hidden.mean(axis=0), x])
 
     def _last_marginals(self, x: Inputs, hidden: JointInputs) -> list[Float[Array, "draws rows latent"]]:
         """At each draw of the hidden layers' output."""
@@ -87,21 +88,21 @@ class DeepGP(Model):
         if not isinstance(self.last, CalibratedHeads):
             return moments
         noise = self.last.heads[1].marginals(self.noise_inputs(x, hidden))
-        return [jnp.concatenate(jnp.broadcast_arrays(*pair), axis=2) for pair in zip(moments, noise, strict=True)]
+        return [xp.concatenate(xp.broadcast_arrays(*pair), axis=2) for pair in zip(moments, noise, strict=True)]
 
     def marginals_by_draw(self, x: Inputs, base_samples: Float[Array, "draws noise_width"]) -> tuple[ByDraw, ByDraw]:
+        mean, variance = self._last_marginals(x, self.propagate_each(x, base_samples))
+        return mean.transpose(1, 2, 0), variance.transpose(1, 2, 0)
+
+    def propagate_each(self, x: Inputs, base_samples: Float[Array, "draws noise_width"]) -> JointInputs:
         """After the first random layer, draws go on as more rows, since one long product beats many short ones."""
-        if not self.noise_width:
-            return super().marginals_by_draw(x, base_samples)
-        given, n_rows, has_spread = x, len(x), False
+        n_rows, has_spread = len(x), False
         for layer, layer_samples in self._by_layer(base_samples):
             if has_spread or not layer.noise_width:
-                x = layer.draw(x, jnp.repeat(layer_samples, n_rows, axis=0) if has_spread else layer_samples[:1])[0]
+                x = layer.draw(x, xp.repeat(layer_samples, n_rows, axis=0) if has_spread else layer_samples[:1])[0]
             else:
-                x = jax.vmap(layer.draw, in_axes=(None, 0))(x, layer_samples[:, None])[0]
-                x, has_spread = x.reshape(-1, x.shape[2]), True
-        mean, variance = self._last_marginals(given, x.reshape(len(base_samples), n_rows, -1))
-        return mean.transpose(1, 2, 0), variance.transpose(1, 2, 0)
+                x, has_spread = layer.draw_each(x, layer_samples), True
+        return x.reshape(-1, n_rows, x.shape[1])
 
     def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
         for index, layer in enumerate((*self.hidden, self.signal)):
@@ -109,7 +110,7 @@ class DeepGP(Model):
         return x
 
     def penalty(self) -> Float[Array, ""]:
-        return jnp.sum(jnp.stack([layer.penalty() for layer in (*self.hidden, self.last)]))
+        return xp.sum(xp.stack([layer.penalty() for layer in (*self.hidden, self.last)]))
 
     def prepare(self) -> Self:
         return replace(self, hidden=tuple(layer.prepare() for layer in self.hidden), last=self.last.prepare())

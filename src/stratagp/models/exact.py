@@ -3,12 +3,12 @@
 from typing import Self
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
 from stratagp.core.linalg import inverse_cholesky
+from stratagp.core.namespace import mapped, xp
 from stratagp.core.parameters import Fixed, replace
 from stratagp.kernels import Kernel
 from stratagp.kernels.waves import prior_function
@@ -21,7 +21,7 @@ from stratagp.models.base import Model
 def noisy_gram(gram: Float[Array, "n n"], precision: Float[Array, " n"]) -> Float[Array, "n n"]:
     """K + diag(1 / precision). A row of precision zero is cut off from the rest and gets variance 1."""
     used = precision > 0
-    return jnp.where(used[:, None] & used, gram, 0) + jnp.diag(1 / jnp.where(used, precision, 1))
+    return xp.where(used[:, None] & used, gram, 0) + xp.diag(1 / xp.where(used, precision, 1))
 
 
 class ExactGP(Model):
@@ -63,7 +63,7 @@ class ExactGP(Model):
         if self.whiteners is not None:
             return self.whiteners
         gram = self.kernel.gram(self.data.x)
-        return jax.lax.map(lambda precision: inverse_cholesky(noisy_gram(gram, precision)), self._precision())
+        return mapped(lambda precision: inverse_cholesky(noisy_gram(gram, precision)), self._precision())
 
     def prepare(self) -> Self:
         return replace(self, whiteners=self._whiteners())
@@ -71,22 +71,22 @@ class ExactGP(Model):
     def marginals(self, x: Inputs, base_samples: BaseSamples) -> tuple[Outputs, Outputs]:
         whiteners, used = self._whiteners(), self._precision() > 0
         features = (self.kernel(self.data.x, x).T * used[:, None, :]) @ whiteners.mT
-        mean = jnp.einsum("orn,on->ro", features, jnp.einsum("onm,mo->on", whiteners, self.data.y))
-        variance = self.kernel.diagonal(x)[:, None] - jnp.sum(features**2, axis=2).T
-        return mean, jnp.maximum(variance, SMALLEST_VARIANCE)
+        mean = xp.einsum("orn,on->ro", features, xp.einsum("onm,mo->on", whiteners, self.data.y))
+        variance = self.kernel.diagonal(x)[:, None] - xp.sum(features**2, axis=2).T
+        return mean, xp.maximum(variance, SMALLEST_VARIANCE)
 
     def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
         """A draw from the prior, moved by what the GP makes of its errors on the data."""
         prior_key, key = jax.random.split(key)
         data, whiteners, precision = self.data, self._whiteners(), self._precision().T
-        white = jnp.maximum(self.kernel.diagonal(data.x) - jnp.diag(self.kernel(data.x, data.x)), 0)
-        noise = jnp.sqrt(white[:, None] + 1 / jnp.where(precision > 0, precision, 1)) * jax.random.normal(
+        white = xp.maximum(self.kernel.diagonal(data.x) - xp.diag(self.kernel(data.x, data.x)), 0)
+        noise = xp.sqrt(white[:, None] + 1 / xp.where(precision > 0, precision, 1)) * jax.random.normal(
             key, data.y.shape
         )
-        prior = prior_function(self.kernel, jnp.vstack([data.x, x]), prior_key, data.y.shape[1])
+        prior = prior_function(self.kernel, xp.vstack([data.x, x]), prior_key, data.y.shape[1])
         errors = (precision > 0) * (data.y - noise - prior[: len(data.x)])
-        weights = jnp.einsum("onm,on->om", whiteners, jnp.einsum("onm,mo->on", whiteners, errors))
+        weights = xp.einsum("onm,on->om", whiteners, xp.einsum("onm,mo->on", whiteners, errors))
         return prior[len(data.x) :] + (weights @ self.kernel(data.x, x)).T
 
     def signal_variance(self) -> Float[Array, ""]:
-        return jnp.mean(self.kernel.diagonal(self.data.x))
+        return xp.mean(self.kernel.diagonal(self.data.x))

@@ -59,29 +59,35 @@ class Member(Part):
 class MemberMean:
     """A member, with the work done that does not depend on the new rows."""
 
-    def __init__(self, member: Member, training_rows: Rows) -> None:
-        self.member, self.training_rows = member, training_rows
+    def __init__(self, member: Member, training_rows: Rows, dtype: str = "float64") -> None:
+        self.member, self.training_rows, self.dtype = member, training_rows, dtype
 
     @cached_property
-    def _factors(self) -> Float[np.ndarray, "experts _ size"]:
+    def factors(self) -> list[Float[np.ndarray, "_ size"]]:
         scaled = self.member.view(self.training_rows).stationary * self.member.inverse_lengthscales
-        return np.ascontiguousarray(distance_factors(scaled)[1][self.member.rows].mT)
+        right = distance_factors(scaled)[1].astype(self.dtype)
+        return [right[rows].T.copy() for rows in self.member.rows]
 
-    def _gates(self, scaled: Float[np.ndarray, "rows stationary"]) -> Float[np.ndarray, "rows experts"]:
-        """Each expert's share, which falls smoothly to zero across the border of its cell."""
+    def gated(self, x: Rows) -> tuple[Matrix, Matrix, Float[np.ndarray, "rows experts"]]:
+        """The rows' distance factors and linear features, and each expert's share, which fades across its border."""
+        stationary, linear = self.member.view(x)
+        scaled = stationary * self.member.inverse_lengthscales
         distances = squared_distances(scaled, self.member.centres)
         gates = np.maximum(1 - (distances - distances.min(axis=1, keepdims=True)) / self.member.reach, 0) ** 2
-        return gates / gates.sum(axis=1, keepdims=True)
+        return distance_factors(scaled)[0].astype(self.dtype), linear, gates / gates.sum(axis=1, keepdims=True)
+
+    def of_expert(self, expert: int, left: Matrix, linear: Matrix) -> Float[np.ndarray, "rows outputs"]:
+        member = self.member
+        values = matern(left @ self.factors[expert], member.smoothness) @ member.coefficients[expert].astype(self.dtype)
+        return values + linear @ member.slopes[expert] + member.intercepts[expert]
 
     def __call__(self, x: Rows) -> Float[np.ndarray, "rows outputs"]:
-        member, (stationary, linear) = self.member, self.member.view(x)
-        scaled = stationary * member.inverse_lengthscales
-        left, gates = distance_factors(scaled)[0], self._gates(scaled)
-        mean, step = np.zeros((len(x), member.intercepts.shape[1])), max(TILE_CELLS // member.rows.shape[1], 32)
-        for expert in np.flatnonzero(gates.any(axis=0)):
+        member, (left, linear, gates) = self.member, self.gated(x)
+        # A wide product repays longer tiles.
+        step = max(TILE_CELLS // member.rows.shape[1], 32, min(left.shape[1], 128))
+        mean = np.zeros((len(x), member.intercepts.shape[1]))
+        for expert in np.flatnonzero(gates.any(axis=0)).tolist():
             served = np.flatnonzero(gates[:, expert])
             for rows in np.split(served, range(step, len(served), step)):
-                values = matern(left[rows] @ self._factors[expert], member.smoothness) @ member.coefficients[expert]
-                values += linear[rows] @ member.slopes[expert] + member.intercepts[expert]
-                mean[rows] += gates[rows, expert, None] * values
+                mean[rows] += gates[rows, expert, None] * self.of_expert(expert, left[rows], linear[rows])
         return mean

@@ -70,6 +70,8 @@ def output_moments(layer: GPLayer, mean: Inputs, variance: Inputs) -> tuple[Outp
 class MomentMatchedGP(DeepGP):
     """A deep GP that draws nothing: each layer's output is replaced by the Gaussian with its moments."""
 
+    needs_jax = True
+
     @classmethod
     def of(cls, model: DeepGP) -> "MomentMatchedGP":
         for index, layer in enumerate((*model.hidden, model.last)):

@@ -2,11 +2,11 @@
 
 from typing import Self
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from stratagp.core.arrays import Array
+from stratagp.core.namespace import xp
 from stratagp.core.parameters import Fixed, replace
 from stratagp.layers.base import Inputs
 from stratagp.likelihoods.base import ClassLikelihood
@@ -42,23 +42,20 @@ class PooledGP(DeepGP):
     ) -> tuple[Float[Array, "rows outputs"], Float[Array, "rows outputs _"]]:
         """The shift from the deep GP's mean to the pool's, and the directions in which the pool disagrees."""
         low, high = self.extent.value
-        beyond = jnp.max(jnp.maximum(low - x, x - high), axis=1)[:, None, None]
-        weights = self.weights.value + jnp.clip(beyond / _HANDOVER, 0, 1) * (
-            self.far_weights.value - self.weights.value
-        )
+        beyond = xp.max(xp.maximum(low - x, x - high), axis=1)[:, None, None]
+        weights = self.weights.value + xp.clip(beyond / _HANDOVER, 0, 1) * (self.far_weights.value - self.weights.value)
         return departures(weights, mean, variance, members, isinstance(self.likelihood, ClassLikelihood))
 
     def pooled(self, x: Inputs, mean: ByDraw, variance: ByDraw, members: MemberMeans) -> tuple[ByDraw, ByDraw]:
         """The marginals of f, from the deep GP's. Those of a noise GP stay as they are."""
         shift, disagreement = self.departures(x, mean, variance, members)
         rest = ((0, 0), (0, mean.shape[1] - shift.shape[1]))
-        return mean + jnp.pad(shift, rest)[..., None], variance + jnp.pad(jnp.sum(disagreement**2, 2), rest)[..., None]
+        return mean + xp.pad(shift, rest)[..., None], variance + xp.pad(xp.sum(disagreement**2, 2), rest)[..., None]
 
 
 def departures(
     weights: Float[Array, "*rows outputs _"], mean: ByDraw, variance: ByDraw, members: MemberMeans, are_logits: bool
 ) -> tuple[Float[Array, "rows outputs"], Float[Array, "rows outputs _"]]:
-    xp = np if isinstance(mean, np.ndarray) else jnp
     centre = mean[:, : members.shape[1]].mean(axis=2, keepdims=True)
     if are_logits:
         # A member's logits allow for its doubt already, so the deep GP's spread must not soften them again.

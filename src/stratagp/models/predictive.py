@@ -8,6 +8,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from stratagp.common.errors import InputError
+from stratagp.core.runtime import on_all_cores
 from stratagp.encoding.target_columns import Measurements
 from stratagp.encoding.target_scale import TargetScale
 from stratagp.likelihoods.bounded import BoundedMixture
@@ -24,6 +25,32 @@ def _size(part: object) -> int:
 
 def _ready(mixture: Mixture, block: slice) -> Mixture:
     return mixture
+
+
+def shaped(mixture: Mixture, units: TargetScale) -> Mixture:
+    """With the target's curve and bounds. Only a mixture of normals has any, and only once."""
+    if not isinstance(mixture, NormalMixture):
+        return mixture
+    curve, bounds = units.shifted_log, units.bounds
+    curved = mixture if curve is None else TransformedMixture(mixture, curve)
+    return curved if bounds is None else BoundedMixture(curved, bounds.standardised(units.centre, units.scale))
+
+
+def in_units(values: np.ndarray, units: TargetScale) -> np.ndarray:
+    y = units.centre + units.scale * values
+    if (bounds := units.bounds) is None:
+        return y
+    # Rounding must not move a value off its bound.
+    low, high, *_ = bounds.standardised(units.centre, units.scale)
+    return np.where(values <= low, bounds.low, np.where(values >= high, bounds.high, units.clipped(y)))
+
+
+def summary(mixture: Mixture, units: TargetScale, level: float | None = None) -> list[Cells]:
+    """The mean and the std, and then the ends of any central interval."""
+    mean, variance = mixture.mean_and_variance()
+    ends = () if level is None else ((1 - level) / 2, (1 + level) / 2)
+    quantiles = [in_units(mixture.quantile(end), units) for end in ends]
+    return [in_units(mean, units), units.scale * np.sqrt(variance), *quantiles]
 
 
 class PredictiveDistribution:
@@ -55,23 +82,16 @@ class PredictiveDistribution:
     def __repr__(self) -> str:
         return f"PredictiveDistribution(rows={self._shape[0]}, outputs={self._shape[1]})"
 
-    def _shaped(self, mixture: Mixture) -> Mixture:
-        """With the target's curve and bounds. Only a mixture of normals has any, and only once."""
-        if not isinstance(mixture, NormalMixture):
-            return mixture
-        curve, bounds = self._units.shifted_log, self._units.bounds
-        curved = mixture if curve is None else TransformedMixture(mixture, curve)
-        return curved if bounds is None else BoundedMixture(curved, bounds.standardised(self._centre, self._scale))
+    def _mixture(self, block: slice) -> Mixture:
+        if (mixture := self._cache.get(block.start)) is None:
+            mixture = shaped(self._mixture_of(block), self._units)
+            if self._cached_bytes < _MOST_CACHED_BYTES:
+                self._cache[block.start] = mixture
+                self._cached_bytes += _size(mixture)
+        return mixture
 
     def _mixtures(self) -> Iterator[tuple[slice, Mixture]]:
-        for block in self._blocks:
-            mixture = self._cache.get(block.start)
-            if mixture is None:
-                mixture = self._shaped(self._mixture_of(block))
-                if self._cached_bytes < _MOST_CACHED_BYTES:
-                    self._cache[block.start] = mixture
-                    self._cached_bytes += _size(mixture)
-            yield block, mixture
+        return ((block, self._mixture(block)) for block in self._blocks)
 
     def blocks(self) -> Iterator[tuple[slice, "PredictiveDistribution"]]:
         """Each block of rows with its distribution. On a large table, this spares a pass for each summary."""
@@ -84,8 +104,11 @@ class PredictiveDistribution:
 
     def _gather(self, count: int, compute: Callable[[Mixture, slice], ArrayLike]) -> Float[np.ndarray, "count ..."]:
         results = np.empty((count, *self._shape))
-        for block, mixture in self._mixtures():
-            results[:, block] = compute(mixture, block)
+
+        def fill(block: slice) -> None:
+            results[:, block] = compute(self._mixture(block), block)
+
+        on_all_cores(fill, self._blocks)
         return self._squeezed(results)
 
     def _standardised(self, y: ArrayLike | Measurements) -> Measurements:
@@ -100,21 +123,15 @@ class PredictiveDistribution:
         return Measurements(np.broadcast_to(standard, self._shape), np.broadcast_to(censoring, self._shape))
 
     def _in_units(self, values: np.ndarray) -> np.ndarray:
-        y = self._centre + self._scale * values
-        if (bounds := self._units.bounds) is None:
-            return y
-        # Rounding must not move a value off its bound.
-        low, high, *_ = bounds.standardised(self._centre, self._scale)
-        return np.where(values <= low, bounds.low, np.where(values >= high, bounds.high, self._units.clipped(y)))
+        return in_units(values, self._units)
+
+    def summary(self, level: float) -> Float[np.ndarray, "4 rows *outputs"]:
+        """The mean, the std and both ends of an interval, in one pass over the rows."""
+        return self._gather(4, lambda mixture, _: summary(mixture, self._units, level))
 
     def mean_and_std(self) -> tuple[Cells, Cells]:
         """Both moments, in one pass over the rows."""
-
-        def in_units(mixture: Mixture, _: slice) -> tuple[Cells, Cells]:
-            mean, variance = mixture.mean_and_variance()
-            return self._in_units(mean), self._scale * np.sqrt(variance)
-
-        mean, std = self._gather(2, in_units)
+        mean, std = self._gather(2, lambda mixture, _: summary(mixture, self._units))
         return mean, std
 
     @property
@@ -162,13 +179,13 @@ class PredictiveDistribution:
                 censoring, censoring, bounds.standardised(self._centre, self._scale).censoring(standard)
             )
 
-        def in_units(mixture: Mixture, targets: Cells, sides: Cells) -> Float[np.ndarray, " rows"]:
+        def of_block(mixture: Mixture, targets: Cells, sides: Cells) -> Float[np.ndarray, " rows"]:
             counted = mixture.counted(targets)
             log_probs = mixture.log_prob(targets, sides) - (counted & (sides == 0)) @ np.log(self._scale)
             return np.where(counted.any(axis=1), log_probs, np.nan)
 
         return np.concatenate(
-            [in_units(mixture, standard[rows], censoring[rows]) for rows, mixture in self._mixtures()]
+            [of_block(mixture, standard[rows], censoring[rows]) for rows, mixture in self._mixtures()]
         )
 
     def chance_between(self, low: ArrayLike, high: ArrayLike) -> Float[np.ndarray, " rows"]:
@@ -184,4 +201,7 @@ class PredictiveDistribution:
         if n < 1:
             raise InputError(f"The number of samples must be at least 1, not {n}.")
         generator = self._generator if random_state is None else np.random.default_rng(random_state)
-        return self._gather(n, lambda mixture, _: self._in_units(mixture.sample(n, generator)))
+        samples = np.empty((n, *self._shape))
+        for block, mixture in self._mixtures():
+            samples[:, block] = self._in_units(mixture.sample(n, generator))
+        return self._squeezed(samples)

@@ -1,4 +1,4 @@
-"""Running a fitted model on new rows: in float64, in blocks of a fixed size, from fixed base samples."""
+"""Running a fitted model on new rows, in blocks and from fixed base samples. On a CPU, most models need only NumPy."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 
 from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array, pad_rows
-from stratagp.core.compilation import compiled
+from stratagp.core.compilation import compiled, needs_compiling, one_off
+from stratagp.core.namespace import mapped, xp
 from stratagp.core.parameters import find_parts, to_numpy
 from stratagp.core.quadrature import quasi_normals
-from stratagp.core.runtime import one_blas_thread, precision
+from stratagp.core.runtime import on_all_cores, one_blas_thread, precision
 from stratagp.encoding.target_scale import TargetScale
 from stratagp.layers import LatentLayer
 from stratagp.likelihoods.base import ClassLikelihood, NumberLikelihood
@@ -27,11 +28,14 @@ from stratagp.models.pooled import PooledGP
 from stratagp.models.predictive import PredictiveDistribution
 
 Rows = Float[np.ndarray, "rows width"]
-_FLOATS_PER_BLOCK = 2**20
-_POOLED_BLOCK_ROWS = 512
+# A block's largest array. NumPy's must stay in the cache, and a GPU needs much work in each call.
+_FLOATS_PER_BLOCK = {"numpy": 2**18, "cpu": 2**20, "accelerator": 2**25}
+_MOST_BLOCK_ROWS = {"numpy": 512, "cpu": 512, "accelerator": 8192}
+# Local experts each need many rows to be worth a call.
+_MOST_MIXTURE_ROWS, _MOST_MIXTURE_DRAWS = 2048, 16_384
 
 
-@compiled
+@one_off
 def _prepare(model: Model) -> Model:
     return model.for_prediction()
 
@@ -47,23 +51,21 @@ def _departures(model: PooledGP, x: Array, base_samples: Array, members: Array) 
 
 def _probabilities(model: Model, x: Array, base_samples: Array, members: Array | None) -> Array:
     mean, variance = _marginals(model, x, base_samples, members)
-    return jax.vmap(cast(ClassLikelihood, model.likelihood).probabilities, in_axes=2)(mean, variance).mean(axis=0)
+    by_draw = (part.transpose(0, 2, 1).reshape(-1, part.shape[1]) for part in (mean, variance))
+    chances = cast(ClassLikelihood, model.likelihood).probabilities(*by_draw)
+    return chances.reshape(len(x), -1, chances.shape[1]).mean(axis=1)
 
 
 def _probability_draws(model: Model, x: Array, base_samples: Array, members: Array | None) -> Array:
     mean, variance = _marginals(model, x, base_samples, members)
-    f = (
-        mean
-        + jax.numpy.sqrt(variance)
-        * quasi_normals(len(base_samples) if len(base_samples) > 1 else 32, mean.shape[1], 2).T
-    )
-    return jax.vmap(cast(ClassLikelihood, model.likelihood).probabilities_given, in_axes=2, out_axes=2)(f)
+    f = mean + xp.sqrt(variance) * quasi_normals(len(base_samples) if len(base_samples) > 1 else 32, mean.shape[1], 2).T
+    return mapped(cast(ClassLikelihood, model.likelihood).probabilities_given, f.transpose(2, 0, 1)).transpose(1, 2, 0)
 
 
 def _layer_means(model: DeepGP, x: Array) -> list[Array]:
     outputs = []
     for layer in (*model.hidden, model.signal):
-        x = layer.draw(x, jax.numpy.zeros((1, layer.noise_width)))[0]
+        x = layer.draw(x, xp.zeros_like(x, shape=(1, layer.noise_width)))[0]
         outputs.append(x)
     return outputs
 
@@ -71,16 +73,24 @@ def _layer_means(model: DeepGP, x: Array) -> list[Array]:
 class Predictor:
     """Predicts with any model. A row's result is the same on every call, whatever the other rows are."""
 
-    def __init__(self, model: Model, n_draws: int | None = None) -> None:
-        self.model = to_numpy(model)
+    def __init__(self, model: Model, n_draws: int | None = None, dtype: str = "float64") -> None:
+        self.model, self.dtype = to_numpy(model), dtype
         # Latent variables carry the shape of the density, so they need a finer grid than a posterior does.
         # An image's many patches are costly, and their scatter largely averages out.
         n_draws = n_draws or (512 if find_parts(LatentLayer, model) else 8 if model.patches_per_row > 1 else 32)
         self.base_samples = quasi_normals(n_draws if model.noise_width else 1, model.noise_width)
-        rows = _FLOATS_PER_BLOCK // (len(self.base_samples) * model.floats_per_row)
-        self.block_rows = 1 << (
-            int(np.clip(rows, max(16 * 128 // max(model.patches_per_row, 128), 1), 512)).bit_length() - 1
+
+    @cached_property
+    def _engine(self) -> str:
+        return (
+            "numpy" if not needs_compiling(self.model) else "cpu" if jax.default_backend() == "cpu" else "accelerator"
         )
+
+    @cached_property
+    def _block_rows(self) -> int:
+        rows = _FLOATS_PER_BLOCK[self._engine] // (len(self.base_samples) * self.model.floats_per_row)
+        fewest = max(16 * 128 // max(self.model.patches_per_row, 128), 1)
+        return 1 << (int(np.clip(rows, fewest, _MOST_BLOCK_ROWS[self._engine])).bit_length() - 1)
 
     def __getstate__(self) -> dict[str, object]:
         # A float64 JAX array that is unpickled outside the precision scope silently turns float32.
@@ -88,44 +98,46 @@ class Predictor:
 
     @cached_property
     def _prepared(self) -> Model:
-        with one_blas_thread():
-            return jax.block_until_ready(_prepare(self.layers))
+        with precision(np.float64), one_blas_thread():
+            return to_numpy(_prepare(self.layers), self.dtype)
 
     @cached_property
     def _members(self) -> list[MemberMean]:
         if not isinstance(model := self.model, PooledGP):
             return []
-        return [MemberMean(member, model.training_rows.value) for member in model.members]
+        return [MemberMean(member, model.training_rows.value, self.dtype) for member in model.members]
 
     @property
     def layers(self) -> Model:
-        """The part of the model that JAX computes."""
+        """The model without any members."""
         return self.model.without_members() if isinstance(self.model, PooledGP) else self.model
-
-    @cached_property
-    def _placed_samples(self) -> Float[Array, "draws noise_width"]:
-        """Copying them to the device on each call would slow one row's prediction."""
-        with precision(np.float64):
-            return jax.device_put(self.base_samples)
 
     @cached_property
     def _functions(self) -> dict[Callable[..., Any], Callable[..., Any]]:
         return {}
 
     def _blocks(self, x: Rows, size: int = 0) -> list[slice]:
-        size = size or self.block_rows
+        size = size or self._block_rows
         return [slice(start, min(start + size, len(x))) for start in range(0, len(x), size)]
 
     def _padded(self, block: np.ndarray) -> np.ndarray:
-        return block if len(block) == 1 else pad_rows(block, self.block_rows)
+        """Compiled code comes in few sizes."""
+        if self._engine != "numpy" and len(block) > 1:
+            block = pad_rows(block, min(8, self._block_rows) if len(block) <= 8 else self._block_rows)
+        return block.astype(self.dtype, copy=False)
+
+    def _compute(self, function: Callable[..., Any], *arguments: object) -> Any:
+        if self._engine == "numpy":
+            with np.errstate(all="ignore"):
+                return function(self._prepared, *arguments)
+        with precision(self.dtype):
+            if function not in self._functions:
+                self._functions[function] = compiled(function, jax.device_put(self._prepared))
+            return self._functions[function](*arguments)
 
     def _run(self, function: Callable[..., Any], block: Rows, *arguments: object) -> Any:
-        with precision(np.float64):
-            if function not in self._functions:
-                self._functions[function] = compiled(function, self._prepared)
-            results = self._functions[function](self._padded(block), *arguments)
-        leaves, layout = jax.tree.flatten(results)
-        arrays = [np.asarray(leaf)[: len(block)] for leaf in leaves]
+        leaves, layout = jax.tree.flatten(self._compute(function, self._padded(block), *arguments))
+        arrays = [np.asarray(leaf, np.float64)[: len(block)] for leaf in leaves]
         if not all(np.isfinite(array).all() for array in arrays):
             raise InputError(
                 f"The prediction is not finite. An input lies {np.abs(block).max():.3g} standard deviations from "
@@ -139,14 +151,10 @@ class Predictor:
 
     def _by_draw(self, function: Callable[..., Any], x: Rows) -> Any:
         """Like `run`, for a function that also takes the base samples and any members' means."""
-        members = None
-        if self._members:
-            with one_blas_thread():
-                members = np.stack([mean(x) for mean in self._members], axis=2)
+        members = np.stack([mean(x) for mean in self._members], axis=2) if self._members else None
+        base_samples = self.base_samples.astype(self.dtype, copy=False)
         parts = [
-            self._run(
-                function, x[block], self._placed_samples, None if members is None else self._padded(members[block])
-            )
+            self._run(function, x[block], base_samples, None if members is None else self._padded(members[block]))
             for block in self._blocks(x)
         ]
         return parts[0] if len(parts) == 1 else jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
@@ -166,7 +174,7 @@ class Predictor:
     def probabilities(self, x: Rows) -> Float[np.ndarray, "rows classes"]:
         if not isinstance(self.model.likelihood, ClassLikelihood):
             raise InputError("Only a classifier has class probabilities. Use `distribution`.")
-        return self._by_draw(_probabilities, x)
+        return np.concatenate(on_all_cores(lambda rows: self._by_draw(_probabilities, x[rows]), self.mixture_blocks(x)))
 
     def probability_draws(self, x: Rows) -> Float[np.ndarray, "rows classes draws"]:
         """The class probabilities under each draw of f. Their spread is the model's doubt about them."""
@@ -193,8 +201,8 @@ class Predictor:
         return self.mixture(x[block], known[block], latent)
 
     def mixture_blocks(self, x: Rows) -> list[slice]:
-        """Local experts each need many rows to be worth a call."""
-        return self._blocks(x, _POOLED_BLOCK_ROWS if self._members else 0)
+        rows = min(_MOST_MIXTURE_DRAWS // len(self.base_samples), _MOST_MIXTURE_ROWS)
+        return self._blocks(x, max(rows, self._block_rows))
 
     def distribution(
         self,

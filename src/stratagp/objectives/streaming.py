@@ -32,6 +32,8 @@ class Summary(Part):
     For each output it is slopeᵀ (a - centre) - ½ (a - centre)ᵀ precision (a - centre).
     """
 
+    needs_jax = True
+
     anchors: Fixed  # (anchors, width)
     centre: Fixed  # (outputs, anchors)
     slope: Fixed  # (outputs, anchors)

@@ -1,10 +1,13 @@
 """`fit`: any model, any objective, any Optax optimiser."""
 
+import math
+
 import optax
 
 from stratagp.common.errors import InputError
 from stratagp.core.batch import Batch
 from stratagp.core.cluster import lost_peers_explained
+from stratagp.core.compilation import Effort
 from stratagp.core.runtime import one_blas_thread
 from stratagp.layers import FullPosterior
 from stratagp.models import Model
@@ -28,6 +31,13 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, model: Model, history: History) -> None:
         super().__init__()
         self.model, self.history = model, history
+
+
+def _effort(model: Model, batches: Batches, max_steps: int, whole_table: bool) -> Effort:
+    """As much compiling as the run will repay. The limits, in kernel values, are where the total times are equal."""
+    rows = math.prod(batches.layout)
+    work = max_steps * rows * max(model.floats_per_row, rows * whole_table)
+    return "least" if work < 8e6 else "light" if work < 3e8 else "full"
 
 
 def fit(
@@ -75,7 +85,9 @@ def fit(
     if dtype not in ("auto", "float32", "float64"):
         raise InputError(f'dtype must be "auto", "float32" or "float64", not {dtype!r}.')
     rate = learning_rate if learning_rate is not None else 0.01 if optimizer is None else 1.0
-    runner = Runner(model, objective, optimizer or _ADAM, batches, natural_step > 0)
+    runner = Runner(
+        model, objective, optimizer or _ADAM, batches, natural_step > 0, _effort(model, batches, max_steps, whole_table)
+    )
     schedule = Schedule.starting(max_steps, anneal, early_stopping, tolerance, minibatches=not batches.is_whole)
     rounds = Rounds(runner, model, rate, natural_step, dtype, schedule)
     run, keeper = rounds.first(), None

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from stratagp.common.errors import TrainingError
 from stratagp.core.arrays import Array
-from stratagp.core.compilation import compiled
+from stratagp.core.compilation import one_off
 from stratagp.core.parameters import Fixed, find_parts, map_parts, replace
 from stratagp.core.runtime import precision
 from stratagp.layers import GPLayer
@@ -34,7 +34,7 @@ def _with_jitter(model: AnyModel, factor: float = 1.0, least: float = 0.0) -> An
     return map_parts(GPLayer, change, model)
 
 
-@compiled
+@one_off
 def _signal_variance(model: Model) -> Float[Array, ""]:
     return model.signal_variance()
 

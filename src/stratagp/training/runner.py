@@ -11,7 +11,7 @@ import optax
 from jaxtyping import Float
 
 from stratagp.core.batch import Batch
-from stratagp.core.compilation import compiled
+from stratagp.core.compilation import Effort, compiled
 from stratagp.core.parameters import to_numpy
 from stratagp.core.runtime import interruptibly, precision
 from stratagp.models import Model
@@ -32,11 +32,14 @@ class Runner:
         optimizer: optax.GradientTransformation,
         batches: Batches,
         natural: bool,
+        effort: Effort = "full",
     ) -> None:
         self.structure = eqx.partition(model, eqx.is_inexact_array)[1]
         self.optimizer, self.batches, self.natural = optimizer, batches, natural
         self.mesh = mesh_of(batches.n_devices, batches.blocks.processes.n_processes > 1)
-        self.steps = partial(run_steps, objective, optimizer, self.structure, natural, self.mesh)
+        self.steps = partial(
+            compiled(run_steps, effort=effort), objective, optimizer, self.structure, natural, self.mesh
+        )
         self.steps_per_call = 1
         self._whole_table: Batch | None = None
 
@@ -50,7 +53,7 @@ class Runner:
         pieces = np.split(np.frombuffer(agreed, dtype), np.cumsum([leaf.size for leaf in leaves]))
         parameters = jax.tree.unflatten(layout, map(np.reshape, pieces, map(np.shape, leaves)))
         with precision(dtype):
-            optimizer_state = compiled(self.optimizer.init)(optimizer_share(parameters, self.natural))
+            optimizer_state = compiled(self.optimizer.init, effort="least")(optimizer_share(parameters, self.natural))
             if optimizer_arrays is not None:
                 optimizer_state = jax.tree.unflatten(jax.tree.structure(optimizer_state), optimizer_arrays)
             return placed(State(parameters, optimizer_state), self.mesh)

@@ -14,7 +14,6 @@ from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
-from stratagp.core.compilation import compiled
 from stratagp.core.parameters import Fixed, Tree, map_parts, replace
 from stratagp.layers import FullPosterior
 from stratagp.models import Model
@@ -89,7 +88,6 @@ def placed(tree: Tree, mesh: Mesh, by_rows: bool = False) -> Tree:
     return jax.tree.map(lambda leaf: jax.make_array_from_process_local_data(sharding, np.asarray(leaf)), tree)
 
 
-@compiled
 def run_steps(
     objective: Objective,
     optimizer: optax.GradientTransformation,

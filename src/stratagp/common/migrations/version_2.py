@@ -27,7 +27,8 @@ def model_1_to_2(contents: Contents) -> Contents:
         "targets": _targets(contents),
         "history": _renamed(contents["history"], left_out_rmse="leave_one_out_rmse"),
         "coreset": contents["memory"],
-        **dict.fromkeys(["familiar", "held_out", "group_variance", "added_variance"]),
+        **dict.fromkeys(["familiar", "held_out", "group_variance", "added_variance", "n_draws"]),
+        "dtype": "float64",
     }
 
 

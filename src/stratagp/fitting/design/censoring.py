@@ -8,8 +8,9 @@ from jaxtyping import Float, Int
 from scipy import special
 
 from stratagp.core.batch import Batch
+from stratagp.core.linalg import inverse_factor
 from stratagp.fitting.design.pilot import Column, Pilot
-from stratagp.fitting.members.evidence import Observations, inverse_factor
+from stratagp.fitting.members.evidence import Observations
 from stratagp.models.members import Matrix
 from stratagp.models.views import Rows, View
 
@@ -103,9 +104,7 @@ class Imputer:
             for _ in range(_N_KERNEL_FITS if len(some) < _MOST_ROWS / 2 else 2):
                 sets = None if groups is None else groups[some]
                 pilot = Pilot.fit(view, rows.x[some], filled[0, some, output], weight[some], sets, seed)
-                covariance = pilot.kernel.covariance(pilot.rows, pilot.rows)
-                np.fill_diagonal(covariance, pilot.kernel.variances(pilot.rows))
-                found, *solution = propagate(covariance, limits[some], sides[some])
+                found, *solution = propagate(pilot.covariance(), limits[some], sides[some])
                 filled[:, hidden, output] = found.draws(pilot.kernel.noise / weight[hidden], generator)
             posteriors[output] = posterior = _Posterior(pilot, *solution)
             if len(others):

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float, Int
 
+from stratagp.core.linalg import inverse_factor
 from stratagp.fitting.members.evidence import Hyperparameters, Observations
 from stratagp.fitting.members.experts import condition
 from stratagp.fitting.members.fitting import fit_view_kernel
@@ -31,6 +32,17 @@ class Pilot:
     ) -> Self:
         rows = Observations(view(x), y[:, None], weight, groups)
         return cls(view, x, rows, fit_view_kernel(view, x, rows, _LEAST_NOISE, False, seed))
+
+    def covariance(self) -> Float[np.ndarray, "rows rows"]:
+        """Of its rows' targets, with the noise."""
+        covariance = self.kernel.covariance(self.rows, self.rows)
+        np.fill_diagonal(covariance, self.kernel.variances(self.rows))
+        return covariance
+
+    def log_evidence(self) -> float:
+        """The log marginal likelihood, but for a constant."""
+        whitener = inverse_factor(self.covariance())
+        return float(np.sum(np.log(np.diag(whitener))) - 0.5 * np.sum((whitener @ self.rows.y) ** 2))
 
     def group_offsets(self, is_seen: np.ndarray, n_groups: int) -> Float[np.ndarray, " groups"]:
         """Each group's posterior mean offset, given some of the rows."""

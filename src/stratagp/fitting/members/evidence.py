@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.linalg import get_lapack_funcs
 
+from stratagp.core.linalg import inverse_factor
 from stratagp.models.members import Matrix, matern, matern_slope, squared_distances
 from stratagp.models.views import Features
 
@@ -82,15 +82,6 @@ class Hyperparameters(NamedTuple):
         # Few rows are quick either way, and in float64 a change of units leaves the fit as it was.
         is_coarse = len(noise) >= _BLOCK_ROWS and np.min(noise / signal) > _FLOAT32_NOISE_RATIO
         return noise, np.dtype(np.float32 if is_coarse else np.float64)
-
-
-def inverse_factor(covariance: Matrix) -> Matrix:
-    """The inverse of the lower Cholesky factor, in the place of `covariance`."""
-    factorise, invert = get_lapack_funcs(("potrf", "trtri"), (covariance,))
-    factor, failed = factorise(covariance.T, lower=True, overwrite_a=True)
-    if failed:
-        raise np.linalg.LinAlgError("The covariance is not positive definite.")
-    return invert(factor, lower=True, overwrite_c=True)[0]
 
 
 @dataclass(frozen=True)

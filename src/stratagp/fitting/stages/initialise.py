@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import jax.numpy as jnp
 import numpy as np
 
 from stratagp.core.arrays import Array, bucket_above, pad_rows
 from stratagp.core.batch import Batch
-from stratagp.core.compilation import compiled
+from stratagp.core.compilation import one_off
 from stratagp.core.parameters import replace
 from stratagp.core.runtime import precision
 from stratagp.fitting.cycles import find_cycles
@@ -42,9 +41,9 @@ def column_layer(
     return ColumnLayer(tuple(maps), tuple(plain), cycles) if maps or cycles else None
 
 
-@compiled
+@one_off
 def _mean_outputs(layer: ColumnLayer, x: Array) -> Array:
-    return layer.draw(x, jnp.zeros((1, layer.noise_width)))[0]
+    return layer.draw(x, np.zeros((1, layer.noise_width)))[0]
 
 
 @dataclass(frozen=True)
