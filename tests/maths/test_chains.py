@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from stratagp.encoding.shifted_log import ShiftedLog
+from stratagp.encoding.target_scale import TargetScale
 from stratagp.kernels import Linear
 from stratagp.layers import FullPosterior, GPLayer
 from stratagp.likelihoods import Gaussian
@@ -30,7 +31,7 @@ CHAIN = Chain(Predictor(MODEL))
 
 
 def predicted(given, shifted_log=None):
-    return CHAIN.distribution(X, given[None], np.zeros(3), np.ones(3), shifted_log)
+    return CHAIN.distribution(X, given[None], TargetScale(np.zeros(3), np.ones(3), np.zeros(3), shifted_log))
 
 
 def log_density(cells):

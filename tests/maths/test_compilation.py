@@ -10,7 +10,7 @@ from jax.extend.backend import get_backend
 
 from stratagp.core import compilation
 from stratagp.core.compilation import compiled
-from stratagp.likelihoods import Gaussian
+from stratagp.likelihoods import Bernoulli
 from stratagp.models import Predictor, build_deep_gp
 from stratagp.objectives import Batch
 from stratagp.training import fit
@@ -40,8 +40,8 @@ def test_old_programs_are_freed_and_those_of_the_host_are_not(monkeypatch, caplo
 
     def fitted(width):
         x = np.random.default_rng(0).normal(size=(10, width))
-        start = build_deep_gp(x, Gaussian(), n_inducing=3)
-        model, _ = fit(start, Batch.of(x, x[:, 0]), max_steps=2, dtype="float64")
+        start = build_deep_gp(x, Bernoulli(), n_inducing=3)
+        model, _ = fit(start, Batch.of(x, x[:, 0] > 0), max_steps=2, dtype="float64")
         predictor = Predictor(model)
         return predictor, x, predictor.marginals(x)
 

@@ -48,7 +48,7 @@ def test_a_member_is_an_exact_gp(smoothness, noise, tolerance):
 
 def test_the_evidence_is_scikit_learns():
     prior = KernelPrior(1.5, np.arange(2), np.arange(2), 1.0, 0.0, 0.0)
-    logs = np.r_[0.2, -0.1, -5, -40, 0.3, -0.3, np.zeros(4)]
+    logs = np.r_[0.2, -0.1, -5, -40, 0, 0.3, -0.3, np.zeros(4)]
     kernel, rows = prior.hyperparameters(logs), ROWS.take(slice(80))
     covariance = kernel.variance * kernels.Matern(1 / kernel.inverse_lengthscales, nu=1.5) + 1
     peer = GaussianProcessRegressor(covariance, alpha=kernel.noise / rows.weight, optimizer=None)

@@ -12,6 +12,7 @@ from stratagp.cli.compare import compare
 from stratagp.cli.console import FirstOfEachKind, tell
 from stratagp.cli.demo import demo
 from stratagp.cli.evaluate import evaluate
+from stratagp.cli.export import export
 from stratagp.cli.fit import fit
 from stratagp.cli.inspect import inspect
 from stratagp.cli.predict import predict
@@ -81,5 +82,5 @@ def _with_plain_failures(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _command in (demo, inspect, fit, predict, evaluate, report, compare, update, suggest):
+for _command in (demo, inspect, fit, predict, evaluate, report, compare, update, suggest, export):
     app.command()(_with_plain_failures(_command))

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from stratagp.core.arrays import Array
-from stratagp.core.parameters import runs_in_numpy
+from stratagp.core.parameters import parts_needing_jax
 
 Result = TypeVar("Result")
 # A default fit takes 6, and other models up to 16 with their predictions. Several can take turns.
@@ -89,7 +89,7 @@ def compiled(function: Callable[..., Result], *bound: object, effort: Effort = "
 
 def needs_compiling(tree: object) -> bool:
     """Whether work on a model is left to JAX: since a part of it needs that, or since there is an accelerator."""
-    return not runs_in_numpy(tree) or jax.default_backend() != "cpu"
+    return bool(parts_needing_jax(tree)) or jax.default_backend() != "cpu"
 
 
 def one_off(function: Callable[..., Result]) -> Callable[..., Result]:

@@ -119,12 +119,12 @@ def find_parts(kind: type[Kind], tree: object) -> list[Kind]:
     return [node for node in nodes if isinstance(node, kind)]
 
 
-def runs_in_numpy(tree: object) -> bool:
-    def suits(part: Part) -> bool:
-        is_ours = type(part).__module__.startswith("stratagp.")
-        return is_ours and not part.needs_jax and runs_in_numpy(list(vars(part).values()))
-
-    return all(map(suits, find_parts(Part, tree)))
+def parts_needing_jax(tree: object) -> list[Part]:
+    found = []
+    for part in find_parts(Part, tree):
+        is_plain = type(part).__module__.startswith("stratagp.") and not part.needs_jax
+        found += parts_needing_jax(list(vars(part).values())) if is_plain else [part]
+    return found
 
 
 def repeated(part: Module, kind: type[Positive], count: int, mismatch: str) -> Module:

@@ -49,7 +49,7 @@ class CategoryColumn(ColumnEncoder):
 
     @property
     def width(self) -> int:
-        return self._points.shape[1]
+        return self.points.shape[1]
 
     @cached_property
     def _rows(self) -> dict[str, int]:
@@ -57,7 +57,7 @@ class CategoryColumn(ColumnEncoder):
         return {level: row for row, level in enumerate(self.levels + ("",) * bool(self.n_empty))}
 
     @cached_property
-    def _points(self) -> Float[np.ndarray, "levels+1 width"]:
+    def points(self) -> Float[np.ndarray, "levels+1 width"]:
         """Centred, so that the last row, the origin, stands for an unknown level."""
         counts = np.array((*self.counts, self.n_empty)[: len(self._rows)], dtype=np.float64)
         if len(counts) <= MAX_ONE_HOT:
@@ -72,11 +72,17 @@ class CategoryColumn(ColumnEncoder):
             label = next((level for level in self.levels if level.lower() == label.lower()), label)
         return self._rows.get(label, -1)
 
+    @property
+    def rows_by_spelling(self) -> dict[str, int]:
+        """The row of `points` for each known label. One that has none, as an empty cell may, gets -1."""
+        truths = [case(truth) for truth in ("true", "false") for case in (str.lower, str.title, str.upper)]
+        return {label: row for label in (*self._rows, "", *truths) if (row := self._row_of(label)) >= 0 or not label}
+
     def encode(self, series: pl.Series) -> Encoded:
         labels = as_labels(series)
         filled = labels.fill_null("")
         rows = {label: self._row_of(label) for label in filled.unique(maintain_order=True)}
-        features = self._points[filled.replace_strict(rows, return_dtype=pl.Int64).to_numpy()]
+        features = self.points[filled.replace_strict(rows, return_dtype=pl.Int64).to_numpy()]
         new_levels = tuple(label for label, row in rows.items() if label and row < 0)
         return Encoded(features, labels.is_null().to_numpy(), new_levels)
 

@@ -58,12 +58,14 @@ class DateColumn(ColumnEncoder):
         return series
 
     def encode(self, series: pl.Series) -> Encoded:
-        seconds = seconds_of(self.typed(series))
+        return self.encode_numbers(seconds_of(self.typed(series)))
+
+    def encode_numbers(self, seconds: Float[np.ndarray, " rows"]) -> Encoded:
         parts = [standardise(seconds, self.centre, self.scale)]
         for cycle in self.cycles:
             angle = seconds % _PERIODS[cycle] * (2 * np.pi / _PERIODS[cycle])
             parts += [np.sin(angle), np.cos(angle)]
-        return with_empty_mark(parts, bool(self.n_empty))
+        return with_empty_mark(parts, np.isnan(seconds), bool(self.n_empty))
 
     def summary(self) -> str:
         return f"{self.clock}: " + ", ".join(["trend", *(f"time of {cycle}" for cycle in self.cycles)])

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 import polars as pl
 from annotated_types import Gt
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from stratagp.encoding.columns import CONSTANT, EMPTY, ColumnEncoder, Encoded, LeftOut, RowCount
 from stratagp.encoding.values import number_values
@@ -45,10 +45,9 @@ def wild_values(values: Float[np.ndarray, " rows"]) -> tuple[float, ...]:
     return max(found, key=len, default=())
 
 
-def with_empty_mark(parts: list[Float[np.ndarray, " rows"]], marked: bool) -> Encoded:
-    """Features that are NaN in empty cells as zeros there, and then an indicator of those cells if `marked`."""
-    empty = np.isnan(parts[0])
-    return Encoded(np.nan_to_num(np.stack(parts + [empty] * marked, axis=1), copy=False), empty)
+def with_empty_mark(parts: list[Float[np.ndarray, " rows"]], empty: Bool[np.ndarray, " rows"], marked: bool) -> Encoded:
+    """Features that are zero in empty cells, and then an indicator of those cells if `marked`."""
+    return Encoded(np.stack([np.where(empty, 0, part) for part in parts] + [empty] * marked, axis=1), empty)
 
 
 @dataclass(frozen=True)
@@ -87,11 +86,14 @@ class NumberColumn(ColumnEncoder):
     def width(self) -> int:
         return 1 + bool(self.n_empty)
 
+    def encode_numbers(self, values: Float[np.ndarray, " rows"]) -> Encoded:
+        empty = np.isnan(values) | np.isin(values, self.wild) if self.wild else np.isnan(values)
+        return with_empty_mark([standardise(values, self.centre, self.scale)], empty, bool(self.n_empty))
+
     def encode(self, series: pl.Series) -> Encoded:
         values = number_values(series, self.name)
         is_wild = np.isin(values, self.wild)
-        standard = standardise(np.where(is_wild, np.nan, values), self.centre, self.scale)
-        features, is_empty, *_ = with_empty_mark([standard], bool(self.n_empty))
+        features, is_empty, *_ = self.encode_numbers(values)
         return Encoded(features, is_empty & ~is_wild, wild=tuple(np.unique(values[is_wild]).tolist()))
 
     def summary(self) -> str:

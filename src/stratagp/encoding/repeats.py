@@ -2,9 +2,6 @@
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from sklearn.neighbors import NearestNeighbors
 
 Rows = Float[np.ndarray, "rows width"]
 Cells = Float[np.ndarray, "rows outputs"]
@@ -32,6 +29,18 @@ def first_rows(sets: Sets) -> Int[np.ndarray, " sets"]:
     return np.unique(sets, return_index=True)[1]
 
 
+def _nearest(x: Rows, count: int) -> tuple[Float[np.ndarray, "rows near"], Int[np.ndarray, "rows near"]]:
+    """The distances to each row's nearest others, and those rows. `inspect` should not wait for SciPy's import."""
+    norms, parts = np.sum(x * x, axis=1), []
+    for rows in np.array_split(np.arange(len(x)), -(-len(x) // 256)):
+        ranks = norms - 2 * x[rows] @ x.T
+        ranks[np.arange(len(rows)), rows] = np.inf
+        near = np.argpartition(ranks, count - 1, axis=1)[:, :count]
+        distances = np.linalg.norm(x[near] - x[rows, None], axis=2)
+        parts.append((np.sort(distances, axis=1), np.take_along_axis(near, np.argsort(distances, axis=1), 1)))
+    return np.vstack([part[0] for part in parts]), np.vstack([part[1] for part in parts])
+
+
 def agreement(x: Rows, y: Cells, sets: Sets) -> float:
     """From 0, if the targets of repeats differ as much as those of neighbouring rows do, to 1 if they are equal."""
     firsts = first_rows(sets)
@@ -39,22 +48,24 @@ def agreement(x: Rows, y: Cells, sets: Sets) -> float:
     if len(firsts) < 2 or not (within := np.nan_to_num(y[later] - y[firsts[sets[later]]])).any():
         return 1.0
     firsts = firsts[:: -(-len(firsts) // _MOST_SEARCHED_ROWS)]
-    nearest = NearestNeighbors(n_neighbors=1).fit(x[firsts]).kneighbors(return_distance=False)[:, 0]
+    nearest = _nearest(x[firsts], 1)[1][:, 0]
     between = np.nan_to_num(y[firsts] - y[firsts[nearest]])
     return float(max(1 - np.mean(within**2) / max(np.mean(between**2), 1e-300), 0))
 
 
 def _linked(neighbours: Int[np.ndarray, "rows near"], is_link: Bool[np.ndarray, "rows near"]) -> tuple[Sets, float]:
     """The sets of rows that name each other, and the share of the rows that have company."""
-    rows = np.nonzero(is_link)[0]
-    links = coo_array((np.ones(len(rows)), (rows, neighbours[is_link])), shape=(len(neighbours),) * 2).tocsr()
-    sets = connected_components(links.minimum(links.T))[1]
+    sets = np.arange(len(neighbours))
+    named = np.where(is_link, neighbours, sets[:, None])
+    named = np.where(np.any(named[named] == sets[:, None, None], axis=2), named, sets[:, None])
+    while np.any((lowest := np.minimum(sets, sets[named].min(axis=1))) < sets):
+        sets = lowest[lowest]
     return number_distinct(sets), float(np.mean(np.bincount(sets)[sets] > 1))
 
 
 def _near_repeats(x: Rows, y: Cells) -> Sets:
     """Among distinct rows. Their targets must agree, or a real effect of a small change would be averaged away."""
-    distances, neighbours = NearestNeighbors(n_neighbors=MOST_REPEATS).fit(x).kneighbors()
+    distances, neighbours = _nearest(x, MOST_REPEATS)
     # The rows before the last wide gap.
     has_gap = distances[:, 1:] > _GAP * distances[:, :-1]
     sets, share = _linked(neighbours[:, :-1], np.cumsum(has_gap[:, ::-1], axis=1)[:, ::-1] > 0)

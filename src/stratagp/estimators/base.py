@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from stratagp.common.archive import MODEL
 from stratagp.common.checks import check_count
-from stratagp.common.errors import InputError
+from stratagp.common.errors import InputError, StrataGPError
 from stratagp.common.stored_values import Contents
 from stratagp.core.cluster import current_process_group
 from stratagp.core.runtime import check_not_forked
@@ -171,6 +172,14 @@ class GPEstimator(BaseEstimator):
         library_class = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("stratagp."))
         contents = {"estimator": library_class.__name__, "arguments": self._stored_arguments()}
         MODEL.write(path, to_stored(contents | to_contents(self._fitted)))
+
+    def export(self, path: str | os.PathLike[str], level: float = 0.95) -> None:
+        """Write one ONNX file, from raw columns to the mean, std and interval at `level`, or to class probabilities."""
+        if find_spec("onnx") is None:
+            raise StrataGPError("Exporting needs the package onnx: pip install 'stratagp[onnx]'.")
+        from stratagp.export.onnx_file import write_onnx
+
+        write_onnx(self._fitted, path, level)
 
 
 def fitted_model(estimator: GPEstimator) -> FittedModel:

@@ -28,9 +28,7 @@ _FEWEST_JUDGING_ROWS = 20
 
 def _squared_distances(x: Rows, known: Rows) -> Float[np.ndarray, "rows known"]:
     """In the features that each row of x has."""
-    if not (gaps := np.isnan(x)).any():
-        return squared_distances(x, known)
-    return np.maximum(squared_distances(np.nan_to_num(x), known) - gaps @ known.T**2, 0)
+    return np.maximum(squared_distances(np.nan_to_num(x), known) - (1.0 * np.isnan(x)) @ known.T**2, 0)
 
 
 def _remoteness(x: Rows, known: Rows, skipped: int = 0) -> Float[np.ndarray, " rows"]:
@@ -64,7 +62,9 @@ class Familiar:
     def completions(self, x: Rows) -> Float[np.ndarray, "rows completions width"]:
         """Each row several times, with its gaps filled from the training rows that are nearest in all else."""
         nearest = np.argsort(_squared_distances(x, self.rows).round(9), axis=1, kind="stable")
-        donors = self.rows[nearest[:, np.arange(N_COMPLETIONS) % len(self.rows)]]
+        donors = np.take_along_axis(
+            self.rows[None], nearest[:, np.arange(N_COMPLETIONS) % len(self.rows), None], axis=1
+        )
         return np.where(np.isnan(x)[:, None], donors, x[:, None])
 
     def _beyond(self, x: Rows, margin: float) -> Bool[np.ndarray, " rows"]:

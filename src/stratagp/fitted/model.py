@@ -115,14 +115,18 @@ class FittedModel:
             given = scale.to_model(read_known(known, len(x), names))
             predicted = Chain(self.predictor).distribution(x, given, scale)
         else:
-            added = 0 if self.added_variance is None else self.added_variance
-            variance = np.broadcast_to(self._known_variance(len(x), noise_std, latent) + added, (len(x), len(names)))
-            mixture_of = partial(self._mixture, x, variance, latent)
+            mixture_of = partial(self._mixture, x, self.known_variance(len(x), noise_std, latent), latent)
             predicted = PredictiveDistribution(self.predictor.mixture_blocks(x), mixture_of, scale)
         predicted.align = partial(frame_in_order, names)
         return predicted
 
-    def _known_variance(self, n_rows: int, noise_std: Any, latent: bool) -> Float[np.ndarray, "*rows outputs"]:
+    def known_variance(self, n_rows: int, noise_std: Any = None, latent: bool = False) -> Cells:
+        """What a prediction adds to the likelihood's own noise."""
+        added = 0 if self.added_variance is None else self.added_variance
+        variance = self._measurement_variance(n_rows, noise_std, latent) + added
+        return np.broadcast_to(variance, (n_rows, len(self.targets.names)))
+
+    def _measurement_variance(self, n_rows: int, noise_std: Any, latent: bool) -> Float[np.ndarray, "*rows outputs"]:
         scale = self.numbers.scale
         if noise_std is None:
             return scale.usual_known_variance

@@ -12,6 +12,7 @@ from stratagp.kernels import RBF, Kernel, Sum, White
 from stratagp.layers import FullPosterior, GPLayer, LinearMean
 from stratagp.layers.base import BaseSamples, Inputs, Outputs
 from stratagp.layers.gp import SMALLEST_VARIANCE
+from stratagp.models.base import Model
 from stratagp.models.deep import DeepGP
 
 
@@ -91,6 +92,8 @@ class MomentMatchedGP(DeepGP):
     @property
     def floats_per_row(self) -> int:
         return max(super().floats_per_row, bool(self.hidden) * len(self.signal.inducing) ** 2 // 2)
+
+    marginals_by_draw = Model.marginals_by_draw
 
     def for_prediction(self) -> Self:
         return self.prepare()

@@ -81,28 +81,28 @@ class Predictor:
         self.base_samples = quasi_normals(n_draws if model.noise_width else 1, model.noise_width)
 
     @cached_property
-    def _engine(self) -> str:
+    def engine(self) -> str:
         return (
             "numpy" if not needs_compiling(self.model) else "cpu" if jax.default_backend() == "cpu" else "accelerator"
         )
 
     @cached_property
     def _block_rows(self) -> int:
-        rows = _FLOATS_PER_BLOCK[self._engine] // (len(self.base_samples) * self.model.floats_per_row)
+        rows = _FLOATS_PER_BLOCK[self.engine] // (len(self.base_samples) * self.model.floats_per_row)
         fewest = max(16 * 128 // max(self.model.patches_per_row, 128), 1)
-        return 1 << (int(np.clip(rows, fewest, _MOST_BLOCK_ROWS[self._engine])).bit_length() - 1)
+        return 1 << (int(np.clip(rows, fewest, _MOST_BLOCK_ROWS[self.engine])).bit_length() - 1)
 
     def __getstate__(self) -> dict[str, object]:
         # A float64 JAX array that is unpickled outside the precision scope silently turns float32.
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {name: getattr(self, name) for name in ("model", "dtype", "base_samples")}
 
     @cached_property
-    def _prepared(self) -> Model:
+    def prepared(self) -> Model:
         with precision(np.float64), one_blas_thread():
             return to_numpy(_prepare(self.layers), self.dtype)
 
     @cached_property
-    def _members(self) -> list[MemberMean]:
+    def member_means(self) -> list[MemberMean]:
         if not isinstance(model := self.model, PooledGP):
             return []
         return [MemberMean(member, model.training_rows.value, self.dtype) for member in model.members]
@@ -122,20 +122,20 @@ class Predictor:
 
     def _padded(self, block: np.ndarray) -> np.ndarray:
         """Compiled code comes in few sizes."""
-        if self._engine != "numpy" and len(block) > 1:
+        if self.engine != "numpy" and len(block) > 1:
             block = pad_rows(block, min(8, self._block_rows) if len(block) <= 8 else self._block_rows)
         return block.astype(self.dtype, copy=False)
 
     def _compute(self, function: Callable[..., Any], *arguments: object) -> Any:
-        if self._engine == "numpy":
+        if self.engine == "numpy":
             with np.errstate(all="ignore"):
-                return function(self._prepared, *arguments)
+                return function(self.prepared, *arguments)
         with precision(self.dtype):
             if function not in self._functions:
-                self._functions[function] = compiled(function, jax.device_put(self._prepared))
+                self._functions[function] = compiled(function, jax.device_put(self.prepared))
             return self._functions[function](*arguments)
 
-    def _run(self, function: Callable[..., Any], block: Rows, *arguments: object) -> Any:
+    def run_block(self, function: Callable[..., Any], block: Rows, *arguments: object) -> Any:
         leaves, layout = jax.tree.flatten(self._compute(function, self._padded(block), *arguments))
         arrays = [np.asarray(leaf, np.float64)[: len(block)] for leaf in leaves]
         if not all(np.isfinite(array).all() for array in arrays):
@@ -146,15 +146,15 @@ class Predictor:
         return jax.tree.unflatten(layout, arrays)
 
     def run(self, function: Callable[..., Any], x: Rows, *arguments: object) -> Any:
-        parts = [self._run(function, x[block], *arguments) for block in self._blocks(x)]
+        parts = [self.run_block(function, x[block], *arguments) for block in self._blocks(x)]
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
     def _by_draw(self, function: Callable[..., Any], x: Rows) -> Any:
         """Like `run`, for a function that also takes the base samples and any members' means."""
-        members = np.stack([mean(x) for mean in self._members], axis=2) if self._members else None
+        members = np.stack([mean(x) for mean in self.member_means], axis=2) if self.member_means else None
         base_samples = self.base_samples.astype(self.dtype, copy=False)
         parts = [
-            self._run(function, x[block], base_samples, None if members is None else self._padded(members[block]))
+            self.run_block(function, x[block], base_samples, None if members is None else self._padded(members[block]))
             for block in self._blocks(x)
         ]
         return parts[0] if len(parts) == 1 else jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)

@@ -49,13 +49,13 @@ def separate_ticks(ax: Axes) -> None:
     """Use fewer ticks, or else smaller named ones, until no labels overlap."""
     from matplotlib.ticker import MaxNLocator
 
-    for n_bins, size in ((5, 8), (3, 6), (2, 5)):
+    for n_bins, size in ((5, 8), (3, 6), (2, 5), (1, 5)):
         ax.figure.canvas.figure.draw_without_rendering()
         if not (crowded := [axis for axis in (ax.xaxis, ax.yaxis) if ticks_overlap(axis)]):
             return
         for axis in crowded:
             if isinstance(locator := axis.get_major_locator(), MaxNLocator):
-                locator.set_params(nbins=n_bins)
+                locator.set_params(nbins=n_bins, min_n_ticks=min(n_bins, 2))
             else:
                 axis.set_tick_params(labelsize=size)
 

@@ -65,7 +65,8 @@ class Rounds:
 
     def _natural_sizes(self, steps: np.ndarray) -> np.ndarray:
         """A ramp. At full size, q would fit the first draws' scatter at once, and drive the hidden variances up."""
-        return self.natural_step * 1e-3 ** np.maximum(1 - steps / 60, 0)
+        is_conjugate = isinstance(self.start.likelihood, Gaussian) and not self.start.noise_width
+        return self.natural_step * (1 if is_conjugate else 1e-3) ** np.maximum(1 - steps / 60, 0)
 
     def _can_switch(self, run: Run) -> bool:
         return self.dtype == "auto" and run.dtype == "float32"

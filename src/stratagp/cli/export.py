@@ -1,0 +1,23 @@
+"""stratagp export"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stratagp.cli.console import tell
+from stratagp.cli.options import Level, ModelFile, check_level
+from stratagp.cli.saved_model import load_estimator
+from stratagp.tables import check_output
+
+
+def export(
+    model: ModelFile,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the graph, such as model.onnx.")],
+    level: Level = 0.95,
+) -> None:
+    """Write a model as one ONNX file, which needs only onnxruntime to predict from raw columns."""
+    check_level(level)
+    check_output(out, model)
+    load_estimator(model).export(out, level)
+    tell(f"Wrote the graph to {out}.")

@@ -1,0 +1,116 @@
+"""The exported file: which models it can hold, and its inputs and outputs."""
+
+import json
+import os
+import warnings
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, ValueInfoProto, helper
+
+from stratagp._version import __version__
+from stratagp.common.atomic_files import atomic_write
+from stratagp.common.errors import DataWarning, InputError
+from stratagp.common.messages import quoted
+from stratagp.core.parameters import parts_needing_jax
+from stratagp.encoding.category_column import CategoryColumn
+from stratagp.encoding.columns import ColumnEncoder
+from stratagp.encoding.targets import Labels
+from stratagp.export.control import for_each_row
+from stratagp.export.graph import Graph, described
+from stratagp.export.predictions import RowPredictions
+from stratagp.export.symbol import Symbol, integers
+from stratagp.fitted import FittedModel
+from stratagp.layers import LatentLayer
+from stratagp.likelihoods.counts import CountLikelihood
+from stratagp.models import DeepGP
+from stratagp.models.pooled import PooledGP
+
+_OPERATOR_SETS = {"": 18, "ai.onnx.ml": 3}
+_NUMBER_OUTPUTS, _CLASS_OUTPUTS = ("mean", "std", "lower", "upper"), ("label", "probabilities")
+
+
+def _obstacle(fitted: FittedModel) -> object | None:
+    """The first part of the model that cannot be exported."""
+    model = fitted.model
+    if type(model) not in (DeepGP, PooledGP):
+        return model
+    assert isinstance(model, DeepGP)
+    parts = [part for part in (*model.hidden, model.likelihood) if isinstance(part, LatentLayer | CountLikelihood)]
+    return next(iter([*parts, *parts_needing_jax(model)]), None)
+
+
+def _input(graph: Graph, column: ColumnEncoder, outputs: tuple[str, ...]) -> tuple[ValueInfoProto, str]:
+    """A column's description, and its cells as a matrix of one column. A category's are the numbers of its levels."""
+    name = cells = column.name
+    if name in outputs or not name:
+        name = cells = f"input_{name}"
+        message = f"An input cannot be named {quoted(column.name)} in this graph, so it is {quoted(name)} there."
+        warnings.warn(message, DataWarning, stacklevel=5)
+    if isinstance(column, CategoryColumn):
+        rows = column.rows_by_spelling
+        table: dict[str, Any] = {"keys_strings": [*rows], "values_int64s": [*rows.values()], "domain": "ai.onnx.ml"}
+        [cells] = graph.add("LabelEncoder", name, default_int64=len(column.points) - 1, **table)
+        [cells] = graph.add("Cast", cells, to=TensorProto.DOUBLE)
+    dtype = np.dtype(object if column.kind == "category" else np.float64)
+    return described(name, dtype, ["rows"]), graph.add("Unsqueeze", cells, integers([1]))[0]
+
+
+def _encoded(column: Any, cell: Any) -> Any:
+    """As `InputEncoder.transform` gives it, with NaN for a gap."""
+    if isinstance(column, CategoryColumn):
+        features = np.take_along_axis(column.points, cell.astype(np.int64)[:, None], axis=0)
+        is_empty = cell == column.rows_by_spelling[""]
+    else:
+        features, is_empty, *_ = column.encode_numbers(cell)
+    return features if column.n_empty else np.where(is_empty[:, None], np.nan, features)
+
+
+def _named_outputs(graph: Graph, fitted: FittedModel, results: list[Symbol]) -> list[ValueInfoProto]:
+    classifies, outputs = isinstance(fitted.targets, Labels), []
+    if classifies:
+        classes = np.array(fitted.labels.classes.tolist())
+        classes = classes.astype(object) if classes.dtype.kind == "U" else classes
+        [best] = graph.add("ArgMax", results[0].name, axis=1, keepdims=0)
+        outputs.append(described(graph.add("Gather", classes, best, outputs="label")[0], classes.dtype, ["rows"]))
+    for name, result in zip(_CLASS_OUTPUTS[1:] if classifies else _NUMBER_OUTPUTS, results, strict=True):
+        graph.add("Identity", result.name, outputs=name)
+        outputs.append(described(name, result.dtype, ["rows", *result.shape]))
+    return outputs
+
+
+def write_onnx(fitted: FittedModel, path: str | os.PathLike[str], level: float) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"An interval's level must lie strictly between 0 and 1, such as 0.9, not {level}.")
+    if (obstacle := _obstacle(fitted)) is not None:
+        raise InputError(
+            f"This model cannot be exported, since it uses {type(obstacle).__name__}. Only deep GPs for tables can be, "
+            "with the built-in kernels, no latent inputs, and a likelihood for real numbers or the softmax."
+        )
+    if not (columns := [column for column in fitted.inputs.columns if column.features]):
+        raise InputError("This model uses none of its inputs, so there is nothing to export.")
+    graph, classifies = Graph(), isinstance(fitted.targets, Labels)
+    taken = _CLASS_OUTPUTS if classifies else _NUMBER_OUTPUTS
+    inputs, cells = zip(*(_input(graph, column, taken) for column in columns), strict=True)
+    with np.errstate(all="ignore"):
+        predict = RowPredictions(fitted, graph, level)
+
+        def of_row(row: Any) -> list[Any]:
+            x = np.hstack([_encoded(column, row[[place]]) for place, column in enumerate(columns)])
+            results = predict(x, may_have_gaps=not all(column.n_empty for column in columns))
+            # A graph cannot raise the error that an infinite input deserves.
+            return [np.where(np.any(np.abs(row) == np.inf), np.nan, result) for result in results]
+
+        results = for_each_row(graph, of_row, graph.add("Concat", *cells, axis=1)[0], np.zeros(len(columns)))
+    model = helper.make_model_gen_version(
+        graph.finished(inputs, _named_outputs(graph, fitted, results)),
+        opset_imports=[helper.make_opsetid(*pair) for pair in _OPERATOR_SETS.items()],
+        producer_name="stratagp",
+        producer_version=__version__,
+    )
+    facts = {"classes": fitted.labels.classes.tolist()} if classifies else {"level": level}
+    helper.set_model_props(
+        model, {key: json.dumps(fact) for key, fact in (facts | {"targets": fitted.targets.names}).items()}
+    )
+    with atomic_write(path) as file:
+        file.write(model.SerializeToString())

@@ -1,0 +1,157 @@
+"""NumPy's functions, in ONNX's operators. Only those are used that onnxruntime has for float64."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from stratagp.export.symbol import RECORDERS, Symbol, integers
+
+_ELEMENTWISE = {
+    np.add: "Add",
+    np.subtract: "Sub",
+    np.multiply: "Mul",
+    np.divide: "Div",
+    np.negative: "Neg",
+    np.abs: "Abs",
+    np.exp: "Exp",
+    np.log: "Log",
+    np.sqrt: "Sqrt",
+    np.sin: "Sin",
+    np.floor: "Floor",
+    np.rint: "Round",
+    np.maximum: "Max",
+    np.minimum: "Min",
+    np.less: "Less",
+    np.less_equal: "LessOrEqual",
+    np.greater: "Greater",
+    np.greater_equal: "GreaterOrEqual",
+    np.equal: "Equal",
+    np.bitwise_and: "And",
+    np.bitwise_or: "Or",
+    np.invert: "Not",
+}
+_REDUCTIONS = {np.sum: "ReduceSum", np.mean: "ReduceMean", np.max: "ReduceMax", np.min: "ReduceMin"}
+
+
+def _examples(values: Sequence[Any]) -> list[Any]:
+    return [value.example if isinstance(value, Symbol) else value for value in values]
+
+
+def _as_type(value: Any, dtype: np.dtype) -> Any:
+    return value.astype(dtype) if isinstance(value, Symbol) else np.asarray(value, dtype)
+
+
+def _recorded(operator: str, inputs: Sequence[Any], example: object, **attributes: Any) -> Symbol:
+    first = next(value for value in inputs if isinstance(value, Symbol))
+    return first.result_of(operator, inputs, example, **attributes)
+
+
+def _elementwise(function: np.ufunc, *values: Any) -> Symbol:
+    examples = _examples(values)
+    example = function(*examples)
+    dtype = np.result_type(*examples) if example.dtype == bool else example.dtype
+    return _recorded(_ELEMENTWISE[function], [_as_type(value, dtype) for value in values], example)
+
+
+def _reduced(function: Callable[..., Any], x: Symbol, axis: Any = None, keepdims: bool = False) -> Symbol:
+    example, axes = function(x.example, axis, keepdims=keepdims), np.arange(x.ndim) if axis is None else np.ravel(axis)
+    if example.size == x.example.size:
+        return x.astype(example.dtype).reshape(example.shape)
+    inputs = [x.astype(example.dtype), integers(axes)]
+    return _recorded(_REDUCTIONS[function], inputs, example, keepdims=int(keepdims))
+
+
+def _power(x: Symbol, exponent: float) -> Any:
+    return x * x if exponent == 2 else np.sqrt(x) if exponent == 0.5 else np.exp(exponent * np.log(x))
+
+
+def _matmul(left: Any, right: Any) -> Any:
+    example = np.matmul(*_examples([left, right]))
+    if not len(right):
+        return example
+    left, right = left.reshape(-1, len(right)), right.reshape(len(right), -1)
+    inputs = [_as_type(side, example.dtype) for side in (left, right)]
+    return _recorded("Gemm", inputs, example.reshape(len(left), -1)).reshape(example.shape)
+
+
+def _where(condition: Any, chosen: Any, other: Any) -> Any:
+    example = np.where(*_examples([condition, chosen, other]))
+    condition = _as_type(condition, np.dtype(bool))
+    return _recorded("Where", [condition, _as_type(chosen, example.dtype), _as_type(other, example.dtype)], example)
+
+
+def _concatenate(parts: Sequence[Any], axis: int = 0) -> Any:
+    example = np.concatenate(_examples(parts), axis)
+    parts = [_as_type(part, example.dtype) for part in parts if part.shape[axis]]
+    if not any(isinstance(part, Symbol) for part in parts):
+        return example
+    return parts[0] if len(parts) == 1 else _recorded("Concat", parts, example, axis=axis)
+
+
+def _pad(x: Any, widths: Sequence[tuple[int, int]]) -> Symbol:
+    return _recorded("Pad", [x, integers(widths).T.ravel()], np.pad(x.example, widths))
+
+
+def _broadcast_to(x: Any, shape: tuple[int, ...], subok: bool = False) -> Symbol:
+    return x if x.shape == shape else _recorded("Expand", [x, integers(shape)], np.broadcast_to(x.example, shape))
+
+
+def _take_along_axis(x: Any, places: Symbol, axis: int) -> Symbol:
+    """As one lookup in the flat array, since ONNX's own operator does not broadcast."""
+    starts = np.arange(np.prod(x.shape)).reshape(x.shape).take([0], axis)
+    flat = starts + places * int(np.prod(x.shape[axis + 1 :]))
+    return _recorded("Gather", [x.reshape(-1), flat], np.take(_examples([x])[0], flat.example))
+
+
+def _argsort(x: Symbol, axis: int, kind: str) -> Symbol:
+    order = x.graph.add("TopK", x.name, integers([x.shape[axis]]), outputs=2, axis=axis, largest=0)[1]
+    return Symbol(x.graph, order, np.argsort(x.example, axis))
+
+
+def _interp(x: Any, knots: np.ndarray, values: np.ndarray) -> Symbol:
+    return np.clip((x[:, None] - knots[:-1]) / np.diff(knots), 0, 1) @ np.diff(values) + values[0]
+
+
+def _rearranged(function: Callable[..., np.ndarray], x: Symbol, *arguments: object, **keywords: object) -> Symbol:
+    return x.rearranged(lambda places: function(places, *arguments, **keywords))
+
+
+def _like(function: Callable[..., np.ndarray], x: Symbol, **keywords: object) -> np.ndarray:
+    return function(x.example, **keywords)
+
+
+def _register(recorder: Callable[..., Any], *functions: object) -> None:
+    RECORDERS.update({function: partial(recorder, function) for function in functions})
+
+
+_register(_elementwise, *_ELEMENTWISE)
+_register(_reduced, *_REDUCTIONS)
+_register(_rearranged, np.tile, np.repeat, np.moveaxis, np.expand_dims)
+_register(_like, np.ones_like, np.zeros_like, np.shape)
+RECORDERS.update(
+    {
+        np.power: _power,
+        np.matmul: _matmul,
+        np.where: _where,
+        np.concatenate: _concatenate,
+        np.pad: _pad,
+        np.broadcast_to: _broadcast_to,
+        np.take_along_axis: _take_along_axis,
+        np.argsort: _argsort,
+        np.interp: _interp,
+        np.hstack: lambda parts: _concatenate(parts, 1),
+        np.stack: lambda parts, axis=0: _concatenate([np.expand_dims(part, axis) for part in parts], axis),
+        np.split: lambda x, n, axis: [x.taken(places, axis) for places in np.split(np.arange(x.shape[axis]), n)],
+        np.broadcast_arrays: lambda *xs: [np.broadcast_to(x, np.broadcast_shapes(*map(np.shape, xs))) for x in xs],
+        np.clip: lambda x, low, high, out=None: np.minimum(np.maximum(x, low), high),
+        np.var: lambda x, axis, **kept: np.mean((x - x.mean(axis, keepdims=True)) ** 2, axis, **kept),
+        np.any: lambda x, axis=None: np.max(x.astype(np.float32), axis) > 0,
+        np.round: lambda x, digits: np.rint(x * 10.0**digits) / 10.0**digits,
+        np.remainder: lambda x, period: x - np.floor(x / period) * period,
+        np.isnan: lambda x: ~(x == x),
+        np.isin: lambda x, values: reduce(np.bitwise_or, (x == value for value in values), np.zeros(x.shape, bool)),
+        np.nan_to_num: lambda x: np.where(x == x, x, 0),
+    }
+)

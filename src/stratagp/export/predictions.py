@@ -1,0 +1,84 @@
+"""One row's predictions, by the library's own code. Only its branches and loops on values are written again."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stratagp.encoding.targets import Labels
+from stratagp.export import operations, special_functions  # noqa: F401  (They fill the symbols' recorders.)
+from stratagp.export.control import branch, loop
+from stratagp.export.graph import Graph
+from stratagp.export.symbol import Symbol
+from stratagp.fitted import FittedModel
+from stratagp.fitted.gaps import over_completions
+from stratagp.likelihoods.mixtures import MOST_HALLEY_STEPS, MOST_QUANTILE_STEPS, Bracket, NormalMixture
+from stratagp.models import Predictor
+from stratagp.models.members import MemberMean
+from stratagp.models.pooled import PooledGP
+from stratagp.models.predictive import shaped, summary
+
+
+@dataclass(frozen=True)
+class _Mixture(NormalMixture):
+    @staticmethod
+    def searched(narrowed: Callable[[Bracket, Any], tuple[Bracket, Any]], bracket: Any) -> Any:
+        def step(number: Symbol, *old: Any) -> list[Any]:
+            new, goes_on = narrowed(Bracket(*old), number < MOST_HALLEY_STEPS)
+            return [goes_on, *new]
+
+        return Bracket(*loop(step, bracket, MOST_QUANTILE_STEPS)).guess  # type: ignore[arg-type]
+
+
+class _MemberMean(MemberMean):
+    def _share(self, expert: int, left: Any, linear: Any, gate: Any) -> Any:
+        nothing = np.zeros((len(gate), self.member.intercepts.shape[1]))
+        return branch(np.any(gate > 0), lambda: [gate * self.of_expert(expert, left, linear)], lambda: [nothing])[0]  # type: ignore[arg-type]
+
+    def __call__(self, x: Any) -> Any:
+        left, linear, gates = self.gated(x)
+        if gates.shape[1] == 1:
+            return self.of_expert(0, left, linear)
+        return sum(self._share(expert, left, linear, gate[:, None]) for expert, gate in enumerate(gates.T))
+
+
+class _Predictor(Predictor):
+    engine = "numpy"
+
+    def run_block(self, function: Callable[..., Any], block: Any, *arguments: object) -> Any:
+        results = function(self.prepared, block.astype(self.dtype), *arguments)
+        return tuple(part.astype(float) for part in results) if isinstance(results, tuple) else results.astype(float)
+
+
+class RowPredictions:
+    """Build it in the outermost scope: the members' features are worked out there, once, when the file is opened."""
+
+    def __init__(self, fitted: FittedModel, graph: Graph, level: float) -> None:
+        self.fitted, self.level = fitted, level
+        self.predictor = _Predictor(fitted.model, fitted.n_draws, fitted.dtype)
+        if isinstance(model := fitted.model, PooledGP):
+            rows: Any = Symbol(graph, graph.constant(model.training_rows.value), model.training_rows.value)
+            self.predictor.member_means = [_MemberMean(member, rows, fitted.dtype) for member in model.members]
+            for mean in self.predictor.member_means:
+                mean.factors  # noqa: B018
+
+    def _averaged_over(self, x: Any) -> list[Any]:
+        if isinstance(self.fitted.targets, Labels):
+            return [self.predictor.probabilities(x).mean(axis=0)]
+        mixture = self.predictor.mixture(x, self.fitted.known_variance(1))
+        mixture = _Mixture(**vars(mixture if len(x) == 1 else over_completions(mixture, 1)))
+        units = self.fitted.numbers.scale
+        results = summary(shaped(mixture, units), units, self.level)
+        return [result[0] if len(units.scale) > 1 else result[0, 0] for result in results]
+
+    def __call__(self, x: Any, may_have_gaps: bool) -> list[Any]:
+        """The class probabilities, or the mean, the std and the interval's ends. x is one encoded row."""
+        if (familiar := self.fitted.familiar) is None or not may_have_gaps:
+            return self._averaged_over(np.nan_to_num(x))
+        with_gaps = partial(self._averaged_over_completions, familiar.completions, x)
+        return branch(np.any(np.isnan(x)), with_gaps, partial(self._averaged_over, x))  # type: ignore[arg-type]
+
+    def _averaged_over_completions(self, complete: Callable[[Any], Any], x: Any) -> list[Any]:
+        return self._averaged_over(complete(x)[0])

@@ -1,0 +1,41 @@
+"""The functions that onnxruntime lacks in float64, from those that it has."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from stratagp.export.symbol import RECORDERS
+
+# With t = 1 / (1 + z / √8), the normal tail is t exp(P(t) - z² / 2) for a smooth P. This one is right to 1e-8.
+_TAIL = np.polynomial.Chebyshev.interpolate(
+    lambda t: np.log(special.erfcx(2 / t - 2) / (2 * t)), deg=11, domain=[0, 1]
+).convert(kind=np.polynomial.Polynomial)
+
+
+def _log_tail(z: Any) -> Any:
+    """The log probability of lying further out than z, on its side of zero."""
+    t = 1 / (1 + np.abs(z) / np.sqrt(8))
+    total = _TAIL.coef[-1]
+    for coefficient in _TAIL.coef[-2::-1]:
+        total = total * t + coefficient
+    return np.log(t) + total - 0.5 * z * z
+
+
+def _ndtr(z: Any) -> Any:
+    tail = np.exp(_log_tail(z))
+    return np.where(z < 0, tail, 1 - tail)
+
+
+RECORDERS.update(
+    {
+        np.cos: lambda x: np.sin(x + np.pi / 2),
+        np.expm1: lambda x: np.exp(x) - 1,
+        np.log1p: lambda x: np.log(1 + x),
+        np.hypot: lambda a, b: np.sqrt(a * a + b * b),
+        np.arcsinh: lambda x: np.where(x < 0, -1, 1) * np.log(np.abs(x) + np.hypot(1, x)),
+        special.exprel: lambda x: np.where(np.abs(x) < 1e-5, 1 + x / 2, np.expm1(x) / x),
+        special.ndtr: _ndtr,
+        special.log_ndtr: lambda z: np.where(z < 0, _log_tail(z), np.log(_ndtr(z))),
+    }
+)

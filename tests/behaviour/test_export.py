@@ -1,0 +1,124 @@
+"""The exported graph, under onnxruntime, against the library's own predictions."""
+
+import datetime as dt
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import polars as pl
+import pytest
+from samples import base, slow
+from scipy.special import expit
+
+from stratagp import DataWarning, DeepGPClassifier, DeepGPRegressor, ExactGPRegressor, InputError
+from stratagp.fitting.members import experts
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+TARGETS = {
+    "plain": (lambda f: f, None),
+    "skewed": (lambda f: np.exp(1.5 * f), None),
+    "bounded": (lambda f: 100 * expit(3 * f), (0, 100)),
+    "piled": (lambda f: np.maximum(f, 0), None),
+    "two": (lambda f: np.c_[f, np.exp(-1.5 * f)], None),
+}
+
+
+def table(n_rows, seed):
+    generator, (x, f) = np.random.default_rng(seed), base(n_rows, seed=seed)
+    site, days = generator.integers(30, size=n_rows), generator.uniform(0, 900, n_rows)
+    X = pl.DataFrame(
+        {
+            "heat": x[:, 0],
+            "rate": np.where(generator.random(n_rows) < 0.1, np.nan, x[:, 1]),
+            "site": [f"s{number}" for number in site],
+            "salt": generator.choice(["a", "b", "é", None], n_rows).tolist(),
+            "day": [dt.datetime(2020, 1, 1) + dt.timedelta(days=day) for day in days],
+            "constant": 1,
+        }
+    )
+    return X, f + 0.3 * np.sin(site) + 0.3 * np.sin(days * 2 * np.pi / 365)
+
+
+def new_rows():
+    """With gaps of each kind, a new category, and a row far outside."""
+    X = table(40, 1)[0]
+    heat, site = X["heat"].scatter([0, 1], [np.nan, 9.0]), X["site"].scatter([2, 3], ["new", None])
+    return X.with_columns(heat, site, X["day"].scatter(4, None))
+
+
+def served(path, X):
+    session, feed = onnxruntime.InferenceSession(path), {}
+    for name in (given.name for given in session.get_inputs()):
+        cells = X[name].dt.epoch("us") / 1e6 if X[name].dtype.is_temporal() else X[name]
+        feed[name] = (cells.fill_null("") if cells.dtype == pl.String else cells).to_numpy()
+    return session.run(None, feed)
+
+
+def assert_same_numbers(model, path, X):
+    model.export(path, level=0.9)
+    onnx.checker.check_model(path, full_check=True)
+    expected = model.predict_distribution(X).summary(0.9)
+    np.testing.assert_allclose((served(path, X) - expected) / expected[1], 0, atol=0.003)
+
+
+@pytest.mark.parametrize("kind", ["skewed", slow("plain"), slow("bounded"), slow("piled"), slow("two")])
+def test_a_regression_agrees(kind, tmp_path):
+    (X, f), (shape, bounds) = table(400, 0), TARGETS[kind]
+    model = DeepGPRegressor(max_steps=300, bounds=bounds).fit(X, shape(f))
+    assert bool(model.logged_) == (kind in ("skewed", "bounded", "two")) or kind == "piled"
+    assert_same_numbers(model, tmp_path / "m.onnx", new_rows())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n_rows", [20, 2500])
+def test_tiny_tables_and_local_experts_agree(n_rows, tmp_path, monkeypatch):
+    monkeypatch.setattr(experts, "_MOST_EXACT_ROWS", 1000)
+    monkeypatch.setattr(experts, "_EXPERT_ROWS", 700)
+    model = DeepGPRegressor(max_steps=300).fit(*table(n_rows, 0))
+    assert n_rows < 100 or len(model.model_.members[0].centres) > 1
+    assert_same_numbers(model, tmp_path / "m.onnx", new_rows())
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "classes"), [(400, ["low", "mid", "high"]), pytest.param(2500, [7, 2, 5], marks=pytest.mark.slow)]
+)
+def test_a_classification_agrees(n_rows, classes, tmp_path):
+    X, f = table(n_rows, 0)
+    model = DeepGPClassifier(max_steps=300).fit(X, np.array(classes)[np.digitize(f, [-0.5, 0.5])])
+    model.export(tmp_path / "m.onnx")
+    label, probabilities = served(tmp_path / "m.onnx", new_rows())
+    np.testing.assert_allclose(probabilities, model.predict_proba(new_rows()), atol=1e-3)
+    assert label.tolist() == model.predict(new_rows()).tolist()
+    facts = {fact.key: json.loads(fact.value) for fact in onnx.load(tmp_path / "m.onnx").metadata_props}
+    assert facts["classes"] == sorted(classes)
+
+
+def test_an_infinite_input_gives_no_number(base_model, tmp_path):
+    base_model.export(tmp_path / "m.onnx")
+    results = served(tmp_path / "m.onnx", pl.DataFrame({"x0": [0.0, np.inf], "x1": [0.0, 0.0]}))
+    assert np.isnan(results).tolist() == [[False, True]] * 4
+
+
+def test_an_input_with_the_name_of_an_output_is_renamed(tmp_path):
+    x, y = base(30)
+    model = DeepGPRegressor(max_steps=20).fit(X := pl.DataFrame(x, ["mean", "b"]), y)
+    with pytest.warns(DataWarning, match="'input_mean'"):
+        model.export(tmp_path / "m.onnx")
+    mean = served(tmp_path / "m.onnx", X.rename({"mean": "input_mean"}))[0]
+    np.testing.assert_allclose(mean, model.predict(X), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        (ExactGPRegressor(max_steps=1), "ExactGP"),
+        pytest.param(DeepGPRegressor(max_steps=1, latent_dim=1), "LatentLayer", marks=pytest.mark.slow),
+        pytest.param(DeepGPRegressor(max_steps=1, likelihood="poisson"), "Poisson", marks=pytest.mark.slow),
+    ],
+)
+def test_other_models_are_refused_by_name(model, name, tmp_path):
+    x, y = base(30)
+    with pytest.raises(InputError, match=f"uses {name}"):
+        model.fit(x, np.abs(y).round()).export(tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())
