@@ -33,7 +33,7 @@ def test_an_error_does_not_vouch_for_its_own_interval(monkeypatch):
     generator = np.random.default_rng(0)
     x = generator.uniform(-2, 2, (128, 2))
     data = Batch.of(x, generator.normal(size=128) * np.exp(np.sin(2 * x[:, 0]) + np.sin(2 * x[:, 1])))
-    held_out = LeaveOneOut(data, data.x, np.zeros((128, 1, 1)), np.zeros((128, 1, 1)))
+    held_out = LeaveOneOut(data, data.x, np.zeros((128, 1, 1)), np.zeros((128, 1, 1)), np.arange(128))
     model = build_deep_gp(data.x, Gaussian(1.0), hidden_widths=[], n_inducing=8)
 
     def calibrated_factor():

@@ -107,3 +107,9 @@ def test_a_long_table_is_predicted_in_slices(base_model, monkeypatch, make):
     np.testing.assert_allclose(base_model.predict(make(NEW), return_std=True), whole, atol=1e-8)
     with pytest.raises(InputError, match="Row 231 "):
         base_model.predict(make(np.where(np.arange(257)[:, None] == 230, np.inf, NEW)))
+
+
+def test_a_dict_is_a_row_or_columns():
+    x, y = base(30)
+    model = ExactGPRegressor(max_steps=1).fit(X := {"a": x[:, 0], "b": ["u", "v"] * 15}, y)
+    assert model.predict({"b": "v", "note": None, "a": x[1, 0]}) == pytest.approx(model.predict(pl.DataFrame(X))[1])

@@ -72,7 +72,9 @@ def test_a_deep_model_learns_from_more_rows(name):
 
 
 @pytest.mark.parametrize("name", [*INTERRUPTED, "continued"])
-def test_a_checkpoint_is_resumed(name, tmp_path):
+def test_a_checkpoint_is_resumed(name, tmp_path, monkeypatch):
+    # The release had no pool to follow a classifier's training.
+    monkeypatch.setattr("stratagp.fitting.stages.pool.Pool.__call__", lambda self, so_far, *_: so_far)
     checkpoint = Checkpoint(tmp_path, resume=True)
     shutil.copy(FOLDER / f"{name}.checkpoint", checkpoint.path)
     predicted, history = run(name, checkpoint)

@@ -2,36 +2,43 @@
 
 import os
 import stat
-from pathlib import Path
+import subprocess
+import sys
 
 import pytest
-from commanding import finished, launch
 
-from stratagp import load, use_cache
+from stratagp import use_cache
 
-MODEL = Path(__file__).parents[1] / "fixtures" / "format1_classifier.gp"
-COUNTING = """
+# A program that has not asked for a cache.
+FITTING = """
 import sys, jax, stratagp
 jax.monitoring.register_event_listener(lambda event, **_: print(event, file=sys.stderr))
+before = dict(jax.config.values)
+stratagp.ExactGPRegressor(max_steps=1).fit([[0], [1], [3]], [0, 1, 2])
+assert jax.config.values == before
 """
 
 
+def fit(**variables):
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    done = subprocess.run([sys.executable, "-c", FITTING], env=environment, capture_output=True, text=True)
+    assert (done.returncode, "persistent compilation cache" in done.stderr) == (0, False), done.stderr
+    return done.stderr
+
+
+@pytest.mark.slow
+def test_a_program_with_its_own_cache_keeps_it(tmp_path):
+    fit(STRATAGP_CACHE_DIR=tmp_path / "ours", JAX_COMPILATION_CACHE_DIR=tmp_path / "own")
+    assert not (tmp_path / "ours").exists()
+
+
 def test_compiled_code_is_reused_from_a_private_folder_and_damage_is_replaced(tmp_path):
-    names = [column.name for column in load(MODEL).fitted_.inputs.columns]
-    (tmp_path / "t.csv").write_text(",".join(names) + "\n" + ",".join("1" * len(names)))
-    environment = os.environ | {"STRATAGP_CACHE_DIR": str(tmp_path)}
-
-    def predict():
-        code, told = finished(launch("predict", MODEL, tmp_path / "t.csv", before=COUNTING, env=environment))
-        assert (code, "persistent compilation cache" in told) == (0, False), told
-        return told
-
-    first = predict()
+    first = fit(STRATAGP_CACHE_DIR=tmp_path)
     entries = sorted((tmp_path / "compiled").glob("*-cache"), key=lambda entry: entry.stat().st_size)
     entries[-1].write_bytes(entries[-1].read_bytes()[:100])
     # What a process leaves when it is killed just after writing an entry.
     (tmp_path / "compiled" / "other-cache").write_bytes(b"")
-    damaged, mended = predict(), predict()
+    damaged, mended = (fit(STRATAGP_CACHE_DIR=tmp_path) for _ in range(2))
     assert "cache_hits" not in first
     assert damaged.count("cache_hits") == len(entries) - 1
     assert mended.count("cache_hits") == damaged.count("cache_hits") + damaged.count("cache_misses") >= len(entries)

@@ -8,6 +8,7 @@ from table_builders import noted, read, values
 
 from stratagp.common.errors import InputError
 from stratagp.encoding import InputEncoder
+from stratagp.encoding.values import measured_values
 
 __all__ = ["read"]
 NUMBERS = "1 7.5 3\n2 1.5 9\n4 2.5 1\n"
@@ -56,11 +57,11 @@ def test_a_limit_in_an_input_is_a_number_with_a_note(read):
     assert values(read("a,b\n<5,1\n5-10,2\n>10,3\n0,4\n"))["a"] == ["<5", "5-10", ">10", "0"]
 
 
-def test_a_limit_in_a_target_is_refused(read):
+def test_a_limit_in_a_target_is_kept(read):
     training = read("pb,y\n1,2\n3,5\n", targets=["pb"])
     for arguments in ({"targets": ["PB"]}, {"rules": training}):
-        with pytest.raises(InputError, match=r"Line 2, column 'pb' holds '<0\.98'.*target"):
-            read(LIMITS, **arguments)
+        numbers, sides = measured_values(read(LIMITS, **arguments).target("pb"), "pb")
+        assert (numbers[0], sides[0]) == (0.98, -1)
     assert values(read(LIMITS, training, drop=["pb"])) == {"y": [1, 2, 3, 4, 5, 6]}
 
 

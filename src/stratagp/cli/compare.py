@@ -15,6 +15,7 @@ from stratagp.cli.options import (
     Drop,
     Group,
     Json,
+    MaxSeconds,
     MaxSteps,
     Seed,
     Task,
@@ -56,6 +57,7 @@ def compare(
     ] = None,
     seed: Seed = 0,
     max_steps: MaxSteps = None,
+    max_seconds: MaxSeconds = None,
     as_json: Json = False,
 ) -> None:
     """Cross-validate a constant, shallow GPs and deep GPs, and say whether depth helps.
@@ -73,6 +75,9 @@ def compare(
     models = comparison.candidates(
         problem.classifies, len(rows), seed, max_steps, read_bounds(bounds, problem.classifies)
     )
+    for model in models.values():
+        if hasattr(model, "max_seconds"):
+            model.set_params(max_seconds=max_seconds)
     savable = list(models)
     if out is not None and problem.scan.n_rows > len(y):
         savable = [name for name in models if name in comparison.STREAMING]

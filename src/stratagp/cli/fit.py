@@ -14,6 +14,7 @@ from stratagp.cli.options import (
     Data,
     Drop,
     Group,
+    MaxSeconds,
     MaxSteps,
     Quiet,
     Seed,
@@ -45,6 +46,7 @@ _FLAGS = {
     "kernel": "--kernel",
     "image_shape": "--image-shape",
     "memory": "--memory",
+    "max_seconds": "--max-seconds",
     "order": "--keep-order",
 }
 
@@ -143,6 +145,7 @@ def fit(
     bounds: Bounds = None,
     seed: Seed = 0,
     max_steps: MaxSteps = None,
+    max_seconds: MaxSeconds = None,
     quiet: Quiet = False,
     model: Annotated[
         Literal["deep", "sparse", "exact", "autoregressive"],
@@ -225,6 +228,7 @@ def fit(
 
     Example: `stratagp fit concrete.csv --target strength --out concrete.gp`
     """
+    started = perf_counter()
     if resume and checkpoint is None:
         raise InputError("--resume needs --checkpoint DIR, the folder of the run.")
     if image_shape is not None and not re.fullmatch(r"[0-9]{1,9}(x[0-9]{1,9}){1,2}", image_shape):
@@ -246,6 +250,8 @@ def fit(
         "image_shape": image_shape and tuple(map(int, image_shape.split("x"))),
         "order": problem.y.columns if keep_order else None,
         "memory": memory,
+        # Starting and reading have used some of the time.
+        "max_seconds": max_seconds and max(max_seconds - (perf_counter() - started), min(max_seconds, 0.1)),
         "bounds": read_bounds(bounds, problem.classifies),
     }
     arguments |= {"max_steps": max_steps, "random_state": seed, "verbose": not quiet and cluster.rank == 0}

@@ -30,6 +30,9 @@ MaxSteps = Annotated[
     int | None,
     typer.Option(min=1, metavar="N", help="The most training steps. By default this follows from the table's size."),
 ]
+MaxSeconds = Annotated[
+    float | None, typer.Option(metavar="N", help="End a deep GP's fit within about this time, calibrated.")
+]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
 Weight = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="A column that says how many rows each row counts as.")

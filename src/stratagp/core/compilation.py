@@ -16,6 +16,7 @@ import numpy as np
 
 from stratagp.core.arrays import Array
 from stratagp.core.parameters import parts_needing_jax
+from stratagp.core.runtime import backend
 
 Result = TypeVar("Result")
 # A default fit takes 6, and other models up to 16 with their predictions. Several can take turns.
@@ -48,7 +49,7 @@ def _taken_apart(tree: object) -> tuple[_Form, list[Array]]:
 @cache
 def _options(effort: Effort) -> dict[str, object]:
     """Those that this version of XLA knows."""
-    if effort == "full" or jax.default_backend() != "cpu":
+    if effort == "full" or backend() != "cpu":
         return {}
     options: dict[str, object] = {"xla_backend_optimization_level": int(effort == "light")}
     for name, value in _QUICKER_TO_COMPILE.items():
@@ -89,7 +90,7 @@ def compiled(function: Callable[..., Result], *bound: object, effort: Effort = "
 
 def needs_compiling(tree: object) -> bool:
     """Whether work on a model is left to JAX: since a part of it needs that, or since there is an accelerator."""
-    return bool(parts_needing_jax(tree)) or jax.default_backend() != "cpu"
+    return bool(parts_needing_jax(tree)) or backend() != "cpu"
 
 
 def one_off(function: Callable[..., Result]) -> Callable[..., Result]:

@@ -19,6 +19,7 @@ from stratagp.common.errors import InputError, StrataGPError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _FEWEST_SHARED_ITEMS = 3
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 # The process in which JAX was first seen running.
 _jax_pid: int | None = None
 
@@ -64,10 +65,23 @@ def check_not_forked() -> None:
         )
 
 
+@cache
+def backend() -> str:
+    """The kind of JAX's devices. If this starts JAX, a GPU's memory is taken only as it is needed."""
+    is_unset = _PREALLOCATE not in os.environ
+    os.environ.setdefault(_PREALLOCATE, "false")
+    try:
+        return jax.default_backend()
+    finally:
+        if is_unset:
+            del os.environ[_PREALLOCATE]
+
+
 @contextmanager
 def precision(dtype: DTypeLike) -> Iterator[None]:
     """Compute in float32 or float64 inside the block, with true float32 products on GPUs too."""
     check_not_forked()
+    backend()
     with jax.enable_x64(np.dtype(dtype) == np.float64), jax.default_matmul_precision("highest"):
         yield
     check_not_forked()  # The block may have started JAX.

@@ -144,7 +144,9 @@ class Optimizer:
         if (censoring := np.array([[getattr(value, "side", 0.0)] for _, value in finished])).any():
             centred = data._replace(x=(x - 0.5) * np.sqrt(12))
             data = data._replace(
-                y=Imputer.fit(View.of("smooth", centred.x), centred, censoring, None, self._seed).for_training
+                y=Imputer.fit(
+                    View.of("smooth", centred.x), centred, censoring, 0 * censoring, None, self._seed
+                ).for_training
             )
         return data._replace(y=self._sign * data.y), scale
 

@@ -3,7 +3,7 @@
 import datetime as dt
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -44,6 +44,8 @@ def as_frame(X: Any, image_shape: tuple[int, ...] = ()) -> pl.DataFrame:
 
 def view_inputs(X: Any, image_shape: tuple[int, ...] = ()) -> Inputs:
     """With `image_shape`, X may also be a stack of such images."""
+    if isinstance(X, Mapping):
+        return _view_mapping(X)
     if image_shape and np.ndim(X[:1] if isinstance(X, list | tuple) else np.empty((0,) * getattr(X, "ndim", 2))) > 2:
         images = np.asanyarray(X)
         if images.shape[1:] not in (image_shape, (*image_shape, 1)):
@@ -61,6 +63,15 @@ def view_inputs(X: Any, image_shape: tuple[int, ...] = ()) -> Inputs:
         tuple(map(str, labels)) if named else None,
         keys=() if named else tuple(map(_key, labels)),
     )
+
+
+def _view_mapping(X: Mapping[Any, Any]) -> Inputs:
+    """One row, or a list of values for each column."""
+    columns, names = [list(cells) if np.ndim(cells) else [cells] for cells in X.values()], tuple(map(str, X))
+    if len(lengths := set(map(len, columns))) > 1:
+        raise InputError(f"The columns of X must all have the same length, not {sorted(lengths)}.")
+    _check_shape(shape := (max(lengths, default=0), len(columns)))
+    return Inputs(shape, lambda index: nameless(_from_objects(columns[index], names[index])), names)
 
 
 def _key(label: object) -> str:

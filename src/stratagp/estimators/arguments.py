@@ -35,9 +35,13 @@ def check_arguments(arguments: Mapping[str, Any], defaults: Mapping[str, Any]) -
             raise InputError(f"image_shape must be (height, width) or (height, width, channels), not {shape!r}.")
         for side in shape:
             check_count("Each part of image_shape", side)
-    rate = arguments["learning_rate"]
-    if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
-        raise InputError(f"learning_rate must be a positive number, not {rate!r}.")
+    check_positive("learning_rate", arguments["learning_rate"])
+
+
+def check_positive(name: str, value: Any) -> None:
+    """None passes."""
+    if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise InputError(f"{name} must be a positive number, not {value!r}.")
 
 
 def seed_from(random_state: Any) -> int:

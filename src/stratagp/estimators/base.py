@@ -18,10 +18,11 @@ from stratagp.common.checks import check_count
 from stratagp.common.errors import InputError, StrataGPError
 from stratagp.common.stored_values import Contents
 from stratagp.core.cluster import current_process_group
+from stratagp.core.deadline import Deadline
 from stratagp.core.runtime import check_not_forked
 from stratagp.core.stored_parts import to_stored
 from stratagp.encoding.dataset import Dataset
-from stratagp.estimators.arguments import check_arguments, seed_from
+from stratagp.estimators.arguments import check_arguments, check_positive, seed_from
 from stratagp.fitted import FittedModel
 from stratagp.fitted.file import to_contents
 from stratagp.fitted.function_draws import Functions
@@ -109,10 +110,16 @@ class GPEstimator(BaseEstimator):
             if current_process_group().rank == 0:
                 checkpoint.prepare()
             arguments = {
-                name: value for name, value in self._stored_arguments().items() if name not in ("verbose", "memory")
+                name: value
+                for name, value in self._stored_arguments().items()
+                if name not in ("verbose", "memory", "max_seconds")
             }
             checkpoint = replace(checkpoint, arguments={"the estimator": type(self).__name__} | arguments)
-        return Context(seed_from(self.random_state), self.verbose, checkpoint)
+        seconds = getattr(self, "max_seconds", None)
+        check_positive("max_seconds", seconds)
+        if seconds is not None and current_process_group().n_processes > 1:
+            raise InputError("max_seconds is for one process, since several would not agree when to stop.")
+        return Context(seed_from(self.random_state), self.verbose, checkpoint, deadline=Deadline.after(seconds))
 
     def _fit(self, context: Context, data: Dataset) -> None:
         """There is one fitted attribute, so a refused refit leaves the old model whole."""

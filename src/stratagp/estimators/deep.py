@@ -40,6 +40,7 @@ _ARGUMENTS = """
             `partial_fit`. 0 leaves none, and rules out both.
         recipe: "tuned", or "published" for the settings of Salimbeni and Deisenroth (2017).
         max_steps: the most training steps.
+        max_seconds: end within about this time, with every stage cut to fit. The model then depends on the machine.
         early_stopping: whether to stop on convergence. False runs all of `max_steps`.
         batch_size: the most rows in one step.
         learning_rate: Adam's rate.
@@ -58,16 +59,16 @@ class _DeepGP(DeepSettings, GPEstimator):
 
     def _partial_fit(self, X: Any, y: Any, extras: PerRow, classes: Any = None) -> None:
         """Nothing changes unless the whole update succeeds."""
-        old = self.fitted_ if self.__sklearn_is_fitted__() else None
+        old, context = self.fitted_ if self.__sklearn_is_fitted__() else None, self._context()
         data, recipe = self._read(X, y, extras, old.reading_rules if old else None), self._recipe()
         if reason := recipe.why_not_updatable:
             raise InputError(f"This model cannot learn from more rows, since it has {reason}. Fit it to all rows.")
         if classes is not None:
             data = data.with_labels_first(np.array(list(dict.fromkeys(np.ravel(classes).tolist())), object))
         if old:
-            self.fitted_ = update_model(old, data, recipe, self._context())
+            self.fitted_ = update_model(old, data, recipe, context)
         else:
-            self._fit(self._context(), data)
+            self._fit(context, data)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

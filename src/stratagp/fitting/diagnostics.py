@@ -69,9 +69,10 @@ def warn_of_doubts(fitted: FittedModel, design: Design, plan: Plan[AnyModel], re
             stacklevel=5,
         )
     if recipe.expects_convergence and not fitted.history.converged:
+        limit = "max_seconds (--max-seconds)" if fitted.history.outcome == "time limit" else "max_steps (--max-steps)"
         warnings.warn(
             f"Training did not converge in {len(fitted.history.objective):,} steps. The model can be used, and a "
-            "larger max_steps (--max-steps) may improve it.",
+            f"larger {limit} may improve it.",
             NotConverged,
             stacklevel=5,
         )

@@ -16,7 +16,7 @@ from stratagp.fitted.row_marks import RowMarks
 from stratagp.fitting.design.design import Design
 from stratagp.fitting.diagnostics import warn_of_doubts
 from stratagp.fitting.inducing import SMALL_TABLE_ROWS
-from stratagp.fitting.plan import AnyModel, Context, Plan, Progress, Recipe
+from stratagp.fitting.plan import AnyModel, Context, Plan, Progress, Recipe, in_turn
 from stratagp.fitting.resuming import with_stored_run
 from stratagp.fitting.rows import training_rows, with_stream
 from stratagp.fitting.updates.coreset import choose_coreset
@@ -85,8 +85,8 @@ def carry_out(
     """Run the stages, and then `keep` rows for updates."""
     progress = start
     try:
-        for stage in plan.stages:
-            progress = stage(progress, rows, context)
+        for stage, stage_context in in_turn(plan.stages, context):
+            progress = stage(progress, rows, stage_context)
         return progress, keep(progress.model)
     except KeyboardInterrupt as stop:
         # Part of the training makes a model. Part of a later stage does not, so the last whole one stands.

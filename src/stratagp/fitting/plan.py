@@ -1,7 +1,7 @@
 """What a fit is made of: a recipe makes a plan, whose stages each take the progress so far a step further."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from stratagp.core.batch import Batch
+from stratagp.core.deadline import NEVER, Deadline
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.dataset import Dataset
@@ -36,9 +37,13 @@ class Context:
     # From the number of rows that a run will see. If it is set, the rows at hand are a sample.
     stream: Callable[[int], Blocks] | None = None
     design: Design | None = None
+    deadline: Deadline = NEVER
 
     def design_of(self, rows: Batch) -> Design:
         return self.design or Design.independent(rows)
+
+    def with_share_of_time(self, share: float) -> "Context":
+        return replace(self, deadline=self.deadline.share(share))
 
     def label(self, text: str) -> str | None:
         """What `training.fit` is to show its progress under."""
@@ -58,6 +63,13 @@ class Progress(Generic[AnyModel]):
 
 class Stage(Protocol[AnyModel]):
     def __call__(self, so_far: Progress[AnyModel], rows: Batch, context: Context, /) -> Progress[AnyModel]: ...
+
+
+def in_turn(stages: Sequence[Stage[AnyModel]], context: Context) -> Iterator[tuple[Stage[AnyModel], Context]]:
+    """Each stage with its deadline. It claims the time that is left by its `time_weight`, and what follows all by 1."""
+    weights = [getattr(stage, "time_weight", 2) for stage in stages]
+    for place, stage in enumerate(stages):
+        yield stage, context.with_share_of_time(weights[place] / (sum(weights[place:]) + 1))
 
 
 @dataclass(frozen=True)

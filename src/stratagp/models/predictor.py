@@ -16,7 +16,7 @@ from stratagp.core.compilation import compiled, needs_compiling, one_off
 from stratagp.core.namespace import mapped, xp
 from stratagp.core.parameters import find_parts, to_numpy
 from stratagp.core.quadrature import quasi_normals
-from stratagp.core.runtime import on_all_cores, one_blas_thread, precision
+from stratagp.core.runtime import backend, on_all_cores, one_blas_thread, precision
 from stratagp.encoding.target_scale import TargetScale
 from stratagp.layers import LatentLayer
 from stratagp.likelihoods.base import ClassLikelihood, NumberLikelihood
@@ -82,9 +82,7 @@ class Predictor:
 
     @cached_property
     def engine(self) -> str:
-        return (
-            "numpy" if not needs_compiling(self.model) else "cpu" if jax.default_backend() == "cpu" else "accelerator"
-        )
+        return "numpy" if not needs_compiling(self.model) else "cpu" if backend() == "cpu" else "accelerator"
 
     @cached_property
     def _block_rows(self) -> int:

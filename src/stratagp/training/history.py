@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-Outcome = Literal["converged", "step limit", "interrupted"]
+Outcome = Literal["converged", "step limit", "time limit", "interrupted"]
 
 
 @dataclass

@@ -1,13 +1,16 @@
 """`fit`: any model, any objective, any Optax optimiser."""
 
 import math
+from dataclasses import replace
 
 import optax
 
 from stratagp.common.errors import InputError
 from stratagp.core.batch import Batch
+from stratagp.core.cache import private_cache
 from stratagp.core.cluster import lost_peers_explained
 from stratagp.core.compilation import Effort
+from stratagp.core.deadline import NEVER, Deadline
 from stratagp.core.runtime import one_blas_thread
 from stratagp.layers import FullPosterior
 from stratagp.models import Model
@@ -15,14 +18,16 @@ from stratagp.objectives import Objective, elbo
 from stratagp.training.batches import Batches
 from stratagp.training.blocks import Blocks
 from stratagp.training.checkpoints import Checkpoint, Keeper, sigterm_raises
-from stratagp.training.history import History
+from stratagp.training.history import History, Outcome
 from stratagp.training.progress import progress
 from stratagp.training.rounds import AnyModel, Rounds
+from stratagp.training.run import Run
 from stratagp.training.runner import ROUND_STEPS, Runner
 from stratagp.training.schedule import Schedule
 
 # One object for all fits, so that they share compiled code. The loop applies the learning rate.
 _ADAM = optax.flatten(optax.adam(1.0, b2=0.99))
+_FEWEST_TIMED_STEPS = 40
 
 
 class Interrupted(KeyboardInterrupt):
@@ -33,11 +38,16 @@ class Interrupted(KeyboardInterrupt):
         self.model, self.history = model, history
 
 
-def _effort(model: Model, batches: Batches, max_steps: int, whole_table: bool) -> Effort:
+def _effort(model: Model, batches: Batches, max_steps: int, whole_table: bool, deadline: Deadline) -> Effort:
     """As much compiling as the run will repay. The limits, in kernel values, are where the total times are equal."""
     rows = math.prod(batches.layout)
     work = max_steps * rows * max(model.floats_per_row, rows * whole_table)
-    return "least" if work < 8e6 else "light" if work < 3e8 else "full"
+    return "least" if work < 8e6 else "light" if work < 3e8 or deadline.seconds_left < 30 else "full"
+
+
+def _in_time(run: Run, seconds_per_step: float, deadline: Deadline) -> Run:
+    end = max(len(run.objective) + int(deadline.seconds_left / seconds_per_step), _FEWEST_TIMED_STEPS)
+    return replace(run, schedule=run.schedule.cut_to(end))
 
 
 def fit(
@@ -57,6 +67,7 @@ def fit(
     seed: int = 0,
     label: str | None = None,
     checkpoint: Checkpoint | None = None,
+    deadline: Deadline = NEVER,
 ) -> tuple[AnyModel, History]:
     """Maximise `objective`, and return the trained model, in NumPy float64, with its history.
 
@@ -70,6 +81,7 @@ def fit(
         dtype: "float32", "float64", or "auto", which starts in float32 and switches when that falls short.
         label: if given, progress is shown on standard error under this name.
         checkpoint: where to keep the run, and whether to resume it.
+        deadline: the steps are cut so as to end by then, down to 40.
 
     Raises:
         TrainingError: more jitter, float64 and a smaller rate all failed to give finite steps.
@@ -86,7 +98,12 @@ def fit(
         raise InputError(f'dtype must be "auto", "float32" or "float64", not {dtype!r}.')
     rate = learning_rate if learning_rate is not None else 0.01 if optimizer is None else 1.0
     runner = Runner(
-        model, objective, optimizer or _ADAM, batches, natural_step > 0, _effort(model, batches, max_steps, whole_table)
+        model,
+        objective,
+        optimizer or _ADAM,
+        batches,
+        natural_step > 0,
+        _effort(model, batches, max_steps, whole_table, deadline),
     )
     schedule = Schedule.starting(max_steps, anneal, early_stopping, tolerance, minibatches=not batches.is_whole)
     rounds = Rounds(runner, model, rate, natural_step, dtype, schedule)
@@ -109,12 +126,14 @@ def fit(
     try:
         with (
             one_blas_thread(),
+            private_cache(),
             progress(label, max_steps) as report,
             lost_peers_explained(),
             sigterm_raises(bool(keeper)),
         ):
             while not run.is_finished:
                 before, run = run, rounds.after(run)
+                run = _in_time(run, runner.seconds_per_step, deadline) if deadline else run
                 if len(run.objective) > len(before.objective):
                     report(len(run.objective), run.schedule.end, run.objective[-ROUND_STEPS:])
                 if keeper:
@@ -124,4 +143,5 @@ def fit(
     finally:
         if keeper:
             keeper.save(run)
-    return runner.model(run.good), run.history("converged" if run.schedule.converged(run.objective) else "step limit")
+    limit: Outcome = "time limit" if deadline and run.schedule.end < max_steps else "step limit"
+    return runner.model(run.good), run.history("converged" if run.schedule.converged(run.objective) else limit)

@@ -40,7 +40,7 @@ class Runner:
         self.steps = partial(
             compiled(run_steps, effort=effort), objective, optimizer, self.structure, natural, self.mesh
         )
-        self.steps_per_call = 1
+        self.seconds_per_step = _SECONDS_PER_CALL  # in the last call
         self._whole_table: Batch | None = None
 
     def start(self, model: Model, dtype: str, optimizer_arrays: list[np.ndarray] | None = None) -> State:
@@ -79,11 +79,11 @@ class Runner:
         batches = self._batches(first)
         values, start = np.zeros(ROUND_STEPS), 0
         while start < count:
-            stop = min(start + self.steps_per_call, count)
+            stop = min(start + max(1, int(_SECONDS_PER_CALL / self.seconds_per_step)), count)
             arguments = (state, batches, controls, np.int32(start), np.int32(stop))
             began = time.perf_counter()
             state, call_values = interruptibly(partial(self.steps, arguments), self.dtype)
-            self.steps_per_call = max(1, int(_SECONDS_PER_CALL * (stop - start) / (time.perf_counter() - began)))
+            self.seconds_per_step = (time.perf_counter() - began) / (stop - start)
             values += np.asarray(call_values)
             start = stop
         return state, values[:count]

@@ -70,6 +70,12 @@ class Schedule:
         end = min(self.end, round(done / (1 - _ANNEALED_SHARE))) if self.anneal else done
         return replace(self, flat_checks=flat_checks, descent=done, end=end)
 
+    def cut_to(self, end: int) -> "Schedule":
+        """With its descent, if it would end later."""
+        if end >= self.end:
+            return self
+        return replace(self, end=end, descent=min(self.descent, round(end * (1 - _ANNEALED_SHARE * self.anneal))))
+
     def converged(self, objective: Sequence[float]) -> bool:
         """Flat early, or close to it while the rate was still full."""
         # A short run gains little in any stretch, so it is held to a stricter limit.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import special
 
 from stratagp.core.batch import Batch
@@ -16,6 +16,7 @@ from stratagp.models.views import Rows, View
 
 Cells = Float[np.ndarray, "rows outputs"]
 _MOST_ROWS = 1536
+_HURDLES = np.linspace(0, 1.5, 16)  # in standard deviations of the target
 _N_KERNEL_FITS, _N_SWEEPS, _DAMPING = 3, 8, 0.7
 
 
@@ -65,6 +66,25 @@ def propagate(covariance: Matrix, y: Column, sides: Column) -> tuple[Truncated, 
     return posterior, whitener, weights
 
 
+def hurdle(covariance: Matrix, y: Column, pile: Bool[np.ndarray, " rows"], edge: float, side: float) -> float:
+    """How much further out the piled values must lie for a Gaussian fit to predict the pile as often as it occurs.
+
+    That is nothing if values thin out towards the bound, and much if they are either on it or far from it.
+    """
+    whitener = inverse_factor(covariance)
+    precision = whitener.T @ whitener
+    for depth in _HURDLES:
+        moved = y + side * depth * pile
+        errors = precision @ moved / precision.diagonal()
+        beyond, variance = side * (moved - errors - edge), np.mean(errors**2)
+        # What counts is the size of the errors where the outcome is in doubt.
+        variance = np.average(errors**2, weights=np.exp(-0.5 * beyond**2 / variance) + 1e-12)
+        chances = special.ndtr(beyond / np.sqrt(variance))
+        if chances.sum() + 0.5 * np.sqrt(chances @ (1 - chances)) >= pile.sum():
+            break
+    return side * depth
+
+
 @dataclass(frozen=True)
 class _Posterior:
     """Of one target, given a sample of the rows."""
@@ -72,6 +92,10 @@ class _Posterior:
     pilot: Pilot
     whitener: Matrix
     weights: Column
+    hurdles: dict[float, float]  # by the value of each bound that has a pile
+
+    def shifts(self, limits: Column) -> Column:
+        return sum((shift * (limits == edge) for edge, shift in self.hurdles.items()), 0 * limits)
 
     def of_new(self, x: Rows, weight: Column, limits: Column, sides: Column) -> Truncated:
         kernel, centre, variance = self.pilot.kernel, [], []
@@ -94,7 +118,10 @@ class Imputer:
     for_judging: Cells
 
     @classmethod
-    def fit(cls, view: View, rows: Batch, censoring: Cells, groups: Int[np.ndarray, " rows"] | None, seed: int) -> Self:
+    def fit(
+        cls, view: View, rows: Batch, censoring: Cells, piled: Cells, groups: Int[np.ndarray, " rows"] | None, seed: int
+    ) -> Self:
+        """`piled` is `censoring` for the cells that lie on a bound, and zero for detection limits."""
         generator, posteriors, filled = np.random.default_rng(seed), {}, np.array([rows.y, rows.y])
         for output in np.flatnonzero(censoring.any(axis=0)).tolist():
             limits, sides = rows.y[:, output], censoring[:, output]
@@ -106,10 +133,16 @@ class Imputer:
                 pilot = Pilot.fit(view, rows.x[some], filled[0, some, output], weight[some], sets, seed)
                 found, *solution = propagate(pilot.covariance(), limits[some], sides[some])
                 filled[:, hidden, output] = found.draws(pilot.kernel.noise / weight[hidden], generator)
-            posteriors[output] = posterior = _Posterior(pilot, *solution)
+            hurdles = {}
+            for side in (-1, 1):
+                if (pile := piled[some, output] == side).any():
+                    edge = limits[some][pile][0]
+                    hurdles[edge] = hurdle(pilot.covariance(), filled[0, some, output], pile, edge, side)
+            posteriors[output] = posterior = _Posterior(pilot, solution[0], solution[1], hurdles)
             if len(others):
                 found = posterior.of_new(rows.x[others], weight[others], limits[others], sides[others])
                 filled[:, others, output] = found.draws(pilot.kernel.noise / weight[others], generator)
+            filled[..., output] += posterior.shifts(limits) * np.abs(sides)
         return cls(posteriors, seed, *filled)
 
     def __call__(self, rows: Batch, censoring: Cells) -> Batch:
@@ -119,5 +152,6 @@ class Imputer:
             if len(hidden := np.flatnonzero(censoring[:, output])):
                 ones = np.ones(len(hidden))
                 found = posterior.of_new(rows.x[hidden], ones, y[hidden, output], censoring[hidden, output])
-                y[hidden, output] = found.draws(posterior.pilot.kernel.noise * ones, generator)[0]
+                drawn = found.draws(posterior.pilot.kernel.noise * ones, generator)[0]
+                y[hidden, output] = drawn + posterior.shifts(found.limit)
         return rows._replace(y=y)

@@ -55,7 +55,11 @@ class Design:
         repeats = describe_repeats(sets)
         if (censoring := targets.censoring(data)[used]).any():
             related = sets if groups is None and repeats else groups
-            imputer = Imputer.fit(View.of("smooth", rows.x, inputs.categories), rows, censoring, related, seed)
+            view, piled = (
+                View.of("smooth", rows.x, inputs.categories),
+                censoring - targets.conform(data).censoring[used],
+            )
+            imputer = Imputer.fit(view, rows, censoring, piled, related, seed)
             design = replace(design, measurements=rows._replace(y=imputer.for_judging), impute=imputer)
             rows = rows._replace(y=imputer.for_training)
         if not repeats:
@@ -98,13 +102,21 @@ class Design:
         return self.rows_among(np.ones(len(self.merged.rows.x), bool)) if self.pilots else self.merged.rows
 
     @property
+    def doubt(self) -> float:
+        """A factor on the variance for a new group, since few groups leave their mean and their variance in doubt."""
+        return 1.0 if self.groups is None else 1 + 3 / (self.groups.max() + 1)
+
+    @property
     def group_variance(self) -> Float[np.ndarray, " outputs"]:
         """Between groups, for a new one. The training rows do not show it."""
-        if not self.pilots or self.groups is None:
+        if not self.pilots:
             return 0 * self.merged.scatter
-        # Few groups leave their mean and their variance in doubt too.
-        doubt = 1 + 3 / (self.groups.max() + 1)
-        return doubt * np.array([pilot.kernel.group_variance for pilot in self.pilots.values()])
+        return self.doubt * np.array([pilot.kernel.group_variance for pilot in self.pilots.values()])
+
+    @property
+    def sets(self) -> Int[np.ndarray, " rows"]:
+        """A number for each row, which those share that have the same offset."""
+        return self.groups if self.pilots and self.groups is not None else np.arange(len(self.merged.rows.x))
 
     @property
     def held_out_unit(self) -> Literal["rows", "groups", "later rows"]:

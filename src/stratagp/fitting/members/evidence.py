@@ -12,7 +12,7 @@ from stratagp.models.views import Features
 
 Vector = Float[np.ndarray, " parameters"]
 
-_BLOCK_ROWS = 512
+BLOCK_ROWS, MOST_STEPS = 512, 100
 # Blocks of a large table stand for this many, against the prior. More would only fit their noise.
 _MOST_BLOCKS = 4
 _RATE = 0.15
@@ -40,7 +40,7 @@ class Observations(NamedTuple):
         if self.groups is not None:
             order = order[np.argsort(self.groups[order], kind="stable")]
             order = order[np.argsort(generator.random(len(order))[np.arange(len(order)) // 4], kind="stable")]
-        return order[:_BLOCK_ROWS]
+        return order[:BLOCK_ROWS]
 
 
 class Hyperparameters(NamedTuple):
@@ -80,7 +80,7 @@ class Hyperparameters(NamedTuple):
         signal = self.variance + 1 + np.sum(scaled.linear**2, axis=1) + self.group_variance
         noise = self.noise / rows.weight + _JITTER * signal
         # Few rows are quick either way, and in float64 a change of units leaves the fit as it was.
-        is_coarse = len(noise) >= _BLOCK_ROWS and np.min(noise / signal) > _FLOAT32_NOISE_RATIO
+        is_coarse = len(noise) >= BLOCK_ROWS and np.min(noise / signal) > _FLOAT32_NOISE_RATIO
         return noise, np.dtype(np.float32 if is_coarse else np.float64)
 
 
@@ -174,15 +174,15 @@ def _start(prior: KernelPrior, rows: Observations) -> Vector:
 def fit_kernel(prior: KernelPrior, rows: Observations, seed: int) -> Hyperparameters:
     """By Adam. A large table gives random blocks, which show the trend, in turn with neighbours, which show detail."""
     generator, n_rows, stds = np.random.default_rng(seed), len(rows.y), prior.stds
-    logs, n_steps = _start(prior, rows.take(slice(_BLOCK_ROWS))), 60 if n_rows <= _BLOCK_ROWS else 100
+    logs, n_steps = _start(prior, rows.take(slice(BLOCK_ROWS))), 60 if n_rows <= BLOCK_ROWS else MOST_STEPS
     # Neighbours are found in float32, which is enough to rank them.
     places = rows.features.stationary.astype(np.float32)
     squares, momentum, spread = places**2, 0 * logs, 0 * logs
     for step in range(1, n_steps + 1):
-        if step % 2 and n_rows > 2 * _BLOCK_ROWS:
+        if step % 2 and n_rows > 2 * BLOCK_ROWS:
             metric = prior.hyperparameters(logs).inverse_lengthscales.astype(np.float32) ** 2
             distances = squares @ metric - 2 * (places @ (metric * places[generator.integers(n_rows)]))
-            block = np.argpartition(distances, _BLOCK_ROWS)[:_BLOCK_ROWS]
+            block = np.argpartition(distances, BLOCK_ROWS)[:BLOCK_ROWS]
         else:
             block = rows.random_block(generator)
         gradient = min(n_rows / len(block), _MOST_BLOCKS) * prior.evidence(logs, rows.take(block))[1]

@@ -1,5 +1,7 @@
 """Conditioning a member on all rows: one exact GP, or for a large table overlapping local ones."""
 
+import math
+
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -41,13 +43,17 @@ def _solve(kernel: Hyperparameters, rows: Observations) -> tuple[Cells, Cells]:
     return solved, rows.y - solved / np.einsum("ij,ij->j", whitener, whitener)[:, None]
 
 
+def expert_sizes(n_rows: int) -> tuple[int, int]:
+    """The number of experts, and of the rows that each holds."""
+    return (
+        (1, n_rows) if n_rows <= _MOST_EXACT_ROWS else (math.ceil(n_rows / (_CELL_SHARE * _EXPERT_ROWS)), _EXPERT_ROWS)
+    )
+
+
 def condition(view: View, kernel: Hyperparameters, rows: Observations, seed: int) -> tuple[Member, Cells]:
     """The member, and its leave-one-out means. Those are NaN for the few rows that no expert holds."""
-    scaled, n_rows = kernel.scaled(rows.features).stationary, len(rows.y)
-    size, centres = n_rows, scaled[:1]
-    if n_rows > _MOST_EXACT_ROWS:
-        size = _EXPERT_ROWS
-        centres = cluster_centres(scaled[:_MOST_CLUSTERED_ROWS], int(np.ceil(n_rows / (_CELL_SHARE * size))), seed)
+    scaled, (n_experts, size) = kernel.scaled(rows.features).stationary, expert_sizes(len(rows.y))
+    centres = scaled[:1] if n_experts == 1 else cluster_centres(scaled[:_MOST_CLUSTERED_ROWS], n_experts, seed)
     distances = squared_distances(scaled, centres)
     margins, nearest = distances - distances.min(axis=1, keepdims=True), distances.argmin(axis=1)
     held: Int[np.ndarray, "experts size"] = np.argsort(margins, axis=0, kind="stable")[:size].T

@@ -33,6 +33,7 @@ class DeepSettings:
     memory: int | None = None
     recipe: str = "tuned"
     max_steps: int | None = None
+    max_seconds: float | None = None
     early_stopping: bool | None = None
     batch_size: int | None = None
     learning_rate: float | None = None

@@ -53,19 +53,28 @@ def calibrate(so_far: Progress[DeepGP], rows: Batch, context: Context) -> Progre
     held_out = held_out.of_measurements(design.measurements, design.merged.places)
     model, data, gaussian = so_far.model, held_out.data, so_far.model.likelihood
     assert isinstance(gaussian, Gaussian)
-    n_outputs, repeats = data.y.shape[1], np.bincount(held_out.rows)[held_out.rows]
+    # The errors of a group share its offset, so that its place would seem quiet or noisy by chance.
+    n_outputs, sets = data.y.shape[1], design.sets[held_out.rows]
     if (unseen := design.merged.scatter + design.group_variance).any():
         gaussian = replace(gaussian, variance=Positive(gaussian.variance.value + unseen))
     claimed = held_out.variance.mean(axis=2) + held_out.mean.var(axis=2) + gaussian.noise(data.known_variance)
-    errors = data._replace(
-        x=held_out.inputs, y=held_out.errors / np.sqrt(claimed), weight=data.weight / data.weight.mean() / repeats
-    )
+    likeness = min(np.max(design.group_variance / claimed.mean(axis=0)), 1) ** 2 if design.pilots else 1
+    weight = data.weight / data.weight.mean() / (1 + likeness * (np.bincount(sets)[sets] - 1))
+    errors = data._replace(x=held_out.inputs, y=held_out.errors / np.sqrt(claimed), weight=weight)
     start = DeepGP(
         Spread().for_outputs(n_outputs), (), noise_gp(held_out.inputs, n_outputs, seed, 32 if small else 128)
     )
     objective, steps = with_lengthscale_prior(elbo), 300 if small else 1500
     spread = fit(
-        start, errors, objective, learning_rate=0.04, max_steps=steps, batch_size=2048, seed=seed, label=label
+        start,
+        errors,
+        objective,
+        learning_rate=0.04,
+        max_steps=steps,
+        batch_size=2048,
+        seed=seed,
+        label=label,
+        deadline=context.deadline,
     )[0]
 
     assert isinstance(spread.likelihood, Spread)
@@ -74,13 +83,14 @@ def calibrate(so_far: Progress[DeepGP], rows: Batch, context: Context) -> Progre
     if small:
         # Each error has drawn the noise GP towards itself, by its slope × the GP's variance. That is undone too.
         slopes = np.zeros(rows.y.shape)
-        np.add.at(slopes, held_out.rows, spread.likelihood.slope(noise_mean, noise_variance, errors))
-        noise_mean = noise_mean - noise_variance * slopes[held_out.rows, :, None]
+        np.add.at(slopes, sets, spread.likelihood.slope(noise_mean, noise_variance, errors))
+        noise_mean = noise_mean - noise_variance * slopes[sets, :, None]
     mean, variance = (
         np.concatenate(np.broadcast_arrays(*heads), axis=1)
         for heads in ((held_out.mean, noise_mean), (held_out.variance, noise_variance))
     )
-    likelihood = _widened(likelihood, held_out.optimism * _covering_factor(likelihood, mean, variance, data))
+    covering = _covering_factor(likelihood, mean, variance, data)
+    likelihood = _widened(likelihood, held_out.optimism * design.doubt * covering)
     model = replace(model, likelihood=likelihood, last=CalibratedHeads((model.signal, spread.signal)))
     predicted = likelihood.predict(mean, variance, data.known_variance)
     centre = predicted.mean() - (np.sqrt(held_out.optimism) - 1) * held_out.errors

@@ -5,6 +5,7 @@ corners of real columns. Each member mends one of these, and held-out rows say h
 """
 
 import dataclasses
+from typing import ClassVar
 
 import numpy as np
 from jaxtyping import Float
@@ -17,6 +18,7 @@ from stratagp.fitted.row_marks import row_hashes
 from stratagp.fitting.leave_one_out import LeaveOneOut, leave_one_out
 from stratagp.fitting.members.fitting import MemberRows, choose_views
 from stratagp.fitting.members.stacking import least_squares_weights, log_loss_weights, temperature_and_bias
+from stratagp.fitting.members.timing import affordable
 from stratagp.fitting.plan import Context, Progress
 from stratagp.layers.column_bases import Cycles
 from stratagp.likelihoods import Gaussian
@@ -74,6 +76,8 @@ def _for_classes(views: list[View], rows: MemberRows, seed: int) -> tuple[list[M
 
 @dataclasses.dataclass(frozen=True)
 class Pool:
+    time_weight: ClassVar[float] = 8
+
     categories: tuple[range, ...]  # the features of each
     most_rows: int  # that the members may hold
 
@@ -83,6 +87,10 @@ class Pool:
         # The same seed gives the same order as that of the judged rows.
         design, held = context.design_of(rows), rows.sampled(self.most_rows, seed)
         views = choose_views(rows.x[held], self.categories, next(iter(find_parts(Cycles, deep)), None))
+        if context.deadline:
+            views, n_held = affordable(views, rows.x[held], len(errors.refits), context.deadline.seconds_left)
+            if not len(held := held[:n_held]):
+                return dataclasses.replace(so_far, leave_one_out=errors)
         if isinstance(deep.likelihood, Gaussian):
             least_noise = deep.likelihood.floor.value.min()
             members, weights, errors = _for_numbers(views, MemberRows(rows, held, errors), least_noise, seed)

@@ -5,7 +5,7 @@ So the last kernel is fitted again with no inducing points at all, and then gets
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -101,6 +101,8 @@ def with_more_inducing(model: DeepGP, data: Batch, seed: int) -> tuple[DeepGP, F
 class Refine:
     """Refit the last layer of a model with stationary kernels and Gaussian noise."""
 
+    time_weight: ClassVar[float] = 4
+
     max_steps: int
     dtype: str = "auto"
     early_stopping: bool = True
@@ -119,6 +121,7 @@ class Refine:
             max_steps=self.max_steps,
             early_stopping=self.early_stopping,
             dtype=dtype,
+            deadline=context.deadline.share(0.6),
         )
         model, extra_noise = with_more_inducing(model, rows, seed)
         errors = leave_one_out(model, rows, seed, extra_noise)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from typing import ClassVar
 
 import optax
 
@@ -24,6 +25,8 @@ def _energy(n_rows: float) -> Objective:
 @dataclass(frozen=True)
 class Train:
     """The fields are the arguments of `training.fit`."""
+
+    time_weight: ClassVar[float] = 8
 
     objective: Objective | None  # None for approximate EP's energy, which depends on the rows' total weight
     learning_rate: float
@@ -51,6 +54,7 @@ class Train:
             seed=context.seed if self.batch_size else 0,
             label=context.label("Training"),
             checkpoint=context.checkpoint,
+            deadline=context.deadline,
         )
         # If the start had converged on every row, this stage only adjusted it.
         return Progress(model, replace(history, outcome="converged") if so_far.history.converged else history)
