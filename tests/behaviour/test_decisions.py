@@ -3,8 +3,6 @@
 import jax
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from samples import base, blobs, quick_classifier
 from scipy import integrate, stats
 
@@ -14,7 +12,6 @@ from stratagp.decisions.active import greedy_batch
 from stratagp.decisions.space import Space
 
 SQUARE = {"a": (0, 1), "b": (1e-4, 1, "log")}
-MIXED = SQUARE | {"n": range(2, 12, 3), "kind": ["x", 3, None]}
 
 
 def bowl(point):
@@ -61,25 +58,14 @@ def test_a_classifier_asks_about_its_boundaries():
     np.testing.assert_allclose(model.sample_functions(500)(pool).mean(axis=0), model.predict_proba(pool), atol=0.05)
 
 
-def test_log_improvement_agrees_with_quadrature_and_keeps_its_slope(float64):
+def test_log_improvement_agrees_with_quadrature_and_keeps_its_slope():
     z = np.array([-300, -20.1, -19.9, -5, 0, 3])
     # The integrand is divided by the density at z, which would underflow.
     exact = [
         np.log(integrate.quad(lambda t, z=own: t * np.exp(z * t - t * t / 2), 0, 12 / max(-own / 3, 1))[0]) for own in z
     ]
-    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(log_unit_improvement)))(z)
-    np.testing.assert_allclose(values, exact + stats.norm.logpdf(z), atol=1e-6)
-    assert np.all(np.asarray(slopes) > 0)
-
-
-@given(st.lists(st.floats(0, 1), min_size=6, max_size=6))
-def test_any_place_in_the_cube_is_a_point_of_the_space(cells):
-    space = Space(MIXED)
-    (snapped,) = space.snapped(np.array([cells]))
-    point = space.decode(snapped)
-    assert 1e-4 <= point["b"] <= 1
-    assert point["n"] in (2, 5, 8, 11)
-    np.testing.assert_allclose(space.encode(point), snapped, atol=1e-12)
+    np.testing.assert_allclose(log_unit_improvement(z), exact + stats.norm.logpdf(z), atol=1e-6)
+    assert np.all(log_unit_improvement(z + 1e-5) > log_unit_improvement(z))
 
 
 def test_a_minimum_is_found_with_no_compiling_on_the_way():
@@ -113,7 +99,7 @@ def test_pending_points_keep_a_batch_apart_and_a_seed_repeats():
     first, second = (optimised(bowl, 6, goal="learn") for _ in range(2))
     points = first.ask(4)
     assert points == second.ask(2) + second.ask(2) == first.pending
-    cube = Space(SQUARE).encode_all(points)
+    cube = Space(SQUARE).features(Space(SQUARE).encode(points)) / np.sqrt(12)
     assert min(np.linalg.norm(a - b) for index, a in enumerate(cube) for b in cube[:index]) > 0.2
 
 

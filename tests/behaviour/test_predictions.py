@@ -7,7 +7,7 @@ import pytest
 from samples import base, quick_regressor
 from scipy import integrate
 
-from stratagp import InputError
+from stratagp import ExactGPRegressor, InputError
 from stratagp.models import Predictor
 
 X, Y = base()

@@ -1,96 +1,203 @@
-"""What a run at a point is worth, as a function that has a gradient. Lower values of the objective are better."""
+"""What a run at a point is worth: the log of its expected hypervolume improvement, given that it meets the limits.
 
-from typing import NamedTuple
+With one goal that is the expected improvement. The front is that of the model's means at the runs, not that of the
+measurements, which noise flatters. Outcomes are taken as independent, which gives the expectation a closed form.
+"""
 
-import jax
-import jax.numpy as jnp
-from jax.scipy.special import ndtr
-from jax.scipy.stats import norm
-from jaxtyping import Float
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
-from stratagp.core.arrays import Array
-from stratagp.core.batch import Batch
-from stratagp.core.compilation import compiled
-from stratagp.decisions.surrogate import Surrogate
-from stratagp.models import ExactGP
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy import special
 
-Points = Float[Array, "points width"]
-Scores = Float[Array, " points"]
+from stratagp.decisions.belief import Belief, Prediction
+from stratagp.decisions.outcomes import Outcome
+from stratagp.decisions.pareto import Losses, is_unbeaten, open_boxes
+from stratagp.decisions.space import Column
+from stratagp.models.members import squared_distances
+from stratagp.models.views import Rows
 
-
-class Belief(NamedTuple):
-    """The model under each of several draws of its hidden layers."""
-
-    model: Surrogate
-    base_samples: Float[Array, "draws noise_width"]
-    posteriors: ExactGP
-    best: Float[Array, " draws"]
-    x: Points
-    succeeded: Scores
-    failed: Scores
-    seed: Array
+Score = Callable[[Rows], Column]
+# The reference point lies beyond the front's worst losses by these shares of the front's range, and of all runs'.
+_FRONT_MARGIN, _RUNS_MARGIN = 0.2, 0.1
+# A function draw is given this std, so that a search finds a slope where the draw gains nothing.
+_DRAW_STD = 0.003
 
 
-@compiled
-def believe(model: Surrogate, data: Batch, pending: Scores, failed: Scores, base_samples: Array, seed: Array) -> Belief:
-    """Rows of weight zero may be pending or failed. They are taken to hold what the model expects there."""
-    model = model.prepare()
-
-    def one_draw(draw: Array) -> tuple[ExactGP, Array]:
-        told = model.given(data, draw)
-        expected = told.marginals(told.data.x, draw)[0][:, 0]
-        best = jnp.min(jnp.where(data.weight + pending > 0, expected, jnp.inf))
-        y = jnp.where(data.weight > 0, data.y[:, 0], jnp.maximum(expected, best))
-        # With next to no noise, or a noisy objective would get the same point again.
-        weight = data.weight + (pending + failed) * jnp.maximum(model.likelihood.noise(0.0) / 1e-6, 1)
-        return told.with_data(told.data._replace(y=y[:, None], weight=weight)).prepare(), best
-
-    posteriors, best = jax.lax.map(one_draw, base_samples)
-    return Belief(model, base_samples, posteriors, best, data.x, data.weight, failed, seed)
-
-
-def log_unit_improvement(z: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+def log_unit_improvement(z: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
     """log E max(z - ε, 0) for a standard normal ε. Far below zero it follows the series, so a slope remains."""
-    near, far = jnp.maximum(z, -20), jnp.minimum(z, -20) ** -2
-    series = jnp.log(far) + jnp.log1p(far * (-3 + far * (15 - 105 * far)))
-    return jnp.where(z > -20, jnp.log(norm.pdf(near) + near * ndtr(near)), norm.logpdf(z) + series)
+    near, far = np.maximum(z, -20), np.minimum(z, -20) ** -2.0
+    series = np.log(far * (1 + far * (-3 + far * (15 - 105 * far)))) - 0.5 * z * z
+    direct = np.log(np.exp(-0.5 * near**2) + np.sqrt(2 * np.pi) * near * special.ndtr(near))
+    return np.where(z > -20, direct, series) - 0.5 * np.log(2 * np.pi)
 
 
-def _log_chance_of_success(belief: Belief, x: Points) -> Scores:
-    """The successful runs' share of weights that fall steeply with the distance. It is 1 if no run has failed."""
-    log_weights = -4 * jnp.log(jnp.sum((x[:, None] - belief.x) ** 2, axis=2) + 1e-12)
-
-    def log_total(counted: Scores) -> Scores:
-        return jax.nn.logsumexp(log_weights, axis=1, where=counted > 0)
-
-    return log_total(belief.succeeded) - log_total(belief.succeeded + belief.failed)
+def _log_sum(logs: np.ndarray) -> np.ndarray:
+    """Over the first axis."""
+    top = np.maximum(logs.max(axis=0), -1e300)
+    return top + np.log(np.exp(logs - top).sum(axis=0))
 
 
-def _marginals(belief: Belief, x: Points) -> tuple[Array, Array]:
-    def one_draw(last: ExactGP, base_samples: Array) -> tuple[Array, Array]:
-        return last.marginals(belief.model.moved(x, base_samples), base_samples)
-
-    mean, variance = jax.vmap(one_draw)(belief.posteriors, belief.base_samples)
-    return mean[..., 0], variance[..., 0]
+def _log_difference(larger: np.ndarray, smaller: np.ndarray) -> np.ndarray:
+    return larger + np.log(-np.expm1(np.fmin(smaller - larger, -1e-300)))
 
 
-def log_expected_improvement(belief: Belief, x: Points) -> Scores:
-    mean, variance = _marginals(belief, x)
-    by_draw = log_unit_improvement((belief.best[:, None] - mean) / jnp.sqrt(variance)) + 0.5 * jnp.log(variance)
-    return jax.nn.logsumexp(by_draw, axis=0) - jnp.log(len(mean)) + _log_chance_of_success(belief, x)
+def log_shortfall(predicted: Prediction, levels: Column, sign: int, aim: float) -> Float[np.ndarray, "levels points"]:
+    """log E max(level - loss, 0), where the loss is sign × f, or |f - aim| if the sign is 0."""
+    means, stds, shares = (part[:, None] for part in predicted)
+
+    def below(thresholds: Column, centres: np.ndarray) -> np.ndarray:
+        return np.log(stds) + log_unit_improvement((thresholds[:, None] - centres) / stds)
+
+    if sign:
+        return _log_sum(np.log(shares) + below(levels, sign * means))
+    # A tent is a second difference of ramps.
+    off, levels = np.abs(means - aim), np.maximum(levels, 1e-4)
+    outer = np.logaddexp(below(levels, off), below(-levels, off))
+    return _log_sum(np.log(shares) + _log_difference(outer, np.log(2) + below(0 * levels, off)))
 
 
-def thompson_draw(belief: Belief, x: Points) -> Scores:
-    """Minus one draw of the function. A failure counts as a standard deviation above the mean."""
-    last, base_samples = jax.tree.map(
-        lambda draws: draws[belief.seed % len(draws)], (belief.posteriors, belief.base_samples)
-    )
-    value = last.function_values(belief.model.moved(x, base_samples), jax.random.key(belief.seed))[:, 0]
-    chance = jnp.exp(_log_chance_of_success(belief, x))
-    return -(chance * value + (1 - chance) * jnp.maximum(value, 1))
+def log_chance_within(predicted: Prediction, low: float, high: float) -> Column:
+    lower, upper = ((end - predicted.means) / predicted.stds for end in (low, high))
+    # The normal's lower tail has all the precision.
+    lower, upper = np.minimum(lower, -upper), np.minimum(upper, -lower)
+    return _log_sum(np.log(predicted.shares) + _log_difference(special.log_ndtr(upper), special.log_ndtr(lower)))
 
 
-def log_information(belief: Belief, x: Points) -> Scores:
-    """Rises with the information that a run gives about the function."""
-    mean, variance = _marginals(belief, x)
-    return jnp.log(variance.mean(axis=0) + mean.var(axis=0)) + _log_chance_of_success(belief, x)
+def _log_chance_of_success(x: Rows, succeeded: Rows, failed: Rows) -> Column:
+    """The successful runs' share of weights that fall steeply with the distance."""
+    if not len(failed) or not len(succeeded):
+        return np.zeros(len(x))
+    good, bad = (np.sum((squared_distances(x, runs) + 1e-12) ** -4, axis=1) for runs in (succeeded, failed))
+    return np.log(good / (good + bad))
+
+
+@dataclass(frozen=True, eq=False)
+class Prospects:
+    """Losses are on the models' scales."""
+
+    outcomes: Sequence[Outcome]
+    beliefs: Sequence[Belief]
+    runs: Rows  # those that have succeeded, and the pending ones
+    failed: Rows
+
+    @classmethod
+    def of(
+        cls, outcomes: Sequence[Outcome], beliefs: Sequence[Belief], succeeded: Rows, pending: Rows, failed: Rows
+    ) -> "Prospects":
+        """Pending and failed runs are taken to hold what is expected there, but a failure no more than the best."""
+        runs, supposed = np.vstack([succeeded, pending]), []
+        for outcome, belief in zip(outcomes, beliefs, strict=True):
+            at_runs, at_failures = belief(runs).mean, belief(failed).mean
+            if sign := outcome.sign:
+                at_failures = sign * np.maximum(sign * at_failures, np.min(sign * at_runs, initial=np.inf))
+            y = np.nan_to_num(np.r_[at_runs[len(succeeded) :], at_failures], posinf=0, neginf=0)
+            supposed.append(belief.supposing(np.vstack([pending, failed]), y))
+        return cls(outcomes, supposed, runs, failed)
+
+    @cached_property
+    def _goals(self) -> list[tuple[int, int, float]]:
+        """Each optimised outcome's place, sign, and any value to reach."""
+        return [
+            (place, outcome.sign, 0.0 if outcome.sign else self.beliefs[place].to_model(outcome.goal)[0])  # type: ignore[arg-type]
+            for place, outcome in enumerate(self.outcomes)
+            if outcome.is_optimised
+        ]
+
+    @cached_property
+    def _limits(self) -> dict[int, Column]:
+        return {
+            place: belief.to_model(np.clip([outcome.low, outcome.high], -1e100, 1e100))
+            for place, (outcome, belief) in enumerate(zip(self.outcomes, self.beliefs, strict=True))
+            if outcome.is_limited
+        }
+
+    @cached_property
+    def at_runs(self) -> list[Prediction]:
+        return [belief(self.runs) for belief in self.beliefs]
+
+    @cached_property
+    def losses(self) -> Losses:
+        means = [predicted.mean for predicted in self.at_runs]
+        columns = [sign * means[place] if sign else np.abs(means[place] - aim) for place, sign, aim in self._goals]
+        return np.reshape(columns, (len(columns), len(self.runs))).T
+
+    def log_chance_of_limits(self, predicted: Sequence[Prediction], skipped: Sequence[int] = ()) -> Column:
+        limits = [(predicted[place], low, high) for place, (low, high) in self._limits.items() if place not in skipped]
+        with np.errstate(all="ignore"):
+            return sum((log_chance_within(*limit) for limit in limits), np.zeros(predicted[0].means.shape[1]))
+
+    @cached_property
+    def is_on_front(self) -> Bool[np.ndarray, " runs"]:
+        chosen = self.log_chance_of_limits(self.at_runs) >= np.log(0.5)
+        chosen[chosen] = is_unbeaten(self.losses[chosen])
+        return chosen
+
+    @cached_property
+    def _thresholds(self) -> dict[int, float]:
+        """A goal's only limit, if it is on its bad side, is where its gains start to count."""
+        ends = {
+            place: (sign * self._limits[place])[::sign]
+            for place, sign, _ in self._goals
+            if sign and place in self._limits
+        }
+        return {place: worst for place, (best, worst) in ends.items() if best < -1e50}
+
+    @cached_property
+    def reference(self) -> Float[np.ndarray, " goals"]:
+        front = self.losses[self.is_on_front] if self.is_on_front.any() else self.losses
+        margins = _FRONT_MARGIN * np.ptp(front, axis=0) + _RUNS_MARGIN * np.ptp(self.losses, axis=0) + 1e-3
+        pairs = zip(self._goals, front.max(axis=0) + margins, strict=True)
+        return np.array([self._thresholds.get(place, inferred) for (place, *_), inferred in pairs])
+
+    @cached_property
+    def _edges(self) -> list[tuple[Column, np.ndarray]]:
+        """For each goal, the distinct ends of the open boxes, and the places among them of each box's two."""
+        corners = np.array(open_boxes(self.losses[self.is_on_front], self.reference))
+        return [np.unique(ends, return_inverse=True) for ends in corners.transpose(2, 0, 1)]
+
+    def _log_gain(self, predicted: Sequence[Prediction]) -> Column:
+        by_box: np.ndarray | float = 0.0
+        for (place, sign, aim), (levels, (lower, upper)) in zip(self._goals, self._edges, strict=True):
+            # A mixture for each of many levels would cost much more, and gains little.
+            belief = predicted[place] if len(self._goals) == 1 else predicted[place].as_one_normal()
+            logs = log_shortfall(belief, levels[1:], sign, aim)
+            logs = np.vstack([np.full(logs.shape[1], -np.inf), logs])
+            by_box = by_box + _log_difference(logs[upper], logs[lower])
+        return _log_sum(np.asarray(by_box)) + self.log_chance_of_limits(predicted, [*self._thresholds])
+
+    def log_improvement(self, x: Rows) -> Column:
+        with np.errstate(all="ignore"):
+            gain = self._log_gain([belief(x) for belief in self.beliefs])
+            return gain + _log_chance_of_success(x, self.runs, self.failed)
+
+    def log_information(self, x: Rows) -> Column:
+        """Rises with what a run tells about the outcomes."""
+        predicted = [belief(x) for belief in self.beliefs]
+        doubt = np.log(sum(each.variance for each in predicted))
+        return doubt + self.log_chance_of_limits(predicted) + _log_chance_of_success(x, self.runs, self.failed)
+
+    def thompson_score(self, generator: np.random.Generator) -> Score:
+        """The improvement under one draw of each outcome's function, and of where runs fail."""
+        draws, least_chance = [belief.function_draw(generator) for belief in self.beliefs], generator.uniform(0.3, 0.7)
+
+        def score(x: Rows) -> Column:
+            drawn = [Prediction(draw(x)[None], np.full((1, len(x)), _DRAW_STD), np.ones((1, 1))) for draw in draws]
+            with np.errstate(all="ignore"):
+                fails = _log_chance_of_success(x, self.runs, self.failed) < np.log(least_chance)
+                return self._log_gain(drawn) - 1e9 * fails
+
+        return score
+
+    def leaders(self, n_runs: int) -> Int[np.ndarray, " some"]:
+        """The best of the first runs, best first: the front and at least three, by the volume that each beats alone."""
+        chances = np.minimum(self.log_chance_of_limits(self.at_runs), np.log(0.5))[:n_runs]
+        worst = self.reference if len(self._goals) > 1 else self.losses.max(axis=0) + 1
+        volumes = np.prod(np.maximum(worst - self.losses[:n_runs], 0), axis=1)
+        return np.lexsort([-volumes, -chances])[: max(3, self.is_on_front.sum())]
+
+    def relative_gain(self, log_improvement: float) -> float:
+        """As a share of the ranges of the runs' losses."""
+        return float(np.exp(log_improvement - np.log(np.ptp(self.losses, axis=0) + 1e-9).sum()))

@@ -1,60 +1,78 @@
-"""Finding the points that score highest: among many random ones, and then by gradient."""
+"""Finding the points that score highest: among many random ones, then among their neighbours, and last by slope."""
 
 from collections.abc import Callable
 
-import jax
 import numpy as np
 from jaxtyping import Float
 from scipy.optimize import Bounds, minimize
 
-from stratagp.core.arrays import Array, pad_rows
-from stratagp.core.compilation import compiled
-from stratagp.decisions.acquisition import Belief
-from stratagp.decisions.space import Cube, Space
+from stratagp.decisions.region import Region
+from stratagp.decisions.space import Codes, Column
 
-Acquisition = Callable[[Belief, Array], Array]
-_BLOCK_POINTS = 256
-_RANDOM_POINTS = 768
-_NEARBY_POINTS = 256
-_STARTS = 8
-_MOST_ITERATIONS = 40
-
-
-@compiled
-def _scores(acquisition: Acquisition, belief: Belief, x: Array) -> Array:
-    return acquisition(belief, x)
+Score = Callable[[Codes], Column]
+_BLOCK_POINTS = 1024
+_RANDOM_POINTS, _NEARBY_POINTS = 768, 256
+_N_STARTS, _N_NEIGHBOURS = 6, 24
+# Where slopes can finish the work, and where they cannot.
+_FEW_ROUNDS, _MANY_ROUNDS = 2, 10
+_MOST_ITERATIONS, _DIFFERENCE = 20, 1e-5
 
 
-@compiled
-def _loss_and_slope(acquisition: Acquisition, belief: Belief, x: Array) -> tuple[Array, Array]:
-    return jax.value_and_grad(lambda points: -acquisition(belief, points).sum())(x)
+def scores_of(score: Score, codes: Codes) -> Column:
+    blocks = [score(codes[start : start + _BLOCK_POINTS]) for start in range(0, len(codes), _BLOCK_POINTS)]
+    return np.nan_to_num(np.concatenate([[], *blocks]), nan=-1e300, neginf=-1e300)
 
 
-def scores_of(acquisition: Acquisition, belief: Belief, x: Cube) -> Float[np.ndarray, " points"]:
-    blocks = (pad_rows(x[start : start + _BLOCK_POINTS], _BLOCK_POINTS) for start in range(0, len(x), _BLOCK_POINTS))
-    scores = np.concatenate([_scores(acquisition, belief, block) for block in blocks])[: len(x)]
-    return np.where(np.isnan(scores), -np.inf, scores)
+def _climbed(score: Score, region: Region, starts: Codes, places: list[int]) -> Codes:
+    """By L-BFGS in the inputs at `places`, for all starts at once."""
+    numbers = [region.space.numbers[place] for place in places]
+
+    def moved(units: Float[np.ndarray, "... starts places"]) -> Codes:
+        codes = np.broadcast_to(starts, (*units.shape[:-1], starts.shape[1])).copy()
+        for index, (place, number) in enumerate(zip(places, numbers, strict=True)):
+            codes[..., place] = number.from_unit(units[..., index])
+        return codes.reshape(-1, starts.shape[1])
+
+    def loss(flat: Float[np.ndarray, " cells"]) -> tuple[float, Float[np.ndarray, " cells"]]:
+        steps = _DIFFERENCE * np.eye(len(places) + 1, len(places), -1)[:, None]
+        values = np.maximum(scores_of(score, moved(flat.reshape(len(starts), -1) + steps)), -1e12).reshape(
+            len(steps), -1
+        )
+        return -values[0].sum(), ((values[0] - values[1:]) / _DIFFERENCE).T.ravel()
+
+    first = np.transpose([number.to_unit(starts[:, place]) for place, number in zip(places, numbers, strict=True)])
+    options = {"maxiter": _MOST_ITERATIONS, "maxfun": 2 * _MOST_ITERATIONS, "ftol": 1e-5}
+    codes = moved(minimize(loss, first.ravel(), jac=True, bounds=Bounds(0, 1), options=options).x.reshape(first.shape))
+    for place, number in zip(places, numbers, strict=True):
+        codes[:, place] = number.snapped(codes[:, place])
+    return codes
+
+
+def _leading(region: Region, codes: Codes, scores: Column) -> Codes:
+    """The best few that lie apart."""
+    codes, chosen = codes[np.argsort(-scores)[:256]], list[np.ndarray]()
+    while len(codes) and len(chosen) < _N_STARTS:
+        chosen.append(codes[0])
+        codes = codes[region.space.gaps(codes, codes[:1])[:, 0] > 0.1]
+    return np.array(chosen)
 
 
 def promising_points(
-    acquisition: Acquisition, belief: Belief, space: Space, leaders: Cube, generator: np.random.Generator
-) -> Cube:
-    """Points of the space, best first. Some of the search starts near the `leaders`, at several distances."""
-    distance = 10 ** generator.uniform(-2.5, -0.5, (_NEARBY_POINTS, 1))
-    nearby = generator.choice(leaders, _NEARBY_POINTS) + distance * generator.normal(size=(_NEARBY_POINTS, space.width))
-    points = space.snapped(np.vstack([generator.random((_RANDOM_POINTS, space.width)), nearby]))
-    scores = scores_of(acquisition, belief, points)
-    halves = np.argsort(-scores[:_RANDOM_POINTS]), _RANDOM_POINTS + np.argsort(-scores[_RANDOM_POINTS:])
-    starts = points[np.concatenate([half[: _STARTS // 2] for half in halves])]
+    score: Score, region: Region, leaders: Codes, generator: np.random.Generator
+) -> tuple[Codes, Column]:
+    """Points of the region, and their scores. Some of the search starts near the `leaders`."""
 
-    def loss(flat: Float[np.ndarray, " cells"]) -> tuple[float, Float[np.ndarray, " cells"]]:
-        value, slope = _loss_and_slope(acquisition, belief, flat.reshape(starts.shape))
-        return float(value), np.asarray(slope).ravel()
+    def near(centres: Codes, count: int, least: float, most: float) -> Codes:
+        distances = np.exp(generator.uniform(np.log(least), np.log(most), count))
+        return region.near(np.resize(centres, (count, centres.shape[1])), distances, generator)
 
-    bounds = Bounds(*(np.where(space.is_ordered, end, starts).ravel() for end in (0, 1)))
-    found = minimize(
-        loss, starts.ravel(), jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": _MOST_ITERATIONS}
-    )
-    climbed = space.snapped(np.nan_to_num(found.x.reshape(starts.shape)))
-    scores = np.concatenate([scores_of(acquisition, belief, climbed), scores])
-    return np.vstack([climbed, points])[np.argsort(-scores, kind="stable")]
+    def with_more(more: Codes) -> tuple[Codes, Column]:
+        return np.vstack([codes, more]), np.r_[scores, scores_of(score, more)]
+
+    scores = scores_of(score, codes := region.sample(_RANDOM_POINTS, generator))
+    if len(leaders):
+        codes, scores = with_more(near(generator.permutation(leaders), _NEARBY_POINTS, 0.003, 0.3))
+    smooth = [place for place, axis in region.space.numbers.items() if not (axis.step or region.is_constrained[place])]
+    for most in np.geomspace(0.3, 0.03, _FEW_ROUNDS if len(smooth) == codes.shape[1] else _MANY_ROUNDS):
+        codes, scores = with_more(near(_leading(region, codes, scores), _N_STARTS * _N_NEIGHBOURS, most / 20, most))
+    return with_more(_climbed(score, region, _leading(region, codes, scores), smooth)) if smooth else (codes, scores)

@@ -1,123 +1,179 @@
-"""The inputs that an optimiser may choose, and their places in a unit cube."""
+"""The inputs that an optimiser may choose. A point's codes are its numbers, and the places of its categories."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from stratagp.common.errors import InputError
+from stratagp.common.messages import listed, quoted
+from stratagp.common.names import resolve_name
+from stratagp.encoding.frames import Inputs
 
 Point = dict[str, Any]
-Cube = Float[np.ndarray, "points width"]
-_FORMS = '(low, high), (low, high, "log"), a range of integers, or a list of categories'
+Codes = Float[np.ndarray, "points inputs"]
+Column = Float[np.ndarray, " points"]
+_FORMS = '(low, high), (low, high, "log"), a range of integers, a list of categories, or a dict of their descriptors'
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 @dataclass(frozen=True)
-class _Number:
+class Number:
     low: float
     high: float
     is_log: bool = False
-    steps: range | None = None
-    width = 1
+    step: float = 0  # if it is not zero, the values are low, low + step, and so on up to high
 
-    def _scaled(self, value: float) -> float:
-        return math.log(value) if self.is_log else value
+    def to_unit(self, values: Column) -> Column:
+        if self.is_log:
+            return np.log(values / self.low) / (np.log(self.high / self.low) or 1)
+        return (values - self.low) / (self.high - self.low or 1)
 
-    def encode(self, value: Any) -> list[float]:
-        if not _is_number(value) or (self.is_log and value <= 0):
+    def from_unit(self, places: Column) -> Column:
+        if self.is_log:
+            return self.low * (self.high / self.low) ** places
+        return self.low + places * (self.high - self.low)
+
+    def snapped(self, values: Column) -> Column:
+        values = self.low + self.step * np.round((values - self.low) / self.step) if self.step else values
+        return np.clip(values, self.low, self.high)
+
+    def features(self, values: Column) -> list[Float[np.ndarray, "points 1"]]:
+        return [(self.to_unit(values)[:, None] - 0.5) * np.sqrt(12)]
+
+    def encode(self, value: Any) -> float:
+        """A number may lie outside its bounds, since such a run still says something about the inside."""
+        if not is_number(value) or (self.is_log and value <= 0):
             raise ValueError("a positive number" if self.is_log else "a finite number")
-        low, high = self._scaled(self.low), self._scaled(self.high)
-        return [(self._scaled(value) - low) / (high - low)]
+        return value
 
-    def snapped(self, cells: Cube) -> Cube:
-        if self.steps is None:
-            return cells
-        count = len(self.steps)
-        return (np.clip(np.floor(cells * count), 0, count - 1) + 0.5) / count
-
-    def decode(self, cells: Float[np.ndarray, " 1"]) -> float:
-        if self.steps is not None:
-            return self.steps[min(int(cells[0] * len(self.steps)), len(self.steps) - 1)]
-        value = (1 - cells[0]) * self._scaled(self.low) + cells[0] * self._scaled(self.high)
-        return float(np.clip(math.exp(value) if self.is_log else value, self.low, self.high))
+    def decode(self, code: float) -> float:
+        if isinstance(self.low, int) and isinstance(self.step, int) and self.step:
+            return round(code)
+        # A step of 0.05 is to give 0.15, and not 0.15000000000000002.
+        return round(float(code), 9 - math.floor(math.log10(self.step))) + 0.0 if self.step else float(code)
 
 
-@dataclass(frozen=True)
-class _Category:
+@dataclass(frozen=True, eq=False)
+class Category:
     levels: list[object]
+    descriptors: Float[np.ndarray, "levels descriptors"]  # standardised
 
-    @property
-    def width(self) -> int:
-        return len(self.levels)
+    def features(self, places: Column) -> list[Float[np.ndarray, "points _"]]:
+        """Two levels lie as far apart as two random numbers do. Descriptors do not say all about a level."""
+        tables = (np.eye(len(self.levels)), self.descriptors)
+        return [table[places.astype(int)] for table in tables if table.size]
 
-    def encode(self, value: Any) -> list[float]:
+    def encode(self, value: Any) -> float:
         if value not in self.levels:
             raise ValueError(f"one of {self.levels}")
-        # Two levels lie about as far apart as two random numbers do.
-        return list(0.4 * np.eye(self.width)[self.levels.index(value)])
+        return self.levels.index(value)
 
-    def snapped(self, cells: Cube) -> Cube:
-        return 0.4 * np.eye(self.width)[cells.argmax(axis=1)]
-
-    def decode(self, cells: Float[np.ndarray, " width"]) -> object:
-        return self.levels[int(cells.argmax())]
+    def decode(self, code: float) -> object:
+        return self.levels[int(code)]
 
 
-def _axis(name: str, form: Any) -> _Number | _Category:
+def _described(name: str, form: Mapping[Any, Any]) -> Category:
+    first = next(iter(form.values()))
+    try:
+        rows = [[row[key] for key in first] if isinstance(first, Mapping) else row for row in form.values()]
+        table = np.asarray_chkfinite(rows, float).reshape(len(form), -1)
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"Every level of {name!r} needs the same descriptors, as finite numbers.") from None
+    table = table[:, np.ptp(table, axis=0) > 0]
+    return Category(list(form), (table - table.mean(axis=0)) / table.std(axis=0) / np.sqrt(max(table.shape[1], 1)))
+
+
+def _axis(name: str, form: Any) -> Number | Category:
     match form:
         case range() if len(form):
-            form = form if form.step > 0 else form[::-1]
-            return _Number(form[0] - form.step / 2, form[-1] + form.step / 2, steps=form)
+            return Number(min(form[0], form[-1]), max(form[0], form[-1]), step=abs(form.step))
         case list() if form and all(form.index(level) == place for place, level in enumerate(form)):
-            return _Category(list(form))
-        case tuple((low, high, *scale)) if _is_number(low) and _is_number(high) and scale in ([], ["log"]):
+            return Category(list(form), np.zeros((len(form), 0)))
+        case Mapping() if form:
+            return _described(name, form)
+        case tuple((low, high, *scale)) if is_number(low) and is_number(high) and scale in ([], ["log"]):
             if not (0 if scale else -math.inf) < low < high:
                 raise InputError(f"The bounds of {name!r} must satisfy {'0 < ' * len(scale)}low < high, not {form}.")
-            return _Number(float(low), float(high), bool(scale))
-    raise InputError(f"The input {name!r} must be {_FORMS} with no repeats, not {form!r}.")
+            return Number(float(low), float(high), bool(scale))
+    raise InputError(f"The input {name!r} must be {_FORMS}, with no repeats, not {form!r}.")
+
+
+def _stepped(name: str, axis: Number | Category, step: Any) -> Number:
+    """The multiples of the step that lie within the bounds."""
+    if not (isinstance(axis, Number) and is_number(step) and step > 0) or (axis.step and step % axis.step):
+        raise InputError(f"A step must be a positive number that suits its input, and {step!r} for {name!r} is not.")
+    first, last = math.ceil(axis.low / step - 1e-9), math.floor(axis.high / step + 1e-9)
+    if first > last:
+        raise InputError(f"No multiple of {step:g} lies between the bounds of {name!r}.")
+    step = int(step) if axis.step else float(step)
+    return replace(axis, low=first * step, high=last * step, step=step)
 
 
 class Space:
-    def __init__(self, forms: Mapping[str, Any]) -> None:
+    def __init__(self, forms: Mapping[str, Any], steps: Mapping[str, float] | None = None) -> None:
         if not isinstance(forms, Mapping) or not forms:
             raise InputError(f"The space must be a dict from each input's name to {_FORMS}.")
         self.axes = {name: _axis(name, form) for name, form in forms.items()}
-        *self._edges, self.width = np.cumsum([axis.width for axis in self.axes.values()]).tolist()
+        for given, step in (steps or {}).items():
+            name = resolve_name(given, list(self.axes))
+            self.axes[name] = _stepped(name, self.axes[name], step)
+        self.numbers = {place: axis for place, axis in enumerate(self.axes.values()) if isinstance(axis, Number)}
+        self.categories = {place: axis for place, axis in enumerate(self.axes.values()) if isinstance(axis, Category)}
 
-    @property
-    def is_ordered(self) -> Bool[np.ndarray, " width"]:
-        """Which coordinates a gradient may move."""
-        return np.concatenate([[isinstance(axis, _Number)] * axis.width for axis in self.axes.values()])
-
-    def encode(self, point: Any) -> Float[np.ndarray, " width"]:
-        """A number may lie outside its bounds, since such a run still says something about the inside."""
-        if not isinstance(point, Mapping) or (missing := [name for name in self.axes if name not in point]):
-            lack = f"lacks {missing}" if isinstance(point, Mapping) else f"is a {type(point).__name__}"
-            raise InputError(f"A point must be a dict with a value for each input, but this one {lack}.")
-        cells = []
-        for name, axis in self.axes.items():
+    def _encoded(self, name: str, values: Sequence[Any]) -> list[float]:
+        axis, codes = self.axes[name], []
+        for value in values:
             try:
-                cells += axis.encode(point[name])
+                codes.append(axis.encode(value))
             except ValueError as error:
-                raise InputError(f"The input {name!r} must be {error}, not {point[name]!r}.") from None
-        return np.array(cells)
+                raise InputError(f"The input {name!r} must be {error}, not {value!r}.") from None
+        return codes
 
-    def encode_all(self, points: list[Point]) -> Cube:
-        return np.reshape([self.encode(point) for point in points], (len(points), self.width))
+    def encode(self, points: Sequence[Point]) -> Codes:
+        for point in points:
+            if not isinstance(point, Mapping) or (missing := [name for name in self.axes if name not in point]):
+                lack = f"lacks {missing}" if isinstance(point, Mapping) else f"is a {type(point).__name__}"
+                raise InputError(f"A point must be a dict with a value for each input, but this one {lack}.")
+        return np.array([self._encoded(name, [point[name] for point in points]) for name in self.axes], float).T
 
-    def snapped(self, cube: Cube) -> Cube:
-        """The nearest points whose integers and categories exist."""
-        parts = np.split(np.clip(cube, 0, 1), self._edges, axis=1)
-        return np.hstack([axis.snapped(cells) for axis, cells in zip(self.axes.values(), parts, strict=True)])
+    def encode_table(self, table: Inputs) -> Codes:
+        """Each distinct value is checked once, so that a million rows are quick."""
+        if missing := [quoted(name) for name in self.axes if name not in table.names]:
+            raise InputError(f"The table of points lacks {listed(missing)}.")
+        codes = np.empty((table.shape[0], len(self.axes)))
+        for place, name in enumerate(self.axes):
+            cells = table.column(table.names.index(name))
+            distinct = cells.unique(maintain_order=True)
+            known = np.array(self._encoded(name, distinct.to_list()), float)
+            codes[:, place] = known[cells.replace_strict(distinct, np.arange(len(distinct))).to_numpy()]
+        return codes
 
-    def decode(self, cells: Float[np.ndarray, " width"]) -> Point:
-        parts = np.split(cells, self._edges)
-        return {name: axis.decode(part) for (name, axis), part in zip(self.axes.items(), parts, strict=True)}
+    def decode(self, codes: Float[np.ndarray, " inputs"]) -> Point:
+        return {name: axis.decode(code) for (name, axis), code in zip(self.axes.items(), codes, strict=True)}
+
+    def by_column(self, codes: Codes) -> list[Float[np.ndarray, "points _"]]:
+        """What a kernel sees: standard scores and indicators, in groups that each share a lengthscale."""
+        return [
+            group for axis, cells in zip(self.axes.values(), codes.T, strict=True) for group in axis.features(cells)
+        ]
+
+    def features(self, codes: Codes) -> Float[np.ndarray, "points width"]:
+        return np.hstack(self.by_column(codes))
+
+    def gaps(self, codes: Codes, others: Codes) -> Float[np.ndarray, "points others"]:
+        """The largest difference in any input, as a share of its range. A whole step or level counts as 1."""
+        gaps = np.zeros((len(codes), len(others)))
+        for axis, left, right in zip(self.axes.values(), codes.T, others.T, strict=True):
+            if isinstance(axis, Category) or axis.step:
+                gaps = np.maximum(gaps, np.abs(left[:, None] - right) > getattr(axis, "step", 1) / 2)
+            else:
+                gaps = np.maximum(gaps, np.abs(axis.to_unit(left)[:, None] - axis.to_unit(right)))
+        return gaps

@@ -27,7 +27,7 @@ _TRIAL_ROWS = 512
 _LEAST_GAIN = 0.03
 
 
-def _logged(y: Column, weight: Column, sign: float, low: float, gap: float) -> TargetScale:
+def logged_scale(y: Column, weight: Column, sign: float, low: float, gap: float) -> TargetScale:
     """The scale on which log(sign × y - low + gap) is standardised."""
     above = (sign * y - low) / gap
     logs = np.log1p(np.maximum(above, 0)) + np.minimum(above, 0)
@@ -78,7 +78,7 @@ def _candidates(y: Column, weight: Column) -> list[TargetScale]:
     piled = np.average(sign * y <= low, weights=weight)
     least = quantile(min(2 * piled, (1 + piled) / 2)) - low
     gaps = {max(share * (quantile(0.5) - low), least) for share in _GAPS}
-    return [_logged(y, weight, sign, low, gap) for gap in sorted(gaps, reverse=True) if gap > 0]
+    return [logged_scale(y, weight, sign, low, gap) for gap in sorted(gaps, reverse=True) if gap > 0]
 
 
 def _evidence(x: Cells, y: Column, scale: TargetScale) -> float:

@@ -35,9 +35,7 @@ class Pilot:
 
     def covariance(self) -> Float[np.ndarray, "rows rows"]:
         """Of its rows' targets, with the noise."""
-        covariance = self.kernel.covariance(self.rows, self.rows)
-        np.fill_diagonal(covariance, self.kernel.variances(self.rows))
-        return covariance
+        return self.kernel.with_noise(self.rows)
 
     def log_evidence(self) -> float:
         """The log marginal likelihood, but for a constant."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy.optimize import Bounds, minimize
 
 from stratagp.core.linalg import inverse_factor
 from stratagp.models.members import Matrix, matern, matern_slope, squared_distances
@@ -68,6 +69,12 @@ class Hyperparameters(NamedTuple):
         signal = self.variance + 1 + np.sum(scaled.linear**2, axis=1) + self.group_variance
         return signal + self.noise_and_dtype(rows, scaled)[0]
 
+    def with_noise(self, rows: Observations) -> Matrix:
+        """The covariance of the rows' targets."""
+        covariance = self.covariance(rows, rows)
+        np.fill_diagonal(covariance, self.variances(rows))
+        return covariance
+
     def scaled(self, features: Features) -> Features:
         return Features(
             features.stationary * self.inverse_lengthscales, features.linear * np.sqrt(self.linear_variances)
@@ -97,6 +104,8 @@ class KernelPrior:
     # How many independent outputs each one counts as. The indicators of all classes hold one too many.
     output_weight: float = 1.0
     has_groups: bool = False
+    # Of the shared lengthscale, the variance, the noise and the linear term.
+    shared_stds: tuple[float, float, float, float] = (2, 2, 30, 30)
 
     @property
     def sizes(self) -> list[int]:
@@ -107,7 +116,7 @@ class KernelPrior:
     @property
     def stds(self) -> Vector:
         stds = np.repeat([0.0, self.column_std, self.feature_std, self.column_std], self.sizes)
-        stds[:5] = 2, 2, 30, 30, 3 * self.has_groups
+        stds[:5] = *self.shared_stds, 3 * self.has_groups
         return stds
 
     def hyperparameters(self, logs: Vector) -> Hyperparameters:
@@ -192,3 +201,20 @@ def fit_kernel(prior: KernelPrior, rows: Observations, seed: int) -> Hyperparame
         # A tight prior needs small steps.
         logs += _RATE * np.minimum(2 * stds, 1) * min(1, 2 * (1 - (step - 1) / n_steps)) * direction
     return prior.hyperparameters(logs)
+
+
+def most_probable(prior: KernelPrior, rows: Observations, start: Vector) -> tuple[Vector, float]:
+    """For few rows: the nearest peak of the parameters' posterior, by L-BFGS, and its log height."""
+    stds = prior.stds
+
+    def loss(scores: Vector) -> tuple[float, Vector]:
+        try:
+            value, gradient = prior.evidence(units * scores, rows)
+        except np.linalg.LinAlgError:
+            return 1e10, 0 * scores
+        pulls = units * scores / np.maximum(stds, 1e-9) ** 2
+        return 0.5 * pulls @ (units * scores) - value, units * (pulls - gradient)
+
+    units, options = np.minimum(stds, 2), {"maxiter": 60, "ftol": 1e-6}
+    found = minimize(loss, start / np.maximum(units, 1e-9), jac=True, bounds=Bounds(-12, 6), options=options)
+    return units * found.x, -found.fun

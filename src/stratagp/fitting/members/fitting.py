@@ -35,7 +35,7 @@ def choose_views(x: Rows, categories: Sequence[range], cycles: Cycles | None) ->
     return [View.of(kind, x, categories, cycles, n_steps) for kind in suits if suits[kind]]
 
 
-def _column_numbers(groups: list[Rows]) -> Int[np.ndarray, " features"]:
+def column_numbers(groups: list[Rows]) -> Int[np.ndarray, " features"]:
     return np.array([column for column, group in enumerate(groups) for _ in group.T], int)
 
 
@@ -45,8 +45,8 @@ def fit_view_kernel(
     stationary, linear = view.by_column(x[:1])
     prior = KernelPrior(
         _SMOOTHNESS[view.kind],
-        _column_numbers(stationary),
-        _column_numbers(linear),
+        column_numbers(stationary),
+        column_numbers(linear),
         column_std=_COLUMN_STD_FOR_LABELS if are_labels else _COLUMN_STD,
         feature_std=_STEP_STD if view.kind == "steps" else 0.0,
         least_noise=least_noise,

@@ -53,7 +53,7 @@ def _step_limit(n_rows: int, n_seen: int, is_slow_to_learn: bool) -> int:
     if is_slow_to_learn:
         return 4000 if n_rows < 20_000 else 10_000
     if n_seen <= SMALL_TABLE_ROWS:
-        return int(np.clip(750_000 // n_seen, 800, 3000))
+        return int(np.clip(750_000 // n_seen, 800, 1000))
     return int(np.clip(n_rows // 8, 2500, 10_000))
 
 

@@ -1,0 +1,119 @@
+"""The best yield that a search finds in a table of measured reactions, in batches of 5, beside BayBE.
+
+python experiments/reactions.py FILE [--methods METHOD...]
+
+The last column is the yield. A column with more than 50 different values, such as a row's number, is no input.
+"""
+
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import records
+from matplotlib.figure import Figure
+
+import stratagp
+
+BATCH, N_RUNS, SHOWN = 5, 50, (10, 20, 30, 50)
+# From the runs so far, with their yields, to the labels of the next rows.
+Suggest = Callable[[pd.DataFrame], list[int]]
+
+
+def ours(pool: pd.DataFrame, seed: int) -> Suggest:
+    numbers = pool.select_dtypes("number")
+    space = {name: (cells.min(), cells.max()) if name in numbers else [*cells.unique()] for name, cells in pool.items()}
+    optimizer, candidates = stratagp.Optimizer(space, "maximize", random_state=seed), pool.reset_index()
+
+    def suggest(new: pd.DataFrame) -> list[int]:
+        optimizer.tell(new.to_dict("records"), new["yield"])
+        return [point["index"] for point in optimizer.ask(BATCH, candidates)]
+
+    return suggest
+
+
+def baybe(pool: pd.DataFrame, seed: int) -> Suggest:
+    """With its defaults, and the same information: categories with no descriptors."""
+    from baybe import Campaign, active_settings
+    from baybe.searchspace import SearchSpace, SubspaceDiscrete
+    from baybe.targets import NumericalTarget
+
+    active_settings.random_seed = seed
+    campaign = Campaign(SearchSpace(SubspaceDiscrete.from_dataframe(pool)), NumericalTarget("yield").to_objective())
+
+    def suggest(new: pd.DataFrame) -> list[int]:
+        if len(new):
+            campaign.add_measurements(new)
+        return campaign.recommend(BATCH).merge(pool.reset_index(), on=list(pool))["index"].tolist()
+
+    return suggest
+
+
+def at_random(pool: pd.DataFrame, seed: int) -> Suggest:
+    batches = iter(np.random.default_rng(seed).permutation(pool.index)[:N_RUNS].reshape(-1, BATCH))
+    return lambda new: next(batches).tolist()
+
+
+METHODS = {"stratagp": ours, "baybe": baybe, "random": at_random}
+
+
+def search(table: pd.DataFrame, method: Callable[[pd.DataFrame, int], Suggest], seed: int) -> list[float]:
+    """The best yield after each batch."""
+    suggest, rows, best = method(table.drop(columns="yield"), seed), [], [-np.inf]
+    for _ in range(N_RUNS // BATCH):
+        rows = suggest(table.loc[rows])
+        best.append(max(best[-1], float(table["yield"][rows].max())))
+    return best[1:]
+
+
+def read(path: Path) -> pd.DataFrame:
+    table = pd.read_csv(path)
+    inputs = [name for name in table.columns[:-1] if table[name].nunique() <= 50]
+    return table.groupby(inputs)[table.columns[-1]].mean().rename("yield").reset_index()
+
+
+def main() -> None:
+    parser = records.parser_for(__doc__)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--methods", nargs="*", default=list(METHODS), choices=list(METHODS))
+    parser.add_argument("--seeds", type=int, default=50)
+    arguments = parser.parse_args()
+    results, table, name = (
+        records.start(arguments, "reactions"),
+        read(arguments.file),
+        arguments.file.name.split(".")[0],
+    )
+    warnings.simplefilter("ignore")
+    for seed in range(1 if arguments.quick else arguments.seeds):
+        for method in (
+            method for method in arguments.methods if not results.where(table=name, method=method, seed=seed)
+        ):
+            began = time.process_time()
+            best = search(table, METHODS[method], seed)
+            packages = ("baybe", "botorch") if method == "baybe" else ("stratagp", "jax")
+            results.add(
+                packages, table=name, method=method, seed=seed, best=best, cpu_seconds=time.process_time() - began
+            )
+    figure, rows = Figure(figsize=(5, 3.3), layout="constrained"), []
+    ax = figure.subplots()
+    for method in (method for method in METHODS if results.where(table=name, method=method)):
+        runs = results.where(table=name, method=method)
+        best = np.array([run["best"] for run in runs])
+        mean, error, counts = (
+            best.mean(axis=0),
+            best.std(axis=0) / np.sqrt(len(best)),
+            np.arange(BATCH, N_RUNS + 1, BATCH),
+        )
+        ax.errorbar(counts, mean, error, label=method)
+        cells = [f"{mean[place]:.1f} ± {error[place]:.1f}" for place in np.searchsorted(counts, SHOWN)]
+        rows.append([method, str(len(runs)), *cells, f"{np.median([run['cpu_seconds'] for run in runs]):.1f}"])
+    ax.set(xlabel="runs", ylabel="mean best yield")
+    ax.legend(frameon=False)
+    figure.savefig(results.path.with_suffix(".png"), dpi=90)
+    print(records.markdown(["method", "seeds", *map(str, SHOWN), "CPU s"], rows))
+
+
+if __name__ == "__main__":
+    main()
