@@ -64,7 +64,7 @@ def main() -> None:
     warnings.simplefilter("ignore", UserWarning)
     for name in arguments.sets:
         for seed in range(1 if arguments.quick else 5):
-            for method in (method for method in COUNTS if not records.where(data=name, method=method, seed=seed)):
+            for method in (method for method in COUNTS if records.lacks(data=name, method=method, seed=seed)):
                 records.add(data=name, method=method, seed=seed, **run(name, method, seed, arguments.quick))
         (labels, active, spread), (_, random, random_spread) = (curve(records, name, method) for method in COUNTS)
         enough = str(labels[np.argmax(active <= random[-1])]) if np.any(active <= random[-1]) else "not reached"

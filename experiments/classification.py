@@ -66,7 +66,7 @@ def main() -> None:
         rows.append([name])
         for method, model in methods().items():
             for fold, (train, test) in enumerate(StratifiedKFold(5, shuffle=True, random_state=0).split(x, y)):
-                if not records.where(data=name, method=method, fold=fold):
+                if records.lacks(data=name, method=method, fold=fold):
                     loss = log_loss(y.iloc[test], model.fit(x.iloc[train], y.iloc[train]).predict_proba(x.iloc[test]))
                     records.add(
                         ("stratagp", "jax", "scikit-learn"),

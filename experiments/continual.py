@@ -133,7 +133,7 @@ def main() -> None:
     stratagp.use_cache()
     for name in arguments.sets:
         for method in METHODS[name]:
-            if method in arguments.methods and not records.where(data=name, method=method):
+            if method in arguments.methods and records.lacks(data=name, method=method):
                 records.add(data=name, method=method, **run(name, method, arguments.data, arguments.quick))
     draw(records, arguments.sets, records.path.with_suffix(".png"))
     rows = [

@@ -16,7 +16,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="a folder with the MNIST files; default: download them")
     arguments = parser.parse_args()
     records = start(arguments, "convolutional")
-    if not records.where():
+    if records.lacks():
         X, y, X_test, y_test = (
             part[: 100 if arguments.quick else None] for part in stratagp.datasets.mnist(folder=arguments.data)
         )

@@ -88,7 +88,7 @@ def main() -> None:
             train = np.sort(generator(0).permutation(np.flatnonzero(~is_test))[:_MOST_TRAINING_ROWS])
             test = np.sort(generator(0).permutation(np.flatnonzero(is_test))[:_MOST_TEST_ROWS])
             for method in arguments.methods:
-                if results.where(**(key := {"table": name, "fold": fold, "method": arguments.label or method})):
+                if not results.lacks(**(key := {"table": name, "fold": fold, "method": arguments.label or method})):
                     continue
                 extras, verdicts = {} if argument == "repeats" else {argument: labels[train]}, []
                 fit = {"stratagp": partial(told, extras, verdicts, y[test]), "plain": deep_gp, "catboost": catboost}[

@@ -86,7 +86,7 @@ def main() -> None:
     stratagp.use_cpus(arguments.cpus)
     records, table = Records(arguments.out), read(arguments.data)
     test, train = np.split(table, [len(table) // 10])
-    for model in (model for model in arguments.models if not records.where(model=model)):
+    for model in (model for model in arguments.models if records.lacks(model=model)):
         is_ours = model in MODELS
         run, choice = (run_gp, MODELS[model]) if is_ours else (run_ngboost, BOOSTERS[model])
         seconds, log_probs, mean, below = run(choice, train, test)

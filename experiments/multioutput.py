@@ -91,10 +91,10 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", default=[*INPUTS], choices=INPUTS)
     arguments = parser.parse_args()
     records, small = start(arguments, "multioutput"), {"max_steps": 2} if arguments.quick else {}
-    for name in (name for name in arguments.sets if not records.where(data=name)):
+    for name in (name for name in arguments.sets if records.lacks(data=name)):
         run(name, arguments.data, records, **small)
     for correlation in () if arguments.quick else CORRELATIONS:
-        if not records.where(correlation=correlation):
+        if records.lacks(correlation=correlation):
             records.add(data="generated", correlation=correlation, recovered=recovered(correlation))
     draw(records, records.path.with_suffix(".png"))
     line = "{data}|{target}|{method}|{mae:.3g}|{mae_of_median:.3g}|{smse:.3f}|{coverage_90:.0%}"

@@ -113,7 +113,7 @@ def main() -> None:
     records, (seeds, count) = start(arguments, "optimisation"), (1, 8) if arguments.quick else (10, 60)
     for name in arguments.problems:
         for method in arguments.methods:
-            for seed in (seed for seed in range(seeds) if not records.where(problem=name, method=method, seed=seed)):
+            for seed in (seed for seed in range(seeds) if records.lacks(problem=name, method=method, seed=seed)):
                 values, seconds = run(PROBLEMS[name], method, seed, count)
                 regret = [float(f"{own:.3g}") for own in np.minimum.accumulate(values) - PROBLEMS[name].least]
                 packages = ("optuna",) if method == "TPE" else ("stratagp", "jax")

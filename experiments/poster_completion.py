@@ -108,12 +108,12 @@ def main() -> None:
     records, data = poster.start(arguments, "poster_completion"), datasets.mnist(folder=arguments.data)
     data = poster.first_rows(data, 200) if arguments.mode == "quick" else data
     for model, baseline in BASELINES.items():
-        if not records.where(model=model):
+        if records.lacks(model=model):
             left, right = halves(data.X_test)
             predicted = baseline.fit(*halves(data.X_train)).predict(left)
             records.add(("scikit-learn",), model=model, **scores(left, right, predicted))
     for model in arguments.models:
-        if not records.where(model=model):
+        if records.lacks(model=model):
             short = MODELS[model].shortened(lengthscale=4.0, variance=1.0, learning_rate=0.02, batch=250, steps=12_000)
             settings = {"quick": MODELS[model].quick(), "short": short}.get(arguments.mode, MODELS[model])
             records.add(model=model, **run(settings, data, "logistic" in model, shown_path(records, model)))

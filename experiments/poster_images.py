@@ -128,7 +128,7 @@ def main() -> None:
         data = getattr(datasets, arguments.images)(folder=arguments.data)
     published = POSTER[arguments.images.removeprefix("generated_")]
     for model in arguments.models:
-        if model in published and not records.where(model=model):
+        if model in published and records.lacks(model=model):
             modes = {"quick": MODELS[model].quick(), "short": short_settings(MODELS[model], len(data.y_train))}
             settings = modes.get(arguments.mode, MODELS[model])
             records.add(model=model, **run(settings, poster.first_rows(data, 200) if quick else data))

@@ -63,7 +63,7 @@ def main() -> None:
     arguments = poster.parser_for(__doc__, MODELS).parse_args()
     records, (states, steps) = poster.start(arguments, "poster_mountain_car"), datasets.mountain_car(SIZE)
     for model in arguments.models:
-        if not records.where(model=model):
+        if records.lacks(model=model):
             short = MODELS[model].shortened(lengthscale=0.5, steps=8000, batch=512, natural_step=0.1)
             settings = {"quick": MODELS[model].quick(), "short": short}.get(arguments.mode, MODELS[model])
             records.add(model=model, **run(settings, states, steps, surfaces_path(records, model)))

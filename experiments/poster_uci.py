@@ -124,7 +124,7 @@ def main() -> None:
         for model, split in product(arguments.models, range(n_splits)):
             sets, most_splits = EXTRAS.get(model, (SETS, n_splits))
             is_wanted = name in sets and split < most_splits and (model in MODELS or arguments.mode == "short")
-            if is_wanted and not records.where(data=name, model=model, split=split):
+            if is_wanted and records.lacks(data=name, model=model, split=split):
                 data = datasets.uci(name, split, folder=arguments.data)
                 settings = settings_for(model, arguments.mode, len(data.y_train))
                 records.add(data=name, model=model, split=split, **run(settings, data, split))

@@ -108,7 +108,7 @@ def main() -> None:
     results = records.start(arguments, "published_details")
     for name, split, variant in product(arguments.sets, arguments.splits, VARIANTS):
         key = {"data": name, "split": split, "variant": variant, "steps": arguments.steps}
-        if not results.where(**key):
+        if results.lacks(**key):
             results.add(
                 **key, **run(datasets.uci(name, split, folder=arguments.data), arguments.steps, **VARIANTS[variant])
             )

@@ -2,36 +2,60 @@
 
 import argparse
 import json
-import re
+import subprocess
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 import stratagp
 
 RESULTS = Path(__file__).parent / "results"
-_WHOLE_LINE = re.compile(r'"versions": \{[^{}]*\}\}\n')
+
+
+@cache
+def source_commit() -> str:
+    """The last commit that changed the stratagp in use, with a plus if it has been edited since."""
+
+    def git(*arguments: str) -> str:
+        folder = Path(stratagp.__file__).parent
+        return subprocess.run(["git", *arguments, "."], cwd=folder, capture_output=True, text=True).stdout.strip()
+
+    return (git("log", "-1", "--format=%h") or "unknown") + "+" * bool(git("status", "--porcelain"))
+
+
+def _matches(record: dict[str, Any], key: dict[str, Any]) -> bool:
+    return all(record.get(name) == key[name] for name in key)
 
 
 class Records:
-    """The finished runs of one experiment. Several processes may append to the same file."""
+    """The finished runs of one experiment. Several processes may add to the same file."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self._stale = path, list[dict[str, Any]]()
 
     def where(self, **key: Any) -> list[dict[str, Any]]:
-        lines = self.path.read_text().splitlines(keepends=True) if self.path.exists() else []
-        # A run killed in mid-write leaves a line with no end, and is simply run again.
-        records = [json.loads(line) for line in lines if _WHOLE_LINE.search(line)]
-        return [record for record in records if all(record.get(name) == key[name] for name in key)]
+        records = map(json.loads, self.path.read_text().splitlines() if self.path.exists() else [])
+        return [record for record in records if _matches(record, key)]
+
+    def lacks(self, **key: Any) -> bool:
+        """Whether the run is still to be made at this commit. Its new record will replace any older ones."""
+        if self.where(**key, commit=source_commit()):
+            return False
+        self._stale.append(key)
+        return True
 
     def add(self, packages: tuple[str, ...] = ("stratagp", "jax"), **record: Any) -> None:
-        rounded = {name: float(f"{v:.6g}") if isinstance(v, float) else v for name, v in record.items()}
-        line = json.dumps({**rounded, "versions": {name: version(name) for name in packages}})
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        torn = self.path.exists() and self.path.read_text()[-1:] not in ("", "\n")
-        with self.path.open("a") as file:
-            file.write("\n" * torn + line + "\n")
+        record = {name: float(f"{v:.6g}") if isinstance(v, float) else v for name, v in record.items()}
+        record |= {"commit": source_commit(), "versions": {name: version(name) for name in packages}}
+        keys = [key for key in self._stale if _matches(record, key)]
+        with FileLock(self.path.with_suffix(".lock")):
+            replaced = [old for key in keys for old in self.where(**key) if old.get("commit") != record["commit"]]
+            lines = [json.dumps(old) + "\n" for old in [*self.where(), record] if old not in replaced]
+            (partial := self.path.with_suffix(".partial")).write_text("".join(lines))
+            partial.replace(self.path)
 
 
 def parser_for(description: str, quick: bool = True) -> argparse.ArgumentParser:

@@ -115,7 +115,7 @@ def main() -> None:
     for name in arguments.tables or paths:
         for fold, split in enumerate(splits(paths[name], tasks.get(name))):
             for method in arguments.methods:
-                if not results.where(table=name, fold=fold, method=method):
+                if results.lacks(table=name, fold=fold, method=method):
                     results.add(table=name, fold=fold, method=method, **score(METHODS[method], *split))
     runs = pd.DataFrame(results.where())
     if not {"default", "catboost"} <= set(runs.method):

@@ -190,7 +190,7 @@ def main() -> None:
     for seed, name, method in itertools.product(
         [0] if arguments.quick else arguments.seeds, arguments.problems, arguments.methods
     ):
-        if results.where(problem=name, method=method, seed=seed) or (name == "mixture" and method != "stratagp"):
+        if not results.lacks(problem=name, method=method, seed=seed) or (name == "mixture" and method != "stratagp"):
             continue
         count = 12 if arguments.quick else 40 if name == "mixture" else N_RUNS
         scores = mixture(seed, count) if name == "mixture" else run(PROBLEMS[name], method, seed, count)

@@ -113,7 +113,7 @@ def main() -> None:
         for name in (name for name in arguments.sets if name in BASELINE_SETS.get(method, SMALL + LARGE)):
             for split in range(arguments.splits or (20 if name in SMALL else 5)):
                 key = {"data": name, "method": method, "split": split}
-                if not records.where(**key):
+                if records.lacks(**key):
                     records.add(
                         packages, **key, seed=split, **run(method, uci(name, split, folder=arguments.data), split)
                     )

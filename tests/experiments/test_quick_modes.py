@@ -64,8 +64,13 @@ def test_quick_flag(tmp_path, monkeypatch, capsys, script, arguments, row):
     assert (tmp_path / f"{script}_quick.png").stat().st_size > 5000
 
 
-def test_a_record_that_was_cut_short_is_run_again(tmp_path):
+def test_a_rerun_at_another_commit_replaces_only_its_own_record(tmp_path, monkeypatch):
     records = Records(tmp_path / "runs.jsonl")
-    records.path.write_text('{"model": "a", "settings": {"nested": {"steps": 1}}')
-    records.add(model="b")
-    assert [record["model"] for record in records.where()] == ["b"]
+    monkeypatch.setattr("records.source_commit", lambda: "old")
+    records.add(model="a", score=1)
+    records.add(model="b", score=2)
+    assert not records.lacks(model="a")
+    monkeypatch.setattr("records.source_commit", lambda: "new")
+    assert records.lacks(model="a") and records.lacks(model="b")
+    records.add(model="a", score=3)
+    assert [(record["score"], record["commit"]) for record in records.where()] == [(2, "old"), (3, "new")]
