@@ -87,9 +87,7 @@ def main() -> None:
     )
     warnings.simplefilter("ignore")
     for seed in range(1 if arguments.quick else arguments.seeds):
-        for method in (
-            method for method in arguments.methods if results.lacks(table=name, method=method, seed=seed)
-        ):
+        for method in (method for method in arguments.methods if results.lacks(table=name, method=method, seed=seed)):
             began = time.process_time()
             best = search(table, METHODS[method], seed)
             packages = ("baybe", "botorch") if method == "baybe" else ("stratagp", "jax")

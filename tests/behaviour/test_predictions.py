@@ -88,9 +88,9 @@ def test_gradients_are_those_of_the_true_function(base_model):
     mean_slopes, std_slopes = base_model.predict_gradients(inner)
     truth = np.column_stack([2 * np.cos(2 * inner[:, 0]), np.full(40, 0.5)])
     assert np.sqrt(np.mean((mean_slopes - truth) ** 2)) < 0.15
-    step = np.array([1e-3, 0])
+    step = np.array([1e-5, 0])  # short, since a rough member has corners
     above, below = (base_model.predict(inner + sign * step, return_std=True)[1] for sign in (1, -1))
-    np.testing.assert_allclose(std_slopes[:, 0], (above - below) / 2e-3, atol=1e-4)
+    np.testing.assert_allclose(std_slopes[:, 0], (above - below) / 2e-5, atol=1e-4)
 
 
 def test_importance_is_each_inputs_share_of_the_variance(base_model):

@@ -79,11 +79,11 @@ def test_a_run_killed_again_and_again_ends_in_the_same_model(tmp_path, monkeypat
 
 def test_minibatches_and_a_change_of_precision_are_resumed(tmp_path, monkeypatch):
     monkeypatch.setitem(globals(), "Y", 2 * X[:, 0])
-    unbroken = quick_regressor(batch_size=100, max_steps=400).fit(X, Y)
+    unbroken = quick_regressor(batch_size=100, max_steps=600).fit(X, Y)
     assert unbroken.history_.dtype == "float64"
-    for step in (60, 380):
-        interrupted(quick_regressor(batch_size=100, max_steps=400), step, tmp_path)
-    resumed = quick_regressor(batch_size=100, max_steps=400).fit(X, Y, checkpoint=Checkpoint(tmp_path, resume=True))
+    for step in (60, 580):
+        interrupted(quick_regressor(batch_size=100, max_steps=600), step, tmp_path)
+    resumed = quick_regressor(batch_size=100, max_steps=600).fit(X, Y, checkpoint=Checkpoint(tmp_path, resume=True))
     assert_same(resumed, unbroken)
 
 

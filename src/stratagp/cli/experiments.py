@@ -1,24 +1,24 @@
-"""From a table of experiments, and bounds or candidates, to what `suggest` works with."""
+"""A table of experiments, and what the flags of `suggest` want of their results."""
 
-import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
+from jaxtyping import Bool
 
 from stratagp.cli.console import tell
-from stratagp.common.errors import InputError
-from stratagp.common.messages import listed, quoted
-from stratagp.common.names import match_names
+from stratagp.cli.options import read_assignments, read_number, read_range
+from stratagp.common.errors import InputError, NoRows
+from stratagp.common.messages import counted
 from stratagp.encoding.cells import as_labels, nameless
-from stratagp.encoding.columns import CONSTANT
-from stratagp.encoding.learning import learn_column
-from stratagp.encoding.values import number_values
+from stratagp.encoding.values import measured_values
 from stratagp.tables import ReadOptions, Table, read_table
 
 FAILED = "failed"
+_GOALS = ("minimize", "maximize", "learn")
 
 
 def read_and_tell(source: str, reading: ReadOptions, **arguments: Any) -> Table:
@@ -28,90 +28,64 @@ def read_and_tell(source: str, reading: ReadOptions, **arguments: Any) -> Table:
     return table
 
 
+def _read_any_runs(source: str | None, reading: ReadOptions, drop: Sequence[str], targets: list[str]) -> Table | None:
+    with suppress(NoRows):
+        reading = replace(reading, missing=(*reading.missing, FAILED))
+        return None if source is None else read_and_tell(source, reading, drop=drop, targets=targets)
+    return None
+
+
 @dataclass(frozen=True)
 class Experiments:
-    """A row whose target is empty is still running, unless it says "failed"."""
+    """A row with no result is still running, unless it says "failed"."""
 
     inputs: pl.DataFrame
-    target: pl.Series
-    failed: np.ndarray
+    results: pl.DataFrame  # the targets, and then any other columns with a limit
+    failed: Bool[np.ndarray, " rows"]
+    goals: dict[str, str | float]
+    limits: dict[str, tuple[float | None, float | None]]
 
     @classmethod
-    def read(cls, source: str | None, reading: ReadOptions, target: str, drop: Sequence[str]) -> "Experiments":
-        if source is None:
-            return cls(pl.DataFrame(), pl.Series(target, [], pl.Float64), np.zeros(0, bool))
-        reading = replace(reading, missing=(*reading.missing, FAILED))
-        table = read_and_tell(source, reading, drop=drop, targets=[target])
-        name = table.column(target)
-        failed = (as_labels(nameless(table.cells[name])).str.to_lowercase() == FAILED).fill_null(False)
-        inputs = pl.DataFrame({other: table.frame[other] for other in table.frame.columns if other != name})
-        return cls(inputs, table.frame[name], failed.to_numpy())
-
-
-def _bound(text: str) -> tuple[str, Any]:
-    name, _, form = text.rpartition("=")
-    if name and "," in form and ":" not in form:
-        return name, as_labels(pl.Series(form.split(","))).drop_nulls().to_list()
-    try:
-        match form.split(":") if name else None:
-            case [low, high, "int"] if int(low) <= int(high):
-                return name, range(int(low), int(high) + 1)
-            case [low, high, *scale] if scale in ([], ["log"]):
-                return name, (float(low), float(high), *scale)
-    except ValueError:
-        pass
-    raise InputError(
-        f"--bound {quoted(text)} must be NAME=LOW:HIGH, NAME=LOW:HIGH:log, NAME=LOW:HIGH:int or NAME=a,b,c."
-    )
-
-
-def space_from_bounds(bounds: Sequence[str], columns: Sequence[str]) -> dict[str, Any]:
-    """In the order and spelling of the table's columns, if there is a table."""
-    space = dict(map(_bound, bounds))
-    if len(space) < len(bounds):
-        raise InputError("An input has more than one --bound.")
-    if not columns:
-        return space
-    found = match_names(list(space), columns)
-    if unknown := [quoted(name) for name in space if name not in found]:
-        raise InputError(
-            f"There is a --bound for {listed(unknown)}, but the inputs are {listed([*map(quoted, columns)])}."
+    def read(
+        cls,
+        source: str | None,
+        reading: ReadOptions,
+        targets: Sequence[str],
+        goals: Sequence[str],
+        limits: Sequence[str],
+        drop: Sequence[str],
+    ) -> "Experiments":
+        if len(targets) != len(goals):
+            raise InputError(f"Each --target needs its own --goal, but they number {len(targets)} and {len(goals)}.")
+        ranges = {name: read_range(text, "--limit") for name, text in read_assignments(limits, "--limit").items()}
+        wanted = [
+            goal if goal in _GOALS else read_number(goal, "--goal", "minimize, maximize, learn or ") for goal in goals
+        ]
+        titles = {name: name for name in (*targets, *ranges)}
+        frame, failed = pl.DataFrame(schema=dict.fromkeys(titles, pl.Float64)), np.zeros(0, bool)
+        if table := _read_any_runs(source, reading, drop, [*titles]):
+            frame, titles = table.frame, {name: table.column(name) for name in titles}
+            cells = (as_labels(nameless(table.cells[title])).str.to_lowercase() for title in titles.values())
+            failed = np.any([(column == FAILED).fill_null(False) for column in cells], axis=0)
+        for flag, names in {"--target": targets, "--limit": ranges}.items():
+            if len({titles[name] for name in names}) < len(names):
+                raise InputError(f"A column is given twice as {flag}.")
+        return cls(
+            pl.DataFrame([column for column in frame if column.name not in titles.values()]),
+            pl.DataFrame({title: frame[title] for title in titles.values()}),
+            failed,
+            {titles[name]: goal for name, goal in zip(targets, wanted, strict=True)},
+            {titles[name]: ends for name, ends in ranges.items()},
         )
-    if unbounded := [quoted(name) for name in columns if name not in found.values()]:
-        raise InputError(f"There is no --bound for {listed(unbounded)}. Give each one, or ignore it with --drop.")
-    by_column = {found[name]: form for name, form in space.items()}
-    return {name: by_column[name] for name in columns}
 
-
-def space_from_candidates(candidates: pl.DataFrame, inputs: pl.DataFrame) -> dict[str, Any]:
-    """Each column that varies, and that is no ID, spans the values in the two tables."""
-    both, space = pl.concat([candidates, inputs], how="diagonal_relaxed"), {}
-    for series in both:
-        column = learn_column(series.alias("values"), series.name, named=True)
-        if column.kind == "date":
-            raise InputError(f"Experiments cannot be chosen by the date {quoted(series.name)}. Ignore it with --drop.")
-        if column.kind == "number":
-            values = number_values(series, series.name)
-            space[series.name] = (np.nanmin(values), np.nanmax(values))
-        elif column.kind == "category":
-            space[series.name] = list(column.levels)  # type: ignore[assignment]
-        elif column.reason != CONSTANT:
-            tell(f"Note: Left out the column {quoted(series.name)} ({column.reason}).")
-    if not space:
-        raise InputError("No input varies among the candidates.")
-    return space
-
-
-def points_of(frame: pl.DataFrame, space: dict[str, Any], what: str) -> list[dict[str, Any]]:
-    if not frame.height:
-        return []
-    columns = {}
-    for name, form in space.items():
-        values = (
-            as_labels(frame[name]).to_list() if isinstance(form, list) else number_values(frame[name], name).tolist()
-        )
-        for row, value in enumerate(values, 1):
-            if value is None or (isinstance(value, float) and math.isnan(value)):
-                raise InputError(f"Row {row} (counting from 1) of the {what} has no value for {quoted(name)}.")
-        columns[name] = values
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    def values(self) -> list[dict[str, float | str] | None]:
+        """Each row's results as `tell` takes them, and None for a row that is still running."""
+        columns, has_result = {}, np.zeros(len(self.failed), bool)
+        for column in self.results:
+            values, sides = measured_values(column, column.name)
+            columns[column.name] = [f"{' ><'[int(s)]}{v}" if s else v for v, s in zip(values, sides, strict=True)]
+            has_result |= ~np.isnan(values)
+        n_failed, n_pending = (np.sum(~has_result & rows) for rows in (self.failed, ~self.failed))
+        tell(f"{counted(int(has_result.sum()), 'result')}, {n_pending} pending and {n_failed} failed.")
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        return [row if is_over else None for row, is_over in zip(rows, has_result | self.failed, strict=True)]

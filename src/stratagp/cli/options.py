@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import wraps
 from pathlib import Path
@@ -87,6 +87,25 @@ def read_range(text: str, flag: str) -> tuple[float | None, float | None]:
         if (-math.inf if low is None else low) <= (math.inf if high is None else high):
             return low, high
     raise InputError(f"{flag} needs LOW:HIGH, with the lower number first and nothing for an open side, not {text!r}.")
+
+
+def read_number(text: str, flag: str, others: str = "") -> float:
+    with suppress(ValueError):
+        if math.isfinite(value := float(text)):
+            return value
+    raise InputError(f"{flag} needs {others}a number, not {text!r}.")
+
+
+def read_assignments(texts: Sequence[str], flag: str) -> dict[str, str]:
+    """From each NAME=VALUE of a repeated flag."""
+    values: dict[str, str] = {}
+    for name, _, value in (text.rpartition("=") for text in texts):
+        if not name:
+            raise InputError(f"{flag} needs a column's name and = before {value!r}.")
+        if name in values:
+            raise InputError(f"{name!r} has more than one {flag}.")
+        values[name] = value
+    return values
 
 
 def read_bounds(text: str | None, classifies: bool) -> tuple[float | None, float | None] | None:

@@ -1,7 +1,7 @@
 """stratagp suggest"""
 
-from itertools import compress
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 import polars as pl
@@ -9,66 +9,80 @@ import typer
 
 import stratagp
 from stratagp.cli.console import tell
-from stratagp.cli.experiments import Experiments, points_of, read_and_tell, space_from_bounds, space_from_candidates
-from stratagp.cli.options import Drop, Level, Seed, TableOut, Task, check_level, with_reading_flags
+from stratagp.cli.experiments import Experiments, read_and_tell
+from stratagp.cli.options import (
+    Drop,
+    Level,
+    Seed,
+    TableOut,
+    Task,
+    check_level,
+    read_assignments,
+    read_number,
+    with_reading_flags,
+)
 from stratagp.cli.predictions import Columns, class_columns, number_columns, with_columns
 from stratagp.cli.runtime import start_runtime
+from stratagp.cli.spaces import (
+    space_from_bounds,
+    space_from_candidates,
+    typed_points,
+    with_candidates_descriptors,
+    with_levels,
+)
 from stratagp.common.errors import InputError
 from stratagp.common.messages import counted, listed, quoted
 from stratagp.common.names import match_names
 from stratagp.encoding import as_classes, infer_task
-from stratagp.encoding.values import measured_values
 from stratagp.tables import ReadOptions, check_output, output_format, write_tables
 
+if TYPE_CHECKING:
+    from stratagp.decisions import Optimizer
+
+# A name that no column of a table can have.
+_ROW = "\0row"
 # Above this, learning uses the estimators, which see every row.
 _MOST_OPTIMIZER_ROWS = 512
 
 
 def _read_candidates(source: str, reading: ReadOptions, past: Experiments, drop: list[str]) -> tuple[pl.DataFrame, ...]:
-    """The candidates' cells as written, and their inputs under the experiments' names."""
+    """The candidates' cells as written, and their columns, with the inputs under the experiments' names."""
     table = read_and_tell(source, reading)
-    ignored = match_names([past.target.name, *drop], table.frame.columns).values()
+    ignored = match_names([*past.results.columns, *drop], table.frame.columns).values()
     found = match_names(past.inputs.columns, table.frame.columns)
     if lacking := [quoted(name) for name in past.inputs.columns if name not in found]:
         raise InputError(f"The candidates lack {listed(lacking)}. Add each column, or ignore it with --drop.")
-    inputs = {name: table.frame[title] for name, title in found.items()}
-    return table.cells, pl.DataFrame(inputs or [column for column in table.frame if column.name not in ignored])
+    renamed = table.frame.rename({title: name for name, title in found.items()})
+    return table.cells, pl.DataFrame([column for column in renamed if column.name not in ignored])
 
 
-def _by_optimizer(
-    past: Experiments,
-    space: dict[str, object],
-    pool: pl.DataFrame | None,
-    count: int,
-    level: float,
-    goal: str,
-    acquisition: str,
-    seed: int,
-) -> tuple[list[dict[str, object]], list[int], Columns]:
-    """The chosen points, their positions in any pool, and their predictions."""
-    values, censoring = measured_values(past.target, past.target.name)
-    points = points_of(past.inputs, space, "experiments")
-    options = None if pool is None else points_of(pool, space, "candidates")
-    start_runtime(trains=False)
-    optimizer = stratagp.Optimizer(space, goal, acquisition=acquisition, random_state=seed)
-    is_over = past.failed | ~np.isnan(values)
-    results = [f"{' ><'[int(side)]}{value}" if side else value for value, side in zip(values, censoring, strict=True)]
-    optimizer.tell([*compress(points, is_over)], [*compress(results, is_over)])
-    optimizer.pending += compress(points, ~is_over)
-    finished = values[~np.isnan(values)]
-    tell(f"{counted(len(finished), 'result')}, {np.sum(~is_over)} pending and {past.failed.sum()} failed.")
-    chosen = optimizer.ask(count, options)
-    if len(finished) < optimizer.n_initial:
+def _tell_runs(optimizer: "Optimizer", past: Experiments, space: dict[str, Any]) -> None:
+    runs = [*zip(typed_points(past.inputs, space, "experiments").to_dicts(), past.values(), strict=True)]
+    over = [row for row, (_, value) in enumerate(runs) if value is not None]
+    optimizer.tell([runs[row][0] for row in over], [runs[row][1] for row in over])
+    optimizer.pending += [point for point, value in runs if value is None]
+    if np.isfinite(optimizer.results).any(axis=1).sum() < optimizer.n_initial:
         tell(f"Note: Until there are {optimizer.n_initial} results, suggestions are spread out, and predictions rough.")
-    predicted = optimizer.predict_distribution(chosen) if len(set(finished)) > 1 else None
-    columns = number_columns([past.target.name], predicted, level, count)
-    return chosen, [options.index(point) for point in chosen] if options else [], columns
+    if wild := [f"row {over[run] + 1}" for run in np.flatnonzero(optimizer.is_wild)]:
+        tell(f"Note: Set aside {listed(wild)} (counting from 1), as far worse than the other results make likely.")
+
+
+def _predictions(optimizer: "Optimizer", points: list[dict[str, Any]], level: float) -> Columns:
+    """Cells are empty until an outcome has two different results."""
+    columns, are_known = Columns(), [len(set(y[~np.isnan(y)])) > 1 for y in optimizer.results.T]
+    for outcome, is_known in zip(optimizer.outcomes, are_known, strict=True):
+        predicted = optimizer.predict_distribution(points, outcome.name) if is_known else None
+        columns |= number_columns([outcome.name], predicted, level, len(points))
+    if any(outcome.is_limited for outcome in optimizer.outcomes):
+        chances = optimizer.chance_of_limits(points) if all(are_known) else np.full(len(points), np.nan)
+        columns["limits_probability"] = pl.Series(chances, nan_to_null=True)
+    return columns
 
 
 def _by_estimator(
     past: Experiments, pool: pl.DataFrame, classifies: bool, count: int, level: float, seed: int
 ) -> tuple[list[int], Columns]:
-    y = as_classes(past.target) if classifies else past.target
+    y = as_classes(past.results.to_series()) if classifies else past.results
     start_runtime()
     model = (stratagp.DeepGPClassifier if classifies else stratagp.DeepGPRegressor)(random_state=seed, memory=0)
     fitted = model.fit(past.inputs, y).fitted_
@@ -82,13 +96,23 @@ def _by_estimator(
     return rows, number_columns(fitted.targets.names, fitted.distribution(x[rows]), level, count)
 
 
+def _holds_classes(past: Experiments, task: str | None) -> bool:
+    # A few numbers are not yet enough to tell that a target has only two values.
+    texts = [column for column in past.results if not column.dtype.is_numeric() and column.count()]
+    return task == "classification" if task else any(infer_task(text)[0] == "classification" for text in texts)
+
+
+def _repeated(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"{text} May be repeated.")
+
+
 @with_reading_flags
 def suggest(
     reading: ReadOptions,
-    target: Annotated[str, typer.Option(metavar="COLUMN", help="The column of results.")],
+    target: Annotated[list[str], _repeated("COLUMN", "A column of results.")],
     goal: Annotated[
-        Literal["minimize", "maximize", "learn"],
-        typer.Option(help="Find the lowest or the highest result, or learn most about the whole function."),
+        list[str],
+        typer.Option(help="For each `--target`: `minimize`, `maximize`, a value to reach, or `learn` all about it."),
     ],
     data: Annotated[
         str | None,
@@ -103,11 +127,24 @@ def suggest(
     candidates: Annotated[
         str | None, typer.Option(metavar="FILE", help="A table of possible experiments, in place of bounds.")
     ] = None,
+    limit: Annotated[
+        list[str] | None, _repeated("COLUMN=LOW:HIGH", "The range that a result must meet, such as `viscosity=:400`.")
+    ] = None,
+    constraint: Annotated[
+        list[str] | None, _repeated("TEXT", 'A linear rule on inputs, such as `"a + b == 1"`.')
+    ] = None,
+    step: Annotated[list[str] | None, _repeated("NAME=STEP", "An input is set only to multiples of this.")] = None,
+    levels: Annotated[
+        list[str] | None, _repeated("FILE", "A table of a category's levels, with numbers that describe each.")
+    ] = None,
     count: Annotated[int, typer.Option("--count", "-n", min=1, metavar="N", help="How many to suggest.")] = 1,
     acquisition: Annotated[
         Literal["ei", "thompson"], typer.Option(help="Expected improvement or Thompson sampling.")
     ] = "ei",
     out: TableOut = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a page on progress, and on whether to go on.")
+    ] = None,
     level: Level = 0.95,
     drop: Drop = None,
     task: Task = None,
@@ -120,29 +157,42 @@ def suggest(
     if bool(bound) == bool(candidates):
         raise InputError("Give either a --bound for each input, or --candidates FILE.")
     check_level(level)
-    check_output(out, data, candidates)
+    check_output(out, data, candidates, *levels or ())
+    check_output(report, data, candidates, *levels or ())
+    if report and out and report.resolve() == out.resolve():
+        raise InputError("--report and --out need two different files.")
     output_format(out)
-    past = Experiments.read(data, reading, target, drop or [])
-    # A few numbers are not yet enough to tell that a target has only two values.
-    is_text = not past.target.dtype.is_numeric() and past.target.null_count() < len(past.target)
-    classifies = (task or (infer_task(past.target)[0] if is_text else "regression")) == "classification"
-    if classifies and not (goal == "learn" and candidates):
-        raise InputError(f"{quoted(target)} holds classes, so it needs --goal learn and --candidates FILE.")
-    if candidates is None:
-        space = space_from_bounds(bound or [], past.inputs.columns)
-        points, _, columns = _by_optimizer(past, space, None, count, level, goal, acquisition, seed)
-        chosen = pl.DataFrame(points)
+    steps = {name: read_number(text, "--step") for name, text in read_assignments(step or [], "--step").items()}
+    past = Experiments.read(data, reading, target, goal, limit or [], drop or [])
+    cells, offered = _read_candidates(candidates, reading, past, drop or []) if candidates else (None, pl.DataFrame())
+    pool = pl.DataFrame([offered[name] for name in past.inputs.columns if candidates] or offered)
+    only_learns = candidates and set(goal) == {"learn"} and not (limit or constraint or step or levels or report)
+    if (classifies := _holds_classes(past, task)) and not (only_learns and len(target) == 1):
+        raise InputError("A target that holds classes needs --goal learn and --candidates FILE, and no other rule.")
+    if classifies or (only_learns and past.results.to_series().count() > _MOST_OPTIMIZER_ROWS):
+        rows, columns = _by_estimator(past, pool, classifies, count, level, seed)
     else:
-        cells, pool = _read_candidates(candidates, reading, past, drop or [])
-        if classifies or (goal == "learn" and past.target.count() > _MOST_OPTIMIZER_ROWS):
-            rows, columns = _by_estimator(past, pool, classifies, count, level, seed)
+        if candidates:
+            space = with_candidates_descriptors(space_from_candidates(pool, past.inputs), offered, past.inputs)
         else:
-            space = space_from_candidates(pool, past.inputs)
-            _, rows, columns = _by_optimizer(past, space, pool, count, level, goal, acquisition, seed)
+            space = space_from_bounds(bound or [], past.inputs.columns)
+        for source in levels or ():
+            space = with_levels(space, read_and_tell(source, ReadOptions()).frame)
+        options = typed_points(pool, space, "candidates").with_row_index(_ROW) if candidates else None
+        start_runtime(trains=False)
+        rules: dict[str, Any] = {"limits": past.limits, "constraints": constraint or (), "steps": steps}
+        optimizer = stratagp.Optimizer(space, past.goals, **rules, acquisition=acquisition, random_state=seed)
+        _tell_runs(optimizer, past, space)
+        points = optimizer.ask(count, options)
+        rows, columns = [point[_ROW] for point in points if candidates], _predictions(optimizer, points, level)
+        if report:
+            stratagp.reports.write_study(optimizer, report)
+            tell(f"Wrote the report to {report}.")
+    if cells is None:
+        chosen = pl.DataFrame(points).get_columns()
+    else:
         dropped = match_names(drop or [], cells.columns).values()
-        chosen = pl.DataFrame(
-            [column for column in cells[rows] if column.name not in dropped or column.name not in columns]
-        )
-    write_tables([with_columns(chosen.get_columns(), columns)], out)
+        chosen = [column for column in cells[rows] if column.name not in dropped or column.name not in columns]
+    write_tables([with_columns(chosen, columns)], out)
     if out is not None:
         tell(f"Wrote {counted(count, 'suggestion')} to {out}.")

@@ -9,6 +9,10 @@ class InputError(StrataGPError, ValueError):
     """The data or an argument cannot be used."""
 
 
+class NoRows(InputError):
+    """A table has at most a header."""
+
+
 class ModelFileError(InputError):
     """A model file or checkpoint is damaged, of another kind, or from a newer format."""
 

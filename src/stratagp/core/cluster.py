@@ -128,7 +128,7 @@ def use_cluster(
         shutdown_timeout_seconds=_HEARTBEAT_SECONDS,
     )
     try:
-        interruptibly(join, np.float64)
+        interruptibly(join, None)
     except RuntimeError as error:
         raise ClusterError(f"Cannot join the cluster at {coordinator}: {error}") from None
     _bind_gloo(address)

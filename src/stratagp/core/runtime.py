@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import TypeVar
 
@@ -110,11 +110,14 @@ def on_all_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> l
         return results + list(workers.map(function, items[1:]))
 
 
-def interruptibly(compute: Callable[[], Result], dtype: DTypeLike) -> Result:
-    """Run `compute` on another thread, because Ctrl-C cannot reach one that is compiling or inside XLA."""
+def interruptibly(compute: Callable[[], Result], dtype: DTypeLike | None) -> Result:
+    """Run `compute` on another thread, because Ctrl-C cannot reach one that is compiling or inside XLA.
+
+    With no `dtype`, JAX is not started.
+    """
 
     def run() -> Result:
-        with precision(dtype):
+        with nullcontext() if dtype is None else precision(dtype):
             return jax.block_until_ready(compute())
 
     worker = ThreadPoolExecutor(1)

@@ -84,6 +84,7 @@ class Optimizer:
             Modeller(self._space, outcome, not plain, model == "deep", self._seed)
             for outcome, plain in zip(self.outcomes, is_plain, strict=True)
         ]
+        self.input_names = list(space)
         self.n_initial = min(2 * len(space) + 2, 10)
         self.runs: list[Run] = []
         self.pending: list[Point] = []
@@ -122,15 +123,29 @@ class Optimizer:
         rows = [[value[o.name] for o in self.outcomes] if self._is_named else [value] for _, value in self.runs]
         return np.reshape([[*map(read, row)] for row in rows], (-1, len(self.outcomes)))
 
+    @property
+    def results(self) -> Float[np.ndarray, "runs outcomes"]:
+        return self._results()
+
+    @property
+    def meets_limits(self) -> Bool[np.ndarray, " runs"]:
+        """Whether each run was measured to meet every limit."""
+        return np.all([outcome.allows(y) for outcome, y in zip(self.outcomes, self.results.T, strict=True)], axis=0)
+
+    @property
+    def is_wild(self) -> Bool[np.ndarray, " runs"]:
+        """Whether each run has a result that is set aside, as far worse than the others make likely."""
+        modelled = range(len(self.outcomes) if self._can_model() else 0)
+        return np.any([np.zeros(len(self.runs)), *(self._belief(place).is_wild for place in modelled)], axis=0)
+
     def _codes(self) -> Codes:
         return self._space.encode([point for point, _ in self.runs])
 
     @property
     def pareto(self) -> list[Run]:
         """The runs that are measured to meet every limit, and that no other such run beats in every goal."""
-        results, goals = self._results(), self._goals or self.outcomes[:1]
-        is_usable = np.all([o.allows(y) for o, y in zip(self.outcomes, results.T, strict=True)], axis=0)
-        usable = np.flatnonzero(is_usable & ~np.isnan(results[:, : len(goals)]).any(axis=1))
+        results, goals = self.results, self._goals or self.outcomes[:1]
+        usable = np.flatnonzero(self.meets_limits & ~np.isnan(results[:, : len(goals)]).any(axis=1))
         losses = np.transpose([o.loss(y) if self._goals else y for o, y in zip(goals, results[usable].T, strict=False)])
         return [self.runs[place] for place in usable[is_unbeaten(losses)]]
 
@@ -144,7 +159,7 @@ class Optimizer:
         return front[0]
 
     def _belief(self, place: int) -> Belief:
-        codes, y = self._codes(), self._results()[:, place]
+        codes, y = self._codes(), self.results[:, place]
         if len(np.unique(y[~np.isnan(y)])) < 2:
             of = f" of {quoted(self.outcomes[place].name)}" * self._is_named
             raise InputError(f"A prediction needs at least two successful runs with different values{of}.")
@@ -155,15 +170,15 @@ class Optimizer:
         return self._modelled[place][1]
 
     def _can_model(self) -> bool:
-        is_known = ~np.isnan(results := self._results())
+        is_known = ~np.isnan(results := self.results)
         is_varied = all(len(np.unique(y[known])) > 1 for y, known in zip(results.T, is_known.T, strict=True))
         return is_varied and is_known.any(axis=1).sum() >= self.n_initial
 
     def _prospects(self, pending: Sequence[Point]) -> tuple[Prospects, Bool[np.ndarray, " runs"]]:
         """And which runs have succeeded. One with a wild result counts as failed."""
         beliefs, x = [*map(self._belief, range(len(self.outcomes)))], self._space.features(self._codes())
-        has_succeeded = ~np.isnan(self._results()).all(axis=1) & ~np.any([b.is_wild for b in beliefs], axis=0)
-        has_succeeded = has_succeeded if has_succeeded.any() else ~np.isnan(self._results()).all(axis=1)
+        has_succeeded = ~np.isnan(self.results).all(axis=1) & ~np.any([b.is_wild for b in beliefs], axis=0)
+        has_succeeded = has_succeeded if has_succeeded.any() else ~np.isnan(self.results).all(axis=1)
         untold = self._space.features(self._space.encode(pending))
         return Prospects.of(self.outcomes, beliefs, x[has_succeeded], untold, x[~has_succeeded][-512:]), has_succeeded
 

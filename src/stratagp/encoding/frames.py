@@ -44,7 +44,8 @@ def as_frame(X: Any, image_shape: tuple[int, ...] = ()) -> pl.DataFrame:
 
 def view_inputs(X: Any, image_shape: tuple[int, ...] = ()) -> Inputs:
     """With `image_shape`, X may also be a stack of such images."""
-    if isinstance(X, Mapping):
+    # One of SciPy's sparse formats is a dict too.
+    if isinstance(X, Mapping) and not hasattr(X, "shape"):
         return _view_mapping(X)
     if image_shape and np.ndim(X[:1] if isinstance(X, list | tuple) else np.empty((0,) * getattr(X, "ndim", 2))) > 2:
         images = np.asanyarray(X)

@@ -68,7 +68,8 @@ def warn_of_doubts(fitted: FittedModel, design: Design, plan: Plan[AnyModel], re
             FitWarning,
             stacklevel=5,
         )
-    if recipe.expects_convergence and not fitted.history.converged:
+    is_as_planned = plan.stops_short and fitted.history.outcome == "step limit"
+    if recipe.expects_convergence and not (fitted.history.converged or is_as_planned):
         limit = "max_seconds (--max-seconds)" if fitted.history.outcome == "time limit" else "max_steps (--max-steps)"
         warnings.warn(
             f"Training did not converge in {len(fitted.history.objective):,} steps. The model can be used, and a "

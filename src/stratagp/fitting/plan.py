@@ -81,6 +81,8 @@ class Plan(Generic[AnyModel]):
     kl_weight: float = 1.0
     kept_rows: int = 0  # the most that the coreset may hold
     cross_validates: bool = False
+    # Whether training is cut short on purpose, since a later stage does the rest exactly.
+    stops_short: bool = False
 
 
 class Recipe(ABC, Generic[AnyModel]):

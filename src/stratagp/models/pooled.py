@@ -42,9 +42,13 @@ class PooledGP(DeepGP):
     ) -> tuple[Float[Array, "rows outputs"], Float[Array, "rows outputs _"]]:
         """The shift from the deep GP's mean to the pool's, and the directions in which the pool disagrees."""
         low, high = self.extent.value
-        beyond = xp.max(xp.maximum(low - x, x - high), axis=1)[:, None, None]
-        weights = self.weights.value + xp.clip(beyond / _HANDOVER, 0, 1) * (self.far_weights.value - self.weights.value)
-        return departures(weights, mean, variance, members, isinstance(self.likelihood, ClassLikelihood))
+        beyond = xp.clip(xp.max(xp.maximum(low - x, x - high), axis=1) / _HANDOVER, 0, 1)[:, None, None]
+        weights = self.weights.value + beyond * (self.far_weights.value - self.weights.value)
+        are_logits = isinstance(self.likelihood, ClassLikelihood)
+        shift, disagreement = departures(weights, mean, variance, members, are_logits)
+        # No held-out row has tested the kernel out there, so its variance counts twice.
+        untested = (not are_logits) * beyond * variance[:, : shift.shape[1]].mean(axis=2, keepdims=True)
+        return shift, xp.concatenate([disagreement, xp.sqrt(untested)], axis=2)
 
     def pooled(self, x: Inputs, mean: ByDraw, variance: ByDraw, members: MemberMeans) -> tuple[ByDraw, ByDraw]:
         """The marginals of f, from the deep GP's. Those of a noise GP stay as they are."""

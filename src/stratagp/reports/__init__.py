@@ -11,6 +11,7 @@ from stratagp.reports.error_plots import (
 )
 from stratagp.reports.model_plots import plot_importance, plot_layer, plot_training
 from stratagp.reports.page import write_report
+from stratagp.reports.study import write_study
 
 __all__ = [
     "Assessment",
@@ -27,4 +28,5 @@ __all__ = [
     "plot_residuals",
     "plot_training",
     "write_report",
+    "write_study",
 ]

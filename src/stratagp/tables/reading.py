@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from jaxtyping import Shaped
 
-from stratagp.common.errors import InputError
+from stratagp.common.errors import InputError, NoRows
 from stratagp.common.messages import counted, quoted
 from stratagp.common.names import match_names, resolve_name
 from stratagp.common.stored_values import Contents
@@ -68,7 +68,7 @@ def read_table(
     notes: list[str] = []
     for body in reader_for(options, learnt, [*targets, *drop]).pieces(Source.of(source), notes):
         return typed_table(body, options, learnt, drop, targets, notes)
-    raise InputError("The file has no data rows.")
+    raise NoRows("The file has no data rows.")
 
 
 def reader_for(options: ReadOptions, rules: Rules | None, unneeded: list[str]) -> Reader:

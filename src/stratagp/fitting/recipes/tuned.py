@@ -114,6 +114,7 @@ class TableRecipe:
             kl_weight=kl_weight,
             kept_rows=pool.most_rows if pool else 0,
             cross_validates=cross_validates,
+            stops_short=self.is_small and settings.max_steps is None and any(isinstance(s, Refine) for s in later),
         )
 
     def _has_closed_form(self) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from stratagp.common.errors import InputError
+from stratagp.common.errors import InputError, NoRows
 from stratagp.common.messages import counted, listed, quoted
 from stratagp.encoding.cells import PADDING, plain_numbers
 from stratagp.tables.grid import Body, Grid, line_word
@@ -65,7 +65,7 @@ def find_body(grid: Grid, options: ReadOptions, rules: Rules | None, optional: l
         units = []
     rows = without_asides(rows, titles, grid, notes)
     if rows.is_empty():
-        raise InputError(f"The file has no data rows below its header on {places[start].lower()}.")
+        raise NoRows(f"The file has no data rows below its header on {places[start].lower()}.")
     if titles is not None:
         titles = _aligned(titles, rows, grid, notes)
     rows, width = _settle_ragged(rows, titles, options, notes)

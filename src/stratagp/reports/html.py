@@ -1,0 +1,50 @@
+"""What the pages share. Each is one file that needs nothing else."""
+
+import base64
+import io
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from stratagp.common.atomic_files import atomic_write
+from stratagp.common.messages import printable
+from stratagp.reports.drawing import separate_ticks
+
+
+class Picture(NamedTuple):
+    title: str
+    caption: str
+    source: str
+
+
+def picture(title: str, caption: str, plot: Callable[..., Any]) -> Picture:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    # The browser draws the text, so that names in any script show, and Matplotlib's fonts do not matter.
+    with (
+        rc_context({"svg.fonttype": "none", "svg.hashsalt": "stratagp", "font.size": 10}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure, image = Figure(figsize=(4.4, 3.4), layout="constrained"), io.BytesIO()
+        plot(ax=(ax := figure.subplots()))
+        separate_ticks(ax)
+        figure.savefig(image, format="svg", dpi=160, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    return Picture(title, caption, "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode())
+
+
+def _shown(value: object) -> object:
+    """Text with its control characters spelt out. The template's item markup passes as it is."""
+    return value if hasattr(value, "__html__") else printable(str(value))
+
+
+def write_page(template: str, path: str | os.PathLike[str], **contents: Any) -> None:
+    loader = PackageLoader("stratagp.reports")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, finalize=_shown)
+    page = environment.get_template(f"{template}.html.jinja").render(contents)
+    with atomic_write(path) as file:
+        file.write(page.encode())

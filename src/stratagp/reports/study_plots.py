@@ -1,0 +1,54 @@
+"""How a search is going: each goal's progress, and the trade-off between two goals."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Bool
+
+from stratagp.decisions import Optimizer
+from stratagp.reports.drawing import BLUE, GREY, ORANGE, PALE, labelled, plain
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def _label(optimizer: Optimizer, place: int) -> str:
+    return plain(optimizer.outcomes[place].name or "result")
+
+
+def _scatter_runs(ax: Axes, x: np.ndarray, y: np.ndarray, optimizer: Optimizer) -> Bool[np.ndarray, " runs"]:
+    """Returns which runs meet the limits. Wild results are left off, since they would squeeze all others."""
+    is_shown, is_met = ~optimizer.is_wild, optimizer.meets_limits
+    ax.plot(x[is_shown & is_met], y[is_shown & is_met], "o", color=PALE, label="run")
+    if (is_shown & ~is_met).any():
+        ax.plot(x[is_shown & ~is_met], y[is_shown & ~is_met], "x", color=GREY, label="misses a limit")
+    return is_shown & is_met
+
+
+def plot_progress(optimizer: Optimizer, goal: int = 0, ax: Axes | None = None) -> Axes:
+    """Each run's result for one goal, and the best so far that meets the limits."""
+    ax, y = labelled(ax, "run", _label(optimizer, goal)), optimizer.results[:, goal]
+    counts = np.arange(len(y)) + 1
+    is_usable = _scatter_runs(ax, counts, y, optimizer) & ~np.isnan(y)
+    if (outcome := optimizer.outcomes[goal]).is_optimised and is_usable.any():
+        losses = np.where(is_usable, outcome.loss(y), np.inf)
+        later = counts[is_usable.argmax() :]
+        ax.step(later, y[[losses[:count].argmin() for count in later]], where="post", color=BLUE, label="best so far")
+    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    ax.legend(frameon=False, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+    return ax
+
+
+def plot_front(optimizer: Optimizer, goals: tuple[int, int] = (0, 1), ax: Axes | None = None) -> Axes:
+    """The runs by two goals, with those that no other beats, and the predictions for the pending ones."""
+    ax, names = labelled(ax, *(_label(optimizer, goal) for goal in goals)), [optimizer.outcomes[g].name for g in goals]
+    _scatter_runs(ax, *optimizer.results[:, goals].T, optimizer)  # type: ignore[call-arg]
+    front = np.reshape([[value[name] for name in names] for _, value in optimizer.pareto], (-1, 2))
+    ax.plot(*front.T, "o", color=BLUE, label="unbeaten")
+    if optimizer.pending and optimizer.expected_gain is not None:
+        (x, x_std), (y, y_std) = (optimizer.predict_distribution(optimizer.pending, n).mean_and_std() for n in names)
+        ax.errorbar(x, y, y_std, x_std, "D", color=ORANGE, markersize=4, linewidth=0.8, label="next, ± 1 std")
+    ax.legend(frameon=False, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+    return ax
