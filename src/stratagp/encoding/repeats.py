@@ -68,13 +68,14 @@ def _near_repeats(x: Rows, y: Cells) -> Sets:
     distances, neighbours = _nearest(x, MOST_REPEATS)
     # The rows before the last wide gap.
     has_gap = distances[:, 1:] > _GAP * distances[:, :-1]
-    sets, share = _linked(neighbours[:, :-1], np.cumsum(has_gap[:, ::-1], axis=1)[:, ::-1] > 0)
-    if share >= _LEAST_SHARE_WITH_GAP and agreement(x, y, sets) >= _LEAST_AGREEMENT:
-        return sets
+    clusters, clustered = _linked(neighbours[:, :-1], np.cumsum(has_gap[:, ::-1], axis=1)[:, ::-1] > 0)
     values = number_distinct(y)
     is_equal = (values[neighbours] == values[:, None]) & (np.bincount(values)[values, None] <= MOST_REPEATS)
     to_others = np.where(is_equal, np.inf, distances).min(axis=1, keepdims=True)
     sets, share = _linked(neighbours, is_equal & (_GAP_WITH_EQUAL_TARGETS * distances < to_others))
+    # A gap alone can join two samples that lie close by chance, so equal targets go first if they say nearly as much.
+    if clustered >= max(_LEAST_SHARE_WITH_GAP, share + 0.2) and agreement(x, y, clusters) >= _LEAST_AGREEMENT:
+        return clusters
     return sets if share >= _LEAST_SHARE_WITH_EQUAL_TARGETS else np.arange(len(x))
 
 

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from stratagp.common.stored_values import Contents
-from stratagp.core.runtime import precision
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.targets import target_encoder_from
 from stratagp.fitted.coreset import Coreset
@@ -39,8 +38,8 @@ def to_contents(fitted: FittedModel) -> Contents:
 
 
 def _check_shapes(model: Model, width: int, n_outputs: int) -> None:
-    """Tracing costs no memory, and finds shapes that do not fit together."""
-    with precision(np.float64):
+    """Tracing costs no memory, and finds shapes that do not fit together. It does not start JAX, so a fork may follow."""
+    with jax.enable_x64(True):
         shapes = (jax.ShapeDtypeStruct((1, columns), np.float64) for columns in (width, model.noise_width))
         mean, _ = eqx.filter_eval_shape(type(model).marginals, model, *shapes)
     if mean.shape[1] != model.likelihood.n_functions(n_outputs) + model.likelihood.has_noise_gp * n_outputs:
