@@ -10,14 +10,14 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from stratagp import InputError
 from stratagp.decisions.acquisition import Prospects
-from stratagp.decisions.belief import Belief, Posterior
+from stratagp.decisions.belief import Belief
 from stratagp.decisions.constraints import parse_constraint
 from stratagp.decisions.outcomes import Outcome
 from stratagp.decisions.pareto import hypervolume
 from stratagp.decisions.region import Region
 from stratagp.decisions.space import Space
 from stratagp.encoding.target_scale import TargetScale
-from stratagp.fitting.members.evidence import Hyperparameters
+from stratagp.models.kriging import Hyperparameters, Posterior
 from stratagp.models.views import Features
 
 X, NEW = np.random.default_rng(0).normal(size=(2, 7, 2))

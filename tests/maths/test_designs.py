@@ -12,10 +12,11 @@ from stratagp.encoding.folds import group_folds, time_folds
 from stratagp.encoding.repeats import find_repeats
 from stratagp.encoding.shifted_log import ShiftedLog
 from stratagp.fitting.design.censoring import Truncated, propagate
-from stratagp.fitting.members.evidence import KernelPrior, Observations
+from stratagp.fitting.members.evidence import KernelPrior
 from stratagp.likelihoods.bounded import BoundedMixture
 from stratagp.likelihoods.mixtures import NormalMixture, student_scales
 from stratagp.likelihoods.transformed import TransformedMixture
+from stratagp.models.kriging import Observations
 from stratagp.models.views import Features
 
 MEANS, ONE = np.array([[[-0.8, 0.1, 1.2]]]), np.ones(1)

@@ -9,8 +9,9 @@ from scipy.special import softmax
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from stratagp.fitting.members import experts
-from stratagp.fitting.members.evidence import Hyperparameters, KernelPrior, Observations
+from stratagp.fitting.members.evidence import KernelPrior
 from stratagp.fitting.members.stacking import least_squares_weights, log_loss_weights, temperature_and_bias
+from stratagp.models.kriging import Hyperparameters, Observations
 from stratagp.models.members import MemberMean
 from stratagp.models.views import View
 

@@ -170,7 +170,8 @@ class Prospects:
 
     def log_improvement(self, x: Rows) -> Column:
         with np.errstate(all="ignore"):
-            gain = self._log_gain([belief(x) for belief in self.beliefs])
+            pairs = zip(self.outcomes, self.beliefs, strict=True)
+            gain = self._log_gain([belief(x).once_measured(belief.noise * o.is_optimised) for o, belief in pairs])
             return gain + _log_chance_of_success(x, self.runs, self.failed)
 
     def log_information(self, x: Rows) -> Column:

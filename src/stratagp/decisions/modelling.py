@@ -8,15 +8,16 @@ from jaxtyping import Bool, Float, Int
 
 from stratagp.core.batch import Batch
 from stratagp.core.linalg import inverse_factor
-from stratagp.decisions.belief import Belief, Posterior
+from stratagp.decisions.belief import Belief
 from stratagp.decisions.outcomes import Outcome
 from stratagp.decisions.space import Codes, Column, Space
 from stratagp.decisions.surrogate import Surrogate, hidden_draws, trained_surrogate
 from stratagp.encoding.target_scale import TargetScale
 from stratagp.fitting.design.censoring import Imputer
-from stratagp.fitting.members.evidence import Hyperparameters, KernelPrior, Observations, most_probable
+from stratagp.fitting.members.evidence import KernelPrior, most_probable
 from stratagp.fitting.members.fitting import column_numbers
 from stratagp.fitting.skew import logged_scale
+from stratagp.models.kriging import Hyperparameters, Observations, Posterior
 from stratagp.models.views import Features, Rows, View
 
 Mask = Bool[np.ndarray, " runs"]

@@ -18,12 +18,12 @@ from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import Fixed, Positive, replace
 from stratagp.core.quadrature import quasi_normals
-from stratagp.fitting.members.evidence import Hyperparameters
 from stratagp.kernels import RBF, Matern52
 from stratagp.layers import GPLayer, SharedPosterior, WarpLayer
 from stratagp.layers.base import BaseSamples, Inputs, Outputs
 from stratagp.likelihoods import Gaussian
 from stratagp.models import ExactGP, Model
+from stratagp.models.kriging import Hyperparameters
 from stratagp.models.views import Features, Rows
 from stratagp.objectives import Terms, log_marginal_likelihood
 from stratagp.objectives.terms import whole_table

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Shaped
 from stratagp.common.errors import DataWarning, InputError
 from stratagp.common.stored_values import Contents
 from stratagp.encoding.frames import view_inputs
-from stratagp.encoding.row_labels import read_groups, read_times
+from stratagp.encoding.row_labels import read_fidelity, read_groups, read_times
 from stratagp.encoding.target_columns import Cells, class_codes, read_labels, read_noise, read_numbers, read_weights
 
 _FEWEST_GROUPS = 3
@@ -39,6 +39,7 @@ class Dataset:
     censoring: Cells  # see `Measurements`
     groups: Shaped[np.ndarray, " rows"] | None = None
     times: Float[np.ndarray, " rows"] | None = None
+    fidelity: Float[np.ndarray, " rows"] | None = None
     labels: Shaped[np.ndarray, " classes"] | None = None
     stream: Stream | None = None
     reading_rules: Contents | None = None  # of the file that the rows came from
@@ -52,12 +53,14 @@ class Dataset:
         noise_std: Any = None,
         groups: Any = None,
         time: Any = None,
+        fidelity: Any = None,
         *,
         classifies: bool,
         image_shape: tuple[int, ...] = (),
     ) -> "Dataset":
         n_rows = view_inputs(X, image_shape).shape[0]
-        weight, belonging = read_weights(sample_weight, n_rows), (read_groups(groups, n_rows), read_times(time, n_rows))
+        weight = read_weights(sample_weight, n_rows)
+        belonging = read_groups(groups, n_rows), read_times(time, n_rows), read_fidelity(fidelity, n_rows)
         if not classifies:
             names, (values, censoring) = read_numbers(y, n_rows)
             return cls(X, names, values, weight, read_noise(noise_std, values.shape), censoring, *belonging)

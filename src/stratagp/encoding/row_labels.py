@@ -1,4 +1,4 @@
-"""Reading the arguments that say how rows belong together: each row's group, and its time."""
+"""Reading the arguments that say how rows belong together: each row's group, time and fidelity."""
 
 from typing import Any
 
@@ -10,6 +10,8 @@ from stratagp.common.errors import InputError
 from stratagp.encoding.cells import as_labels, blank_out, nameless, plain_numbers
 from stratagp.encoding.target_columns import read_columns
 from stratagp.encoding.values import as_clock, clock_of, is_categorical, number_values, seconds_of
+
+_FIDELITIES, _MOST_FIDELITIES = ("low", "medium", "high"), 6
 
 
 def _one_column(values: Any, name: str, n_rows: int) -> pl.Series:
@@ -46,3 +48,20 @@ def read_times(time: Any, n_rows: int) -> Float[np.ndarray, " rows"] | None:
     times = seconds_of(column) if clock_of(column) else number_values(column, "time")
     _refuse_empty(np.isnan(times), "time")
     return times
+
+
+def read_fidelity(fidelity: Any, n_rows: int) -> Float[np.ndarray, " rows"] | None:
+    """From numbers, of which the highest is the truest, or from a few words."""
+    if fidelity is None:
+        return None
+    labels = as_labels(column := _one_column(fidelity, "fidelity", n_rows))
+    _refuse_empty(labels.is_null().to_numpy(), "fidelity")
+    if column.dtype.is_numeric() or column.dtype == pl.Boolean or plain_numbers(labels).count() == n_rows:
+        levels = number_values(column, "fidelity")
+    elif set(words := labels.str.to_lowercase()) <= set(_FIDELITIES):
+        levels = np.array([_FIDELITIES.index(word) for word in words], float)
+    else:
+        raise InputError(f"A fidelity must be a number, the highest for the truest runs, or one of {_FIDELITIES}.")
+    if len(set(levels)) > _MOST_FIDELITIES:
+        raise InputError(f"There may be {_MOST_FIDELITIES} fidelities, not {len(set(levels))}. Give more as an input.")
+    return levels

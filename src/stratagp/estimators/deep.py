@@ -77,7 +77,8 @@ class DeepGPRegressor(_DeepGP, GPRegressor):
         "A deep Gaussian process for one or several numeric targets."
         + _ARGUMENTS.format(
             likelihoods='"auto" (a logarithm for a skewed target, and error bars calibrated on leave-one-out errors),\n'
-            '            "gaussian", "heteroscedastic", "student_t", "poisson", "negative_binomial", or an object.'
+            '            "gaussian", "heteroscedastic", "student_t", "poisson", "negative_binomial", an object,\n'
+            '            or "noise_free", for a simulator whose runs the mean must pass through.'
         )
         + _BOUNDS
     )
@@ -85,10 +86,18 @@ class DeepGPRegressor(_DeepGP, GPRegressor):
     bounds: Any = None
 
     def partial_fit(
-        self, X: Any, y: Any, sample_weight: Any = None, noise_std: Any = None, *, groups: Any = None, time: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        noise_std: Any = None,
+        *,
+        groups: Any = None,
+        time: Any = None,
+        fidelity: Any = None,
     ) -> Self:
         """Learn from more rows, without the earlier ones. The first call is a `fit`, and takes the same arguments."""
-        self._partial_fit(X, y, PerRow(sample_weight, noise_std, groups, time))
+        self._partial_fit(X, y, PerRow(sample_weight, noise_std, groups, time, fidelity))
         return self
 
 

@@ -36,6 +36,7 @@ class GPRegressor(RegressorMixin, GPEstimator):
         *,
         groups: Any = None,
         time: Any = None,
+        fidelity: Any = None,
         checkpoint: Any = None,
     ) -> Self:
         """Fit to raw data. After Ctrl-C, the estimator holds the last good model.
@@ -47,12 +48,13 @@ class GPRegressor(RegressorMixin, GPEstimator):
             noise_std: each row's known measurement error, in y's units. Further noise is still learnt.
             groups: each row's batch, patient or site. Predictions are then for a new one.
             time: each row's date or number in time. Predictions are then calibrated for later rows.
+            fidelity: each row's level, for cheap and costly runs of a simulator. Predictions are for the highest.
             checkpoint: a folder, or a `stratagp.Checkpoint`, in which to keep the run.
 
         X may also be the path of a table or of a folder of them, or a `stratagp.TableFiles`. The other
         arguments then name its columns, and a large table is streamed.
         """
-        self._fit(self._context(checkpoint), self._read(X, y, PerRow(sample_weight, noise_std, groups, time)))
+        self._fit(self._context(checkpoint), self._read(X, y, PerRow(sample_weight, noise_std, groups, time, fidelity)))
         return self
 
     def predict_distribution(self, X: Any, latent: bool = False, noise_std: Any = None) -> PredictiveDistribution:

@@ -25,6 +25,7 @@ class Coreset:
     censoring: Float[np.ndarray, "kept outputs"] | None = None
     groups: list[str] | None = None
     times: Float[np.ndarray, " kept"] | None = None
+    fidelity: Float[np.ndarray, " kept"] | None = None
 
     def to_dict(self) -> Contents:
         return vars(self) | {"inputs": to_stored(self.inputs)}

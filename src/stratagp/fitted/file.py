@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from stratagp.common.stored_values import Contents
+from stratagp.core.parameters import find_parts
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.targets import target_encoder_from
 from stratagp.fitted.coreset import Coreset
@@ -16,6 +17,8 @@ from stratagp.fitted.held_out import HeldOut
 from stratagp.fitted.model import FittedModel
 from stratagp.fitted.row_marks import RowMarks
 from stratagp.models import Model
+from stratagp.models.emulator import MOST_RUNS, Emulator
+from stratagp.models.interpolants import Kriging
 from stratagp.training import History
 
 
@@ -38,10 +41,15 @@ def to_contents(fitted: FittedModel) -> Contents:
 
 
 def _check_shapes(model: Model, width: int, n_outputs: int) -> None:
-    """Tracing costs no memory, and finds shapes that do not fit together. It does not start JAX, so a fork may follow."""
-    with jax.enable_x64(True):
-        shapes = (jax.ShapeDtypeStruct((1, columns), np.float64) for columns in (width, model.noise_width))
-        mean, _ = eqx.filter_eval_shape(type(model).marginals, model, *shapes)
+    """Tracing finds shapes that do not fit together. It costs no memory, and leaves JAX unstarted for a fork."""
+    zeros = np.zeros((1, width)), np.zeros((1, model.noise_width))
+    if isinstance(model, Emulator):
+        if any(len(part.x) > MOST_RUNS or part.prepared for part in find_parts(Kriging, model)):
+            raise ValueError("it holds more runs than an emulator takes")
+        mean, _ = model.marginals(*zeros)
+    else:
+        with jax.enable_x64(True):
+            mean, _ = eqx.filter_eval_shape(type(model).marginals, model, *zeros)
     if mean.shape[1] != model.likelihood.n_functions(n_outputs) + model.likelihood.has_noise_gp * n_outputs:
         raise ValueError("the last layer does not suit the likelihood")
 

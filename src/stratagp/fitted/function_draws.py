@@ -11,7 +11,7 @@ from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
 from stratagp.core.runtime import check_not_forked
 from stratagp.fitted.model import FittedModel
-from stratagp.models.functions import Draws
+from stratagp.models.functions import draws_of
 
 
 class Functions:
@@ -21,7 +21,8 @@ class Functions:
     """
 
     def __init__(self, fitted: FittedModel, count: int, seed: int) -> None:
-        self._draws, self._encoder, self._scale = Draws(fitted.model, count, seed), fitted.inputs, fitted.latent_scale
+        self._draws = draws_of(fitted.model, count, seed)
+        self._encoder, self._scale = fitted.inputs, fitted.latent_scale
 
     def __len__(self) -> int:
         return self._draws.count

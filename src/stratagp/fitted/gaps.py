@@ -17,12 +17,13 @@ def _by_draw(mixture: Mixture) -> dict[str, np.ndarray]:
 def over_completions(completed: Mixture, n_rows: int) -> Mixture:
     """One mixture for each row, from those of its completions. Each draw comes from another one."""
     parts = _by_draw(completed)
-    shape = np.broadcast_shapes(*(part.shape for part in parts.values()))
-    draws = np.arange(max(N_COMPLETIONS, shape[2]))
+    n_draws = max(part.shape[2] for part in parts.values())
+    draws = np.arange(max(N_COMPLETIONS, n_draws))
     for name, part in parts.items():
+        shape = (n_rows * N_COMPLETIONS, part.shape[1], n_draws)
         each = np.broadcast_to(part, shape).reshape(n_rows, N_COMPLETIONS, *shape[1:])
         # Shifted in each turn, so that like completions do not all get the same draw.
-        parts[name] = each[:, draws % N_COMPLETIONS, :, (draws + draws // shape[2]) % shape[2]].transpose(1, 2, 0)
+        parts[name] = each[:, draws % N_COMPLETIONS, :, (draws + draws // n_draws) % n_draws].transpose(1, 2, 0)
     return replace(completed, **parts)  # type: ignore[type-var]
 
 

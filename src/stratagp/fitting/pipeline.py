@@ -27,6 +27,7 @@ from stratagp.training import Interrupted
 def fit_model(data: Dataset, recipe: Recipe[AnyModel], context: Context, owner: str = "the model") -> FittedModel:
     """After Ctrl-C, the result is the last good model, and its history says so. Messages call it `owner`."""
     data.check_for_fitting()
+    recipe = recipe.for_data(data, context)
     recipe.check_size(data)
     context = with_stored_run(context, data)
     # Rules are learnt from all rows, so that messages count rows as the user does.
@@ -38,7 +39,7 @@ def fit_model(data: Dataset, recipe: Recipe[AnyModel], context: Context, owner: 
     given = training_rows(x, targets, data)
     # A run from a checkpoint of format 1 must go on with the rows that it started with.
     design = Design.independent(given)
-    if not context.first_encoding:
+    if not (context.first_encoding or recipe.takes_rows_as_given):
         design = Design.of(given, data, inputs, targets, recipe.is_gaussian, context.seed)
     rows, context = design.rows, with_stream(replace(context, design=design), inputs, targets, data)
     plan = recipe.plan(rows, inputs, targets, context)

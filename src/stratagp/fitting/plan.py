@@ -8,6 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 from jaxtyping import Float
 
+from stratagp.common.errors import InputError
 from stratagp.core.batch import Batch
 from stratagp.core.deadline import NEVER, Deadline
 from stratagp.encoding import InputEncoder
@@ -93,8 +94,15 @@ class Recipe(ABC, Generic[AnyModel]):
     expects_convergence = True
     is_gaussian = True  # whether the noise is, with one variance for each target
     infers_bounds = True
+    takes_rows_as_given = False  # with no averaging of repeats, and no draws for values on a bound
     bounds: Any = None  # as the user gave them
     most_kept_rows: int | None = None  # in the model file, for any purpose
+
+    def for_data(self, data: Dataset, context: Context) -> "Recipe[Any]":
+        """Some tables call for another kind of model."""
+        if data.fidelity is not None:
+            raise InputError("Only DeepGPRegressor takes a fidelity.")
+        return self
 
     def check_size(self, data: Dataset) -> None:
         """Refuse, before any work is done, a table that the model cannot take."""

@@ -4,8 +4,11 @@ from dataclasses import replace
 
 from stratagp.common.process_group import ALONE
 from stratagp.core.cluster import current_process_group
+from stratagp.core.parameters import Fixed, map_parts
+from stratagp.core.parameters import replace as changed
 from stratagp.encoding.dataset import Dataset
 from stratagp.fitting.plan import Context
+from stratagp.layers.gp import USUAL_JITTER, GPLayer
 from stratagp.training.checkpoints import stored_run
 
 _FIRST_ENCODING = "the first encoding"
@@ -17,7 +20,9 @@ def with_stored_run(context: Context, data: Dataset) -> Context:
         return context
     if (stored := stored_run(checkpoint, current_process_group() if data.stream else ALONE)) is None:
         return context
-    model, settings = stored
+    # The run holds its own jitter. The model that it starts from must have what an unbroken run's had.
+    model = map_parts(GPLayer, lambda layer: changed(layer, jitter=Fixed(USUAL_JITTER)), stored[0])
+    settings = stored[1]
     is_first = settings.get(_FIRST_ENCODING, False)
     checkpoint = replace(checkpoint, arguments={**checkpoint.arguments, _FIRST_ENCODING: is_first})
     return replace(context, checkpoint=checkpoint, resumed=model, first_encoding=is_first)

@@ -110,6 +110,13 @@ def _best_scale(x: Cells, y: Column, weight: Column, low: float, high: float) ->
     return best
 
 
+def side_by_side(scales: list[TargetScale]) -> TargetScale:
+    """One scale for several targets, from each one's own."""
+    curve = ShiftedLog(*np.hstack([np.broadcast_arrays(*(scale.shifted_log or np.zeros((4, 1)))) for scale in scales]))
+    centre, spread = np.hstack([(scale.centre, scale.scale) for scale in scales])
+    return TargetScale(centre, spread, 0 * spread, curve if curve.rate.any() else None)
+
+
 def numbers_with_logarithms(x: Cells, data: Dataset, bounds: Bounds | None = None) -> Numbers:
     """Each target on the scale that suits it."""
     # A known error adds to y, and not to its logarithm.
@@ -117,9 +124,7 @@ def numbers_with_logarithms(x: Cells, data: Dataset, bounds: Bounds | None = Non
         return Numbers.fit(data)
     ends = np.transpose(bounds[:2]) if bounds else [(-np.inf, np.inf)] * len(data.target_names)
     scales = [_best_scale(x, column, data.weight, *pair) for column, pair in zip(data.targets.T, ends, strict=True)]
-    curve = ShiftedLog(*np.hstack([np.broadcast_arrays(*(scale.shifted_log or np.zeros((4, 1)))) for scale in scales]))
-    centre, spread = np.hstack([(scale.centre, scale.scale) for scale in scales])
-    scale = TargetScale(centre, spread, 0 * spread, curve if curve.rate.any() else None)
+    scale = side_by_side(scales)
     if data.stream:
         # On different hardware, processes could settle a close call differently.
         plain = {name: values.tolist() for name, values in scale.to_dict().items()}

@@ -22,6 +22,7 @@ class PerRow(NamedTuple):
     noise_std: Any = None
     groups: Any = None
     time: Any = None
+    fidelity: Any = None
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class _Files:
     def parse(self, frame: pl.DataFrame) -> Dataset:
         y = pl.DataFrame([frame[name] for name in self.targets])
         # The time stays an input, since it may carry a trend or a season.
-        not_inputs = (*self.targets, self.extras.sample_weight, self.extras.noise_std, self.extras.groups)
+        not_inputs = (*self.targets, *self.extras._replace(time=None))
         return Dataset.parse(
             pl.DataFrame([column for column in frame if column.name not in not_inputs]),
             as_classes(y.to_series()) if self.classifies and y.width == 1 else y,

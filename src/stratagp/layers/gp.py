@@ -20,6 +20,7 @@ from stratagp.layers.posteriors import DiagonalForm, Features, FullPosterior, Po
 
 # Rounding can take a variance below zero, and its square root needs a finite slope.
 SMALLEST_VARIANCE = 1e-12
+USUAL_JITTER = 1e-6
 
 
 class Prepared(NamedTuple):
@@ -48,7 +49,7 @@ class GPLayer(GaussianLayer):
         inducing: Float[np.ndarray, "m width_in"],
         posterior: Posterior,
         mean_function: IdentityMean | LinearMean | None = None,
-        jitter: float = 1e-6,
+        jitter: float = USUAL_JITTER,
     ) -> None:
         self.kernel = kernel
         self.inducing = np.array(inducing, np.float64)

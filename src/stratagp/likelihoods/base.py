@@ -10,7 +10,7 @@ from stratagp.common.errors import InputError
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import Part, Positive, repeated
-from stratagp.likelihoods.mixtures import Mixture
+from stratagp.likelihoods.mixtures import Mixture, NormalMixture
 
 Marginal = Float[Array, "rows latent"]
 Cells = Float[Array, "rows outputs"]
@@ -37,6 +37,10 @@ class Likelihood(Part):
     def n_functions(self, n_outputs: int) -> int:
         """The width of the GP that explains `n_outputs` target columns."""
         return n_outputs
+
+    def latent(self, mean: Draws, variance: Draws, n_outputs: int) -> NormalMixture:
+        """The distribution of f for each target, without any noise GP."""
+        return NormalMixture(mean[:, :n_outputs], variance[:, :n_outputs])
 
     def for_outputs(self, n_outputs: int) -> Self:
         """This likelihood with its own parameters for each target column."""

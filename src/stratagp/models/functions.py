@@ -13,6 +13,7 @@ from stratagp.core.compilation import compiled
 from stratagp.core.runtime import one_blas_thread, precision
 from stratagp.likelihoods.base import ClassLikelihood
 from stratagp.models.base import Model
+from stratagp.models.emulator import Emulator
 from stratagp.models.pooled import PooledGP
 from stratagp.models.predictor import Predictor
 
@@ -22,6 +23,7 @@ Values = Float[Array, "draws rows outputs"]
 Departures = Float[Array, "rows outputs _ *slopes"]
 _BLOCK_PATCHES = 256
 _BLOCK_DRAWS = 16
+_EMULATOR_ROWS = 1024
 _SLOPE_STEP = 1e-5
 _prepare = compiled(lambda model: model.prepare())
 
@@ -55,6 +57,11 @@ def _block(
     )
 
 
+def _differences(function: Callable[[Rows], Array], x: Rows) -> list[Array]:
+    """The slope in each input of what is computed outside JAX."""
+    return [(function(x + step) - function(x - step)) / (2 * _SLOPE_STEP) for step in _SLOPE_STEP * np.eye(x.shape[1])]
+
+
 class Draws:
     """Draws of f, or of a classifier's probabilities, for a model's own inputs. Draw i does not depend on `count`."""
 
@@ -69,10 +76,7 @@ class Draws:
         return np.concatenate([shift[..., None], disagreement], axis=2)
 
     def _departures_and_slopes(self, x: Rows) -> Departures:
-        """The members are computed outside JAX, so their slopes are central differences."""
-        steps = _SLOPE_STEP * np.eye(x.shape[1])
-        slopes = [(self._departures(x + step) - self._departures(x - step)) / (2 * _SLOPE_STEP) for step in steps]
-        return np.stack([self._departures(x), *slopes], axis=3)
+        return np.stack([self._departures(x), *_differences(self._departures, x)], axis=3)
 
     def _over_blocks(
         self, function: Callable[..., Array], pooling: Callable[[Rows], Departures], x: Rows
@@ -95,3 +99,19 @@ class Draws:
 
     def slopes(self, x: Rows) -> Float[np.ndarray, "draws rows outputs width"]:
         return self._over_blocks(_one_draws_slopes, self._departures_and_slopes, x)
+
+
+class EmulatorDraws:
+    def __init__(self, model: Emulator, count: int, seed: int) -> None:
+        self.count, self._of_rows = count, model.function_draws(count, seed)
+
+    def values(self, x: Rows) -> Values:
+        blocks = np.split(x, range(_EMULATOR_ROWS, len(x), _EMULATOR_ROWS))
+        return np.concatenate([self._of_rows(block) for block in blocks], axis=1)
+
+    def slopes(self, x: Rows) -> Float[np.ndarray, "draws rows outputs width"]:
+        return np.stack(_differences(self.values, x), axis=3)
+
+
+def draws_of(model: Model, count: int, seed: int) -> Draws | EmulatorDraws:
+    return EmulatorDraws(model, count, seed) if isinstance(model, Emulator) else Draws(model, count, seed)

@@ -27,7 +27,9 @@ def squared_distances(a: Float[np.ndarray, "n width"], b: Float[np.ndarray, "m w
 
 
 def matern(r2: Matrix, smoothness: float) -> Matrix:
-    """The Matérn correlation of smoothness 1/2, 3/2 or 5/2."""
+    """The Matérn correlation of smoothness 1/2, 3/2 or 5/2, or its limit, the RBF."""
+    if smoothness == np.inf:
+        return np.exp(-np.minimum(0.5 * r2, 10 * _FARTHEST))
     s = np.sqrt(np.clip(2 * smoothness * r2, 0, _FARTHEST**2))
     decay = np.exp(-s)
     return decay if smoothness == 0.5 else decay * (1 + s if smoothness == 1.5 else 1 + s * (1 + s / 3))
@@ -35,6 +37,8 @@ def matern(r2: Matrix, smoothness: float) -> Matrix:
 
 def matern_slope(r2: Matrix, correlation: Matrix, smoothness: float) -> Matrix:
     """The derivative of `matern` by r². At a cusp it is taken as zero."""
+    if smoothness == np.inf:
+        return -0.5 * correlation
     s = np.sqrt(np.maximum(2 * smoothness * r2, 0))
     if smoothness == 0.5:
         return -0.5 * correlation * s / (s * s + 1e-8)

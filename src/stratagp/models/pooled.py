@@ -47,7 +47,7 @@ class PooledGP(DeepGP):
         are_logits = isinstance(self.likelihood, ClassLikelihood)
         shift, disagreement = departures(weights, mean, variance, members, are_logits)
         # No held-out row has tested the kernel out there, so its variance counts twice.
-        untested = (not are_logits) * beyond * variance[:, : shift.shape[1]].mean(axis=2, keepdims=True)
+        untested = (not are_logits) * beyond * (variance.mean(axis=2) + mean.var(axis=2))[:, : shift.shape[1], None]
         return shift, xp.concatenate([disagreement, xp.sqrt(untested)], axis=2)
 
     def pooled(self, x: Inputs, mean: ByDraw, variance: ByDraw, members: MemberMeans) -> tuple[ByDraw, ByDraw]:

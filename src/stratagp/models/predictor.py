@@ -20,9 +20,10 @@ from stratagp.core.runtime import backend, on_all_cores, one_blas_thread, precis
 from stratagp.encoding.target_scale import TargetScale
 from stratagp.layers import LatentLayer
 from stratagp.likelihoods.base import ClassLikelihood, NumberLikelihood
-from stratagp.likelihoods.mixtures import Mixture, NormalMixture
+from stratagp.likelihoods.mixtures import Mixture
 from stratagp.models.base import Model
 from stratagp.models.deep import DeepGP
+from stratagp.models.emulator import Emulator
 from stratagp.models.members import MemberMean
 from stratagp.models.pooled import PooledGP
 from stratagp.models.predictive import PredictiveDistribution
@@ -82,7 +83,9 @@ class Predictor:
 
     @cached_property
     def engine(self) -> str:
-        return "numpy" if not needs_compiling(self.model) else "cpu" if backend() == "cpu" else "accelerator"
+        if isinstance(self.model, Emulator) or not needs_compiling(self.model):
+            return "numpy"
+        return "cpu" if backend() == "cpu" else "accelerator"
 
     @cached_property
     def _block_rows(self) -> int:
@@ -97,7 +100,8 @@ class Predictor:
     @cached_property
     def prepared(self) -> Model:
         with precision(np.float64), one_blas_thread():
-            return to_numpy(_prepare(self.layers), self.dtype)
+            prepared = self.model.prepare() if isinstance(self.model, Emulator) else _prepare(self.layers)
+            return to_numpy(prepared, self.dtype)
 
     @cached_property
     def member_means(self) -> list[MemberMean]:
@@ -180,6 +184,8 @@ class Predictor:
 
     def _count_outputs(self, width: int) -> int:
         """The number of targets, or of a classifier's functions."""
+        if isinstance(self.model, Emulator):
+            return self.model.likelihood.in_targets(self.model.likelihood.noise).size
         with precision(np.float64):
             mean, _ = eqx.filter_eval_shape(_marginals, self.layers, np.zeros((1, width)), self.base_samples)
         likelihood, n_latent = self.model.likelihood, mean.shape[1]
@@ -192,7 +198,7 @@ class Predictor:
         """The distribution of y at a few rows, with `known` variances added, or with `latent` that of f."""
         mean, variance = self.marginals(x)
         if latent:
-            return NormalMixture(mean[:, : known.shape[1]], variance[:, : known.shape[1]])
+            return self.model.likelihood.latent(mean, variance, known.shape[1])
         return cast(NumberLikelihood, self.model.likelihood).predict(mean, variance, known)
 
     def _mixture_of(self, x: Rows, known: Float[np.ndarray, "rows outputs"], latent: bool, block: slice) -> Mixture:

@@ -10,7 +10,7 @@ from scipy import special
 from stratagp.core.batch import Batch
 from stratagp.core.linalg import inverse_factor
 from stratagp.fitting.design.pilot import Column, Pilot
-from stratagp.fitting.members.evidence import Observations
+from stratagp.models.kriging import Observations
 from stratagp.models.members import Matrix
 from stratagp.models.views import Rows, View
 

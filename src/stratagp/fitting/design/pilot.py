@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from stratagp.core.linalg import inverse_factor
-from stratagp.fitting.members.evidence import Hyperparameters, Observations
 from stratagp.fitting.members.experts import condition
 from stratagp.fitting.members.fitting import fit_view_kernel
+from stratagp.models.kriging import Hyperparameters, Observations
 from stratagp.models.members import MemberMean
 from stratagp.models.views import Rows, View
 

@@ -1,94 +1,24 @@
 """Fitting a member's kernel by the exact marginal likelihood of small blocks of rows."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from scipy.optimize import Bounds, minimize
 
 from stratagp.core.linalg import inverse_factor
+from stratagp.models.kriging import BLOCK_ROWS, Hyperparameters, Observations
 from stratagp.models.members import Matrix, matern, matern_slope, squared_distances
 from stratagp.models.views import Features
 
 Vector = Float[np.ndarray, " parameters"]
+# Ways to shift the rows' stationary features: each one's direction, and how far it takes each row.
+Moves = tuple[Float[np.ndarray, "moves stationary"], Float[np.ndarray, "rows moves"]]
 
-BLOCK_ROWS, MOST_STEPS = 512, 100
+MOST_STEPS = 100
 # Blocks of a large table stand for this many, against the prior. More would only fit their noise.
 _MOST_BLOCKS = 4
 _RATE = 0.15
-# Below this ratio of noise to signal, a Cholesky factor in float32 loses the noise to rounding.
-_FLOAT32_NOISE_RATIO = 1e-3
-_JITTER = 1e-10
-
-
-class Observations(NamedTuple):
-    features: Features
-    y: Float[np.ndarray, "rows outputs"]
-    weight: Float[np.ndarray, " rows"]
-    groups: Int[np.ndarray, " rows"] | None = None
-
-    def take(self, rows: Int[np.ndarray, " some"] | slice) -> "Observations":
-        groups = None if self.groups is None else self.groups[rows]
-        return Observations(self.features.take(rows), self.y[rows], self.weight[rows], groups)
-
-    def share_group(self, other: "Observations") -> Bool[np.ndarray, "rows others"] | bool:
-        return self.groups is not None and other.groups is not None and self.groups[:, None] == other.groups
-
-    def random_block(self, generator: np.random.Generator) -> Int[np.ndarray, " some"]:
-        """With groups, a few rows of a group at a time, so that both many groups and their likeness show."""
-        order = generator.permutation(len(self.y))
-        if self.groups is not None:
-            order = order[np.argsort(self.groups[order], kind="stable")]
-            order = order[np.argsort(generator.random(len(order))[np.arange(len(order)) // 4], kind="stable")]
-        return order[:BLOCK_ROWS]
-
-
-class Hyperparameters(NamedTuple):
-    """k(a, b) = variance × Matérn(|(a - b) × inverse_lengthscales|) + Σ linear_variances × a × b + 1.
-
-    Two rows of one group have `group_variance` more.
-    """
-
-    smoothness: float
-    inverse_lengthscales: Float[np.ndarray, " stationary"]
-    variance: float
-    linear_variances: Float[np.ndarray, " linear"]
-    noise: float
-    group_variance: float = 0.0
-
-    def covariance(self, a: Observations, b: Observations) -> Matrix:
-        """Without the noise, in float64."""
-        left, right = self.scaled(a.features), self.scaled(b.features)
-        stationary = self.variance * matern(squared_distances(left.stationary, right.stationary), self.smoothness)
-        return stationary + left.linear @ right.linear.T + 1 + self.group_variance * a.share_group(b)
-
-    def variances(self, rows: Observations) -> Float[np.ndarray, " rows"]:
-        """With the noise."""
-        scaled = self.scaled(rows.features)
-        signal = self.variance + 1 + np.sum(scaled.linear**2, axis=1) + self.group_variance
-        return signal + self.noise_and_dtype(rows, scaled)[0]
-
-    def with_noise(self, rows: Observations) -> Matrix:
-        """The covariance of the rows' targets."""
-        covariance = self.covariance(rows, rows)
-        np.fill_diagonal(covariance, self.variances(rows))
-        return covariance
-
-    def scaled(self, features: Features) -> Features:
-        return Features(
-            features.stationary * self.inverse_lengthscales, features.linear * np.sqrt(self.linear_variances)
-        )
-
-    def noise_and_dtype(
-        self, rows: Observations, scaled: Features
-    ) -> tuple[Float[np.ndarray, " rows"], np.dtype[np.floating]]:
-        """Each row's noise variance, and the precision that the rows' covariance needs."""
-        signal = self.variance + 1 + np.sum(scaled.linear**2, axis=1) + self.group_variance
-        noise = self.noise / rows.weight + _JITTER * signal
-        # Few rows are quick either way, and in float64 a change of units leaves the fit as it was.
-        is_coarse = len(noise) >= BLOCK_ROWS and np.min(noise / signal) > _FLOAT32_NOISE_RATIO
-        return noise, np.dtype(np.float32 if is_coarse else np.float64)
 
 
 @dataclass(frozen=True)
@@ -106,6 +36,7 @@ class KernelPrior:
     has_groups: bool = False
     # Of the shared lengthscale, the variance, the noise and the linear term.
     shared_stds: tuple[float, float, float, float] = (2, 2, 30, 30)
+    usual_noise: float = 0.1  # the median of what is added to the least
 
     @property
     def sizes(self) -> list[int]:
@@ -129,12 +60,16 @@ class KernelPrior:
             np.exp(shared + columns[self.stationary_columns] + features),
             float(np.exp(variance)),
             0.1 / len(linear_columns) * np.exp(linear + 2 * linear_columns[self.linear_columns]),
-            float(0.1 * np.exp(noise) + self.least_noise),
+            float(self.usual_noise * np.exp(noise) + self.least_noise),
             float(0.1 * np.exp(between_groups) * self.has_groups),
         )
 
     def evidence(self, logs: Vector, rows: Observations) -> tuple[float, Vector]:
         """The log marginal likelihood of the rows, but for a constant, and its gradient."""
+        return self.evidence_with_slopes(logs, rows)[:2]
+
+    def evidence_with_slopes(self, logs: Vector, rows: Observations) -> tuple[float, Vector, Matrix]:
+        """And last the gradient by each row's stationary features."""
         kernel = self.hyperparameters(logs)
         scaled = kernel.scaled(rows.features)
         noise, dtype = kernel.noise_and_dtype(rows, scaled)
@@ -153,11 +88,8 @@ class KernelPrior:
 
         by_covariance = 0.5 * (solved @ solved.T - y.shape[1] * precision)
         by_r2 = by_covariance * matern_slope(r2, correlation, self.smoothness)
-        by_feature = (
-            4
-            * kernel.variance
-            * np.sum((by_r2.sum(axis=1)[:, None] * stationary - by_r2 @ stationary) * stationary, axis=0)
-        )
+        by_cell = 4 * kernel.variance * (by_r2.sum(axis=1)[:, None] * stationary - by_r2 @ stationary)
+        by_feature = np.sum(by_cell * stationary, axis=0)
         by_linear = np.sum(by_covariance @ linear * linear, axis=0)
         by_noise = (kernel.noise - self.least_noise) * np.sum(np.diag(by_covariance) / rows.weight)
         gradient = np.r_[
@@ -170,7 +102,8 @@ class KernelPrior:
             by_feature,
             2 * np.bincount(self.linear_columns, by_linear),
         ]
-        return self.output_weight * float(value), self.output_weight * gradient
+        slopes = by_cell * kernel.inverse_lengthscales
+        return self.output_weight * float(value), self.output_weight * gradient, self.output_weight * slopes
 
 
 def _start(prior: KernelPrior, rows: Observations) -> Vector:
@@ -203,18 +136,29 @@ def fit_kernel(prior: KernelPrior, rows: Observations, seed: int) -> Hyperparame
     return prior.hyperparameters(logs)
 
 
-def most_probable(prior: KernelPrior, rows: Observations, start: Vector) -> tuple[Vector, float]:
-    """For few rows: the nearest peak of the parameters' posterior, by L-BFGS, and its log height."""
-    stds = prior.stds
+def most_probable(
+    prior: KernelPrior, rows: Observations, start: Vector, moves: Moves | None = None, most_steps: int = 60
+) -> tuple[Vector, float]:
+    """For few rows: the nearest peak of the parameters' posterior, by L-BFGS, and its log height.
+
+    With `moves`, a standard normal weight for each follows the kernel's parameters.
+    """
+    n_logs, (stationary, linear) = sum(prior.sizes), rows.features
+    directions, heights = moves or (stationary[:0], stationary[:, :0])
+    stds = np.r_[prior.stds, np.ones(len(directions))]
 
     def loss(scores: Vector) -> tuple[float, Vector]:
+        logs, weights = np.split(units * scores, [n_logs])
+        moved = rows._replace(features=Features(stationary + heights * weights @ directions, linear))
         try:
-            value, gradient = prior.evidence(units * scores, rows)
+            value, gradient, slopes = prior.evidence_with_slopes(logs, moved)
         except np.linalg.LinAlgError:
             return 1e10, 0 * scores
+        gradient = np.r_[gradient, np.sum(heights * (slopes @ directions.T), axis=0)]
         pulls = units * scores / np.maximum(stds, 1e-9) ** 2
         return 0.5 * pulls @ (units * scores) - value, units * (pulls - gradient)
 
-    units, options = np.minimum(stds, 2), {"maxiter": 60, "ftol": 1e-6}
-    found = minimize(loss, start / np.maximum(units, 1e-9), jac=True, bounds=Bounds(-12, 6), options=options)
+    units, options = np.minimum(stds, 2), {"maxiter": most_steps, "maxfun": 2 * most_steps, "ftol": 1e-6}
+    start = np.pad(start, (0, len(stds) - len(start))) / np.maximum(units, 1e-9)
+    found = minimize(loss, start, jac=True, bounds=Bounds(-12, 6), options=options)
     return units * found.x, -found.fun

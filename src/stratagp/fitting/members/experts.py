@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from stratagp.core.linalg import inverse_factor
-from stratagp.fitting.members.evidence import Hyperparameters, Observations
 from stratagp.models.building import cluster_centres
+from stratagp.models.kriging import Hyperparameters, Observations
 from stratagp.models.members import TILE_CELLS, Matrix, Member, distance_factors, matern, squared_distances
 from stratagp.models.views import View
 

@@ -10,9 +10,10 @@ from stratagp.core.batch import Batch
 from stratagp.core.runtime import one_blas_thread
 from stratagp.fitting.inducing import SMALL_TABLE_ROWS
 from stratagp.fitting.leave_one_out import LeaveOneOut
-from stratagp.fitting.members.evidence import Hyperparameters, KernelPrior, Observations, fit_kernel
+from stratagp.fitting.members.evidence import KernelPrior, fit_kernel
 from stratagp.fitting.members.experts import Cells, condition
 from stratagp.layers.column_bases import Cycles
+from stratagp.models.kriging import Hyperparameters, Observations
 from stratagp.models.members import Member, MemberMean
 from stratagp.models.views import Kind, Rows, View
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from stratagp.core.linalg import inverse_factor
 from stratagp.fitting.inducing import SMALL_TABLE_ROWS
-from stratagp.fitting.members.evidence import BLOCK_ROWS, MOST_STEPS
+from stratagp.fitting.members.evidence import MOST_STEPS
 from stratagp.fitting.members.experts import expert_sizes
+from stratagp.models.kriging import BLOCK_ROWS
 from stratagp.models.views import Rows, View
 
 _TRIAL_ROWS = 1024

@@ -13,6 +13,7 @@ from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.targets import Counts, Labels, TargetEncoder
 from stratagp.fitting.plan import Context, Plan, Recipe
 from stratagp.fitting.recipes.baselines import baseline_plan
+from stratagp.fitting.recipes.emulator import EmulatorRecipe
 from stratagp.fitting.recipes.images import image_plan
 from stratagp.fitting.recipes.likelihoods import COUNT_LIKELIHOODS, class_likelihood, number_likelihood
 from stratagp.fitting.recipes.limits import check_inducing
@@ -43,6 +44,11 @@ class DeepRecipe(Recipe[DeepGP]):
             "AEP": settings.inference == "aep",
         }
         self.why_not_updatable = next((reason for reason, holds in obstacles.items() if holds), "")
+
+    def for_data(self, data: Dataset, context: Context) -> Recipe[Any]:
+        if self.classifies:
+            return super().for_data(data, context)
+        return EmulatorRecipe.if_suited(self.settings, self.bounds, data, context) or self
 
     def may_log(self, n_targets: int) -> bool:
         """Not if the user has said what form the function or its noise has, which holds in the target's own units."""

@@ -37,10 +37,13 @@ def rounding_variance(data: Batch) -> Float[np.ndarray, " outputs"]:
 def number_likelihood(choice: str | Likelihood, data: Batch, floors_noise: bool) -> Likelihood:
     if isinstance(choice, NumberLikelihood):
         return choice
-    check_choice("likelihood", choice, ("auto", "gaussian", "heteroscedastic", "student_t", *COUNT_LIKELIHOODS))
+    names = ("auto", "gaussian", "heteroscedastic", "student_t", *COUNT_LIKELIHOODS, "noise_free")
+    check_choice("likelihood", choice, names)
     if isinstance(choice, str) and choice in COUNT_LIKELIHOODS:
         weight = data.weight[:, None] * data.observed
         return COUNT_LIKELIHOODS[choice]((np.sum(weight * data.y, axis=0) + 0.5) / weight.sum(axis=0))
+    if choice == "noise_free":
+        raise InputError("A model that was fitted with noise cannot become noise-free in an update. Fit it again.")
     if choice == "student_t":
         return StudentT()
     if choice == "heteroscedastic":

@@ -18,6 +18,7 @@ from stratagp.fitting.inducing import greedy_pivots, last_inputs_and_gram
 from stratagp.likelihoods.base import ClassLikelihood
 from stratagp.likelihoods.calibrated import Calibrated
 from stratagp.models import DeepGP, Model
+from stratagp.models.emulator import Emulator
 from stratagp.objectives import ContinuedGP, Summary, summarise
 
 Indices = Int[np.ndarray, " kept"]
@@ -89,12 +90,13 @@ def _anchors_first(model: DeepGP, x: np.ndarray) -> tuple[Indices, int]:
 
 
 def _summary_of_the_rest(
-    model: DeepGP, data: Batch, kept: Indices, earlier: Summary | None
+    model: Model, data: Batch, kept: Indices, earlier: Summary | None
 ) -> tuple[Indices, Summary | None]:
     """An order for the kept rows, and the summary of the other rows and of `earlier`."""
     rest = np.setdiff1d(np.arange(len(data.x)), kept)
     if not len(rest) and earlier is None:
         return np.arange(len(kept)), None
+    assert isinstance(model, DeepGP)
     model = uncalibrated(model)
     order, n_anchors = _anchors_first(model, data.x[kept])
     if len(rest):
@@ -118,7 +120,7 @@ def choose_coreset(
     n_seen: int = 0,
 ) -> Coreset | None:
     """`rows` are the used rows of `data`, encoded. The last three arguments are what an update takes over."""
-    if not (most_rows and isinstance(model, DeepGP)):
+    if not (most_rows and isinstance(model, DeepGP | Emulator)):
         return None
     used = np.flatnonzero(data.used)
     weight = data.weight[used]
@@ -134,4 +136,5 @@ def choose_coreset(
         censoring=data.censoring[kept] if data.censoring.any() else None,
         groups=None if data.groups is None else data.groups[kept].tolist(),
         times=None if data.times is None else data.times[kept],
+        fidelity=None if data.fidelity is None else data.fidelity[kept],
     )

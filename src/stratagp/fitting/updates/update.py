@@ -20,7 +20,7 @@ from stratagp.fitted.coreset import Coreset
 from stratagp.fitted.row_marks import RowMarks
 from stratagp.fitting.design.design import Design
 from stratagp.fitting.diagnostics import warn_of_doubts
-from stratagp.fitting.pipeline import carry_out, with_design
+from stratagp.fitting.pipeline import carry_out, fit_model, with_design
 from stratagp.fitting.plan import Context, Progress
 from stratagp.fitting.recipes.deep import DeepRecipe
 from stratagp.fitting.rows import training_rows, with_stream
@@ -29,6 +29,7 @@ from stratagp.fitting.updates.carrying_over import carried_over, inputs_for, kep
 from stratagp.fitting.updates.coreset import choose_coreset, uncalibrated
 from stratagp.fitting.updates.warm_start import Earlier, warm_start
 from stratagp.models import DeepGP
+from stratagp.models.emulator import Emulator
 from stratagp.objectives import ContinuedGP, Summary
 
 # Scaling anew means training anew, which loses little only while the coreset holds every row.
@@ -63,6 +64,7 @@ def _with_coreset(new: Dataset, old: FittedModel, coreset: Coreset) -> tuple[Dat
         ),
         groups=_both("groups", new.groups, coreset.groups),
         times=_both("time", new.times, coreset.times),
+        fidelity=_both("fidelity", new.fidelity, coreset.fidelity),
     )
     return both, np.concatenate([weight, coreset.stands_for])
 
@@ -85,11 +87,17 @@ def _weakened(summary: Summary, share: float) -> Summary:
 
 
 def update_model(old: FittedModel, new: Dataset, recipe: DeepRecipe, context: Context) -> FittedModel:
-    if (coreset := old.coreset) is None or not isinstance(old.model, DeepGP):
+    if (coreset := old.coreset) is None or not isinstance(old.model, DeepGP | Emulator):
         raise InputError("This model remembers no rows: it was interrupted, or fitted with memory=0. Fit it again.")
     if current_process_group().n_processes > 1:
         raise InputError("An update runs in one process.")
     data, stands_for = _with_coreset(new, old, coreset)
+    if isinstance(old.model, Emulator):
+        if data.stream:
+            raise InputError("An emulator cannot take so many more rows. Fit a new model to all of them.")
+        # It has kept every run, and a fit takes no longer than an update would.
+        refitted = fit_model(data, recipe, context, old.inputs.owner)
+        return replace(refitted, reading_rules=old.reading_rules)
     drift = _DRIFT_AFTERWARDS if coreset.summary else _DRIFT_WHILE_WHOLE
     inputs, targets, is_warm = _encoders(replace(data, weight=stands_for), old, recipe, drift)
 

@@ -1,0 +1,155 @@
+"""Weighing and calibrating the kinds of interpolant for one function, by refitting them without some of the runs."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import stats
+
+from stratagp.core.deadline import Deadline
+from stratagp.core.parameters import replace as changed
+from stratagp.encoding.repeats import number_distinct
+from stratagp.fitting.emulation.kriging import MOST_FITTED_RUNS, Fit, Form, Runs
+from stratagp.fitting.emulation.regimes import boundary_of, find_jump, sided_form, with_sides
+from stratagp.fitting.members.stacking import least_squares_weights
+from stratagp.likelihoods.emulated import DEGREES_OF_FREEDOM
+from stratagp.models.emulator import Ensemble
+from stratagp.models.interpolants import Components, Interpolant, Lens
+from stratagp.models.kriging import Column
+
+Places = Int[np.ndarray, " some"]
+_N_FOLDS, _REFIT_STEPS, _BEND_STEPS = 5, 10, 40
+_FEWEST_BENT_RUNS = 15
+# In standard deviations of the target. A kernel that is too smooth misses the runs by more.
+_MOST_MISS = 2e-3
+_INFLATIONS = np.geomspace(0.1, 300, 48)
+# A smooth model may still have a say beside a jump that is this much likelier, in nats.
+_CLEAR_JUMP = 15.0
+_STUDENT = stats.t(DEGREES_OF_FREEDOM, scale=np.sqrt(1 - 2 / DEGREES_OF_FREEDOM))
+
+
+class Candidate(NamedTuple):
+    interpolant: Interpolant
+    refit: Callable[[Places], Interpolant]  # to some of the runs
+
+
+class Judged(NamedTuple):
+    ensemble: Ensemble
+    noise: float
+    held_out: tuple[Column, Column]  # each run's mean and variance
+
+
+def _plain(form: Form, runs: Runs, fit: Fit) -> Candidate:
+    def refit(seen: Places) -> Interpolant:
+        return Interpolant(form.fit(runs.take(seen), fit.parameters, _REFIT_STEPS).kriging)
+
+    return Candidate(Interpolant(fit.kriging), refit)
+
+
+def _bent(form: Form, runs: Runs, plain: Fit) -> Candidate:
+    """Each refit starts straight, since a bend can learn runs by heart."""
+
+    def refit(seen: Places) -> Interpolant:
+        return Interpolant(form.fit(runs.take(seen), plain.parameters, _BEND_STEPS).kriging)
+
+    return Candidate(refit(np.arange(len(runs.y))), refit)
+
+
+def _jumping(form: Form, runs: Runs, sides: Column, fit: Fit, boundary: np.ndarray) -> Candidate:
+    def refit(seen: Places) -> Interpolant:
+        last = form.fit(with_sides(runs, sides).take(seen), fit.parameters, _REFIT_STEPS).kriging
+        return Interpolant(last, boundary_of(runs.x[seen], sides[seen], boundary))
+
+    return Candidate(Interpolant(fit.kriging, boundary_of(runs.x, sides, boundary)), refit)
+
+
+def _of_inputs(runs: Runs, usual_noise: float, is_thorough: bool) -> Iterator[Candidate]:
+    """The quickest first."""
+    form = Form(Lens.plain(runs.x.shape[1]), 2.5, usual_noise)
+    yield _plain(form, runs, fit := form.best_fit(runs))
+    smooth_form = replace(form, smoothness=np.inf)
+    yield _plain(smooth_form, runs, smooth := smooth_form.best_fit(runs))
+    if not is_thorough:
+        return
+    if jump := find_jump(form, runs, fit):
+        sides, sided, boundary = jump
+        yield _jumping(sided_form(form), runs, *jump)
+        smoother = sided_form(smooth_form)
+        yield _jumping(smoother, runs, sides, smoother.best_fit(with_sides(runs, sides)), boundary)
+        if sided.evidence > max(fit.evidence, smooth.evidence) + _CLEAR_JUMP + 0.5 * min(len(sides), MOST_FITTED_RUNS):
+            return
+    if len(runs.y) >= _FEWEST_BENT_RUNS:
+        yield _bent(smooth_form.bent_by_column(runs.x, 3, 0.5), runs, smooth)
+        yield _bent(form.bent_by_column(runs.x, 8, 0.25), runs, fit)
+        if runs.x.shape[1] > 1:
+            relevance = fit.kriging.posterior.kernel.inverse_lengthscales
+            yield _bent(form.bent_jointly(runs.x, relevance, 0.25), runs, fit)
+
+
+def _of_cheaper(runs: Runs, usual_noise: float, cheaper: Ensemble) -> Iterator[Candidate]:
+    """The last input is the cheaper level's mean. It enters as a multiple of itself, and then in any smooth way."""
+    width, leader = runs.x.shape[1] - 1, cheaper.members[cheaper.shares.argmax()].last
+    # A few costly runs cannot tell which inputs matter, so the cheap ones have a say.
+    relevance = np.sqrt(leader.posterior.kernel.inverse_lengthscales[:width] * leader.lens.stationary_scales[:width])
+    relevance /= np.sqrt(np.mean(relevance**2))
+    for own, of_cheaper in ((1, 0), (1, 1), (0.2, 2)):
+        scales = np.r_[own * relevance, of_cheaper], np.r_[0.1 * relevance, 10 * np.sqrt(width)]
+        form = Form(Lens(*scales, *np.zeros((3, 0, width + 1))), np.inf, usual_noise, column_std=0.7)
+        yield _plain(form, runs, form.best_fit(runs))
+    form = replace(form, smoothness=2.5, lens=changed(form.lens, stationary_scales=np.r_[relevance, 0]))
+    yield _plain(form, runs, form.best_fit(runs))
+
+
+def _noise_of(interpolant: Interpolant) -> float:
+    return interpolant.last.posterior.kernel.noise
+
+
+def _held_out(candidate: Candidate, runs: Runs, folds: Places) -> Components:
+    """Of each run's result, with its noise."""
+    parts = np.zeros((3, 1 + (candidate.interpolant.boundary is not None), len(folds)))
+    for fold in np.unique(folds):
+        tested, seen = folds == fold, np.flatnonzero(folds != fold)
+        refit = candidate.refit(seen if len(seen) else np.flatnonzero(tested))
+        parts[..., tested] = refit.components(runs.x[tested])
+        parts[2][:, tested] += _noise_of(refit) / runs.weight[tested]
+    return Components(*parts)
+
+
+def _likeliest_inflation(held_out: Components, y: Column) -> float:
+    """With a weak pull towards a little above 1, since few runs say little."""
+    stds = np.sqrt(_INFLATIONS[:, None, None] * held_out.variances)
+    densities = np.sum(held_out.shares * _STUDENT.pdf((y - held_out.means) / stds) / stds, axis=1)
+    return float(_INFLATIONS[np.argmax(np.log(densities + 1e-6).sum(axis=1) - 0.5 * np.log(_INFLATIONS / 2) ** 2)])
+
+
+def _miss(interpolant: Interpolant) -> float:
+    return np.abs(interpolant.last.posterior.marginals(interpolant.last.x)[0] - interpolant.last.y).max()
+
+
+def fit_ensemble(
+    runs: Runs, usual_noise: float, deadline: Deadline, cheaper: Ensemble | None = None, is_thorough: bool = True
+) -> Judged:
+    folds, judged = number_distinct(runs.x) % _N_FOLDS, list[tuple[Candidate, Components]]()
+    if cheaper:
+        runs = runs._replace(x=np.c_[runs.x, cheaper.components(runs.x).mean_and_variance()[0]])
+    for candidate in _of_cheaper(runs, usual_noise, cheaper) if cheaper else _of_inputs(runs, usual_noise, is_thorough):
+        if usual_noise or _miss(candidate.interpolant) < _MOST_MISS:
+            judged.append((candidate, _held_out(candidate, runs, folds)))
+        if deadline and deadline.seconds_left <= 0:
+            break
+    if not judged:
+        rough = Form(Lens.plain(runs.x.shape[1]), 0.5, 0.0)
+        judged = [(candidate := _plain(rough, runs, rough.best_fit(runs)), _held_out(candidate, runs, folds))]
+
+    errors: Float[np.ndarray, "runs candidates"] = np.transpose([runs.y - c.mean_and_variance()[0] for _, c in judged])
+    shares, members, parts = least_squares_weights(errors, runs.weight), [], []
+    for (candidate, held_out), share in zip(judged, shares, strict=True):
+        if share:
+            inflation = _likeliest_inflation(held_out, runs.y)
+            members.append(changed(candidate.interpolant, inflation=inflation))
+            parts.append((share * held_out.shares, held_out.means, inflation * held_out.variances))
+    noise = shares[shares > 0] @ [member.inflation * _noise_of(member) for member in members]
+    held_out = Components(*map(np.vstack, zip(*parts, strict=True)))
+    return Judged(Ensemble(tuple(members), shares[shares > 0], cheaper), float(noise), held_out.mean_and_variance())

@@ -1,0 +1,44 @@
+"""Choosing a logarithm for a simulator's result, by the held-out error in its own units."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from stratagp.encoding.target_scale import TargetScale
+from stratagp.fitting.emulation.kriging import MOST_FITTED_RUNS, Form, Runs
+from stratagp.fitting.skew import logged_scale
+from stratagp.models.interpolants import Lens
+from stratagp.models.kriging import Column
+from stratagp.models.views import Rows
+
+_FEWEST_RUNS = 12
+_CLEAR_GAIN = 0.85
+# In standard deviations of the logarithm. A simulator's corners lie beyond its runs, and follow the same law.
+_ROOM = 1.5
+
+
+def _logarithms(y: Column) -> list[TargetScale]:
+    """With the pole at zero, as for a product of powers, and with it just beyond the short tail."""
+    sign, ones = np.sign(np.sum((y - y.mean()) ** 3)) or 1, np.ones(len(y))
+    low, middle, scales = np.min(sign * y), np.median(sign * y), []
+    for side, end, gap in ((1, y.min(), y.min()), (sign, low, 0.5 * (middle - low))):
+        if 0 < gap < 20 * np.ptp(y):
+            curve = (scale := logged_scale(y, ones, side, end, gap)).shifted_log
+            assert curve is not None
+            scales.append(replace(scale, shifted_log=curve._replace(low=curve.low - _ROOM, high=curve.high + _ROOM)))
+    return scales
+
+
+def best_scale(x: Rows, y: Column, usual_noise: float) -> TargetScale:
+    plain, some = TargetScale.fit(y[:, None], np.ones(len(y))), np.random.default_rng(0).permutation(len(y))
+    if len(np.unique(y)) < _FEWEST_RUNS:
+        return plain
+    scales, x, y = [plain, *_logarithms(y)], x[some[:MOST_FITTED_RUNS]], y[some[:MOST_FITTED_RUNS]]
+
+    def error(scale: TargetScale) -> float:
+        z = scale.to_model(y[:, None])[:, 0]
+        fit = Form(Lens.plain(x.shape[1]), 2.5, usual_noise).fit(Runs(x, z, np.ones(len(y))), np.zeros(0), 30)
+        errors = y - scale.to_units((z - fit.kriging.posterior.leave_one_out_errors())[:, None])[:, 0]
+        return float(np.sqrt(np.mean((errors / plain.scale) ** 2))) * (_CLEAR_GAIN if scale is plain else 1)
+
+    return min(scales, key=error) if len(scales) > 1 else plain

@@ -1,0 +1,95 @@
+"""From an emulator's latent functions to its targets: one each, or a few for a whole curve."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+from scipy.special import logsumexp
+
+from stratagp.common.errors import InputError
+from stratagp.core.batch import Batch
+from stratagp.likelihoods.base import Cells, Draws, Marginal, NumberLikelihood
+from stratagp.likelihoods.continuous import Known
+from stratagp.likelihoods.mixtures import Components, NormalMixture, Outputs, student_scales
+
+# An emulator's errors have heavier tails than its kernel expects.
+DEGREES_OF_FREEDOM = 6.0
+_N_SAMPLES = 2048
+
+
+class Emulated(NumberLikelihood):
+    noise: Float[np.ndarray, " latent"]  # zero for a simulator that is exact
+
+    def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
+        raise InputError("An emulator is conditioned on its runs exactly, and cannot be trained further.")
+
+    def in_targets(self, f: Float[np.ndarray, "*rows latent"]) -> Float[np.ndarray, "*rows outputs"]:
+        return f
+
+    def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
+        heavy = (variance + self.noise[:, None]) * (1 - 2 / DEGREES_OF_FREEDOM)
+        return NormalMixture(mean, known_variance[..., None], heavy, *student_scales(np.array([DEGREES_OF_FREEDOM])))
+
+
+@dataclass(frozen=True)
+class CurveMixture(NormalMixture):
+    """Of each draw's `variances`, a part comes from a few latent normals that all outputs share."""
+
+    latent_variances: Float[np.ndarray, "rows latent draws"] = field(kw_only=True)
+    basis: Float[np.ndarray, "latent outputs"] = field(kw_only=True)
+
+    def _own_variances(self) -> Components:
+        return np.maximum(self.variances - self.basis.T**2 @ self.latent_variances, 1e-12 * self.variances + 1e-300)
+
+    def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]:
+        rows, draws = np.arange(len(self.means)), generator.integers(self.means.shape[2], size=(count, len(self.means)))
+        shared = generator.normal(0, np.sqrt(self.latent_variances[rows, :, draws])) @ self.basis
+        return generator.normal(self.means[rows, :, draws] + shared, np.sqrt(self._own_variances()[rows, :, draws]))
+
+    def log_prob(self, y: Cells, censoring: Cells | float = 0.0) -> Float[np.ndarray, " rows"]:
+        """By Woodbury's identity. Limits count on their own, as if they said nothing about the other cells."""
+        is_exact, own = ~np.isnan(y) & (censoring == 0), self._own_variances().transpose(0, 2, 1)
+        errors = np.where(is_exact[..., None], y[..., None] - self.means, 0).transpose(0, 2, 1) / np.sqrt(own)
+        logs = -0.5 * np.sum(is_exact[:, None] * np.log(2 * np.pi * own), axis=2)
+        for row, draw in np.ndindex(logs.shape):
+            shapes = np.outer(self.latent_variances[row, :, draw], is_exact[row] / own[row, draw]) ** 0.5 * self.basis
+            precision = np.eye(len(shapes)) + shapes @ shapes.T
+            latent = np.linalg.solve(precision, shapes @ errors[row, draw])
+            misfit = np.sum((errors[row, draw] - latent @ shapes) ** 2) + latent @ latent
+            logs[row, draw] -= 0.5 * (misfit + np.linalg.slogdet(precision)[1])
+        limits = super().log_prob(np.where(is_exact, np.nan, y), censoring) if np.any(censoring) else 0
+        return logsumexp(logs, axis=1) - np.log(logs.shape[1]) + limits
+
+    def chance_between(self, low: Outputs, high: Outputs) -> Float[np.ndarray, " rows"]:
+        """From the same samples for every row, of the outputs that have a limit."""
+        limited, generator = np.isfinite(low) | np.isfinite(high), np.random.default_rng(0)
+        latent, own = (generator.normal(size=(_N_SAMPLES, width)) for width in (len(self.basis), limited.sum()))
+        draws, chances = np.arange(_N_SAMPLES) % self.means.shape[2], []
+        for means, shared, variances in zip(self.means, self.latent_variances, self._own_variances(), strict=True):
+            y = means[limited].T[draws] + latent * np.sqrt(shared.T[draws]) @ self.basis[:, limited]
+            y += own * np.sqrt(variances[limited].T[draws])
+            chances.append(np.all((low[limited] <= y) & (y <= high[limited]), axis=1).mean())
+        return np.array(chances)
+
+
+class Curves(Emulated):
+    """y = f × basis, and at each output a little that the basis leaves."""
+
+    basis: Float[np.ndarray, "latent outputs"]
+    remainder: Float[np.ndarray, " outputs"]
+
+    def n_functions(self, n_outputs: int) -> int:
+        return len(self.basis) if n_outputs == len(self.remainder) else 0
+
+    def in_targets(self, f: Float[np.ndarray, "*rows latent"]) -> Float[np.ndarray, "*rows outputs"]:
+        return f @ self.basis
+
+    def _mixture(self, mean: Draws, variance: Draws, own: Draws | float) -> CurveMixture:
+        total = self.basis.T**2 @ variance + own
+        return CurveMixture(self.basis.T @ mean, total, latent_variances=variance, basis=self.basis)
+
+    def latent(self, mean: Draws, variance: Draws, n_outputs: int) -> NormalMixture:
+        return self._mixture(mean, variance, 0.0)
+
+    def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
+        return self._mixture(mean, variance + self.noise[:, None], (self.remainder + known_variance)[..., None])
