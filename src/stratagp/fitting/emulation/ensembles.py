@@ -58,11 +58,14 @@ def _bent(form: Form, runs: Runs, plain: Fit) -> Candidate:
 
 
 def _jumping(form: Form, runs: Runs, sides: Column, fit: Fit, boundary: np.ndarray) -> Candidate:
+    # A boundary may have corners, which a rougher kernel allows for.
+    smoothness = 1.5 if form.smoothness < np.inf else np.inf
+
     def refit(seen: Places) -> Interpolant:
         last = form.fit(with_sides(runs, sides).take(seen), fit.parameters, _REFIT_STEPS).kriging
-        return Interpolant(last, boundary_of(runs.x[seen], sides[seen], boundary))
+        return Interpolant(last, boundary_of(runs.x[seen], sides[seen], boundary, smoothness))
 
-    return Candidate(Interpolant(fit.kriging, boundary_of(runs.x, sides, boundary)), refit)
+    return Candidate(Interpolant(fit.kriging, boundary_of(runs.x, sides, boundary, smoothness)), refit)
 
 
 def _of_inputs(runs: Runs, usual_noise: float, is_thorough: bool) -> Iterator[Candidate]:

@@ -112,12 +112,12 @@ def _sites(form: Form, x: Rows, sides: Sides, parameters: Vector) -> tuple[Runs,
     return Runs(x, means, precision), float(log_ndtr(z).sum())
 
 
-def _boundary_form(width: int) -> Form:
-    return Form(Lens.plain(width), np.inf, 0.0, least_noise=1.0, column_std=0.7)
+def _boundary_form(width: int, smoothness: float = 2.5) -> Form:
+    return Form(Lens.plain(width), smoothness, 0.0, least_noise=1.0, column_std=0.7)
 
 
-def boundary_of(x: Rows, sides: Sides, parameters: Vector) -> Kriging:
-    form = _boundary_form(x.shape[1])
+def boundary_of(x: Rows, sides: Sides, parameters: Vector, smoothness: float) -> Kriging:
+    form = _boundary_form(x.shape[1], smoothness)
     return form.kriging(_sites(form, x, sides, parameters)[0], parameters)
 
 
