@@ -6,6 +6,7 @@ Finished folds are skipped.
 """
 
 import argparse
+import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -49,14 +50,13 @@ def methods() -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--penguins", type=Path, help="the Palmer penguins table; left out if not given")
+    parser.add_argument("--mnist", type=Path, help="a folder with MNIST, to score two layers of width 30 on that too")
+    parser.add_argument("--sets", nargs="*", default=["wine", "breast_cancer", "digits"])
     parser.add_argument("--out", type=Path, default=RESULTS / "classification.jsonl")
     arguments = parser.parse_args()
     stratagp.use_cpus()
     warnings.simplefilter("ignore", stratagp.DataWarning)
-    tables = {
-        name: getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True)
-        for name in ("wine", "breast_cancer", "digits")
-    }
+    tables = {name: getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True) for name in arguments.sets}
     if arguments.penguins:
         penguins = pd.read_csv(arguments.penguins)
         tables["penguins"] = penguins.drop(columns="species"), penguins["species"]
@@ -78,6 +78,16 @@ def main() -> None:
             losses = [record["log_loss"] for record in records.where(data=name, method=method)]
             rows[-1].append(f"{np.mean(losses):.3f} ± {np.std(losses, ddof=1) / np.sqrt(len(losses)):.3f}")
     print(markdown(["data", *methods()], rows))
+    if arguments.mnist and records.lacks(data="mnist"):
+        data, began = stratagp.datasets.mnist(folder=arguments.mnist), time.process_time()
+        model = stratagp.DeepGPClassifier(n_layers=2, hidden_width=30).fit(data.X_train, data.y_train)
+        seconds, chances = time.process_time() - began, model.predict_proba(data.X_test)
+        accuracy = np.mean(model.classes_[chances.argmax(axis=1)] == data.y_test)
+        records.add(data="mnist", accuracy=accuracy, log_loss=log_loss(data.y_test, chances), cpu_seconds=seconds)
+    for record in records.where(data="mnist"):
+        print(
+            "\nMNIST: accuracy {accuracy:.2%} and log loss {log_loss:.4f}, in {cpu_seconds:.0f} CPU s".format(**record)
+        )
 
 
 if __name__ == "__main__":

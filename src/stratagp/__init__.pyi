@@ -25,5 +25,6 @@ from .estimators import DeepGPRegressor as DeepGPRegressor
 from .estimators import ExactGPRegressor as ExactGPRegressor
 from .estimators import SparseGPRegressor as SparseGPRegressor
 from .estimators import load as load
+from .reports.sensitivity import sensitivity as sensitivity
 from .tables import TableFiles as TableFiles
 from .training import Checkpoint as Checkpoint

@@ -13,6 +13,7 @@ from stratagp.cli.options import (
     Bounds,
     Data,
     Drop,
+    Fidelity,
     Group,
     Json,
     MaxSeconds,
@@ -47,6 +48,7 @@ def compare(
     task: Task = None,
     group: Group = None,
     time: Time = None,
+    fidelity: Fidelity = None,
     bounds: Bounds = None,
     folds: Annotated[int, typer.Option(min=2, metavar="N", help="The number of folds.")] = 5,
     max_rows: Annotated[
@@ -65,7 +67,7 @@ def compare(
     Each score is a mean over the folds, with its standard error. The winner has the highest log-likelihood.
     """
     check_output(out, data)
-    problem = Problem.read(data, reading, [target], drop, task, group=group, time=time)
+    problem = Problem.read(data, reading, [target], drop, task, group=group, time=time, fidelity=fidelity)
     InputEncoder.fit(problem.X).transform(problem.X)  # For its warnings, which the folds keep quiet about.
     start_runtime()
     from stratagp.reports import comparison
@@ -75,6 +77,7 @@ def compare(
     models = comparison.candidates(
         problem.classifies, len(rows), seed, max_steps, read_bounds(bounds, problem.classifies)
     )
+    models = comparison.fidelity_candidates(models) if fidelity else models
     for model in models.values():
         if hasattr(model, "max_seconds"):
             model.set_params(max_seconds=max_seconds)
@@ -86,7 +89,8 @@ def compare(
     rows = np.sort(np.random.default_rng(seed).permutation(rows)[:max_rows])
     if len(rows) < (n_rows := problem.scan.n_rows):
         tell(f"Comparing on {len(rows):,} of {n_rows:,} rows: each needs a target, and --max-rows is {max_rows:,}.")
-    labels = (None if name is None else problem.scan.table.frame[name][rows] for name in (problem.group, problem.time))
+    names = problem.group, problem.time, problem.fidelity
+    labels = (None if name is None else problem.scan.table.frame[name][rows] for name in names)
     study = comparison.Study(problem.X[rows], y[rows], problem.classifies, *labels)
     results = comparison.cross_validate(models, study, folds, seed, tell)
 
@@ -121,5 +125,6 @@ def compare(
         best = comparison.best_of(results, savable)
         if winner == comparison.CONSTANT:
             tell("Warning: No model beat the constant.")
+        best = comparison.ALL_LEVELS if fidelity else best
         tell(f"Fitting '{best}' to all rows.")
         fit_and_save(models[best].set_params(verbose=True), problem, out)

@@ -13,6 +13,7 @@ from stratagp.cli.options import (
     Bounds,
     Data,
     Drop,
+    Fidelity,
     Group,
     MaxSeconds,
     MaxSteps,
@@ -96,9 +97,7 @@ def fit_and_save(
     """`out` is None in every process but the first."""
     start = perf_counter()
     try:
-        estimator.fit(
-            problem.scan, problem.y.columns, weight, groups=problem.group, time=problem.time, checkpoint=checkpoint
-        )
+        estimator.fit(problem.scan, problem.y.columns, weight, checkpoint=checkpoint, **problem.row_labels)
     except SystemExit:
         if checkpoint:
             tell("Stopped by SIGTERM. The same command with --resume goes on from the checkpoint.")
@@ -125,7 +124,8 @@ def fit_and_save(
         for name, share in zip(estimator.target_names_, variance, strict=True):
             tell(f"Note: Differences between groups make up about {min(share, 1):.0%} of the variance of {name!r}.")
     ending = "Converged after" if estimator.converged_ else "Stopped after"
-    tell(f"{ending} {estimator.n_iter_:,} steps and {perf_counter() - start:.0f} s. Saved the model to {out}.")
+    ending = f"{ending} {estimator.n_iter_:,} steps and" if estimator.n_iter_ else "Fitted an emulator in"
+    tell(f"{ending} {perf_counter() - start:.0f} s. Saved the model to {out}.")
 
 
 @with_reading_flags
@@ -142,6 +142,7 @@ def fit(
     weight: Weight = None,
     group: Group = None,
     time: Time = None,
+    fidelity: Fidelity = None,
     bounds: Bounds = None,
     seed: Seed = 0,
     max_steps: MaxSteps = None,
@@ -169,7 +170,7 @@ def fit(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="`student_t` for outliers; `poisson` or `negative_binomial` for counts.",
+            help="`student_t` for outliers; `poisson` or `negative_binomial` for counts; `noise_free` for a simulator.",
             rich_help_panel=_PANEL,
         ),
     ] = None,
@@ -233,13 +234,15 @@ def fit(
         raise InputError("--resume needs --checkpoint DIR, the folder of the run.")
     if image_shape is not None and not re.fullmatch(r"[0-9]{1,9}(x[0-9]{1,9}){1,2}", image_shape):
         raise InputError(f"--image-shape must be like 28x28 or 32x32x3, not {image_shape!r}.")
+    if fidelity and model != "deep":
+        raise InputError(f"--fidelity does not apply to --model {model}.")
     cluster = _join_cluster(coordinator, processes, rank, launcher)
     destination = out if cluster.rank == 0 else None
     check_output(destination, data)
     keeping = stratagp.Checkpoint(checkpoint, resume, checkpoint_seconds) if checkpoint else None
     if keeping and cluster.rank == 0:
         keeping.prepare()
-    problem = Problem.read(data, reading, target, drop, task, cluster, group, time)
+    problem = Problem.read(data, reading, target, drop, task, cluster, group, time, fidelity)
     start_runtime()
     arguments: dict[str, object] = {
         "n_layers": layers,

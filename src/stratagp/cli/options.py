@@ -45,6 +45,10 @@ Time = Annotated[
     str | None,
     typer.Option(metavar="COLUMN", help="Each row's date or number in time. Predictions are then for later rows."),
 ]
+Fidelity = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="Each run's level, from cheap to costly. Predictions are for the highest."),
+]
 Bounds = Annotated[
     str | None,
     typer.Option(metavar="LOW:HIGH", help="The range that the target cannot leave, such as `0:100`, or `0:` or `:`."),

@@ -11,7 +11,14 @@ from jaxtyping import Float
 import stratagp
 from stratagp.cli.console import tell
 from stratagp.cli.options import Data, Drop, Level, ModelFile, TableOut, check_level, with_reading_flags
-from stratagp.cli.predictions import Specification, class_columns, number_columns, read_specification, with_columns
+from stratagp.cli.predictions import (
+    Specification,
+    class_columns,
+    contribution_columns,
+    number_columns,
+    read_specification,
+    with_columns,
+)
 from stratagp.cli.problem import table_files
 from stratagp.cli.saved_model import inputs_for, load_estimator, tables_for
 from stratagp.common.messages import counted
@@ -23,6 +30,7 @@ from stratagp.tables.rules import Rules
 
 if TYPE_CHECKING:
     from stratagp.fitted import FittedModel
+    from stratagp.fitted.contributions import Explainer
 
 
 def _fills_targets(fitted: "FittedModel") -> bool:
@@ -73,6 +81,7 @@ class _Asked(NamedTuple):
     level: float
     specification: Specification | None
     novelty: bool
+    explainer: "Explainer | None"
 
 
 def _with_predictions(fitted: "FittedModel", table: Table, drop: list[str], typed: bool, asked: _Asked) -> pl.DataFrame:
@@ -82,9 +91,11 @@ def _with_predictions(fitted: "FittedModel", table: Table, drop: list[str], type
     echoed = [cells for cells in _echoed(fitted, table, typed) if cells.name not in dropped]
     targets = match_names(fitted.targets.names, table.frame.columns)
     x = fitted.encode(inputs_for(fitted, table, list(targets.values())))
-    novelty = {"novelty": pl.Series(fitted.novelty(x))} if asked.novelty else {}
+    extra = {"novelty": pl.Series(fitted.novelty(x))} if asked.novelty else {}
+    if asked.explainer:
+        extra |= contribution_columns(fitted, asked.explainer, x, isinstance(fitted.targets, Labels))
     if isinstance(fitted.targets, Labels):
-        return with_columns(echoed, class_columns(fitted, x) | novelty)
+        return with_columns(echoed, class_columns(fitted, x) | extra)
     known = {name: table.frame[title] for name, title in targets.items()} if _fills_targets(fitted) else {}
     distribution = fitted.distribution(x, known=pl.DataFrame(known) if known else None)
     added = number_columns(fitted.targets.names, distribution, asked.level, len(x))
@@ -94,7 +105,7 @@ def _with_predictions(fitted: "FittedModel", table: Table, drop: list[str], type
         title: _filled(table.cells[title], known[name], added[f"{name}_mean"].to_numpy(), typed)
         for name, title in match_names(list(known), table.cells.columns).items()
     }
-    return with_columns([filled.get(cells.name, cells) for cells in echoed], added | novelty)
+    return with_columns([filled.get(cells.name, cells) for cells in echoed], added | extra)
 
 
 @with_reading_flags
@@ -115,6 +126,10 @@ def predict(
     novelty: Annotated[
         bool, typer.Option("--novelty", help="Add `novelty`: the share of training rows that are more familiar.")
     ] = False,
+    explain: Annotated[
+        bool,
+        typer.Option("--explain", help="Add `TARGET_average`, and each input's contribution, `TARGET_from_INPUT`."),
+    ] = False,
 ) -> None:
     """Predict every row of a table.
 
@@ -126,7 +141,9 @@ def predict(
     check_output(out, model, data)
     typed = output_format(out) in ("parquet", "jsonl")
     fitted, n_rows = load_estimator(model).fitted_, 0
-    asked = _Asked(level, read_specification(spec or [], fitted), novelty)
+    from stratagp.fitted.contributions import Explainer
+
+    asked = _Asked(level, read_specification(spec or [], fitted), novelty, Explainer(fitted) if explain else None)
     files = table_files(data, reading, [*(drop or ()), *_unneeded(fitted)])
 
     def frames() -> Iterator[pl.DataFrame]:

@@ -13,6 +13,7 @@ from stratagp.common.messages import listed, quoted
 from stratagp.common.names import resolve_name
 
 if TYPE_CHECKING:
+    from stratagp.fitted.contributions import Explainer
     from stratagp.fitted.model import FittedModel, Rows
     from stratagp.models import PredictiveDistribution
 
@@ -40,6 +41,20 @@ def number_columns(
         for output, name in enumerate(targets)
         for part, cells in zip(_PARTS, values, strict=True)
     }
+
+
+def contribution_columns(fitted: "FittedModel", explainer: "Explainer", x: "Rows", classifies: bool) -> Columns:
+    """For classes, the contributions are to the probability of each row's predicted one."""
+    found, names, columns = explainer(x), fitted.targets.names, Columns()
+    averages = np.broadcast_to(explainer.average, found.shape[:2])
+    if classifies:
+        chosen = np.arange(len(x))[:, None], fitted.probabilities(x).argmax(axis=1)[:, None]
+        found, averages = found[chosen], averages[chosen]
+    for output, name in enumerate(names):
+        columns[f"{name}_average"] = pl.Series(averages[:, output])
+        for place, column in enumerate(fitted.inputs.columns):
+            columns |= {f"{name}_from_{column.name}": pl.Series(found[:, output, place])} if column.features else {}
+    return columns
 
 
 def read_specification(texts: Sequence[str], fitted: "FittedModel") -> Specification | None:

@@ -37,6 +37,13 @@ class Problem:
     classifies: bool
     group: str | None = None  # a column that is not in X
     time: str | None = None
+    fidelity: str | None = None  # nor is this one
+
+    @property
+    def row_labels(self) -> dict[str, str]:
+        """The columns that `fit` is to get by name."""
+        names = {"groups": self.group, "time": self.time, "fidelity": self.fidelity}
+        return {argument: name for argument, name in names.items() if name is not None}
 
     @classmethod
     def read(
@@ -49,6 +56,7 @@ class Problem:
         processes: ProcessGroup = ALONE,
         group: str | None = None,
         time: str | None = None,
+        fidelity: str | None = None,
     ) -> "Problem":
         """Also announces the task, and warns of columns that give the target away."""
         scan = scan_and_tell(table_files(source, reading, drop), targets=targets, processes=processes)
@@ -56,10 +64,12 @@ class Problem:
         if both := match_names(targets, list(drop or ())):
             raise InputError(f"{quoted(next(iter(both)))} is given both as --target and as --drop.")
         names = list(dict.fromkeys(map(table.column, targets)))
-        group, time = (name and table.column(name) for name in (group, time))
-        for name in set(names) & {group, time}:
-            raise InputError(f"{quoted(name)} is the target, so it cannot be the --group or the --time too.")
-        X = pl.DataFrame({column.name: column for column in table.frame if column.name not in (*names, group)})
+        group, time, fidelity = (name and table.column(name) for name in (group, time, fidelity))
+        for name in set(names) & {group, time, fidelity}:
+            raise InputError(f"{quoted(name)} is the target, so it cannot be the --group, --time or --fidelity too.")
+        X = pl.DataFrame(
+            {column.name: column for column in table.frame if column.name not in (*names, group, fidelity)}
+        )
         y = pl.DataFrame({name: table.frame[name] for name in names})
         if not X.width:
             raise InputError("The table has no input columns besides the target. Is its --separator right?")
@@ -84,5 +94,7 @@ class Problem:
             values = y[name] if name not in table.censored else pl.Series(name, measured_values(y[name], name)[0])
             for leak in find_leaks(X.hstack([values]), name):
                 tell(f"Warning: {leak}")
-        classifies = task == "classification"
-        return cls(scan, X, as_classes(y.to_series()).to_frame() if classifies else y, classifies, group, time)
+        if (classifies := task == "classification") and fidelity:
+            raise InputError("--fidelity is for a numeric target, not for classes.")
+        y = as_classes(y.to_series()).to_frame() if classifies else y
+        return cls(scan, X, y, classifies, group, time, fidelity)

@@ -8,7 +8,7 @@ import typer
 
 import stratagp
 from stratagp.cli.console import tell
-from stratagp.cli.options import Data, Group, MaxSteps, ModelFile, Quiet, Time, Weight, with_reading_flags
+from stratagp.cli.options import Data, Fidelity, Group, MaxSteps, ModelFile, Quiet, Time, Weight, with_reading_flags
 from stratagp.cli.problem import scan_and_tell, table_files
 from stratagp.cli.runtime import start_runtime
 from stratagp.common.errors import InputError
@@ -25,6 +25,7 @@ def update(
     weight: Weight = None,
     group: Group = None,
     time: Time = None,
+    fidelity: Fidelity = None,
     max_steps: MaxSteps = None,
     quiet: Quiet = False,
 ) -> None:
@@ -43,7 +44,10 @@ def update(
     scan = scan_and_tell(table_files(data, reading), targets=targets, rules=estimator.fitted_.reading_rules)
     stored, old_classes = estimator.get_params(), [*getattr(estimator, "classes_", ())]
     estimator.set_params(verbose=not quiet, max_steps=max_steps or estimator.max_steps)
-    estimator.partial_fit(scan, targets, sample_weight=weight, groups=group, time=time)
+    if fidelity and old_classes:
+        raise InputError("--fidelity is for a numeric target, not for classes.")
+    levels = {"fidelity": fidelity} if fidelity else {}
+    estimator.partial_fit(scan, targets, sample_weight=weight, groups=group, time=time, **levels)
     estimator.set_params(**stored).save(out)
     if new_classes := [quoted(label) for label in getattr(estimator, "classes_", ()) if label not in old_classes]:
         tell(f"Note: New classes: {listed(new_classes)}.")

@@ -24,6 +24,7 @@ from stratagp.core.stored_parts import to_stored
 from stratagp.encoding.dataset import Dataset
 from stratagp.estimators.arguments import check_arguments, check_positive, seed_from
 from stratagp.fitted import FittedModel
+from stratagp.fitted.contributions import Explainer
 from stratagp.fitted.file import to_contents
 from stratagp.fitted.function_draws import Functions
 from stratagp.fitted.importance import input_shares
@@ -161,6 +162,15 @@ class GPEstimator(BaseEstimator):
         is shuffled between rows. The shares sum to 1, unless no column has any effect.
         """
         return input_shares(self._fitted, self._encode(X, keep_gaps=False))
+
+    def explain(self, X: Any) -> Float[np.ndarray, "rows *outputs columns"]:
+        """Each input column's contribution to each row's predicted mean, or to each class's probability.
+
+        They are Shapley values, and sum to the prediction less its average over the training rows.
+        """
+        x = self._encode(X)
+        contributions = Explainer(self._fitted)(x)
+        return contributions[:, 0] if contributions.shape[1] == 1 else contributions
 
     def sample_functions(self, n: int, random_state: Any = 0) -> Functions:
         """`n` draws of the whole noise-free function, through all layers, as a callable from X to an (n, rows) array.

@@ -8,9 +8,10 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
-from stratagp.common.errors import NothingToJudge
+from stratagp.common.errors import InputError, NothingToJudge
 from stratagp.encoding.target_columns import read_weights
 from stratagp.estimators.base import GPEstimator
+from stratagp.fitted.covariance import mean_and_covariance
 from stratagp.fitted.slopes import mean_and_std_slopes
 from stratagp.fitting.sources import PerRow
 from stratagp.models import PredictiveDistribution
@@ -65,8 +66,12 @@ class GPRegressor(RegressorMixin, GPEstimator):
         """
         return self._fitted.distribution(self._encode(X), latent, noise_std)
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The mean of y, and with `return_std` its standard deviation, noise included."""
+    def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
+        """The mean of y, and either its standard deviation or its covariance between the rows, noise included."""
+        if return_cov:
+            if return_std:
+                raise InputError("Ask for return_std or for return_cov, whose diagonal is the std squared.")
+            return mean_and_covariance(self._fitted, self._encode(X))
         distribution = self._fitted.distribution
         if not return_std:
             return self._in_slices(X, lambda x: distribution(x).mean)

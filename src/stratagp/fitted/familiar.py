@@ -78,6 +78,10 @@ class Familiar:
             return unlike
         return unlike | (_remoteness(x, self.rows) > _UNLIKE_FACTOR * self.remoteness[len(self.rows) * 99 // 100])
 
+    def warn_of_rows_beyond(self, x: Rows, inputs: InputEncoder) -> None:
+        if self._beyond(x, _UNLIKE_MARGIN).mean() >= _LEAST_WARNED_SHARE:
+            self.warn_of_unlike_rows(x, inputs)
+
     def warn_of_unlike_rows(self, x: Rows, inputs: InputEncoder) -> None:
         # A few rows are enough to clear a long table.
         is_often = self._unlike(x[:: -(-len(x) // _BLOCK_ROWS)]).mean() >= _LEAST_WARNED_SHARE

@@ -20,6 +20,7 @@ from stratagp.fitted.held_out import HeldOut
 from stratagp.fitted.row_marks import RowMarks
 from stratagp.likelihoods.calibrated import Calibrated
 from stratagp.likelihoods.counts import CountLikelihood
+from stratagp.likelihoods.emulated import Emulated
 from stratagp.likelihoods.mixtures import Mixture, NormalMixture, student_scales
 from stratagp.models import AutoregressiveGP, Model, PredictiveDistribution, Predictor
 from stratagp.models.chains import Chain
@@ -84,20 +85,28 @@ class FittedModel:
         self.familiar.warn_of_unlike_rows(x, self.inputs)
         return x
 
-    def novelty(self, x: Rows) -> Float[np.ndarray, " rows"]:
+    @property
+    def known_rows(self) -> Familiar:
         if self.familiar is None:
             raise InputError(
                 "This model keeps no sample of its rows to compare with: it is for images, or has memory=0, or an "
                 "earlier version wrote it. Fit it again."
             )
-        return self.familiar.novelty(x)
+        return self.familiar
+
+    def novelty(self, x: Rows) -> Float[np.ndarray, " rows"]:
+        return self.known_rows.novelty(x)
 
     def held_out_distribution(self, places: Int[np.ndarray, " rows"]) -> PredictiveDistribution:
         """Of some of the rows in `held_out`, in the user's units."""
         held_out, likelihood = self.held_out, self.model.likelihood
-        assert held_out is not None and held_out.squared_scale is not None and isinstance(likelihood, Calibrated)
+        assert (
+            held_out is not None
+            and held_out.squared_scale is not None
+            and isinstance(likelihood, Calibrated | Emulated)
+        )
         centre, heavy = held_out.centre[places, :, None], held_out.squared_scale[places, :, None]
-        mixture = NormalMixture(centre, 0 * centre, heavy, *student_scales(likelihood.spread.df))
+        mixture = NormalMixture(centre, 0 * centre, heavy, *student_scales(likelihood.df))
         return PredictiveDistribution([slice(0, len(places))], lambda block: mixture, self.numbers.scale)
 
     def _mixture(self, x: Rows, known: Cells, latent: bool, block: slice) -> Mixture:

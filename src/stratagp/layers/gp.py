@@ -113,6 +113,11 @@ class GPLayer(GaussianLayer):
         change = self.posterior.variance_change(layer.shared_work().posterior, features).T
         return self._mean(x, features), xp.maximum(self.kernel.diagonal(x)[:, None] + change, SMALLEST_VARIANCE)
 
+    def covariance(self, x: Inputs) -> Float[Array, "outputs rows rows"]:
+        layer = self.prepare()
+        change = self.posterior.covariance_change(layer.shared_work().posterior, layer.features(x).T[:, None])
+        return self.kernel.gram(x) + change[:, :, 0].transpose(2, 0, 1)
+
     def draw_jointly(self, x: JointInputs, base_samples: JointBaseSamples, batch: Batch | None = None) -> JointDraw:
         layer = self.prepare()
         features = jax.vmap(layer.features)(x)

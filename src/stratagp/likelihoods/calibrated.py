@@ -57,6 +57,10 @@ class Calibrated(NumberLikelihood):
     gaussian: Gaussian
     spread: Spread
 
+    @property
+    def df(self) -> Float[np.ndarray, " outputs"]:
+        return np.asarray(self.spread.df)
+
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
         raise InputError("A calibrated model is for prediction. To train further, start from its `gaussian` part.")
 
@@ -72,5 +76,5 @@ class Calibrated(NumberLikelihood):
             centre + np.sqrt(kept) * (mean - centre),
             known_variance[..., None],
             np.maximum(scale2, self.gaussian.floor.value[..., None]),
-            *student_scales(self.spread.df),
+            *student_scales(self.df),
         )

@@ -20,6 +20,10 @@ _N_SAMPLES = 2048
 class Emulated(NumberLikelihood):
     noise: Float[np.ndarray, " latent"]  # zero for a simulator that is exact
 
+    @property
+    def df(self) -> Float[np.ndarray, " 1"]:
+        return np.array([DEGREES_OF_FREEDOM])
+
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
         raise InputError("An emulator is conditioned on its runs exactly, and cannot be trained further.")
 
@@ -28,7 +32,7 @@ class Emulated(NumberLikelihood):
 
     def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
         heavy = (variance + self.noise[:, None]) * (1 - 2 / DEGREES_OF_FREEDOM)
-        return NormalMixture(mean, known_variance[..., None], heavy, *student_scales(np.array([DEGREES_OF_FREEDOM])))
+        return NormalMixture(mean, known_variance[..., None], heavy, *student_scales(self.df))
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,10 @@ class ExactGP(Model):
         variance = self.kernel.diagonal(x)[:, None] - xp.sum(features**2, axis=2).T
         return mean, xp.maximum(variance, SMALLEST_VARIANCE)
 
+    def covariance(self, x: Inputs) -> Float[Array, "outputs rows rows"]:
+        features = (self.kernel(self.data.x, x).T * (self._precision() > 0)[:, None, :]) @ self._whiteners().mT
+        return self.kernel.gram(x) - features @ features.mT
+
     def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
         """A draw from the prior, moved by what the GP makes of its errors on the data."""
         prior_key, key = jax.random.split(key)

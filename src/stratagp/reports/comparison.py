@@ -17,7 +17,7 @@ from stratagp.common.errors import DataWarning, FitWarning, InputError
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.folds import Fold, group_folds, time_folds
 from stratagp.encoding.repeats import describe_repeats, find_repeats
-from stratagp.encoding.row_labels import read_groups, read_times
+from stratagp.encoding.row_labels import read_fidelity, read_groups, read_times
 from stratagp.encoding.target_columns import read_numbers
 from stratagp.estimators import DeepGPClassifier, DeepGPRegressor, ExactGPRegressor, SparseGPRegressor
 from stratagp.estimators.arguments import seed_from
@@ -29,6 +29,7 @@ from stratagp.reports.scores import Scores
 CONSTANT = "constant"
 _DEEP = ("deep GP, 2 layers", "deep GP, 3 layers")
 STREAMING = ("1 layer", *_DEEP)
+ALL_LEVELS = "all fidelities"
 _MOST_EXACT_ROWS = 2000
 Candidate = GPRegressor | DeepGPClassifier
 # For each model and score, the value in each fold.
@@ -49,6 +50,12 @@ def candidates(
     limit = {"max_steps": max_steps} if max_steps else {}
     limit |= {} if bounds is None else {"bounds": bounds}
     return {name: model.set_params(random_state=seed, **limit) for name, model in models.items()}
+
+
+def fidelity_candidates(models: dict[str, Candidate]) -> dict[str, Candidate]:
+    """Only the deep GP sees the cheaper runs."""
+    exact = {"exact GP, highest fidelity alone": models["exact GP"]} if "exact GP" in models else {}
+    return exact | {ALL_LEVELS: models[_DEEP[0]].set_params(n_layers=None)}
 
 
 def _constant_scores(classifies: bool, train: pl.Series, test: pl.Series) -> Scores:
@@ -80,9 +87,19 @@ class Study:
     classifies: bool
     groups: pl.Series | None = None
     time: pl.Series | None = None
+    fidelity: pl.Series | None = None
+
+    @property
+    def _is_highest(self) -> np.ndarray:
+        levels = read_fidelity(self.fidelity, len(self.y))
+        return np.ones(len(self.y), bool) if levels is None else levels == levels.max()
 
     def folds(self, n_folds: int, seed: int) -> tuple[list[Fold], str]:
         """The folds, and what they keep apart, in words."""
+        if not (is_highest := self._is_highest).all():
+            places = np.random.default_rng(seed).permutation(np.flatnonzero(is_highest))
+            tests = [np.isin(np.arange(len(self.y)), part) for part in np.array_split(places, n_folds) if len(part)]
+            return [Fold(~test, test) for test in tests], "Only runs of the highest fidelity are left out."
         if (n_rows := len(self.y)) < 2 * n_folds:
             raise InputError(f"{n_rows} rows are too few for {n_folds} folds. Each fold needs at least 2.")
         labels, times = read_groups(self.groups, n_rows), read_times(self.time, n_rows)
@@ -102,12 +119,14 @@ class Study:
 
     def scores(self, model: Candidate | None, fold: Fold) -> Scores:
         """Of a model, or of the constant."""
-        train, test = map(np.flatnonzero, fold)
+        takes_levels = self.fidelity is not None and isinstance(model, DeepGPRegressor)
+        train, test = np.flatnonzero(fold.train & (self._is_highest | takes_levels)), np.flatnonzero(fold.test)
         if model is None:
             return _constant_scores(self.classifies, self.y[train], self.y[test]) | {"seconds": 0.0, "converged": 1.0}
         groups, times = (None if labels is None else labels[train] for labels in (self.groups, self.time))
+        levels = {"fidelity": self.fidelity[train]} if takes_levels and self.fidelity is not None else {}
         start = time.perf_counter()
-        fitted = clone(model).fit(self.X[train], self.y[train], groups=groups, time=times)
+        fitted = clone(model).fit(self.X[train], self.y[train], groups=groups, time=times, **levels)
         seconds = time.perf_counter() - start
         assessment = assess(fitted, self.X[test], self.y[test])
         scores = {name: value for name, value in assessment.pooled_scores.items() if name != "n_rows"}
@@ -144,8 +163,8 @@ def best_of(results: Results, names: Iterable[str]) -> str:
 
 def depth_verdict(results: Results) -> tuple[bool | None, str]:
     """Whether the best deep GP beat the best model of one layer (None if unclear), and that in words."""
-    deep = best_of(results, _DEEP)
-    shallow = best_of(results, [name for name in results if name not in (CONSTANT, *_DEEP)])
+    deep = ALL_LEVELS if ALL_LEVELS in results else best_of(results, _DEEP)
+    shallow = best_of(results, [name for name in results if name not in (CONSTANT, deep, *_DEEP)] or [CONSTANT])
     gains = np.subtract(results[deep]["log_likelihood"], results[shallow]["log_likelihood"])
     gain, error = gains.mean(), stats.sem(gains)
     detail = f"'{deep}' scores {gain:+.3f} ± {error:.3f} in log-likelihood against the best shallow model, '{shallow}'."

@@ -70,6 +70,8 @@ def _input_pictures(assessment: Assessment) -> list[Picture]:
 
 
 def _model_pictures(assessment: Assessment) -> list[Picture]:
+    if not assessment.model.n_iter_:
+        return []
     pictures = [
         picture(
             "Training curve",

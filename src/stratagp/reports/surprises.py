@@ -3,12 +3,13 @@
 import numpy as np
 
 from stratagp.common.names import match_names
+from stratagp.fitted.contributions import Explainer
 from stratagp.reports.assessment import Assessment, ClassAssessment, NumberAssessment
 from stratagp.reports.model_plots import leading_columns
 
 # Positions among the judged rows, a header, and the cells.
 Surprises = tuple[np.ndarray, list[str], list[list[str]]]
-_MOST_ROWS = 10
+_MOST_ROWS, _MOST_EXPLAINED_COLUMNS = 10, 200
 
 
 def _short(value: object) -> str:
@@ -16,8 +17,12 @@ def _short(value: object) -> str:
     return text if len(text) <= 28 else text[:27] + "…"
 
 
+def _tails(assessment: NumberAssessment) -> np.ndarray:
+    return np.where(np.isnan(assessment.y), 1, assessment.tails)
+
+
 def _of_numbers(assessment: NumberAssessment) -> Surprises:
-    tails = np.where(np.isnan(assessment.y), 1, assessment.tails)
+    tails = _tails(assessment)
     rows = np.lexsort((assessment.log_probs, tails.min(axis=1)))[:_MOST_ROWS]
     cells = []
     for row, lower, upper in zip(rows, *assessment.interval(rows), strict=True):
@@ -49,6 +54,16 @@ def _of_classes(assessment: ClassAssessment) -> Surprises:
     return rows, ["true class", "its probability", "predicted"], cells
 
 
+def _reasons(assessment: Assessment, rows: np.ndarray, outputs: np.ndarray) -> list[str]:
+    """The inputs that move each row's prediction most."""
+    found = Explainer(assessment.fitted)(assessment.x_with_gaps[rows])[np.arange(len(rows)), outputs]
+    names, form = assessment.fitted.inputs.names, "+.0%" if isinstance(assessment, ClassAssessment) else "+.3g"
+    return [
+        ", ".join(f"{_short(names[place])} {row[place]:{form}}" for place in np.argsort(-np.abs(row))[:3] if row[place])
+        for row in found
+    ]
+
+
 def surprises(assessment: Assessment) -> Surprises:
     assert isinstance(assessment, NumberAssessment | ClassAssessment)
     rows, header, cells = (
@@ -59,4 +74,9 @@ def surprises(assessment: Assessment) -> Surprises:
         header.append(name)
         for line, value in zip(cells, assessment.frame[name][rows], strict=True):
             line.append(_short(value))
+    if assessment.fitted.familiar is not None and len(assessment.fitted.inputs.names) <= _MOST_EXPLAINED_COLUMNS:
+        outputs = assessment.predicted if isinstance(assessment, ClassAssessment) else _tails(assessment).argmin(axis=1)
+        header.append("what moves the prediction from its average")
+        for line, reason in zip(cells, _reasons(assessment, rows, outputs[rows]), strict=True):
+            line.append(reason)
     return rows, header, cells

@@ -149,4 +149,4 @@ def rows_finding(assessment: Assessment) -> Finding:
 def verdict(assessment: Assessment) -> list[Finding]:
     assert isinstance(assessment, NumberAssessment | ClassAssessment)
     fit = _number_findings(assessment) if isinstance(assessment, NumberAssessment) else _class_findings(assessment)
-    return [*fit, _training_finding(assessment), rows_finding(assessment)]
+    return [*fit, *[_training_finding(assessment)][: assessment.model.n_iter_], rows_finding(assessment)]

@@ -16,6 +16,8 @@ from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.repeats import first_rows, number_distinct
 from stratagp.encoding.targets import Numbers, TargetEncoder
+from stratagp.fitted.held_out import HeldOut
+from stratagp.fitted.row_marks import row_hashes
 from stratagp.fitting.emulation.curves import are_curves, coefficients, principal_shapes, remainder
 from stratagp.fitting.emulation.ensembles import Judged, fit_ensemble
 from stratagp.fitting.emulation.kriging import Runs
@@ -132,7 +134,11 @@ class EmulatorRecipe(Recipe[Emulator]):
         errors = y - likelihood.in_targets(np.transpose([each.held_out[0] for each in judged]))
         history = History(outcome="converged", dtype="float64")
         history.leave_one_out_rmse = np.sqrt(np.nanmean(errors**2, axis=0)).tolist()
-        return Progress(Emulator(likelihood, tuple(each.ensemble for each in judged)), history)
+        held_out, is_judged = None, ~np.isnan(errors).any(axis=1)
+        if is_judged.any() and not (self.has_curves or np.ptp(self.levels)):
+            means, variances = np.transpose([each.held_out for each in judged], (1, 2, 0))[:, is_judged]
+            held_out = HeldOut("rows", row_hashes(rows.x[is_judged]), means, variances * (1 - 2 / likelihood.df))
+        return Progress(Emulator(likelihood, tuple(each.ensemble for each in judged)), history, held_out=held_out)
 
     def plan(self, rows: Batch, inputs: InputEncoder, targets: TargetEncoder, context: Context) -> Plan[Emulator]:
         return Plan(self._fit, (), kept_rows=MOST_RUNS)

@@ -1,0 +1,42 @@
+"""The covariance of a regression's predictions at several rows."""
+
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.common.errors import InputError
+from stratagp.core.runtime import precision
+from stratagp.fitted.model import FittedModel, Rows
+from stratagp.models import DeepGP, ExactGP
+from stratagp.models.functions import draws_of
+
+Covariances = Float[np.ndarray, "outputs rows rows"]
+_N_DRAWS = 1024
+_MOST_CELLS = 10**8
+
+
+def _of_functions(fitted: FittedModel, x: Rows) -> Covariances:
+    """In closed form for a Gaussian model, and else from function draws."""
+    model, scale = fitted.model, fitted.latent_scale
+    is_gaussian = isinstance(model, ExactGP) or (type(model) is DeepGP and not model.hidden)
+    if is_gaussian and not scale.is_logged.any():
+        with precision(np.float64):
+            covariance = np.asarray(getattr(model, "signal", model).covariance(x))
+        return covariance * scale.scale[:, None, None] ** 2
+    values = scale.clipped(scale.to_units(draws_of(model, _N_DRAWS, 0).values(x)))
+    deviations = (values - values.mean(axis=0)).transpose(2, 1, 0)
+    return deviations @ deviations.mT / (_N_DRAWS - 1)
+
+
+def mean_and_covariance(fitted: FittedModel, x: Rows) -> tuple[np.ndarray, Float[np.ndarray, "rows rows *outputs"]]:
+    """The diagonal is the predicted variance. Rows share the function's part of it, and each has its own noise."""
+    if len(x) ** 2 * len(fitted.targets.names) > _MOST_CELLS:
+        raise InputError(f"The covariance of {len(x):,} rows is too large. Ask for fewer, or use sample_functions.")
+    if fitted.latent_scale is not fitted.numbers.scale:
+        raise InputError("Counts have no return_cov. Use sample_functions, which draws their log means.")
+    mean, std = fitted.distribution(x).mean_and_std()
+    covariance, latent_std = _of_functions(fitted, np.nan_to_num(x)), fitted.distribution(np.nan_to_num(x), True).std
+    shared = np.minimum(latent_std, std).reshape(len(x), -1).T
+    factors = shared / np.sqrt(np.maximum(np.einsum("oii->oi", covariance), 1e-300))
+    covariance = covariance * factors[:, :, None] * factors[:, None]
+    np.einsum("oii->oi", covariance)[:] = std.reshape(len(x), -1).T ** 2
+    return mean, covariance[0] if mean.ndim == 1 else covariance.transpose(1, 2, 0)
