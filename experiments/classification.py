@@ -85,9 +85,7 @@ def main() -> None:
         accuracy = np.mean(model.classes_[chances.argmax(axis=1)] == data.y_test)
         records.add(data="mnist", accuracy=accuracy, log_loss=log_loss(data.y_test, chances), cpu_seconds=seconds)
     for record in records.where(data="mnist"):
-        print(
-            "\nMNIST: accuracy {accuracy:.2%} and log loss {log_loss:.4f}, in {cpu_seconds:.0f} CPU s".format(**record)
-        )
+        print("\nMNIST: {accuracy:.2%} right, log loss {log_loss:.4f}, {cpu_seconds:.0f} CPU s".format(**record))
 
 
 if __name__ == "__main__":

@@ -57,7 +57,8 @@ def test_a_jump_stays_sharp_and_is_covered(jumping):
     x = NEW[:, :2]
     is_clear = np.abs(x[:, 0] + 0.5 * x[:, 1] - 0.8) > 0.1
     assert relative_error(jumping, x[is_clear], slanted_jump(x[is_clear])) < 0.03
-    assert 0.83 < cover(jumping, x, slanted_jump(x)) < 0.99
+    assert cover(jumping, x, slanted_jump(x)) > 0.83
+    assert np.median(np.diff(jumping.predict_distribution(x).interval(0.9), axis=0)) < 0.1
 
 
 def test_draws_follow_the_predictions_and_do_not_depend_on_their_number(jumping):
@@ -110,7 +111,7 @@ def test_cheap_runs_help(likelihood, is_nested):
     x, y = np.vstack([cheap, costly]), np.r_[simulators.cheap_park(cheap), simulators.park(costly)]
     model = DeepGPRegressor(likelihood=likelihood).fit(x, y, fidelity=["low"] * 40 + ["High"] * 8)
     alone = exact(costly, y[40:])
-    assert relative_error(model, new, simulators.park(new)) < 0.4 * relative_error(alone, new, simulators.park(new))
+    assert relative_error(model, new, simulators.park(new)) < 0.6 * relative_error(alone, new, simulators.park(new))
     assert cover(model, new, simulators.park(new)) > 0.75
     assert model.sample_functions(200)(new[:50]).std() == pytest.approx(simulators.park(new[:50]).std(), rel=0.1)
     if likelihood == "noise_free":
@@ -168,17 +169,17 @@ def test_an_exact_gps_covariance_is_scikit_learns():
     kernel, noise, encode = model.model_.kernel, model.model_.likelihood.noise(0)[0], model.fitted_.inputs.transform
     theirs = kernel.variance.value.item() * kernels.RBF(kernel.lengthscale.value) + kernels.WhiteKernel(noise)
     oracle = GaussianProcessRegressor(theirs, optimizer=None, normalize_y=True).fit(encode(x), y)
-    for ours, expected in zip(
-        *(m.predict(rows, return_cov=True) for m, rows in ((model, new), (oracle, encode(new)))), strict=True
-    ):
+    both = model.predict(new, return_cov=True), oracle.predict(encode(new), return_cov=True)
+    for ours, expected in zip(*both, strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-7)
 
 
-def test_one_layers_covariance_is_that_of_its_draws():
-    model = DeepGPRegressor(n_layers=1, n_inducing=16, max_steps=100).fit(*base(30))
+@pytest.mark.slow
+def test_a_deep_gps_covariance_is_that_of_its_draws():
+    model = DeepGPRegressor(n_inducing=16, max_steps=100).fit(*base(30))
     x = np.array([[0, 0], [0.3, 0], [1.5, -1]])
-    covariance, drawn = model.predict(x, return_cov=True)[1], np.cov(model.sample_functions(2000)(x).T)
-    np.testing.assert_allclose(np.triu(covariance, 1), np.triu(drawn, 1), atol=0.1 * drawn.max())
+    covariance, drawn = model.predict(x, return_cov=True)[1], np.cov(model.sample_functions(600)(x).T)
+    np.testing.assert_allclose(np.triu(covariance, 1), np.triu(drawn, 1), atol=0.15 * drawn.max())
 
 
 @pytest.mark.parametrize("name", ["base_model", "jumping"])

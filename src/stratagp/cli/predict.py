@@ -128,7 +128,7 @@ def predict(
     ] = False,
     explain: Annotated[
         bool,
-        typer.Option("--explain", help="Add `TARGET_average`, and each input's contribution, `TARGET_from_INPUT`."),
+        typer.Option("--explain", help="Add `TARGET_average`, and each input's part, `TARGET_from_INPUT`."),
     ] = False,
 ) -> None:
     """Predict every row of a table.

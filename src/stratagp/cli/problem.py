@@ -66,7 +66,7 @@ class Problem:
         names = list(dict.fromkeys(map(table.column, targets)))
         group, time, fidelity = (name and table.column(name) for name in (group, time, fidelity))
         for name in set(names) & {group, time, fidelity}:
-            raise InputError(f"{quoted(name)} is the target, so it cannot be the --group, --time or --fidelity too.")
+            raise InputError(f"{quoted(name)} is the target, so it cannot be --group, --time or --fidelity too.")
         X = pl.DataFrame(
             {column.name: column for column in table.frame if column.name not in (*names, group, fidelity)}
         )

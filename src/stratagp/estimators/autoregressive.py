@@ -60,7 +60,7 @@ class AutoregressiveGPRegressor(GPRegressor):
         """
         return self._fitted.distribution(self._encode(X), known=known)
 
-    def predict(self, X: Any, return_std: bool = False, known: Any = None) -> Any:  # type: ignore[override]
+    def predict(self, X: Any, return_std: bool = False, known: Any = None) -> Any:
         """The mean of each target, and with `return_std` its standard deviation, given the `known` ones."""
         if known is None:
             return super().predict(X, return_std)

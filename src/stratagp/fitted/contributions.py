@@ -1,38 +1,30 @@
 """Each column's contribution to each row's prediction: its Shapley value, against the training rows."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from stratagp.encoding.targets import Labels
 from stratagp.fitted.model import FittedModel, Rows
-from stratagp.models.emulator import Emulator
 from stratagp.models.members import squared_distances
-from stratagp.models.pooled import PooledGP
 
 Contributions = Float[np.ndarray, "rows outputs columns"]
 _PREDICTIONS_PER_ROW, _FEWEST_BASELINES = 256, 2
-_REFERENCE_ROWS = 64
+_REFERENCE_ROWS = 96
 _BLOCK_CELLS = 2**21
 
 
 def representative_rows(x: Rows, count: int) -> Int[np.ndarray, " count"]:
     """By kernel herding, which matches the rows' moments far better than a random choice does."""
-    x = x - x.mean(axis=0)
-    kernel = x @ x.T / x.shape[1] + 0.1 * np.exp(-squared_distances(x, x) / x.shape[1])
+    marginal = np.hstack([x, x**2 / 2, np.cos(2 * x), np.sin(2 * x)])
+    marginal -= marginal.mean(axis=0)
+    kernel = marginal @ marginal.T / x.shape[1] + np.exp(-squared_distances(x, x) / x.shape[1])
     chosen, excess = [], np.zeros(len(x))
     for _ in range(count):
         excess -= kernel.mean(axis=1)
         chosen.append(np.argmin(2 * excess + np.diag(kernel)))
         excess += kernel[chosen[-1]]
     return np.array(chosen)
-
-
-def _predictions(fitted: FittedModel, x: Rows) -> Float[np.ndarray, "rows outputs"]:
-    is_classifier = isinstance(fitted.targets, Labels)
-    return fitted.probabilities(x) if is_classifier else fitted.distribution(x).mean.reshape(len(x), -1)
 
 
 class Explainer:
@@ -43,24 +35,24 @@ class Explainer:
 
     def __init__(self, fitted: FittedModel) -> None:
         self._fitted, self._known = fitted, fitted.known_rows.rows
-        self._quick = replace(fitted, n_draws=4) if isinstance(fitted.model, PooledGP | Emulator) else fitted
+        self._quick = fitted.with_few_draws()
         self._used = [place for place, column in enumerate(fitted.inputs.columns) if column.features]
         count = max(_PREDICTIONS_PER_ROW // (2 * max(len(self._used) - 1, 1)), _FEWEST_BASELINES)
         self._baselines = self._known[representative_rows(self._known, count)].repeat(2, axis=0)
         orders = np.random.default_rng(0).permuted(np.tile(np.arange(len(self._used)), (count, 1)), axis=1)
         # The step at which each column changes, on each path.
         self._steps = np.stack([orders, len(self._used) - 1 - orders], axis=1).reshape(2 * count, -1)
-        self.average: Float[np.ndarray, " outputs"] = _predictions(fitted, self._known).mean(axis=0)
+        self.average: Float[np.ndarray, " outputs"] = fitted.means(self._known).mean(axis=0)
 
     @cached_property
     def _at_baselines(self) -> Float[np.ndarray, "paths 1 outputs"]:
-        return _predictions(self._quick, self._baselines)[:, None]
+        return self._quick.means(self._baselines)[:, None]
 
     def _along_paths(self, x: Rows) -> Contributions:
         widths = [self._fitted.inputs.columns[place].width for place in self._used]
         has_changed = self._steps.repeat(widths, axis=1)[:, None] < np.arange(1, len(widths))[:, None]
         between = np.where(has_changed, x[:, None, None], self._baselines[:, None])
-        values = _predictions(self._quick, np.vstack([x, between.reshape(-1, x.shape[1])]))
+        values = self._quick.means(np.vstack([x, between.reshape(-1, x.shape[1])]))
         inner = values[len(x) :].reshape(*between.shape[:3], values.shape[1])
         shape = (len(x), *self._at_baselines.shape)
         first, last = (np.broadcast_to(end, shape) for end in (self._at_baselines, values[: len(x), None, None]))
@@ -80,7 +72,7 @@ class Explainer:
         if self._used:
             # True contributions average to nothing over the training rows, which removes most of the baselines' error.
             found = self._from_baselines(x) - self._of_reference_rows.mean(axis=0)
-            left = _predictions(self._fitted, x) - self.average - found.sum(axis=2)
+            left = self._fitted.means(x) - self.average - found.sum(axis=2)
             sizes = self._of_reference_rows.std(axis=0) + 1e-300
             contributions[..., self._used] = found + left[..., None] * (sizes / sizes.sum(axis=1, keepdims=True))
         return contributions

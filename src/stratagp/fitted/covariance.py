@@ -1,35 +1,61 @@
 """The covariance of a regression's predictions at several rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Float
 
 from stratagp.common.errors import InputError
+from stratagp.core.parameters import find_parts
 from stratagp.core.runtime import precision
 from stratagp.fitted.model import FittedModel, Rows
+from stratagp.layers import GPLayer, LatentLayer, Layer
 from stratagp.models import DeepGP, ExactGP
 from stratagp.models.functions import draws_of
+from stratagp.models.pooled import PooledGP
 
 Covariances = Float[np.ndarray, "outputs rows rows"]
 _N_DRAWS = 1024
-_MOST_CELLS = 10**8
+_MOST_CELLS = 5 * 10**8
+_STEP = 1e-4
+
+
+def _means_after(layers: Sequence[Layer], x: Rows) -> Rows:
+    for layer in layers:
+        x = np.asarray(layer.draw(x, np.zeros((1, layer.noise_width)))[0])
+    return x
+
+
+def _through_layers(fitted: FittedModel, model: DeepGP, x: Rows) -> Covariances:
+    """Each GP's covariance, carried on by the slopes of the layers after it. That is exact for one layer."""
+    layers, covariance = (*model.prepare().hidden, model.signal), np.zeros((1, 1, 1))
+    if isinstance(model, PooledGP):
+        disagreement = fitted.predictor.departures(x)[1].transpose(1, 0, 2)
+        covariance = disagreement @ disagreement.mT
+    for index, layer in enumerate(layers):
+        inputs, x, later = x, _means_after([layer], x), layers[index + 1 :]
+        if isinstance(layer, GPLayer):
+            for step, own in zip(_STEP * np.eye(x.shape[1]), np.asarray(layer.covariance(inputs)), strict=True):
+                slopes = (_means_after(later, x + step) - _means_after(later, x - step)).T / (2 * _STEP)
+                covariance = covariance + slopes[:, :, None] * slopes[:, None] * own
+    return covariance
 
 
 def _of_functions(fitted: FittedModel, x: Rows) -> Covariances:
-    """In closed form for a Gaussian model, and else from function draws."""
-    model, scale = fitted.model, fitted.latent_scale
-    is_gaussian = isinstance(model, ExactGP) or (type(model) is DeepGP and not model.hidden)
-    if is_gaussian and not scale.is_logged.any():
-        with precision(np.float64):
-            covariance = np.asarray(getattr(model, "signal", model).covariance(x))
-        return covariance * scale.scale[:, None, None] ** 2
-    values = scale.clipped(scale.to_units(draws_of(model, _N_DRAWS, 0).values(x)))
+    """On the model's scale."""
+    with precision(np.float64):
+        if isinstance(model := fitted.model, ExactGP):
+            return np.asarray(model.covariance(x))
+        if isinstance(model, DeepGP) and model.patches_per_row == 1 and not find_parts(LatentLayer, model):
+            return _through_layers(fitted, model, x)
+    values = draws_of(model, _N_DRAWS, 0).values(x)
     deviations = (values - values.mean(axis=0)).transpose(2, 1, 0)
     return deviations @ deviations.mT / (_N_DRAWS - 1)
 
 
 def mean_and_covariance(fitted: FittedModel, x: Rows) -> tuple[np.ndarray, Float[np.ndarray, "rows rows *outputs"]]:
     """The diagonal is the predicted variance. Rows share the function's part of it, and each has its own noise."""
-    if len(x) ** 2 * len(fitted.targets.names) > _MOST_CELLS:
+    if len(x) ** 2 * (x.shape[1] + len(fitted.targets.names)) > _MOST_CELLS:
         raise InputError(f"The covariance of {len(x):,} rows is too large. Ask for fewer, or use sample_functions.")
     if fitted.latent_scale is not fitted.numbers.scale:
         raise InputError("Counts have no return_cov. Use sample_functions, which draws their log means.")

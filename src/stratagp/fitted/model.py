@@ -1,6 +1,6 @@
 """The result of a fit. Reports, decisions and commands need nothing else."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,8 @@ from stratagp.likelihoods.emulated import Emulated
 from stratagp.likelihoods.mixtures import Mixture, NormalMixture, student_scales
 from stratagp.models import AutoregressiveGP, Model, PredictiveDistribution, Predictor
 from stratagp.models.chains import Chain
+from stratagp.models.emulator import Emulator
+from stratagp.models.pooled import PooledGP
 from stratagp.training import History
 
 Rows = Float[np.ndarray, "rows width"]
@@ -150,6 +152,15 @@ class FittedModel:
     def probabilities(self, x: Rows) -> Float[np.ndarray, "rows classes"]:
         predict = self.predictor.probabilities
         return predict(x) if self.familiar is None else mean_over_gaps(predict, x, self.familiar)
+
+    def means(self, x: Rows) -> Float[np.ndarray, "rows outputs"]:
+        """In the user's units, or the class probabilities."""
+        is_classifier = isinstance(self.targets, Labels)
+        return self.probabilities(x) if is_classifier else self.distribution(x).mean.reshape(len(x), -1)
+
+    def with_few_draws(self) -> "FittedModel":
+        """For very many means, where that changes them little."""
+        return replace(self, n_draws=4) if isinstance(self.model, PooledGP | Emulator) else self
 
     def point_predictions(self, x: Rows, predictor: Predictor | None = None) -> Float[np.ndarray, "rows outputs"]:
         """The mean of the standardised targets, or the class probabilities."""

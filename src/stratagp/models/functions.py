@@ -81,15 +81,18 @@ class Draws:
     def _over_blocks(
         self, function: Callable[..., Array], pooling: Callable[[Rows], Departures], x: Rows
     ) -> np.ndarray:
+        # Each block pays for the inducing points again, so many rows get larger ones.
+        size = self.block_rows * (4 if len(x) >= 4 * self.block_rows else 1)
+
         def of_rows(rows: Rows) -> np.ndarray:
-            pool = pad_rows(pooling(rows), self.block_rows) if isinstance(model, PooledGP) else None
-            padded, firsts = pad_rows(rows, self.block_rows), np.arange(0, self.count, _BLOCK_DRAWS)
+            pool = pad_rows(pooling(rows), size) if isinstance(model, PooledGP) else None
+            padded, firsts = pad_rows(rows, size), np.arange(0, self.count, _BLOCK_DRAWS)
             parts = [_block(function, model, padded, pool, np.array(self.seed), np.array(first)) for first in firsts]
             return np.concatenate(parts)[: self.count, : len(rows)]
 
         with precision(np.float64):
             model = jax.tree.map(lambda leaf: jnp.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf, self.model)
-            parts = [of_rows(x[start : start + self.block_rows]) for start in range(0, len(x), self.block_rows)]
+            parts = [of_rows(x[start : start + size]) for start in range(0, len(x), size)]
         if not np.isfinite(results := np.concatenate(parts, axis=1)).all():
             raise InputError("A function draw is not finite. Check the units of the inputs.")
         return results

@@ -1,7 +1,7 @@
 """One model of a simulator: a hidden layer that bends the inputs or splits them in two, under an exact GP."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -69,7 +69,7 @@ class Kriging(Part):
     """What a model file holds of a `Posterior`."""
 
     lens: Lens
-    kernel: tuple  # the fields of `Hyperparameters`
+    kernel: tuple[Any, ...]  # the fields of `Hyperparameters`
     x: Rows
     y: Column
     weight: Column

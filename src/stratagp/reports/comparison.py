@@ -98,8 +98,8 @@ class Study:
         """The folds, and what they keep apart, in words."""
         if not (is_highest := self._is_highest).all():
             places = np.random.default_rng(seed).permutation(np.flatnonzero(is_highest))
-            tests = [np.isin(np.arange(len(self.y)), part) for part in np.array_split(places, n_folds) if len(part)]
-            return [Fold(~test, test) for test in tests], "Only runs of the highest fidelity are left out."
+            parts = [np.isin(np.arange(len(self.y)), part) for part in np.array_split(places, n_folds) if len(part)]
+            return [Fold(~test, test) for test in parts], "Only runs of the highest fidelity are left out."
         if (n_rows := len(self.y)) < 2 * n_folds:
             raise InputError(f"{n_rows} rows are too few for {n_folds} folds. Each fold needs at least 2.")
         labels, times = read_groups(self.groups, n_rows), read_times(self.time, n_rows)

@@ -70,7 +70,8 @@ def plot_pool(model: PooledGP, ax: Axes | None = None) -> Axes:
     """Each member's weight in the pooled mean, averaged over the outputs."""
     ax = labelled(ax, "weight (%)", "")
     names = ["deep GP", *(f"{member.view.kind} view" for member in model.members)]
-    ax.barh(names, 100 * model.weights.value.mean(axis=0), color=BLUE, height=0.6)
+    ax.set_yticks(range(len(names)), names)
+    ax.barh(range(len(names)), 100 * model.weights.value.mean(axis=0), color=BLUE, height=0.6)
     ax.set_ylim(max(len(names), 4) - 0.4, -0.6)
     return ax
 

@@ -18,13 +18,16 @@ from stratagp.encoding.targets import Counts, Labels
 from stratagp.estimators.arguments import seed_from
 from stratagp.estimators.base import GPEstimator, fitted_model
 from stratagp.fitted import FittedModel
+from stratagp.fitted.model import Rows
+from stratagp.models.emulator import Emulator
 from stratagp.models.functions import draws_of
 
 Uniforms = Float[np.ndarray, " points"]
 # From uniform numbers to a column's features.
 Sampler = Callable[[Uniforms], Float[np.ndarray, "points features"]]
 # Each round has its own points and functions, so that an interval holds the error of both.
-_N_ROUNDS, _N_DRAWS, _N_POINTS = 8, 16, 1024
+_ROUNDS, _EMULATOR_ROUNDS, _N_DRAWS, _DRAWN_POINTS = 4, 12, 16, 512
+_MEAN_POINTS = 4096
 _FORMS = "(low, high), a distribution of scipy.stats, a list of values, or one value"
 
 
@@ -35,10 +38,10 @@ class Estimate(float):
     upper: float
 
     @classmethod
-    def of(cls, draws: Float[np.ndarray, " draws"], level: float, least: float = -np.inf, most: float = np.inf) -> Self:
-        estimate = cls(np.clip(draws.mean(), least, most))
-        ends = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], method="weibull")
-        estimate.lower, estimate.upper = np.clip(ends, least, most).tolist()
+    def of(cls, draws: Float[np.ndarray, " draws"], level: float, value: float | None = None) -> Self:
+        estimate = cls(draws.mean() if value is None else value)
+        lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], method="weibull").tolist()
+        estimate.lower, estimate.upper = min(lower, float(estimate)), max(upper, float(estimate))
         return estimate
 
     def __repr__(self) -> str:
@@ -122,6 +125,19 @@ def _output(fitted: FittedModel, target: Any) -> int:
     return 0 if target is None else names.index(resolve_name(str(target), names))
 
 
+def _designs(samplers: list[Sampler], count: int, generator: np.random.Generator) -> list[Rows]:
+    """Saltelli's: two samples A and B, and then A with each column in turn from B."""
+    uniforms = stats.qmc.Sobol(2 * len(samplers), rng=generator).random(count).clip(1e-9, 1 - 1e-9).T
+    a, b = ([draw(u) for draw, u in zip(samplers, half, strict=True)] for half in np.split(uniforms, 2))
+    return [*map(np.hstack, [a, b, *([*a[:place], b[place], *a[place + 1 :]] for place in range(len(a)))])]
+
+
+def _indices(f: Float[np.ndarray, "designs draws points"]) -> Float[np.ndarray, "2 draws columns"]:
+    # SciPy centres the values in place.
+    found = stats.sobol_indices(func={"f_A": f[0].copy(), "f_B": f[1].copy(), "f_AB": f[2:].copy()}, n=f.shape[2])
+    return np.reshape([found.first_order, found.total_order], (2, f.shape[1], -1))
+
+
 def sensitivity(
     model: GPEstimator, inputs: Mapping[str, Any], *, target: Any = None, level: float = 0.95, random_state: Any = 0
 ) -> Sensitivity:
@@ -140,21 +156,25 @@ def sensitivity(
     if not (columns := [column for column in fitted.inputs.columns if column.features]):
         raise InputError("This model uses none of its inputs.")
     samplers = [_sampler(fitted, column, forms.get(column.name)) for column in columns]
-    output, scale, indices, samples = _output(fitted, target), fitted.latent_scale, [], []
-    for index in range(_N_ROUNDS):
-        uniforms = stats.qmc.Sobol(2 * len(columns), rng=generator).random(_N_POINTS).clip(1e-9, 1 - 1e-9).T
-        a, b = ([draw(u) for draw, u in zip(samplers, half, strict=True)] for half in np.split(uniforms, 2))
-        if not index and fitted.familiar:
-            fitted.familiar.warn_of_rows_beyond(np.hstack(a), fitted.inputs)
+    output, scale, quick = _output(fitted, target), fitted.latent_scale, fitted.with_few_draws()
+    designs = _designs(samplers, _MEAN_POINTS, generator)
+    if fitted.familiar:
+        fitted.familiar.warn_of_rows_beyond(designs[0], fitted.inputs)
+    # Draws are rougher than the function is, so the estimates themselves come from the mean.
+    of_mean, of_draws, samples = _indices(np.array([quick.means(x)[None, :, output] for x in designs])), [], []
+    for _ in range(_EMULATOR_ROUNDS if isinstance(fitted.model, Emulator) else _ROUNDS):
         draws = draws_of(fitted.model, _N_DRAWS, int(generator.integers(2**31)))
-        designs = [a, b, *([*a[:place], b[place], *a[place + 1 :]] for place in range(len(columns)))]
-        f = np.array([scale.clipped(scale.to_units(draws.values(np.hstack(rows))))[..., output] for rows in designs])
-        f = np.exp(f) if isinstance(fitted.targets, Counts) else f
-        found = stats.sobol_indices(func={"f_A": f[0], "f_B": f[1], "f_AB": f[2:]}, n=_N_POINTS)
-        indices.append(np.reshape([found.first_order, found.total_order], (2, _N_DRAWS, -1)))
-        samples.append(np.hstack(f[:2]))
+        designs = _designs(samplers, _DRAWN_POINTS, generator)
+        f = np.split(draws.values(np.vstack(designs)), len(designs), axis=1)
+        values = np.array([scale.clipped(scale.to_units(part))[..., output] for part in f])
+        values = np.exp(values) if isinstance(fitted.targets, Counts) else values
+        of_draws.append(_indices(values))
+        samples.append(np.hstack([values[0], values[1]]))
     first, total = (
-        {column.name: Estimate.of(shares, level, 0, 1) for column, shares in zip(columns, kind.T, strict=True)}
-        for kind in np.concatenate(indices, axis=1)
+        {
+            column.name: Estimate.of(np.clip(drawn[:, place], 0, 1), level, np.clip(centres[0, place], 0, 1))
+            for place, column in enumerate(columns)
+        }
+        for centres, drawn in zip(of_mean, np.concatenate(of_draws, axis=1), strict=True)
     )
     return Sensitivity(first, total, np.vstack(samples), level)

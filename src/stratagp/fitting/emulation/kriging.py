@@ -58,7 +58,8 @@ class Form:
         logs, weights = np.split(parameters, [sum(self.prior.sizes)])
         shifts = self.lens.shifts.copy()
         shifts[shifts != 0] *= weights
-        return Kriging(changed(self.lens, shifts=shifts), tuple(self.prior.hyperparameters(logs)), *runs)
+        kernel = tuple(map(np.asarray, self.prior.hyperparameters(logs)))
+        return Kriging(changed(self.lens, shifts=shifts), kernel, *runs)
 
     def fit(self, runs: Runs, start: Vector, most_steps: int = 60) -> Fit:
         x, y, weight = runs.take(slice(MOST_FITTED_RUNS))

@@ -16,6 +16,7 @@ from stratagp.core.parameters import Fixed, find_parts, replace
 from stratagp.fitted.held_out import HeldOut
 from stratagp.fitted.row_marks import row_hashes
 from stratagp.fitting.leave_one_out import LeaveOneOut, leave_one_out
+from stratagp.fitting.members.echo import ECHO_WEIGHT, echo_of_repeats
 from stratagp.fitting.members.fitting import MemberRows, choose_views
 from stratagp.fitting.members.stacking import least_squares_weights, log_loss_weights, temperature_and_bias
 from stratagp.fitting.members.timing import affordable
@@ -98,9 +99,11 @@ class Pool:
         else:
             members, weights, errors = _for_classes(views, MemberRows(rows, held, errors, design.groups), seed)
             errors = errors.of_measurements(design.measurements, design.merged.places)
+            if echo := echo_of_repeats(rows, held, design, errors):
+                members, weights = [*members, echo], np.pad(weights, ((0, 0), (0, 1)), constant_values=ECHO_WEIGHT)
             held_out = HeldOut(design.held_out_unit, row_hashes(errors.data.x), softmax(errors.mean[..., 0], axis=1))
             so_far, far_weights = Progress(deep, so_far.history, held_out=held_out), weights
-        if np.all(weights[:, 0] == 1):
+        if np.all(weights[:, 0] == 1) and not weights[:, 1:].any():
             return so_far
         # A pool needs a member, if only to carry the deep GP's own weight.
         kept = np.flatnonzero(weights[:, 1:].any(axis=0)) if weights[:, 1:].any() else np.array([0])
