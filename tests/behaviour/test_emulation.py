@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import onnxruntime
 import polars as pl
 import pytest
 import simulators
@@ -190,3 +191,16 @@ def test_near_rows_share_the_functions_variance_but_not_the_noise(name, request)
     assert covariance[0, 1] == pytest.approx(latent.std[0] ** 2, rel=0.05)
     assert abs(covariance[0, 2]) < 0.6 * np.prod(latent.std[1:])
     assert np.linalg.eigvalsh(covariance).min() > -1e-12
+
+
+@pytest.mark.slow
+def test_the_default_finds_a_cliff(tmp_path):
+    x, truth = design(120, 3), simulators.snap_through(NEW)
+    model = DeepGPRegressor().fit(x, simulators.snap_through(x))
+    assert np.median(np.abs(model.predict(NEW) - truth)) < 0.01 * truth.std()
+    assert relative_error(model, NEW, truth) < 0.25 and cover(model, NEW, truth) > 0.8
+    model.export(tmp_path / "m.onnx")
+    columns = {f"x{index}": column.copy() for index, column in enumerate(NEW[:200].T)}
+    mean, std = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["mean", "std"], columns)
+    assert np.all(np.abs(mean - model.predict(NEW[:200])) < 0.01 * std)
+    assert model.partial_fit(NEW[:40], truth[:40]).score(NEW, truth) > 0.93

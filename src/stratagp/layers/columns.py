@@ -20,6 +20,7 @@ from stratagp.core.namespace import in_jax, xp
 from stratagp.core.parameters import Fixed, Part, Positive
 from stratagp.layers.base import BaseSamples, Draw, Inputs, Layer, Outputs
 from stratagp.layers.column_bases import Cycles, Levels, quantile_knots, rank_scores
+from stratagp.layers.jump import Jump
 
 Weights = Float[Array, "basis width_out"]
 EMBEDDING_WIDTH = 4
@@ -99,32 +100,33 @@ class ColumnMaps(_MeanField):
 
 
 class ColumnLayer(Layer):
-    """Its outputs are those of the `maps`, then the `plain` features as they are, and last any cycles."""
+    """Its outputs are those of the `maps`, then the `plain` features as they are, and last any cycles and jump."""
 
     maps: tuple[ColumnMaps | Embedding, ...]
     plain: tuple[int, ...] = eqx.field(static=True)
     cycles: Cycles | None
+    jump: Jump | None = None
 
     @property
     def noise_width(self) -> int:
-        return sum(column_map.mean.shape[1] for column_map in self.maps)
+        return sum(column_map.mean.shape[1] for column_map in self.maps) + (self.jump is not None)
 
     @property
     def sources(self) -> list[int]:
-        """For each output, the feature that it comes from. That of a category is its first."""
+        """For each output, the feature that it comes from. That of a category is its first, and of a jump 0."""
         mapped = [
             part.features if isinstance(part, ColumnMaps) else [part.levels.start] * EMBEDDING_WIDTH
             for part in self.maps
         ]
         return [
             feature
-            for group in (*mapped, self.plain, 2 * self.cycles.features if self.cycles else ())
+            for group in (*mapped, self.plain, 2 * self.cycles.features if self.cycles else (), [0] * bool(self.jump))
             for feature in group
         ]
 
-    def _joined(self, mapped: list[Outputs], x: Inputs) -> Outputs:
-        plain = x[:, np.array(self.plain, int)]
-        return xp.hstack([*mapped, plain, *([self.cycles(x)] if self.cycles else [])])
+    def _joined(self, mapped: list[Outputs], x: Inputs, base_samples: BaseSamples) -> Outputs:
+        plain, cycles = x[:, np.array(self.plain, int)], [self.cycles(x)] if self.cycles else []
+        return xp.hstack([*mapped, plain, *cycles, *([self.jump(x, base_samples[:, -1:])] if self.jump else [])])
 
     def draw(self, x: Inputs, base_samples: BaseSamples, batch: Batch | None = None) -> Draw:
         mapped, start = [], 0
@@ -133,7 +135,7 @@ class ColumnLayer(Layer):
             # The square root needs a finite slope.
             mapped.append(mean + xp.sqrt(variance + 1e-12) * base_samples[:, start : start + mean.shape[1]])
             start += mean.shape[1]
-        return self._joined(mapped, x), xp.zeros_like(x, shape=len(x))
+        return self._joined(mapped, x, base_samples), xp.zeros_like(x, shape=len(x))
 
     def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
         def drawn(part: _MeanField, index: int) -> Outputs:
@@ -142,7 +144,8 @@ class ColumnLayer(Layer):
             )
             return part.moments(x, weights, 0 * weights)[0]
 
-        return self._joined([drawn(part, index) for index, part in enumerate(self.maps)], x)
+        shift = jax.random.normal(jax.random.fold_in(key, len(self.maps)), (1, 1))
+        return self._joined([drawn(part, index) for index, part in enumerate(self.maps)], x, shift)
 
     def penalty(self) -> Float[Array, ""]:
         return sum((part.kl() for part in self.maps), 0.0)

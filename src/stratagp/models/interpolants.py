@@ -8,13 +8,13 @@ from jaxtyping import Float
 from scipy.special import ndtr
 
 from stratagp.core.parameters import Part, replace
+from stratagp.layers.jump import SURE
 from stratagp.models.kriging import Column, Draws, Hyperparameters, Posterior
 from stratagp.models.members import squared_distances
 from stratagp.models.views import Features, Rows
 
 # As a share of the distance from a run to its nearest neighbour.
 _REACH = 0.15
-_SURE = 8.0  # in standard deviations
 
 
 class Components(NamedTuple):
@@ -37,11 +37,14 @@ class Components(NamedTuple):
         return Components(overlaps, means[:, None], variances[:, None]).mean_and_variance()
 
 
+def reaches(runs: Rows) -> Column:
+    among = squared_distances(runs, runs)
+    return _REACH**2 * np.where(among > 1e-12, among, np.inf).min(axis=1)
+
+
 def nearness(x: Rows, runs: Rows) -> Float[np.ndarray, "rows runs"]:
     """1 at a run, and nothing well before the next one."""
-    among = squared_distances(runs, runs)
-    gaps = np.where(among > 1e-12, among, np.inf).min(axis=1)
-    return np.exp(-np.minimum(0.5 * squared_distances(x, runs) / (_REACH**2 * gaps), 300))
+    return np.exp(-np.minimum(0.5 * squared_distances(x, runs) / reaches(runs), 300))
 
 
 class Lens(Part):
@@ -94,7 +97,7 @@ class Interpolant(Part):
         """The boundary's mean over its std, and that std. It is approximate, but each run's side is known."""
         assert self.boundary is not None
         mean, std = self.boundary.posterior.marginals(x)
-        return mean / std + _SURE * nearness(x, self.boundary.x) @ self.last.x[:, -1], std
+        return mean / std + SURE * nearness(x, self.boundary.x) @ self.last.x[:, -1], std
 
     def _sides(self, x: Rows) -> list[Rows]:
         return [x] if self.boundary is None else [np.c_[x, np.full(len(x), side)] for side in (-1, 1)]

@@ -32,7 +32,7 @@ def baseline_plan(settings: DeepSettings, width: int, likelihood: Likelihood) ->
         batch_size = 1000 if classifies else 10_000
         train = Train(
             objective,
-            0.01,
+            0.001 if uses_ep else 0.01,
             20_000,
             batch_size,
             anneal=False,

@@ -7,6 +7,7 @@ import numpy as np
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import find_parts
 from stratagp.encoding import InputEncoder
+from stratagp.fitting.cliffs import find_cliff
 from stratagp.fitting.inducing import SMALL_TABLE_ROWS
 from stratagp.fitting.plan import Context, Plan, Stage
 from stratagp.fitting.recipes.baselines import WIDEST_HIDDEN
@@ -151,7 +152,11 @@ class TableRecipe:
         # Maps would spoil what a periodic or linear kernel stands for, and one layer is to be the plain sparse GP.
         if not chooses_kernel(settings) or settings.latent_dim or not hidden_widths(settings, 2, 1):
             return None
-        return column_layer(self.rows, self.inputs.categories, self.classifies, self.is_small, self.context.seed)
+        # Refits for groups or times must not know the sides of the rows that they leave out.
+        design, seed = self.context.design_of(self.rows), self.context.seed
+        may_jump = self._calibrates() and self.n_seen == len(self.rows.x) and design.held_out_unit == "rows"
+        jump = find_cliff(self.rows, seed) if may_jump else None
+        return column_layer(self.rows, self.inputs.categories, self.classifies, self.is_small, seed, jump)
 
     def _kernels(self, widths_in: list[int]) -> list[Kernel]:
         # A small variance starts each hidden layer close to its linear mean. Logits need a wide range.

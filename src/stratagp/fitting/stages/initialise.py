@@ -15,6 +15,7 @@ from stratagp.fitting.plan import Context, Progress
 from stratagp.kernels import Kernel
 from stratagp.layers.column_bases import Levels
 from stratagp.layers.columns import ColumnLayer, ColumnMaps, Embedding
+from stratagp.layers.jump import Jump
 from stratagp.likelihoods import Likelihood
 from stratagp.models import DeepGP, MomentMatchedGP, build_deep_gp
 
@@ -26,7 +27,7 @@ _MOST_MAPPED_COLUMNS = 128
 
 
 def column_layer(
-    rows: Batch, categories: Sequence[range], classifies: bool, is_small: bool, seed: int
+    rows: Batch, categories: Sequence[range], classifies: bool, is_small: bool, seed: int, jump: Jump | None
 ) -> ColumnLayer | None:
     """None if it would pass every feature on as it is."""
     generator, x = np.random.default_rng(seed), rows.sample(100_000, seed).x
@@ -38,7 +39,7 @@ def column_layer(
     maps = [ColumnMaps.of(x, mapped), *maps] if mapped else maps
     cycles = None if classifies else find_cycles(rows, numbers)
     plain = sorted(set(range(x.shape[1])).difference(mapped, *(levels.features for levels in embedded)))
-    return ColumnLayer(tuple(maps), tuple(plain), cycles) if maps or cycles else None
+    return ColumnLayer(tuple(maps), tuple(plain), cycles, jump) if maps or cycles or jump else None
 
 
 @one_off

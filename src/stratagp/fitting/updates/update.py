@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from stratagp.common.errors import DataWarning, InputError
 from stratagp.core.cluster import current_process_group
-from stratagp.core.parameters import Fixed
+from stratagp.core.parameters import Fixed, find_parts
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.stored_rows import joined, record, still_suits
@@ -28,6 +28,7 @@ from stratagp.fitting.stages.train import Train
 from stratagp.fitting.updates.carrying_over import carried_over, inputs_for, kept_targets
 from stratagp.fitting.updates.coreset import choose_coreset, uncalibrated
 from stratagp.fitting.updates.warm_start import Earlier, warm_start
+from stratagp.layers.jump import Jump
 from stratagp.models import DeepGP
 from stratagp.models.emulator import Emulator
 from stratagp.objectives import ContinuedGP, Summary
@@ -101,6 +102,8 @@ def update_model(old: FittedModel, new: Dataset, recipe: DeepRecipe, context: Co
     drift = _DRIFT_AFTERWARDS if coreset.summary else _DRIFT_WHILE_WHOLE
     inputs, targets, is_warm = _encoders(replace(data, weight=stands_for), old, recipe, drift)
 
+    # New rows may move a cliff, which is found before training.
+    is_warm &= not find_parts(Jump, old.model)
     summary = coreset.summary and carried_over(coreset.summary, old.targets, targets)
     replayed = (_REPLAYED_SHARE if summary else 1) * recipe.classifies
     weighted = replace(data, weight=data.weight + replayed * (stands_for - data.weight))
