@@ -29,12 +29,15 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for language, code in EXAMPLE.findall(page.read_text()):
         if language == "python":
             exec(code, names)
-        for line in re.findall(r"^stratagp (.*)", code, re.MULTILINE) if language == "sh" else ():
+        for line in re.findall(r"^stratagp (.*)", code.replace("\\\n", ""), re.MULTILINE) if language == "sh" else ():
             result = CliRunner().invoke(app, shlex.split(line, comments=True), catch_exceptions=False)
             assert result.exit_code == 0, result.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
+def test_links_lead_to_files_and_headings(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]

@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import polars as pl
 import pytest
+import write_format_2 as format_2
 from commanding import run as command
 from safetensors import safe_open
 from write_fixtures import FOLDER, INTERRUPTED, MODELS, predictions, run, sales, table
@@ -15,6 +16,7 @@ import stratagp
 from stratagp import Checkpoint, load
 
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+EXPECTED_2 = json.loads((format_2.FOLDER / "expected.json").read_text())
 # These live only inside a prediction or an optimiser.
 NEVER_STORED = {"DiagonalForm", "Surrogate"}
 
@@ -82,6 +84,19 @@ def test_a_checkpoint_is_resumed(name, tmp_path, monkeypatch):
     assert history.objective[:60:10] == EXPECTED[name]["objective"]
     # The later steps depend on the processor and the number of devices.
     np.testing.assert_allclose(predicted, EXPECTED[name]["predictions"], atol=0.05)
+
+
+@pytest.mark.parametrize("name", ["cycle", "cliff", "maps", "emulator", "curves"])
+def test_a_model_of_format_2_predicts_as_it_did(name):
+    model, x = load(format_2.FOLDER / f"{name}.gp"), format_2.table(name, 3000, 3)[0]
+    np.testing.assert_allclose(predictions(model, x), EXPECTED_2[name], rtol=1e-4, atol=1e-5)
+
+
+def test_a_checkpoint_of_format_2_is_resumed(tmp_path):
+    shutil.copy(format_2.FOLDER / "continued.checkpoint", (checkpoint := Checkpoint(tmp_path, resume=True)).path)
+    predicted, history = run("continued", checkpoint)
+    assert history.objective[:60:10] == EXPECTED_2["continued"]["objective"]
+    np.testing.assert_allclose(predicted, EXPECTED_2["continued"]["predictions"], atol=0.05)
 
 
 def subclasses(root):

@@ -1,0 +1,119 @@
+"""The pictures in the manual's guides.
+
+python experiments/manual_pictures.py [NAME...]
+"""
+
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import simulators
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.stats import qmc
+from sklearn.datasets import load_diabetes
+from trade_offs import formulation
+
+import stratagp
+from stratagp import DeepGPRegressor, ExactGPRegressor
+from stratagp.reports.drawing import BLUE, GREY, ORANGE, PALE
+from stratagp.reports.study_plots import plot_front, plot_progress
+
+FOLDER = Path(__file__).parents[1] / "docs" / "pictures"
+GRID = np.linspace(0, 1, 400)[:, None]
+
+
+def band(ax: Axes, title: str, model: DeepGPRegressor, x: np.ndarray, y: np.ndarray, truth: object = None) -> None:
+    predicted = model.predict_distribution(GRID)
+    ax.fill_between(GRID[:, 0], *predicted.interval(0.9), color=PALE, linewidth=0)
+    if truth is not None:
+        ax.plot(GRID, truth, "--", color=GREY, linewidth=1)
+    ax.plot(GRID, predicted.mean, color=BLUE)
+    ax.plot(x, y, ".", color="black", markersize=3)
+    ax.set(title=title, xticks=[])
+
+
+def error_bars(figure: Figure) -> None:
+    generator, (left, middle, right) = np.random.default_rng(1), figure.subplots(1, 3)
+    batch = np.arange(96) // 8
+    x = ((batch + generator.random(96)) / 12)[:, None]
+    y = 3 * x[:, 0] + generator.normal(0, 0.5, 12)[batch] + generator.normal(0, 0.08, 96)
+    band(left, "Twelve batches, taken as independent rows", ExactGPRegressor().fit(x, y), x, y, 3 * GRID)
+    band(middle, "The same, with groups=batch", ExactGPRegressor().fit(x, y, groups=batch), x, y, 3 * GRID)
+    middle.sharey(left)
+    y = generator.normal(2.4 * x[:, 0] - 0.4, 0.12)
+    cells = [f"{value:.3f}" if value > 0.5 else "<0.5" for value in y]
+    model = ExactGPRegressor(bounds=(0, None)).fit(x, cells)
+    band(right, 'Cells such as "<0.5", and a bound at 0', model, x, np.maximum(y, 0.5))
+
+
+def emulation(figure: Figure) -> None:
+    left, middle, right = figure.subplots(1, 3)
+    x, exact = qmc.LatinHypercube(1, rng=1).random(20), DeepGPRegressor(likelihood="noise_free")
+
+    def jumping(x: np.ndarray) -> np.ndarray:
+        return np.sin(7 * x[:, 0]) + 2 * (x[:, 0] > 0.55)
+
+    band(left, "20 exact runs, with a jump", exact.fit(x, jumping(x)), x, jumping(x), jumping(GRID))
+
+    def costly(x: np.ndarray) -> np.ndarray:
+        return (6 * x[:, 0] - 2) ** 2 * np.sin(12 * x[:, 0] - 4)
+
+    few, cheap = np.array([[0], [0.4], [0.6], [1]]), 0.5 * costly(x) + 10 * x[:, 0] - 10
+    exact.fit(np.vstack([x, few]), np.r_[cheap, costly(few)], fidelity=[0] * 20 + [1] * 4)
+    band(middle, "4 costly runs, and 20 cheap ones", exact, few, costly(few), costly(GRID))
+    middle.plot(x, cheap, "x", color=ORANGE, markersize=4)
+    x, new = qmc.LatinHypercube(3, rng=0).random(12), np.array([[0.8, 0.2, 0.5]])
+    right.plot(
+        exact.fit(x, simulators.ringing(x)).predict_distribution(new).sample(20)[:, 0].T, color=PALE, linewidth=1
+    )
+    right.plot(simulators.ringing(new)[0], "--", color=GREY)
+    right.set(title="Sampled curves, after 12 runs", xticks=[])
+
+
+def explaining(figure: Figure) -> None:
+    left, right = figure.subplots(1, 2)
+    X, y = load_diabetes(return_X_y=True, scaled=False, as_frame=True)
+    [found] = DeepGPRegressor().fit(X, y).explain(X[:1])
+    order = np.argsort(np.abs(found))
+    left.barh(X.columns[order], found[order], color=np.where(found[order] > 0, ORANGE, BLUE))
+    left.set(title="One patient's prediction, less the average")
+    x = qmc.LatinHypercube(3, rng=0).random(120)
+    model = DeepGPRegressor(likelihood="noise_free").fit(x, simulators.ishigami(x))
+    indices = stratagp.sensitivity(model, dict.fromkeys(["x0", "x1", "x2"], (0, 1)))
+    for shift, kind, colour in ((-0.2, "first", BLUE), (0.2, "total", PALE)):
+        value, lower, upper = np.transpose([[each, each.lower, each.upper] for each in getattr(indices, kind).values()])
+        right.bar(np.arange(3) + shift, value, 0.4, yerr=[value - lower, upper - value], color=colour, label=kind)
+    right.set(title="Sobol indices from 120 runs of Ishigami's function", xticks=range(3), xticklabels=indices.first)
+    right.legend(frameon=False)
+
+
+def study(figure: Figure) -> None:
+    space = {"resin": (0.2, 0.8), "hardener": (0.05, 0.4), "filler": (0, 0.6), "solvent": (0, 0.3)}
+    optimizer = stratagp.Optimizer(
+        space,
+        {"strength": "maximize", "cost": "minimize"},
+        limits={"viscosity": (None, 400)},
+        constraints=["resin + hardener + filler + solvent == 1"],
+        steps=dict.fromkeys(space, 0.05),
+    )
+    for count in (10, 5, 5, 5):
+        optimizer.tell(points := optimizer.ask(count), [formulation(**point) for point in points])
+    optimizer.ask(4)
+    left, right = figure.subplots(1, 2)
+    plot_front(optimizer, ax=left)
+    plot_progress(optimizer, ax=right)
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    FOLDER.mkdir(exist_ok=True)
+    for draw in (error_bars, emulation, explaining, study):
+        if draw.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            draw(figure := Figure(figsize=(11, 3.3), layout="constrained"))
+            figure.savefig(FOLDER / f"{draw.__name__}.png", dpi=85)
+
+
+if __name__ == "__main__":
+    main()
