@@ -250,3 +250,12 @@ def test_times_with_and_without_a_zone_do_not_mix(dtype):
             encoder.transform(other)
     with pytest.raises(InputError, match=r"Row 1 .* no time zone"):
         InputEncoder.fit(pd.concat(frames))
+
+
+def test_many_columns_in_one_unit_share_a_scale():
+    bits = np.random.default_rng(0).random((400, 120)) < np.geomspace(0.02, 0.5, 120)
+    X = np.c_[bits, np.arange(400.0)]
+    encoded = InputEncoder.fit(X).transform(X)
+    assert np.ptp(np.ptp(encoded[:, :120], axis=0)) < 1e-12
+    assert np.mean(encoded[:, :120] ** 2) == pytest.approx(1) and encoded[:, 120].std() == pytest.approx(1)
+    np.testing.assert_allclose(InputEncoder.fit(X[:, :50]).transform(X[:, :50]).std(axis=0), 1)

@@ -14,7 +14,7 @@ from stratagp.common.messages import counted, listed, quoted
 from stratagp.common.names import match_names, suggestion
 from stratagp.encoding.columns import CONSTANT
 from stratagp.encoding.frames import Inputs, view_inputs
-from stratagp.encoding.learning import Column, learn_column, learn_pixels
+from stratagp.encoding.learning import Column, learn_column, learn_pixels, with_shared_scale
 from stratagp.encoding.number_column import standardise
 from stratagp.encoding.validation import Stored
 from stratagp.encoding.values import refuse_infinity
@@ -69,9 +69,8 @@ class InputEncoder(Stored):
         named = inputs.labels is not None
         if image_shape:
             return cls(cls.numbered(learn_pixels(inputs, image_shape)), named, owner, image_shape, inputs.keys)
-        columns = cls.numbered(
-            learn_column(inputs.column(index), name, named, first_encoding) for index, name in enumerate(inputs.names)
-        )
+        learnt = [learn_column(inputs.column(i), name, named, first_encoding) for i, name in enumerate(inputs.names)]
+        columns = cls.numbered(learnt if first_encoding else with_shared_scale(learnt, inputs.column))
         if left_out := [f"{quoted(c.name)} ({c.reason})" for c in columns if c.reason not in ("", CONSTANT)]:
             _warn(f"Left out {counted(len(left_out), 'column')}: {listed(left_out)}.")
         return cls(columns, named, owner, keys=inputs.keys)

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import cycle
 
@@ -23,6 +25,7 @@ from stratagp.encoding.values import clock_of, is_categorical, number_values
 Column = NumberColumn | CategoryColumn | DateColumn | LeftOut
 ROW_ID = "a row ID"
 FREE_TEXT = "free text"
+_FEWEST_ALIKE = 100
 _MOST_SCALED_IMAGES = 5000
 
 _ID_NAME = re.compile(
@@ -62,6 +65,22 @@ def learn_column(series: pl.Series, name: str, named: bool, first_encoding: bool
     if named and _numbers_the_rows(values, name):
         return LeftOut(name, ROW_ID)
     return NumberColumn.fit(values, name, () if first_encoding else wild_values(values))
+
+
+def with_shared_scale(columns: list[Column], cells: Callable[[int], pl.Series]) -> list[Column]:
+    """Very many numbers with one range, such as pixels or bits, are in one unit. Their own scales would blow up the
+    few that are nearly constant."""
+    numbers = {place: column for place, column in enumerate(columns) if isinstance(column, NumberColumn)}
+    if len(numbers) < _FEWEST_ALIKE:
+        return columns
+    values = (number_values(cells(place), column.name) for place, column in numbers.items())
+    ranges = dict(zip(numbers, ((np.nanmin(each), np.nanmax(each)) for each in values), strict=True))
+    [((low, high), count)] = Counter(ranges.values()).most_common(1)
+    if 2 * count < len(numbers):
+        return columns
+    alike = {place: numbers[place] for place, (least, most) in ranges.items() if low <= least and most <= high}
+    scale = math.hypot(*(column.scale for column in alike.values())) / math.sqrt(len(alike))
+    return [replace(alike[place], scale=scale) if place in alike else old for place, old in enumerate(columns)]
 
 
 def learn_pixels(inputs: Inputs, image_shape: tuple[int, ...]) -> list[NumberColumn]:

@@ -12,7 +12,7 @@ from stratagp.encoding.cells import as_labels, nameless
 from stratagp.encoding.columns import CONSTANT, EMPTY
 from stratagp.encoding.date_column import DateColumn
 from stratagp.encoding.inputs import InputEncoder
-from stratagp.encoding.learning import Column, learn_column
+from stratagp.encoding.learning import Column, learn_column, with_shared_scale
 from stratagp.encoding.values import clock_of, has_zone, is_categorical, number_values, seconds_of
 
 _Amounts = float | Float[np.ndarray, " columns"]
@@ -81,7 +81,8 @@ def relearnt(encoder: InputEncoder, recorded: pl.DataFrame) -> InputEncoder:
         # Recorded rows cannot tell what a model of format 1 left open.
         return replace(new, zoned=old.zoned) if isinstance(new, DateColumn) and isinstance(old, DateColumn) else new
 
-    return replace(encoder, columns=InputEncoder.numbered(map(relearn, recorded, encoder.columns)))
+    columns = with_shared_scale([*map(relearn, recorded, encoder.columns)], lambda place: nameless(recorded[:, place]))
+    return replace(encoder, columns=InputEncoder.numbered(columns))
 
 
 def has_moved(old_centre: _Amounts, old_scale: _Amounts, centre: _Amounts, scale: _Amounts, factor: float) -> bool:
