@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.stats import qmc
 from sklearn.datasets import load_diabetes
-from trade_offs import formulation
+from trade_offs import formulation, formulator
 
 import stratagp
 from stratagp import DeepGPRegressor, ExactGPRegressor
@@ -90,14 +90,7 @@ def explaining(figure: Figure) -> None:
 
 
 def study(figure: Figure) -> None:
-    space = {"resin": (0.2, 0.8), "hardener": (0.05, 0.4), "filler": (0, 0.6), "solvent": (0, 0.3)}
-    optimizer = stratagp.Optimizer(
-        space,
-        {"strength": "maximize", "cost": "minimize"},
-        limits={"viscosity": (None, 400)},
-        constraints=["resin + hardener + filler + solvent == 1"],
-        steps=dict.fromkeys(space, 0.05),
-    )
+    optimizer = formulator(seed=0)
     for count in (10, 5, 5, 5):
         optimizer.tell(points := optimizer.ask(count), [formulation(**point) for point in points])
     optimizer.ask(4)

@@ -143,22 +143,28 @@ def formulation(resin: float, hardener: float, filler: float, solvent: float) ->
     }
 
 
+PARTS = {"resin": (0.2, 0.8), "hardener": (0.05, 0.4), "filler": (0, 0.6), "solvent": (0, 0.3)}
+
+
+def formulator(seed: int) -> stratagp.Optimizer:
+    return stratagp.Optimizer(
+        PARTS,
+        {"strength": "maximize", "cost": "minimize"},
+        limits={"viscosity": (None, 400)},
+        constraints=["resin + hardener + filler + solvent == 1"],
+        steps=dict.fromkeys(PARTS, 0.05),
+        random_state=seed,
+    )
+
+
 def mixture(seed: int, count: int) -> dict[str, float]:
     """Four parts in steps of 0.05, two goals and a limit. The best hypervolume is that of the whole grid."""
-    space = {"resin": (0.2, 0.8), "hardener": (0.05, 0.4), "filler": (0, 0.6), "solvent": (0, 0.3)}
+    space, optimizer = PARTS, formulator(seed)
     grid = [
         dict(zip(space, point, strict=True))
         for point in itertools.product(*(np.arange(low, high + 0.01, 0.05).round(2) for low, high in space.values()))
         if abs(sum(point) - 1) < 1e-9
     ]
-    optimizer = stratagp.Optimizer(
-        space,
-        {"strength": "maximize", "cost": "minimize"},
-        limits={"viscosity": (None, 400)},
-        constraints=["resin + hardener + filler + solvent == 1"],
-        steps=dict.fromkeys(space, 0.05),
-        random_state=seed,
-    )
     generator = np.random.default_rng(seed)
     for _ in range(count // 4):
         points = optimizer.ask(4)

@@ -62,6 +62,11 @@ def test_a_jump_stays_sharp_and_is_covered(jumping):
     assert np.median(np.diff(jumping.predict_distribution(x).interval(0.9), axis=0)) < 0.1
 
 
+def test_the_next_runs_are_sought_beside_the_jump(jumping):
+    x = NEW[:300, :2][stratagp.most_informative(jumping, NEW[:300, :2], 4)]
+    assert np.abs(x[:, 0] + 0.5 * x[:, 1] - 0.8).max() < 0.1
+
+
 def test_draws_follow_the_predictions_and_do_not_depend_on_their_number(jumping):
     x = NEW[:30, :2]
     draws, (mean, std) = jumping.sample_functions(2000)(x), jumping.predict(x, return_std=True)

@@ -15,19 +15,21 @@ from stratagp.likelihoods.base import ClassLikelihood, NumberLikelihood
 from stratagp.likelihoods.calibrated import Calibrated
 from stratagp.likelihoods.continuous import split_noise_draws
 from stratagp.likelihoods.counts import CountLikelihood
-from stratagp.models.functions import Draws
+from stratagp.likelihoods.emulated import Emulated
+from stratagp.models.functions import draws_of
 
 Signals = Float[np.ndarray, "rows outputs draws"]
 _N_DRAWS = 256
 _MOST_CANDIDATES = 2048
 _MOST_CELLS = 2**24
 _SCREENING_DRAWS = 16
+_MOST_SHAPES = 20
 
 
 def _signals(fitted: FittedModel, x: np.ndarray, n_draws: int, seed: int) -> Signals:
     """How each draw departs from the mean, on a scale on which a measurement has noise of variance 1."""
     likelihood, predictor = fitted.model.likelihood, fitted.predictor
-    values = Draws(fitted.model, n_draws, seed).values(x).transpose(1, 2, 0)
+    values = draws_of(fitted.model, n_draws, seed).values(x).transpose(1, 2, 0)
     # Twice the root of a probability or of a mean count has a Fisher information of 1.
     if isinstance(likelihood, ClassLikelihood):
         values = 2 * np.sqrt(values)
@@ -37,6 +39,12 @@ def _signals(fitted: FittedModel, x: np.ndarray, n_draws: int, seed: int) -> Sig
         # Where the model's left-out errors were large, it knows less than its posterior says.
         factor = split_noise_draws(*predictor.marginals(x))[2].mean(axis=2)
         values = values * np.sqrt(factor / likelihood.gaussian.noise(0.0))[..., None]
+    elif isinstance(likelihood, Emulated):
+        # A curve counts by its leading shapes, each by its size. An exact run gets a little noise, to stay finite.
+        shapes = likelihood.in_targets(np.eye(len(likelihood.noise)))[:_MOST_SHAPES]
+        sizes = np.linalg.norm(shapes, axis=1, keepdims=True)
+        values = shapes / sizes @ values
+        values = values / np.sqrt(likelihood.noise[: len(sizes), None] * sizes**2 + 1e-3 * values.var(axis=2).mean())
     else:
         assert isinstance(likelihood, NumberLikelihood)
         mean = predictor.marginals(x)[0] if likelihood.has_noise_gp else np.zeros(values.shape)

@@ -55,7 +55,7 @@ def _error_pictures(assessment: Any) -> list[Picture]:
             caption,
             partial(plot, assessment, output=output),
         )
-        for output in assessment.outputs[:_MOST_TARGETS]
+        for output in assessment.some_outputs(_MOST_TARGETS)
         for title, caption, plot in plots
     ]
 

@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from stratagp.reports.assessment import Assessment, ClassAssessment, NumberAssessment
 
-_FEWEST_JUDGED_ROWS = 30
+_FEWEST_JUDGED_ROWS, _MOST_JUDGED_TARGETS = 30, 12
 _FIT_ONLY = "Judge the model on rows that it has not seen, or cross-validate with stratagp compare."
 
 _DRIFT = (
@@ -78,7 +78,7 @@ def _range_findings(levels: Float[np.ndarray, " rows"], mean: Float[np.ndarray, 
 
 def _number_findings(assessment: NumberAssessment) -> list[Finding]:
     findings = []
-    for output in assessment.outputs:
+    for output in assessment.some_outputs(_MOST_JUDGED_TARGETS):
         name, rows = assessment.model.target_names_[output], ~np.isnan(assessment.y[:, output])
         exact, mean, levels = (cells[rows, output] for cells in (assessment.exact, assessment.mean, assessment.levels))
         if not np.isnan(exact).all():

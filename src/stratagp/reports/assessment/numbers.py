@@ -118,6 +118,11 @@ class NumberAssessment(Assessment):
         """The targets that have at least one value here."""
         return np.flatnonzero(~np.isnan(self.y).all(axis=0)).tolist()
 
+    def some_outputs(self, most: int) -> list[int]:
+        """Evenly spread, as along a curve."""
+        outputs = self.outputs
+        return [outputs[round(place)] for place in np.linspace(0, len(outputs) - 1, min(most, len(outputs)))]
+
     def totals(self) -> Totals:
         present = ~np.isnan(self.y)
         return {
