@@ -21,7 +21,7 @@ from stratagp.models.kriging import Column
 
 Places = Int[np.ndarray, " some"]
 _N_FOLDS, _REFIT_STEPS, _BEND_STEPS = 5, 10, 40
-_FEWEST_BENT_RUNS = 15
+_FEWEST_BENT_RUNS, _MOST_TURNED_INPUTS = 15, 20
 # In standard deviations of the target. A kernel that is too smooth misses the runs by more.
 _MOST_MISS = 2e-3
 _INFLATIONS = np.geomspace(0.1, 300, 48)
@@ -76,6 +76,8 @@ def _of_inputs(runs: Runs, usual_noise: float, is_thorough: bool) -> Iterator[Ca
     yield _plain(smooth_form, runs, smooth := smooth_form.best_fit(runs))
     if not is_thorough:
         return
+    if len(runs.y) >= _FEWEST_BENT_RUNS and 1 < runs.x.shape[1] <= _MOST_TURNED_INPUTS:
+        yield _bent(form.turned(0.4), runs, fit)
     if jump := find_jump(form, runs, fit):
         sides, sided, boundary = jump
         yield _jumping(sided_form(form), runs, *jump)
@@ -120,11 +122,11 @@ def _held_out(candidate: Candidate, runs: Runs, folds: Places) -> Components:
     return Components(*parts)
 
 
-def _likeliest_inflation(held_out: Components, y: Column) -> float:
-    """With a weak pull towards a little above 1, since few runs say little."""
+def _likeliest_inflation(held_out: Components, y: Column, usual: float) -> float:
+    """With a weak pull towards the `usual` one, since few runs say little."""
     stds = np.sqrt(_INFLATIONS[:, None, None] * held_out.variances)
     densities = np.sum(held_out.shares * _STUDENT.pdf((y - held_out.means) / stds) / stds, axis=1)
-    return float(_INFLATIONS[np.argmax(np.log(densities + 1e-6).sum(axis=1) - 0.5 * np.log(_INFLATIONS / 2) ** 2)])
+    return float(_INFLATIONS[np.argmax(np.log(densities + 1e-6).sum(axis=1) - 0.5 * np.log(_INFLATIONS / usual) ** 2)])
 
 
 def _miss(interpolant: Interpolant) -> float:
@@ -150,9 +152,13 @@ def fit_ensemble(
     shares, members, parts = least_squares_weights(errors, runs.weight), [], []
     for (candidate, held_out), share in zip(judged, shares, strict=True):
         if share:
-            inflation = _likeliest_inflation(held_out, runs.y)
+            inflation = _likeliest_inflation(held_out, runs.y, usual=2)
             members.append(changed(candidate.interpolant, inflation=inflation))
             parts.append((share * held_out.shares, held_out.means, inflation * held_out.variances))
-    noise = shares[shares > 0] @ [member.inflation * _noise_of(member) for member in members]
     held_out = Components(*map(np.vstack, zip(*parts, strict=True)))
+    # The members' disagreement now holds some of the error that each was widened for.
+    factor = np.clip(_likeliest_inflation(held_out, runs.y, usual=1), 0.5, 1)
+    members = [changed(member, inflation=factor * member.inflation) for member in members]
+    held_out = held_out._replace(variances=factor * held_out.variances)
+    noise = shares[shares > 0] @ [member.inflation * _noise_of(member) for member in members]
     return Judged(Ensemble(tuple(members), shares[shares > 0], cheaper), float(noise), held_out.mean_and_variance())

@@ -15,7 +15,7 @@ from stratagp.models.views import Rows
 # The kernel is fitted to no more runs than this, and then conditioned on all.
 MOST_FITTED_RUNS = 400
 _COLUMN_STD, _SHARED_STDS = 1.2, (1.5, 3.0, 4.0, 3.0)
-_MOST_BUMPS = 48
+_MOST_BUMPS, _WIDE = 48, 30.0
 
 
 class Runs(NamedTuple):
@@ -84,6 +84,12 @@ class Form:
         places = np.linspace(x.min(axis=0), x.max(axis=0), count).T.reshape(-1, 1)
         spacing = np.maximum(np.ptp(x, axis=0), 1e-6) / (count - 1)
         return self._bent(inputs * places, inputs / spacing**2, size)
+
+    def turned(self, size: float) -> "Form":
+        """Each input adds to every other, so that a ridge may run aslant. The flank of a very wide bump is a line."""
+        inputs = np.eye(len(self.lens.linear_scales))
+        shifts = np.full(inputs.shape, size * _WIDE * np.exp(0.5))
+        return replace(self, lens=changed(self.lens, centres=_WIDE * inputs, sharpness=inputs / _WIDE**2, shifts=shifts))
 
     def bent_jointly(self, x: Rows, relevance: Float[np.ndarray, " width"], size: float) -> "Form":
         """A hidden GP in the inputs that matter, which can draw apart a region where the function is wild."""
