@@ -10,7 +10,7 @@ from stratagp.core.parameters import Part, map_parts
 from stratagp.layers.base import BaseSamples, Inputs, Outputs
 from stratagp.likelihoods.emulated import Curves, Emulated
 from stratagp.models.base import ByDraw, Model
-from stratagp.models.interpolants import Components, Interpolant, Kriging, nearness
+from stratagp.models.interpolants import Components, Interpolant, Kriging
 from stratagp.models.kriging import Column, Draws
 from stratagp.models.views import Rows
 
@@ -18,43 +18,39 @@ MOST_RUNS = 4000
 
 
 class Ensemble(Part):
-    """With a `cheaper` fidelity, that one's mean is one more input of the members."""
+    """With a `cheaper` fidelity, the members model the change from its mean, and see every cheaper level's mean."""
 
     members: tuple[Interpolant, ...]
     shares: Float[np.ndarray, " members"]
     cheaper: "Ensemble | None" = None
 
-    def _mixed(self, x: Rows) -> Components:
-        parts = [member.components(x) for member in self.members]
-        weighted = [part._replace(shares=share * part.shares) for part, share in zip(parts, self.shares, strict=True)]
-        return Components(*map(np.vstack, zip(*weighted, strict=True)))
+    def _inputs_and_base(self, x: Rows) -> tuple[Rows, Column]:
+        if self.cheaper is None:
+            return x, np.zeros(len(x))
+        return (inputs := self.cheaper.with_means(x)), inputs[:, -1]
 
-    def _with_cheaper(self, x: Rows) -> tuple[Rows, Column, Column]:
-        """The members' inputs, the cheaper level's std, and the std that it causes away from this level's runs."""
-        assert self.cheaper is not None
-        mean, variance = self.cheaper.components(x).mean_and_variance()
-        std, runs = np.sqrt(variance), self.members[0].last.x[:, : x.shape[1]]
-        above, below = (self._mixed(np.c_[x, mean + sign * std]).mean_and_variance()[0] for sign in (1, -1))
-        return np.c_[x, mean], std, (above - below) / 2 * (1 - nearness(x, runs).max(axis=1))
+    def _mixed(self, inputs: Rows, base: Column) -> Components:
+        parts = [member.components(inputs) for member in self.members]
+        weighted = [part._replace(shares=share * part.shares) for part, share in zip(parts, self.shares, strict=True)]
+        shares, means, variances = map(np.vstack, zip(*weighted, strict=True))
+        return Components(shares, base + means, variances)
+
+    def with_means(self, x: Rows) -> Rows:
+        """x, and then each level's mean up to this one's."""
+        inputs, base = self._inputs_and_base(x)
+        return np.c_[inputs, self._mixed(inputs, base).mean_and_variance()[0]]
 
     def components(self, x: Rows) -> Components:
-        if self.cheaper is None:
-            return self._mixed(x)
-        x, _, inherited = self._with_cheaper(x)
-        mixed = self._mixed(x)
-        return mixed._replace(variances=mixed.variances + inherited**2)
+        return self._mixed(*self._inputs_and_base(x))
 
     def function_draws(self, count: int, generator: np.random.Generator) -> Callable[[Rows], Draws]:
-        *streams, of_cheaper = generator.spawn(len(self.members) + 1)
+        streams = generator.spawn(len(self.members))
         chosen = np.searchsorted(np.cumsum(self.shares[:-1]), generator.random(count))
         drawn = {k: self.members[k].function_draws(np.sum(chosen == k), streams[k]) for k in set(chosen.tolist())}
-        cheaper = self.cheaper and self.cheaper.function_draws(count, of_cheaper)
 
         def of_rows(x: Rows) -> Draws:
-            values, inputs = np.zeros((count, len(x))), x
-            if cheaper:
-                inputs, std, inherited = self._with_cheaper(x)
-                values += (cheaper(x) - inputs[:, -1]) * inherited / std
+            inputs, base = self._inputs_and_base(x)
+            values = np.tile(base, (count, 1))
             for member, draws in drawn.items():
                 values[chosen == member] += draws(inputs)
             return values

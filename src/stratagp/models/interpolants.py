@@ -76,11 +76,14 @@ class Kriging(Part):
     x: Rows
     y: Column
     weight: Column
+    inherited: "Kriging | None" = None
+    multiple: float = 0.0
     prepared: Posterior | None = None
 
     @property
     def posterior(self) -> Posterior:
-        return self.prepared or Posterior(self.lens, Hyperparameters(*self.kernel), self.x, self.y, self.weight)
+        rows, inherited = (self.x, self.y, self.weight), self.inherited and self.inherited.posterior
+        return self.prepared or Posterior(self.lens, Hyperparameters(*self.kernel), *rows, inherited, self.multiple)
 
     def prepare(self) -> Self:
         return replace(self, prepared=self.posterior)

@@ -20,7 +20,7 @@ _N_WAVES = 1024
 _SUPPOSED_NOISE = 1e-6
 # Below this ratio of noise to signal, a Cholesky factor in float32 loses the noise to rounding.
 _FLOAT32_NOISE_RATIO = 1e-3
-_JITTER = 1e-10
+_JITTER, _INHERITED_JITTER = 1e-10, 1e-7
 
 
 class Observations(NamedTuple):
@@ -94,11 +94,15 @@ class Hyperparameters(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
+    """The function may hold a multiple of the error of an `inherited` GP, which sees the first columns of each row."""
+
     view: Callable[[Rows], Features]
     kernel: Hyperparameters
     x: Rows
     y: Column
     weight: Column
+    inherited: "Posterior | None" = None
+    multiple: float = 0.0
 
     def _observations(self, x: Rows) -> Observations:
         return Observations(self.view(x), x[:, :0], np.full(len(x), np.inf))
@@ -107,17 +111,36 @@ class Posterior:
     def _rows(self) -> Observations:
         return self._observations(self.x)._replace(weight=self.weight)
 
+    def inherited_covariance(self, x: Rows) -> Matrix | float:
+        """Between its own rows and x."""
+        if (other := self.inherited) is None:
+            return 0.0
+        return self.multiple**2 * other.covariance(self.x[:, : other.x.shape[1]], x[:, : other.x.shape[1]])
+
     @cached_property
     def _whitener(self) -> Float[np.ndarray, "rows rows"]:
-        return inverse_factor(self.kernel.with_noise(self._rows))
+        prior = self.kernel.with_noise(self._rows) + self.inherited_covariance(self.x)
+        # A difference of covariances is positive only up to its rounding.
+        return inverse_factor(prior + _INHERITED_JITTER * self.multiple**2 * np.eye(len(prior)))
+
+    def _white(self, x: Rows, new: Observations) -> Matrix:
+        return self._whitener @ (self.kernel.covariance(self._rows, new) + self.inherited_covariance(x))
+
+    def _std(self, x: Rows, new: Observations, white: Matrix) -> Column:
+        variance = self.kernel.variances(new) - np.sum(white**2, axis=0)
+        if other := self.inherited:
+            variance += (self.multiple * other.marginals(x[:, : other.x.shape[1]])[1]) ** 2
+        return np.sqrt(np.maximum(variance, 1e-14))
 
     def marginals(self, x: Rows) -> tuple[Column, Column]:
         """The mean and the standard deviation."""
-        white = self._whitener @ self.kernel.covariance(self._rows, new := self._observations(x))
-        return (self._whitener @ self.y) @ white, self._std(new, white)
+        white = self._white(x, new := self._observations(x))
+        return (self._whitener @ self.y) @ white, self._std(x, new, white)
 
-    def _std(self, new: Observations, white: Matrix) -> Column:
-        return np.sqrt(np.maximum(self.kernel.variances(new) - np.sum(white**2, axis=0), 1e-14))
+    def covariance(self, a: Rows, b: Rows) -> Matrix:
+        left, right = self._observations(a), self._observations(b)
+        prior = self.kernel.covariance(left, right) + replace(self, x=a).inherited_covariance(b)
+        return prior - self._white(a, left).T @ self._white(b, right)
 
     def supposing(self, x: Rows, y: Column) -> Self:
         weight = np.r_[self.weight, np.full(len(y), max(self.kernel.noise / _SUPPOSED_NOISE, 1))]
@@ -126,28 +149,34 @@ class Posterior:
     def leave_one_out_errors(self) -> Column:
         return self._whitener.T @ (self._whitener @ self.y) / np.sum(self._whitener**2, axis=0)
 
-    def deviations(self, count: int, generator: np.random.Generator) -> Callable[[Rows], Draws]:
-        """Of whole functions from the mean. Draw i does not depend on `count`.
+    def _error_features(self, generator: np.random.Generator) -> Callable[[Rows], Matrix]:
+        """Random features of the prior, less what the GP makes of their values at the rows (Wilson et al. 2020).
 
-        Each is a draw from the prior, by random features, less what the GP makes of its values at the rows (Wilson et
-        al. 2020). So few features miss what little variance is left near the rows, so that is scaled to be exact.
+        So few features miss what little variance is left near the rows, so that is scaled to be exact.
         """
-        kernel, (stationary, linear) = self.kernel, self._rows.features
-        df = min(2 * kernel.smoothness, 1e6)
-        waves = generator.normal(size=(stationary.shape[1], _N_WAVES)) / np.sqrt(generator.chisquare(df, _N_WAVES) / df)
+        kernel, other, df = self.kernel, self.inherited, min(2 * self.kernel.smoothness, 1e6)
+        waves = generator.normal(size=(len(kernel.inverse_lengthscales), _N_WAVES))
+        waves /= np.sqrt(generator.chisquare(df, _N_WAVES) / df)
         phases, noise = generator.uniform(0, 2 * np.pi, _N_WAVES), np.sqrt(kernel.noise / self.weight)
-        weights = generator.normal(size=(count, _N_WAVES + linear.shape[1] + 1 + len(noise)))
+        of_other = other and other._error_features(generator)
 
-        def features(rows: Observations) -> Matrix:
-            scaled = kernel.scaled(rows.features)
+        def features(x: Rows) -> Matrix:
+            scaled = kernel.scaled(self.view(x))
             heights = np.sqrt(2 * kernel.variance / _N_WAVES) * np.cos(scaled.stationary @ waves + phases)
-            return np.c_[heights, scaled.linear, np.ones(len(heights))]
+            inherited = self.multiple * of_other(x[:, : other.x.shape[1]]) if other and of_other else x[:, :0]
+            return np.c_[heights, scaled.linear, np.ones(len(x)), inherited]
 
-        at_rows = self._whitener @ np.c_[features(self._rows), np.diag(noise)]
+        at_rows = self._whitener @ np.c_[features(self.x), np.diag(noise)]
 
-        def of_rows(x: Rows) -> Draws:
-            white = self._whitener @ kernel.covariance(self._rows, new := self._observations(x))
-            left = np.pad(features(new), ((0, 0), (0, len(noise)))) - white.T @ at_rows
-            return weights @ left.T * self._std(new, white) / np.maximum(np.linalg.norm(left, axis=1), 1e-150)
+        def of_rows(x: Rows) -> Matrix:
+            white = self._white(x, new := self._observations(x))
+            left = np.pad(features(x), ((0, 0), (0, len(noise)))) - white.T @ at_rows
+            return left * (self._std(x, new, white) / np.maximum(np.linalg.norm(left, axis=1), 1e-150))[:, None]
 
         return of_rows
+
+    def deviations(self, count: int, generator: np.random.Generator) -> Callable[[Rows], Draws]:
+        """Of whole functions from the mean. Draw i does not depend on `count`."""
+        features = self._error_features(generator)
+        weights = generator.normal(size=(count, features(self.x[:1]).shape[1]))
+        return lambda x: weights @ features(x).T

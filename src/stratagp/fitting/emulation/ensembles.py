@@ -27,6 +27,9 @@ _MOST_MISS = 2e-3
 _INFLATIONS = np.geomspace(0.1, 300, 48)
 # A smooth model may still have a say beside a jump that is this much likelier, in nats.
 _CLEAR_JUMP = 15.0
+# Between fidelities: the scales of the inputs in the stationary and the linear term, and those of the cheaper means. In
+# turn: any multiple of the cheaper level, one near 1, a linear trend besides, and any smooth function of it.
+_LINKS = (1, 0.1, 0, 10), (1, 0.1, 0, 0.3), (0.5, 1, 0, 1), (1, 0.1, 1, 1)
 _STUDENT = stats.t(DEGREES_OF_FREEDOM, scale=np.sqrt(1 - 2 / DEGREES_OF_FREEDOM))
 
 
@@ -93,18 +96,23 @@ def _of_inputs(runs: Runs, usual_noise: float, is_thorough: bool) -> Iterator[Ca
             yield _bent(form.bent_jointly(runs.x, relevance, 0.25), runs, fit)
 
 
-def _of_cheaper(runs: Runs, usual_noise: float, cheaper: Ensemble) -> Iterator[Candidate]:
-    """The last input is the cheaper level's mean. It enters as a multiple of itself, and then in any smooth way."""
-    width, leader = runs.x.shape[1] - 1, cheaper.members[cheaper.shares.argmax()].last
-    # A few costly runs cannot tell which inputs matter, so the cheap ones have a say.
-    relevance = np.sqrt(leader.posterior.kernel.inverse_lengthscales[:width] * leader.lens.stationary_scales[:width])
+def _of_cheaper(runs: Runs, usual_noise: float, cheaper: Ensemble, width: int) -> Iterator[Candidate]:
+    """The inputs after the first `width` are the cheaper levels' means. The error of the last is inherited."""
+    smooth = [share * (member.boundary is None) for member, share in zip(cheaper.members, cheaper.shares, strict=True)]
+    leader, n_levels = cheaper.members[np.argmax(smooth)], runs.x.shape[1] - width
+    slope = 1 + np.linalg.lstsq(runs.x[:, -1:] - runs.x[:, -1].mean(), runs.y)[0].item() * (len(runs.y) > 2)
+    inherits = {"inherited": leader.last, "multiple": slope * np.sqrt(leader.inflation)} if max(smooth) else {}
+    while cheaper.cheaper:
+        cheaper = cheaper.cheaper
+    # A few costly runs cannot tell which inputs matter, so the cheapest have a say.
+    relevance = np.sqrt(cheaper.members[0].last.posterior.kernel.inverse_lengthscales[:width])
     relevance /= np.sqrt(np.mean(relevance**2))
-    for own, of_cheaper in ((1, 0), (1, 1), (0.2, 2)):
-        scales = np.r_[own * relevance, of_cheaper], np.r_[0.1 * relevance, 10 * np.sqrt(width)]
-        form = Form(Lens(*scales, *np.zeros((3, 0, width + 1))), np.inf, usual_noise, column_std=0.7)
+    for own, trend, of_means, multiple_of_means in _LINKS:
+        stationary = np.r_[own * relevance, np.full(n_levels, of_means)]
+        linear = np.r_[trend * relevance, np.full(n_levels, multiple_of_means * np.sqrt(width))]
+        lens = Lens(stationary, linear, *np.zeros((3, 0, len(linear))))
+        form = Form(lens, np.inf, usual_noise, column_std=0.7, **inherits)  # type: ignore[arg-type]
         yield _plain(form, runs, form.best_fit(runs))
-    form = replace(form, smoothness=2.5, lens=changed(form.lens, stationary_scales=np.r_[relevance, 0]))
-    yield _plain(form, runs, form.best_fit(runs))
 
 
 def _noise_of(interpolant: Interpolant) -> float:
@@ -137,9 +145,12 @@ def fit_ensemble(
     runs: Runs, usual_noise: float, deadline: Deadline, cheaper: Ensemble | None = None, is_thorough: bool = True
 ) -> Judged:
     folds, judged = number_distinct(runs.x) % _N_FOLDS, list[tuple[Candidate, Components]]()
+    base, candidates = np.zeros(len(folds)), _of_inputs(runs, usual_noise, is_thorough)
     if cheaper:
-        runs = runs._replace(x=np.c_[runs.x, cheaper.components(runs.x).mean_and_variance()[0]])
-    for candidate in _of_cheaper(runs, usual_noise, cheaper) if cheaper else _of_inputs(runs, usual_noise, is_thorough):
+        width, inputs = runs.x.shape[1], cheaper.with_means(runs.x)
+        runs = Runs(inputs, runs.y - (base := inputs[:, -1]), runs.weight)
+        candidates = _of_cheaper(runs, usual_noise, cheaper, width)
+    for candidate in candidates:
         if usual_noise or _miss(candidate.interpolant) < _MOST_MISS:
             judged.append((candidate, _held_out(candidate, runs, folds)))
         if deadline and deadline.seconds_left <= 0:
@@ -161,4 +172,5 @@ def fit_ensemble(
     members = [changed(member, inflation=factor * member.inflation) for member in members]
     held_out = held_out._replace(variances=factor * held_out.variances)
     noise = shares[shares > 0] @ [member.inflation * _noise_of(member) for member in members]
-    return Judged(Ensemble(tuple(members), shares[shares > 0], cheaper), float(noise), held_out.mean_and_variance())
+    mean, variance = held_out.mean_and_variance()
+    return Judged(Ensemble(tuple(members), shares[shares > 0], cheaper), float(noise), (base + mean, variance))

@@ -44,6 +44,8 @@ class Form:
     usual_noise: float  # zero for a simulator that is exact
     least_noise: float = 0.0
     column_std: float = _COLUMN_STD
+    inherited: Kriging | None = None
+    multiple: float = 0.0
 
     @property
     def prior(self) -> KernelPrior:
@@ -59,14 +61,18 @@ class Form:
         shifts = self.lens.shifts.copy()
         shifts[shifts != 0] *= weights
         kernel = tuple(map(np.asarray, self.prior.hyperparameters(logs)))
-        return Kriging(changed(self.lens, shifts=shifts), kernel, *runs)
+        return Kriging(changed(self.lens, shifts=shifts), kernel, *runs, self.inherited, self.multiple)
 
     def fit(self, runs: Runs, start: Vector, most_steps: int = 60) -> Fit:
         x, y, weight = runs.take(slice(MOST_FITTED_RUNS))
         bumps, inputs = np.nonzero(stds := self.lens.shifts)
         moves = np.eye(x.shape[1])[inputs], self.lens.bumps(x)[:, bumps] * stds[bumps, inputs]
         rows = Observations(changed(self.lens, shifts=0 * stds)(x), y[:, None], weight)
-        parameters, evidence = most_probable(self.prior, rows, start, moves, most_steps)
+        known = None
+        if self.inherited:
+            seen = x[:, : self.inherited.x.shape[1]]
+            known = self.multiple**2 * (self.inherited.posterior.covariance(seen, seen) + 1e-7 * np.eye(len(x)))
+        parameters, evidence = most_probable(self.prior, rows, start, moves, most_steps, known)
         return Fit(self.kriging(runs, parameters), parameters, evidence)
 
     def best_fit(self, runs: Runs) -> Fit:
@@ -89,7 +95,9 @@ class Form:
         """Each input adds to every other, so that a ridge may run aslant. The flank of a very wide bump is a line."""
         inputs = np.eye(len(self.lens.linear_scales))
         shifts = np.full(inputs.shape, size * _WIDE * np.exp(0.5))
-        return replace(self, lens=changed(self.lens, centres=_WIDE * inputs, sharpness=inputs / _WIDE**2, shifts=shifts))
+        return replace(
+            self, lens=changed(self.lens, centres=_WIDE * inputs, sharpness=inputs / _WIDE**2, shifts=shifts)
+        )
 
     def bent_jointly(self, x: Rows, relevance: Float[np.ndarray, " width"], size: float) -> "Form":
         """A hidden GP in the inputs that matter, which can draw apart a region where the function is wild."""

@@ -43,7 +43,9 @@ def widest_gap(y: Column) -> tuple[Sides, float]:
 def _best_plane(smooth: Kriging, generator: np.random.Generator) -> Sides:
     """The step across a plane that best explains what a smooth GP strains to fit. Later planes lie near the best."""
     whitener, x = _rows_and_whitener(smooth)[1], smooth.x
-    normals = np.r_[np.eye(x.shape[1]).repeat(min(len(x) // 2, 50), axis=0), generator.normal(size=(_N_PLANES, x.shape[1]))]
+    normals = np.r_[
+        np.eye(x.shape[1]).repeat(min(len(x) // 2, 50), axis=0), generator.normal(size=(_N_PLANES, x.shape[1]))
+    ]
     planes = np.c_[normals, -np.sum(normals * x[generator.integers(len(x), size=len(normals))], axis=1)]
     for spread in (0.3, 0.1, 0.03, 0.0):
         sides = np.where(np.c_[x, np.ones(len(x))] @ planes.T > 0, 1.0, -1.0)

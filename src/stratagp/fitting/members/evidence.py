@@ -68,8 +68,10 @@ class KernelPrior:
         """The log marginal likelihood of the rows, but for a constant, and its gradient."""
         return self.evidence_with_slopes(logs, rows)[:2]
 
-    def evidence_with_slopes(self, logs: Vector, rows: Observations) -> tuple[float, Vector, Matrix]:
-        """And last the gradient by each row's stationary features."""
+    def evidence_with_slopes(
+        self, logs: Vector, rows: Observations, known: Matrix | None = None
+    ) -> tuple[float, Vector, Matrix]:
+        """And last the gradient by each row's stationary features. A `known` covariance is added to the kernel's."""
         kernel = self.hyperparameters(logs)
         scaled = kernel.scaled(rows.features)
         noise, dtype = kernel.noise_and_dtype(rows, scaled)
@@ -78,6 +80,8 @@ class KernelPrior:
         stationary, linear, y = (array.astype(dtype) for array in (*scaled, rows.y))
         correlation = matern(r2, self.smoothness)
         covariance = kernel.variance * correlation + linear @ linear.T + 1
+        if known is not None:
+            covariance += known
         if self.has_groups:
             covariance += kernel.group_variance * (together := rows.share_group(rows))
         covariance[np.diag_indices(len(y))] += noise
@@ -137,7 +141,12 @@ def fit_kernel(prior: KernelPrior, rows: Observations, seed: int) -> Hyperparame
 
 
 def most_probable(
-    prior: KernelPrior, rows: Observations, start: Vector, moves: Moves | None = None, most_steps: int = 60
+    prior: KernelPrior,
+    rows: Observations,
+    start: Vector,
+    moves: Moves | None = None,
+    most_steps: int = 60,
+    known: Matrix | None = None,
 ) -> tuple[Vector, float]:
     """For few rows: the nearest peak of the parameters' posterior, by L-BFGS, and its log height.
 
@@ -151,7 +160,7 @@ def most_probable(
         logs, weights = np.split(units * scores, [n_logs])
         moved = rows._replace(features=Features(stationary + heights * weights @ directions, linear))
         try:
-            value, gradient, slopes = prior.evidence_with_slopes(logs, moved)
+            value, gradient, slopes = prior.evidence_with_slopes(logs, moved, known)
         except np.linalg.LinAlgError:
             return 1e10, 0 * scores
         gradient = np.r_[gradient, np.sum(heights * (slopes @ directions.T), axis=0)]
