@@ -9,7 +9,7 @@ from stratagp.fitted.model import FittedModel, Rows
 from stratagp.models.members import squared_distances
 
 Contributions = Float[np.ndarray, "rows outputs columns"]
-_PREDICTIONS_PER_ROW, _FEWEST_BASELINES = 256, 2
+_PREDICTIONS_PER_ROW, _CELLS_PER_ROW, _FEWEST_BASELINES = 256, 3200, 2
 _REFERENCE_ROWS = 96
 _BLOCK_CELLS = 2**21
 
@@ -37,7 +37,9 @@ class Explainer:
         self._fitted, self._known = fitted, fitted.known_rows.rows
         self._quick = fitted.with_few_draws()
         self._used = [place for place, column in enumerate(fitted.inputs.columns) if column.features]
-        count = max(_PREDICTIONS_PER_ROW // (2 * max(len(self._used) - 1, 1)), _FEWEST_BASELINES)
+        # A wide table's predictions each cost more.
+        budget = min(_PREDICTIONS_PER_ROW, _CELLS_PER_ROW // max(len(self._used), 1))
+        count = max(budget // (2 * max(len(self._used) - 1, 1)), _FEWEST_BASELINES)
         self._baselines = self._known[representative_rows(self._known, count)].repeat(2, axis=0)
         orders = np.random.default_rng(0).permuted(np.tile(np.arange(len(self._used)), (count, 1)), axis=1)
         # The step at which each column changes, on each path.

@@ -160,7 +160,7 @@ class FittedModel:
 
     def with_few_draws(self) -> "FittedModel":
         """For very many means, where that changes them little."""
-        return replace(self, n_draws=4) if isinstance(self.model, PooledGP | Emulator) else self
+        return replace(self, n_draws=2) if isinstance(self.model, PooledGP | Emulator) else self
 
     def point_predictions(self, x: Rows, predictor: Predictor | None = None) -> Float[np.ndarray, "rows outputs"]:
         """The mean of the standardised targets, or the class probabilities."""

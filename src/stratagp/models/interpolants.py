@@ -82,7 +82,7 @@ class Kriging(Part):
 
     @property
     def posterior(self) -> Posterior:
-        rows, inherited = (self.x, self.y, self.weight), self.inherited and self.inherited.posterior
+        rows, inherited = (self.x, self.y, self.weight), self.inherited.posterior if self.inherited else None
         return self.prepared or Posterior(self.lens, Hyperparameters(*self.kernel), *rows, inherited, self.multiple)
 
     def prepare(self) -> Self:

@@ -111,7 +111,7 @@ def _of_cheaper(runs: Runs, usual_noise: float, cheaper: Ensemble, width: int) -
         stationary = np.r_[own * relevance, np.full(n_levels, of_means)]
         linear = np.r_[trend * relevance, np.full(n_levels, multiple_of_means * np.sqrt(width))]
         lens = Lens(stationary, linear, *np.zeros((3, 0, len(linear))))
-        form = Form(lens, np.inf, usual_noise, column_std=0.7, **inherits)  # type: ignore[arg-type]
+        form = Form(lens, np.inf, usual_noise, column_std=0.7, **inherits)
         yield _plain(form, runs, form.best_fit(runs))
 
 
