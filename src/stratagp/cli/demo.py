@@ -13,14 +13,14 @@ from stratagp.cli.options import MaxSteps
 from stratagp.cli.runtime import start_runtime
 
 _GRID = 100
-_TRAINING_ROWS = 2000
+_TRAINING_ROWS, _TEST_ROWS = 1000, 2000
 
 
 def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the picture and the report.")] = Path("demo"),
     max_steps: MaxSteps = None,
 ) -> None:
-    """See a deep GP learn a function with cliffs. Needs no data, and takes a minute or two."""
+    """See a deep GP learn a function with cliffs. Needs no data, and takes under a minute."""
     out.mkdir(parents=True, exist_ok=True)
     start_runtime()
     from stratagp.reports.surfaces import write_surfaces
@@ -28,10 +28,10 @@ def demo(
     tell("Computing how many steps a car needs to climb out of a valley, from each position and velocity.")
     states, steps = stratagp.datasets.mountain_car(_GRID)
     X, y = pl.DataFrame(states, ["position", "velocity"], orient="row"), pl.Series("steps to the goal", steps)
-    train, test = np.split(np.random.default_rng(0).permutation(len(y)), [_TRAINING_ROWS])
+    train, test, _ = np.split(np.random.default_rng(0).permutation(len(y)), np.cumsum([_TRAINING_ROWS, _TEST_ROWS]))
     models = {
-        "sparse GP": stratagp.SparseGPRegressor(verbose=True),
-        "deep GP": stratagp.DeepGPRegressor(n_layers=3, max_steps=2000, verbose=True),
+        "sparse GP": stratagp.SparseGPRegressor(n_inducing=128, verbose=True),
+        "deep GP": stratagp.DeepGPRegressor(n_layers=3, verbose=True),
     }
     assessments = {}
     for name, model in models.items():
@@ -39,7 +39,7 @@ def demo(
         model.set_params(max_steps=max_steps or model.max_steps).fit(X[train], y[train])
         assessments[name] = stratagp.reports.assess(model, X[test], y[test])
 
-    show(f"Scores on the other {len(test):,} states:")
+    show(f"Scores on {len(test):,} other states:")
     line = "{log_likelihood:.2f} {rmse:.2f} {coverage_90:.1%}"
     rows = [[name, *line.format(**judged.scores()).split()] for name, judged in assessments.items()]
     show_table([["model", "log-likelihood", "RMSE", "90% interval covers"], *rows])

@@ -1,14 +1,27 @@
 """The settings of the whole process, which a command may make and the library may not."""
 
+import ctypes
+import platform
 from importlib import import_module
 
 import stratagp
 from stratagp.cli.signals import unwind_from_now_on
 
 
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each large temporary array back to the system, and the next would fault its pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting, megabytes in {_TRIM_THRESHOLD: 256, _TOP_PAD: 64, _MMAP_THRESHOLD: 32}.items():
+            ctypes.CDLL(None).mallopt(setting, megabytes * 2**20)
+
+
 def start_runtime(trains: bool = True) -> None:
     """A command calls this before it trains or writes."""
     stratagp.use_cache()
+    _keep_freed_memory()
     if trains:
         stratagp.use_cpus()
     import_module("stratagp.estimators")  # Now, since from here on Ctrl-C waits for an import to end.
