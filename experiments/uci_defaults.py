@@ -68,8 +68,9 @@ def run(method: str, data: Split, split: int) -> dict[str, float]:
 def summary(records: Records) -> str:
     rows = []
     for name in sorted(SMALL + LARGE):
+        splits = [run["split"] for run in records.where(data=name, method="stratagp")]
         for method in ["stratagp", *BASELINE_SETS]:
-            if runs := records.where(data=name, method=method):
+            if runs := [run for run in records.where(data=name, method=method) if run["split"] in splits or not splits]:
                 column = {key: np.array([run[key] for run in runs]) for key in runs[0]}
                 scores = column["log_likelihood"]
                 error = scores.std(ddof=1) / np.sqrt(len(runs)) if len(runs) > 1 else np.nan

@@ -30,7 +30,7 @@ def demo(
     X, y = pl.DataFrame(states, ["position", "velocity"], orient="row"), pl.Series("steps to the goal", steps)
     train, test, _ = np.split(np.random.default_rng(0).permutation(len(y)), np.cumsum([_TRAINING_ROWS, _TEST_ROWS]))
     models = {
-        "sparse GP": stratagp.SparseGPRegressor(n_inducing=128, verbose=True),
+        "sparse GP": stratagp.SparseGPRegressor(verbose=True),
         "deep GP": stratagp.DeepGPRegressor(n_layers=3, verbose=True),
     }
     assessments = {}
