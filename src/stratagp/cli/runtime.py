@@ -7,7 +7,6 @@ from importlib import import_module
 import stratagp
 from stratagp.cli.signals import unwind_from_now_on
 
-
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 
 

@@ -8,6 +8,7 @@ from stratagp.core.batch import Batch
 from stratagp.core.parameters import find_parts
 from stratagp.encoding import InputEncoder
 from stratagp.fitting.cliffs import find_cliff
+from stratagp.fitting.design.censoring import Imputer
 from stratagp.fitting.inducing import SMALL_TABLE_ROWS
 from stratagp.fitting.plan import Context, Plan, Stage
 from stratagp.fitting.recipes.baselines import WIDEST_HIDDEN
@@ -155,7 +156,8 @@ class TableRecipe:
         # Refits for groups or times must not know the sides of the rows that they leave out.
         design, seed = self.context.design_of(self.rows), self.context.seed
         may_jump = self._calibrates() and self.n_seen == len(self.rows.x) and design.held_out_unit == "rows"
-        jump = find_cliff(self.rows, seed) if may_jump else None
+        # Values that were drawn for a pile or a limit have a gap of their own.
+        jump = find_cliff(self.rows, seed) if may_jump and not isinstance(design.impute, Imputer) else None
         return column_layer(self.rows, self.inputs.categories, self.classifies, self.is_small, seed, jump)
 
     def _kernels(self, widths_in: list[int]) -> list[Kernel]:
