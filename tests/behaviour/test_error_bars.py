@@ -22,7 +22,7 @@ from stratagp.reports import assess
 from stratagp.reports.comparison import Study
 from stratagp.reports.verdict import verdict
 
-REGRESSORS = [DeepGPRegressor, ExactGPRegressor, slow(SparseGPRegressor)]
+REGRESSORS = [slow(DeepGPRegressor), ExactGPRegressor, slow(SparseGPRegressor)]
 
 
 def cover(model, x, y):

@@ -41,8 +41,22 @@ def test_a_posterior_and_its_draws_are_scikit_learns():
     [ours], generator = belief(0).posteriors, np.random.default_rng(0)
     peer = GaussianProcessRegressor(kernels.Matern(nu=2.5) + 1, alpha=0.01, optimizer=None).fit(X, ours.y)
     np.testing.assert_allclose(ours.marginals(NEW), peer.predict(NEW, return_std=True), atol=1e-7)
-    draws = [ours.function_draw(generator)(NEW) for _ in range(1000)]
-    np.testing.assert_allclose([np.mean(draws, 0), np.std(draws, 0)], ours.marginals(NEW), atol=0.1)
+    covariance = peer.predict(NEW, return_cov=True)[1]
+    np.testing.assert_allclose(ours.covariance(NEW, NEW), covariance, atol=1e-7)
+    np.testing.assert_allclose(np.cov(ours.deviations(4000, generator)(NEW).T), covariance, atol=0.1)
+
+
+def test_an_inherited_error_gives_the_joint_gp_of_two_fidelities():
+    [cheap], costly_x, y = belief(0).posteriors, X[:3] + 0.3, np.array([0.5, -1.0, 2.0])
+    change = y - 0.7 * cheap.marginals(costly_x)[0]
+    mean, std = Posterior(cheap.view, cheap.kernel, costly_x, change, np.ones(3), cheap, 0.7).marginals(NEW)
+    # costly = 0.7 × cheap + another draw of the same prior
+    x, is_costly = np.vstack([X, costly_x, NEW]), np.arange(10 + len(NEW)) >= 7
+    factors = np.where(is_costly, 0.7, 1)
+    prior = (kernels.Matern(nu=2.5) + 1)(x) * (np.outer(factors, factors) + np.outer(is_costly, is_costly))
+    weights = np.linalg.solve(prior[:10, :10] + 0.01 * np.eye(10), prior[:10, 10:])
+    np.testing.assert_allclose(mean + 0.7 * cheap.marginals(NEW)[0], np.r_[cheap.y, y] @ weights, atol=1e-5)
+    np.testing.assert_allclose(std**2, np.diag(prior[10:, 10:] - prior[10:, :10] @ weights), atol=1e-5)
 
 
 @pytest.mark.parametrize("goals", [["maximize"], [0.3], ["minimize", 0.3], ["minimize", "maximize", "minimize"]])

@@ -18,6 +18,7 @@ KERNELS = [
 ]
 
 
+@pytest.mark.slow
 def test_random_features_have_each_kernels_covariance(float64):
     @eqx.filter_jit
     def both(kernels):

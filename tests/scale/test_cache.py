@@ -32,6 +32,7 @@ def test_a_program_with_its_own_cache_keeps_it(tmp_path):
     assert not (tmp_path / "ours").exists()
 
 
+@pytest.mark.slow
 def test_compiled_code_is_reused_from_a_private_folder_and_damage_is_replaced(tmp_path):
     first = fit(STRATAGP_CACHE_DIR=tmp_path)
     entries = sorted((tmp_path / "compiled").glob("*-cache"), key=lambda entry: entry.stat().st_size)

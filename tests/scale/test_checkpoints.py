@@ -60,6 +60,7 @@ def interrupted(model, step, folder, seconds=30):
         model.fit(X, Y, checkpoint=Checkpoint(folder, resume=True, seconds=seconds))
 
 
+@pytest.mark.slow
 def test_a_run_killed_again_and_again_ends_in_the_same_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pl.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": Y}).write_csv("t.csv")
