@@ -7,6 +7,9 @@ from importlib.metadata import version
 _FLAGS = "--xla_cpu_use_fusion_emitters=false" if version("jax").startswith("0.10.") else ""
 os.environ.setdefault("XLA_FLAGS", f"{_FLAGS} --xla_backend_optimization_level=1".strip())
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Workers then reuse freed memory, as the commands do.
+os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
+os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**28))
 # The user's own cache is left alone. Workers and subprocesses share this one.
 if "STRATAGP_TEST_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="stratagp-tests-", ignore_cleanup_errors=True)

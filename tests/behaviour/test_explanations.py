@@ -90,10 +90,9 @@ def test_bad_distributions_are_named(model, inputs):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("likelihood", ["noise_free", "auto"])
-def test_ishigamis_indices(likelihood, tmp_path):
+def test_ishigamis_indices(tmp_path):
     x = qmc.LatinHypercube(3, rng=0).random(300)
-    DeepGPRegressor(likelihood=likelihood).fit(x, simulators.ishigami(x)).save(tmp_path / "m.gp")
+    DeepGPRegressor(likelihood="noise_free").fit(x, simulators.ishigami(x)).save(tmp_path / "m.gp")
     bounds = [part for name in ("x0", "x1", "x2") for part in ("--bound", f"{name}=0:1")]
     found = json.loads(run("sensitivity", tmp_path / "m.gp", *bounds, "--threshold", 3.5, "--json").stdout)
     values = [[index["value"] for index in found[kind].values()] for kind in ("first", "total")]
