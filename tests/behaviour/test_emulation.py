@@ -209,3 +209,12 @@ def test_the_default_finds_a_cliff(tmp_path):
     mean, std = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["mean", "std"], columns)
     assert np.all(np.abs(mean - model.predict(NEW[:200])) < 0.01 * std)
     assert model.partial_fit(NEW[:40], truth[:40]).score(NEW, truth) > 0.93
+
+
+def test_four_costly_runs_of_forresters_function_are_enough():
+    def costly(x):
+        return (6 * x - 2) ** 2 * np.sin(12 * x - 4)
+
+    x, few = np.linspace(0, 1, 11), np.array([0, 0.4, 0.6, 1])
+    model = exact(np.r_[x, few][:, None], np.r_[costly(x) / 2 + 10 * x - 10, costly(few)], fidelity=[0] * 11 + [1] * 4)
+    assert relative_error(model, NEW[:, :1], costly(NEW[:, 0])) < 0.1

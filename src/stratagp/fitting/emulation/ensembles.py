@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import stats
+from scipy.special import softmax
 
 from stratagp.core.deadline import Deadline
 from stratagp.core.parameters import replace as changed
@@ -24,18 +25,20 @@ _N_FOLDS, _REFIT_STEPS, _BEND_STEPS = 5, 10, 40
 _FEWEST_BENT_RUNS, _MOST_TURNED_INPUTS = 15, 20
 # In standard deviations of the target. A kernel that is too smooth misses the runs by more.
 _MOST_MISS = 2e-3
+_EVEN_RUNS = 15
 _INFLATIONS = np.geomspace(0.1, 300, 48)
 # A smooth model may still have a say beside a jump that is this much likelier, in nats.
 _CLEAR_JUMP = 15.0
 # Between fidelities: the scales of the inputs in the stationary and the linear term, and those of the cheaper means. In
 # turn: any multiple of the cheaper level, one near 1, a linear trend besides, and any smooth function of it.
-_LINKS = (1, 0.1, 0, 10), (1, 0.1, 0, 0.3), (0.5, 1, 0, 1), (1, 0.1, 1, 1)
+_LINKS = (1, 0.1, 0, 10), (1, 0.1, 0, 0.3), (0.5, 3, 0, 3), (1, 0.1, 1, 1)
 _STUDENT = stats.t(DEGREES_OF_FREEDOM, scale=np.sqrt(1 - 2 / DEGREES_OF_FREEDOM))
 
 
 class Candidate(NamedTuple):
     interpolant: Interpolant
     refit: Callable[[Places], Interpolant]  # to some of the runs
+    evidence: float = -np.inf  # where it can be compared
 
 
 class Judged(NamedTuple):
@@ -48,7 +51,7 @@ def _plain(form: Form, runs: Runs, fit: Fit) -> Candidate:
     def refit(seen: Places) -> Interpolant:
         return Interpolant(form.fit(runs.take(seen), fit.parameters, _REFIT_STEPS).kriging)
 
-    return Candidate(Interpolant(fit.kriging), refit)
+    return Candidate(Interpolant(fit.kriging), refit, fit.evidence)
 
 
 def _bent(form: Form, runs: Runs, plain: Fit) -> Candidate:
@@ -161,6 +164,11 @@ def fit_ensemble(
 
     errors: Float[np.ndarray, "runs candidates"] = np.transpose([runs.y - c.mean_and_variance()[0] for _, c in judged])
     shares, members, parts = least_squares_weights(errors, runs.weight), [], []
+    if cheaper:
+        # A few costly runs leave too few to refit with, so there the evidence decides.
+        trust = len(folds) ** 2 / (len(folds) ** 2 + _EVEN_RUNS**2)
+        shares = trust * shares + (1 - trust) * softmax([2 * candidate.evidence for candidate, _ in judged])
+        shares = np.where(shares > 0.03, shares, 0) / shares[shares > 0.03].sum()
     for (candidate, held_out), share in zip(judged, shares, strict=True):
         if share:
             inflation = _likeliest_inflation(held_out, runs.y, usual=2)
