@@ -55,17 +55,9 @@ def draw(records: Records, names: list[str], path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
-def main() -> None:
-    parser = parser_for(__doc__)
-    parser.add_argument("--sets", nargs="+", default=[*SETS], choices=SETS)
-    arguments = parser.parse_args()
-    records, rows = start(arguments, "active"), []
-    stratagp.use_cache()
-    warnings.simplefilter("ignore", UserWarning)
-    for name in arguments.sets:
-        for seed in range(1 if arguments.quick else 5):
-            for method in (method for method in COUNTS if records.lacks(data=name, method=method, seed=seed)):
-                records.add(data=name, method=method, seed=seed, **run(name, method, seed, arguments.quick))
+def table(records: Records) -> str:
+    rows = []
+    for name in (name for name in SETS if records.where(data=name)):
         (labels, active, spread), (_, random, random_spread) = (curve(records, name, method) for method in COUNTS)
         enough = str(labels[np.argmax(active <= random[-1])]) if np.any(active <= random[-1]) else "not reached"
         rows.append(
@@ -76,8 +68,22 @@ def main() -> None:
                 enough,
             ]
         )
+    return markdown(["", "random, 300 labels", "active, 180 labels", "labels with which active is as good"], rows)
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--sets", nargs="+", default=[*SETS], choices=SETS)
+    arguments = parser.parse_args()
+    records = start(arguments, "active")
+    stratagp.use_cache()
+    warnings.simplefilter("ignore", UserWarning)
+    for name in arguments.sets:
+        for seed in range(1 if arguments.quick else 5):
+            for method in (method for method in COUNTS if records.lacks(data=name, method=method, seed=seed)):
+                records.add(data=name, method=method, seed=seed, **run(name, method, seed, arguments.quick))
     draw(records, arguments.sets, records.path.with_suffix(".png"))
-    print(markdown(["", "random, 300 labels", "active, 180 labels", "labels that active needs"], rows))
+    print(table(records))
 
 
 if __name__ == "__main__":

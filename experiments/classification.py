@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from records import RESULTS, Records, markdown
+from records import RESULTS, Records, grid
 from sklearn import datasets
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
@@ -47,6 +47,11 @@ def methods() -> dict[str, Any]:
     }
 
 
+def table(records: Records) -> str:
+    columns = {name: name for name in methods()}
+    return grid(records, "data", columns, lambda runs: f"{runs.log_loss.mean():.3f} ± {runs.log_loss.sem():.3f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--penguins", type=Path, help="the Palmer penguins table; left out if not given")
@@ -61,9 +66,8 @@ def main() -> None:
         penguins = pd.read_csv(arguments.penguins)
         tables["penguins"] = penguins.drop(columns="species"), penguins["species"]
 
-    records, rows = Records(arguments.out), []
+    records = Records(arguments.out)
     for name, (x, y) in tables.items():
-        rows.append([name])
         for method, model in methods().items():
             for fold, (train, test) in enumerate(StratifiedKFold(5, shuffle=True, random_state=0).split(x, y)):
                 if records.lacks(data=name, method=method, fold=fold):
@@ -75,9 +79,7 @@ def main() -> None:
                         fold=fold,
                         log_loss=loss,
                     )
-            losses = [record["log_loss"] for record in records.where(data=name, method=method)]
-            rows[-1].append(f"{np.mean(losses):.3f} ± {np.std(losses, ddof=1) / np.sqrt(len(losses)):.3f}")
-    print(markdown(["data", *methods()], rows))
+    print(table(records))
     if arguments.mnist and records.lacks(data="mnist"):
         data, began = stratagp.datasets.mnist(folder=arguments.mnist), time.process_time()
         model = stratagp.DeepGPClassifier(n_layers=2, hidden_width=30).fit(data.X_train, data.y_train)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from records import Records, markdown, parser_for, start
+from records import Records, grid, parser_for, start
 
 import stratagp
 from stratagp import datasets
@@ -123,6 +123,11 @@ def draw(records: Records, names: list[str], path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
+def table(records: Records) -> str:
+    columns = {name: name for name in METHODS["power"]}
+    return grid(records, "data", columns, lambda runs: f"{runs.scores.iloc[0][-1]:.3f}")
+
+
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--data", type=Path, help="a folder that holds uci/ and mnist/; default: download them")
@@ -136,11 +141,7 @@ def main() -> None:
             if method in arguments.methods and records.lacks(data=name, method=method):
                 records.add(data=name, method=method, **run(name, method, arguments.data, arguments.quick))
     draw(records, arguments.sets, records.path.with_suffix(".png"))
-    rows = [
-        [own["data"], own["method"], f"{own['scores'][-1]:.3f}", " ".join(f"{s:.0f}" for s in own["cpu_seconds"])]
-        for own in records.where()
-    ]
-    print(markdown(["data", "method", "final LL or accuracy", "CPU s for each chunk"], rows))
+    print(table(records))
 
 
 if __name__ == "__main__":

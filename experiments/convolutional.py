@@ -6,9 +6,14 @@ python experiments/convolutional.py [--data FOLDER]
 import time
 from pathlib import Path
 
-from records import markdown, parser_for, start
+from records import Records, listing, parser_for, start
 
 import stratagp
+
+
+def table(records: Records) -> str:
+    columns = {"accuracy": "{accuracy:.2%}", "LL": "{log_likelihood:.4f}", "ECE": "{ece:.4f}"}
+    return listing(records.where(), columns | {"CPU s": "{cpu_seconds:.0f}"})
 
 
 def main() -> None:
@@ -25,12 +30,7 @@ def main() -> None:
         model = stratagp.DeepGPClassifier(image_shape=(28, 28), **small).fit(X, y)
         times = {"seconds": time.perf_counter() - began, "cpu_seconds": time.process_time() - cpu_began}
         records.add(**stratagp.reports.assess(model, X_test, y_test).scores(), steps=model.n_iter_, **times)
-    line = "{accuracy:.2%}|{log_likelihood:.4f}|{ece:.4f}|{steps}|{cpu_seconds:.0f}"
-    print(
-        markdown(
-            ["accuracy", "LL", "ECE", "steps", "CPU s"], [line.format(**own).split("|") for own in records.where()]
-        )
-    )
+    print(table(records))
 
 
 if __name__ == "__main__":

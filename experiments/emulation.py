@@ -93,6 +93,15 @@ def run(name: str, method: str, seed: int) -> dict[str, float]:
     }
 
 
+def table(results: records.Records) -> str:
+    def cell(runs: pd.DataFrame) -> str:
+        means = runs.mean(numeric_only=True)
+        return f"{means.rmse:.3g}, {means.crps:.3g}, {means.cover:.0%}, {runs.cpu_seconds.median():.1f} s"
+
+    columns = {"noise_free": "stratagp", "dgpsi": "dgpsi", "smt": "SMT, RBF", "smt Matérn": "SMT, Matérn 5/2"}
+    return records.grid(results, "problem", columns, cell)
+
+
 def main() -> None:
     parser = records.parser_for(__doc__, quick=False)
     parser.add_argument("--problems", nargs="+", default=list(PROBLEMS), choices=list(PROBLEMS))
@@ -105,9 +114,8 @@ def main() -> None:
         if results.lacks(**(key := {"problem": name, "method": method, "seed": seed})):
             package = "stratagp" if method in ("noise_free", "default") else method.split()[0]
             results.add((package,), **key, **run(name, method, seed))
-    summary = {"seed": "count", "rmse": "mean", "crps": "mean", "cover": "mean", "miss": "max", "cpu_seconds": "median"}
-    rows = pd.DataFrame(results.where()).groupby(["problem", "method"]).agg(summary)
-    print(rows.to_string(float_format="{:.3g}".format))
+    print(table(results))
+    print(f"\nThe largest miss at a run is {results.frame(method='noise_free').miss.max():.1g}.")
 
 
 if __name__ == "__main__":

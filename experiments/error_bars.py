@@ -69,6 +69,14 @@ def draw(cover: pd.DataFrame, path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
+def table(results: records.Records) -> str:
+    def cell(runs: pd.DataFrame) -> str:
+        return f"{runs.cover.mean():.1%}, {float(f'{runs.loss.mean():.3g}'):,g}"
+
+    columns = {"stratagp": "stratagp", "release": "first release", "catboost": "CatBoost"}
+    return records.grid(results, "table", columns, cell)
+
+
 def main() -> None:
     parser = records.parser_for(__doc__, quick=False)
     parser.add_argument("folder", type=Path)
@@ -81,8 +89,8 @@ def main() -> None:
     results, generator = records.start(arguments, "error_bars"), np.random.RandomState
     warnings.simplefilter("ignore", UserWarning)
     for name in arguments.tables:
-        table, (argument, column) = pd.read_csv(arguments.folder / f"{name}.csv.gz"), DESIGNS[name]
-        X, y = table.iloc[:, :-1], table.iloc[:, -1].to_numpy(float)
+        cells, (argument, column) = pd.read_csv(arguments.folder / f"{name}.csv.gz"), DESIGNS[name]
+        X, y = cells.iloc[:, :-1], cells.iloc[:, -1].to_numpy(float)
         labels = labels_of(X, argument, column)
         for fold, is_test in enumerate(test_rows(labels, argument)):
             train = np.sort(generator(0).permutation(np.flatnonzero(~is_test))[:_MOST_TRAINING_ROWS])
@@ -98,9 +106,8 @@ def main() -> None:
                 inputs = X.drop(columns=column) if method == "stratagp" and argument == "groups" else X
                 scores = score(fit, inputs.iloc[train], y[train], inputs.iloc[test], y[test])
                 results.add(**key, **scores, verdicts=verdicts)
-    means = pd.DataFrame(results.where()).groupby(["table", "method"])[["cover", "loss"]].mean().unstack()
-    draw(means.cover, results.path.with_suffix(".png"))
-    print(means.rename(columns={"loss": "CRPS"}).to_string(float_format="{:.3f}".format))
+    draw(results.frame().groupby(["table", "method"]).cover.mean().unstack(), results.path.with_suffix(".png"))
+    print(table(results))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import records
 import simulators as sim
 from scipy.stats import qmc
@@ -92,6 +91,11 @@ def run(name: str, method: str, seed: int) -> dict[str, float]:
     return {"rmse": np.sqrt(np.mean(errors**2)) / truth.std(), "cpu_seconds": seconds}
 
 
+def table(results: records.Records) -> str:
+    columns = dict(zip(METHODS, ["stratagp", "SMT's MFK", "Emukit, linear", "Emukit, nonlinear"], strict=True))
+    return records.grid(results, "problem", columns, lambda runs: f"{runs.rmse.mean():.3g}")
+
+
 def main() -> None:
     parser = records.parser_for(__doc__, quick=False)
     parser.add_argument("--problems", nargs="+", default=list(PROBLEMS), choices=list(PROBLEMS))
@@ -103,8 +107,7 @@ def main() -> None:
     for seed, name, method in itertools.product(arguments.seeds, arguments.problems, arguments.methods):
         if results.lacks(**(key := {"problem": name, "method": method, "seed": seed})):
             results.add((method.split()[0],), **key, **run(name, method, seed))
-    rows = pd.DataFrame(results.where()).pivot_table("rmse", "problem", "method")
-    print(rows.to_string(float_format="{:.3g}".format))
+    print(table(results))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from records import RESULTS, Records, markdown
+from records import RESULTS, Records, listing
 from sklearn.tree import DecisionTreeRegressor
 
 import stratagp
@@ -24,14 +24,14 @@ Scored = tuple[float, np.ndarray, np.ndarray, np.ndarray]  # seconds to fit; eac
 
 def read(folder: Path) -> np.ndarray:
     flights, planes = (pl.read_csv(folder / name, null_values="NA") for name in ("flights.csv.gz", "planes.csv"))
-    table = flights.join(planes.select("tailnum", built="year"), on="tailnum", maintain_order="left").select(
+    joined = flights.join(planes.select("tailnum", built="year"), on="tailnum", maintain_order="left").select(
         "month",
         "day",
         pl.date("year", "month", "day").dt.weekday().alias("weekday"),
         (pl.col("year") - pl.col("built")).alias("age"),
         *("air_time", "distance", "arr_time", "dep_time", "arr_delay"),
     )
-    return np.random.default_rng(0).permutation(table.drop_nulls().to_numpy().astype(float))
+    return np.random.default_rng(0).permutation(joined.drop_nulls().to_numpy().astype(float))
 
 
 def run_gp(arguments: dict, train: np.ndarray, test: np.ndarray) -> Scored:
@@ -76,6 +76,12 @@ def run_ngboost(family: str, train: np.ndarray, test: np.ndarray) -> Scored:
     return time.process_time() - start, log_probs, mean, predicted.cdf(logs(y))
 
 
+def table(records: Records) -> str:
+    columns = {"model": "{model}", "LL": "{log_likelihood:.3f}", "RMSE": "{rmse:.1f}", "90% cover": "{coverage_90:.1%}"}
+    runs = sorted(records.where(), key=lambda run: -run["log_likelihood"])
+    return listing(runs, columns | {"CPU s": "{cpu_seconds:.0f}"})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
@@ -84,8 +90,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=RESULTS / "flights.jsonl")
     arguments = parser.parse_args()
     stratagp.use_cpus(arguments.cpus)
-    records, table = Records(arguments.out), read(arguments.data)
-    test, train = np.split(table, [len(table) // 10])
+    records, rows = Records(arguments.out), read(arguments.data)
+    test, train = np.split(rows, [len(rows) // 10])
     for model in (model for model in arguments.models if records.lacks(model=model)):
         is_ours = model in MODELS
         run, choice = (run_gp, MODELS[model]) if is_ours else (run_ngboost, BOOSTERS[model])
@@ -98,10 +104,7 @@ def main() -> None:
             coverage_90=np.mean(np.abs(below - 0.5) <= 0.45),
             cpu_seconds=seconds,
         )
-    line = "{model}|{log_likelihood:.3f}|{rmse:.1f}|{coverage_90:.1%}|{cpu_seconds:.0f}"
-    print(
-        markdown(["", "LL", "RMSE", "90% cover", "CPU s"], [line.format(**own).split("|") for own in records.where()])
-    )
+    print(table(records))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
-from records import Records, markdown, parser_for, start
+from records import Records, grid, parser_for, start
 
 import stratagp
 
@@ -85,6 +85,12 @@ def draw(records: Records, path: Path) -> None:
     figure.savefig(path, dpi=85)
 
 
+def table(records: Records) -> str:
+    form = "{mae_of_median:.3g}, {smse:.3f}, {coverage_90:.0%}"
+    columns = {name: name for name in ("autoregressive", "independent")}
+    return grid(records, "target", columns, lambda runs: form.format(**runs.iloc[0]))
+
+
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--data", type=Path, required=True)
@@ -97,9 +103,7 @@ def main() -> None:
         if records.lacks(correlation=correlation):
             records.add(data="generated", correlation=correlation, recovered=recovered(correlation))
     draw(records, records.path.with_suffix(".png"))
-    line = "{data}|{target}|{method}|{mae:.3g}|{mae_of_median:.3g}|{smse:.3f}|{coverage_90:.0%}"
-    rows = [line.format(**own).split("|") for own in records.where() if "target" in own]
-    print(markdown(["data", "target", "model", "MAE", "MAE of median", "SMSE", "90% cover"], rows))
+    print(table(records))
     for own in records.where(data="generated"):
         print(f"A noise correlation of {own['correlation']} came back as {own['recovered']:.2f}.")
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
-from records import Records, markdown, parser_for, start
+from records import Records, grid, parser_for, start
 
 import stratagp
 
@@ -91,10 +91,11 @@ def regrets(records: Records, problem: str, method: str) -> np.ndarray:
     return np.array([own["regret"] for own in records.where(problem=problem, method=method)])
 
 
-def draw(records: Records, problems: list[str], methods: list[str], path: Path) -> None:
+def draw(records: Records, path: Path) -> None:
+    problems = [name for name in PROBLEMS if records.where(problem=name)]
     figure = Figure(figsize=(3.2 * len(problems), 3.3), layout="constrained")
     for ax, problem in zip(figure.subplots(1, len(problems), squeeze=False)[0], problems, strict=True):
-        for method in methods:
+        for method in (method for method in METHODS if records.where(problem=problem, method=method)):
             low, middle, high = np.quantile(regrets(records, problem, method), [0.25, 0.5, 0.75], axis=0)
             evaluations = np.arange(len(middle)) + 1
             ax.plot(evaluations, middle, label=method)
@@ -103,6 +104,11 @@ def draw(records: Records, problems: list[str], methods: list[str], path: Path) 
     figure.axes[0].set_ylabel("regret: median and quartiles")
     figure.axes[0].legend(frameon=False)
     figure.savefig(path, dpi=90)
+
+
+def table(records: Records) -> str:
+    columns = dict(zip(METHODS, ["stratagp", '`model="exact"`', "Optuna's TPE", "random"], strict=True))
+    return grid(records, "problem", columns, lambda runs: f"{runs.regret.str[-1].median():.2g}")
 
 
 def main() -> None:
@@ -120,14 +126,8 @@ def main() -> None:
                 records.add(
                     packages, problem=name, method=method, seed=seed, regret=regret, cpu_seconds=max(seconds[-40:])
                 )
-    draw(records, arguments.problems, arguments.methods, records.path.with_suffix(".png"))
-    rows = [
-        [name, *(f"{np.median(regrets(records, name, method)[:, -1]):.2g}" for method in arguments.methods)]
-        for name in arguments.problems
-    ]
-    print(markdown(["median regret", *arguments.methods], rows))
-    slowest = max(own["cpu_seconds"] for own in records.where())
-    print(f"\nThe slowest of the last 40 suggestions of any run took {slowest:.1f} CPU s.")
+    draw(records, records.path.with_suffix(".png"))
+    print(table(records))
 
 
 if __name__ == "__main__":

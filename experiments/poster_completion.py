@@ -103,6 +103,15 @@ def draw(records: Records, data: datasets.Split, path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
+def table(records: Records) -> str:
+    rows = [
+        [model, *(f"{own[key]:.3f}" for key in ("ssim_half", "ssim_whole", "rmse")), str(POSTER.get(model, ""))]
+        for model in (*BASELINES, *MODELS)
+        for own in records.where(model=model)
+    ]
+    return markdown(["", "SSIM, right half", "SSIM, whole image", "RMSE", "poster"], rows)
+
+
 def main() -> None:
     arguments = poster.parser_for(__doc__, MODELS).parse_args()
     records, data = poster.start(arguments, "poster_completion"), datasets.mnist(folder=arguments.data)
@@ -118,12 +127,7 @@ def main() -> None:
             settings = {"quick": MODELS[model].quick(), "short": short}.get(arguments.mode, MODELS[model])
             records.add(model=model, **run(settings, data, "logistic" in model, shown_path(records, model)))
     draw(records, data, records.path.with_suffix(".png"))
-    rows = [
-        [model, *(f"{own[key]:.3f}" for key in ("ssim_half", "ssim_whole", "rmse")), str(POSTER.get(model, ""))]
-        for model in (*BASELINES, *MODELS)
-        for own in records.where(model=model)
-    ]
-    print(markdown(["", "SSIM, right half", "SSIM, whole image", "RMSE", "poster"], rows))
+    print(table(records))
 
 
 if __name__ == "__main__":

@@ -90,7 +90,8 @@ def run(settings: Settings, data: datasets.Split) -> dict:
     }
 
 
-def table(records: Records, published: dict[str, tuple[float, float]]) -> str:
+def table(records: Records) -> str:
+    published = POSTER["mnist" if "mnist" in records.path.name else "rectangles"]
     rows = [
         [
             *(model, f"{run['log_likelihood']:.4f}", f"{run['accuracy']:.2%}", f"{score:.4f}", f"{accuracy:.2f}%"),
@@ -133,7 +134,7 @@ def main() -> None:
             settings = modes.get(arguments.mode, MODELS[model])
             records.add(model=model, **run(settings, poster.first_rows(data, 200) if quick else data))
     draw_calibration(records, records.path.with_suffix(".png"))
-    print(table(records, published))
+    print(table(records))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import numpy as np
 import poster
 from matplotlib.figure import Figure
 from poster import Settings
-from records import Records, markdown
+from records import Records, listing
 
 from stratagp import datasets
 from stratagp.likelihoods import Gaussian
@@ -59,6 +59,11 @@ def draw(records: Records, steps: np.ndarray, path: Path) -> None:
     figure.savefig(path, dpi=75)
 
 
+def table(records: Records) -> str:
+    columns = {"": "{model}", "LL": "{log_likelihood:.2f}", "RMSE": "{rmse:.2f}", "90% cover": "{coverage_90:.1%}"}
+    return listing(records.where(), columns)
+
+
 def main() -> None:
     arguments = poster.parser_for(__doc__, MODELS).parse_args()
     records, (states, steps) = poster.start(arguments, "poster_mountain_car"), datasets.mountain_car(SIZE)
@@ -67,10 +72,9 @@ def main() -> None:
             short = MODELS[model].shortened(lengthscale=0.5, steps=8000, batch=512, natural_step=0.1)
             settings = {"quick": MODELS[model].quick(), "short": short}.get(arguments.mode, MODELS[model])
             records.add(model=model, **run(settings, states, steps, surfaces_path(records, model)))
-    if len(runs := records.where()) == len(MODELS):
+    if len(records.where()) == len(MODELS):
         draw(records, steps, records.path.with_suffix(".png"))
-    line = "{model} {log_likelihood:.2f} {rmse:.2f} {coverage_90:.1%}"
-    print(markdown(["", "LL", "RMSE", "90% interval covers"], [line.format(**own).split() for own in runs]))
+    print(table(records))
 
 
 if __name__ == "__main__":

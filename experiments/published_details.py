@@ -98,6 +98,11 @@ def run(
     }
 
 
+def table(results: records.Records) -> str:
+    columns = {name: f"{{{name}}}" for name in ("data", "split", "variant")}
+    return records.listing(results.where(), columns | {"LL": "{log_likelihood:.2f}"})
+
+
 def main() -> None:
     parser = records.parser_for(__doc__, quick=False)
     parser.add_argument("--data", type=Path, help="a folder with the data files; default: download them")
@@ -112,8 +117,7 @@ def main() -> None:
             results.add(
                 **key, **run(datasets.uci(name, split, folder=arguments.data), arguments.steps, **VARIANTS[variant])
             )
-    columns = ["data", "split", "variant", "objective", "log_likelihood", "noise"]
-    print(records.markdown(columns, [[str(record[column]) for column in columns] for record in results.where()]))
+    print(table(results))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ The last column is the yield. A column with more than 50 different values, such 
 
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -59,19 +59,43 @@ def at_random(pool: pd.DataFrame, seed: int) -> Suggest:
 METHODS = {"stratagp": ours, "baybe": baybe, "random": at_random}
 
 
-def search(table: pd.DataFrame, method: Callable[[pd.DataFrame, int], Suggest], seed: int) -> list[float]:
+def search(runs: pd.DataFrame, method: Callable[[pd.DataFrame, int], Suggest], seed: int) -> list[float]:
     """The best yield after each batch."""
-    suggest, rows, best = method(table.drop(columns="yield"), seed), [], [-np.inf]
+    suggest, rows, best = method(runs.drop(columns="yield"), seed), [], [-np.inf]
     for _ in range(N_RUNS // BATCH):
-        rows = suggest(table.loc[rows])
-        best.append(max(best[-1], float(table["yield"][rows].max())))
+        rows = suggest(runs.loc[rows])
+        best.append(max(best[-1], float(runs["yield"][rows].max())))
     return best[1:]
 
 
 def read(path: Path) -> pd.DataFrame:
-    table = pd.read_csv(path)
-    inputs = [name for name in table.columns[:-1] if table[name].nunique() <= 50]
-    return table.groupby(inputs)[table.columns[-1]].mean().rename("yield").reset_index()
+    runs = pd.read_csv(path)
+    inputs = [name for name in runs.columns[:-1] if runs[name].nunique() <= 50]
+    return runs.groupby(inputs)[runs.columns[-1]].mean().rename("yield").reset_index()
+
+
+def curves(results: records.Records, name: str) -> Iterator[tuple[str, pd.DataFrame]]:
+    """For each method, the best yield of each seed after each number of runs."""
+    for method, label in zip(METHODS, ("stratagp", "BayBE", "random"), strict=True):
+        if runs := results.where(table=name, method=method):
+            yield label, pd.DataFrame([run["best"] for run in runs], columns=range(BATCH, N_RUNS + 1, BATCH))
+
+
+def draw(results: records.Records, name: str) -> None:
+    ax = (figure := Figure(figsize=(5, 3.3), layout="constrained")).subplots()
+    for label, best in curves(results, name):
+        ax.errorbar(best.columns, best.mean(), best.sem(), label=label)
+    ax.set(xlabel="runs", ylabel="mean best yield")
+    ax.legend(frameon=False)
+    figure.savefig(results.path.with_suffix(".png"), dpi=90)
+
+
+def table(results: records.Records, name: str = "direct_arylation") -> str:
+    rows = [
+        [label, str(len(best)), *(f"{best[count].mean():.1f} ± {best[count].sem():.1f}" for count in SHOWN)]
+        for label, best in curves(results, name)
+    ]
+    return records.markdown(["method", "seeds", *(f"{count} runs" for count in SHOWN)], rows)
 
 
 def main() -> None:
@@ -80,7 +104,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="*", default=list(METHODS), choices=list(METHODS))
     parser.add_argument("--seeds", type=int, default=50)
     arguments = parser.parse_args()
-    results, table, name = (
+    results, runs, name = (
         records.start(arguments, "reactions"),
         read(arguments.file),
         arguments.file.name.split(".")[0],
@@ -89,28 +113,13 @@ def main() -> None:
     for seed in range(1 if arguments.quick else arguments.seeds):
         for method in (method for method in arguments.methods if results.lacks(table=name, method=method, seed=seed)):
             began = time.process_time()
-            best = search(table, METHODS[method], seed)
+            best = search(runs, METHODS[method], seed)
             packages = ("baybe", "botorch") if method == "baybe" else ("stratagp", "jax")
             results.add(
                 packages, table=name, method=method, seed=seed, best=best, cpu_seconds=time.process_time() - began
             )
-    figure, rows = Figure(figsize=(5, 3.3), layout="constrained"), []
-    ax = figure.subplots()
-    for method in (method for method in METHODS if results.where(table=name, method=method)):
-        runs = results.where(table=name, method=method)
-        best = np.array([run["best"] for run in runs])
-        mean, error, counts = (
-            best.mean(axis=0),
-            best.std(axis=0) / np.sqrt(len(best)),
-            np.arange(BATCH, N_RUNS + 1, BATCH),
-        )
-        ax.errorbar(counts, mean, error, label=method)
-        cells = [f"{mean[place]:.1f} ± {error[place]:.1f}" for place in np.searchsorted(counts, SHOWN)]
-        rows.append([method, str(len(runs)), *cells, f"{np.median([run['cpu_seconds'] for run in runs]):.1f}"])
-    ax.set(xlabel="runs", ylabel="mean best yield")
-    ax.legend(frameon=False)
-    figure.savefig(results.path.with_suffix(".png"), dpi=90)
-    print(records.markdown(["method", "seeds", *map(str, SHOWN), "CPU s"], rows))
+    draw(results, name)
+    print(table(results, name))
 
 
 if __name__ == "__main__":

@@ -3,11 +3,13 @@
 import argparse
 import json
 import subprocess
+from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from filelock import FileLock
 
 import stratagp
@@ -39,6 +41,9 @@ class Records:
     def where(self, **key: Any) -> list[dict[str, Any]]:
         records = map(json.loads, self.path.read_text().splitlines() if self.path.exists() else [])
         return [record for record in records if _matches(record, key)]
+
+    def frame(self, **key: Any) -> pd.DataFrame:
+        return pd.DataFrame(self.where(**key))
 
     def lacks(self, **key: Any) -> bool:
         """Whether the run is still to be made at this commit. Its new record will replace any older ones."""
@@ -76,3 +81,17 @@ def start(arguments: argparse.Namespace, name: str) -> Records:
 
 def markdown(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join("| " + " | ".join(row) + " |" for row in [header, ["---"] * len(header), *rows])
+
+
+def listing(runs: list[dict[str, Any]], columns: dict[str, str]) -> str:
+    """A row for each run. `columns` has each heading's format, such as "{rmse:.2f}"."""
+    return markdown([*columns], [[form.format(**run) for form in columns.values()] for run in runs])
+
+
+def grid(records: Records, rows: str, columns: dict[str, str], cell: Callable[[pd.DataFrame], str]) -> str:
+    """A row for each value of the field `rows`, and a column for each method, under its heading in `columns`."""
+    lines = [
+        [name, *(cell(own) if len(own := runs[runs.method == method]) else "" for method in columns)]
+        for name, runs in records.frame().dropna(subset="method").groupby(rows, sort=False)
+    ]
+    return markdown([rows, *columns.values()], lines)

@@ -44,8 +44,8 @@ METHODS = {"default": deep_gp, "one layer": partial(deep_gp, n_layers=1), "catbo
 
 def splits(path: Path, task: str | None) -> Iterator[Split]:
     """Three folds, or only the first for a large table."""
-    table = pd.read_csv(path, keep_default_na=False, na_values=[""], low_memory=False)
-    X, y = table.iloc[:, :-1], table.iloc[:, -1]
+    cells = pd.read_csv(path, keep_default_na=False, na_values=[""], low_memory=False)
+    X, y = cells.iloc[:, :-1], cells.iloc[:, -1]
     classifies = task == "classification" if task else not pd.api.types.is_numeric_dtype(y)
     y = y.to_numpy().astype(str if classifies else float)
     folds = np.array_split(np.random.RandomState(0).permutation(len(y)), 3)
@@ -102,6 +102,16 @@ def draw(rows: pd.DataFrame, path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
+def table(results: records.Records) -> str:
+    lines, methods = [], [name for name in ("default", "one layer") if results.where(method=name)]
+    for task, rows in board(results.frame()).groupby("task"):
+        means = np.exp(np.log(rows[methods].clip(lower=_LEAST_RATIO)).mean())
+        won, seconds = f"{np.sum(rows['default'] < 1)} of {len(rows)}", rows.filter(like="CPU").sum()
+        lines.append([task, *map("{:.3f}".format, means), won, ", ".join(map("{:.0f}".format, seconds))])
+    header = ["geometric mean of the loss over CatBoost's", *methods, "tables won", "CPU s: default, CatBoost"]
+    return records.markdown(header, lines[::-1])
+
+
 def main() -> None:
     parser = records.parser_for(__doc__, quick=False)
     parser.add_argument("folder", type=Path)
@@ -117,14 +127,13 @@ def main() -> None:
             for method in arguments.methods:
                 if results.lacks(table=name, fold=fold, method=method):
                     results.add(table=name, fold=fold, method=method, **score(METHODS[method], *split))
-    runs = pd.DataFrame(results.where())
+    runs = results.frame()
     if not {"default", "catboost"} <= set(runs.method):
         return
     rows = board(runs)
     draw(rows, results.path.with_suffix(".png"))
     print(rows.to_string(float_format="{:.3f}".format))
-    ratios = rows[[method for method in METHODS if method in rows]].clip(lower=_LEAST_RATIO)
-    print(np.exp(np.log(ratios).groupby("task").mean()).join(rows.filter(like="CPU").groupby("task").sum()).round(3))
+    print(table(results))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import records
 
 import stratagp
@@ -178,11 +179,16 @@ def mixture(seed: int, count: int) -> dict[str, float]:
         )
 
     tried = [point for point, _ in optimizer.runs]
-    return {
-        "share": volume(tried) / volume(grid),
-        "off_grid": sum(point not in grid for point in tried),
-        "cpu_seconds": 0,
-    }
+    return {"share": volume(tried) / volume(grid), "off_grid": sum(point not in grid for point in tried)}
+
+
+def table(results: records.Records) -> str:
+    def cell(runs: pd.DataFrame) -> str:
+        seconds = runs.get("cpu_seconds", pd.Series()).median()
+        return f"{runs.share.median():.3f}" + f", {seconds:.2f} s" * bool(seconds > 0.01)
+
+    columns = {"stratagp": "stratagp", "botorch": "BoTorch's qLogNEHVI", "optuna": "Optuna's TPE"}
+    return records.grid(results, "problem", columns, cell)
 
 
 def main() -> None:
@@ -201,17 +207,7 @@ def main() -> None:
         count = 12 if arguments.quick else 40 if name == "mixture" else N_RUNS
         scores = mixture(seed, count) if name == "mixture" else run(PROBLEMS[name], method, seed, count)
         results.add((method,), problem=name, method=method, seed=seed, **scores)
-    rows = [
-        [
-            name,
-            method,
-            str(len(runs)),
-            *(f"{np.median([run[key] for run in runs]):.3f}" for key in ("share", "cpu_seconds")),
-        ]
-        for name, method in itertools.product(arguments.problems, METHODS)
-        if (runs := results.where(problem=name, method=method))
-    ]
-    print(records.markdown(["problem", "method", "seeds", "median share of the best", "CPU s a suggestion"], rows))
+    print(table(results))
 
 
 if __name__ == "__main__":

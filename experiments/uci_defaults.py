@@ -65,7 +65,7 @@ def run(method: str, data: Split, split: int) -> dict[str, float]:
     }
 
 
-def summary(records: Records) -> str:
+def table(records: Records) -> str:
     rows = []
     for name in sorted(SMALL + LARGE):
         splits = [run["split"] for run in records.where(data=name, method="stratagp")]
@@ -73,10 +73,10 @@ def summary(records: Records) -> str:
             if runs := [run for run in records.where(data=name, method=method) if run["split"] in splits or not splits]:
                 column = {key: np.array([run[key] for run in runs]) for key in runs[0]}
                 scores = column["log_likelihood"]
-                error = scores.std(ddof=1) / np.sqrt(len(runs)) if len(runs) > 1 else np.nan
+                error = f" ± {scores.std(ddof=1) / np.sqrt(len(runs)):.3f}" if len(runs) > 1 else ""
                 rows.append(
                     [
-                        *(name, method, str(len(runs)), f"{scores.mean():.3f} ± {error:.3f}"),
+                        *(name, method, str(len(runs)), f"{scores.mean():.3f}{error}"),
                         *(f"{column[f'log_likelihood_{kind}'].mean():.3f}" for kind in ("rounded", "new_rows")),
                         *(f"{column[key].mean():.3g}" for key in ("rmse", "crps")),
                         *(f"{column['coverage_90'].mean():.1%}", f"{column['seconds'].mean():.0f}"),
@@ -118,7 +118,7 @@ def main() -> None:
                     records.add(
                         packages, **key, seed=split, **run(method, uci(name, split, folder=arguments.data), split)
                     )
-    print(summary(records))
+    print(table(records))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import importlib
 import json
 import sys
 
+import manual_tables
 import numpy as np
 import polars as pl
 import pytest
@@ -45,8 +46,8 @@ def test_quick_mode(data_folder, tmp_path, monkeypatch, capsys, script, argument
     [
         ("active", ["--sets", "digits"], "digits, error rate"),
         ("optimisation", ["--problems", "cliff", "--methods", "exact GP", "random"], "cliff"),
-        ("continual", ["--data", ".", "--sets", "power"], "power | partial_fit"),
-        ("multioutput", ["--data", ".", "--sets", "eeg"], "eeg | b | autoregressive"),
+        ("continual", ["--data", ".", "--sets", "power"], "power"),
+        ("multioutput", ["--data", ".", "--sets", "eeg"], "b"),
     ],
 )
 def test_quick_flag(tmp_path, monkeypatch, capsys, script, arguments, row):
@@ -74,3 +75,10 @@ def test_a_rerun_at_another_commit_replaces_only_its_own_record(tmp_path, monkey
     assert records.lacks(model="a") and records.lacks(model="b")
     records.add(model="a", score=3)
     assert [(record["score"], record["commit"]) for record in records.where()] == [(2, "old"), (3, "new")]
+
+
+@pytest.mark.parametrize("name", ["results.md", "poster.md"])
+def test_the_tables_of_the_manual_are_those_of_the_records(name):
+    [page] = [path.read_text() for path in manual_tables.PAGES if path.name == name]
+    assert manual_tables.with_current_tables(page) == page, "Run experiments/manual_tables.py."
+    assert manual_tables.with_current_tables(page.replace("| 0.", "| 9.")) != page.replace("| 0.", "| 9.")
