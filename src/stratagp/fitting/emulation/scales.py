@@ -17,11 +17,11 @@ _CLEAR_GAIN = 0.85
 _ROOM = 1.5
 
 
-def _logarithms(y: Column) -> list[TargetScale]:
+def _logarithms(y: Column, may_shift: bool) -> list[TargetScale]:
     """With the pole at zero, as for a product of powers, and with it just beyond the short tail."""
     sign, ones = np.sign(np.sum((y - y.mean()) ** 3)) or 1, np.ones(len(y))
     low, middle, scales = np.min(sign * y), np.median(sign * y), []
-    for side, end, gap in ((1, y.min(), y.min()), (sign, low, 0.5 * (middle - low))):
+    for side, end, gap in ((1, y.min(), y.min()), (sign, low, may_shift * 0.5 * (middle - low))):
         if 0 < gap < 20 * np.ptp(y):
             curve = (scale := logged_scale(y, ones, side, end, gap)).shifted_log
             assert curve is not None
@@ -29,11 +29,15 @@ def _logarithms(y: Column) -> list[TargetScale]:
     return scales
 
 
-def best_scale(x: Rows, y: Column, usual_noise: float) -> TargetScale:
-    plain, some = TargetScale.fit(y[:, None], np.ones(len(y))), np.random.default_rng(0).permutation(len(y))
-    if len(np.unique(y)) < _FEWEST_RUNS:
+def best_scale(x: Rows, y: Column, levels: Column, usual_noise: float) -> TargetScale:
+    """It is judged at the cheapest level of fidelity."""
+    x, y, levels = (part[~np.isnan(y)] for part in (x, y, levels))
+    plain = TargetScale.fit(y[:, None], np.ones(len(y)))
+    some = np.random.default_rng(0).permutation(np.flatnonzero(levels == levels.min()))
+    if len(np.unique(y[some])) < _FEWEST_RUNS:
         return plain
-    scales, x, y = [plain, *_logarithms(y)], x[some[:MOST_FITTED_RUNS]], y[some[:MOST_FITTED_RUNS]]
+    # A plain logarithm turns a ratio between levels into an offset, where a shifted one would bend it.
+    scales, x, y = [plain, *_logarithms(y, may_shift=not np.ptp(levels))], x[some[:MOST_FITTED_RUNS]], y[some[:MOST_FITTED_RUNS]]
 
     def error(scale: TargetScale) -> float:
         z = scale.to_model(y[:, None])[:, 0]

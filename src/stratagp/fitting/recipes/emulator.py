@@ -98,10 +98,9 @@ class EmulatorRecipe(Recipe[Emulator]):
         numbers, x, y = Numbers.fit(data), x[data.used], data.targets[data.used]
         for name in np.compress(np.isnan(y[self.levels == self.levels.max()]).all(axis=0), data.target_names):
             raise InputError(f"The target {str(name)!r} has no value at the highest fidelity.")
-        # A logarithm would bend the simple relation that most levels of fidelity have.
-        if not (self.has_curves or np.ptp(self.levels)):
+        if not self.has_curves:
             with one_blas_thread():
-                scales = [best_scale(x[~np.isnan(c)], c[~np.isnan(c)], self._usual_noise) for c in y.T]
+                scales = [best_scale(x, values, self.levels, self._usual_noise) for values in y.T]
             numbers = replace(numbers, scale=side_by_side(scales))
         return numbers.within(Bounds.fit(data, self.bounds))
 
