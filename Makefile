@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PEERS := --gpflux .venv-gpflux/bin/python --gpytorch .venv-gpytorch/bin/python
 
-.PHONY: demo test test-slow test-all lint benchmark
+.PHONY: demo test test-slow test-all lint docs benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/stratagp demo
@@ -24,6 +24,9 @@ lint: $(VENV)/.installed-for-tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.installed-for-docs
+	$(BIN)/mkdocs build
+
 benchmark: $(VENV)/.installed .venv-gpflux/.installed .venv-gpytorch/.installed
 	$(BIN)/python benchmarks/training_step.py $(PEERS)
 	$(BIN)/python benchmarks/prediction.py $(PEERS)
@@ -42,6 +45,10 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.installed-for-tests: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[test]'
+	@touch $@
+
+$(VENV)/.installed-for-docs: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[docs]'
 	@touch $@
 
 .venv-%/.installed: benchmarks/%.txt

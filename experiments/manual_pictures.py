@@ -5,7 +5,9 @@ python experiments/manual_pictures.py [NAME...]
 
 import sys
 import warnings
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import simulators
@@ -16,7 +18,8 @@ from sklearn.datasets import load_diabetes
 from trade_offs import formulation, formulator
 
 import stratagp
-from stratagp import DeepGPRegressor, ExactGPRegressor
+from stratagp import DeepGPRegressor, ExactGPRegressor, reports
+from stratagp.models import Predictor
 from stratagp.reports.drawing import BLUE, GREY, ORANGE, PALE
 from stratagp.reports.study_plots import plot_front, plot_progress
 
@@ -32,6 +35,58 @@ def band(ax: Axes, title: str, model: DeepGPRegressor, x: np.ndarray, y: np.ndar
     ax.plot(GRID, predicted.mean, color=BLUE)
     ax.plot(x, y, ".", color="black", markersize=3)
     ax.set(title=title, xticks=[])
+
+
+def _one_and_two_layers(function: Callable, count: int = 60) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+    generator = np.random.default_rng(0)
+    x = (np.arange(count) + generator.random(count))[:, None] / count
+    y = generator.normal(function(x[:, 0]), 0.04)
+    # A named kernel and likelihood leave the layers to work alone.
+    deep = DeepGPRegressor(n_layers=2, kernel="rbf", likelihood="gaussian", n_inducing=40, max_steps=3000)
+    return x, y, {"GP": ExactGPRegressor(kernel="rbf").fit(x, y), "Deep GP": deep.fit(x, y)}
+
+
+def _compared(axes: Iterable[Axes], function: Callable) -> None:
+    x, y, models = _one_and_two_layers(function)
+    for ax, (name, model) in zip(axes, models.items(), strict=True):
+        error = np.sqrt(np.mean((model.predict(GRID) - function(GRID[:, 0])) ** 2))
+        band(ax, f"{name}: error {error:.3f}", model, x, y, function(GRID))
+
+
+def _step(x: np.ndarray) -> np.ndarray:
+    return 1.0 * (x > 0.5)
+
+
+def step(figure: Figure) -> None:
+    _compared(figure.subplots(1, 2, sharey=True), _step)
+
+
+def layers(figure: Figure) -> None:
+    (left, right), (x, y, models) = figure.subplots(1, 2), _one_and_two_layers(_step)
+    fitted = models["Deep GP"].fitted_
+    (hidden, last), at_rows = (Predictor(fitted.model).layer_means(fitted.encode(rows)) for rows in (GRID, x))
+    left.plot(GRID, hidden, color=BLUE)
+    left.plot(x, at_rows[0], ".", color="black", markersize=3)
+    left.set(title="The hidden layer", xlabel="input", ylabel="hidden value")
+    right.plot(hidden, fitted.numbers.scale.to_units(last), color=BLUE)
+    right.plot(at_rows[0], y, ".", color="black", markersize=3)
+    right.set(title="The last layer", xlabel="hidden value", ylabel="measurement")
+
+
+def depth(figure: Figure) -> None:
+    axes = figure.subplots(1, 4, sharey=True)
+    _compared(axes[:2], lambda x: np.sin(7 * x))
+    _compared(axes[2:], lambda x: np.sin(22 * x**5))
+
+
+def tutorial(figure: Figure) -> None:
+    X, y = load_diabetes(return_X_y=True, scaled=False, as_frame=True)
+    assessment = reports.assess(
+        DeepGPRegressor().fit(X[:350], y[:350].rename("progression")), X[350:], y[350:].to_numpy()
+    )
+    plots = reports.plot_predictions, reports.plot_calibration, reports.plot_importance
+    for plot, ax in zip(plots, figure.subplots(1, 3), strict=True):
+        plot(assessment, ax=ax)
 
 
 def error_bars(figure: Figure) -> None:
@@ -102,7 +157,7 @@ def study(figure: Figure) -> None:
 def main() -> None:
     warnings.simplefilter("ignore")
     FOLDER.mkdir(exist_ok=True)
-    for draw in (error_bars, emulation, explaining, study):
+    for draw in (step, layers, depth, tutorial, error_bars, emulation, explaining, study):
         if draw.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             draw(figure := Figure(figsize=(11, 3.3), layout="constrained"))
             figure.savefig(FOLDER / f"{draw.__name__}.png", dpi=85)

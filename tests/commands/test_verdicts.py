@@ -55,3 +55,11 @@ def test_the_mountain_cars_values_match_driving_it():
         position, count = position + velocity, count + 1
     assert steps[row] == pytest.approx(count, abs=1)
     assert 100 < steps.max() < 125
+
+
+def test_new_results_at_the_training_inputs_are_not_the_training_rows(base_model):
+    x, y = base()
+    assert assess(base_model, x, y).cross_validated().held_out_places is not None
+    again = assess(base_model, x, y + 0.01).cross_validated()
+    assert again.held_out_places is None
+    assert "inputs that were seen in training" in verdict(again)[-1].headline

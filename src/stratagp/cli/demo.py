@@ -20,7 +20,7 @@ def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the picture and the report.")] = Path("demo"),
     max_steps: MaxSteps = None,
 ) -> None:
-    """See a deep GP learn a function with cliffs. Needs no data, and takes under a minute."""
+    """See a deep GP learn a function with cliffs. Needs no data, and takes about a minute."""
     out.mkdir(parents=True, exist_ok=True)
     start_runtime()
     from stratagp.reports.surfaces import write_surfaces

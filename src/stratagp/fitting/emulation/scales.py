@@ -37,7 +37,11 @@ def best_scale(x: Rows, y: Column, levels: Column, usual_noise: float) -> Target
     if len(np.unique(y[some])) < _FEWEST_RUNS:
         return plain
     # A plain logarithm turns a ratio between levels into an offset, where a shifted one would bend it.
-    scales, x, y = [plain, *_logarithms(y, may_shift=not np.ptp(levels))], x[some[:MOST_FITTED_RUNS]], y[some[:MOST_FITTED_RUNS]]
+    scales, x, y = (
+        [plain, *_logarithms(y, may_shift=not np.ptp(levels))],
+        x[some[:MOST_FITTED_RUNS]],
+        y[some[:MOST_FITTED_RUNS]],
+    )
 
     def error(scale: TargetScale) -> float:
         z = scale.to_model(y[:, None])[:, 0]

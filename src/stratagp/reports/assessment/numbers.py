@@ -43,6 +43,15 @@ class NumberAssessment(Assessment):
         self.distribution = self.fitted.held_out_distribution(places)
 
     @property
+    def is_of_training_rows(self) -> bool:
+        """A new batch may repeat the training inputs, but not their results."""
+        if (kept := self.fitted.coreset) is None or kept.n_seen > len(kept.targets):
+            return super().is_of_training_rows
+        # In float32, so that a result still matches after a trip through a text file.
+        is_known = np.isin(self.y.astype(np.float32), kept.targets.astype(np.float32)).any(axis=1)
+        return super().is_of_training_rows and bool(is_known.mean() > 0.5)
+
+    @property
     def exact(self) -> Cells:
         """The targets, without those that are only limits."""
         return Measurements(self.y, self.censoring).exact
