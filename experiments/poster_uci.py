@@ -27,9 +27,11 @@ MODELS = {
 }
 # A wider spread is written out, since its bar would flatten the others.
 _WIDEST_DRAWN = 1.0
+SMALL = ["boston", "concrete", "energy", "wine_red"]
 LONG, DEEPEST = "DGP 3, 20,000 steps", "DGP 8"
+PUBLISHED = {f"{model}, as published": model for model in ("DGP 2", "DGP 3")}
 # Beyond the poster, in the short mode: each model's sets, and its number of splits.
-EXTRAS = {LONG: (["protein"], 5), DEEPEST: (["kin8nm", "protein"], 3)}
+EXTRAS = {LONG: (["protein"], 5), DEEPEST: (["kin8nm", "protein"], 3)} | dict.fromkeys(PUBLISHED, (SMALL, 20))
 # Mean test log-likelihoods in the order of SETS, from the poster's authors' report and logs.
 POSTER = {
     "SGP 100": [-2.504, -3.192, -1.421, 0.965, 6.507, -2.789, -2.940, -0.951],
@@ -55,6 +57,8 @@ def short_settings(published: Settings, n_rows: int) -> Settings:
 
 
 def settings_for(model: str, mode: str, n_rows: int) -> Settings:
+    if model in PUBLISHED:
+        return MODELS[PUBLISHED[model]]
     if model == LONG:
         return replace(settings_for("DGP 3", mode, n_rows), steps=20_000)
     published = Settings(8) if model == DEEPEST else MODELS[model]
@@ -81,7 +85,8 @@ def scores(records: Records, model: str, name: str, key: str = "log_likelihood")
 
 def table(records: Records) -> str:
     rows = []
-    for model, published in (POSTER | {LONG: POSTER["DGP 3"], DEEPEST: [None] * len(SETS)}).items():
+    for model in (model for model in (*MODELS, *EXTRAS) if records.where(model=model)):
+        published = POSTER.get((PUBLISHED | {LONG: "DGP 3"}).get(model, model), [None] * len(SETS))
         ours = [scores(records, model, name) for name in SETS]
         cells = [
             f"{splits.mean():.2f}" + (f" ({other:.2f})" if other else "") if len(splits) else ""
@@ -89,6 +94,8 @@ def table(records: Records) -> str:
         ]
         seconds = [run["cpu_seconds"] for run in records.where(model=model)]
         rows.append([model, *cells, f"{np.mean(seconds):.0f}" if seconds else ""])
+    counts = [sorted({len(scores(records, model, name)) for model in MODELS} - {0}) for name in SETS]
+    rows.append(["splits", *(" or ".join(map(str, own)) for own in counts), ""])
     return markdown(["ours (poster)", *SETS, "CPU s"], rows)
 
 
@@ -117,11 +124,13 @@ def draw(records: Records, path: Path) -> None:
 def main() -> None:
     parser = poster.parser_for(__doc__, [*MODELS, *EXTRAS])
     parser.add_argument("--sets", nargs="+", default=SETS, choices=SETS)
+    parser.add_argument("--splits", type=int, default=20, help="the most splits of any set")
     arguments = parser.parse_args()
     records = poster.start(arguments, "poster_uci")
     for name in arguments.sets:
-        n_splits = 1 if arguments.mode == "quick" else 5 if arguments.mode == "short" or name == "protein" else 20
-        for model, split in product(arguments.models, range(n_splits)):
+        has_all = name in SMALL or (arguments.mode == "full" and name != "protein")
+        n_splits = min(1 if arguments.mode == "quick" else 20 if has_all else 5, arguments.splits)
+        for split, model in product(range(n_splits), arguments.models):
             sets, most_splits = EXTRAS.get(model, (SETS, n_splits))
             is_wanted = name in sets and split < most_splits and (model in MODELS or arguments.mode == "short")
             if is_wanted and records.lacks(data=name, model=model, split=split):

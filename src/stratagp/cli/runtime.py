@@ -1,7 +1,11 @@
 """The settings of the whole process, which a command may make and the library may not."""
 
 import ctypes
+import gc
 import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 import stratagp
@@ -17,11 +21,25 @@ def _keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(setting, megabytes * 2**20)
 
 
+@contextmanager
+def _lasting_objects() -> Iterator[None]:
+    """Modules live until the end, and the garbage collector would spend 7% of a small fit on looking through them."""
+    is_first = "stratagp.estimators" not in sys.modules
+    gc.disable()
+    try:
+        yield
+    finally:
+        if is_first:
+            gc.freeze()
+        gc.enable()
+
+
 def start_runtime(trains: bool = True) -> None:
     """A command calls this before it trains or writes."""
-    stratagp.use_cache()
-    _keep_freed_memory()
-    if trains:
-        stratagp.use_cpus()
-    import_module("stratagp.estimators")  # Now, since from here on Ctrl-C waits for an import to end.
+    with _lasting_objects():
+        stratagp.use_cache()
+        _keep_freed_memory()
+        if trains:
+            stratagp.use_cpus()
+        import_module("stratagp.estimators")  # Now, since from here on Ctrl-C waits for an import to end.
     unwind_from_now_on()
