@@ -124,3 +124,15 @@ def test_a_region_of_one_point_is_found_and_an_empty_one_is_refused():
     assert np.unique(codes, axis=0).tolist() == [[2, 4]]
     with pytest.raises(InputError, match="No point within the bounds and steps obeys"):
         Region(space, ["2 * a + 2 * b == 7"])
+
+
+def test_fantasies_together_are_the_posterior():
+    generator = np.random.default_rng(0)
+    x, new = generator.uniform(-1, 1, (8, 1)), np.array([[0.1], [1.6]])
+    kernel = Hyperparameters(2.5, np.ones(1), 1.0, np.zeros(1), 0.2)
+    posterior = Posterior(lambda x: Features(x, x), kernel, x, np.sin(2 * x[:, 0]), np.ones(8))
+    means, stds = np.stack([posterior.fantasy(generator).marginals(new) for _ in range(600)], axis=1)
+    mean, std = posterior.marginals(new)
+    assert stds[0, 0] < 0.3 * std[0]
+    np.testing.assert_allclose(means.mean(axis=0), mean, atol=0.06)
+    np.testing.assert_allclose(np.sqrt(means.var(axis=0) + stds[0] ** 2), std, rtol=0.08)

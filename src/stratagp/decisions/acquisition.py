@@ -1,11 +1,11 @@
 """What a run at a point is worth: the log of its expected hypervolume improvement, given that it meets the limits.
 
-With one goal that is the expected improvement. The front is that of the model's means at the runs, not that of the
+With one goal that is the expected improvement. The front is that of the model's values at the runs, not that of the
 measurements, which noise flatters. Outcomes are taken as independent, which gives the expectation a closed form.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,7 @@ Score = Callable[[Rows], Column]
 _FRONT_MARGIN, _RUNS_MARGIN = 0.2, 0.1
 # A function draw is given this std, so that a search finds a slope where the draw gains nothing.
 _DRAW_STD = 0.003
+_N_FANTASIES = 4
 
 
 def log_unit_improvement(z: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
@@ -82,6 +83,7 @@ class Prospects:
     beliefs: Sequence[Belief]
     runs: Rows  # those that have succeeded, and the pending ones
     failed: Rows
+    fixed_reference: Float[np.ndarray, " goals"] | None = None
 
     @classmethod
     def of(
@@ -147,6 +149,8 @@ class Prospects:
 
     @cached_property
     def reference(self) -> Float[np.ndarray, " goals"]:
+        if self.fixed_reference is not None:
+            return self.fixed_reference
         front = self.losses[self.is_on_front] if self.is_on_front.any() else self.losses
         margins = _FRONT_MARGIN * np.ptp(front, axis=0) + _RUNS_MARGIN * np.ptp(self.losses, axis=0) + 1e-3
         pairs = zip(self._goals, front.max(axis=0) + margins, strict=True)
@@ -173,6 +177,23 @@ class Prospects:
             pairs = zip(self.outcomes, self.beliefs, strict=True)
             gain = self._log_gain([belief(x).once_measured(belief.noise * o.is_optimised) for o, belief in pairs])
             return gain + _log_chance_of_success(x, self.runs, self.failed)
+
+    def improvement_score(self, generator: np.random.Generator) -> Score:
+        """With several goals it is averaged over fantasies of the runs' true values, each with its own front.
+
+        The front of the means would draw run after run onto itself, and never test for a better one beside it.
+        """
+        if len(self._goals) < 2:
+            return self.log_improvement
+        drawn = [[belief.fantasy(generator) for belief in self.beliefs] for _ in range(_N_FANTASIES)]
+        fantasies = [replace(self, beliefs=beliefs, fixed_reference=self.reference) for beliefs in drawn]
+
+        def score(x: Rows) -> Column:
+            with np.errstate(all="ignore"):
+                gains = [own._log_gain([belief(x) for belief in own.beliefs]) for own in fantasies]
+                return _log_sum(np.array(gains)) + _log_chance_of_success(x, self.runs, self.failed)
+
+        return score
 
     def log_information(self, x: Rows) -> Column:
         """Rises with what a run tells about the outcomes."""

@@ -63,8 +63,14 @@ class Belief:
     def supposing(self, x: Rows, y: Column) -> Self:
         return replace(self, posteriors=tuple(posterior.supposing(x, y) for posterior in self.posteriors))
 
+    def _any_posterior(self, generator: np.random.Generator) -> Posterior:
+        return self.posteriors[generator.choice(len(self.posteriors), p=self.shares[:, 0])]
+
+    def fantasy(self, generator: np.random.Generator) -> Self:
+        return replace(self, posteriors=(self._any_posterior(generator).fantasy(generator),), shares=np.ones((1, 1)))
+
     def function_draw(self, generator: np.random.Generator) -> Callable[[Rows], Column]:
-        posterior = self.posteriors[generator.choice(len(self.posteriors), p=self.shares[:, 0])]
+        posterior = self._any_posterior(generator)
         deviations = posterior.deviations(1, generator)
         return lambda x: posterior.marginals(x)[0] + deviations(x)[0]
 

@@ -68,7 +68,7 @@ class Chooser:
             best = self._best(*(found := self._spread_out(generator)))
         else:
             if acquisition != "learn":
-                score = view.log_improvement if acquisition == "ei" else view.thompson_score(generator)
+                score = (view.improvement_score if acquisition == "ei" else view.thompson_score)(generator)
                 best = self._best(*(found := self._scored(score, leaders, generator)))
                 self.gains.append(
                     view.relative_gain(view.log_improvement(self.region.space.features(found[0][[best]]))[0])

@@ -146,6 +146,13 @@ class Posterior:
         weight = np.r_[self.weight, np.full(len(y), max(self.kernel.noise / _SUPPOSED_NOISE, 1))]
         return replace(self, x=np.vstack([self.x, x]), y=np.r_[self.y, y], weight=weight)
 
+    def fantasy(self, generator: np.random.Generator) -> Self:
+        """As if its rows had been measured without noise, and had given one draw of the function."""
+        weight = np.maximum(self.weight, self.kernel.noise / _SUPPOSED_NOISE)
+        variances, axes = np.linalg.eigh(self.covariance(self.x, self.x))
+        deviations = axes @ (np.sqrt(np.maximum(variances, 0)) * generator.normal(size=len(axes)))
+        return replace(self, y=self.marginals(self.x)[0] + deviations, weight=weight)
+
     def leave_one_out_errors(self) -> Column:
         return self._whitener.T @ (self._whitener @ self.y) / np.sum(self._whitener**2, axis=0)
 
