@@ -31,7 +31,7 @@ SMALL = ["boston", "concrete", "energy", "wine_red"]
 LONG, DEEPEST = "DGP 3, 20,000 steps", "DGP 8"
 PUBLISHED = {f"{model}, as published": model for model in ("DGP 2", "DGP 3")}
 # Beyond the poster, in the short mode: each model's sets, and its number of splits.
-EXTRAS = {LONG: (["protein"], 5), DEEPEST: (["kin8nm", "protein"], 3)} | dict.fromkeys(PUBLISHED, (SMALL, 20))
+EXTRAS = {LONG: (["protein"], 5), DEEPEST: (["kin8nm", "protein"], 3)} | dict.fromkeys(PUBLISHED, (SMALL, 3))
 # Mean test log-likelihoods in the order of SETS, from the poster's authors' report and logs.
 POSTER = {
     "SGP 100": [-2.504, -3.192, -1.421, 0.965, 6.507, -2.789, -2.940, -0.951],
