@@ -1,7 +1,7 @@
 import os
 import signal
-import tempfile
 from importlib.metadata import version
+from pathlib import Path
 
 # Compiling takes most of the suite's time, and these flags save a third of it. Subprocesses inherit them.
 _FLAGS = "--xla_cpu_use_fusion_emitters=false" if version("jax").startswith("0.10.") else ""
@@ -10,11 +10,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Workers then reuse freed memory, as the commands do.
 os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
 os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**28))
-# The user's own cache is left alone. Workers and subprocesses share this one.
-if "STRATAGP_TEST_CACHE" not in os.environ:
-    _cache = tempfile.TemporaryDirectory(prefix="stratagp-tests-", ignore_cleanup_errors=True)
-    os.environ["STRATAGP_TEST_CACHE"] = _cache.name
-os.environ["STRATAGP_CACHE_DIR"] = os.environ["STRATAGP_TEST_CACHE"]
+# The user's own cache is left alone. Workers, subprocesses and later runs share this one.
+os.environ["STRATAGP_CACHE_DIR"] = str(Path(__file__).parents[1] / ".test_cache")
 # A shell's background job starts with Ctrl-C ignored, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 import polars as pl
 import pytest
-from samples import base, slow
+from samples import base
 from scipy.special import expit
 
 from stratagp import DataWarning, DeepGPClassifier, DeepGPRegressor, ExactGPRegressor, InputError
@@ -62,7 +62,8 @@ def assert_same_numbers(model, path, X):
     np.testing.assert_allclose((served(path, X) - expected) / expected[1], 0, atol=0.003)
 
 
-@pytest.mark.parametrize("kind", ["skewed", slow("plain"), slow("bounded"), slow("piled"), slow("two")])
+@pytest.mark.parametrize("kind", ["skewed", "plain", "bounded", "piled", "two"])
+@pytest.mark.slow
 def test_a_regression_agrees(kind, tmp_path):
     (X, f), (shape, bounds) = table(400, 0), TARGETS[kind]
     model = DeepGPRegressor(max_steps=300, bounds=bounds).fit(X, shape(f))

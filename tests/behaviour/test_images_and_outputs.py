@@ -21,6 +21,7 @@ def bars(count, seed):
     return 255 * images, labels
 
 
+@pytest.mark.slow
 def test_a_shape_is_recognised_wherever_it_is(tmp_path):
     model = DeepGPClassifier(image_shape=(8, 8), hidden_width=4, n_inducing=32, max_steps=400, early_stopping=False)
     model.fit(*bars(120, 0)).save(tmp_path / "m.gp")

@@ -11,7 +11,8 @@ X, Y = base()
 NEW, NEW_Y = base(2000, seed=1)
 
 
-@pytest.mark.parametrize("seed", [0, *map(slow, range(1, 5))])
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.slow
 def test_a_step_is_fitted_better_than_by_one_layer(seed):
     generator = np.random.default_rng(seed)
     x, new = np.linspace(-1, 1, 80)[:, None], generator.uniform(-1, 1, (500, 1))
@@ -31,6 +32,7 @@ def test_wide_inputs():
     assert DeepGPClassifier().fit(x @ projection, y).score(new @ projection, new_y) > 0.95
 
 
+@pytest.mark.slow
 def test_shuffled_targets_draw_a_warning():
     with pytest.warns(FitWarning, match="does not beat a constant"):
         model = DeepGPRegressor().fit(X, np.random.default_rng(0).permutation(Y))
@@ -108,6 +110,7 @@ def test_counts_come_close_to_the_true_law(name, n_layers, law):
     assert rmse(model.predict_distribution(NEW, latent=True).mean, np.log(new_truth.mean())) < 0.25
 
 
+@pytest.mark.slow
 def test_a_rating_cannot_be_spiked_on():
     ratings = np.clip(np.rint(base(noise=0)[1]), -1, 1)
     predicted = DeepGPRegressor().fit(X, ratings).predict_distribution(X)

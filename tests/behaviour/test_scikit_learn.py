@@ -8,7 +8,7 @@ import sys
 import jax
 import numpy as np
 import pytest
-from samples import base, quick_regressor, slow
+from samples import base, quick_regressor
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -22,10 +22,10 @@ X, Y = base()
 SMALL = {"n_layers": 1, "n_inducing": 5, "max_steps": 100, "learning_rate": 0.1}
 ESTIMATORS = [
     DeepGPRegressor(**SMALL),
-    slow(DeepGPClassifier(**SMALL)),
-    slow(SparseGPRegressor(n_inducing=5, max_steps=100, learning_rate=0.1)),
-    slow(ExactGPRegressor(max_steps=30)),
-    slow(AutoregressiveGPRegressor(n_inducing=8, max_steps=10)),
+    DeepGPClassifier(**SMALL),
+    SparseGPRegressor(n_inducing=5, max_steps=100, learning_rate=0.1),
+    ExactGPRegressor(max_steps=30),
+    AutoregressiveGPRegressor(n_inducing=8, max_steps=10),
 ]
 EXCEPTIONS = {
     "check_sample_weight_equivalence_on_dense_data": (
@@ -37,6 +37,7 @@ EXCEPTIONS = {
 
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda estimator: type(estimator).__name__)
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.slow
 def test_estimator_checks(estimator, subtests):
     for instance, check in estimator_checks_generator(estimator):
         name = check.func.__name__

@@ -16,9 +16,8 @@ def fitted(X, y, **arguments):
     return DeepGPRegressor(**arguments).fit(X, y)
 
 
-@pytest.mark.parametrize(
-    ("n_wild", "value"), [(1, -9999), pytest.param(1, 1e12, marks=slow), pytest.param(10, -9999, marks=slow)]
-)
+@pytest.mark.parametrize(("n_wild", "value"), [(1, -9999), (1, 1e12), (10, -9999)])
+@slow
 def test_wild_cells_do_not_erase_their_column(n_wild, value):
     (x, y), (new, new_y) = base(200), base(1000, seed=1)
     x[:n_wild, 0] = value
@@ -36,7 +35,8 @@ def test_a_dose_over_six_decades():
     assert rmse(model.predict(x[200:]), f[200:]) < 0.04
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=slow) for seed in range(1, 5))])
+@pytest.mark.parametrize("seed", range(5))
+@slow
 def test_a_trend_goes_on_beyond_the_data(seed):
     generator = np.random.default_rng(seed)
     x = np.c_[np.r_[generator.uniform(0, 4, 200), generator.uniform(4, 6, 500)], generator.uniform(-2, 2, 700)]
@@ -55,6 +55,7 @@ def test_twenty_turns_in_two_hundred_rows():
     assert rmse(fitted(x[:200], f[:200] + 0.1 * generator.normal(size=200)).predict(x[200:]), f[200:]) < 0.15
 
 
+@slow
 def test_a_yearly_cycle_goes_on_for_two_more_years():
     month = np.arange(224.0)[:, None]
     y = 0.1 * month[:, 0] + 8 * np.sin(2 * np.pi * month[:, 0] / 12) + np.random.default_rng(0).normal(size=224)
@@ -88,8 +89,9 @@ def test_a_weak_signal_in_few_wide_spectra(seed):
     assert rmse(fitted(x[:40], y[:40]).predict(x[40:]), y[40:]) < 1.1 * rmse(peer.predict(x[40:]), y[40:])
 
 
-@pytest.mark.parametrize("n_rows", [55, pytest.param(63, marks=slow)])
+@pytest.mark.parametrize("n_rows", [55, 63])
 @pytest.mark.parametrize("memory", [None, 0], ids=["pooled", "alone"])
+@slow
 def test_every_noise_free_row_is_used(n_rows, memory):
     x, y = base(n_rows, noise=0)
     model = fitted(x, y, memory=memory)

@@ -75,7 +75,8 @@ def test_two_processes_give_the_gradient_of_one_and_listen_on_loopback_alone(tmp
             assert {address[-8:] for address in bound} == {"0100007F"}
 
 
-@pytest.mark.parametrize("killed", [pytest.param(0, marks=pytest.mark.slow), 1])
+@pytest.mark.parametrize("killed", [0, 1])
+@pytest.mark.slow
 def test_a_lost_process_is_reported_and_the_run_resumes(tmp_path, monkeypatch, killed):
     monkeypatch.chdir(tmp_path)
     (x, y), (new, new_y) = base(1500), base(1000, seed=1)
