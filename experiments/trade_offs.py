@@ -185,7 +185,7 @@ def mixture(seed: int, count: int) -> dict[str, float]:
 def table(results: records.Records) -> str:
     def cell(runs: pd.DataFrame) -> str:
         seconds = runs.get("cpu_seconds", pd.Series()).median()
-        return f"{runs.share.median():.3f}" + f", {seconds:.2f} s" * bool(seconds > 0.01)
+        return f"{runs.share.median():.3f} ({len(runs)})" + f", {seconds:.1f} s" * bool(seconds > 0.05)
 
     columns = {"stratagp": "stratagp", "botorch": "BoTorch's qLogNEHVI", "optuna": "Optuna's TPE"}
     return records.grid(results, "problem", columns, cell)
