@@ -21,7 +21,8 @@ def _logarithms(y: Column, may_shift: bool) -> list[TargetScale]:
     """With the pole at zero, as for a product of powers, and with it just beyond the short tail."""
     sign, ones = np.sign(np.sum((y - y.mean()) ** 3)) or 1, np.ones(len(y))
     low, middle, scales = np.min(sign * y), np.median(sign * y), []
-    for side, end, gap in ((1, y.min(), y.min()), (sign, low, may_shift * 0.5 * (middle - low))):
+    plain, shifted = (1, y.min(), y.min()), (sign, low, 0.5 * (middle - low))
+    for side, end, gap in (plain, shifted) if may_shift else (plain,):
         if 0 < gap < 20 * np.ptp(y):
             curve = (scale := logged_scale(y, ones, side, end, gap)).shifted_log
             assert curve is not None
@@ -37,11 +38,8 @@ def best_scale(x: Rows, y: Column, levels: Column, usual_noise: float) -> Target
     if len(np.unique(y[some])) < _FEWEST_RUNS:
         return plain
     # A plain logarithm turns a ratio between levels into an offset, where a shifted one would bend it.
-    scales, x, y = (
-        [plain, *_logarithms(y, may_shift=not np.ptp(levels))],
-        x[some[:MOST_FITTED_RUNS]],
-        y[some[:MOST_FITTED_RUNS]],
-    )
+    scales = [plain, *_logarithms(y, may_shift=not np.ptp(levels))]
+    x, y = x[some[:MOST_FITTED_RUNS]], y[some[:MOST_FITTED_RUNS]]
 
     def error(scale: TargetScale) -> float:
         z = scale.to_model(y[:, None])[:, 0]
