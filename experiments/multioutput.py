@@ -86,7 +86,7 @@ def draw(records: Records, path: Path) -> None:
 
 
 def table(records: Records) -> str:
-    form = "{mae_of_median:.3g}, {smse:.3f}, {coverage_90:.0%}"
+    form = "{mae:.3g}, {mae_of_median:.3g}, {smse:.3f}, {coverage_90:.0%}"
     columns = {name: name for name in ("autoregressive", "independent")}
     return grid(records, "target", columns, lambda runs: form.format(**runs.iloc[0]))
 

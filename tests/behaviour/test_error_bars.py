@@ -103,7 +103,7 @@ def test_labels_that_only_a_group_shares_give_no_confidence():
 def test_groups_and_limits_survive_a_file_and_an_update(tmp_path):
     x, y, site = sites(50, 8, 0)
     cells = np.where(y < -1.5, "<-1.5", y.astype(str))
-    DeepGPRegressor(max_steps=400).fit(x[:200], cells[:200], groups=site[:200]).save(tmp_path / "m.gp")
+    DeepGPRegressor().fit(x[:200], cells[:200], groups=site[:200]).save(tmp_path / "m.gp")
     model = load(tmp_path / "m.gp").partial_fit(x[200:], cells[200:], groups=site[200:])
     assert 0.83 < cover(model, *sites(1000, 1, 1)[:2]) < 0.97
     assert model.fitted_.held_out.unit == "groups"
@@ -125,7 +125,7 @@ def test_later_rows_are_covered_under_drift():
         (x, y), day = base(260, seed=seed), np.arange(260)
         y += np.cumsum(0.06 * np.random.default_rng(seed).normal(size=260))
         X = np.c_[x, day]
-        models = (DeepGPRegressor(max_steps=400).fit(X[:200], y[:200], time=time) for time in (day[:200], None))
+        models = (DeepGPRegressor().fit(X[:200], y[:200], time=time) for time in (day[:200], None))
         covers.append([cover(model, X[200:], y[200:]) for model in models])
     timed, naive = np.mean(covers, axis=0)
     assert timed > max(0.83, naive)

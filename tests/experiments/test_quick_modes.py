@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 import sys
 
 import manual_tables
@@ -46,8 +47,8 @@ def test_quick_mode(data_folder, tmp_path, monkeypatch, capsys, script, argument
     [
         ("active", ["--sets", "digits"], "digits, error rate"),
         ("optimisation", ["--problems", "cliff", "--methods", "exact GP", "random"], "cliff"),
-        ("continual", ["--data", ".", "--sets", "power"], "power"),
-        ("multioutput", ["--data", ".", "--sets", "eeg"], "b"),
+        ("continual", ["--data", ".", "--sets", "power"], r"power( \| -?[\d.]+){4}"),
+        ("multioutput", ["--data", ".", "--sets", "eeg"], r"b( \| \d[^|]*%){2}"),
     ],
 )
 def test_quick_flag(tmp_path, monkeypatch, capsys, script, arguments, row):
@@ -60,7 +61,7 @@ def test_quick_flag(tmp_path, monkeypatch, capsys, script, arguments, row):
     monkeypatch.setattr(sys, "argv", [script, *arguments, "--quick", "--out", "."])
     importlib.import_module(script).main()
     table = capsys.readouterr().out
-    assert f"| {row} |" in table
+    assert re.search(rf"\| {row} \|", table)
     assert "nan" not in table
     assert (tmp_path / f"{script}_quick.png").stat().st_size > 5000
 
