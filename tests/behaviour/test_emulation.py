@@ -134,6 +134,7 @@ def test_the_commands_take_a_fidelity(tmp_path, monkeypatch):
     assert "must be updated with" in run("update", "m.gp", "new.csv", "--out", "n.gp", code=2).stderr
     run("update", "m.gp", "new.csv", "--fidelity", "mesh", "--out", "n.gp")
     np.testing.assert_allclose(stratagp.load("n.gp").predict({"x": x}), 2 * np.sin(20 * x), atol=0.05)
+    assert "as a run of the highest fidelity" in run("evaluate", "m.gp", "t.csv").stderr
     assert "Winner: all fidelities" in run("compare", "t.csv", "--target", "y", "--fidelity", "mesh").stdout
 
 

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from stratagp.cli.console import tell
-from stratagp.cli.options import Level, ModelFile, check_level
+from stratagp.cli.options import Level, ModelFile
 from stratagp.cli.saved_model import load_estimator
+from stratagp.common.checks import check_level
 from stratagp.tables import check_output
 
 
@@ -17,7 +18,7 @@ def export(
     level: Level = 0.95,
 ) -> None:
     """Write a model as one ONNX file, which needs only onnxruntime to predict from raw columns."""
-    check_level(level)
+    check_level("--level", level)
     check_output(out, model)
     load_estimator(model).export(out, level)
     tell(f"Wrote the graph to {out}.")

@@ -118,11 +118,6 @@ def read_bounds(text: str | None, classifies: bool) -> tuple[float | None, float
     return None if text is None else read_range(text, "--bounds")
 
 
-def check_level(level: float) -> None:
-    if not 0 < level < 1:
-        raise InputError(f"--level must lie between 0 and 1, such as 0.9, not {level}.")
-
-
 def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command one flag for each field of ReadOptions, in place of its argument `reading`."""
 

@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 import stratagp
 from stratagp.cli.console import tell
-from stratagp.cli.options import Data, Drop, Level, ModelFile, TableOut, check_level, with_reading_flags
+from stratagp.cli.options import Data, Drop, Level, ModelFile, TableOut, with_reading_flags
 from stratagp.cli.predictions import (
     Specification,
     class_columns,
@@ -21,6 +21,7 @@ from stratagp.cli.predictions import (
 )
 from stratagp.cli.problem import table_files
 from stratagp.cli.saved_model import inputs_for, load_estimator, tables_for
+from stratagp.common.checks import check_level
 from stratagp.common.messages import counted
 from stratagp.common.names import match_names, resolve_name
 from stratagp.encoding.cells import blank_out
@@ -137,7 +138,7 @@ def predict(
     it has `TARGET_predicted` and each class's `TARGET_prob_CLASS`. An autoregressive model also uses the targets
     that the table has, and fills in their empty cells.
     """
-    check_level(level)
+    check_level("--level", level)
     check_output(out, model, data)
     typed = output_format(out) in ("parquet", "jsonl")
     fitted, n_rows = load_estimator(model).fitted_, 0

@@ -11,10 +11,11 @@ from stratagp.cli.options import read_range
 from stratagp.common.errors import InputError
 from stratagp.common.messages import listed, quoted
 from stratagp.common.names import resolve_name
+from stratagp.common.shapes import Rows
 
 if TYPE_CHECKING:
     from stratagp.fitted.contributions import Explainer
-    from stratagp.fitted.model import FittedModel, Rows
+    from stratagp.fitted.model import FittedModel
     from stratagp.models import PredictiveDistribution
 
 Columns = dict[str, pl.Series]

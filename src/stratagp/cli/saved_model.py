@@ -1,16 +1,18 @@
 """A model file beside a table: what predict, evaluate and report share."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import numpy as np
 import polars as pl
 import typer
 
 import stratagp
 from stratagp.cli.console import FirstOfEachKind
 from stratagp.cli.runtime import start_runtime
-from stratagp.common.errors import InputError
+from stratagp.common.errors import DataWarning, InputError
 from stratagp.common.messages import quoted
 from stratagp.common.names import match_names
 from stratagp.tables import Table, TableFiles
@@ -57,5 +59,8 @@ def assess_table(
             raise InputError(f"{quoted(name)} is one of its inputs.")
     except InputError as error:
         raise InputError(f"Judging a model needs the true values, whose column --target can name. {error}") from None
+    if fitted.coreset and fitted.coreset.fidelity is not None and np.ptp(fitted.coreset.fidelity):
+        message = "Every row is judged as a run of the highest fidelity, so leave out the cheaper runs."
+        warnings.warn(message, DataWarning, stacklevel=2)
     y = table.target(names[0]) if len(names) == 1 else pl.DataFrame([table.target(name) for name in names])
     return stratagp.reports.assess(estimator, inputs_for(fitted, table, names), y, most_rows)

@@ -7,9 +7,10 @@ import typer
 
 import stratagp
 from stratagp.cli.console import show, show_table
-from stratagp.cli.options import Json, Level, ModelFile, Seed, check_level, read_assignments, read_number
+from stratagp.cli.options import Json, Level, ModelFile, Seed, read_assignments, read_number
 from stratagp.cli.saved_model import load_estimator
 from stratagp.cli.spaces import space_from_bounds
+from stratagp.common.checks import check_level
 from stratagp.common.errors import InputError
 
 
@@ -51,7 +52,7 @@ def sensitivity(
 
     Example: `stratagp sensitivity beam.gp --bound load=0:5 --normal depth=0.3:0.01 --threshold 12`
     """
-    check_level(level)
+    check_level("--level", level)
     inputs = _distributions(bound or [], normal or [])
     found = stratagp.sensitivity(load_estimator(model), inputs, target=target, level=level, random_state=seed)
     output = {"mean": found.mean, "std": found.std} | {f"quantile_{q}": found.quantile(q) for q in (0.05, 0.5, 0.95)}

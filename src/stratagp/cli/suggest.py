@@ -16,7 +16,6 @@ from stratagp.cli.options import (
     Seed,
     TableOut,
     Task,
-    check_level,
     read_assignments,
     read_number,
     with_reading_flags,
@@ -30,6 +29,7 @@ from stratagp.cli.spaces import (
     with_candidates_descriptors,
     with_levels,
 )
+from stratagp.common.checks import check_level
 from stratagp.common.errors import InputError
 from stratagp.common.messages import counted, listed, quoted
 from stratagp.common.names import match_names
@@ -156,7 +156,7 @@ def suggest(
     """
     if bool(bound) == bool(candidates):
         raise InputError("Give either a --bound for each input, or --candidates FILE.")
-    check_level(level)
+    check_level("--level", level)
     check_output(out, data, candidates, *levels or ())
     check_output(report, data, candidates, *levels or ())
     if report and out and report.resolve() == out.resolve():

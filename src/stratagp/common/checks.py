@@ -16,3 +16,8 @@ def check_count(name: str, value: object, smallest: int = 1) -> None:
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     if isinstance(value, np.ndarray) or value not in tuple(choices):
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def check_level(name: str, level: float) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"{name} must lie strictly between 0 and 1, such as 0.9, not {level}.")

@@ -34,3 +34,7 @@ def bucket_up(count: int) -> int:
 def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
     """Repeat the last row, so that padding is as well behaved as real data."""
     return array[np.minimum(np.arange(rows), len(array) - 1)]
+
+
+def row_blocks(n_rows: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]

@@ -12,12 +12,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import special
 
+from stratagp.common.shapes import Rows
 from stratagp.decisions.belief import Belief, Prediction
 from stratagp.decisions.outcomes import Outcome
 from stratagp.decisions.pareto import Losses, is_unbeaten, open_boxes
 from stratagp.decisions.space import Column
 from stratagp.models.members import squared_distances
-from stratagp.models.views import Rows
 
 Score = Callable[[Rows], Column]
 # The reference point lies beyond the front's worst losses by these shares of the front's range, and of all runs'.
@@ -191,7 +191,8 @@ class Prospects:
         def score(x: Rows) -> Column:
             with np.errstate(all="ignore"):
                 gains = [own._log_gain([belief(x) for belief in own.beliefs]) for own in fantasies]
-                return _log_sum(np.array(gains)) + _log_chance_of_success(x, self.runs, self.failed)
+                log_mean_gain = _log_sum(np.array(gains)) - np.log(_N_FANTASIES)
+                return log_mean_gain + _log_chance_of_success(x, self.runs, self.failed)
 
         return score
 

@@ -8,12 +8,13 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float
 
+from stratagp.common.shapes import Rows
+from stratagp.core.arrays import row_blocks
 from stratagp.decisions.space import Column
 from stratagp.encoding.target_scale import TargetScale
 from stratagp.likelihoods.mixtures import NormalMixture
 from stratagp.models import PredictiveDistribution
 from stratagp.models.kriging import Posterior
-from stratagp.models.views import Rows
 
 
 class Prediction(NamedTuple):
@@ -82,5 +83,4 @@ class Belief:
 
     def distribution(self, x: Rows) -> PredictiveDistribution:
         """Of a measurement, in the user's units."""
-        blocks = [slice(start, min(start + 4096, len(x))) for start in range(0, len(x), 4096)]
-        return PredictiveDistribution(blocks, partial(self._mixture, x), self.scale)
+        return PredictiveDistribution(row_blocks(len(x), 4096), partial(self._mixture, x), self.scale)

@@ -70,9 +70,8 @@ class Chooser:
             if acquisition != "learn":
                 score = (view.improvement_score if acquisition == "ei" else view.thompson_score)(generator)
                 best = self._best(*(found := self._scored(score, leaders, generator)))
-                self.gains.append(
-                    view.relative_gain(view.log_improvement(self.region.space.features(found[0][[best]]))[0])
-                )
+                expected = score if acquisition == "ei" else view.log_improvement
+                self.gains.append(view.relative_gain(expected(self.region.space.features(found[0][[best]]))[0]))
             if acquisition == "learn" or (acquisition == "ei" and self.gains[-1] < _NO_GAIN):
                 best = self._best(*(found := self._scored(view.log_information, leaders, generator)))
         self.taken = np.vstack([self.taken, chosen := found[0][best]])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from stratagp.common.shapes import Rows
 from stratagp.core.batch import Batch
 from stratagp.core.linalg import inverse_factor
 from stratagp.decisions.belief import Belief
@@ -18,7 +19,7 @@ from stratagp.fitting.members.evidence import KernelPrior, most_probable
 from stratagp.fitting.members.fitting import column_numbers
 from stratagp.fitting.skew import logged_scale
 from stratagp.models.kriging import Hyperparameters, Observations, Posterior
-from stratagp.models.views import Features, Rows, View
+from stratagp.models.views import Features, View
 
 Mask = Bool[np.ndarray, " runs"]
 _MOST_RUNS = 512

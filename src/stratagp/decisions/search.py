@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.optimize import Bounds, minimize
 
+from stratagp.core.arrays import row_blocks
 from stratagp.decisions.region import Region
 from stratagp.decisions.space import Codes, Column
 
@@ -19,7 +20,7 @@ _MOST_ITERATIONS, _DIFFERENCE = 20, 1e-5
 
 
 def scores_of(score: Score, codes: Codes) -> Column:
-    blocks = [score(codes[start : start + _BLOCK_POINTS]) for start in range(0, len(codes), _BLOCK_POINTS)]
+    blocks = [score(codes[block]) for block in row_blocks(len(codes), _BLOCK_POINTS)]
     return np.nan_to_num(np.concatenate([[], *blocks]), nan=-1e300, neginf=-1e300)
 
 

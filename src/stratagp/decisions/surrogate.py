@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 from scipy.stats import qmc
 
+from stratagp.common.shapes import Rows
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import Fixed, Positive, replace
@@ -24,7 +25,7 @@ from stratagp.layers.base import BaseSamples, Inputs, Outputs
 from stratagp.likelihoods import Gaussian
 from stratagp.models import ExactGP, Model
 from stratagp.models.kriging import Hyperparameters
-from stratagp.models.views import Features, Rows
+from stratagp.models.views import Features
 from stratagp.objectives import Terms, log_marginal_likelihood
 from stratagp.objectives.terms import whole_table
 from stratagp.training import fit

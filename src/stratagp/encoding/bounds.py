@@ -10,10 +10,9 @@ from jaxtyping import Bool, Float
 from stratagp.common.errors import InputError
 from stratagp.common.messages import quoted
 from stratagp.common.names import resolve_name
+from stratagp.common.shapes import Cells, PerOutput
 from stratagp.encoding.dataset import Dataset
 
-Cells = Float[np.ndarray, "rows outputs"]
-Outputs = Float[np.ndarray, " outputs"]
 # Among fewer values, zero is one more rating and no pile.
 _FEWEST_DISTINCT = 10
 _LEAST_PILED_SHARE, _FEWEST_PILED = 0.02, 2
@@ -22,8 +21,8 @@ _LEAST_PILED_SHARE, _FEWEST_PILED = 0.02, 2
 class Bounds(NamedTuple):
     """What a model predicts beyond a bound lies on it. An open side is infinite."""
 
-    low: Outputs
-    high: Outputs
+    low: PerOutput
+    high: PerOutput
     is_given: Bool[np.ndarray, " outputs"]  # or else inferred, so that a value beyond it is still possible
     is_piled: Bool[np.ndarray, " outputs"]  # whether a value on a bound stands for all that lie beyond
 
@@ -40,7 +39,7 @@ class Bounds(NamedTuple):
         bounds = cls(*map(np.array, zip(*each, strict=True)))
         return bounds if np.isfinite(bounds[:2]).any() else None
 
-    def standardised(self, centre: Outputs, scale: Outputs) -> "Bounds":
+    def standardised(self, centre: PerOutput, scale: PerOutput) -> "Bounds":
         return self._replace(low=(self.low - centre) / scale, high=(self.high - centre) / scale)
 
     def censoring(self, y: Cells) -> Cells:

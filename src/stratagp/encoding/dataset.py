@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
 from stratagp.common.errors import DataWarning, InputError
+from stratagp.common.shapes import Cells
 from stratagp.common.stored_values import Contents
 from stratagp.encoding.frames import view_inputs
 from stratagp.encoding.row_labels import read_fidelity, read_groups, read_times
-from stratagp.encoding.target_columns import Cells, class_codes, read_labels, read_noise, read_numbers, read_weights
+from stratagp.encoding.target_columns import class_codes, read_labels, read_noise, read_numbers, read_weights
 
 _FEWEST_GROUPS = 3
 

@@ -3,8 +3,8 @@
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-Rows = Float[np.ndarray, "rows width"]
-Cells = Float[np.ndarray, "rows outputs"]
+from stratagp.common.shapes import Cells, Rows
+
 Sets = Int[np.ndarray, " rows"]
 # More rows with the same inputs are a cell of a coarse table, whose count says much.
 MOST_REPEATS = 12

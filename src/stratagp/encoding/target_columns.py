@@ -10,11 +10,10 @@ from jaxtyping import Float, Int, Shaped
 from stratagp.common.errors import InputError
 from stratagp.common.messages import counted
 from stratagp.common.names import match_names
+from stratagp.common.shapes import Cells
 from stratagp.encoding.cells import as_labels
 from stratagp.encoding.frames import as_frame
 from stratagp.encoding.values import measured_values
-
-Cells = Float[np.ndarray, "rows outputs"]
 
 
 def read_columns(y: Any, n_rows: int) -> pl.DataFrame:

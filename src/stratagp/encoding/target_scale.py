@@ -5,22 +5,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import Bool, Float
 
+from stratagp.common.shapes import Cells, PerOutput
 from stratagp.common.stored_values import Contents
 from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.shifted_log import ShiftedLog, Values
-
-Cells = Float[np.ndarray, "rows outputs"]
-Outputs = Float[np.ndarray, " outputs"]
 
 
 @dataclass(frozen=True)
 class TargetScale:
     """y = centre + scale × z, where z is the model's output. A `shifted_log` first curves z."""
 
-    centre: Outputs
-    scale: Outputs
+    centre: PerOutput
+    scale: PerOutput
     # The mean of the known noise variances in training, which predictions assume unless they are told.
-    usual_known_variance: Outputs
+    usual_known_variance: PerOutput
     shifted_log: ShiftedLog | None = None
     bounds: Bounds | None = None
 
@@ -38,7 +36,7 @@ class TargetScale:
         return cls(size * centre, scale, np.sum(share * (noise_std / scale) ** 2, axis=0))
 
     @classmethod
-    def shifted(cls, centre: Outputs) -> "TargetScale":
+    def shifted(cls, centre: PerOutput) -> "TargetScale":
         return cls(centre, np.ones_like(centre), np.zeros_like(centre))
 
     @property

@@ -7,10 +7,11 @@ import numpy as np
 from jaxtyping import Shaped
 
 from stratagp.common.errors import InputError
+from stratagp.common.shapes import Cells
 from stratagp.common.stored_values import Contents
 from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.dataset import Dataset
-from stratagp.encoding.target_columns import Cells, Measurements, class_codes, in_order_of, read_in_order, read_labels
+from stratagp.encoding.target_columns import Measurements, class_codes, in_order_of, read_in_order, read_labels
 from stratagp.encoding.target_scale import TargetScale
 
 _MOST_CLASSES = 1000

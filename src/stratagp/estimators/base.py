@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from stratagp.common.archive import MODEL
 from stratagp.common.checks import check_count
 from stratagp.common.errors import InputError, StrataGPError
+from stratagp.common.shapes import Rows
 from stratagp.common.stored_values import Contents
 from stratagp.core.cluster import current_process_group
 from stratagp.core.deadline import Deadline
@@ -28,7 +29,6 @@ from stratagp.fitted.contributions import Explainer
 from stratagp.fitted.file import to_contents
 from stratagp.fitted.function_draws import Functions
 from stratagp.fitted.importance import input_shares
-from stratagp.fitted.model import Rows
 from stratagp.fitting.pipeline import fit_model
 from stratagp.fitting.plan import Context, Recipe
 from stratagp.fitting.sources import PerRow, read_dataset

@@ -10,6 +10,7 @@ from onnx import TensorProto, ValueInfoProto, helper
 
 from stratagp._version import __version__
 from stratagp.common.atomic_files import atomic_write
+from stratagp.common.checks import check_level
 from stratagp.common.errors import DataWarning, InputError
 from stratagp.common.messages import quoted
 from stratagp.core.parameters import parts_needing_jax
@@ -80,8 +81,7 @@ def _named_outputs(graph: Graph, fitted: FittedModel, results: list[Symbol]) -> 
 
 
 def write_onnx(fitted: FittedModel, path: str | os.PathLike[str], level: float) -> None:
-    if not 0 < level < 1:
-        raise InputError(f"An interval's level must lie strictly between 0 and 1, such as 0.9, not {level}.")
+    check_level("An interval's level", level)
     if (obstacle := _obstacle(fitted)) is not None:
         raise InputError(
             f"This model cannot be exported, since it uses {type(obstacle).__name__}. Only deep GPs for tables can be, "

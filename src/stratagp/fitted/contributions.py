@@ -5,7 +5,9 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float, Int
 
-from stratagp.fitted.model import FittedModel, Rows
+from stratagp.common.shapes import Rows
+from stratagp.core.arrays import row_blocks
+from stratagp.fitted.model import FittedModel
 from stratagp.models.members import squared_distances
 
 Contributions = Float[np.ndarray, "rows outputs columns"]
@@ -63,7 +65,7 @@ class Explainer:
 
     def _from_baselines(self, x: Rows) -> Contributions:
         step = max(_BLOCK_CELLS // (self._steps.size * max(x.shape[1], len(self.average))), 1)
-        return np.concatenate([self._along_paths(x[start : start + step]) for start in range(0, len(x), step)])
+        return np.concatenate([self._along_paths(x[block]) for block in row_blocks(len(x), step)])
 
     @cached_property
     def _of_reference_rows(self) -> Contributions:

@@ -6,9 +6,10 @@ import numpy as np
 from jaxtyping import Float
 
 from stratagp.common.errors import InputError
+from stratagp.common.shapes import Rows
 from stratagp.core.parameters import find_parts
 from stratagp.core.runtime import precision
-from stratagp.fitted.model import FittedModel, Rows
+from stratagp.fitted.model import FittedModel
 from stratagp.layers import GPLayer, LatentLayer, Layer
 from stratagp.models import DeepGP, ExactGP
 from stratagp.models.functions import draws_of

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float
 
+from stratagp.common.shapes import Rows
 from stratagp.encoding.targets import Labels
-from stratagp.fitted.model import FittedModel, Rows
+from stratagp.fitted.model import FittedModel
 from stratagp.models.pooled import PooledGP
 
 FEWER_DRAWS = (4, 8, 16)

@@ -9,11 +9,12 @@ from jaxtyping import Bool, Float
 
 from stratagp.common.errors import DataWarning
 from stratagp.common.messages import listed, quoted
+from stratagp.common.shapes import Rows
+from stratagp.core.arrays import row_blocks
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.repeats import first_rows, number_distinct
 from stratagp.models.members import squared_distances
 
-Rows = Float[np.ndarray, "rows width"]
 N_COMPLETIONS = 32
 _MOST_ROWS, _MOST_CELLS, _FEWEST_ROWS = 1024, 200_000, 64
 _N_NEIGHBOURS = 3
@@ -34,8 +35,8 @@ def _squared_distances(x: Rows, known: Rows) -> Float[np.ndarray, "rows known"]:
 def _remoteness(x: Rows, known: Rows, skipped: int = 0) -> Float[np.ndarray, " rows"]:
     """The mean distance to the nearest few, after the `skipped` very nearest."""
     count, parts = min(skipped + _N_NEIGHBOURS, len(known)), []
-    for start in range(0, len(x), _BLOCK_ROWS):
-        nearest = np.partition(_squared_distances(x[start : start + _BLOCK_ROWS], known), count - 1, axis=1)[:, :count]
+    for block in row_blocks(len(x), _BLOCK_ROWS):
+        nearest = np.partition(_squared_distances(x[block], known), count - 1, axis=1)[:, :count]
         parts.append(np.sqrt(np.sort(nearest, axis=1)[:, min(skipped, count - 1) :]).mean(axis=1))
     # Rounded, so that the rows of a grid tie.
     return np.concatenate(parts).round(6)

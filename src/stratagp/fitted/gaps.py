@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float
 
-from stratagp.fitted.familiar import N_COMPLETIONS, Familiar, Rows
-from stratagp.likelihoods.mixtures import Cells, Mixture
+from stratagp.common.shapes import Cells, Rows
+from stratagp.core.arrays import row_blocks
+from stratagp.fitted.familiar import N_COMPLETIONS, Familiar
+from stratagp.likelihoods.mixtures import Mixture
 
 
 def _by_draw(mixture: Mixture) -> dict[str, np.ndarray]:
@@ -43,7 +45,7 @@ def mixture_over_gaps(predict: Callable[[Rows, Cells], Mixture], x: Rows, known:
 
 def mean_over_gaps(predict: Callable[[Rows], Cells], x: Rows, familiar: Familiar) -> Float[np.ndarray, "rows outputs"]:
     values, rows = predict(np.nan_to_num(x)).copy(), np.flatnonzero(np.isnan(x).any(axis=1))
-    for some in np.split(rows, range(256, len(rows), 256)) if len(rows) else ():
+    for some in (rows[block] for block in row_blocks(len(rows), 256)):
         each = predict(familiar.completions(x[some]).reshape(-1, x.shape[1]))
         values[some] = each.reshape(len(some), N_COMPLETIONS, -1).mean(axis=1)
     return values

@@ -8,10 +8,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from stratagp.common.errors import InputError
+from stratagp.common.shapes import Cells, PerOutput, Rows
 from stratagp.common.stored_values import Contents
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.target_columns import frame_in_order, read_known, read_noise
-from stratagp.encoding.target_scale import Cells, Outputs, TargetScale
+from stratagp.encoding.target_scale import TargetScale
 from stratagp.encoding.targets import Labels, Numbers, TargetEncoder
 from stratagp.fitted.coreset import Coreset
 from stratagp.fitted.familiar import Familiar
@@ -28,8 +29,6 @@ from stratagp.models.emulator import Emulator
 from stratagp.models.pooled import PooledGP
 from stratagp.training import History
 
-Rows = Float[np.ndarray, "rows width"]
-
 
 @dataclass(frozen=True, eq=False)
 class FittedModel:
@@ -44,9 +43,9 @@ class FittedModel:
     reading_rules: Contents | None  # of the training file
     familiar: Familiar | None = None
     held_out: HeldOut | None = None
-    group_variance: Outputs | None = None  # of the standardised targets
+    group_variance: PerOutput | None = None  # of the standardised targets
     # Between groups and among repeats, if the likelihood does not hold that already.
-    added_variance: Outputs | None = None
+    added_variance: PerOutput | None = None
     # How much a prediction needs, where that is less than the most.
     n_draws: int | None = None
     dtype: str = "float64"

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float
 
-from stratagp.fitted.model import FittedModel, Rows
+from stratagp.common.shapes import Rows
+from stratagp.fitted.model import FittedModel
 
 # In standard deviations of an input. Float64 predictions leave about six good digits in a slope.
 _STEP = 1e-4

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from stratagp.common.shapes import Column, Rows
 from stratagp.core.batch import Batch
 from stratagp.core.linalg import inverse_factor
 from stratagp.core.parameters import Fixed
@@ -11,9 +12,8 @@ from stratagp.fitting.emulation.kriging import Form, Runs
 from stratagp.fitting.emulation.regimes import boundary_of, find_jump, widest_gap
 from stratagp.layers.jump import Jump
 from stratagp.models.interpolants import Lens, reaches
-from stratagp.models.kriging import Column, Observations
+from stratagp.models.kriging import Observations
 from stratagp.models.members import squared_distances
-from stratagp.models.views import Rows
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_FEATURES = 30, 640, 20
 # The search takes seconds, so it needs a hint: a gap of this share of the target's range, with rows on both sides.

@@ -3,11 +3,11 @@
 import numpy as np
 from jaxtyping import Float
 
+from stratagp.common.shapes import Column
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import Fixed
 from stratagp.layers.column_bases import Cycles
 
-Column = Float[np.ndarray, " rows"]
 _MOST_ROWS = 1000
 _MOST_SEARCHED_COLUMNS = 30
 # A kernel follows fewer turns well enough.

@@ -1,20 +1,19 @@
 """Choosing a shifted logarithm for a skewed target, by the evidence of a small exact GP. See docs/choosing.md."""
 
 import numpy as np
-from jaxtyping import Float
 from scipy.special import expit, logit
 
+from stratagp.common.shapes import Cells, Column
 from stratagp.core.cluster import current_process_group
 from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.repeats import find_repeats, first_rows, number_distinct
 from stratagp.encoding.shifted_log import ShiftedLog
-from stratagp.encoding.target_scale import Cells, TargetScale
+from stratagp.encoding.target_scale import TargetScale
 from stratagp.encoding.targets import Numbers
 from stratagp.fitting.design.pilot import Pilot
 from stratagp.models.views import View
 
-Column = Float[np.ndarray, " rows"]
 _FEWEST_ROWS = 40
 _FEWEST_DISTINCT = 20
 _LEAST_SKEW = 0.5

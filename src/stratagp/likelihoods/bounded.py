@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float
 
+from stratagp.common.shapes import Cells, PerOutput
 from stratagp.encoding.bounds import Bounds
-from stratagp.likelihoods.mixtures import Cells, Components, Mixture, NormalMixture, Outputs
+from stratagp.likelihoods.mixtures import Components, Mixture, NormalMixture
 from stratagp.likelihoods.transformed import TransformedMixture
 
 # The CRPS changes by about the square of the probability that is moved.
@@ -41,7 +42,7 @@ class BoundedMixture(Mixture):
         is_beyond = ((y < self.bounds.low) & (censoring <= 0)) | ((y > self.bounds.high) & (censoring >= 0))
         return np.where(np.any(is_beyond & self.bounds.is_given, axis=1), -np.inf, self.inner.log_prob(y, censoring))
 
-    def chance_between(self, low: Outputs, high: Outputs) -> Float[np.ndarray, " rows"]:
+    def chance_between(self, low: PerOutput, high: PerOutput) -> Float[np.ndarray, " rows"]:
         least, most, *_ = self.bounds
         chance = self.inner.chance_between(np.where(low <= least, -np.inf, low), np.where(high >= most, np.inf, high))
         return chance * np.all((low <= most) & (high >= least))

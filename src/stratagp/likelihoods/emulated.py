@@ -7,10 +7,11 @@ from jaxtyping import Float, PRNGKeyArray
 from scipy.special import logsumexp
 
 from stratagp.common.errors import InputError
+from stratagp.common.shapes import PerOutput
 from stratagp.core.batch import Batch
 from stratagp.likelihoods.base import Cells, Draws, Marginal, NumberLikelihood
 from stratagp.likelihoods.continuous import Known
-from stratagp.likelihoods.mixtures import Components, NormalMixture, Outputs, student_scales
+from stratagp.likelihoods.mixtures import Components, NormalMixture, student_scales
 
 # An emulator's errors have heavier tails than its kernel expects.
 DEGREES_OF_FREEDOM = 6.0
@@ -64,7 +65,7 @@ class CurveMixture(NormalMixture):
         limits = super().log_prob(np.where(is_exact, np.nan, y), censoring) if np.any(censoring) else 0
         return logsumexp(logs, axis=1) - np.log(logs.shape[1]) + limits
 
-    def chance_between(self, low: Outputs, high: Outputs) -> Float[np.ndarray, " rows"]:
+    def chance_between(self, low: PerOutput, high: PerOutput) -> Float[np.ndarray, " rows"]:
         """From the same samples for every row, of the outputs that have a limit."""
         limited, generator = np.isfinite(low) | np.isfinite(high), np.random.default_rng(0)
         latent, own = (generator.normal(size=(_N_SAMPLES, width)) for width in (len(self.basis), limited.sum()))

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import special, stats
 
-Cells = Float[np.ndarray, "rows outputs"]
-Outputs = Float[np.ndarray, " outputs"]
+from stratagp.common.shapes import Cells, PerOutput
+
 Components = Float[np.ndarray, "#rows #outputs #draws"]
 Scales = Float[np.ndarray, "#outputs nodes"]
 MOST_HALLEY_STEPS, MOST_QUANTILE_STEPS = 20, 200
@@ -55,7 +55,7 @@ class Mixture(ABC):
         """
 
     @abstractmethod
-    def chance_between(self, low: Outputs, high: Outputs) -> Float[np.ndarray, " rows"]:
+    def chance_between(self, low: PerOutput, high: PerOutput) -> Float[np.ndarray, " rows"]:
         """The probability that all of a row's outputs lie within their limits, which are included."""
 
     @abstractmethod
@@ -104,7 +104,7 @@ class _IndependentGivenTheDraw(Mixture):
         joint = np.where(np.isnan(y)[..., None], 0, terms).sum(axis=1)
         return special.logsumexp(joint, axis=1) - np.log(joint.shape[1])
 
-    def chance_between(self, low: Outputs, high: Outputs) -> Float[np.ndarray, " rows"]:
+    def chance_between(self, low: PerOutput, high: PerOutput) -> Float[np.ndarray, " rows"]:
         outside = np.exp(self.draw_log_tails(low[None], -1)) + np.exp(self.draw_log_tails(high[None], 1))
         return np.prod(np.maximum(1 - outside, 0), axis=1).mean(axis=1)
 
@@ -151,7 +151,7 @@ class NormalMixture(_IndependentGivenTheDraw):
         log_tails = special.log_ndtr(-np.expand_dims(side, (-1, -2)) * self._errors(y) / self._stds())
         return special.logsumexp(log_tails + np.log(self.weights)[:, None, :], axis=3)
 
-    def overshoot(self, edge: Outputs, side: int) -> tuple[Components, Components]:
+    def overshoot(self, edge: PerOutput, side: int) -> tuple[Components, Components]:
         """In each draw, the mean and mean square of how far the value lies beyond `edge`, where that is finite."""
         stds, is_open = self._stds(), np.isinf(edge)
         beyond = -side * self._errors(np.where(is_open, 0, edge)[None]) / stds

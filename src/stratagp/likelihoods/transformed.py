@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float
 
+from stratagp.common.shapes import Cells, PerOutput
 from stratagp.encoding.shifted_log import ShiftedLog
-from stratagp.likelihoods.mixtures import Cells, Components, Mixture, NormalMixture, Outputs
+from stratagp.likelihoods.mixtures import Components, Mixture, NormalMixture
 
 _CRPS_NODES, _CRPS_WEIGHTS = np.polynomial.legendre.leggauss(32)
 
@@ -32,10 +33,10 @@ class TransformedMixture(Mixture):
         z, has_density = self.shifted_log.straighten(y), self.counted(y) & (censoring == 0)
         return self.inner.log_prob(z, censoring) - np.sum(np.log(self.shifted_log.slope(z)), axis=1, where=has_density)
 
-    def chance_between(self, low: Outputs, high: Outputs) -> Float[np.ndarray, " rows"]:
+    def chance_between(self, low: PerOutput, high: PerOutput) -> Float[np.ndarray, " rows"]:
         return self.inner.chance_between(self.shifted_log.straighten(low), self.shifted_log.straighten(high))
 
-    def overshoot(self, edge: Outputs, side: int) -> tuple[Components, Components]:
+    def overshoot(self, edge: PerOutput, side: int) -> tuple[Components, Components]:
         """For an edge beyond which the curve is straight, as it is beyond the training targets."""
         z = self.shifted_log.straighten(edge)
         (first, second), slope = self.inner.overshoot(z, side), self.shifted_log.slope(z)[:, None]

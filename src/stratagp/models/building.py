@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from stratagp.common.errors import InputError
+from stratagp.common.shapes import Rows
 from stratagp.core.arrays import bucket_below
 from stratagp.kernels import RBF, Convolutional, Kernel, Matern52, Patches
 from stratagp.layers import (
@@ -27,7 +28,6 @@ from stratagp.likelihoods import Likelihood
 from stratagp.models.deep import DeepGP
 from stratagp.models.image_stacks import patches_by_layer
 
-Rows = Float[np.ndarray, "rows width"]
 POSTERIORS: dict[str, type[FullPosterior | SharedPosterior]] = {
     "full": FullPosterior,
     "shared": SharedPosterior,

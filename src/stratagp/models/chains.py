@@ -1,6 +1,6 @@
 """An autoregressive GP's predictions, given any of the outputs.
 
-Outputs that come before an unknown one are simply passed on. For those that come after it, the unknown one is
+PerOutput that come before an unknown one are simply passed on. For those that come after it, the unknown one is
 inferred by adaptive importance sampling.
 """
 
@@ -15,13 +15,14 @@ from jaxtyping import Bool, Float
 from scipy.special import logsumexp, softmax
 
 from stratagp.common.errors import FitWarning
-from stratagp.core.arrays import Array
+from stratagp.common.shapes import Cells, PerOutput, Rows
+from stratagp.core.arrays import Array, row_blocks
 from stratagp.core.quadrature import quasi_normals
 from stratagp.encoding.target_scale import TargetScale
-from stratagp.likelihoods.mixtures import Cells, NormalMixture, Outputs
+from stratagp.likelihoods.mixtures import NormalMixture
 from stratagp.models.autoregressive import AutoregressiveGP
 from stratagp.models.predictive import PredictiveDistribution
-from stratagp.models.predictor import Predictor, Rows
+from stratagp.models.predictor import Predictor
 
 ByParticle = Float[np.ndarray, "rows particles outputs"]
 Mask = Bool[np.ndarray, "rows outputs"]
@@ -139,8 +140,7 @@ class Chain:
 
     def distribution(self, x: Rows, given: Cells, scale: TargetScale) -> PredictiveDistribution:
         """In the user's units, though `given` is on the model's scale."""
-        blocks = [slice(start, min(start + _BLOCK_ROWS, len(x))) for start in range(0, len(x), _BLOCK_ROWS)]
-        return PredictiveDistribution(blocks, partial(self._mixture_of, x, given), scale)
+        return PredictiveDistribution(row_blocks(len(x), _BLOCK_ROWS), partial(self._mixture_of, x, given), scale)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,7 +165,7 @@ class ChainMixture(NormalMixture):
         limits = NormalMixture.log_prob(rest, np.where(np.isnan(both), y, np.nan), censoring)
         return rest.log_given - self.log_given + limits
 
-    def chance_between(self, low: Outputs, high: Outputs) -> Float[np.ndarray, " rows"]:
+    def chance_between(self, low: PerOutput, high: PerOutput) -> Float[np.ndarray, " rows"]:
         values = self.sample(_CHANCE_SAMPLES, np.random.default_rng(0))
         return np.all((low <= values) & (values <= high), axis=2).mean(axis=0)
 

@@ -6,13 +6,13 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
+from stratagp.common.shapes import Column, Rows
 from stratagp.core.parameters import Part, map_parts
 from stratagp.layers.base import BaseSamples, Inputs, Outputs
 from stratagp.likelihoods.emulated import Curves, Emulated
 from stratagp.models.base import ByDraw, Model
 from stratagp.models.interpolants import Components, Interpolant, Kriging
-from stratagp.models.kriging import Column, Draws
-from stratagp.models.views import Rows
+from stratagp.models.kriging import Draws
 
 MOST_RUNS = 4000
 

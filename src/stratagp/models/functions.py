@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from stratagp.common.errors import InputError
-from stratagp.core.arrays import Array, pad_rows
+from stratagp.core.arrays import Array, pad_rows, row_blocks
 from stratagp.core.compilation import compiled
 from stratagp.core.runtime import one_blas_thread, precision
 from stratagp.likelihoods.base import ClassLikelihood
@@ -92,7 +92,7 @@ class Draws:
 
         with precision(np.float64):
             model = jax.tree.map(lambda leaf: jnp.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf, self.model)
-            parts = [of_rows(x[start : start + size]) for start in range(0, len(x), size)]
+            parts = [of_rows(x[block]) for block in row_blocks(len(x), size)]
         if not np.isfinite(results := np.concatenate(parts, axis=1)).all():
             raise InputError("A function draw is not finite. Check the units of the inputs.")
         return results
@@ -109,8 +109,7 @@ class EmulatorDraws:
         self.count, self._of_rows = count, model.function_draws(count, seed)
 
     def values(self, x: Rows) -> Values:
-        blocks = np.split(x, range(_EMULATOR_ROWS, len(x), _EMULATOR_ROWS))
-        return np.concatenate([self._of_rows(block) for block in blocks], axis=1)
+        return np.concatenate([self._of_rows(x[block]) for block in row_blocks(len(x), _EMULATOR_ROWS)], axis=1)
 
     def slopes(self, x: Rows) -> Float[np.ndarray, "draws rows outputs width"]:
         return np.stack(_differences(self.values, x), axis=3)

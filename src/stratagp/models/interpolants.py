@@ -7,11 +7,12 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtr
 
+from stratagp.common.shapes import Column, Rows
 from stratagp.core.parameters import Part, replace
 from stratagp.layers.jump import SURE
-from stratagp.models.kriging import Column, Draws, Hyperparameters, Posterior
+from stratagp.models.kriging import Draws, Hyperparameters, Posterior
 from stratagp.models.members import squared_distances
-from stratagp.models.views import Features, Rows
+from stratagp.models.views import Features
 
 # As a share of the distance from a run to its nearest neighbour.
 _REACH = 0.15

@@ -8,11 +8,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from stratagp.common.shapes import Column, Rows
 from stratagp.core.linalg import inverse_factor
 from stratagp.models.members import Matrix, matern, squared_distances
-from stratagp.models.views import Features, Rows
+from stratagp.models.views import Features
 
-Column = Float[np.ndarray, " rows"]
 Draws = Float[np.ndarray, "draws rows"]
 BLOCK_ROWS = 512
 _N_WAVES = 1024
@@ -64,11 +64,13 @@ class Hyperparameters(NamedTuple):
         stationary = self.variance * matern(squared_distances(left.stationary, right.stationary), self.smoothness)
         return stationary + left.linear @ right.linear.T + 1 + self.group_variance * a.share_group(b)
 
+    def _signal_variances(self, scaled: Features) -> Column:
+        return self.variance + 1 + np.sum(scaled.linear**2, axis=1) + self.group_variance
+
     def variances(self, rows: Observations) -> Float[np.ndarray, " rows"]:
         """With the noise."""
         scaled = self.scaled(rows.features)
-        signal = self.variance + 1 + np.sum(scaled.linear**2, axis=1) + self.group_variance
-        return signal + self.noise_and_dtype(rows, scaled)[0]
+        return self._signal_variances(scaled) + self.noise_and_dtype(rows, scaled)[0]
 
     def with_noise(self, rows: Observations) -> Matrix:
         """The covariance of the rows' targets."""
@@ -85,7 +87,7 @@ class Hyperparameters(NamedTuple):
         self, rows: Observations, scaled: Features
     ) -> tuple[Float[np.ndarray, " rows"], np.dtype[np.floating]]:
         """Each row's noise variance, and the precision that the rows' covariance needs."""
-        signal = self.variance + 1 + np.sum(scaled.linear**2, axis=1) + self.group_variance
+        signal = self._signal_variances(scaled)
         noise = self.noise / rows.weight + _JITTER * signal
         # Few rows are quick either way, and in float64 a change of units leaves the fit as it was.
         is_coarse = len(noise) >= BLOCK_ROWS and np.min(noise / signal) > _FLOAT32_NOISE_RATIO

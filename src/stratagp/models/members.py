@@ -6,8 +6,9 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Int
 
+from stratagp.common.shapes import Rows
 from stratagp.core.parameters import Part
-from stratagp.models.views import Rows, View
+from stratagp.models.views import View
 
 Matrix = Float[np.ndarray, "n m"]
 # Kernel matrices are worked through in tiles of this many cells, which stay in the cache.

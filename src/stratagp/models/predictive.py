@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from stratagp.common.checks import check_level
 from stratagp.common.errors import InputError
 from stratagp.core.runtime import on_all_cores
 from stratagp.encoding.target_columns import Measurements
@@ -153,8 +154,7 @@ class PredictiveDistribution:
 
     def interval(self, level: float = 0.95) -> tuple[Cells, Cells]:
         """(lower, upper) of the central interval that holds a share `level` of the probability."""
-        if not 0 < level < 1:
-            raise InputError(f"An interval's level must lie strictly between 0 and 1, such as 0.9, not {level}.")
+        check_level("An interval's level", level)
         lower, upper = self.quantile([(1 - level) / 2, (1 + level) / 2])
         return lower, upper
 

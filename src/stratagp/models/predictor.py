@@ -11,7 +11,8 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from stratagp.common.errors import InputError
-from stratagp.core.arrays import Array, pad_rows
+from stratagp.common.shapes import Rows
+from stratagp.core.arrays import Array, pad_rows, row_blocks
 from stratagp.core.compilation import compiled, needs_compiling, one_off
 from stratagp.core.namespace import mapped, xp
 from stratagp.core.parameters import find_parts, to_numpy
@@ -28,7 +29,6 @@ from stratagp.models.members import MemberMean
 from stratagp.models.pooled import PooledGP
 from stratagp.models.predictive import PredictiveDistribution
 
-Rows = Float[np.ndarray, "rows width"]
 # A block's largest array. NumPy's must stay in the cache, and a GPU needs much work in each call.
 _FLOATS_PER_BLOCK = {"numpy": 2**18, "cpu": 2**20, "accelerator": 2**25}
 _MOST_BLOCK_ROWS = {"numpy": 512, "cpu": 512, "accelerator": 8192}
@@ -118,9 +118,8 @@ class Predictor:
     def _functions(self) -> dict[Callable[..., Any], Callable[..., Any]]:
         return {}
 
-    def _blocks(self, x: Rows, size: int = 0) -> list[slice]:
-        size = size or self._block_rows
-        return [slice(start, min(start + size, len(x))) for start in range(0, len(x), size)]
+    def _blocks(self, x: Rows) -> list[slice]:
+        return row_blocks(len(x), self._block_rows)
 
     def _padded(self, block: np.ndarray) -> np.ndarray:
         """Compiled code comes in few sizes."""
@@ -206,7 +205,7 @@ class Predictor:
 
     def mixture_blocks(self, x: Rows) -> list[slice]:
         rows = min(_MOST_MIXTURE_DRAWS // len(self.base_samples), _MOST_MIXTURE_ROWS)
-        return self._blocks(x, max(rows, self._block_rows))
+        return row_blocks(len(x), max(rows, self._block_rows))
 
     def distribution(
         self,

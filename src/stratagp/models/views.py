@@ -7,10 +7,10 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Int
 
+from stratagp.common.shapes import Rows
 from stratagp.core.parameters import Part
 from stratagp.layers.column_bases import Cycles, Levels, quantile_knots, rank_scores
 
-Rows = Float[np.ndarray, "rows width"]
 Kind = Literal["smooth", "rough", "steps", "linear"]
 # In standard deviations. Beyond it a value counts for ever less, so that a long tail cannot set a lengthscale.
 _SOFT_LIMIT = 4.0

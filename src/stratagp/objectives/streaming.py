@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
-from stratagp.core.arrays import Array, pad_rows
+from stratagp.core.arrays import Array, pad_rows, row_blocks
 from stratagp.core.batch import Batch
 from stratagp.core.compilation import compiled
 from stratagp.core.linalg import inverse_cholesky, product
@@ -134,16 +134,14 @@ def summarise(model: DeepGP, rows: Batch, anchors: Float[np.ndarray, "anchors wi
         anchored = interruptibly(lambda: _anchored(plain, anchors), np.float64)
         centre = np.asarray(anchored[1]).T
         slope, precision = np.zeros(centre.shape), np.zeros((*centre.shape, len(anchors)))
-        for start in range(0, len(rows.x), block_rows):
-            weights, _, row_slopes, curvature = factors(rows.take(slice(start, start + block_rows)))
+        for block in row_blocks(len(rows.x), block_rows):
+            weights, _, row_slopes, curvature = factors(rows.take(block))
             slope += row_slopes @ weights.T
             precision += [(weights * by_row) @ weights.T for by_row in curvature]
         if isinstance(model, ContinuedGP):
             old = model.summary
             unseen = Batch(old.anchors.value, *(pad_rows(field, len(old.anchors.value)) for field in rows[1:]))
-            blocks = [
-                factors(unseen.take(slice(start, start + block_rows))) for start in range(0, len(unseen.x), block_rows)
-            ]
+            blocks = [factors(unseen.take(block)) for block in row_blocks(len(unseen.x), block_rows)]
             weights, mean = (np.hstack([block[index] for block in blocks]) for index in (0, 1))
             slope += (
                 old.slope.value - np.einsum("oab,ob->oa", old.precision.value, mean - old.centre.value)

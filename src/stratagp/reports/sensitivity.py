@@ -10,15 +10,16 @@ import polars as pl
 from jaxtyping import Float
 from scipy import stats
 
+from stratagp.common.checks import check_level
 from stratagp.common.errors import InputError
 from stratagp.common.messages import listed, quoted
 from stratagp.common.names import resolve_name
+from stratagp.common.shapes import Rows
 from stratagp.encoding import ColumnEncoder
 from stratagp.encoding.targets import Counts, Labels
 from stratagp.estimators.arguments import seed_from
 from stratagp.estimators.base import GPEstimator, fitted_model
 from stratagp.fitted import FittedModel
-from stratagp.fitted.model import Rows
 from stratagp.models.emulator import Emulator
 from stratagp.models.functions import draws_of
 
@@ -150,8 +151,7 @@ def sensitivity(
         level: of the intervals.
     """
     fitted, generator = fitted_model(model), np.random.default_rng(seed_from(random_state))
-    if not 0 < level < 1:
-        raise InputError(f"An interval's level must lie strictly between 0 and 1, such as 0.9, not {level}.")
+    check_level("An interval's level", level)
     forms = {resolve_name(str(name), fitted.inputs.names): form for name, form in inputs.items()}
     if not (columns := [column for column in fitted.inputs.columns if column.features]):
         raise InputError("This model uses none of its inputs.")

@@ -4,17 +4,17 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 from scipy import special
 
+from stratagp.common.shapes import Cells, Column, Rows
 from stratagp.core.batch import Batch
 from stratagp.core.linalg import inverse_factor
-from stratagp.fitting.design.pilot import Column, Pilot
+from stratagp.fitting.design.pilot import Pilot
 from stratagp.models.kriging import Observations
 from stratagp.models.members import Matrix
-from stratagp.models.views import Rows, View
+from stratagp.models.views import View
 
-Cells = Float[np.ndarray, "rows outputs"]
 _MOST_ROWS = 1536
 _HURDLES = np.linspace(0, 1.5, 16)  # in standard deviations of the target
 _N_KERNEL_FITS, _N_SWEEPS, _DAMPING = 3, 8, 0.7

@@ -10,13 +10,14 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from stratagp.common.errors import DataWarning
+from stratagp.common.shapes import Cells
 from stratagp.core.batch import Batch
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.folds import Fold, group_folds, time_folds
 from stratagp.encoding.repeats import describe_repeats, find_repeats, first_rows, number_distinct
 from stratagp.encoding.targets import Counts, Labels, TargetEncoder
-from stratagp.fitting.design.censoring import Cells, Imputer
+from stratagp.fitting.design.censoring import Imputer
 from stratagp.fitting.design.merging import Merged, averaged, without_copies
 from stratagp.fitting.design.pilot import Pilot
 from stratagp.models.views import View

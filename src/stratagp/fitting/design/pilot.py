@@ -6,14 +6,14 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float, Int
 
+from stratagp.common.shapes import Column, Rows
 from stratagp.core.linalg import inverse_factor
 from stratagp.fitting.members.experts import condition
 from stratagp.fitting.members.fitting import fit_view_kernel
 from stratagp.models.kriging import Hyperparameters, Observations
 from stratagp.models.members import MemberMean
-from stratagp.models.views import Rows, View
+from stratagp.models.views import View
 
-Column = Float[np.ndarray, " rows"]
 _LEAST_NOISE = 1e-6
 
 

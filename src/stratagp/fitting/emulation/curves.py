@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from stratagp.encoding.target_scale import Cells
+from stratagp.common.shapes import Cells
 
 Basis = Float[np.ndarray, "latent outputs"]
 FEWEST_OUTPUTS = 20

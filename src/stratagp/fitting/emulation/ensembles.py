@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from scipy import stats
 from scipy.special import softmax
 
+from stratagp.common.shapes import Column
 from stratagp.core.deadline import Deadline
 from stratagp.core.parameters import replace as changed
 from stratagp.encoding.repeats import number_distinct
@@ -18,7 +19,6 @@ from stratagp.fitting.members.stacking import least_squares_weights
 from stratagp.likelihoods.emulated import DEGREES_OF_FREEDOM
 from stratagp.models.emulator import Ensemble
 from stratagp.models.interpolants import Components, Interpolant, Lens
-from stratagp.models.kriging import Column
 
 Places = Int[np.ndarray, " some"]
 _N_FOLDS, _REFIT_STEPS, _BEND_STEPS = 5, 10, 40

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from stratagp.common.shapes import Column, Rows
 from stratagp.core.parameters import replace as changed
 from stratagp.fitting.members.evidence import KernelPrior, Vector, most_probable
 from stratagp.models.interpolants import Kriging, Lens
-from stratagp.models.kriging import Column, Observations
-from stratagp.models.views import Rows
+from stratagp.models.kriging import Observations
 
 # The kernel is fitted to no more runs than this, and then conditioned on all.
 MOST_FITTED_RUNS = 400

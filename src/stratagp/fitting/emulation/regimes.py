@@ -6,12 +6,12 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import log_ndtr
 
+from stratagp.common.shapes import Column, Rows
 from stratagp.core.linalg import inverse_factor
 from stratagp.fitting.emulation.kriging import MOST_FITTED_RUNS, Fit, Form, Runs
 from stratagp.fitting.members.evidence import Vector
 from stratagp.models.interpolants import Kriging, Lens
-from stratagp.models.kriging import Column, Observations
-from stratagp.models.views import Rows
+from stratagp.models.kriging import Observations
 
 Sides = Float[np.ndarray, " runs"]  # -1 or 1
 _FEWEST_ON_A_SIDE = 3

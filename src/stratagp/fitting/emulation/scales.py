@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from stratagp.common.shapes import Column, Rows
 from stratagp.encoding.target_scale import TargetScale
 from stratagp.fitting.emulation.kriging import MOST_FITTED_RUNS, Form, Runs
 from stratagp.fitting.skew import logged_scale
 from stratagp.models.interpolants import Lens
-from stratagp.models.kriging import Column
-from stratagp.models.views import Rows
 
 _FEWEST_RUNS = 12
 _CLEAR_GAIN = 0.85

@@ -3,15 +3,15 @@
 import math
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
+from stratagp.common.shapes import Cells
 from stratagp.core.linalg import inverse_factor
 from stratagp.models.building import cluster_centres
 from stratagp.models.kriging import Hyperparameters, Observations
 from stratagp.models.members import TILE_CELLS, Matrix, Member, distance_factors, matern, squared_distances
 from stratagp.models.views import View
 
-Cells = Float[np.ndarray, "rows outputs"]
 _MOST_EXACT_ROWS = 6144
 _EXPERT_ROWS = 3072
 _MOST_CLUSTERED_ROWS = 5000

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float, Int
 
+from stratagp.common.shapes import Cells, Rows
 from stratagp.core.batch import Batch
 from stratagp.core.runtime import one_blas_thread
 from stratagp.fitting.inducing import SMALL_TABLE_ROWS
 from stratagp.fitting.leave_one_out import LeaveOneOut
 from stratagp.fitting.members.evidence import KernelPrior, fit_kernel
-from stratagp.fitting.members.experts import Cells, condition
+from stratagp.fitting.members.experts import condition
 from stratagp.layers.column_bases import Cycles
 from stratagp.models.kriging import Hyperparameters, Observations
 from stratagp.models.members import Member, MemberMean
-from stratagp.models.views import Kind, Rows, View
+from stratagp.models.views import Kind, View
 
 _SMOOTHNESS: dict[Kind, float] = {"smooth": 2.5, "rough": 0.5, "steps": 1.5, "linear": 2.5}
 _FEWEST_STEPS, _MOST_STEPS, _MOST_RAMPS = 4, 24, 512

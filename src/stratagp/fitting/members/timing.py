@@ -4,12 +4,13 @@ import time
 
 import numpy as np
 
+from stratagp.common.shapes import Rows
 from stratagp.core.linalg import inverse_factor
 from stratagp.fitting.inducing import SMALL_TABLE_ROWS
 from stratagp.fitting.members.evidence import MOST_STEPS
 from stratagp.fitting.members.experts import expert_sizes
 from stratagp.models.kriging import BLOCK_ROWS
-from stratagp.models.views import Rows, View
+from stratagp.models.views import View
 
 _TRIAL_ROWS = 1024
 # The kernel's value for a pair of rows costs about this many operations, beside those for each feature.

@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from stratagp.common.errors import InputError
 from stratagp.common.messages import listed
+from stratagp.common.shapes import Column
 from stratagp.core.batch import Batch
 from stratagp.core.deadline import Deadline
 from stratagp.core.runtime import one_blas_thread
@@ -27,7 +28,6 @@ from stratagp.fitting.recipes.settings import DeepSettings
 from stratagp.fitting.skew import side_by_side
 from stratagp.likelihoods.emulated import Curves, Emulated
 from stratagp.models.emulator import MOST_RUNS, Emulator
-from stratagp.models.kriging import Column
 from stratagp.training import History
 
 NOISE_FREE = "noise_free"

@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 from scipy.linalg import solve_triangular
 from sklearn.neighbors import NearestNeighbors
 
+from stratagp.common.shapes import Rows
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import Fixed, replace
 from stratagp.fitting.inducing import gram_of, greedy_pivots
@@ -21,7 +22,6 @@ from stratagp.models import DeepGP, Predictor
 from stratagp.models.building import cluster_centres
 from stratagp.objectives import ContinuedGP, Summary
 
-Rows = Float[np.ndarray, "rows width"]
 _MOST_ROWS = 2000
 _SHARE_FOR_NEW_GROUND = 0.125
 # At the prior's own variance, a new hidden inducing value would drown the signal in the first steps.

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from stratagp.common.shapes import Cells
 from stratagp.encoding.target_columns import Measurements
 from stratagp.estimators.base import GPEstimator, fitted_model
 from stratagp.likelihoods.counts import CountLikelihood
@@ -13,7 +14,6 @@ from stratagp.models import PredictiveDistribution
 from stratagp.reports.assessment.base import Assessment, warn_of_missing
 from stratagp.reports.scores import Totals
 
-Cells = Float[np.ndarray, "rows outputs"]
 _HAIR = 1e-9  # in standard deviations
 
 

@@ -29,7 +29,7 @@ _KEY, _ORDER, _LINE, _EXTRA = "\0key", "\0order", "\0line", "\0extra"
 class Sample(NamedTuple):
     body: Body
     n_rows: int  # in the whole source
-    n_rows_here: int  # in this process's share
+    n_own_rows: int  # in this process's share
     is_extra: pl.Series  # of each row: whether it is here only because its target might be a rare class
     notes: list[str]
 
