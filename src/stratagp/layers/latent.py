@@ -23,8 +23,8 @@ class LatentLayer(Layer):
         generator = np.random.default_rng(seed)
         shapes = list(pairwise([width_in + n_outputs, 32, 32, 2 * latent_dim]))
         weights = [generator.normal(size=shape) / np.sqrt(shape[0]) for shape in shapes]
-        # The target weighs as much as all the inputs, so that w starts out telling the modes apart.
-        weights[0][width_in:] *= np.sqrt(width_in + n_outputs)
+        # The targets weigh as much as all the inputs, so that w starts out telling the modes apart.
+        weights[0][width_in:] *= np.sqrt((width_in + n_outputs) / n_outputs)
         self.weights = tuple(weights)
         self.biases = tuple(np.zeros(shape[1]) for shape in shapes)
 
