@@ -1,14 +1,16 @@
 """Learning from a stream with `partial_fit`, beside a batch fit, plain fine-tuning and plain replay.
 
-    python experiments/continual.py [--data FOLDER] [--sets kin8nm power mnist]
+    python experiments/continual.py [--data FOLDER] [--sets kin8nm "kin8nm, 1%" ...]
 
 The UCI sets' split 0 arrives in 10 chunks, sorted by the first input. MNIST arrives as the digits 0 and 1, then 2
-and 3, and so on, and is judged on all ten with one head. Each update starts from a saved file.
+and 3, and so on, and is judged on all ten with one head. Each update starts from a saved file. The memory is 2,000
+rows, or 1% of the table.
 """
 
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,20 +27,25 @@ from stratagp.objectives import Batch
 from stratagp.training import fit
 
 Chunks = list[tuple[np.ndarray, np.ndarray]]
-METHODS = {
+METHODS = ("partial_fit", "no summary", "replay", "fine-tuning", "batch")
+CASES = {
     "kin8nm": ("partial_fit", "replay", "fine-tuning", "batch"),
+    "kin8nm, 1%": ("partial_fit", "no summary", "replay"),
     "power": ("partial_fit", "replay", "fine-tuning", "batch"),
+    "power, 1%": ("partial_fit", "no summary", "replay"),
     "mnist": ("partial_fit", "replay"),
 }
 # With 64 + 128 + 128 inducing patches, that is 1,000 points in all.
 IMAGES = {"image_shape": (28, 28), "memory": 680, "max_steps": 300}
 
 
-def streamed(model: Any, chunks: Chunks) -> Iterator[Any]:
+def streamed(model: Any, chunks: Chunks, keeps_summary: bool = True) -> Iterator[Any]:
     with tempfile.TemporaryDirectory() as folder:
         for X, y in chunks:
             model.partial_fit(X, y).save(Path(folder, "model.gp"))
             yield (model := stratagp.load(Path(folder, "model.gp")))
+            if not keeps_summary:
+                model.fitted_ = replace(model.fitted_, coreset=replace(model.fitted_.coreset, summary=None))
 
 
 def replayed(model: Any, chunks: Chunks) -> Iterator[Any]:
@@ -85,11 +92,12 @@ def run(name: str, method: str, folder: Path | None, quick: bool) -> dict:
         chunks = [(X[y // 2 == pair], y[y // 2 == pair]) for pair in range(5)]
         model = stratagp.DeepGPClassifier(**IMAGES | small)
     else:
-        X, y, X_test, y_test = datasets.uci(name, folder=folder and folder / "uci")
+        X, y, X_test, y_test = datasets.uci(name.removesuffix(", 1%"), folder=folder and folder / "uci")
         chunks = [(X[rows], y[rows]) for rows in np.array_split(np.argsort(X[:, 0], kind="stable"), 2 if quick else 10)]
-        model = stratagp.DeepGPRegressor(**{"memory": 2000} | small)
+        model = stratagp.DeepGPRegressor(**{"memory": len(y) // 100 if name.endswith("1%") else 2000} | small)
     stages = {
         "partial_fit": lambda: streamed(model, chunks),
+        "no summary": lambda: streamed(model, chunks, keeps_summary=False),
         "replay": lambda: replayed(model, chunks),
         "fine-tuning": lambda: FineTuned(X, y).through(chunks, 20 if quick else 400),
         "batch": lambda: (model.fit(X, y) if own is chunks[-1] else None for own in chunks),
@@ -108,7 +116,7 @@ def run(name: str, method: str, folder: Path | None, quick: bool) -> dict:
 
 
 def draw(records: Records, names: list[str], path: Path) -> None:
-    figure = Figure(figsize=(3.8 * len(names), 5.5), layout="constrained")
+    figure = Figure(figsize=(3.2 * len(names), 5.5), layout="constrained")
     for (top, bottom), name in zip(figure.subplots(2, len(names), squeeze=False).T, names, strict=True):
         for own in records.where(data=name):
             top.plot(own["chunks"], own["scores"], ".-" if len(own["chunks"]) > 1 else "*", label=own["method"])
@@ -124,23 +132,23 @@ def draw(records: Records, names: list[str], path: Path) -> None:
 
 
 def table(records: Records) -> str:
-    columns = {name: name for name in METHODS["power"]}
+    columns = {name: name for name in METHODS}
     return grid(records, "data", columns, lambda runs: f"{runs.scores.iloc[0][-1]:.3f}")
 
 
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--data", type=Path, help="a folder that holds uci/ and mnist/; default: download them")
-    parser.add_argument("--sets", nargs="+", default=[*METHODS], choices=METHODS)
-    parser.add_argument("--methods", nargs="+", default=METHODS["power"], choices=METHODS["power"])
+    parser.add_argument("--sets", nargs="+", default=[*CASES], choices=CASES)
+    parser.add_argument("--methods", nargs="+", default=METHODS, choices=METHODS)
     arguments = parser.parse_args()
     records = start(arguments, "continual")
     stratagp.use_cache()
     for name in arguments.sets:
-        for method in METHODS[name]:
+        for method in CASES[name]:
             if method in arguments.methods and records.lacks(data=name, method=method):
                 records.add(data=name, method=method, **run(name, method, arguments.data, arguments.quick))
-    draw(records, arguments.sets, records.path.with_suffix(".png"))
+    draw(records, [name for name in CASES if records.where(data=name)], records.path.with_suffix(".png"))
     print(table(records))
 
 

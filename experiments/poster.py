@@ -28,6 +28,7 @@ class Settings:
     ard: bool = True
     inference: str = "dsvi"
     hidden_width: int = 30  # or the number of inputs, if that is less
+    latent_dim: int = 0
     covariance: str = "full"
     lengthscale: float = 1.0
     variance: float = 1.0
@@ -68,6 +69,7 @@ def train(
         ard=settings.ard,
         n_inducing=settings.n_inducing,
         covariance=settings.covariance,
+        latent_dim=settings.latent_dim,
         seed=seed,
     )
     uses_ep = settings.inference == "aep"

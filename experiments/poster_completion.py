@@ -3,6 +3,7 @@
 python experiments/poster_completion.py [--data FOLDER] [--mode quick|short|full]
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -26,7 +27,9 @@ MODELS = {
     name: Settings(layers, ard=False, lengthscale=2.0, variance=2.0, batch=1000)
     for layers, name in enumerate(["SGP", "DGP 2", "DGP 3", "DGP 4"], 1)
 }
+MODELS["DGP 4, 300 points"] = replace(MODELS["DGP 4"], n_inducing=300)
 MODELS |= {f"{name} logistic": MODELS[name] for name in ("SGP", "DGP 3")}
+MODELS["DGP 3 logistic, latent"] = replace(MODELS["DGP 3"], latent_dim=4)
 BASELINES = {"mean image": DummyRegressor(), "ridge": RidgeCV(np.logspace(-1, 4, 11), gcv_mode="svd")}
 POSTER = {"SGP": 0.428, "DGP 2": 0.597, "DGP 3": 0.611, "DGP 4": 0.627}
 N_SHOWN = 16
@@ -72,7 +75,7 @@ def scores(left: np.ndarray, right: np.ndarray, predicted: np.ndarray) -> dict[s
 
 
 def shown_path(records: Records, model: str) -> Path:
-    return records.path.with_name(f"{records.path.stem}_{model.replace(' ', '').lower()}.npz")
+    return records.path.with_name(f"{records.path.stem}_{''.join(filter(str.isalnum, model.lower()))}.npz")
 
 
 def run(settings: Settings, data: datasets.Split, logistic: bool, shown: Path) -> dict:

@@ -6,8 +6,10 @@ python experiments/poster_uci.py [--data FOLDER] [--mode quick|short|full]
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import poster
 from matplotlib.figure import Figure
 from poster import Settings
@@ -28,10 +30,22 @@ MODELS = {
 # A wider spread is written out, since its bar would flatten the others.
 _WIDEST_DRAWN = 1.0
 SMALL = ["boston", "concrete", "energy", "wine_red"]
-LONG, DEEPEST = "DGP 3, 20,000 steps", "DGP 8"
-PUBLISHED = {f"{model}, as published": model for model in ("DGP 2", "DGP 3")}
-# Beyond the poster, in the short mode: each model's sets, and its number of splits.
-EXTRAS = {LONG: (["protein"], 5), DEEPEST: (["kin8nm", "protein"], 3)} | dict.fromkeys(PUBLISHED, (SMALL, 3))
+
+
+class Extra(NamedTuple):
+    """A run beyond the poster, which is compared with a model of the short mode on the same splits."""
+
+    beside: str
+    sets: list[str]
+    n_splits: int
+
+
+EXTRAS = {
+    "DGP 2, as published": Extra("DGP 2", SMALL, 3),
+    "DGP 3, as published": Extra("DGP 3", SMALL, 3),
+    "DGP 8": Extra("DGP 5", ["kin8nm", "protein"], 1),
+    "SGP 500, twice the steps": Extra("SGP 500", ["naval"], 1),
+}
 # Mean test log-likelihoods in the order of SETS, from the poster's authors' report and logs.
 POSTER = {
     "SGP 100": [-2.504, -3.192, -1.421, 0.965, 6.507, -2.789, -2.940, -0.951],
@@ -45,24 +59,29 @@ POSTER = {
 }
 
 
-def short_settings(published: Settings, n_rows: int) -> Settings:
-    small = n_rows < 2000
+def short_settings(published: Settings, name: str) -> Settings:
     if published.inference == "aep":
         return published.shortened(steps=1500, batch=128, learning_rate=0.03)
-    if published.n_inducing > 100:
-        # One layer has no draws to average over, so natural gradients bring it home in few steps.
-        return published.shortened(steps=500, batch=2000 if small else 1024, learning_rate=0.05, natural_step=0.1)
-    steps = 2500 if small else 6000 if n_rows < 20_000 else 9000
-    return published.shortened(steps=steps, batch=2000 if small else 512, learning_rate=0.03, natural_step=0.1)
+    # One layer has no draws to average over, so natural gradients bring it home in few steps.
+    # But naval has almost no noise, and the noise variance takes long to fall that far.
+    if published.n_inducing > 100 and name != "naval":
+        return published.shortened(
+            steps=500, batch=2000 if name in SMALL else 1024, learning_rate=0.05, natural_step=0.1
+        )
+    steps, batch = (3000, 256) if name in SMALL else (9000 if name == "protein" else 6000, 512)
+    return published.shortened(steps=steps, batch=batch, learning_rate=0.03, natural_step=0.1, covariance="full")
 
 
-def settings_for(model: str, mode: str, n_rows: int) -> Settings:
-    if model in PUBLISHED:
-        return MODELS[PUBLISHED[model]]
-    if model == LONG:
-        return replace(settings_for("DGP 3", mode, n_rows), steps=20_000)
-    published = Settings(8) if model == DEEPEST else MODELS[model]
-    return {"quick": published.quick(), "short": short_settings(published, n_rows), "full": published}[mode]
+def settings_for(model: str, mode: str, name: str) -> Settings:
+    published = MODELS[EXTRAS[model].beside if model in EXTRAS else model]
+    short = short_settings(published, name)
+    if model.endswith("as published"):
+        return published
+    if model.endswith("twice the steps"):
+        return replace(short, steps=2 * short.steps)
+    if model == "DGP 8":
+        return replace(short, layers=8)
+    return {"quick": published.quick(), "short": short, "full": published}[mode]
 
 
 def run(settings: Settings, data: datasets.Split, seed: int) -> dict:
@@ -79,31 +98,38 @@ def run(settings: Settings, data: datasets.Split, seed: int) -> dict:
     }
 
 
-def scores(records: Records, model: str, name: str, key: str = "log_likelihood") -> np.ndarray:
-    return np.array([run[key] for run in records.where(data=name, model=model)])
+def scores(records: Records, model: str, name: str) -> pd.Series:
+    return pd.Series({run["split"]: run["log_likelihood"] for run in records.where(data=name, model=model)})
 
 
 def table(records: Records) -> str:
-    rows = []
-    for model in (model for model in (*MODELS, *EXTRAS) if records.where(model=model)):
-        published = POSTER.get((PUBLISHED | {LONG: "DGP 3"}).get(model, model), [None] * len(SETS))
+    def row(model: str) -> list[str]:
         ours = [scores(records, model, name) for name in SETS]
-        cells = [
-            f"{splits.mean():.2f}" + (f" ({other:.2f})" if other else "") if len(splits) else ""
-            for splits, other in zip(ours, published, strict=True)
-        ]
-        seconds = [run["cpu_seconds"] for run in records.where(model=model)]
-        rows.append([model, *cells, f"{np.mean(seconds):.0f}" if seconds else ""])
-    counts = [sorted({len(scores(records, model, name)) for model in MODELS} - {0}) for name in SETS]
-    rows.append(["splits", *(" or ".join(map(str, own)) for own in counts), ""])
-    return markdown(["ours (poster)", *SETS, "CPU s"], rows)
+        if model in EXTRAS:
+            gains = [
+                (own - scores(records, EXTRAS[model].beside, name)).dropna()
+                for name, own in zip(SETS, ours, strict=True)
+            ]
+            cells = [f"{own.mean():+.2f}" if len(own) else "" for own in gains]
+            label = f"{model}, over {EXTRAS[model].beside}"
+        else:
+            gains, label = ours, model
+            cells = [
+                f"{own.mean():.2f} ({other:.2f})" if len(own) else ""
+                for own, other in zip(ours, POSTER[model], strict=True)
+            ]
+        counts = " or ".join(map(str, sorted({len(own) for own in gains} - {0}, reverse=True)))
+        return [label, *cells, counts, f"{records.frame(model=model).cpu_seconds.mean():.0f}"]
+
+    rows = [row(model) for model in (*MODELS, *EXTRAS) if records.where(model=model)]
+    return markdown(["ours (poster)", *SETS, "splits", "CPU s"], rows)
 
 
 def draw(records: Records, path: Path) -> None:
     figure = Figure(figsize=(12, 5.6), layout="constrained")
     for index, (name, ax) in enumerate(zip(SETS, figure.subplots(2, 4, sharey=True).flat, strict=True)):
         for place, model in enumerate(MODELS):
-            splits = scores(records, model, name)
+            splits = scores(records, model, name).to_numpy()
             if len(splits) and splits.std() > _WIDEST_DRAWN:
                 ax.text(0.02, place, f"{splits.mean():.3g} ± {splits.std():.3g}", transform=ax.get_yaxis_transform())
             elif len(splits):
@@ -131,11 +157,11 @@ def main() -> None:
         has_all = name in SMALL or (arguments.mode == "full" and name != "protein")
         n_splits = min(1 if arguments.mode == "quick" else 20 if has_all else 5, arguments.splits)
         for split, model in product(range(n_splits), arguments.models):
-            sets, most_splits = EXTRAS.get(model, (SETS, n_splits))
-            is_wanted = name in sets and split < most_splits and (model in MODELS or arguments.mode == "short")
+            extra = EXTRAS.get(model)
+            is_wanted = not extra or (arguments.mode == "short" and name in extra.sets and split < extra.n_splits)
             if is_wanted and records.lacks(data=name, model=model, split=split):
                 data = datasets.uci(name, split, folder=arguments.data)
-                settings = settings_for(model, arguments.mode, len(data.y_train))
+                settings = settings_for(model, arguments.mode, name)
                 records.add(data=name, model=model, split=split, **run(settings, data, split))
     draw(records, records.path.with_suffix(".png"))
     print(table(records))
