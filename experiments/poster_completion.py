@@ -17,6 +17,7 @@ from scipy.special import expit
 from skimage.metrics import structural_similarity
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import RidgeCV
+from sklearn.neighbors import KNeighborsClassifier
 
 from stratagp import datasets
 from stratagp.likelihoods import Gaussian, Likelihood
@@ -33,6 +34,7 @@ MODELS["DGP 3 logistic, latent"] = replace(MODELS["DGP 3"], latent_dim=4)
 BASELINES = {"mean image": DummyRegressor(), "ridge": RidgeCV(np.logspace(-1, 4, 11), gcv_mode="svd")}
 POSTER = {"SGP": 0.428, "DGP 2": 0.597, "DGP 3": 0.611, "DGP 4": 0.627}
 N_SHOWN = 16
+N_SAMPLES_DRAWN = {"SGP": 0, "DGP 4, 300 points": 3, "DGP 3 logistic, latent": 5}
 
 
 class OneNoiseLevel(Gaussian):
@@ -78,27 +80,43 @@ def shown_path(records: Records, model: str) -> Path:
     return records.path.with_name(f"{records.path.stem}_{''.join(filter(str.isalnum, model.lower()))}.npz")
 
 
-def run(settings: Settings, data: datasets.Split, logistic: bool, shown: Path) -> dict:
+def most_ambiguous(data: datasets.Split) -> np.ndarray:
+    """The test images whose left half says least about the digit, going by its nearest training images."""
+    neighbours = KNeighborsClassifier(30).fit(halves(data.X_train)[0], data.y_train)
+    images = data.X_test[:2000]
+    return images[neighbours.predict_proba(halves(images)[0]).max(axis=1).argsort(kind="stable")[:N_SHOWN]]
+
+
+def digits_among(left: np.ndarray, samples: np.ndarray, data: datasets.Split) -> float:
+    """The mean number of different digits that nearest neighbours see in the samples of one image."""
+    neighbours = KNeighborsClassifier(5).fit(data.X_train, data.y_train)
+    digits = np.array([neighbours.predict(joined(left, right).reshape(len(left), -1)) for right in samples])
+    return np.mean([len(set(own)) for own in digits.T])
+
+
+def run(settings: Settings, data: datasets.Split, logistic: bool, ambiguous: np.ndarray, shown: Path) -> dict:
     (left, right), likelihood = halves(data.X_test), Logistic() if logistic else OneNoiseLevel(0.05)
     predictor, training = poster.train(settings, *halves(data.X_train), likelihood, seed=0)
-    f = predictor.distribution(left[:N_SHOWN], n_outputs=right.shape[1], latent=True).sample(200)
+    f = predictor.distribution(ambiguous, n_outputs=right.shape[1], latent=True).sample(200, random_state=0)
     samples = expit(f) if logistic else f.clip(0, 1)
-    mean = np.concatenate([mean_pixels(predictor, left[start : start + 256]) for start in range(0, len(left), 256)])
-    pictures = {"mean": mean[:N_SHOWN].clip(0, 1), "std": samples.std(axis=0), "samples": samples[:3]}
+    pictures = {
+        "mean": mean_pixels(predictor, ambiguous).clip(0, 1),
+        "std": samples.std(axis=0),
+        "samples": samples[:5],
+    }
     np.savez_compressed(shown, **{name: np.rint(255 * own).astype("u1") for name, own in pictures.items()})
-    return training | scores(left, right, mean)
+    mean = np.concatenate([mean_pixels(predictor, left[start : start + 256]) for start in range(0, len(left), 256)])
+    return training | scores(left, right, mean) | {"digits": digits_among(ambiguous, samples[:20], data)}
 
 
-def draw(records: Records, data: datasets.Split, path: Path) -> None:
-    left, right = halves(data.X_test[:N_SHOWN])
+def draw(records: Records, left: np.ndarray, right: np.ndarray, path: Path) -> None:
     rows = {"truth": joined(left, right)}
-    for model in (model for model in MODELS if records.where(model=model)):
+    for model in (model for model in N_SAMPLES_DRAWN if records.where(model=model)):
         with np.load(shown_path(records, model)) as shown:
-            rows[f"{model}, mean"] = joined(left, shown["mean"] / 255)
-            if model in ("SGP", "DGP 3", "DGP 3 logistic"):
-                rows[f"{model}, 4 × std"] = joined(left / 4, shown["std"] / 255 * 4)
-            if model == "DGP 3":
-                rows |= {f"{model}, sample {n}": joined(left, own / 255) for n, own in enumerate(shown["samples"], 1)}
+            rows[f"{model}: mean"] = joined(left, shown["mean"] / 255)
+            rows[f"{model}: 4 × std"] = joined(left / 4, shown["std"] / 255 * 4)
+            samples = shown["samples"][: N_SAMPLES_DRAWN[model]]
+            rows |= {f"{model}: sample {n}": joined(left, own / 255) for n, own in enumerate(samples, 1)}
     figure = Figure(figsize=(10, 0.54 * len(rows) + 0.1), layout="constrained")
     ax = figure.subplots()
     ax.imshow(np.vstack([np.hstack(row) for row in rows.values()]), cmap="gray_r", vmin=0, vmax=1)
@@ -107,12 +125,13 @@ def draw(records: Records, data: datasets.Split, path: Path) -> None:
 
 
 def table(records: Records) -> str:
-    rows = [
-        [model, *(f"{own[key]:.3f}" for key in ("ssim_half", "ssim_whole", "rmse")), str(POSTER.get(model, ""))]
-        for model in (*BASELINES, *MODELS)
-        for own in records.where(model=model)
-    ]
-    return markdown(["", "SSIM, right half", "SSIM, whole image", "RMSE", "poster"], rows)
+    def row(run: dict) -> list[str]:
+        errors = [f"{run[key]:.3f}" for key in ("ssim_half", "ssim_whole", "rmse")]
+        sampled = [f"{run['digits']:.1f}", f"{run['cpu_seconds']:.0f}"] if "digits" in run else ["", ""]
+        return [run["model"], str(POSTER.get(run["model"], "")), *errors, *sampled]
+
+    header = ["", "poster", "SSIM, right half", "SSIM, whole image", "RMSE", "digits in 20 samples", "CPU s"]
+    return markdown(header, [row(run) for model in (*BASELINES, *MODELS) for run in records.where(model=model)])
 
 
 def main() -> None:
@@ -124,12 +143,13 @@ def main() -> None:
             left, right = halves(data.X_test)
             predicted = baseline.fit(*halves(data.X_train)).predict(left)
             records.add(("scikit-learn",), model=model, **scores(left, right, predicted))
+    left, right = halves(most_ambiguous(data))
     for model in arguments.models:
         if records.lacks(model=model):
             short = MODELS[model].shortened(lengthscale=4.0, variance=1.0, learning_rate=0.02, batch=250, steps=12_000)
             settings = {"quick": MODELS[model].quick(), "short": short}.get(arguments.mode, MODELS[model])
-            records.add(model=model, **run(settings, data, "logistic" in model, shown_path(records, model)))
-    draw(records, data, records.path.with_suffix(".png"))
+            records.add(model=model, **run(settings, data, "logistic" in model, left, shown_path(records, model)))
+    draw(records, left, right, records.path.with_suffix(".png"))
     print(table(records))
 
 

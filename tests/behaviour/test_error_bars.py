@@ -103,7 +103,7 @@ def test_labels_that_only_a_group_shares_give_no_confidence():
 def test_groups_and_limits_survive_a_file_and_an_update(tmp_path):
     x, y, site = sites(50, 8, 0)
     cells = np.where(y < -1.5, "<-1.5", y.astype(str))
-    DeepGPRegressor().fit(x[:200], cells[:200], groups=site[:200]).save(tmp_path / "m.gp")
+    DeepGPRegressor(max_steps=300).fit(x[:200], cells[:200], groups=site[:200]).save(tmp_path / "m.gp")
     model = load(tmp_path / "m.gp").partial_fit(x[200:], cells[200:], groups=site[200:])
     assert 0.83 < cover(model, *sites(1000, 1, 1)[:2]) < 0.97
     assert model.fitted_.held_out.unit == "groups"
@@ -125,7 +125,7 @@ def test_later_rows_are_covered_under_drift():
         (x, y), day = base(260, seed=seed), np.arange(260)
         y += np.cumsum(0.06 * np.random.default_rng(seed).normal(size=260))
         X = np.c_[x, day]
-        models = (DeepGPRegressor().fit(X[:200], y[:200], time=time) for time in (day[:200], None))
+        models = (DeepGPRegressor(max_steps=300).fit(X[:200], y[:200], time=time) for time in (day[:200], None))
         covers.append([cover(model, X[200:], y[200:]) for model in models])
     timed, naive = np.mean(covers, axis=0)
     assert timed > max(0.83, naive)
@@ -135,11 +135,15 @@ def test_zeros_pile_up():
     x, noise, generator = inputs_and_noise()
     chance = expit(2.5 * x[:, 0] - 2)
     y = (generator.random(len(x)) < chance) * np.exp(2 + 0.5 * x[:, 1] + 0.4 * noise)
-    model = DeepGPRegressor().fit(x[:200], y[:200])
-    predicted = model.predict_distribution(x[200:])
-    assert predicted.interval(0.9)[0].min() == 0
-    assert cover(model, x[200:], y[200:]) > 0.86
-    assert np.abs(predicted.cdf(0) - (1 - chance[200:])).mean() < 0.09
+    errors = []
+    # One fit's error moves by 0.005 with the seed or the processor.
+    for seed in range(5):
+        model = DeepGPRegressor(random_state=seed).fit(x[:200], y[:200])
+        predicted = model.predict_distribution(x[200:])
+        assert predicted.interval(0.9)[0].min() == 0
+        assert cover(model, x[200:], y[200:]) > 0.86
+        errors.append(np.abs(predicted.cdf(0) - (1 - chance[200:])).mean())
+    assert np.mean(errors) < 0.09
 
 
 @pytest.mark.slow

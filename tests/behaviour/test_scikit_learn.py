@@ -25,7 +25,7 @@ ESTIMATORS = [
     DeepGPClassifier(**SMALL),
     SparseGPRegressor(n_inducing=5, max_steps=100, learning_rate=0.1),
     ExactGPRegressor(max_steps=30),
-    AutoregressiveGPRegressor(n_inducing=8, max_steps=10),
+    AutoregressiveGPRegressor(n_inducing=8, max_steps=10, log_targets=False),
 ]
 EXCEPTIONS = {
     "check_sample_weight_equivalence_on_dense_data": (

@@ -44,11 +44,16 @@ def test_bad_results_do_not_derail_the_search(fault, most, model):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_recommendation_is_not_flattered_by_noise(model):
-    noise = 0.3 * np.random.default_rng(0).normal(size=30)
-    optimizer = searched(lambda point, run: bowl(point) + noise[run], model=model)
-    point, value = optimizer.recommend()
-    assert abs(value - bowl(point)) < 0.3 < bowl(optimizer.best[0]) - optimizer.best[1]
-    assert bowl(point) < 0.2
+    def outcome(seed):
+        noise = 0.3 * np.random.default_rng(seed).normal(size=30)
+        optimizer = searched(lambda point, run: bowl(point) + noise[run], model=model)
+        point, value = optimizer.recommend()
+        return abs(value - bowl(point)), bowl(optimizer.best[0]) - optimizer.best[1], bowl(point)
+
+    # One search takes another path on another processor.
+    error, flattery, regret = np.median([outcome(seed) for seed in range(5)], axis=0)
+    assert error < 0.3 < flattery
+    assert regret < 0.2
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -47,7 +47,7 @@ def test_quick_mode(data_folder, tmp_path, monkeypatch, capsys, script, argument
     [
         ("active", ["--sets", "digits"], "digits, error rate"),
         ("optimisation", ["--problems", "cliff", "--methods", "exact GP", "random"], "cliff"),
-        ("continual", ["--data", ".", "--sets", "power"], r"power( \| -?[\d.]+){4}"),
+        ("continual", ["--data", ".", "--sets", "power"], r"power \| -?[\d.]+ \| ( \| -?[\d.]+){3}"),
         ("multioutput", ["--data", ".", "--sets", "eeg"], r"b( \| \d[^|]*%){2}"),
     ],
 )
