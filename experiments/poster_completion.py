@@ -81,10 +81,11 @@ def shown_path(records: Records, model: str) -> Path:
 
 
 def most_ambiguous(data: datasets.Split) -> np.ndarray:
-    """The test images whose left half says least about the digit, going by its nearest training images."""
+    """The test images whose left half suits two digits equally, going by its nearest training images."""
     neighbours = KNeighborsClassifier(30).fit(halves(data.X_train)[0], data.y_train)
     images = data.X_test[:2000]
-    return images[neighbours.predict_proba(halves(images)[0]).max(axis=1).argsort(kind="stable")[:N_SHOWN]]
+    runner_up = np.sort(neighbours.predict_proba(halves(images)[0]))[:, -2]
+    return images[np.argsort(-runner_up, kind="stable")[:N_SHOWN]]
 
 
 def digits_among(left: np.ndarray, samples: np.ndarray, data: datasets.Split) -> float:
