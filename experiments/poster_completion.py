@@ -30,7 +30,7 @@ MODELS = {
 }
 MODELS["DGP 4, 300 points"] = replace(MODELS["DGP 4"], n_inducing=300)
 MODELS |= {f"{name} logistic": MODELS[name] for name in ("SGP", "DGP 3")}
-MODELS["DGP 3 logistic, latent"] = replace(MODELS["DGP 3"], latent_dim=4)
+MODELS["DGP 3 logistic, latent"] = replace(MODELS["DGP 3"], latent_dim=4, ard=True, n_inducing=200)
 BASELINES = {"mean image": DummyRegressor(), "ridge": RidgeCV(np.logspace(-1, 4, 11), gcv_mode="svd")}
 POSTER = {"SGP": 0.428, "DGP 2": 0.597, "DGP 3": 0.611, "DGP 4": 0.627}
 N_SHOWN = 16

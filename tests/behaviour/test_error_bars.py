@@ -131,6 +131,7 @@ def test_later_rows_are_covered_under_drift():
     assert timed > max(0.83, naive)
 
 
+@pytest.mark.slow
 def test_zeros_pile_up():
     x, noise, generator = inputs_and_noise()
     chance = expit(2.5 * x[:, 0] - 2)
