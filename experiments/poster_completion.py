@@ -29,8 +29,11 @@ MODELS = {
     for layers, name in enumerate(["SGP", "DGP 2", "DGP 3", "DGP 4"], 1)
 }
 MODELS["DGP 4, 300 points"] = replace(MODELS["DGP 4"], n_inducing=300)
+MODELS["DGP 4, 300 points, 60 wide"] = replace(MODELS["DGP 4, 300 points"], hidden_width=60)
 MODELS |= {f"{name} logistic": MODELS[name] for name in ("SGP", "DGP 3")}
 MODELS["DGP 3 logistic, latent"] = replace(MODELS["DGP 3"], latent_dim=4, ard=True, n_inducing=200)
+SHORT = {"lengthscale": 4.0, "variance": 1.0, "learning_rate": 0.02, "batch": 250, "steps": 12_000}
+SHORT_EXCEPT = {"DGP 4, 300 points, 60 wide": {"steps": 4000}}
 BASELINES = {"mean image": DummyRegressor(), "ridge": RidgeCV(np.logspace(-1, 4, 11), gcv_mode="svd")}
 POSTER = {"SGP": 0.428, "DGP 2": 0.597, "DGP 3": 0.611, "DGP 4": 0.627}
 N_SHOWN = 16
@@ -147,7 +150,7 @@ def main() -> None:
     left, right = halves(most_ambiguous(data))
     for model in arguments.models:
         if records.lacks(model=model):
-            short = MODELS[model].shortened(lengthscale=4.0, variance=1.0, learning_rate=0.02, batch=250, steps=12_000)
+            short = MODELS[model].shortened(**SHORT | SHORT_EXCEPT.get(model, {}))
             settings = {"quick": MODELS[model].quick(), "short": short}.get(arguments.mode, MODELS[model])
             records.add(model=model, **run(settings, data, "logistic" in model, left, shown_path(records, model)))
     draw(records, left, right, records.path.with_suffix(".png"))

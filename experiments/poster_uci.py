@@ -30,6 +30,13 @@ MODELS = {
 # A wider spread is written out, since its bar would flatten the others.
 _WIDEST_DRAWN = 1.0
 SMALL = ["boston", "concrete", "energy", "wine_red"]
+# The published family costs twice as much, so a set has it only where it gained on validation rows.
+SHORT = dict.fromkeys(SMALL, {"covariance": "full", "steps": 3000, "batch": 256, "learning_rate": 0.03}) | {
+    "kin8nm": {"steps": 6000, "batch": 512, "learning_rate": 0.03},
+    "naval": {"steps": 6000, "batch": 512, "learning_rate": 0.03},
+    "power": {"covariance": "full", "steps": 6000, "batch": 512, "learning_rate": 0.01},
+    "protein": {"steps": 20_000, "batch": 512, "learning_rate": 0.015},
+}
 
 
 class Extra(NamedTuple):
@@ -68,8 +75,7 @@ def short_settings(published: Settings, name: str) -> Settings:
         return published.shortened(
             steps=500, batch=2000 if name in SMALL else 1024, learning_rate=0.05, natural_step=0.1
         )
-    steps, batch = (3000, 256) if name in SMALL else (9000 if name == "protein" else 6000, 512)
-    return published.shortened(steps=steps, batch=batch, learning_rate=0.03, natural_step=0.1, covariance="full")
+    return published.shortened(**SHORT[name], natural_step=0.1, test_draws=published.test_draws)
 
 
 def settings_for(model: str, mode: str, name: str) -> Settings:
