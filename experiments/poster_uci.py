@@ -31,7 +31,7 @@ MODELS = {
 _WIDEST_DRAWN = 1.0
 SMALL = ["boston", "concrete", "energy", "wine_red"]
 # The published family costs twice as much, so a set has it only where it gained on validation rows.
-SHORT = dict.fromkeys(SMALL, {"covariance": "full", "steps": 3000, "batch": 256, "learning_rate": 0.03}) | {
+SHORT = {name: {"covariance": "full", "steps": 3000, "batch": 256, "learning_rate": 0.03} for name in SMALL} | {
     "kin8nm": {"steps": 6000, "batch": 512, "learning_rate": 0.03},
     "naval": {"steps": 6000, "batch": 512, "learning_rate": 0.03},
     "power": {"covariance": "full", "steps": 6000, "batch": 512, "learning_rate": 0.01},
