@@ -33,7 +33,11 @@ MODELS["DGP 4, 300 points, 60 wide"] = replace(MODELS["DGP 4, 300 points"], hidd
 MODELS |= {f"{name} logistic": MODELS[name] for name in ("SGP", "DGP 3")}
 MODELS["DGP 3 logistic, latent"] = replace(MODELS["DGP 3"], latent_dim=4, ard=True, n_inducing=200)
 SHORT = {"lengthscale": 4.0, "variance": 1.0, "learning_rate": 0.02, "batch": 250, "steps": 12_000}
-SHORT_EXCEPT = {"DGP 4, 300 points, 60 wide": {"steps": 4000}}
+SHORT_EXCEPT = {
+    "DGP 4, 300 points, 60 wide": {"steps": 4000},
+    # At the usual rate, training learns to ignore the latent inputs.
+    "DGP 3 logistic, latent": {"learning_rate": 0.004},
+}
 BASELINES = {"mean image": DummyRegressor(), "ridge": RidgeCV(np.logspace(-1, 4, 11), gcv_mode="svd")}
 POSTER = {"SGP": 0.428, "DGP 2": 0.597, "DGP 3": 0.611, "DGP 4": 0.627}
 N_SHOWN = 16
