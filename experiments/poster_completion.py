@@ -28,7 +28,7 @@ MODELS = {
     name: Settings(layers, ard=False, lengthscale=2.0, variance=2.0, batch=1000)
     for layers, name in enumerate(["SGP", "DGP 2", "DGP 3", "DGP 4"], 1)
 }
-MODELS["DGP 4, 300 points"] = replace(MODELS["DGP 4"], n_inducing=300)
+MODELS |= {f"DGP 4, {count} points": replace(MODELS["DGP 4"], n_inducing=count) for count in (300, 500)}
 MODELS["DGP 4, 300 points, 60 wide"] = replace(MODELS["DGP 4, 300 points"], hidden_width=60)
 MODELS |= {f"{name} logistic": MODELS[name] for name in ("SGP", "DGP 3")}
 MODELS["DGP 3 logistic, latent"] = replace(MODELS["DGP 3"], latent_dim=4, ard=True, n_inducing=200)
@@ -125,7 +125,7 @@ def draw(records: Records, left: np.ndarray, right: np.ndarray, path: Path) -> N
             rows[f"{model}: 4 × std"] = joined(left / 4, shown["std"] / 255 * 4)
             samples = shown["samples"][: N_SAMPLES_DRAWN[model]]
             rows |= {f"{model}: sample {n}": joined(left, own / 255) for n, own in enumerate(samples, 1)}
-    figure = Figure(figsize=(10, 0.54 * len(rows) + 0.1), layout="constrained")
+    figure = Figure(figsize=(10, 0.47 * len(rows) + 0.1), layout="constrained")
     ax = figure.subplots()
     ax.imshow(np.vstack([np.hstack(row) for row in rows.values()]), cmap="gray_r", vmin=0, vmax=1)
     ax.set(xticks=[], yticks=14 + 28 * np.arange(len(rows)), yticklabels=list(rows))
