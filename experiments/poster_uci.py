@@ -50,7 +50,7 @@ class Extra(NamedTuple):
 EXTRAS = {
     "DGP 2, as published": Extra("DGP 2", SMALL, 3),
     "DGP 3, as published": Extra("DGP 3", SMALL, 3),
-    "DGP 8": Extra("DGP 5", ["kin8nm", "protein"], 1),
+    "DGP 8": Extra("DGP 5", ["kin8nm", "protein"], 3),
     "SGP 500, twice the steps": Extra("SGP 500", ["naval"], 1),
 }
 # Mean test log-likelihoods in the order of SETS, from the poster's authors' report and logs.
