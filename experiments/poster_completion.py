@@ -102,7 +102,7 @@ def digits_among(left: np.ndarray, samples: np.ndarray, data: datasets.Split) ->
     return np.mean([len(set(own)) for own in digits.T])
 
 
-def run(settings: Settings, data: datasets.Split, logistic: bool, ambiguous: np.ndarray, shown: Path) -> dict:
+def run(settings: Settings, data: datasets.Split, logistic: bool, ambiguous: np.ndarray, shown: Path | None) -> dict:
     (left, right), likelihood = halves(data.X_test), Logistic() if logistic else OneNoiseLevel(0.05)
     predictor, training = poster.train(settings, *halves(data.X_train), likelihood, seed=0)
     f = predictor.distribution(ambiguous, n_outputs=right.shape[1], latent=True).sample(200, random_state=0)
@@ -112,7 +112,8 @@ def run(settings: Settings, data: datasets.Split, logistic: bool, ambiguous: np.
         "std": samples.std(axis=0),
         "samples": samples[:5],
     }
-    np.savez_compressed(shown, **{name: np.rint(255 * own).astype("u1") for name, own in pictures.items()})
+    if shown:
+        np.savez_compressed(shown, **{name: np.rint(255 * own).astype("u1") for name, own in pictures.items()})
     mean = np.concatenate([mean_pixels(predictor, left[start : start + 256]) for start in range(0, len(left), 256)])
     return training | scores(left, right, mean) | {"digits": digits_among(ambiguous, samples[:20], data)}
 
@@ -156,7 +157,8 @@ def main() -> None:
         if records.lacks(model=model):
             short = MODELS[model].shortened(**SHORT | SHORT_EXCEPT.get(model, {}))
             settings = {"quick": MODELS[model].quick(), "short": short}.get(arguments.mode, MODELS[model])
-            records.add(model=model, **run(settings, data, "logistic" in model, left, shown_path(records, model)))
+            shown = shown_path(records, model) if model in N_SAMPLES_DRAWN else None
+            records.add(model=model, **run(settings, data, "logistic" in model, left, shown))
     draw(records, left, right, records.path.with_suffix(".png"))
     print(table(records))
 

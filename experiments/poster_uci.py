@@ -3,6 +3,7 @@
 python experiments/poster_uci.py [--data FOLDER] [--mode quick|short|full]
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -30,7 +31,7 @@ MODELS = {
 # A wider spread is written out, since its bar would flatten the others.
 _WIDEST_DRAWN = 1.0
 SMALL = ["boston", "concrete", "energy", "wine_red"]
-# The published family costs twice as much, so a set has it only where it gained on validation rows.
+# The published family costs twice as much, so of the larger sets only power has it.
 SHORT = {name: {"covariance": "full", "steps": 3000, "batch": 256, "learning_rate": 0.03} for name in SMALL} | {
     "kin8nm": {"steps": 6000, "batch": 512, "learning_rate": 0.03},
     "naval": {"steps": 6000, "batch": 512, "learning_rate": 0.03},
@@ -45,13 +46,14 @@ class Extra(NamedTuple):
     beside: str
     sets: list[str]
     n_splits: int
+    settings: Callable[[Settings], Settings]  # from that model's
 
 
 EXTRAS = {
-    "DGP 2, as published": Extra("DGP 2", SMALL, 3),
-    "DGP 3, as published": Extra("DGP 3", SMALL, 3),
-    "DGP 8": Extra("DGP 5", ["kin8nm", "protein"], 3),
-    "SGP 500, twice the steps": Extra("SGP 500", ["naval"], 1),
+    "DGP 2, as published": Extra("DGP 2", SMALL, 3, lambda _: MODELS["DGP 2"]),
+    "DGP 3, as published": Extra("DGP 3", SMALL, 3, lambda _: MODELS["DGP 3"]),
+    "DGP 8": Extra("DGP 5", ["kin8nm", "protein"], 3, lambda short: replace(short, layers=8)),
+    "SGP 500, twice the steps": Extra("SGP 500", ["naval"], 1, lambda short: replace(short, steps=2 * short.steps)),
 }
 # Mean test log-likelihoods in the order of SETS, from the poster's authors' report and logs.
 POSTER = {
@@ -79,15 +81,10 @@ def short_settings(published: Settings, name: str) -> Settings:
 
 
 def settings_for(model: str, mode: str, name: str) -> Settings:
-    published = MODELS[EXTRAS[model].beside if model in EXTRAS else model]
-    short = short_settings(published, name)
-    if model.endswith("as published"):
-        return published
-    if model.endswith("twice the steps"):
-        return replace(short, steps=2 * short.steps)
-    if model == "DGP 8":
-        return replace(short, layers=8)
-    return {"quick": published.quick(), "short": short, "full": published}[mode]
+    if extra := EXTRAS.get(model):
+        return extra.settings(settings_for(extra.beside, mode, name))
+    published = MODELS[model]
+    return {"quick": published.quick(), "short": short_settings(published, name), "full": published}[mode]
 
 
 def run(settings: Settings, data: datasets.Split, seed: int) -> dict:

@@ -15,7 +15,6 @@ os.environ["STRATAGP_CACHE_DIR"] = str(Path(__file__).parents[1] / ".test_cache"
 # A shell's background job starts with Ctrl-C ignored, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-import jax  # noqa: E402
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
@@ -28,8 +27,6 @@ from stratagp.core.runtime import precision  # noqa: E402
 stratagp.use_cpus(2)
 stratagp.use_cpus = lambda count=None: 2
 stratagp.use_cache()
-# To keep a limit, JAX reads the whole folder for each new entry, and the suite makes thousands.
-jax.config.update("jax_compilation_cache_max_size", -1)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 
