@@ -17,7 +17,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import stratagp
 
-MODELS = {"deep GP": {}, "SVGP": {"n_layers": 1}}
+MODELS = {"deep GP": {}, "one layer": {"n_layers": 1}}
 BOOSTERS = {"NGBoost, normal": "Normal", "NGBoost, log-normal": "LogNormal", "NGBoost, our logarithm": "bent"}
 Scored = tuple[float, np.ndarray, np.ndarray, np.ndarray]  # seconds to fit; each row's log density, mean and cdf
 

@@ -50,8 +50,8 @@ class Extra(NamedTuple):
 
 
 EXTRAS = {
-    "DGP 2, as published": Extra("DGP 2", SMALL, 3, lambda _: MODELS["DGP 2"]),
-    "DGP 3, as published": Extra("DGP 3", SMALL, 3, lambda _: MODELS["DGP 3"]),
+    "DGP 2, as published": Extra("DGP 2", SMALL, 1, lambda _: MODELS["DGP 2"]),
+    "DGP 3, as published": Extra("DGP 3", SMALL, 1, lambda _: MODELS["DGP 3"]),
     "DGP 8": Extra("DGP 5", ["kin8nm", "protein"], 3, lambda short: replace(short, layers=8)),
     "SGP 500, twice the steps": Extra("SGP 500", ["naval"], 1, lambda short: replace(short, steps=2 * short.steps)),
 }
