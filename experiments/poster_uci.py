@@ -52,6 +52,7 @@ class Extra(NamedTuple):
 EXTRAS = {
     "DGP 2, as published": Extra("DGP 2", SMALL, 1, lambda _: MODELS["DGP 2"]),
     "DGP 3, as published": Extra("DGP 3", SMALL, 1, lambda _: MODELS["DGP 3"]),
+    "DGP 5, rate 0.01": Extra("DGP 5", ["boston"], 20, lambda short: replace(short, learning_rate=0.01)),
     "DGP 8": Extra("DGP 5", ["kin8nm", "protein"], 3, lambda short: replace(short, layers=8)),
     "SGP 500, twice the steps": Extra("SGP 500", ["naval"], 1, lambda short: replace(short, steps=2 * short.steps)),
 }
