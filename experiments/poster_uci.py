@@ -55,6 +55,9 @@ EXTRAS = {
     "DGP 5, rate 0.01": Extra("DGP 5", ["boston"], 20, lambda short: replace(short, learning_rate=0.01)),
     "DGP 8": Extra("DGP 5", ["kin8nm", "protein"], 3, lambda short: replace(short, layers=8)),
     "SGP 500, twice the steps": Extra("SGP 500", ["naval"], 1, lambda short: replace(short, steps=2 * short.steps)),
+    "SGP 500, four times the steps": Extra(
+        "SGP 500", ["naval"], 1, lambda short: replace(short, steps=4 * short.steps)
+    ),
 }
 # Mean test log-likelihoods in the order of SETS, from the poster's authors' report and logs.
 POSTER = {
