@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import records
+from convergence import converged
 
 from stratagp.datasets import Split
 from stratagp.kernels import RBF, White
@@ -37,6 +38,7 @@ class Settings:
     learning_rate: float = 0.01
     anneal: bool = False
     natural_step: float = 0.0
+    converge: bool = False  # by L-BFGS, after the steps
     dtype: str = "float64"
     test_draws: int = 100
 
@@ -86,8 +88,12 @@ def train(
         dtype=settings.dtype,
         seed=seed,
     )
+    ending = {"objective": float(np.mean(history.objective[-50:]))}
+    if settings.converge:
+        model, bounds = converged(model, Batch.of(x, y))
+        ending = {"objective": bounds[-1], "lbfgs_iterations": len(bounds)}
     return Predictor(model, settings.test_draws), {
-        "objective": float(np.mean(history.objective[-50:])),
+        **ending,
         "seconds": time.perf_counter() - start,
         "cpu_seconds": time.process_time() - cpu_start,
         "seed": seed,

@@ -53,10 +53,9 @@ EXTRAS = {
     "DGP 2, as published": Extra("DGP 2", SMALL, 1, lambda _: MODELS["DGP 2"]),
     "DGP 3, as published": Extra("DGP 3", SMALL, 1, lambda _: MODELS["DGP 3"]),
     "DGP 5, rate 0.01": Extra("DGP 5", ["boston"], 20, lambda short: replace(short, learning_rate=0.01)),
-    "DGP 8": Extra("DGP 5", ["kin8nm", "protein"], 3, lambda short: replace(short, layers=8)),
-    "SGP 500, twice the steps": Extra("SGP 500", ["naval"], 1, lambda short: replace(short, steps=2 * short.steps)),
-    "SGP 500, four times the steps": Extra(
-        "SGP 500", ["naval"], 1, lambda short: replace(short, steps=4 * short.steps)
+    # At lengthscale 1, the first draws of seven hidden layers can scramble the inputs beyond recovery.
+    "DGP 8, lengthscale 3": Extra(
+        "DGP 5", ["kin8nm", "protein"], 3, lambda short: replace(short, layers=8, lengthscale=3.0)
     ),
 }
 # Mean test log-likelihoods in the order of SETS, from the poster's authors' report and logs.
@@ -76,10 +75,11 @@ def short_settings(published: Settings, name: str) -> Settings:
     if published.inference == "aep":
         return published.shortened(steps=1500, batch=128, learning_rate=0.03)
     # One layer has no draws to average over, so natural gradients bring it home in few steps.
-    # But naval has almost no noise, and the noise variance takes long to fall that far.
-    if published.n_inducing > 100 and name != "naval":
+    # But naval has almost no noise, and noisy gradients keep the noise variance from falling that far.
+    if published.n_inducing > 100:
+        batch = 2000 if name in SMALL else 1024
         return published.shortened(
-            steps=500, batch=2000 if name in SMALL else 1024, learning_rate=0.05, natural_step=0.1
+            steps=500, batch=batch, learning_rate=0.05, natural_step=0.1, converge=name == "naval"
         )
     return published.shortened(**SHORT[name], natural_step=0.1, test_draws=published.test_draws)
 
