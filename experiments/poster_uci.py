@@ -50,8 +50,8 @@ class Extra(NamedTuple):
 
 
 EXTRAS = {
-    "DGP 2, as published": Extra("DGP 2", SMALL, 1, lambda _: MODELS["DGP 2"]),
-    "DGP 3, as published": Extra("DGP 3", SMALL, 1, lambda _: MODELS["DGP 3"]),
+    "DGP 2, as published": Extra("DGP 2", SMALL, 2, lambda _: MODELS["DGP 2"]),
+    "DGP 3, as published": Extra("DGP 3", SMALL, 2, lambda _: MODELS["DGP 3"]),
     "DGP 5, rate 0.01": Extra("DGP 5", ["boston"], 20, lambda short: replace(short, learning_rate=0.01)),
     # At lengthscale 1, the first draws of seven hidden layers can scramble the inputs beyond recovery.
     "DGP 8, lengthscale 3": Extra(
