@@ -6,6 +6,7 @@ from jax.flatten_util import ravel_pytree
 from scipy.optimize import OptimizeResult, minimize
 
 from stratagp.core.parameters import to_numpy
+from stratagp.core.runtime import precision
 from stratagp.models import DeepGP
 from stratagp.objectives import Batch, collapsed_bound, with_optimal_signal
 
@@ -22,7 +23,7 @@ def converged(model: DeepGP, batch: Batch) -> tuple[DeepGP, list[float]]:
         if len(bounds) > WINDOW and bounds[-1] - bounds[-1 - WINDOW] < LEAST_GAIN:
             raise StopIteration
 
-    with jax.enable_x64(True):
+    with precision("float64"):
         arrays, structure = eqx.partition(model, eqx.is_inexact_array)
         start, unravel = ravel_pytree(arrays)
         # The bound is summed over equal tiles of rows.
