@@ -39,5 +39,5 @@ def float64():
 
 @pytest.fixture(scope="session")
 def base_model():
-    """The default regressor, with fewer steps, on the base table. Tests must not change it."""
-    return stratagp.DeepGPRegressor(max_steps=600).fit(*base())
+    """The default regressor on the base table. Tests must not change it."""
+    return stratagp.DeepGPRegressor().fit(*base())

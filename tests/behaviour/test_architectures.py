@@ -7,8 +7,8 @@ from samples import KEY, base, blobs, perturbed, quick_classifier, quick_regress
 
 from stratagp import DeepGPRegressor, kernels
 from stratagp import likelihoods as lk
-from stratagp.fitting.plan import Context
-from stratagp.fitting.recipes.baselines import baseline_plan
+from stratagp.fitting.procedure import Context
+from stratagp.fitting.recipes.baselines import baseline_procedure
 from stratagp.fitting.recipes.kernels import KERNELS, kernel_from
 from stratagp.models import build_deep_gp
 from stratagp.objectives import Batch, elbo
@@ -78,11 +78,11 @@ def test_the_published_classifiers_fit(likelihood, n_classes, n_layers):
 
 
 def test_the_published_recipe_has_the_published_settings():
-    plan = baseline_plan(DeepGPRegressor(recipe="published"), 2, lk.Gaussian())
-    [train] = plan.stages
+    procedure = baseline_procedure(DeepGPRegressor(recipe="published"), 2, lk.Gaussian())
+    [train] = procedure.stages
     assert (train.objective, train.learning_rate, train.max_steps, train.batch_size) == (elbo, 0.01, 20_000, 10_000)
     assert (train.anneal, train.early_stopping, train.dtype) == (False, False, "float64")
-    [hidden] = plan.initialise(Batch.of(*base()), Context()).model.hidden
+    [hidden] = procedure.initialise(Batch.of(*base()), Context()).model.hidden
     np.testing.assert_array_equal(hidden.posterior.factor, np.tile(1e-5 * np.eye(100), (2, 1, 1)))
     assert hidden.kernel.right.variance.value == pytest.approx(1e-5)
 

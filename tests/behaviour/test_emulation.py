@@ -28,7 +28,7 @@ def exact(x, y, **extras):
     return DeepGPRegressor(likelihood="noise_free").fit(x, y, **extras)
 
 
-def cover(model, x, y):
+def coverage(model, x, y):
     lower, upper = model.predict_distribution(x).interval(0.9)
     return np.mean((lower <= y) & (y <= upper))
 
@@ -58,7 +58,7 @@ def test_a_jump_stays_sharp_and_is_covered(jumping):
     x = NEW[:, :2]
     is_clear = np.abs(x[:, 0] + 0.5 * x[:, 1] - 0.8) > 0.1
     assert relative_error(jumping, x[is_clear], slanted_jump(x[is_clear])) < 0.03
-    assert cover(jumping, x, slanted_jump(x)) > 0.83
+    assert coverage(jumping, x, slanted_jump(x)) > 0.83
     assert np.median(np.diff(jumping.predict_distribution(x).interval(0.9), axis=0)) < 0.1
 
 
@@ -84,7 +84,7 @@ def test_an_emulator_is_saved_updated_and_reported(jumping, tmp_path):
     np.testing.assert_allclose(copy.partial_fit(x, slanted_jump(x)).predict(both), slanted_jump(both), atol=3e-3)
     stratagp.reports.write_report(stratagp.reports.assess(copy, both, slanted_jump(both)), tmp_path / "r.html")
     assert "cross-validated error" in (tmp_path / "r.html").read_text()
-    with pytest.raises(InputError, match="uses Emulator"):
+    with pytest.raises(InputError, match="uses CollapsedGP"):
         jumping.export(tmp_path / "m.onnx")
 
 
@@ -118,7 +118,8 @@ def test_cheap_runs_help(likelihood, is_nested):
     model = DeepGPRegressor(likelihood=likelihood).fit(x, y, fidelity=["low"] * 40 + ["High"] * 8)
     alone = exact(costly, y[40:])
     assert relative_error(model, new, simulators.park(new)) < 0.6 * relative_error(alone, new, simulators.park(new))
-    assert cover(model, new, simulators.park(new)) > 0.75
+    # Eight costly runs fix the error bars only roughly, and all new rows share the one draw of the design.
+    assert 0.75 < coverage(model, new, simulators.park(new)) < 0.999
     assert model.sample_functions(200)(new[:50]).std() == pytest.approx(simulators.park(new[:50]).std(), rel=0.1)
     if likelihood == "noise_free":
         assert model.predict(costly, return_std=True)[1].max() < 0.01 * y.std()
@@ -152,7 +153,7 @@ def test_samples_are_whole_curves(noise):
     real, drawn = truth - predicted.mean, predicted.sample(5) - predicted.mean
     assert neighbour_correlation(drawn) == pytest.approx(neighbour_correlation(real), abs=0.1)
     assert real.std() < 0.15 * truth.std(axis=0).mean() + noise
-    assert 0.83 < cover(model, NEW[:300], truth) < 0.98
+    assert 0.83 < coverage(model, NEW[:300], truth) < 0.98
     assert model.sample_functions(2)(NEW[:4]).shape == (2, 4, 60)
     with pytest.warns(stratagp.DataWarning, match="empty cell"):
         assert np.isfinite(model.predict_distribution([[np.nan, 0.5, 0.5]]).log_prob(truth[:1]))
@@ -185,8 +186,8 @@ def test_an_exact_gps_covariance_is_scikit_learns():
 def test_a_deep_gps_covariance_is_that_of_its_draws():
     model = DeepGPRegressor(n_inducing=16, max_steps=100).fit(*base(30))
     x = np.array([[0, 0], [0.3, 0], [1.5, -1]])
-    covariance, drawn = model.predict(x, return_cov=True)[1], np.cov(model.sample_functions(600)(x).T)
-    np.testing.assert_allclose(np.triu(covariance, 1), np.triu(drawn, 1), atol=0.15 * drawn.max())
+    covariance, drawn = model.predict(x, return_cov=True)[1], np.cov(model.sample_functions(3000)(x).T)
+    np.testing.assert_allclose(np.triu(covariance, 1), np.triu(drawn, 1), atol=0.08 * drawn.max())
 
 
 @pytest.mark.parametrize("name", ["base_model", "jumping"])
@@ -204,7 +205,7 @@ def test_the_default_finds_a_cliff(tmp_path):
     x, truth = design(120, 3), simulators.snap_through(NEW)
     model = DeepGPRegressor().fit(x, simulators.snap_through(x))
     assert np.median(np.abs(model.predict(NEW) - truth)) < 0.01 * truth.std()
-    assert relative_error(model, NEW, truth) < 0.25 and cover(model, NEW, truth) > 0.8
+    assert relative_error(model, NEW, truth) < 0.25 and coverage(model, NEW, truth) > 0.8
     model.export(tmp_path / "m.onnx")
     columns = {f"x{index}": column.copy() for index, column in enumerate(NEW[:200].T)}
     mean, std = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["mean", "std"], columns)

@@ -25,7 +25,7 @@ from stratagp.reports.verdict import verdict
 REGRESSORS = [slow(DeepGPRegressor), ExactGPRegressor, slow(SparseGPRegressor)]
 
 
-def cover(model, x, y):
+def coverage(model, x, y):
     lower, upper = model.predict_distribution(x).interval(0.9)
     return np.mean((lower <= y) & (y <= upper))
 
@@ -55,20 +55,20 @@ def test_rows_that_are_pasted_twice_count_once(regressor):
     x, y = base(100, noise=0.3)
     with pytest.warns(DataWarning, match="100 of 200 rows repeat"):
         model = regressor().fit(np.tile(x, (2, 1)), np.tile(y, 2))
-    assert cover(model, *base(2000, noise=0.3, seed=1)) > 0.83
+    assert coverage(model, *base(2000, noise=0.3, seed=1)) > 0.83
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("regressor", [DeepGPRegressor, ExactGPRegressor, SparseGPRegressor])
 def test_two_scans_of_one_sample_count_once(regressor):
-    generator, covers = np.random.default_rng(0), []
+    generator, coverages = np.random.default_rng(0), []
     # Twenty samples leave the noise so uncertain that one table's cover says little.
     for seed in range(5):
         x, y = base(20, noise=0.3, seed=seed)
         with pytest.warns(DataWarning, match="20 of 40 rows repeat"):
             model = regressor().fit(np.tile(x, (2, 1)) + 0.01 * generator.normal(size=(40, 2)), np.tile(y, 2))
-        covers.append(cover(model, *base(1000, noise=0.3, seed=9)))
-    assert np.mean(covers) > 0.83
+        coverages.append(coverage(model, *base(1000, noise=0.3, seed=9)))
+    assert np.mean(coverages) > 0.83
 
 
 @pytest.mark.parametrize("regressor", [slow(DeepGPRegressor), ExactGPRegressor])
@@ -79,14 +79,14 @@ def test_replicates_of_a_batch_do_not_vouch_for_each_other(regressor):
     assert "Repeats are left out together" in rule
     reported = np.mean([study.scores(regressor(), fold)["rmse"] for fold in folds])
     assert reported == pytest.approx(rmse(model.predict(fresh[0]), fresh[1]), rel=0.3)
-    assert cover(model, *fresh) > 0.83
+    assert coverage(model, *fresh) > 0.83
 
 
 @pytest.mark.parametrize("regressor", REGRESSORS)
 def test_a_new_group_is_covered(regressor):
     x, y, site = sites(25, 8, 0)
     model = regressor().fit(x, y, groups=site)
-    assert 0.83 < cover(model, *sites(1000, 1, 1)[:2]) < 0.97
+    assert 0.83 < coverage(model, *sites(1000, 1, 1)[:2]) < 0.97
     assert 0.45 < np.sqrt(model.fitted_.group_variance[0]) * model.fitted_.numbers.scale.scale[0] < 1
 
 
@@ -105,7 +105,7 @@ def test_groups_and_limits_survive_a_file_and_an_update(tmp_path):
     cells = np.where(y < -1.5, "<-1.5", y.astype(str))
     DeepGPRegressor(max_steps=300).fit(x[:200], cells[:200], groups=site[:200]).save(tmp_path / "m.gp")
     model = load(tmp_path / "m.gp").partial_fit(x[200:], cells[200:], groups=site[200:])
-    assert 0.83 < cover(model, *sites(1000, 1, 1)[:2]) < 0.97
+    assert 0.83 < coverage(model, *sites(1000, 1, 1)[:2]) < 0.97
     assert model.fitted_.held_out.unit == "groups"
 
 
@@ -120,14 +120,14 @@ def test_routed_groups_reach_the_fit():
 
 @pytest.mark.slow
 def test_later_rows_are_covered_under_drift():
-    covers = []
+    coverages = []
     for seed in range(4):
         (x, y), day = base(260, seed=seed), np.arange(260)
         y += np.cumsum(0.06 * np.random.default_rng(seed).normal(size=260))
         X = np.c_[x, day]
         models = (DeepGPRegressor(max_steps=300).fit(X[:200], y[:200], time=time) for time in (day[:200], None))
-        covers.append([cover(model, X[200:], y[200:]) for model in models])
-    timed, naive = np.mean(covers, axis=0)
+        coverages.append([coverage(model, X[200:], y[200:]) for model in models])
+    timed, naive = np.mean(coverages, axis=0)
     assert timed > max(0.83, naive)
 
 
@@ -142,7 +142,7 @@ def test_zeros_pile_up():
         model = DeepGPRegressor(random_state=seed).fit(x[:200], y[:200])
         predicted = model.predict_distribution(x[200:])
         assert predicted.interval(0.9)[0].min() == 0
-        assert cover(model, x[200:], y[200:]) > 0.86
+        assert 0.86 < coverage(model, x[200:], y[200:])
         errors.append(np.abs(predicted.cdf(0) - (1 - chance[200:])).mean())
     assert np.mean(errors) < 0.09
 
@@ -186,7 +186,7 @@ def test_an_input_that_is_empty_only_at_prediction_widens_the_interval(base_mode
     whole = base_model.predict(x[500:], return_std=True)
     x[:500, 0] = np.nan
     with pytest.warns(DataWarning, match="widens the interval"):
-        assert 0.83 < cover(base_model, x[:500], y[:500]) < 0.97
+        assert 0.83 < coverage(base_model, x[:500], y[:500]) < 0.97
         np.testing.assert_allclose(np.array(base_model.predict(x, return_std=True))[:, 500:], whole, rtol=1e-9)
 
 

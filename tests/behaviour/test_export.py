@@ -12,7 +12,7 @@ from samples import base
 from scipy.special import expit
 
 from stratagp import DataWarning, DeepGPClassifier, DeepGPRegressor, ExactGPRegressor, InputError
-from stratagp.fitting.members import experts
+from stratagp.gp import experts
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 TARGETS = {
@@ -66,27 +66,43 @@ def assert_same_numbers(model, path, X):
 @pytest.mark.slow
 def test_a_regression_agrees(kind, tmp_path):
     (X, f), (shape, bounds) = table(400, 0), TARGETS[kind]
-    model = DeepGPRegressor(max_steps=300, bounds=bounds).fit(X, shape(f))
-    assert bool(model.logged_) == (kind in ("skewed", "bounded", "two")) or kind == "piled"
+    model = DeepGPRegressor(bounds=bounds).fit(X, shape(f))
+    # Each kind must reach the part of the graph that it is here for.
+    if kind == "piled":
+        assert model.predict_distribution(X).quantile(0.05).min() == 0
+    else:
+        assert bool(model.logged_) == (kind != "plain")
     assert_same_numbers(model, tmp_path / "m.onnx", new_rows())
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("n_rows", [20, 2500])
 def test_tiny_tables_and_local_experts_agree(n_rows, tmp_path, monkeypatch):
-    monkeypatch.setattr(experts, "_MOST_EXACT_ROWS", 1000)
+    monkeypatch.setattr(experts, "MOST_DENSE_ROWS", 1000)
     monkeypatch.setattr(experts, "_EXPERT_ROWS", 700)
-    model = DeepGPRegressor(max_steps=300).fit(*table(n_rows, 0))
-    assert n_rows < 100 or len(model.model_.members[0].centres) > 1
+    model = DeepGPRegressor().fit(*table(n_rows, 0))
+    assert n_rows < 100 or len(model.model_.lead.ensembles[0].components[0].draws[0].centres) > 1
     assert_same_numbers(model, tmp_path / "m.onnx", new_rows())
 
 
+def test_a_cliff_agrees(tmp_path):
+    x, f = base(80)
+    model = DeepGPRegressor().fit(X := pl.DataFrame(x, ["a", "b"]), f + 8 * (x[:, 1] > 0.3))
+    assert "cliff" in model.summary()
+    assert_same_numbers(model, tmp_path / "m.onnx", X.with_columns(b=0.3 + pl.col("b") / 10))
+
+
+@pytest.mark.slow
+def test_a_stack_with_a_sparse_lead_agrees(tmp_path):
+    assert_same_numbers(DeepGPRegressor(n_layers=3, max_steps=200).fit(*table(100, 0)), tmp_path / "m.onnx", new_rows())
+
+
 @pytest.mark.parametrize(
-    ("n_rows", "classes"), [(400, ["low", "mid", "high"]), pytest.param(2500, [7, 2, 5], marks=pytest.mark.slow)]
+    ("n_rows", "classes"), [(90, ["low", "mid", "high"]), pytest.param(2500, [7, 2, 5], marks=pytest.mark.slow)]
 )
 def test_a_classification_agrees(n_rows, classes, tmp_path):
     X, f = table(n_rows, 0)
-    model = DeepGPClassifier(max_steps=300).fit(X, np.array(classes)[np.digitize(f, [-0.5, 0.5])])
+    model = DeepGPClassifier().fit(X, np.array(classes)[np.digitize(f, [-0.5, 0.5])])
     model.export(tmp_path / "m.onnx")
     label, probabilities = served(tmp_path / "m.onnx", new_rows())
     np.testing.assert_allclose(probabilities, model.predict_proba(new_rows()), atol=1e-3)

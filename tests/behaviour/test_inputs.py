@@ -33,17 +33,14 @@ def no_training(monkeypatch):
     monkeypatch.setattr("stratagp.training.runner.Runner.start", fail)
 
 
-@pytest.mark.parametrize(
-    ("units", "scale", "offset"), [([1e6, 1e-6], 1, 0), slow(1, 1, 273.15), slow(1, 1e-8, 0), (1, 1e9, 0)]
-)
+@pytest.mark.parametrize(("units", "scale", "offset"), [([1e6, 1e-6], 1e9, 0), slow(1, 1, 273.15), slow(1, 1e-8, 0)])
 def test_units_do_not_matter(base_model, units, scale, offset):
     expected = base_model.predict_distribution(NEW)
     got = clone(base_model).fit(X * units, scale * Y + offset).predict_distribution(NEW * units)
     np.testing.assert_allclose((got.mean - offset) / scale, expected.mean, atol=1e-5)
-    # A change in the last digit of an input can grow this far in float32 training.
-    np.testing.assert_allclose(got.std / scale, expected.std, rtol=1e-3)
+    np.testing.assert_allclose(got.std / scale, expected.std, rtol=1e-5)
     np.testing.assert_allclose(
-        got.log_prob(scale * NEW_Y + offset), expected.log_prob(NEW_Y) - np.log(scale), atol=1e-3
+        got.log_prob(scale * NEW_Y + offset), expected.log_prob(NEW_Y) - np.log(scale), atol=1e-4
     )
 
 
@@ -53,7 +50,7 @@ def test_constant_and_equal_columns():
 
 
 def test_a_constant_target():
-    mean, std = DeepGPRegressor(max_steps=600).fit(X, np.full(300, 0.1)).predict(NEW, return_std=True)
+    mean, std = DeepGPRegressor().fit(X[:40], np.full(40, 0.1)).predict(NEW, return_std=True)
     np.testing.assert_allclose(mean, 0.1, rtol=1e-6)
     assert np.all((std >= 0) & (std < 1e-3))
 

@@ -36,8 +36,7 @@ def test_wide_inputs():
 def test_shuffled_targets_draw_a_warning():
     with pytest.warns(FitWarning, match="does not beat a constant"):
         model = DeepGPRegressor().fit(X, np.random.default_rng(0).permutation(Y))
-    # Y has shorter tails than the Student's t that is fitted to cover it, which widens the std by a tenth.
-    assert model.predict(NEW, return_std=True)[1].mean() == pytest.approx(Y.std(), rel=0.15)
+    assert model.predict(NEW, return_std=True)[1].mean() == pytest.approx(Y.std(), rel=0.1)
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""The second stage of a default regression."""
+"""The larger last layer of a sparse model."""
 
 from types import SimpleNamespace
 
@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from samples import perturbed
 
-from stratagp.fitting.inducing import with_best_posterior
-from stratagp.fitting.leave_one_out import leave_one_out
-from stratagp.fitting.plan import Context, Progress
-from stratagp.fitting.stages import refine
+from stratagp.fitting.candidates.sparse import refine
+from stratagp.fitting.candidates.sparse.held_out import leave_one_out
+from stratagp.fitting.candidates.sparse.inducing import with_best_posterior
+from stratagp.fitting.procedure import Context, Progress
 from stratagp.kernels import RBF, Matern52
 from stratagp.likelihoods import Gaussian
 from stratagp.models import Predictor, build_deep_gp

@@ -21,6 +21,8 @@ X, Y = base()
 # Small models, because every new shape of table is compiled anew.
 SMALL = {"n_layers": 1, "n_inducing": 5, "max_steps": 100, "learning_rate": 0.1}
 ESTIMATORS = [
+    DeepGPRegressor(),
+    DeepGPClassifier(),
     DeepGPRegressor(**SMALL),
     DeepGPClassifier(**SMALL),
     SparseGPRegressor(n_inducing=5, max_steps=100, learning_rate=0.1),
@@ -35,7 +37,7 @@ EXCEPTIONS = {
 }
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda estimator: type(estimator).__name__)
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda estimator: repr(estimator).split(",")[0])
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.slow
 def test_estimator_checks(estimator, subtests):

@@ -7,9 +7,9 @@ import pytest
 from samples import base, quick_regressor, rmse
 from scipy import stats
 
-from stratagp import InputError, load
+from stratagp import load
 from stratagp.encoding.dataset import Dataset
-from stratagp.fitting.skew import numbers_with_logarithms
+from stratagp.fitting.discover.target_scale import numbers_with_logarithms
 
 X, LOGS = base(noise=0.3)
 NEW, NEW_LOGS = base(2000, noise=0.3, seed=1)
@@ -56,12 +56,6 @@ def test_function_draws_are_in_the_targets_units(model):
     np.testing.assert_allclose(functions.gradients(NEW[:6])[..., 0], slopes, rtol=0.01, atol=5)
 
 
-def test_known_noise_stays_in_the_targets_units(model):
-    assert quick_regressor().fit(X, price(LOGS), noise_std=50).logged_ == ()
-    with pytest.raises(InputError, match="Give noise_std to fit"):
-        model.predict_distribution(NEW, noise_std=50)
-
-
 def test_an_update_keeps_the_logarithm(model):
     updated = copy.deepcopy(model).partial_fit(NEW[:200], price(NEW_LOGS[:200]))
     np.testing.assert_array_equal(updated.fitted_.numbers.scale.shifted_log, model.fitted_.numbers.scale.shifted_log)
@@ -70,7 +64,7 @@ def test_an_update_keeps_the_logarithm(model):
 
 
 def test_the_summary_survives_a_change_of_scale(model):
-    """Known noise ends the logarithm, so the summary of the 200 forgotten rows has to be translated."""
-    updated = copy.deepcopy(model).partial_fit(NEW[:2], price(NEW_LOGS[:2]), noise_std=1)
+    """Naming the likelihood ends the logarithm, so the summary of the 200 forgotten rows has to be translated."""
+    updated = copy.deepcopy(model).set_params(likelihood="gaussian").partial_fit(NEW[:2], price(NEW_LOGS[:2]))
     assert updated.logged_ == ()
     assert rmse(updated.predict(NEW), price(NEW_F)) < 0.25 * price(NEW_F).std()

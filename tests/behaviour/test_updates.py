@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from samples import base, blobs, quick_classifier, quick_regressor, rmse
 
-from stratagp import DataWarning, InputError, load
+from stratagp import DataWarning, DeepGPRegressor, InputError, load
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.stored_rows import from_stored, joined, record, relearnt, still_suits, to_stored
 
@@ -26,7 +26,8 @@ def test_sorted_chunks_are_learnt_from_the_file_alone_in_bounded_space(tmp_path)
     assert rmse(model.predict(1000 * x), 300 + f) < 0.06
     assert len(model.fitted_.coreset.inputs) == 20
     assert model.fitted_.coreset.stands_for.sum() == pytest.approx(600)
-    assert max(sizes) < 1.05 * sizes[0]
+    # The first noise GP has fewer rows than its 128 inducing points.
+    assert max(sizes) < 1.05 * sizes[1]
 
 
 def test_one_more_row_leaves_a_default_model_as_good(base_model):
@@ -35,9 +36,21 @@ def test_one_more_row_leaves_a_default_model_as_good(base_model):
     before, after = (model.predict_distribution(x).log_prob(y).mean() for model in (base_model, updated))
     assert after == pytest.approx(before, abs=0.03)
     assert updated.fitted_.coreset.n_seen == 301
-    # Only a warm start begins where the fit ended.
-    assert updated.history_.objective[0] > np.median(base_model.history_.objective[:100])
-    assert np.median(updated.history_.objective[:20]) > np.median(base_model.history_.objective[:20]) + 1
+
+
+def test_a_sparse_model_begins_an_update_where_its_fit_ended():
+    first = (model := quick_regressor().fit(X[:300], Y[:300])).history_.objective
+    assert np.median(model.partial_fit(X[-1:], Y[-1:]).history_.objective[:20]) > np.median(first[:20]) + 1
+
+
+@pytest.mark.slow
+def test_a_default_model_that_outgrows_its_memory_goes_on_with_a_sparse_lead():
+    model, (x, f) = DeepGPRegressor(memory=150, max_steps=400), base(noise=0, seed=1)
+    for rows in np.split(np.argsort(X[:, 0]), 4):
+        model.partial_fit(X[rows], Y[rows])
+    assert "sparse deep GP leads" in model.summary()
+    assert (len(model.fitted_.coreset.inputs), model.fitted_.coreset.n_seen) == (150, 600)
+    assert rmse(model.predict(x), f) < 0.06
 
 
 def test_a_new_class_is_learnt_and_the_old_ones_stay():

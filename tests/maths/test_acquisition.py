@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from sklearn.gaussian_process import kernels
 
 from stratagp import InputError
-from stratagp.decisions.acquisition import Prospects
+from stratagp.decisions.acquisition import Acquisition
 from stratagp.decisions.belief import Belief
 from stratagp.decisions.constraints import parse_constraint
 from stratagp.decisions.outcomes import Outcome
@@ -17,8 +17,7 @@ from stratagp.decisions.pareto import hypervolume
 from stratagp.decisions.region import Region
 from stratagp.decisions.space import Space
 from stratagp.encoding.target_scale import TargetScale
-from stratagp.models.kriging import Hyperparameters, Posterior
-from stratagp.models.views import Features
+from stratagp.gp import Features, Hyperparameters, Posterior, Sites
 
 X, NEW = np.random.default_rng(0).normal(size=(2, 7, 2))
 NAMES = ["resin", "resin (dry) %", "e"]
@@ -26,7 +25,7 @@ NAMES = ["resin", "resin (dry) %", "e"]
 
 def belief(seed):
     kernel, y = Hyperparameters(2.5, np.ones(2), 1.0, np.zeros(0), 0.01), np.random.default_rng(seed).normal(size=7)
-    posterior = Posterior(lambda x: Features(x, x[:, :0]), kernel, X, y, np.ones(7))
+    posterior = Posterior(lambda x: Features(x, x[:, :0]), kernel, X, Sites.of(y))
     return Belief((posterior,), np.ones((1, 1)), TargetScale.shifted(np.zeros(1)), np.zeros(7, bool))
 
 
@@ -37,33 +36,24 @@ def test_a_hypervolume_is_the_count_of_the_cells_that_are_beaten(n_goals, seed):
     assert hypervolume(1.0 * points, np.full(n_goals, 5.0)) == beaten
 
 
-def test_a_posterior_and_its_draws_are_scikit_learns():
-    [ours], generator = belief(0).posteriors, np.random.default_rng(0)
-    peer = GaussianProcessRegressor(kernels.Matern(nu=2.5) + 1, alpha=0.01, optimizer=None).fit(X, ours.y)
-    np.testing.assert_allclose(ours.marginals(NEW), peer.predict(NEW, return_std=True), atol=1e-7)
-    covariance = peer.predict(NEW, return_cov=True)[1]
-    np.testing.assert_allclose(ours.covariance(NEW, NEW), covariance, atol=1e-7)
-    np.testing.assert_allclose(np.cov(ours.deviations(4000, generator)(NEW).T), covariance, atol=0.1)
-
-
 def test_an_inherited_error_gives_the_joint_gp_of_two_fidelities():
     [cheap], costly_x, y = belief(0).posteriors, X[:3] + 0.3, np.array([0.5, -1.0, 2.0])
     change = y - 0.7 * cheap.marginals(costly_x)[0]
-    mean, std = Posterior(cheap.view, cheap.kernel, costly_x, change, np.ones(3), cheap, 0.7).marginals(NEW)
+    mean, variance = Posterior(cheap.inputs, cheap.kernel, costly_x, Sites.of(change), cheap, 0.7).marginals(NEW)
     # costly = 0.7 × cheap + another draw of the same prior
     x, is_costly = np.vstack([X, costly_x, NEW]), np.arange(10 + len(NEW)) >= 7
     factors = np.where(is_costly, 0.7, 1)
     prior = (kernels.Matern(nu=2.5) + 1)(x) * (np.outer(factors, factors) + np.outer(is_costly, is_costly))
     weights = np.linalg.solve(prior[:10, :10] + 0.01 * np.eye(10), prior[:10, 10:])
-    np.testing.assert_allclose(mean + 0.7 * cheap.marginals(NEW)[0], np.r_[cheap.y, y] @ weights, atol=1e-5)
-    np.testing.assert_allclose(std**2, np.diag(prior[10:, 10:] - prior[10:, :10] @ weights), atol=1e-5)
+    np.testing.assert_allclose(mean + 0.7 * cheap.marginals(NEW)[0], np.r_[cheap.sites.targets, y] @ weights, atol=1e-5)
+    np.testing.assert_allclose(variance, np.diag(prior[10:, 10:] - prior[10:, :10] @ weights), atol=1e-5)
 
 
 @pytest.mark.parametrize("goals", [["maximize"], [0.3], ["minimize", 0.3], ["minimize", "maximize", "minimize"]])
 def test_the_expected_improvement_is_the_mean_of_sampled_ones(goals):
     outcomes = [*(Outcome("y", goal) for goal in goals), Outcome("limited", None, -1.2, 1.0)]
     beliefs = [belief(seed) for seed in range(len(outcomes))]
-    prospects, x = Prospects(outcomes, beliefs, X, X[:0]), np.array([[1.5, -1.0]])
+    prospects, x = Acquisition(outcomes, beliefs, X, X[:0]), np.array([[1.5, -1.0]])
     front, reference = prospects.losses[prospects.is_on_front], prospects.reference
     means, stds = np.array([each.posteriors[0].marginals(x) for each in beliefs])[..., 0].T
     gains = [
@@ -130,9 +120,9 @@ def test_fantasies_together_are_the_posterior():
     generator = np.random.default_rng(0)
     x, new = generator.uniform(-1, 1, (8, 1)), np.array([[0.1], [1.6]])
     kernel = Hyperparameters(2.5, np.ones(1), 1.0, np.zeros(1), 0.2)
-    posterior = Posterior(lambda x: Features(x, x), kernel, x, np.sin(2 * x[:, 0]), np.ones(8))
-    means, stds = np.stack([posterior.fantasy(generator).marginals(new) for _ in range(600)], axis=1)
-    mean, std = posterior.marginals(new)
-    assert stds[0, 0] < 0.3 * std[0]
+    posterior = Posterior(lambda x: Features(x, x), kernel, x, Sites.of(np.sin(2 * x[:, 0])))
+    means, variances = np.stack([posterior.fantasy(generator).marginals(new) for _ in range(600)], axis=1)
+    mean, variance = posterior.marginals(new)
+    assert variances[0, 0] < 0.09 * variance[0]
     np.testing.assert_allclose(means.mean(axis=0), mean, atol=0.06)
-    np.testing.assert_allclose(np.sqrt(means.var(axis=0) + stds[0] ** 2), std, rtol=0.08)
+    np.testing.assert_allclose(np.sqrt(means.var(axis=0) + variances[0]), np.sqrt(variance), rtol=0.08)

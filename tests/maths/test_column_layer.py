@@ -7,8 +7,8 @@ from scipy import stats
 
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import Fixed, replace
-from stratagp.fitting.cycles import find_cycles
-from stratagp.layers.column_bases import Cycles, Levels
+from stratagp.fitting.discover.cycles import find_cycles
+from stratagp.gp.column_bases import Cycles, Levels
 from stratagp.layers.columns import ColumnLayer, ColumnMaps, Embedding
 
 GENERATOR = np.random.default_rng(0)

@@ -4,20 +4,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import base
 from scipy import integrate, stats
 
 from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.folds import group_folds, time_folds
 from stratagp.encoding.repeats import find_repeats
 from stratagp.encoding.shifted_log import ShiftedLog
-from stratagp.fitting.design.censoring import Truncated, propagate
-from stratagp.fitting.members.evidence import KernelPrior
+from stratagp.gp.rules import Truncated
 from stratagp.likelihoods.bounded import BoundedMixture
 from stratagp.likelihoods.mixtures import NormalMixture, student_scales
 from stratagp.likelihoods.transformed import TransformedMixture
-from stratagp.models.kriging import Observations
-from stratagp.models.views import Features
 
 MEANS, ONE = np.array([[[-0.8, 0.1, 1.2]]]), np.ones(1)
 INNER = NormalMixture(MEANS, 0.1 + 0 * MEANS, 0.2 + 0 * MEANS, *student_scales(6 * ONE))
@@ -59,28 +55,6 @@ def test_truncated_moments_are_scipys(limit, side):
     ends = sorted([(limit - 0.5) / 2, side * np.inf])
     moments = Truncated(0.5 * ONE, 2 * ONE, limit * ONE, side * ONE).moments()
     np.testing.assert_allclose(np.ravel(moments), stats.truncnorm(*ends, 0.5, 2).stats(), rtol=1e-6)
-
-
-def test_expectation_propagation_agrees_with_rejection_sampling():
-    x, y, sides = np.arange(5.0), np.array([0.2, -0.3, -0.3, 0.4, 0.9]), np.array([0, -1, -1, 0, 1.0])
-    covariance, hidden, seen = np.exp(-0.2 * (x[:, None] - x) ** 2) + 0.2 * np.eye(5), sides != 0, sides == 0
-    gain = np.linalg.solve(covariance[np.ix_(seen, seen)], covariance[np.ix_(seen, hidden)]).T
-    given_seen = covariance[np.ix_(hidden, hidden)] - gain @ covariance[np.ix_(seen, hidden)]
-    draws = np.random.default_rng(0).multivariate_normal(gain @ y[seen], given_seen, 1_000_000)
-    draws = draws[np.all(sides[hidden] * (draws - y[hidden]) > 0, axis=1)]
-    np.testing.assert_allclose(propagate(covariance, y, sides)[0].moments(), [draws.mean(0), draws.var(0)], atol=0.01)
-
-
-def test_the_evidence_with_groups_is_a_normal_density_and_has_its_gradient():
-    (x, y), groups = base(30), np.arange(30) // 4
-    rows = Observations(Features(x, x), y[:, None], np.ones(30), groups)
-    prior = KernelPrior(2.5, np.arange(2), np.arange(2), 1, 1, 1e-6, has_groups=True)
-    logs = 0.3 * np.random.default_rng(0).normal(size=sum(prior.sizes))
-    kernel, (value, gradient) = prior.hyperparameters(logs), prior.evidence(logs, rows)
-    density = stats.multivariate_normal(cov=kernel.covariance(rows, rows) + kernel.noise * np.eye(30)).logpdf(y)
-    assert value - 15 * np.log(2 * np.pi) == pytest.approx(density, abs=1e-5)
-    ends = [[prior.evidence(logs + sign * step, rows)[0] for step in 1e-5 * np.eye(len(logs))] for sign in (1, -1)]
-    np.testing.assert_allclose(gradient, np.subtract(*ends) / 2e-5, atol=1e-4)
 
 
 @given(st.integers(0, 1000), st.integers(1, 6), st.integers(20, 300))

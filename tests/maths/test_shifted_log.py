@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from stratagp.encoding.shifted_log import ShiftedLog
-from stratagp.fitting.skew import _candidates
+from stratagp.fitting.discover.target_scale import _candidates
 from stratagp.likelihoods.mixtures import NormalMixture, student_scales
 from stratagp.likelihoods.transformed import TransformedMixture
 

@@ -8,8 +8,11 @@ import numpy as np
 import polars as pl
 import pytest
 import write_format_2 as format_2
+import write_format_2_stacks as stacks
+import write_format_3 as format_3
 from commanding import run as command
 from safetensors import safe_open
+from samples import slow
 from write_fixtures import FOLDER, INTERRUPTED, MODELS, predictions, run, sales, table
 
 import stratagp
@@ -17,8 +20,10 @@ from stratagp import Checkpoint, load
 
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 EXPECTED_2 = json.loads((format_2.FOLDER / "expected.json").read_text())
-# These live only inside a prediction or an optimiser.
-NEVER_STORED = {"DiagonalForm", "Surrogate"}
+EXPECTED_STACKS = json.loads((format_2.FOLDER / "expected_stacks.json").read_text())
+EXPECTED_3 = json.loads((format_3.FOLDER / "expected.json").read_text())
+# One lives only inside a prediction, and the other is a base class.
+NEVER_STORED = {"DiagonalForm", "PlainPart"}
 
 
 @pytest.fixture(params=["as released", "saved again"])
@@ -74,9 +79,7 @@ def test_a_deep_model_learns_from_more_rows(name):
 
 
 @pytest.mark.parametrize("name", [*INTERRUPTED, "continued"])
-def test_a_checkpoint_is_resumed(name, tmp_path, monkeypatch):
-    # The release had no pool to follow a classifier's training.
-    monkeypatch.setattr("stratagp.fitting.stages.pool.Pool.__call__", lambda self, so_far, *_: so_far)
+def test_a_checkpoint_is_resumed(name, tmp_path):
     checkpoint = Checkpoint(tmp_path, resume=True)
     shutil.copy(FOLDER / f"{name}.checkpoint", checkpoint.path)
     predicted, history = run(name, checkpoint)
@@ -97,6 +100,40 @@ def test_a_checkpoint_of_format_2_is_resumed(tmp_path):
     predicted, history = run("continued", checkpoint)
     assert history.objective[:60:10] == EXPECTED_2["continued"]["objective"]
     np.testing.assert_allclose(predicted, EXPECTED_2["continued"]["predictions"], atol=0.05)
+
+
+@pytest.mark.parametrize("name", stacks.NAMES)
+def test_a_stack_of_format_2_predicts_as_it_did_also_when_saved_again(name, tmp_path):
+    load(format_2.FOLDER / f"{name}.gp").save(tmp_path / "again.gp")
+    for model in map(load, (format_2.FOLDER / f"{name}.gp", tmp_path / "again.gp")):
+        np.testing.assert_allclose(
+            predictions(model, stacks.new_rows(name)), EXPECTED_STACKS[name], rtol=1e-4, atol=1e-5
+        )
+        assert "Chosen" in model.summary()
+
+
+@pytest.mark.parametrize("name", [*stacks.NAMES[:-1], slow(stacks.NAMES[-1])])
+def test_a_stack_of_format_2_updates(name):
+    model, (X, y, extras) = load(format_2.FOLDER / f"{name}.gp"), stacks.table(name, 100, 12)
+    n_seen, (old, old_y, old_extras) = model.fitted_.coreset.n_seen, stacks.table(name, n_rows=28)
+    assert model.partial_fit(X, y, **extras).fitted_.coreset.n_seen == n_seen + 12
+    is_costly = old_extras.get("fidelity", np.ones(28)) > 0
+    # A group's offset is no part of a prediction.
+    assert model.score(old.filter(is_costly), old_y[is_costly]) > (0.3 if name == "groups" else 0.85)
+
+
+@pytest.mark.slow
+def test_a_default_checkpoint_of_format_2_is_resumed(tmp_path):
+    shutil.copy(format_2.FOLDER / "regressor.checkpoint", (checkpoint := Checkpoint(tmp_path, resume=True)).path)
+    predicted, history = run("regressor", checkpoint)
+    assert history.objective[:60:10] == EXPECTED_STACKS["regressor"]["objective"]
+    np.testing.assert_allclose(predicted, EXPECTED_STACKS["regressor"]["predictions"], atol=0.05)
+
+
+@pytest.mark.parametrize("name", format_3.NAMES)
+def test_a_model_of_format_3_predicts_as_it_did(name):
+    model, x = load(format_3.FOLDER / f"{name}.gp"), format_2.table(name, 3000, 3)[0]
+    np.testing.assert_allclose(predictions(model, x), EXPECTED_3[name], rtol=1e-4, atol=1e-5)
 
 
 def subclasses(root):

@@ -20,7 +20,7 @@ def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the picture and the report.")] = Path("demo"),
     max_steps: MaxSteps = None,
 ) -> None:
-    """See a deep GP learn a function with cliffs. Needs no data, and takes about a minute."""
+    """See a deep GP learn a function with cliffs. Needs no data, and takes about half a minute."""
     out.mkdir(parents=True, exist_ok=True)
     start_runtime()
     from stratagp.reports.surfaces import write_surfaces
@@ -31,7 +31,7 @@ def demo(
     train, test, _ = np.split(np.random.default_rng(0).permutation(len(y)), np.cumsum([_TRAINING_ROWS, _TEST_ROWS]))
     models = {
         "sparse GP": stratagp.SparseGPRegressor(verbose=True),
-        "deep GP": stratagp.DeepGPRegressor(n_layers=3, verbose=True),
+        "deep GP": stratagp.DeepGPRegressor(verbose=True),
     }
     assessments = {}
     for name, model in models.items():

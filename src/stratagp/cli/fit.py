@@ -54,7 +54,9 @@ _FLAGS = {
 
 def _estimator(kind: str, classifies: bool, arguments: dict[str, object]) -> "Estimator":
     if classifies and kind != "deep":
-        raise InputError(f"--model {kind} predicts numbers only. For classes, --layers 1 gives a sparse GP.")
+        raise InputError(
+            f"--model {kind} predicts numbers only. For classes, --layers 1 --inducing 128 gives a sparse GP."
+        )
     name = "DeepGPClassifier" if classifies else f"{kind.capitalize()}GPRegressor"
     estimator = getattr(stratagp, name)()
     given = {name: value for name, value in arguments.items() if value is not None}
@@ -116,13 +118,8 @@ def fit_and_save(
     if out is None:
         return
     estimator.save(out)
-    for event in estimator.history_.events:
-        tell(f"Note: {event}")
-    for name in getattr(estimator, "logged_", ()):
-        tell(f"Note: {name!r} is modelled through a logarithm or a logit. Predictions are in its own units.")
-    if (variance := estimator.fitted_.group_variance) is not None:
-        for name, share in zip(estimator.target_names_, variance, strict=True):
-            tell(f"Note: Differences between groups make up about {min(share, 1):.0%} of the variance of {name!r}.")
+    for line in estimator.summary().splitlines():
+        tell(line)
     ending = "Converged after" if estimator.converged_ else "Stopped after"
     ending = f"{ending} {estimator.n_iter_:,} steps and" if estimator.n_iter_ else "Fitted an emulator in"
     tell(f"{ending} {perf_counter() - start:.0f} s. Saved the model to {out}.")

@@ -63,8 +63,8 @@ def _tell_runs(optimizer: "Optimizer", past: Experiments, space: dict[str, Any])
     optimizer.pending += [point for point, value in runs if value is None]
     if np.isfinite(optimizer.results).any(axis=1).sum() < optimizer.n_initial:
         tell(f"Note: Until there are {optimizer.n_initial} results, suggestions are spread out, and predictions rough.")
-    if wild := [f"row {over[run] + 1}" for run in np.flatnonzero(optimizer.is_wild)]:
-        tell(f"Note: Set aside {listed(wild)} (counting from 1), as far worse than the other results make likely.")
+    if outliers := [f"row {over[run] + 1}" for run in np.flatnonzero(optimizer.is_outlier)]:
+        tell(f"Note: Set aside {listed(outliers)} (counting from 1), as far worse than the other results make likely.")
 
 
 def _predictions(optimizer: "Optimizer", points: list[dict[str, Any]], level: float) -> Columns:
@@ -84,7 +84,7 @@ def _by_estimator(
 ) -> tuple[list[int], Columns]:
     y = as_classes(past.results.to_series()) if classifies else past.results
     start_runtime()
-    model = (stratagp.DeepGPClassifier if classifies else stratagp.DeepGPRegressor)(random_state=seed, memory=0)
+    model = (stratagp.DeepGPClassifier if classifies else stratagp.DeepGPRegressor)(random_state=seed)
     fitted = model.fit(past.inputs, y).fitted_
     seen, x = {row.tobytes() for row in fitted.inputs.transform(past.inputs).round(9)}, fitted.inputs.transform(pool)
     untried = np.flatnonzero([row.tobytes() not in seen for row in x.round(9)])

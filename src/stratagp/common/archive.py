@@ -39,7 +39,8 @@ class Format:
 
     def write(self, path: str | os.PathLike[str], contents: Contents) -> None:
         arrays: Arrays = {}
-        described = {name: describe(value, name, arrays) for name, value in contents.items()}
+        paths: dict[int, str] = {}
+        described = {name: describe(value, name, arrays, paths) for name, value in contents.items()}
         description = json.dumps(described, allow_nan=False)
         metadata = {
             "format": self.tag,
@@ -90,5 +91,5 @@ class Format:
         return contents
 
 
-MODEL = Format("stratagp", "model", (migrations.model_1_to_2,))
-CHECKPOINT = Format("stratagp checkpoint", "checkpoint", (migrations.checkpoint_1_to_2,))
+MODEL = Format("stratagp", "model", (migrations.model_1_to_2, migrations.model_2_to_3))
+CHECKPOINT = Format("stratagp checkpoint", "checkpoint", (migrations.checkpoint_1_to_2, migrations.checkpoint_2_to_3))

@@ -20,22 +20,26 @@ class StoredPart:
     fields: Contents
 
 
-def describe(value: object, path: str, arrays: Arrays) -> object:
-    """`value` as JSON. Its arrays are added to `arrays`, under names that start with `path`."""
+def describe(value: object, path: str, arrays: Arrays, paths: dict[int, str] | None = None) -> object:
+    """`value` as JSON. Its arrays are added to `arrays`, under names that start with `path`.
+
+    With `paths`, which is filled by the arrays' identities, one that several parts share is added once.
+    """
 
     def each(items: Contents) -> dict[str, object]:
-        return {key: describe(item, f"{path}.{key}", arrays) for key, item in items.items()}
+        return {key: describe(item, f"{path}.{key}", arrays, paths) for key, item in items.items()}
 
     match value:
         case StoredPart(name, fields):
             return {"part": name, "fields": each(fields)}
         case np.ndarray():
-            arrays[path] = np.array(value, order="C")
-            return {"array": path}
+            if (first := path if paths is None else paths.setdefault(id(value), path)) == path:
+                arrays[path] = np.array(value, order="C")
+            return {"array": first}
         case dict():
             return {"dict": each(value)}
         case tuple() | list():
-            items = [describe(item, f"{path}.{index}", arrays) for index, item in enumerate(value)]
+            items = [describe(item, f"{path}.{index}", arrays, paths) for index, item in enumerate(value)]
             return {"tuple": items} if isinstance(value, tuple) else items
         case np.generic():
             return value.item()

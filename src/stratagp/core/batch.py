@@ -44,6 +44,9 @@ class Batch(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Batch":
         return Batch(*(field[rows] for field in self))
 
+    def of_output(self, output: int) -> "Batch":
+        return self._replace(**{name: getattr(self, name)[:, [output]] for name in ("y", "observed", "known_variance")})
+
     def sampled(self, most_rows: int, seed: int = 0) -> Int[np.ndarray, " some"]:
         """The places of the rows of `sample`."""
         return np.random.default_rng(seed).permutation(len(self.x))[:most_rows]

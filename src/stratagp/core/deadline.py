@@ -22,7 +22,7 @@ class Deadline:
         return Deadline.after(share * self.seconds_left)
 
     def __bool__(self) -> bool:
-        return self.moment < math.inf
+        return bool(self.moment < math.inf)
 
 
 NEVER = Deadline()

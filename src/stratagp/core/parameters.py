@@ -141,5 +141,9 @@ def repeated(part: Module, kind: type[Positive], count: int, mismatch: str) -> M
 
 
 def to_numpy(tree: Tree, dtype: DTypeLike = np.float64) -> Tree:
-    """Copy a tree's floating-point arrays to the host, at one precision."""
-    return jax.tree.map(lambda leaf: np.array(leaf, dtype) if eqx.is_inexact_array(leaf) else leaf, tree)
+    """A tree with its floating-point arrays on the host, at one precision. Shared arrays stay shared."""
+
+    def convert(leaf: Array) -> Array:
+        return leaf if isinstance(leaf, np.ndarray) and leaf.dtype == dtype else np.array(leaf, dtype)
+
+    return jax.tree.map(lambda leaf: convert(leaf) if eqx.is_inexact_array(leaf) else leaf, tree)

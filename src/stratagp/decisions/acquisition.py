@@ -15,9 +15,9 @@ from scipy import special
 from stratagp.common.shapes import Rows
 from stratagp.decisions.belief import Belief, Prediction
 from stratagp.decisions.outcomes import Outcome
-from stratagp.decisions.pareto import Losses, is_unbeaten, open_boxes
+from stratagp.decisions.pareto import Losses, is_pareto_optimal, open_boxes
 from stratagp.decisions.space import Column
-from stratagp.models.members import squared_distances
+from stratagp.gp.kernel import squared_distances
 
 Score = Callable[[Rows], Column]
 # The reference point lies beyond the front's worst losses by these shares of the front's range, and of all runs'.
@@ -76,7 +76,7 @@ def _log_chance_of_success(x: Rows, succeeded: Rows, failed: Rows) -> Column:
 
 
 @dataclass(frozen=True, eq=False)
-class Prospects:
+class Acquisition:
     """Losses are on the models' scales."""
 
     outcomes: Sequence[Outcome]
@@ -88,7 +88,7 @@ class Prospects:
     @classmethod
     def of(
         cls, outcomes: Sequence[Outcome], beliefs: Sequence[Belief], succeeded: Rows, pending: Rows, failed: Rows
-    ) -> "Prospects":
+    ) -> "Acquisition":
         """Pending and failed runs are taken to hold what is expected there, but a failure no more than the best."""
         runs, supposed = np.vstack([succeeded, pending]), []
         for outcome, belief in zip(outcomes, beliefs, strict=True):
@@ -134,7 +134,7 @@ class Prospects:
     @cached_property
     def is_on_front(self) -> Bool[np.ndarray, " runs"]:
         chosen = self.log_chance_of_limits(self.at_runs) >= np.log(0.5)
-        chosen[chosen] = is_unbeaten(self.losses[chosen])
+        chosen[chosen] = is_pareto_optimal(self.losses[chosen])
         return chosen
 
     @cached_property
@@ -199,8 +199,8 @@ class Prospects:
     def log_information(self, x: Rows) -> Column:
         """Rises with what a run tells about the outcomes."""
         predicted = [belief(x) for belief in self.beliefs]
-        doubt = np.log(sum(each.variance for each in predicted))
-        return doubt + self.log_chance_of_limits(predicted) + _log_chance_of_success(x, self.runs, self.failed)
+        uncertainty = np.log(sum(each.variance for each in predicted))
+        return uncertainty + self.log_chance_of_limits(predicted) + _log_chance_of_success(x, self.runs, self.failed)
 
     def thompson_score(self, generator: np.random.Generator) -> Score:
         """The improvement under one draw of each outcome's function, and of where runs fail."""

@@ -23,7 +23,7 @@ _N_DRAWS = 256
 _MOST_CANDIDATES = 2048
 _MOST_CELLS = 2**24
 _SCREENING_DRAWS = 16
-_MOST_SHAPES = 20
+_MOST_PRINCIPAL = 20
 
 
 def _signals(fitted: FittedModel, x: np.ndarray, n_draws: int, seed: int) -> Signals:
@@ -40,10 +40,10 @@ def _signals(fitted: FittedModel, x: np.ndarray, n_draws: int, seed: int) -> Sig
         factor = split_noise_draws(*predictor.marginals(x))[2].mean(axis=2)
         values = values * np.sqrt(factor / likelihood.gaussian.noise(0.0))[..., None]
     elif isinstance(likelihood, Emulated):
-        # A curve counts by its leading shapes, each by its size. An exact run gets a little noise, to stay finite.
-        shapes = likelihood.in_targets(np.eye(len(likelihood.noise)))[:_MOST_SHAPES]
-        sizes = np.linalg.norm(shapes, axis=1, keepdims=True)
-        values = shapes / sizes @ values
+        # A curve counts by its leading principal components. An exact run gets a little noise, to stay finite.
+        basis = likelihood.in_targets(np.eye(len(likelihood.noise)))[:_MOST_PRINCIPAL]
+        sizes = np.linalg.norm(basis, axis=1, keepdims=True)
+        values = basis / sizes @ values
         values = values / np.sqrt(likelihood.noise[: len(sizes), None] * sizes**2 + 1e-3 * values.var(axis=2).mean())
     else:
         assert isinstance(likelihood, NumberLikelihood)
@@ -98,8 +98,8 @@ def most_informative(model: GPEstimator, pool: Any, n: int = 1, random_state: An
     if len(x) > most:
         # A random half stands for the pool. The most uncertain of all other rows join it.
         others = np.array_split(rows[n_judged:], -(-len(x) // 20_000))
-        doubt = np.concatenate(
+        uncertainty = np.concatenate(
             [np.sum(_signals(fitted, x[block], _SCREENING_DRAWS, seed) ** 2, (1, 2)) for block in others]
         )
-        rows = np.concatenate([rows[:n_judged], rows[n_judged:][np.argsort(-doubt)[: most - n_judged]]])
+        rows = np.concatenate([rows[:n_judged], rows[n_judged:][np.argsort(-uncertainty)[: most - n_judged]]])
     return rows[greedy_batch(_signals(fitted, x[rows], n_draws, seed), n, n_judged)]

@@ -12,9 +12,9 @@ from stratagp.common.shapes import Rows
 from stratagp.core.arrays import row_blocks
 from stratagp.decisions.space import Column
 from stratagp.encoding.target_scale import TargetScale
+from stratagp.gp import Posterior
 from stratagp.likelihoods.mixtures import NormalMixture
 from stratagp.models import PredictiveDistribution
-from stratagp.models.kriging import Posterior
 
 
 class Prediction(NamedTuple):
@@ -45,11 +45,11 @@ class Belief:
     posteriors: tuple[Posterior, ...]
     shares: Float[np.ndarray, "models 1"]
     scale: TargetScale
-    is_wild: Bool[np.ndarray, " runs"]  # the results that are set aside
+    is_outlier: Bool[np.ndarray, " runs"]  # the results that are set aside
 
     def __call__(self, x: Rows) -> Prediction:
-        means, stds = np.stack([posterior.marginals(x) for posterior in self.posteriors], axis=1)
-        return Prediction(means, stds, self.shares)
+        means, variances = np.stack([posterior.marginals(x) for posterior in self.posteriors], axis=1)
+        return Prediction(means, np.sqrt(variances), self.shares)
 
     @property
     def noise(self) -> float:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Bool
 
-from stratagp.decisions.acquisition import Prospects, Score
+from stratagp.decisions.acquisition import Acquisition, Score
 from stratagp.decisions.region import Region
 from stratagp.decisions.search import promising_points, scores_of
 from stratagp.decisions.space import Codes, Column, Space
-from stratagp.models.members import squared_distances
+from stratagp.gp.kernel import squared_distances
 
 # As a share of each input's range. A run still matches its suggestion after rounding to four digits.
 SAME_POINT = 1e-3
@@ -61,7 +61,7 @@ class Chooser:
         return int(np.lexsort([-scores, ~np.broadcast_to(fresh, len(codes))])[0])
 
     def next(
-        self, view: Prospects | None, leaders: Codes, acquisition: str, generator: np.random.Generator
+        self, view: Acquisition | None, leaders: Codes, acquisition: str, generator: np.random.Generator
     ) -> tuple[np.ndarray, int | None]:
         """A point's codes, and its place among any candidates."""
         if view is None:

@@ -13,12 +13,12 @@ from stratagp.common.errors import FitWarning, InputError
 from stratagp.common.messages import listed, quoted
 from stratagp.common.names import resolve_name
 from stratagp.core.runtime import one_blas_thread
-from stratagp.decisions.acquisition import Prospects
+from stratagp.decisions.acquisition import Acquisition
 from stratagp.decisions.belief import Belief
 from stratagp.decisions.choosing import SAME_POINT, Chooser, is_new
 from stratagp.decisions.modelling import Modeller
 from stratagp.decisions.outcomes import outcomes_of, read_result
-from stratagp.decisions.pareto import is_unbeaten
+from stratagp.decisions.pareto import is_pareto_optimal
 from stratagp.decisions.region import Region
 from stratagp.decisions.space import Codes, Point, Space
 from stratagp.encoding.frames import as_frame, view_inputs
@@ -51,7 +51,7 @@ class Optimizer:
         constraints: linear equalities and inequalities on the inputs, such as "a + b + c == 1".
         steps: for some inputs' names, the step of which every suggestion is a multiple.
         acquisition: "ei", log expected improvement, or "thompson", Thompson sampling.
-        model: "deep", a deep GP pooled with an exact one, or "exact" for that one alone.
+        model: "deep", a deep GP mixed with an exact one, or "exact" for that one alone.
         random_state: the seed. The same calls give the same suggestions.
 
     Attributes:
@@ -133,10 +133,10 @@ class Optimizer:
         return np.all([outcome.allows(y) for outcome, y in zip(self.outcomes, self.results.T, strict=True)], axis=0)
 
     @property
-    def is_wild(self) -> Bool[np.ndarray, " runs"]:
+    def is_outlier(self) -> Bool[np.ndarray, " runs"]:
         """Whether each run has a result that is set aside, as far worse than the others make likely."""
         modelled = range(len(self.outcomes) if self._can_model() else 0)
-        return np.any([np.zeros(len(self.runs)), *(self._belief(place).is_wild for place in modelled)], axis=0)
+        return np.any([np.zeros(len(self.runs)), *(self._belief(place).is_outlier for place in modelled)], axis=0)
 
     def _codes(self) -> Codes:
         return self._space.encode([point for point, _ in self.runs])
@@ -147,7 +147,7 @@ class Optimizer:
         results, goals = self.results, self._goals or self.outcomes[:1]
         usable = np.flatnonzero(self.meets_limits & ~np.isnan(results[:, : len(goals)]).any(axis=1))
         losses = np.transpose([o.loss(y) if self._goals else y for o, y in zip(goals, results[usable].T, strict=False)])
-        return [self.runs[place] for place in usable[is_unbeaten(losses)]]
+        return [self.runs[place] for place in usable[is_pareto_optimal(losses)]]
 
     @property
     def best(self) -> Run:
@@ -174,13 +174,13 @@ class Optimizer:
         is_varied = all(len(np.unique(y[known])) > 1 for y, known in zip(results.T, is_known.T, strict=True))
         return is_varied and is_known.any(axis=1).sum() >= self.n_initial
 
-    def _prospects(self, pending: Sequence[Point]) -> tuple[Prospects, Bool[np.ndarray, " runs"]]:
-        """And which runs have succeeded. One with a wild result counts as failed."""
+    def _acquisition_given(self, pending: Sequence[Point]) -> tuple[Acquisition, Bool[np.ndarray, " runs"]]:
+        """And which runs have succeeded. One whose result is an outlier counts as failed."""
         beliefs, x = [*map(self._belief, range(len(self.outcomes)))], self._space.features(self._codes())
-        has_succeeded = ~np.isnan(self.results).all(axis=1) & ~np.any([b.is_wild for b in beliefs], axis=0)
+        has_succeeded = ~np.isnan(self.results).all(axis=1) & ~np.any([b.is_outlier for b in beliefs], axis=0)
         has_succeeded = has_succeeded if has_succeeded.any() else ~np.isnan(self.results).all(axis=1)
         untold = self._space.features(self._space.encode(pending))
-        return Prospects.of(self.outcomes, beliefs, x[has_succeeded], untold, x[~has_succeeded][-512:]), has_succeeded
+        return Acquisition.of(self.outcomes, beliefs, x[has_succeeded], untold, x[~has_succeeded][-512:]), has_succeeded
 
     def _candidates(self, candidates: Any) -> tuple[Codes, Callable[[int], Point]]:
         """Their codes, and each as it was given."""
@@ -217,7 +217,7 @@ class Optimizer:
             for _ in range(n):
                 prospects, leaders = None, chooser.taken[:0]
                 if self._can_model():
-                    prospects, has_succeeded = self._prospects(self.pending + chosen)
+                    prospects, has_succeeded = self._acquisition_given(self.pending + chosen)
                     leaders = self._codes()[has_succeeded][prospects.leaders(has_succeeded.sum())]
                 generator = np.random.default_rng([self._seed, len(chooser.taken)])
                 codes, place = chooser.next(prospects, leaders, self._acquisition, generator)
@@ -245,7 +245,7 @@ class Optimizer:
         """
         if not self._goals:
             raise InputError("With the goal 'learn', no run is better than another.")
-        prospects, has_succeeded = self._prospects([])
+        prospects, has_succeeded = self._acquisition_given([])
         point = self.runs[np.flatnonzero(has_succeeded)[prospects.leaders(has_succeeded.sum())[0]]][0]
         means = {o.name: float(self.predict_distribution(point, o.name).mean[0]) for o in self.outcomes}
         return dict(point), means if self._is_named else means[""]

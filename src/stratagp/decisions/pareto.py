@@ -7,7 +7,7 @@ Losses = Float[np.ndarray, "points goals"]
 _MOST_BOXES = 4000
 
 
-def is_unbeaten(losses: Losses) -> Bool[np.ndarray, " points"]:
+def is_pareto_optimal(losses: Losses) -> Bool[np.ndarray, " points"]:
     """Whether no other point is as good in every loss, and better in one."""
     return np.array([not np.any(np.all(losses <= row, axis=1) & np.any(losses < row, axis=1)) for row in losses], bool)
 

@@ -23,7 +23,7 @@ class Encoded(NamedTuple):
     features: Float[np.ndarray, "rows width"]
     is_empty: Bool[np.ndarray, " rows"]
     new_levels: tuple[str, ...] = ()
-    wild: tuple[float, ...] = ()
+    outliers: tuple[float, ...] = ()
 
 
 class ColumnEncoder:
@@ -39,7 +39,7 @@ class ColumnEncoder:
     centre: float = 0.0
     scale: float = 1.0
     levels: tuple[str, ...] = ()
-    wild: tuple[float, ...] = ()
+    outliers: tuple[float, ...] = ()
     clock: str = ""
     cycles: tuple[str, ...] = ()
     reason: str = ""

@@ -144,7 +144,7 @@ class InputEncoder(Stored):
 
     @cached_property
     def _number_plan(self) -> _NumberPlan | None:
-        if any(column.kind != "number" or column.wild for column in self._used):
+        if any(column.kind != "number" or column.outliers for column in self._used):
             return None
         return _NumberPlan(
             sources=np.flatnonzero([bool(column.features) for column in self.columns]),
@@ -194,14 +194,14 @@ class InputEncoder(Stored):
     ) -> dict[str, int]:
         empties, unknown = {}, []
         for column in self._used:
-            features, is_empty, new, wild = column.encode(inputs.column(places[column.name]))
+            features, is_empty, new, outliers = column.encode(inputs.column(places[column.name]))
             empties[column.name] = int(is_empty.sum())
             if not column.n_empty:
                 features[is_empty] = np.nan
-            if wild:
+            if outliers:
                 _warn(
-                    f"Column {quoted(column.name)} holds {listed([f'{value:g}' for value in wild])}, so far from its "
-                    "other values that it is taken as an empty cell. If it is a code for no value, say so with "
+                    f"Column {quoted(column.name)} holds {listed([f'{value:g}' for value in outliers])}, so far from "
+                    "its other values that it is taken as an empty cell. If it is a code for no value, say so with "
                     "--missing, or replace it with NaN. If it is real, give the column's logarithm."
                 )
             if new:

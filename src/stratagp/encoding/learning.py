@@ -19,7 +19,7 @@ from stratagp.encoding.columns import EMPTY, LeftOut
 from stratagp.encoding.date_column import DateColumn
 from stratagp.encoding.frames import Inputs
 from stratagp.encoding.iso_dates import ISO_DATE, ISO_TIME
-from stratagp.encoding.number_column import NumberColumn, wild_values
+from stratagp.encoding.number_column import NumberColumn, outlying_values
 from stratagp.encoding.values import clock_of, is_categorical, number_values
 
 Column = NumberColumn | CategoryColumn | DateColumn | LeftOut
@@ -40,7 +40,7 @@ _NOTE_NAME = re.compile(r"(.* )?(comment|note|remark|description)s?")
 def learn_column(series: pl.Series, name: str, named: bool, first_encoding: bool = False) -> Column:
     """The encoder for one column, without its place in the encoded matrix.
 
-    A checkpoint of format 1 needs the `first_encoding`, which has no wild values, and one point for all rare levels.
+    A checkpoint of format 1 needs the `first_encoding`, which has no outliers, and one point for all rare levels.
     """
 
     def category(labels: pl.Series) -> Column:
@@ -64,7 +64,7 @@ def learn_column(series: pl.Series, name: str, named: bool, first_encoding: bool
     values = number_values(series, name)
     if named and _numbers_the_rows(values, name):
         return LeftOut(name, ROW_ID)
-    return NumberColumn.fit(values, name, () if first_encoding else wild_values(values))
+    return NumberColumn.fit(values, name, () if first_encoding else outlying_values(values))
 
 
 def with_shared_scale(columns: list[Column], cells: Callable[[int], pl.Series]) -> list[Column]:

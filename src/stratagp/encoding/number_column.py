@@ -14,7 +14,7 @@ from stratagp.encoding.values import number_values
 
 # Far beyond any kernel's reach, and its square still fits in float32.
 FARTHEST = 1e12
-# A value is wild if it lies this many times the range of all others beyond them. Even a long tail has no such gap.
+# An outlier lies this many times the range of all others beyond them. Even a long tail has no such gap.
 _WILD_GAP = 20
 _MOST_WILD_VALUES, _FEWEST_TAME_VALUES, _MOST_WILD_SHARE = 3, 10, 0.25
 
@@ -33,7 +33,7 @@ def standardise(
     return np.clip(result, -FARTHEST, FARTHEST, out=result)
 
 
-def wild_values(values: Float[np.ndarray, " rows"]) -> tuple[float, ...]:
+def outlying_values(values: Float[np.ndarray, " rows"]) -> tuple[float, ...]:
     """The few values at either end, such as a code of -9999, that would squeeze all others into one point."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     halves, found = distinct / 2, []
@@ -52,7 +52,7 @@ def with_empty_mark(parts: list[Float[np.ndarray, " rows"]], empty: Bool[np.ndar
 
 @dataclass(frozen=True)
 class NumberColumn(ColumnEncoder):
-    """`(value - centre) / scale`, then an indicator if training had empty cells. `wild` values count as empty."""
+    """`(value - centre) / scale`, then an indicator if training had empty cells. `outliers` count as empty."""
 
     name: str
     centre: float
@@ -60,13 +60,13 @@ class NumberColumn(ColumnEncoder):
     n_empty: RowCount = 0
     features: tuple[int, ...] = ()
     kind: Literal["number"] = "number"
-    wild: tuple[float, ...] = ()
+    outliers: tuple[float, ...] = ()
 
     @classmethod
     def fit(
-        cls, values: Float[np.ndarray, " rows"], name: str, wild: tuple[float, ...] = ()
+        cls, values: Float[np.ndarray, " rows"], name: str, outliers: tuple[float, ...] = ()
     ) -> "NumberColumn | LeftOut":
-        filled = values[~np.isnan(values) & ~np.isin(values, wild)]
+        filled = values[~np.isnan(values) & ~np.isin(values, outliers)]
         n_empty = len(values) - len(filled)
         if not len(filled):
             return LeftOut(name, EMPTY)
@@ -80,22 +80,22 @@ class NumberColumn(ColumnEncoder):
                 return LeftOut(name, CONSTANT)
             centre = float(filled[0])
             scale = abs(centre) or 1.0
-        return cls(name, centre, scale, n_empty, wild=wild)
+        return cls(name, centre, scale, n_empty, outliers=outliers)
 
     @property
     def width(self) -> int:
         return 1 + bool(self.n_empty)
 
     def encode_numbers(self, values: Float[np.ndarray, " rows"]) -> Encoded:
-        empty = np.isnan(values) | np.isin(values, self.wild) if self.wild else np.isnan(values)
+        empty = np.isnan(values) | np.isin(values, self.outliers) if self.outliers else np.isnan(values)
         return with_empty_mark([standardise(values, self.centre, self.scale)], empty, bool(self.n_empty))
 
     def encode(self, series: pl.Series) -> Encoded:
         values = number_values(series, self.name)
-        is_wild = np.isin(values, self.wild)
+        is_outlier = np.isin(values, self.outliers)
         features, is_empty, *_ = self.encode_numbers(values)
-        return Encoded(features, is_empty & ~is_wild, wild=tuple(np.unique(values[is_wild]).tolist()))
+        return Encoded(features, is_empty & ~is_outlier, outliers=tuple(np.unique(values[is_outlier]).tolist()))
 
     def summary(self) -> str:
-        wild = "".join(f"; {value:g} is taken as empty" for value in self.wild)
-        return f"number: mean {self.centre:.6g}, standard deviation {self.scale:.4g}{wild}"
+        outliers = "".join(f"; {value:g} is taken as empty" for value in self.outliers)
+        return f"number: mean {self.centre:.6g}, standard deviation {self.scale:.4g}{outliers}"

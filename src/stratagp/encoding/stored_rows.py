@@ -98,7 +98,7 @@ def still_suits(old: InputEncoder, new: InputEncoder, factor: float) -> bool:
             a.kind == b.kind
             and set(b.cycles) <= set(a.cycles)
             and set(b.levels) <= set(a.levels)
-            and a.wild == b.wild
+            and a.outliers == b.outliers
             and (a.n_empty or not b.n_empty)
             and not has_moved(a.centre, a.scale, b.centre, b.scale, factor)
         )

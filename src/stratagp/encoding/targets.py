@@ -54,7 +54,8 @@ class Numbers:
     def encode(self, data: Dataset) -> tuple[Cells, Cells]:
         """The targets as a model sees them, and their known variances."""
         data = self.conform(data)
-        return self.scale.to_model(data.targets), (data.noise_std / self.scale.scale) ** 2
+        z = self.scale.to_model(data.targets)
+        return z, (data.noise_std / self.scale.slope(np.nan_to_num(z))) ** 2
 
     def align(self, y: Any, n_rows: int) -> Measurements:
         """True values to judge predictions by: matched by name, and in their own units."""

@@ -29,8 +29,9 @@ from stratagp.fitted.contributions import Explainer
 from stratagp.fitted.file import to_contents
 from stratagp.fitted.function_draws import Functions
 from stratagp.fitted.importance import input_shares
+from stratagp.fitted.summary import summary_text
 from stratagp.fitting.pipeline import fit_model
-from stratagp.fitting.plan import Context, Recipe
+from stratagp.fitting.procedure import Context, Recipe
 from stratagp.fitting.sources import PerRow, read_dataset
 from stratagp.models import Model
 from stratagp.training import Checkpoint, History, Interrupted
@@ -131,6 +132,10 @@ class GPEstimator(BaseEstimator):
     def _encode(self, X: Any, keep_gaps: bool = True) -> Rows:
         check_not_forked()  # Before Polars, which hangs in a fork too.
         return self._fitted.encode(X) if keep_gaps else self._fitted.inputs.transform(X)
+
+    def summary(self) -> str:
+        """What was found in the table, what was tried and chosen, and why."""
+        return summary_text(self._fitted)
 
     def novelty(self, X: Any) -> Float[np.ndarray, " rows"]:
         """For each row, the share of the training rows that lie closer to the others than it does, from 0 to 1."""

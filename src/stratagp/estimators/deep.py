@@ -14,7 +14,7 @@ from stratagp.encoding.target_columns import read_weights
 from stratagp.estimators.base import GPEstimator
 from stratagp.estimators.regressor import GPRegressor
 from stratagp.fitting.recipes.deep import DeepRecipe
-from stratagp.fitting.recipes.settings import DeepSettings
+from stratagp.fitting.settings import DeepSettings
 from stratagp.fitting.sources import PerRow
 from stratagp.fitting.updates.update import update_model
 
@@ -23,9 +23,10 @@ _ARGUMENTS = """
     An argument left at None or "auto" is chosen by `recipe`, from the table's size.
 
     Args:
-        n_layers: the number of GP layers. 1 is the sparse variational GP.
-        hidden_width: the width of every hidden layer, or a list with one width for each.
-        n_inducing: inducing points in each layer.
+        n_layers: the number of GP layers. 1 drops the hidden units, and 3 or more adds the sparse model.
+        hidden_width: the number of hidden units, or a list with one for each hidden layer.
+        n_inducing: inducing points in each layer. This, `kernel`, `covariance`, `inference`, `latent_dim` and
+            `image_shape` ask for the sparse model alone.
         kernel: "rbf", "matern12", "matern32", "matern52", "rational_quadratic", "periodic", "linear", a
             `stratagp.kernels.Kernel` for standardised inputs, or a list with one for each layer.
         ard: whether each input gets its own lengthscale.
@@ -36,7 +37,7 @@ _ARGUMENTS = """
         latent_dim: the number of latent inputs. 1 lets a numeric target have several modes.
         image_shape: (height, width) or (height, width, channels). The rows are then images, the layers are
             convolutional, and `hidden_width` counts channels.
-        memory: the most training rows that the model and its file hold, for the pool's members and for
+        memory: the most training rows that the model and its file hold, for exact components and for
             `partial_fit`. 0 leaves none, and rules out both.
         recipe: "tuned", or "published" for the settings of Salimbeni and Deisenroth (2017).
         max_steps: the most training steps.
@@ -76,7 +77,7 @@ class DeepGPRegressor(_DeepGP, GPRegressor):
     __doc__ = (
         "A deep Gaussian process for one or several numeric targets."
         + _ARGUMENTS.format(
-            likelihoods='"auto" (a logarithm for a skewed target, and error bars calibrated on leave-one-out errors),\n'
+            likelihoods='"auto" (a logarithm for a skewed target, and error bars calibrated on held-out errors),\n'
             '            "gaussian", "heteroscedastic", "student_t", "poisson", "negative_binomial", an object,\n'
             '            or "noise_free", for a simulator whose runs the mean must pass through.'
         )

@@ -13,7 +13,7 @@ from stratagp.common.atomic_files import atomic_write
 from stratagp.common.checks import check_level
 from stratagp.common.errors import DataWarning, InputError
 from stratagp.common.messages import quoted
-from stratagp.core.parameters import parts_needing_jax
+from stratagp.core.parameters import find_parts, parts_needing_jax
 from stratagp.encoding.category_column import CategoryColumn
 from stratagp.encoding.columns import ColumnEncoder
 from stratagp.encoding.targets import Labels
@@ -24,8 +24,7 @@ from stratagp.export.symbol import Symbol, integers
 from stratagp.fitted import FittedModel
 from stratagp.layers import LatentLayer
 from stratagp.likelihoods.counts import CountLikelihood
-from stratagp.models import DeepGP
-from stratagp.models.pooled import PooledGP
+from stratagp.models import DeepGP, Stack
 
 _OPERATOR_SETS = {"": 18, "ai.onnx.ml": 3}
 _NUMBER_OUTPUTS, _CLASS_OUTPUTS = ("mean", "std", "lower", "upper"), ("label", "probabilities")
@@ -34,11 +33,11 @@ _NUMBER_OUTPUTS, _CLASS_OUTPUTS = ("mean", "std", "lower", "upper"), ("label", "
 def _obstacle(fitted: FittedModel) -> object | None:
     """The first part of the model that cannot be exported."""
     model = fitted.model
-    if type(model) not in (DeepGP, PooledGP):
+    if type(model) not in (DeepGP, Stack):
         return model
-    assert isinstance(model, DeepGP)
-    parts = [part for part in (*model.hidden, model.likelihood) if isinstance(part, LatentLayer | CountLikelihood)]
-    return next(iter([*parts, *parts_needing_jax(model)]), None)
+    if isinstance(model.likelihood, CountLikelihood):
+        return model.likelihood
+    return next(iter([*find_parts(LatentLayer, model), *parts_needing_jax(model)]), None)
 
 
 def _input(graph: Graph, column: ColumnEncoder, outputs: tuple[str, ...]) -> tuple[ValueInfoProto, str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from stratagp.core.parameters import map_parts, replace
 from stratagp.encoding.targets import Labels
 from stratagp.export import operations, special_functions  # noqa: F401  (They fill the symbols' recorders.)
 from stratagp.export.control import branch, loop
@@ -14,10 +15,9 @@ from stratagp.export.graph import Graph
 from stratagp.export.symbol import Symbol
 from stratagp.fitted import FittedModel
 from stratagp.fitted.gaps import over_completions
+from stratagp.gp import LocalExperts
 from stratagp.likelihoods.mixtures import MOST_HALLEY_STEPS, MOST_QUANTILE_STEPS, Bracket, NormalMixture
 from stratagp.models import Predictor
-from stratagp.models.members import MemberMean
-from stratagp.models.pooled import PooledGP
 from stratagp.models.predictive import shaped, summary
 
 
@@ -32,42 +32,49 @@ class _Mixture(NormalMixture):
         return Bracket(*loop(step, bracket, MOST_QUANTILE_STEPS)).guess  # type: ignore[arg-type]
 
 
-class _MemberMean(MemberMean):
+@dataclass(frozen=True)
+class _Experts:
+    """Stands in for `LocalExperts`, whose features are worked out from their rows once, when the file is opened."""
+
+    ready: Any
+
+    @classmethod
+    def of(cls, graph: Graph, dtype: str, experts: LocalExperts) -> "_Experts":
+        return cls(
+            replace(experts, x=Symbol(graph, graph.constant(experts.x), experts.x), prepared=None).prepare(dtype)
+        )
+
     def _share(self, expert: int, left: Any, linear: Any, gate: Any) -> Any:
-        nothing = np.zeros((len(gate), self.member.intercepts.shape[1]))
-        return branch(np.any(gate > 0), lambda: [gate * self.of_expert(expert, left, linear)], lambda: [nothing])[0]  # type: ignore[arg-type]
+        nothing = np.zeros((len(gate), self.ready.intercepts.shape[1]))
+        has_say: Any = np.any(gate > 0)
+        return branch(has_say, lambda: [gate * self.ready.of_expert(expert, left, linear)], lambda: [nothing])[0]
 
     def __call__(self, x: Any) -> Any:
-        left, linear, gates = self.gated(x)
+        left, linear, gates = self.ready.gated(x)
         if gates.shape[1] == 1:
-            return self.of_expert(0, left, linear)
+            return self.ready.of_expert(0, left, linear)
         return sum(self._share(expert, left, linear, gate[:, None]) for expert, gate in enumerate(gates.T))
 
 
 class _Predictor(Predictor):
     engine = "numpy"
 
-    def run_block(self, function: Callable[..., Any], block: Any, *arguments: object) -> Any:
-        results = function(self.prepared, block.astype(self.dtype), *arguments)
-        return tuple(part.astype(float) for part in results) if isinstance(results, tuple) else results.astype(float)
+    def run(self, function: Callable[..., Any], x: Any, *arguments: object) -> Any:
+        return function(self.prepared, x, *arguments)
 
 
 class RowPredictions:
-    """Build it in the outermost scope: the members' features are worked out there, once, when the file is opened."""
+    """Build it in the outermost scope."""
 
     def __init__(self, fitted: FittedModel, graph: Graph, level: float) -> None:
-        self.fitted, self.level = fitted, level
-        self.predictor = _Predictor(fitted.model, fitted.n_draws, fitted.dtype)
-        if isinstance(model := fitted.model, PooledGP):
-            rows: Any = Symbol(graph, graph.constant(model.training_rows.value), model.training_rows.value)
-            self.predictor.member_means = [_MemberMean(member, rows, fitted.dtype) for member in model.members]
-            for mean in self.predictor.member_means:
-                mean.factors  # noqa: B018
+        self.fitted, self.level, self.predictor = fitted, level, _Predictor(fitted.model, fitted.n_draws)
+        recorded = partial(_Experts.of, graph, getattr(fitted.model, "dtype", ""))
+        self.predictor.prepared = map_parts(LocalExperts, recorded, fitted.predictor.prepared)
 
     def _averaged_over(self, x: Any) -> list[Any]:
         if isinstance(self.fitted.targets, Labels):
             return [self.predictor.probabilities(x).mean(axis=0)]
-        mixture = self.predictor.mixture(x, self.fitted.known_variance(1))
+        mixture = self.fitted.mixture(x, self.fitted.known_variance(1), predictor=self.predictor)
         mixture = _Mixture(**vars(mixture if len(x) == 1 else over_completions(mixture, 1)))
         units = self.fitted.numbers.scale
         results = summary(shaped(mixture, units), units, self.level)
@@ -75,9 +82,9 @@ class RowPredictions:
 
     def __call__(self, x: Any, may_have_gaps: bool) -> list[Any]:
         """The class probabilities, or the mean, the std and the interval's ends. x is one encoded row."""
-        if (familiar := self.fitted.familiar) is None or not may_have_gaps:
+        if (known_rows := self.fitted.known_rows) is None or not may_have_gaps:
             return self._averaged_over(np.nan_to_num(x))
-        with_gaps = partial(self._averaged_over_completions, familiar.completions, x)
+        with_gaps = partial(self._averaged_over_completions, known_rows.completions, x)
         return branch(np.any(np.isnan(x)), with_gaps, partial(self._averaged_over, x))  # type: ignore[arg-type]
 
     def _averaged_over_completions(self, complete: Callable[[Any], Any], x: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from stratagp.common.shapes import Rows
 from stratagp.core.arrays import row_blocks
 from stratagp.fitted.model import FittedModel
-from stratagp.models.members import squared_distances
+from stratagp.gp.kernel import squared_distances
 
 Contributions = Float[np.ndarray, "rows outputs columns"]
 _PREDICTIONS_PER_ROW, _CELLS_PER_ROW, _FEWEST_BASELINES = 256, 3200, 2
@@ -36,7 +36,7 @@ class Explainer:
     """
 
     def __init__(self, fitted: FittedModel) -> None:
-        self._fitted, self._known = fitted, fitted.known_rows.rows
+        self._fitted, self._known = fitted, fitted.compared_rows.rows
         self._quick = fitted.with_few_draws()
         self._used = [place for place, column in enumerate(fitted.inputs.columns) if column.features]
         # A wide table's predictions each cost more.

@@ -1,6 +1,7 @@
 """The covariance of a regression's predictions at several rows."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from jaxtyping import Float
@@ -10,10 +11,12 @@ from stratagp.common.shapes import Rows
 from stratagp.core.parameters import find_parts
 from stratagp.core.runtime import precision
 from stratagp.fitted.model import FittedModel
+from stratagp.gp.cliff import Cliff
 from stratagp.layers import GPLayer, LatentLayer, Layer
-from stratagp.models import DeepGP, ExactGP
+from stratagp.models import DeepGP, ExactGP, Model, Stack
+from stratagp.models.collapsed import CollapsedGP, Component
 from stratagp.models.functions import draws_of
-from stratagp.models.pooled import PooledGP
+from stratagp.models.stack import lead_of
 
 Covariances = Float[np.ndarray, "outputs rows rows"]
 _N_DRAWS = 1024
@@ -27,12 +30,9 @@ def _means_after(layers: Sequence[Layer], x: Rows) -> Rows:
     return x
 
 
-def _through_layers(fitted: FittedModel, model: DeepGP, x: Rows) -> Covariances:
+def _through_layers(model: DeepGP, x: Rows) -> Covariances:
     """Each GP's covariance, carried on by the slopes of the layers after it. That is exact for one layer."""
     layers, covariance = (*model.prepare().hidden, model.signal), np.zeros((1, 1, 1))
-    if isinstance(model, PooledGP):
-        disagreement = fitted.predictor.departures(x)[1].transpose(1, 0, 2)
-        covariance = disagreement @ disagreement.mT
     for index, layer in enumerate(layers):
         inputs, x, later = x, _means_after([layer], x), layers[index + 1 :]
         if isinstance(layer, GPLayer):
@@ -42,13 +42,32 @@ def _through_layers(fitted: FittedModel, model: DeepGP, x: Rows) -> Covariances:
     return covariance
 
 
-def _of_functions(fitted: FittedModel, x: Rows) -> Covariances:
-    """On the model's scale."""
+def _of_component(component: Component, x: Rows) -> Covariances:
+    """That of the last layer, and that between the draws of the hidden one."""
+    among, means = component.last.covariance(x, x), np.array([draw(x)[:, 0] for draw in component.draws])
+    scales = np.sqrt(component.narrowing(np.maximum(among.diagonal(), 1e-14)))
+    return (scales[:, None] * among * scales + np.cov(means, rowvar=False, bias=True))[None]
+
+
+def _of_lead(model: Model, x: Rows) -> Covariances | None:
+    if isinstance(model, CollapsedGP):
+        components = find_parts(Component, model)
+        is_plain = all(component.draws for component in components) and not find_parts(Cliff, model)
+        return np.vstack([_of_component(component, x) for component in components]) if is_plain else None
     with precision(np.float64):
-        if isinstance(model := fitted.model, ExactGP):
+        if isinstance(model, ExactGP):
             return np.asarray(model.covariance(x))
-        if isinstance(model, DeepGP) and model.patches_per_row == 1 and not find_parts(LatentLayer, model):
-            return _through_layers(fitted, model, x)
+        is_plain = isinstance(model, DeepGP) and model.patches_per_row == 1 and not find_parts(LatentLayer, model)
+        return _through_layers(cast(DeepGP, model), x) if is_plain else None
+
+
+def _of_functions(fitted: FittedModel, x: Rows) -> Covariances:
+    """On the model's scale. Where there is no formula, it is that of many draws."""
+    if (covariance := _of_lead(lead_of(model := fitted.model), x)) is not None:
+        if not isinstance(model, Stack):
+            return covariance
+        disagreement = fitted.predictor.run(Stack.departures, x, fitted.predictor.base_samples)[1].transpose(1, 0, 2)
+        return covariance + disagreement @ disagreement.mT
     values = draws_of(model, _N_DRAWS, 0).values(x)
     deviations = (values - values.mean(axis=0)).transpose(2, 1, 0)
     return deviations @ deviations.mT / (_N_DRAWS - 1)

@@ -11,14 +11,14 @@ from stratagp.core.parameters import find_parts
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.targets import target_encoder_from
 from stratagp.fitted.coreset import Coreset
-from stratagp.fitted.economy import FEWER_DRAWS
-from stratagp.fitted.familiar import Familiar
 from stratagp.fitted.held_out import HeldOut
+from stratagp.fitted.known_rows import KnownRows
 from stratagp.fitted.model import FittedModel
+from stratagp.fitted.notes import Notes
+from stratagp.fitted.precision import FEWER_DRAWS
 from stratagp.fitted.row_marks import RowMarks
-from stratagp.models import Model
-from stratagp.models.emulator import MOST_RUNS, Emulator
-from stratagp.models.interpolants import Kriging
+from stratagp.gp import Posterior
+from stratagp.models.collapsed import MOST_RUNS
 from stratagp.training import History
 
 
@@ -31,22 +31,25 @@ def to_contents(fitted: FittedModel) -> Contents:
         "coreset": fitted.coreset and fitted.coreset.to_dict(),
         "row_marks": fitted.row_marks.smallest,
         "reading_rules": fitted.reading_rules,
-        "familiar": fitted.familiar and vars(fitted.familiar),
+        "known_rows": fitted.known_rows and vars(fitted.known_rows),
         "held_out": fitted.held_out and vars(fitted.held_out),
         "group_variance": fitted.group_variance,
         "added_variance": fitted.added_variance,
         "n_draws": fitted.n_draws,
-        "dtype": fitted.dtype,
+        "notes": vars(fitted.notes),
     }
 
 
-def _check_shapes(model: Model, width: int, n_outputs: int) -> None:
+def _check_shapes(fitted: FittedModel) -> None:
     """Tracing finds shapes that do not fit together. It costs no memory, and leaves JAX unstarted for a fork."""
-    zeros = np.zeros((1, width)), np.zeros((1, model.noise_width))
-    if isinstance(model, Emulator):
-        if any(len(part.x) > MOST_RUNS or part.prepared for part in find_parts(Kriging, model)):
-            raise ValueError("it holds more runs than an emulator takes")
-        mean, _ = model.marginals(*zeros)
+    model, n_outputs = fitted.model, len(fitted.targets.names)
+    zeros = np.zeros((1, fitted.inputs.width)), np.zeros((1, model.noise_width))
+    if model.only_numpy:
+        if any(len(part.x) > MOST_RUNS or part.prepared for part in find_parts(Posterior, model)):
+            raise ValueError("it holds more rows than an exact GP takes")
+        if getattr(model, "dtype", "float64") not in ("float32", "float64"):
+            raise ValueError("its precision is unknown")
+        mean, _ = fitted.predictor.prepared.marginals(*zeros)
     else:
         with jax.enable_x64(True):
             mean, _ = eqx.filter_eval_shape(type(model).marginals, model, *zeros)
@@ -56,10 +59,9 @@ def _check_shapes(model: Model, width: int, n_outputs: int) -> None:
 
 def from_contents(contents: Contents) -> FittedModel:
     inputs, targets = InputEncoder.from_dict(contents["inputs"]), target_encoder_from(contents["targets"])
-    _check_shapes(contents["model"], inputs.width, len(targets.names))
-    if contents["n_draws"] not in (None, *FEWER_DRAWS) or contents["dtype"] not in ("float32", "float64"):
-        raise ValueError("its settings for prediction are unknown")
-    return FittedModel(
+    if contents["n_draws"] not in (None, *FEWER_DRAWS):
+        raise ValueError("its number of draws is unknown")
+    fitted = FittedModel(
         inputs,
         targets,
         contents["model"],
@@ -67,10 +69,12 @@ def from_contents(contents: Contents) -> FittedModel:
         contents["coreset"] and Coreset.from_dict(contents["coreset"], inputs.names),
         RowMarks(contents["row_marks"]),
         contents["reading_rules"],
-        contents["familiar"] and Familiar(**contents["familiar"]),
+        contents["known_rows"] and KnownRows(**contents["known_rows"]),
         contents["held_out"] and HeldOut(**contents["held_out"]),
         contents["group_variance"],
         contents["added_variance"],
         contents["n_draws"],
-        contents["dtype"],
+        Notes(**contents["notes"]),
     )
+    _check_shapes(fitted)
+    return fitted

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from stratagp.common.shapes import Cells, Rows
 from stratagp.core.arrays import row_blocks
-from stratagp.fitted.familiar import N_COMPLETIONS, Familiar
+from stratagp.fitted.known_rows import N_COMPLETIONS, KnownRows
 from stratagp.likelihoods.mixtures import Mixture
 
 
@@ -29,11 +29,13 @@ def over_completions(completed: Mixture, n_rows: int) -> Mixture:
     return replace(completed, **parts)  # type: ignore[type-var]
 
 
-def mixture_over_gaps(predict: Callable[[Rows, Cells], Mixture], x: Rows, known: Cells, familiar: Familiar) -> Mixture:
+def mixture_over_gaps(
+    predict: Callable[[Rows, Cells], Mixture], x: Rows, known: Cells, known_rows: KnownRows
+) -> Mixture:
     plain, rows = predict(np.nan_to_num(x), known), np.flatnonzero(np.isnan(x).any(axis=1))
     if not len(rows):
         return plain
-    completions = familiar.completions(x[rows]).reshape(-1, x.shape[1])
+    completions = known_rows.completions(x[rows]).reshape(-1, x.shape[1])
     completed = over_completions(predict(completions, known[rows].repeat(N_COMPLETIONS, axis=0)), len(rows))
     parts = _by_draw(plain)
     for name, part in _by_draw(completed).items():
@@ -43,9 +45,11 @@ def mixture_over_gaps(predict: Callable[[Rows, Cells], Mixture], x: Rows, known:
     return replace(plain, **parts)  # type: ignore[type-var]
 
 
-def mean_over_gaps(predict: Callable[[Rows], Cells], x: Rows, familiar: Familiar) -> Float[np.ndarray, "rows outputs"]:
+def mean_over_gaps(
+    predict: Callable[[Rows], Cells], x: Rows, known_rows: KnownRows
+) -> Float[np.ndarray, "rows outputs"]:
     values, rows = predict(np.nan_to_num(x)).copy(), np.flatnonzero(np.isnan(x).any(axis=1))
     for some in (rows[block] for block in row_blocks(len(rows), 256)):
-        each = predict(familiar.completions(x[some]).reshape(-1, x.shape[1]))
+        each = predict(known_rows.completions(x[some]).reshape(-1, x.shape[1]))
         values[some] = each.reshape(len(some), N_COMPLETIONS, -1).mean(axis=1)
     return values

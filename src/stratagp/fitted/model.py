@@ -10,23 +10,24 @@ from jaxtyping import Float, Int
 from stratagp.common.errors import InputError
 from stratagp.common.shapes import Cells, PerOutput, Rows
 from stratagp.common.stored_values import Contents
+from stratagp.core.parameters import find_parts
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.target_columns import frame_in_order, read_known, read_noise
 from stratagp.encoding.target_scale import TargetScale
 from stratagp.encoding.targets import Labels, Numbers, TargetEncoder
 from stratagp.fitted.coreset import Coreset
-from stratagp.fitted.familiar import Familiar
 from stratagp.fitted.gaps import mean_over_gaps, mixture_over_gaps
 from stratagp.fitted.held_out import HeldOut
+from stratagp.fitted.known_rows import KnownRows
+from stratagp.fitted.notes import Notes
 from stratagp.fitted.row_marks import RowMarks
-from stratagp.likelihoods.calibrated import Calibrated
+from stratagp.gp import LocalExperts
+from stratagp.likelihoods.base import NumberLikelihood
 from stratagp.likelihoods.counts import CountLikelihood
-from stratagp.likelihoods.emulated import Emulated
 from stratagp.likelihoods.mixtures import Mixture, NormalMixture, student_scales
 from stratagp.models import AutoregressiveGP, Model, PredictiveDistribution, Predictor
 from stratagp.models.chains import Chain
-from stratagp.models.emulator import Emulator
-from stratagp.models.pooled import PooledGP
+from stratagp.models.stack import lead_of
 from stratagp.training import History
 
 
@@ -41,18 +42,17 @@ class FittedModel:
     coreset: Coreset | None
     row_marks: RowMarks
     reading_rules: Contents | None  # of the training file
-    familiar: Familiar | None = None
+    known_rows: KnownRows | None = None
     held_out: HeldOut | None = None
     group_variance: PerOutput | None = None  # of the standardised targets
     # Between groups and among repeats, if the likelihood does not hold that already.
     added_variance: PerOutput | None = None
-    # How much a prediction needs, where that is less than the most.
-    n_draws: int | None = None
-    dtype: str = "float64"
+    n_draws: int | None = None  # that a prediction needs, where that is less than the most
+    notes: Notes = field(default_factory=Notes)
     predictor: Predictor = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "predictor", Predictor(self.model, self.n_draws, self.dtype))
+        object.__setattr__(self, "predictor", Predictor(self.model, self.n_draws))
         object.__setattr__(self, "model", self.predictor.model)
 
     @property
@@ -69,7 +69,10 @@ class FittedModel:
 
     @property
     def n_inducing(self) -> int | None:
-        return self.model.signal.inducing.shape[-2] if hasattr(self.model, "signal") else None
+        """An exact last layer's are its rows."""
+        if hasattr(lead := lead_of(self.model), "signal"):
+            return lead.signal.inducing.shape[-2]
+        return max((len(experts.x) for experts in find_parts(LocalExperts, lead)), default=None)
 
     @property
     def latent_scale(self) -> TargetScale:
@@ -80,41 +83,48 @@ class FittedModel:
 
     def encode(self, X: Any) -> Rows:
         """New rows, with a warning if they are unlike the training rows. NaN marks a gap, to be integrated over."""
-        if self.familiar is None:
+        if self.known_rows is None:
             return self.inputs.transform(X)
         x = self.inputs.transform(X, keep_gaps=not isinstance(self.model, AutoregressiveGP))
-        self.familiar.warn_of_unlike_rows(x, self.inputs)
+        self.known_rows.warn_of_unlike_rows(x, self.inputs)
         return x
 
     @property
-    def known_rows(self) -> Familiar:
-        if self.familiar is None:
+    def compared_rows(self) -> KnownRows:
+        if self.known_rows is None:
             raise InputError(
                 "This model keeps no sample of its rows to compare with: it is for images, or has memory=0, or an "
                 "earlier version wrote it. Fit it again."
             )
-        return self.familiar
+        return self.known_rows
 
     def novelty(self, x: Rows) -> Float[np.ndarray, " rows"]:
-        return self.known_rows.novelty(x)
+        return self.compared_rows.novelty(x)
 
     def held_out_distribution(self, places: Int[np.ndarray, " rows"]) -> PredictiveDistribution:
         """Of some of the rows in `held_out`, in the user's units."""
-        held_out, likelihood = self.held_out, self.model.likelihood
-        assert (
-            held_out is not None
-            and held_out.squared_scale is not None
-            and isinstance(likelihood, Calibrated | Emulated)
-        )
+        held_out, df = self.held_out, getattr(self.model.likelihood, "df", np.full(1, np.inf))
+        assert held_out is not None and held_out.squared_scale is not None
         centre, heavy = held_out.centre[places, :, None], held_out.squared_scale[places, :, None]
-        mixture = NormalMixture(centre, 0 * centre, heavy, *student_scales(likelihood.df))
+        mixture = NormalMixture(centre, 0 * centre, heavy, *student_scales(df))
         return PredictiveDistribution([slice(0, len(places))], lambda block: mixture, self.numbers.scale)
 
+    def mixture(self, x: Rows, known: Cells, latent: bool = False, predictor: Predictor | None = None) -> Mixture:
+        """For a few rows without gaps, whose measurements have `known` variances in the standardised units."""
+        (mean, variance), likelihood = (predictor or self.predictor).marginals(x), self.model.likelihood
+        if latent:
+            return likelihood.latent(mean, variance, known.shape[1])
+        if (curve := self.numbers.scale.shifted_log) is not None and known.any():
+            # On a logarithm's scale, an error shrinks as the prediction grows.
+            known = known / curve.slope(mean[:, : known.shape[1]].mean(axis=2)) ** 2
+        assert isinstance(likelihood, NumberLikelihood)
+        return likelihood.predict(mean, variance, known if self.added_variance is None else known + self.added_variance)
+
     def _mixture(self, x: Rows, known: Cells, latent: bool, block: slice) -> Mixture:
-        predict = partial(self.predictor.mixture, latent=latent)
-        if self.familiar is None:
+        predict = partial(self.mixture, latent=latent)
+        if self.known_rows is None:
             return predict(x[block], known[block])
-        return mixture_over_gaps(predict, x[block], known[block], self.familiar)
+        return mixture_over_gaps(predict, x[block], known[block], self.known_rows)
 
     def distribution(
         self, x: Rows, latent: bool = False, noise_std: Any = None, known: Any = None
@@ -125,32 +135,22 @@ class FittedModel:
             given = scale.to_model(read_known(known, len(x), names))
             predicted = Chain(self.predictor).distribution(x, given, scale)
         else:
-            mixture_of = partial(self._mixture, x, self.known_variance(len(x), noise_std, latent), latent)
+            mixture_of = partial(self._mixture, x, self.known_variance(len(x), noise_std), latent)
             predicted = PredictiveDistribution(self.predictor.mixture_blocks(x), mixture_of, scale)
         predicted.align = partial(frame_in_order, names)
         return predicted
 
-    def known_variance(self, n_rows: int, noise_std: Any = None, latent: bool = False) -> Cells:
-        """What a prediction adds to the likelihood's own noise."""
-        added = 0 if self.added_variance is None else self.added_variance
-        variance = self._measurement_variance(n_rows, noise_std, latent) + added
-        return np.broadcast_to(variance, (n_rows, len(self.targets.names)))
-
-    def _measurement_variance(self, n_rows: int, noise_std: Any, latent: bool) -> Float[np.ndarray, "*rows outputs"]:
-        scale = self.numbers.scale
-        if noise_std is None:
-            return scale.usual_known_variance
-        variance = (read_noise(noise_std, (n_rows, len(scale.scale))) / scale.scale) ** 2
-        if not latent and np.any(variance * scale.is_logged):
-            raise InputError(
-                f"noise_std cannot be added to {self.numbers.logged[0]!r}, which is modelled through its logarithm "
-                "and whose learnt noise includes the measurement error. Give noise_std to fit as well."
-            )
-        return variance
+    def known_variance(self, n_rows: int, noise_std: Any = None) -> Cells:
+        """Of new measurements' known errors, in the standardised units."""
+        shape, scale = (n_rows, len(self.targets.names)), self.numbers.scale
+        variance = (
+            scale.usual_known_variance if noise_std is None else (read_noise(noise_std, shape) / scale.scale) ** 2
+        )
+        return np.broadcast_to(variance, shape)
 
     def probabilities(self, x: Rows) -> Float[np.ndarray, "rows classes"]:
         predict = self.predictor.probabilities
-        return predict(x) if self.familiar is None else mean_over_gaps(predict, x, self.familiar)
+        return predict(x) if self.known_rows is None else mean_over_gaps(predict, x, self.known_rows)
 
     def means(self, x: Rows) -> Float[np.ndarray, "rows outputs"]:
         """In the user's units, or the class probabilities."""
@@ -159,7 +159,7 @@ class FittedModel:
 
     def with_few_draws(self) -> "FittedModel":
         """For very many means, where that changes them little."""
-        return replace(self, n_draws=2) if isinstance(self.model, PooledGP | Emulator) else self
+        return replace(self, n_draws=2) if self.model.only_numpy else self
 
     def point_predictions(self, x: Rows, predictor: Predictor | None = None) -> Float[np.ndarray, "rows outputs"]:
         """The mean of the standardised targets, or the class probabilities."""

@@ -1,9 +1,10 @@
-"""Reasons to doubt a finished fit."""
+"""Warnings about a finished fit."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import log_softmax, xlogy
 from sklearn.exceptions import ConvergenceWarning
 
 from stratagp.common.errors import FitWarning
@@ -12,8 +13,10 @@ from stratagp.core.compilation import one_off
 from stratagp.core.runtime import precision
 from stratagp.encoding.targets import Counts, Labels
 from stratagp.fitted import FittedModel
-from stratagp.fitting.design.design import Design
-from stratagp.fitting.plan import AnyModel, Plan, Recipe
+from stratagp.fitting.discover.design import Design
+from stratagp.fitting.held_out import HeldOutPredictions
+from stratagp.fitting.procedure import AnyModel, Procedure, Recipe
+from stratagp.models import Stack
 
 _penalty = one_off(lambda model: model.penalty())
 
@@ -58,30 +61,53 @@ def _beats_class_shares(fitted: FittedModel, rows: Batch, kl_weight: float) -> b
     return bool(np.log(right).mean() > 0.8 * np.log(shares[codes]).mean())
 
 
-def warn_of_doubts(fitted: FittedModel, design: Design, plan: Plan[AnyModel], recipe: Recipe[AnyModel]) -> None:
-    rows, kl_weight = design.rows, plan.kl_weight
+def _beats_constant_when_held_out(predictions: HeldOutPredictions, rows: Batch, classifies: bool) -> bool:
+    """The constant is that of all rows, so it has a small lead."""
+    data = predictions.data
+    if classifies:
+        codes, shares = data.y[:, 0].astype(int), np.bincount(rows.y[:, 0].astype(int), rows.weight) / rows.weight.sum()
+        gains = log_softmax(predictions.mean[..., 0], axis=1)[np.arange(len(codes)), codes] - np.log(shares[codes])
+        # The temperatures and the weights were fitted to these rows.
+        return bool(np.average(gains, weights=data.weight) > 0.002 + 3 / len(codes))
+    centre = np.average(rows.y, axis=0, weights=rows.weight[:, None] * rows.observed)
+    constant = replace(predictions, mean=0 * predictions.mean + centre[:, None]).rmse
+    return bool(constant.max() < 1e-6 or np.any(predictions.rmse < constant * np.exp(-0.002 - 1 / len(data.x))))
+
+
+def warn_of_weak_fit(
+    fitted: FittedModel,
+    design: Design,
+    procedure: Procedure[AnyModel],
+    recipe: Recipe[AnyModel],
+    predictions: HeldOutPredictions | None,
+) -> None:
+    rows, kl_weight = design.rows, procedure.kl_weight
     heeds_groups = design.held_out_unit == "groups" and recipe.is_gaussian
-    if design.held_out_unit != "rows" and not (plan.cross_validates or heeds_groups):
+    if design.held_out_unit != "rows" and not (procedure.cross_validates or heeds_groups):
         warnings.warn(
             f"This model is not calibrated on {design.held_out_unit} that it has not seen, so it may be too sure of "
-            "them. That takes the default deep GP, at least 40 different rows and at least 200 steps.",
+            "them. The default deep GP would be.",
             FitWarning,
-            stacklevel=5,
+            stacklevel=6,
         )
-    is_as_planned = plan.stops_short and fitted.history.outcome == "step limit"
+    is_as_planned = procedure.stops_short and fitted.history.outcome == "step limit"
     if recipe.expects_convergence and not (fitted.history.converged or is_as_planned):
         limit = "max_seconds (--max-seconds)" if fitted.history.outcome == "time limit" else "max_steps (--max-steps)"
         warnings.warn(
             f"Training did not converge in {len(fitted.history.objective):,} steps. The model can be used, and a "
             f"larger {limit} may improve it.",
             NotConverged,
-            stacklevel=5,
+            stacklevel=6,
         )
     classifies = isinstance(fitted.targets, Labels)
-    if not (_beats_class_shares(fitted, rows, kl_weight) if classifies else _beats_mean(fitted, rows)):
+    if predictions and isinstance(fitted.model, Stack):
+        has_learnt = _beats_constant_when_held_out(predictions, rows, classifies)
+    else:
+        has_learnt = _beats_class_shares(fitted, rows, kl_weight) if classifies else _beats_mean(fitted, rows)
+    if not has_learnt:
         warnings.warn(
             "The model does not beat a constant prediction: it found no clear link from the inputs to the "
             "target. Check that rows and targets line up.",
             FitWarning,
-            stacklevel=5,
+            stacklevel=6,
         )

@@ -1,100 +1,124 @@
-"""One fit, from top to bottom."""
+"""One fit, from top to bottom. An update takes the same way, from other encoders and another start."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import cast
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from stratagp.core.batch import Batch
 from stratagp.core.cluster import current_process_group
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.targets import TargetEncoder
 from stratagp.fitted import FittedModel
-from stratagp.fitted.coreset import Coreset
-from stratagp.fitted.economy import economised
-from stratagp.fitted.familiar import Familiar
+from stratagp.fitted.known_rows import KnownRows
+from stratagp.fitted.notes import Notes
+from stratagp.fitted.precision import at_least_cost
 from stratagp.fitted.row_marks import RowMarks
-from stratagp.fitting.design.design import Design
-from stratagp.fitting.diagnostics import warn_of_doubts
-from stratagp.fitting.inducing import SMALL_TABLE_ROWS
-from stratagp.fitting.plan import AnyModel, Context, Plan, Progress, Recipe, in_turn
+from stratagp.fitting.diagnostics import warn_of_weak_fit
+from stratagp.fitting.discover.design import Design
+from stratagp.fitting.policy import SMALL_TABLE_ROWS
+from stratagp.fitting.procedure import Context, Procedure, Progress, Recipe, in_turn
 from stratagp.fitting.resuming import with_stored_run
 from stratagp.fitting.rows import training_rows, with_stream
-from stratagp.fitting.updates.coreset import choose_coreset
+from stratagp.fitting.updates.coreset import NOTHING, Inherited, choose_coreset
 from stratagp.likelihoods.calibrated import Calibrated
+from stratagp.objectives.streaming import without_summary
 from stratagp.training import Interrupted
 
 
-def fit_model(data: Dataset, recipe: Recipe[AnyModel], context: Context, owner: str = "the model") -> FittedModel:
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A dataset, encoded, with what has been found out about its rows."""
+
+    data: Dataset
+    inputs: InputEncoder
+    targets: TargetEncoder
+    design: Design
+
+    @classmethod
+    def of(
+        cls,
+        data: Dataset,
+        inputs: InputEncoder,
+        recipe: Recipe[Any],
+        context: Context,
+        targets: TargetEncoder | None = None,
+    ) -> Self:
+        x = inputs.transform(data.inputs)
+        targets = targets or recipe.target_encoder(x, data)
+        given = training_rows(x, targets, data)
+        # A run from a checkpoint of format 1 must go on with the rows that it started with.
+        if context.first_encoding or recipe.takes_rows_as_given:
+            return cls(data, inputs, targets, Design.independent(given))
+        return cls(data, inputs, targets, Design.of(given, data, inputs, targets, recipe.is_gaussian, context.seed))
+
+
+def fit_model(
+    data: Dataset, recipe: Recipe[Any], context: Context, owner: str = "the model", inputs: InputEncoder | None = None
+) -> FittedModel:
     """After Ctrl-C, the result is the last good model, and its history says so. Messages call it `owner`."""
     data.check_for_fitting()
     recipe = recipe.for_data(data, context)
     recipe.check_size(data)
     context = with_stored_run(context, data)
     # Rules are learnt from all rows, so that messages count rows as the user does.
-    inputs = InputEncoder.fit(
+    inputs = inputs or InputEncoder.fit(
         data.inputs, owner=owner, image_shape=recipe.image_shape, first_encoding=context.first_encoding
     )
-    x = inputs.transform(data.inputs)
-    targets = recipe.target_encoder(x, data)
-    given = training_rows(x, targets, data)
-    # A run from a checkpoint of format 1 must go on with the rows that it started with.
-    design = Design.independent(given)
-    if not (context.first_encoding or recipe.takes_rows_as_given):
-        design = Design.of(given, data, inputs, targets, recipe.is_gaussian, context.seed)
-    rows, context = design.rows, with_stream(replace(context, design=design), inputs, targets, data)
-    plan = recipe.plan(rows, inputs, targets, context)
-
-    def keep(model: AnyModel) -> Coreset | None:
-        return choose_coreset(model, design.measurements, targets.conform(data), inputs, plan.kept_rows, context.seed)
-
-    progress, coreset = carry_out(plan, plan.initialise(rows, context), rows, context, keep)
-    is_sample = data.stream is not None and data.stream.n_rows > len(data)
-    marks = RowMarks.unknown() if is_sample else RowMarks.of(given.x)
-    fitted = FittedModel(inputs, targets, progress.model, progress.history, coreset, marks, data.reading_rules)
-    fitted = with_design(fitted, design, progress, recipe, context.seed)
-    if progress.history.outcome != "interrupted":
-        if data.stream:
-            # The first process to end would take the coordinator with it.
-            current_process_group().gather(b"")
-        warn_of_doubts(fitted, design, plan, recipe)
+    table = Table.of(data, inputs, recipe, context)
+    context = with_stream(context.for_table(table.design, table.targets), inputs, table.targets, data)
+    procedure = recipe.procedure(table.design.rows, inputs, table.targets, context)
+    fitted = carry_out(procedure, procedure.initialise(table.design.rows, context), table, recipe, context)
+    if data.stream and fitted.history.outcome != "interrupted":
+        # The first process to end would take the coordinator with it.
+        current_process_group().gather(b"")
     return fitted
 
 
-def with_design(
-    fitted: FittedModel, design: Design, progress: Progress[AnyModel], recipe: Recipe[AnyModel], seed: int
-) -> FittedModel:
-    """The model, with what predictions and reports need to know about its rows."""
-    most_rows = 0 if recipe.image_shape else recipe.most_kept_rows
-    unseen = design.merged.scatter + design.group_variance
-    fitted = replace(
-        fitted,
-        familiar=Familiar.of(design.rows.x, most_rows, seed),
-        held_out=None if most_rows == 0 else progress.held_out,
-        group_variance=design.group_variance if design.pilots else None,
-        added_variance=None if isinstance(fitted.model.likelihood, Calibrated) or not unseen.any() else unseen,
-    )
-    return economised(fitted, design.rows.x) if len(design.rows.x) > SMALL_TABLE_ROWS else fitted
-
-
 def carry_out(
-    plan: Plan[AnyModel],
-    start: Progress[AnyModel],
-    rows: Batch,
+    procedure: Procedure[Any],
+    start: Progress[Any],
+    table: Table,
+    recipe: Recipe[Any],
     context: Context,
-    keep: Callable[[AnyModel], Coreset | None],
-) -> tuple[Progress[AnyModel], Coreset | None]:
-    """Run the stages, and then `keep` rows for updates."""
-    progress = start
+    inherited: Inherited = NOTHING,
+) -> FittedModel:
+    """Run the stages, and keep rows for updates."""
+    design, coreset = table.design, None
+    progress = start = replace(start, notes=Notes(design.found, (), procedure.reasons))
     try:
-        for stage, stage_context in in_turn(plan.stages, context):
-            progress = stage(progress, rows, stage_context)
-        return progress, keep(progress.model)
+        for stage, stage_context in in_turn(procedure.stages, context):
+            progress = stage(progress, design.rows, stage_context)
+        seen = design.measurements, table.targets.conform(table.data), table.inputs
+        coreset = choose_coreset(progress.model, *seen, procedure.kept_rows, context.seed, inherited)
     except KeyboardInterrupt as stop:
         # Part of the training makes a model. Part of a later stage does not, so the last whole one stands.
         if progress is start:
             if not isinstance(stop, Interrupted):
                 raise
-            progress = Progress(cast(AnyModel, stop.model), stop.history)
-        if plan.salvage:
-            progress = plan.salvage(progress, rows, context)
-        return replace(progress, history=replace(progress.history, outcome="interrupted")), None
+            progress = replace(start, model=stop.model, history=stop.history)
+        if procedure.salvage:
+            progress = procedure.salvage(progress, design.rows, context)
+        progress = replace(progress, history=replace(progress.history, outcome="interrupted"))
+    fitted = _assembled(progress, table, 0 if recipe.image_shape else recipe.most_kept_rows, context.seed, inherited)
+    if progress.history.outcome != "interrupted":
+        warn_of_weak_fit(fitted, design, procedure, recipe, progress.predictions)
+    return replace(fitted, coreset=coreset)
+
+
+def _assembled(
+    progress: Progress[Any], table: Table, most_rows: int | None, seed: int, inherited: Inherited
+) -> FittedModel:
+    """The model, with what predictions and reports need to know about its rows."""
+    data, design, model = table.data, table.design, without_summary(progress.model)
+    is_sample = inherited.summary is not None or (data.stream is not None and data.stream.n_rows > len(data))
+    unseen = design.unseen_variance
+    fitted = FittedModel(
+        *(table.inputs, table.targets, model, progress.history, None),
+        RowMarks.unknown() if is_sample else RowMarks.of(design.measurements.x),
+        data.reading_rules,
+        KnownRows.of(design.rows.x, most_rows, seed),
+        held_out=None if most_rows == 0 else progress.held_out,
+        group_variance=design.group_variance if design.pilots else None,
+        added_variance=None if isinstance(model.likelihood, Calibrated) or not unseen.any() else unseen,
+        notes=progress.notes,
+    )
+    return at_least_cost(fitted, design.rows.x) if len(design.rows.x) > SMALL_TABLE_ROWS else fitted

@@ -7,7 +7,7 @@ from stratagp.core.cluster import current_process_group
 from stratagp.core.parameters import Fixed, map_parts
 from stratagp.core.parameters import replace as changed
 from stratagp.encoding.dataset import Dataset
-from stratagp.fitting.plan import Context
+from stratagp.fitting.procedure import Context
 from stratagp.layers.gp import USUAL_JITTER, GPLayer
 from stratagp.training.checkpoints import stored_run
 
@@ -25,4 +25,4 @@ def with_stored_run(context: Context, data: Dataset) -> Context:
     settings = stored[1]
     is_first = settings.get(_FIRST_ENCODING, False)
     checkpoint = replace(checkpoint, arguments={**checkpoint.arguments, _FIRST_ENCODING: is_first})
-    return replace(context, checkpoint=checkpoint, resumed=model, first_encoding=is_first)
+    return replace(context, checkpoint=checkpoint, resumed=model, resumed_settings=settings, first_encoding=is_first)

@@ -14,7 +14,7 @@ from stratagp.core.cluster import current_process_group
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.targets import TargetEncoder
-from stratagp.fitting.plan import Context
+from stratagp.fitting.procedure import Context
 from stratagp.training.blocks import Blocks
 
 

@@ -18,9 +18,9 @@ from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
 from stratagp.core.namespace import in_jax, xp
 from stratagp.core.parameters import Fixed, Part, Positive
+from stratagp.gp.column_bases import Cycles, Levels, quantile_knots, rank_scores
 from stratagp.layers.base import BaseSamples, Draw, Inputs, Layer, Outputs
-from stratagp.layers.column_bases import Cycles, Levels, quantile_knots, rank_scores
-from stratagp.layers.jump import Jump
+from stratagp.layers.cliff import CliffUnit
 
 Weights = Float[Array, "basis width_out"]
 EMBEDDING_WIDTH = 4
@@ -100,33 +100,33 @@ class ColumnMaps(_MeanField):
 
 
 class ColumnLayer(Layer):
-    """Its outputs are those of the `maps`, then the `plain` features as they are, and last any cycles and jump."""
+    """Its outputs are those of the `maps`, then the `plain` features as they are, and last any cycles and cliff."""
 
     maps: tuple[ColumnMaps | Embedding, ...]
     plain: tuple[int, ...] = eqx.field(static=True)
     cycles: Cycles | None
-    jump: Jump | None = None
+    cliff: CliffUnit | None = None
 
     @property
     def noise_width(self) -> int:
-        return sum(column_map.mean.shape[1] for column_map in self.maps) + (self.jump is not None)
+        return sum(column_map.mean.shape[1] for column_map in self.maps) + (self.cliff is not None)
 
     @property
     def sources(self) -> list[int]:
-        """For each output, the feature that it comes from. That of a category is its first, and of a jump 0."""
+        """For each output, the feature that it comes from. That of a category is its first, and of a cliff 0."""
         mapped = [
             part.features if isinstance(part, ColumnMaps) else [part.levels.start] * EMBEDDING_WIDTH
             for part in self.maps
         ]
         return [
             feature
-            for group in (*mapped, self.plain, 2 * self.cycles.features if self.cycles else (), [0] * bool(self.jump))
+            for group in (*mapped, self.plain, 2 * self.cycles.features if self.cycles else (), [0] * bool(self.cliff))
             for feature in group
         ]
 
     def _joined(self, mapped: list[Outputs], x: Inputs, base_samples: BaseSamples) -> Outputs:
         plain, cycles = x[:, np.array(self.plain, int)], [self.cycles(x)] if self.cycles else []
-        return xp.hstack([*mapped, plain, *cycles, *([self.jump(x, base_samples[:, -1:])] if self.jump else [])])
+        return xp.hstack([*mapped, plain, *cycles, *([self.cliff(x, base_samples[:, -1:])] if self.cliff else [])])
 
     def draw(self, x: Inputs, base_samples: BaseSamples, batch: Batch | None = None) -> Draw:
         mapped, start = [], 0

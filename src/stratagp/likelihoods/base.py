@@ -22,6 +22,7 @@ class Likelihood(Part):
 
     # Whether f has a second half, from a GP of its own, that sets each output's noise.
     has_noise_gp: ClassVar[bool] = False
+    takes_draws: ClassVar[bool] = True  # or else only the two moments of f
 
     @abstractmethod
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
@@ -37,6 +38,9 @@ class Likelihood(Part):
     def n_functions(self, n_outputs: int) -> int:
         """The width of the GP that explains `n_outputs` target columns."""
         return n_outputs
+
+    def in_targets(self, f: Float[np.ndarray, "*rows latent"]) -> Float[np.ndarray, "*rows outputs"]:
+        return f
 
     def latent(self, mean: Draws, variance: Draws, n_outputs: int) -> NormalMixture:
         """The distribution of f for each target, without any noise GP."""

@@ -1,6 +1,7 @@
 """From an emulator's latent functions to its targets: one each, or a few for a whole curve."""
 
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
@@ -28,9 +29,6 @@ class Emulated(NumberLikelihood):
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: PRNGKeyArray) -> Cells:
         raise InputError("An emulator is conditioned on its runs exactly, and cannot be trained further.")
 
-    def in_targets(self, f: Float[np.ndarray, "*rows latent"]) -> Float[np.ndarray, "*rows outputs"]:
-        return f
-
     def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
         heavy = (variance + self.noise[:, None]) * (1 - 2 / DEGREES_OF_FREEDOM)
         return NormalMixture(mean, known_variance[..., None], heavy, *student_scales(self.df))
@@ -57,10 +55,10 @@ class CurveMixture(NormalMixture):
         errors = np.where(is_exact[..., None], y[..., None] - self.means, 0).transpose(0, 2, 1) / np.sqrt(own)
         logs = -0.5 * np.sum(is_exact[:, None] * np.log(2 * np.pi * own), axis=2)
         for row, draw in np.ndindex(logs.shape):
-            shapes = np.outer(self.latent_variances[row, :, draw], is_exact[row] / own[row, draw]) ** 0.5 * self.basis
-            precision = np.eye(len(shapes)) + shapes @ shapes.T
-            latent = np.linalg.solve(precision, shapes @ errors[row, draw])
-            misfit = np.sum((errors[row, draw] - latent @ shapes) ** 2) + latent @ latent
+            loadings = np.outer(self.latent_variances[row, :, draw], is_exact[row] / own[row, draw]) ** 0.5 * self.basis
+            precision = np.eye(len(loadings)) + loadings @ loadings.T
+            latent = np.linalg.solve(precision, loadings @ errors[row, draw])
+            misfit = np.sum((errors[row, draw] - latent @ loadings) ** 2) + latent @ latent
             logs[row, draw] -= 0.5 * (misfit + np.linalg.slogdet(precision)[1])
         limits = super().log_prob(np.where(is_exact, np.nan, y), censoring) if np.any(censoring) else 0
         return logsumexp(logs, axis=1) - np.log(logs.shape[1]) + limits
@@ -80,6 +78,8 @@ class CurveMixture(NormalMixture):
 class Curves(Emulated):
     """y = f × basis, and at each output a little that the basis leaves."""
 
+    # A draw for each of a long curve's values would cost too much.
+    takes_draws: ClassVar[bool] = False
     basis: Float[np.ndarray, "latent outputs"]
     remainder: Float[np.ndarray, " outputs"]
 

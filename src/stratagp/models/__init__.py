@@ -8,6 +8,7 @@ from stratagp.models.exact import ExactGP
 from stratagp.models.moments import MomentMatchedGP
 from stratagp.models.predictive import PredictiveDistribution
 from stratagp.models.predictor import Predictor
+from stratagp.models.stack import Stack
 
 __all__ = [
     "AutoregressiveGP",
@@ -17,5 +18,6 @@ __all__ = [
     "MomentMatchedGP",
     "PredictiveDistribution",
     "Predictor",
+    "Stack",
     "build_deep_gp",
 ]

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from functools import partial
-from typing import Self
+from typing import ClassVar, Self
 
 from jaxtyping import Float, PRNGKeyArray
 
@@ -18,6 +18,8 @@ ByDraw = Float[Array, "rows latent draws"]
 
 
 class Model(Part):
+    only_numpy: ClassVar[bool] = False  # whether it predicts without JAX, on any machine
+
     likelihood: Likelihood
 
     @property

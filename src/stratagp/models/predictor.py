@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, cast
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Float
@@ -24,15 +23,11 @@ from stratagp.likelihoods.base import ClassLikelihood, NumberLikelihood
 from stratagp.likelihoods.mixtures import Mixture
 from stratagp.models.base import Model
 from stratagp.models.deep import DeepGP
-from stratagp.models.emulator import Emulator
-from stratagp.models.members import MemberMean
-from stratagp.models.pooled import PooledGP
 from stratagp.models.predictive import PredictiveDistribution
 
 # A block's largest array. NumPy's must stay in the cache, and a GPU needs much work in each call.
 _FLOATS_PER_BLOCK = {"numpy": 2**18, "cpu": 2**20, "accelerator": 2**25}
-_MOST_BLOCK_ROWS = {"numpy": 512, "cpu": 512, "accelerator": 8192}
-# Local experts each need many rows to be worth a call.
+_MOST_BLOCK_ROWS = {"numpy": 2048, "cpu": 512, "accelerator": 8192}
 _MOST_MIXTURE_ROWS, _MOST_MIXTURE_DRAWS = 2048, 16_384
 
 
@@ -41,24 +36,19 @@ def _prepare(model: Model) -> Model:
     return model.for_prediction()
 
 
-def _marginals(model: Model, x: Array, base_samples: Array, members: Array | None = None) -> tuple[Array, Array]:
-    mean, variance = model.marginals_by_draw(x, base_samples)
-    return (mean, variance) if members is None else cast(PooledGP, model).pooled(x, mean, variance, members)
+def _marginals(model: Model, x: Array, base_samples: Array) -> tuple[Array, Array]:
+    return model.marginals_by_draw(x, base_samples)
 
 
-def _departures(model: PooledGP, x: Array, base_samples: Array, members: Array) -> tuple[Array, Array]:
-    return model.departures(x, *model.marginals_by_draw(x, base_samples), members)
-
-
-def _probabilities(model: Model, x: Array, base_samples: Array, members: Array | None) -> Array:
-    mean, variance = _marginals(model, x, base_samples, members)
+def _probabilities(model: Model, x: Array, base_samples: Array) -> Array:
+    mean, variance = _marginals(model, x, base_samples)
     by_draw = (part.transpose(0, 2, 1).reshape(-1, part.shape[1]) for part in (mean, variance))
     chances = cast(ClassLikelihood, model.likelihood).probabilities(*by_draw)
     return chances.reshape(len(x), -1, chances.shape[1]).mean(axis=1)
 
 
-def _probability_draws(model: Model, x: Array, base_samples: Array, members: Array | None) -> Array:
-    mean, variance = _marginals(model, x, base_samples, members)
+def _probability_draws(model: Model, x: Array, base_samples: Array) -> Array:
+    mean, variance = _marginals(model, x, base_samples)
     f = mean + xp.sqrt(variance) * quasi_normals(len(base_samples) if len(base_samples) > 1 else 32, mean.shape[1], 2).T
     return mapped(cast(ClassLikelihood, model.likelihood).probabilities_given, f.transpose(2, 0, 1)).transpose(1, 2, 0)
 
@@ -74,8 +64,8 @@ def _layer_means(model: DeepGP, x: Array) -> list[Array]:
 class Predictor:
     """Predicts with any model. A row's result is the same on every call, whatever the other rows are."""
 
-    def __init__(self, model: Model, n_draws: int | None = None, dtype: str = "float64") -> None:
-        self.model, self.dtype = to_numpy(model), dtype
+    def __init__(self, model: Model, n_draws: int | None = None) -> None:
+        self.model = to_numpy(model)
         # Latent variables carry the shape of the density, so they need a finer grid than a posterior does.
         # An image's many patches are costly, and their scatter largely averages out.
         n_draws = n_draws or (512 if find_parts(LatentLayer, model) else 8 if model.patches_per_row > 1 else 32)
@@ -83,7 +73,7 @@ class Predictor:
 
     @cached_property
     def engine(self) -> str:
-        if isinstance(self.model, Emulator) or not needs_compiling(self.model):
+        if self.model.only_numpy or not needs_compiling(self.model):
             return "numpy"
         return "cpu" if backend() == "cpu" else "accelerator"
 
@@ -95,24 +85,15 @@ class Predictor:
 
     def __getstate__(self) -> dict[str, object]:
         # A float64 JAX array that is unpickled outside the precision scope silently turns float32.
-        return {name: getattr(self, name) for name in ("model", "dtype", "base_samples")}
+        return {name: getattr(self, name) for name in ("model", "base_samples")}
 
     @cached_property
     def prepared(self) -> Model:
+        if self.model.only_numpy:
+            with one_blas_thread():
+                return self.model.for_prediction()
         with precision(np.float64), one_blas_thread():
-            prepared = self.model.prepare() if isinstance(self.model, Emulator) else _prepare(self.layers)
-            return to_numpy(prepared, self.dtype)
-
-    @cached_property
-    def member_means(self) -> list[MemberMean]:
-        if not isinstance(model := self.model, PooledGP):
-            return []
-        return [MemberMean(member, model.training_rows.value, self.dtype) for member in model.members]
-
-    @property
-    def layers(self) -> Model:
-        """The model without any members."""
-        return self.model.without_members() if isinstance(self.model, PooledGP) else self.model
+            return to_numpy(_prepare(self.model))
 
     @cached_property
     def _functions(self) -> dict[Callable[..., Any], Callable[..., Any]]:
@@ -125,20 +106,20 @@ class Predictor:
         """Compiled code comes in few sizes."""
         if self.engine != "numpy" and len(block) > 1:
             block = pad_rows(block, min(8, self._block_rows) if len(block) <= 8 else self._block_rows)
-        return block.astype(self.dtype, copy=False)
+        return block.astype(np.float64, copy=False)
 
     def _compute(self, function: Callable[..., Any], *arguments: object) -> Any:
         if self.engine == "numpy":
             with np.errstate(all="ignore"):
                 return function(self.prepared, *arguments)
-        with precision(self.dtype):
+        with precision(np.float64):
             if function not in self._functions:
                 self._functions[function] = compiled(function, jax.device_put(self.prepared))
             return self._functions[function](*arguments)
 
     def run_block(self, function: Callable[..., Any], block: Rows, *arguments: object) -> Any:
         leaves, layout = jax.tree.flatten(self._compute(function, self._padded(block), *arguments))
-        arrays = [np.asarray(leaf, np.float64)[: len(block)] for leaf in leaves]
+        arrays = [np.array(leaf, np.float64)[: len(block)] for leaf in leaves]
         if not all(np.isfinite(array).all() for array in arrays):
             raise InputError(
                 f"The prediction is not finite. An input lies {np.abs(block).max():.3g} standard deviations from "
@@ -148,25 +129,11 @@ class Predictor:
 
     def run(self, function: Callable[..., Any], x: Rows, *arguments: object) -> Any:
         parts = [self.run_block(function, x[block], *arguments) for block in self._blocks(x)]
-        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
-
-    def _by_draw(self, function: Callable[..., Any], x: Rows) -> Any:
-        """Like `run`, for a function that also takes the base samples and any members' means."""
-        members = np.stack([mean(x) for mean in self.member_means], axis=2) if self.member_means else None
-        base_samples = self.base_samples.astype(self.dtype, copy=False)
-        parts = [
-            self.run_block(function, x[block], base_samples, None if members is None else self._padded(members[block]))
-            for block in self._blocks(x)
-        ]
         return parts[0] if len(parts) == 1 else jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
-
-    def departures(self, x: Rows) -> tuple[Float[np.ndarray, "rows outputs"], Float[np.ndarray, "rows outputs _"]]:
-        """See `PooledGP.departures`."""
-        return self._by_draw(_departures, x)
 
     def marginals(self, x: Rows) -> tuple[Float[np.ndarray, "rows latent draws"], ...]:
         """The mean and variance of f in each draw."""
-        return self._by_draw(_marginals, x)
+        return self.run(_marginals, x, self.base_samples)
 
     def layer_means(self, x: Rows) -> list[Float[np.ndarray, "rows _"]]:
         """Each layer's output, when every layer passes on its mean."""
@@ -175,33 +142,27 @@ class Predictor:
     def probabilities(self, x: Rows) -> Float[np.ndarray, "rows classes"]:
         if not isinstance(self.model.likelihood, ClassLikelihood):
             raise InputError("Only a classifier has class probabilities. Use `distribution`.")
-        return np.concatenate(on_all_cores(lambda rows: self._by_draw(_probabilities, x[rows]), self.mixture_blocks(x)))
+        blocks = [x[rows] for rows in self.mixture_blocks(x)]
+        return np.concatenate(on_all_cores(lambda rows: self.run(_probabilities, rows, self.base_samples), blocks))
 
     def probability_draws(self, x: Rows) -> Float[np.ndarray, "rows classes draws"]:
-        """The class probabilities under each draw of f. Their spread is the model's doubt about them."""
-        return self._by_draw(_probability_draws, x)
+        """The class probabilities under each draw of f. Their spread is the model's uncertainty about them."""
+        return self.run(_probability_draws, x, self.base_samples)
 
     def _count_outputs(self, width: int) -> int:
         """The number of targets, or of a classifier's functions."""
-        if isinstance(self.model, Emulator):
-            return self.model.likelihood.in_targets(self.model.likelihood.noise).size
-        with precision(np.float64):
-            mean, _ = eqx.filter_eval_shape(_marginals, self.layers, np.zeros((1, width)), self.base_samples)
-        likelihood, n_latent = self.model.likelihood, mean.shape[1]
+        likelihood, mean = self.model.likelihood, self.marginals(np.zeros((1, width)))[0]
+        n_latent = likelihood.in_targets(mean[0, :, 0]).size
         counts = range(n_latent if isinstance(likelihood, NumberLikelihood) else 0)
         return next(
             (n for n in counts if likelihood.n_functions(n) + likelihood.has_noise_gp * n == n_latent), n_latent
         )
 
-    def mixture(self, x: Rows, known: Float[np.ndarray, "rows outputs"], latent: bool = False) -> Mixture:
-        """The distribution of y at a few rows, with `known` variances added, or with `latent` that of f."""
-        mean, variance = self.marginals(x)
+    def _mixture_of(self, x: Rows, known: Float[np.ndarray, "rows outputs"], latent: bool, block: slice) -> Mixture:
+        mean, variance = self.marginals(x[block])
         if latent:
             return self.model.likelihood.latent(mean, variance, known.shape[1])
-        return cast(NumberLikelihood, self.model.likelihood).predict(mean, variance, known)
-
-    def _mixture_of(self, x: Rows, known: Float[np.ndarray, "rows outputs"], latent: bool, block: slice) -> Mixture:
-        return self.mixture(x[block], known[block], latent)
+        return cast(NumberLikelihood, self.model.likelihood).predict(mean, variance, known[block])
 
     def mixture_blocks(self, x: Rows) -> list[slice]:
         rows = min(_MOST_MIXTURE_DRAWS // len(self.base_samples), _MOST_MIXTURE_ROWS)

@@ -16,10 +16,10 @@ from stratagp.core.arrays import Array, pad_rows, row_blocks
 from stratagp.core.batch import Batch
 from stratagp.core.compilation import compiled
 from stratagp.core.linalg import inverse_cholesky, product
-from stratagp.core.parameters import Fixed, Part
+from stratagp.core.parameters import Fixed, Part, map_parts
 from stratagp.core.runtime import interruptibly, one_blas_thread
 from stratagp.layers import GPLayer
-from stratagp.models import DeepGP
+from stratagp.models import DeepGP, Model
 from stratagp.objectives.sampled import elbo
 from stratagp.objectives.terms import Objective, Terms
 
@@ -148,3 +148,8 @@ def summarise(model: DeepGP, rows: Batch, anchors: Float[np.ndarray, "anchors wi
             ) @ weights.T
             precision += weights @ old.precision.value @ weights.T
     return Summary(*map(Fixed, (anchors, centre, slope, precision)))
+
+
+def without_summary(model: Model) -> Model:
+    """What is left of a `ContinuedGP` once training is over. A stack's lead may be one."""
+    return map_parts(ContinuedGP, lambda part: DeepGP(part.likelihood, part.hidden, part.last), model)

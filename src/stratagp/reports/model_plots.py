@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import textwrap
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from stratagp.common.errors import InputError
+from stratagp.common.shapes import Rows
+from stratagp.core.parameters import find_parts
 from stratagp.encoding import ColumnEncoder
+from stratagp.fitted.summary import component_weights
+from stratagp.gp import LocalExperts
+from stratagp.gp.cliff import Cliff
+from stratagp.gp.hidden import HiddenLayer
 from stratagp.layers import GPLayer, Layer, WarpLayer
 from stratagp.layers.columns import ColumnLayer
-from stratagp.models import DeepGP
-from stratagp.models.pooled import PooledGP
+from stratagp.models import DeepGP, Predictor, Stack
+from stratagp.models.stack import lead_of
 from stratagp.reports.assessment import Assessment
 from stratagp.reports.drawing import BLUE, GREY, PALE, labelled, plain, some_of
 
@@ -66,20 +73,24 @@ def plot_training(assessment: Assessment, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def plot_pool(model: PooledGP, ax: Axes | None = None) -> Axes:
-    """Each member's weight in the pooled mean, averaged over the outputs."""
-    ax = labelled(ax, "weight (%)", "")
-    names = ["deep GP", *(f"{member.view.kind} view" for member in model.members)]
-    ax.set_yticks(range(len(names)), names)
-    ax.barh(range(len(names)), 100 * model.weights.value.mean(axis=0), color=BLUE, height=0.6)
-    ax.set_ylim(max(len(names), 4) - 0.4, -0.6)
+def plot_stack(model: Stack, ax: Axes | None = None) -> Axes:
+    """Each component's weight in the mean, averaged over the outputs."""
+    ax, shares = labelled(ax, "weight (%)", ""), component_weights(model)
+    ax.set_yticks(range(len(shares)), [textwrap.fill(name, 26) for name in shares], fontsize=8)
+    ax.barh(range(len(shares)), [100 * share for share in shares.values()], color=BLUE, height=0.6)
+    ax.set_ylim(max(len(shares), 4) - 0.4, -0.6)
     return ax
 
 
-def shown_layers(assessment: Assessment) -> list[Layer]:
-    """The layers in order, as `plot_layer` numbers them. An exact GP has none."""
-    model = assessment.model.model_
-    return [*model.hidden, model.signal] if isinstance(model, DeepGP) else []
+def shown_layers(assessment: Assessment) -> list[Layer | HiddenLayer | LocalExperts]:
+    """The layers in order, as `plot_layer` numbers them. Those of a stack are its lead's, in its first draw."""
+    if isinstance(model := lead_of(assessment.model.model_), DeepGP):
+        return [*model.hidden, model.signal]
+    return [*find_parts(HiddenLayer, last := find_parts(LocalExperts, model)[:1]), *last]
+
+
+def _sparse_layer_means(assessment: Assessment, x: Rows) -> list[Rows]:
+    return Predictor(lead_of(assessment.model.model_)).layer_means(x)
 
 
 def _places(assessment: Assessment, index: int) -> dict[int, int]:
@@ -92,7 +103,7 @@ def _places(assessment: Assessment, index: int) -> dict[int, int]:
 def _plot_column_maps(assessment: Assessment, index: int, ax: Axes | None) -> Axes:
     ax = labelled(ax, "input (standard deviations)", "warped input")
     grid = _grid_over(assessment.x)
-    warped, places = assessment.fitted.predictor.layer_means(grid)[index], _places(assessment, index + 1)
+    warped, places = _sparse_layer_means(assessment, grid)[index], _places(assessment, index + 1)
     ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle=":")
     numbers = [column for column in leading_columns(assessment) if column.kind != "category"][:4]
     for column in numbers:
@@ -111,10 +122,16 @@ def plot_layer(assessment: Assessment, index: int, ax: Axes | None = None) -> Ax
     if isinstance(layer, WarpLayer | ColumnLayer):
         return _plot_column_maps(assessment, index, ax)
     x = assessment.x[some_of(np.arange(len(assessment.x)), 1500)]
-    inputs, outputs = [x, *assessment.fitted.predictor.layer_means(x)][index : index + 2]
-    if isinstance(layer, GPLayer) and layer.mean_function is not None:
-        outputs = outputs - layer.mean_function(inputs)
-    learnt = outputs[:, : layer.noise_width]
+    if isinstance(layer, HiddenLayer | LocalExperts):
+        # The last layer sees the inputs too, so both are drawn over those.
+        cliffs = find_parts(Cliff, assessment.model.model_.lead.ensembles[0])  # type: ignore[attr-defined]
+        inputs, seen = x, cliffs[0].with_sides(x) if cliffs else x
+        learnt = layer.units(layer.view(seen)) if isinstance(layer, HiddenLayer) else layer(seen)
+    else:
+        inputs, outputs = [x, *_sparse_layer_means(assessment, x)][index : index + 2]
+        if isinstance(layer, GPLayer) and layer.mean_function is not None:
+            outputs = outputs - layer.mean_function(inputs)
+        learnt = outputs[:, : layer.noise_width]
     learnt = learnt[:, learnt.std(axis=0).argmax()]
 
     # The identity means keep each input's meaning from layer to layer, as long as the width stays.
@@ -123,7 +140,8 @@ def plot_layer(assessment: Assessment, index: int, ax: Axes | None = None) -> Ax
     leading = numbers_first[:2] if inputs.shape[1] > max(place_of.values()) else []
     if leading:
         names = [
-            plain(column.name, 22) + (", as the layer sees it" if index else ", standardised") for column in leading
+            plain(column.name, 22) + (", as the layer sees it" if inputs is not x else ", standardised")
+            for column in leading
         ]
         places = inputs[:, [place_of[column.features[0]] for column in leading]]
     else:

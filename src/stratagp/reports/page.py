@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from stratagp.core.parameters import find_parts
+from stratagp.fitted.summary import summary_sections
+from stratagp.gp import LocalExperts
+from stratagp.gp.hidden import HiddenLayer
 from stratagp.layers import GPLayer, WarpLayer
 from stratagp.layers.columns import ColumnMaps
-from stratagp.models.pooled import PooledGP
+from stratagp.models import Stack
 from stratagp.reports import effect_plots, error_plots, model_plots
 from stratagp.reports.assessment import Assessment, ClassAssessment
 from stratagp.reports.html import Picture, picture, write_page
@@ -69,6 +72,14 @@ def _input_pictures(assessment: Assessment) -> list[Picture]:
     ]
 
 
+def _size(layer: GPLayer | HiddenLayer | LocalExperts) -> str:
+    if isinstance(layer, HiddenLayer):
+        return f"The strongest of {len(layer.offsets)} hidden units."
+    return (
+        f"{len(layer.inducing)} inducing points." if isinstance(layer, GPLayer) else f"Exact, on {len(layer.x):,} rows."
+    )
+
+
 def _model_pictures(assessment: Assessment) -> list[Picture]:
     if not assessment.model.n_iter_:
         return []
@@ -86,17 +97,17 @@ def _model_pictures(assessment: Assessment) -> list[Picture]:
             pictures.append(
                 picture("Input warp", "Where a curve is steep, small changes in that input matter more.", plot)
             )
-        elif isinstance(layer, GPLayer):
+        elif isinstance(layer, GPLayer | HiddenLayer | LocalExperts):
             count += 1
             role = (
                 "Its output gives the prediction."
                 if index == len(layers) - 1
                 else "It shifts each row's inputs; grey means that it adds little."
             )
-            pictures.append(picture(f"Layer {count}", f"{len(layer.inducing)} inducing points. {role}", plot))
-    if isinstance(model := assessment.fitted.model, PooledGP):
-        caption = "The prediction is a weighted mean of the deep GP and of exact GPs on other views of the columns."
-        pictures.append(picture("Pool", caption, partial(model_plots.plot_pool, model)))
+            pictures.append(picture(f"Layer {count}", f"{_size(layer)} {role}", plot))
+    if isinstance(model := assessment.fitted.model, Stack):
+        caption = "The prediction is a weighted mean of the deep GP and of GPs on other views of the columns."
+        pictures.append(picture("Stack", caption, partial(model_plots.plot_stack, model)))
     return pictures
 
 
@@ -127,5 +138,5 @@ def write_report(
         surprise_header=["row" if lines is None else "line", *header],
         surprises=[[place, *item] for place, item in zip(places, cells, strict=True)],
         model=_model_pictures(assessment),
-        events=assessment.model.history_.events,
+        summary=summary_sections(assessment.fitted),
     )

@@ -20,7 +20,7 @@ from stratagp.encoding.targets import Counts, Labels
 from stratagp.estimators.arguments import seed_from
 from stratagp.estimators.base import GPEstimator, fitted_model
 from stratagp.fitted import FittedModel
-from stratagp.models.emulator import Emulator
+from stratagp.models.collapsed import CollapsedGP
 from stratagp.models.functions import draws_of
 
 Uniforms = Float[np.ndarray, " points"]
@@ -51,7 +51,7 @@ class Estimate(float):
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """Of the noise-free output, in its own units. Intervals hold the model's doubt about the function.
+    """Of the noise-free output, in its own units. Intervals hold the model's uncertainty about the function.
 
     Attributes:
         first: for each input's name, the share of the output's variance that it explains alone.
@@ -105,7 +105,7 @@ def _values(column: ColumnEncoder, form: Any) -> Callable[[Uniforms], Any]:
 
 def _sampler(fitted: FittedModel, column: ColumnEncoder, form: Any) -> Sampler:
     if form is None:
-        known = fitted.known_rows.rows[:, column.features]
+        known = fitted.compared_rows.rows[:, column.features]
         known = known[np.argsort(known[:, 0])]
         return lambda u: known[(u * len(known)).astype(int)]
     values = _values(column, form)
@@ -158,11 +158,11 @@ def sensitivity(
     samplers = [_sampler(fitted, column, forms.get(column.name)) for column in columns]
     output, scale, quick = _output(fitted, target), fitted.latent_scale, fitted.with_few_draws()
     designs = _designs(samplers, _MEAN_POINTS, generator)
-    if fitted.familiar:
-        fitted.familiar.warn_of_rows_beyond(designs[0], fitted.inputs)
+    if fitted.known_rows:
+        fitted.known_rows.warn_of_rows_beyond(designs[0], fitted.inputs)
     # Draws are rougher than the function is, so the estimates themselves come from the mean.
     of_mean, of_draws, samples = _indices(np.array([quick.means(x)[None, :, output] for x in designs])), [], []
-    for _ in range(_EMULATOR_ROUNDS if isinstance(fitted.model, Emulator) else _ROUNDS):
+    for _ in range(_EMULATOR_ROUNDS if isinstance(fitted.model, CollapsedGP) else _ROUNDS):
         draws = draws_of(fitted.model, _N_DRAWS, int(generator.integers(2**31)))
         designs = _designs(samplers, _DRAWN_POINTS, generator)
         f = np.split(draws.values(np.vstack(designs)), len(designs), axis=1)

@@ -46,10 +46,12 @@ def _prospect(optimizer: Optimizer) -> Finding:
 
 
 def _findings(optimizer: Optimizer) -> list[Finding]:
-    if not len(wild := np.flatnonzero(optimizer.is_wild) + 1):
+    if not len(outliers := np.flatnonzero(optimizer.is_outlier) + 1):
         return [_prospect(optimizer)]
-    detail = f"Far worse than the others make likely, and so taken for failures: {listed([f'run {n}' for n in wild])}."
-    return [_prospect(optimizer), Finding("unsure", f"{counted(len(wild), 'result')} set aside.", detail)]
+    detail = (
+        f"Far worse than the others make likely, and so taken for failures: {listed([f'run {n}' for n in outliers])}."
+    )
+    return [_prospect(optimizer), Finding("unsure", f"{counted(len(outliers), 'result')} set aside.", detail)]
 
 
 def _settings(point: Point, names: Sequence[str]) -> list[str]:
@@ -80,7 +82,7 @@ def _best_runs(optimizer: Optimizer, names: list[str]) -> Table:
 
 def _pictures(optimizer: Optimizer) -> list[Picture]:
     goals = {place: outcome.name for place, outcome in enumerate(optimizer.outcomes) if outcome.goal is not None}
-    caption = "Among the unbeaten runs, one goal is bought only with another."
+    caption = "Among the Pareto-optimal runs, one goal is bought only with another."
     fronts = [
         picture("The trade-off", caption, partial(plot_front, optimizer, pair))
         for pair in [*combinations(goals, 2)][:_MOST_PICTURES]

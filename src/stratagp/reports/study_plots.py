@@ -19,8 +19,8 @@ def _label(optimizer: Optimizer, place: int) -> str:
 
 
 def _scatter_runs(ax: Axes, x: np.ndarray, y: np.ndarray, optimizer: Optimizer) -> Bool[np.ndarray, " runs"]:
-    """Returns which runs meet the limits. Wild results are left off, since they would squeeze all others."""
-    is_shown, is_met = ~optimizer.is_wild, optimizer.meets_limits
+    """Returns which runs meet the limits. Outliers are left off, since they would squeeze all others."""
+    is_shown, is_met = ~optimizer.is_outlier, optimizer.meets_limits
     ax.plot(x[is_shown & is_met], y[is_shown & is_met], "o", color=PALE, label="run")
     if (is_shown & ~is_met).any():
         ax.plot(x[is_shown & ~is_met], y[is_shown & ~is_met], "x", color=GREY, label="misses a limit")
@@ -46,7 +46,7 @@ def plot_front(optimizer: Optimizer, goals: tuple[int, int] = (0, 1), ax: Axes |
     ax, names = labelled(ax, *(_label(optimizer, goal) for goal in goals)), [optimizer.outcomes[g].name for g in goals]
     _scatter_runs(ax, *optimizer.results[:, goals].T, optimizer)  # type: ignore[call-arg]
     front = np.reshape([[value[name] for name in names] for _, value in optimizer.pareto], (-1, 2))
-    ax.plot(*front.T, "o", color=BLUE, label="unbeaten")
+    ax.plot(*front.T, "o", color=BLUE, label="Pareto-optimal")
     if optimizer.pending and optimizer.expected_gain is not None:
         (x, x_std), (y, y_std) = (optimizer.predict_distribution(optimizer.pending, n).mean_and_std() for n in names)
         ax.errorbar(x, y, y_std, x_std, "D", color=ORANGE, markersize=4, linewidth=0.8, label="next, ± 1 std")

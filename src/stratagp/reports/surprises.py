@@ -74,7 +74,7 @@ def surprises(assessment: Assessment) -> Surprises:
         header.append(name)
         for line, value in zip(cells, assessment.frame[name][rows], strict=True):
             line.append(_short(value))
-    if assessment.fitted.familiar is not None and len(assessment.fitted.inputs.names) <= _MOST_EXPLAINED_COLUMNS:
+    if assessment.fitted.known_rows is not None and len(assessment.fitted.inputs.names) <= _MOST_EXPLAINED_COLUMNS:
         outputs = assessment.predicted if isinstance(assessment, ClassAssessment) else _tails(assessment).argmin(axis=1)
         header.append("what moves the prediction from its average")
         for line, reason in zip(cells, _reasons(assessment, rows, outputs[rows]), strict=True):

@@ -39,23 +39,23 @@ class Blocks:
     @classmethod
     def shuffled(cls, pieces: Iterable[Batch], most_rows: int, seed: int, processes: ProcessGroup = ALONE) -> "Blocks":
         """Deal up to `most_rows` rows out like cards to blocks in a temporary file, so their order does not matter."""
-        generator, hands, digest, total_weight = np.random.default_rng(seed), None, np.zeros(()), 0.0
+        generator, file, digest, total_weight = np.random.default_rng(seed), None, np.zeros(()), 0.0
         for piece in pieces:
-            hands = hands or _Hands(piece, most_rows)
-            digest, total_weight = digest + _digest(piece, hands.n_rows), total_weight + piece.weight.sum()
-            hands.deal(generator.permutation(np.column_stack(piece)))
-        if hands is None or hands.n_rows == 0:
+            file = file or _BlockFile(piece, most_rows)
+            digest, total_weight = digest + _digest(piece, file.n_rows), total_weight + piece.weight.sum()
+            file.deal(generator.permutation(np.column_stack(piece)))
+        if file is None or file.n_rows == 0:
             raise InputError(f"Process {processes.rank} has no row with a target. Use fewer processes.")
-        n_blocks = min(hands.count, hands.n_rows)
+        n_blocks = min(file.count, file.n_rows)
 
         def load(index: int) -> Batch:
-            block = hands.read(index)
+            block = file.read(index)
             return block._replace(weight=block.weight * n_blocks)
 
-        return cls(load, n_blocks, -(-hands.n_rows // hands.count), float(total_weight), lambda: digest, processes)
+        return cls(load, n_blocks, -(-file.n_rows // file.count), float(total_weight), lambda: digest, processes)
 
 
-class _Hands:
+class _BlockFile:
     """Row j goes to place j // count of block j % count. The file has no name, so it cannot outlive the process."""
 
     def __init__(self, example: Batch, most_rows: int) -> None:

@@ -7,10 +7,11 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -22,10 +23,12 @@ from stratagp.common.process_group import ProcessGroup
 from stratagp.common.stored_values import Arrays, Contents, describe
 from stratagp.core.stored_parts import from_stored, to_stored
 from stratagp.models import Model
+from stratagp.training.blocks import Blocks
 from stratagp.training.run import Run
 from stratagp.training.runner import Runner
 from stratagp.training.schedule import Schedule
 
+AnyRun = TypeVar("AnyRun")
 TERMINATED = 128 + signal.SIGTERM
 _FILE_NAME = "checkpoint.safetensors"
 
@@ -43,6 +46,8 @@ class Checkpoint:
     seconds: float = 30.0
     # What an estimator was given, which a resumed run must match. The estimator fills it in.
     arguments: Mapping[str, object] = field(default_factory=dict, repr=False)
+    # Whether pilot GPs had a hand in the targets. The fit fills it in.
+    has_pilots: bool = field(default=False, repr=False)
 
     @property
     def path(self) -> Path:
@@ -95,66 +100,81 @@ def stored_run(checkpoint: Checkpoint, processes: ProcessGroup) -> tuple[Model, 
 
 
 class Keeper:
-    """Saves and restores one run. In a cluster, process 0 does so for all."""
+    """Saves and restores one run, of whatever kind. In a cluster, process 0 does so for all."""
 
-    def __init__(self, checkpoint: Checkpoint, runner: Runner, settings: Contents) -> None:
-        blocks = runner.batches.blocks
-        self.checkpoint, self.runner, self.processes = checkpoint, runner, blocks.processes
+    def __init__(self, checkpoint: Checkpoint, blocks: Blocks, settings: Contents) -> None:
+        self.checkpoint, self.blocks, self.processes = checkpoint, blocks, blocks.processes
         self.settings = {**checkpoint.arguments, "the number of processes": self.processes.n_processes}
         self.settings |= {name: value for name, value in settings.items() if name not in self.settings}
         self.digest = np.array(self.processes.gather_values([blocks.total_weight, *blocks.digest()]))
         self.saved_at = time.monotonic()
 
-    def _check(self, stored: Contents, fresh: Run) -> None:
-        def refuse(cause: str) -> InputError:
-            return InputError(f"Cannot resume from {self.checkpoint.path}: {cause}. Undo that, or name another folder.")
+    def refusal(self, cause: str) -> InputError:
+        return InputError(f"Cannot resume from {self.checkpoint.path}: {cause}. Undo that, or name another folder.")
 
+    def _check(self, stored: Contents) -> None:
         def changed(names: Iterable[str]) -> None:
             for name in names:
                 old, new = stored["settings"].get(name, self.settings[name]), self.settings[name]
                 if _comparable(old) != _comparable(new):
-                    raise refuse(f"{name} was {old!r} there, and is {new!r} now")
+                    raise self.refusal(f"{name} was {old!r} there, and is {new!r} now")
 
         # What the user chose comes first, since other data also changes the settings that follow from its size.
         changed([*self.checkpoint.arguments, "the number of processes"])
-        if stored["data"].shape != self.digest.shape or not np.allclose(stored["data"], self.digest, 1e-9, 1e-6):
-            raise refuse("it was trained on other data, or on the same rows in another order")
+        # Targets that other pilots have shaped cannot be compared. The weight and the inputs come first.
+        is_comparable = stored.get("has today's pilots", True) or not self.checkpoint.has_pilots
+        old, new = (
+            each[:, : None if is_comparable else 1 + self.blocks.load(0).x.shape[1]]
+            for each in (stored["data"], self.digest)
+        )
+        if old.shape != new.shape or not np.allclose(old, new, 1e-9, 1e-6):
+            raise self.refusal("it was trained on other data, or on the same rows in another order")
         changed(self.settings)
-        if _layout(stored["state"][0]) != _layout(self.runner.model(fresh.state)):
-            raise refuse("its model has other layers, kernels or sizes")
-        if list(map(np.shape, stored["state"][1])) != list(map(np.shape, jax.tree.leaves(fresh.state.optimizer))):
-            raise refuse("it was trained with another optimiser")
 
-    def restored(self, fresh: Run) -> Run:
-        """The stored run, or `fresh` if there is none."""
+    def restored(self, rebuild: Callable[[Contents], AnyRun]) -> AnyRun | None:
+        """The stored run, if there is one."""
         if (stored := _read(self.checkpoint, self.processes)) is None:
-            return fresh
+            return None
         try:
-            self._check(stored, fresh)
-            dtype = stored["run"]["dtype"]
-            state, good = (self.runner.start(stored[name][0], dtype, stored[name][1]) for name in ("state", "good"))
-            objective = tuple(stored["objective"].tolist())
-            run = Run(state, good, Schedule(**stored["schedule"]), objective=objective, **stored["run"])
+            self._check(stored)
+            return rebuild(stored)
         except (AttributeError, IndexError, KeyError, TypeError) as error:
             raise ModelFileError(f"{self.checkpoint.path} is damaged: its parts do not fit ({error!r}).") from None
-        return replace(run, events=(*run.events, f"Resumed from step {len(objective):,}."))
 
-    def save(self, run: Run, only_if_due: bool = False) -> None:
-        if self.processes.rank or (only_if_due and time.monotonic() - self.saved_at < self.checkpoint.seconds):
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() - self.saved_at >= self.checkpoint.seconds
+
+    def save(self, run: Contents) -> None:
+        if self.processes.rank:
             return
-        fields = dict(vars(run))
-        contents = {"settings": self.settings, "data": self.digest, "schedule": asdict(fields.pop("schedule"))}
-        for name in ("state", "good"):
-            state = fields.pop(name)
-            contents[name] = self.runner.model(state), jax.tree.leaves(state.optimizer)
-        contents |= {"objective": np.array(fields.pop("objective")), "run": fields}
         try:
-            CHECKPOINT.write(self.checkpoint.path, to_stored(contents))
+            CHECKPOINT.write(self.checkpoint.path, to_stored({"settings": self.settings, "data": self.digest} | run))
         except OSError as error:
             # Stopping would lose more than going on does.
             message = f"Cannot write {self.checkpoint.path}: {error.strerror}. Any earlier checkpoint is intact."
             warnings.warn(message, FitWarning, stacklevel=2)
         self.saved_at = time.monotonic()
+
+
+def run_to_stored(run: Run, runner: Runner) -> Contents:
+    fields = dict(vars(run))
+    contents = {"schedule": asdict(fields.pop("schedule")), "objective": np.array(fields.pop("objective"))}
+    for name in ("state", "good"):
+        state = fields.pop(name)
+        contents[name] = runner.model(state), jax.tree.leaves(state.optimizer)
+    return contents | {"run": fields}
+
+
+def run_from_stored(keeper: Keeper, runner: Runner, fresh: Run, stored: Contents) -> Run:
+    if _layout(stored["state"][0]) != _layout(runner.model(fresh.state)):
+        raise keeper.refusal("its model has other layers, kernels or sizes")
+    if list(map(np.shape, stored["state"][1])) != list(map(np.shape, jax.tree.leaves(fresh.state.optimizer))):
+        raise keeper.refusal("it was trained with another optimiser")
+    state, good = (runner.start(stored[name][0], stored["run"]["dtype"], stored[name][1]) for name in ("state", "good"))
+    objective = tuple(stored["objective"].tolist())
+    run = Run(state, good, Schedule(**stored["schedule"]), objective=objective, **stored["run"])
+    return replace(run, events=(*run.events, f"Resumed from step {len(objective):,}."))
 
 
 @contextmanager

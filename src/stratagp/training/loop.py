@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import optax
 
@@ -17,7 +18,7 @@ from stratagp.models import Model
 from stratagp.objectives import Objective, elbo
 from stratagp.training.batches import Batches
 from stratagp.training.blocks import Blocks
-from stratagp.training.checkpoints import Checkpoint, Keeper, sigterm_raises
+from stratagp.training.checkpoints import Checkpoint, Keeper, run_from_stored, run_to_stored, sigterm_raises
 from stratagp.training.history import History, Outcome
 from stratagp.training.progress import progress
 from stratagp.training.rounds import AnyModel, Rounds
@@ -121,8 +122,8 @@ def fit(
             "the seed": seed,
             "the objective": getattr(getattr(objective, "func", objective), "__name__", ""),
         }
-        keeper = Keeper(checkpoint, runner, settings)
-        run = keeper.restored(run)
+        keeper = Keeper(checkpoint, blocks, settings)
+        run = keeper.restored(partial(run_from_stored, keeper, runner, run)) or run
     try:
         with (
             one_blas_thread(),
@@ -136,12 +137,12 @@ def fit(
                 run = _in_time(run, runner.seconds_per_step, deadline) if deadline else run
                 if len(run.objective) > len(before.objective):
                     report(len(run.objective), run.schedule.end, run.objective[-ROUND_STEPS:])
-                if keeper:
-                    keeper.save(run, only_if_due=True)
+                if keeper and keeper.is_due:
+                    keeper.save(run_to_stored(run, runner))
     except KeyboardInterrupt:
         raise Interrupted(runner.model(run.good), run.history("interrupted")) from None
     finally:
         if keeper:
-            keeper.save(run)
+            keeper.save(run_to_stored(run, runner))
     limit: Outcome = "time limit" if deadline and run.schedule.end < max_steps else "step limit"
     return runner.model(run.good), run.history("converged" if run.schedule.converged(run.objective) else limit)

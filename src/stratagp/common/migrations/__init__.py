@@ -1,5 +1,6 @@
 """From each version of a file's contents to the next. docs/model-file.md lists what differs between them."""
 
 from stratagp.common.migrations.version_2 import checkpoint_1_to_2, model_1_to_2
+from stratagp.common.migrations.version_3 import checkpoint_2_to_3, model_2_to_3
 
-__all__ = ["checkpoint_1_to_2", "model_1_to_2"]
+__all__ = ["checkpoint_1_to_2", "checkpoint_2_to_3", "model_1_to_2", "model_2_to_3"]

@@ -1,1 +1,1 @@
-"""From each estimator's arguments, and the size of the table, to a plan. See docs/choosing.md."""
+"""From each estimator's arguments, and the size of the table, to a procedure. See docs/choosing.md."""

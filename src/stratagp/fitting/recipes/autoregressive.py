@@ -13,10 +13,10 @@ from stratagp.common.names import resolve_name
 from stratagp.core.batch import Batch
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.targets import TargetEncoder
-from stratagp.fitting.inducing import SMALL_TABLE_ROWS
-from stratagp.fitting.plan import Context, Plan, Recipe
-from stratagp.fitting.stages.links import fit_links, order_from
-from stratagp.fitting.stages.train import Train
+from stratagp.fitting.candidates.autoregressive import fit_links, order_from
+from stratagp.fitting.candidates.sparse.train import Train
+from stratagp.fitting.policy import SMALL_TABLE_ROWS
+from stratagp.fitting.procedure import Context, Procedure, Recipe
 from stratagp.models import AutoregressiveGP
 from stratagp.objectives import Objective, autoregressive_bound
 
@@ -53,9 +53,9 @@ class AutoregressiveRecipe(Recipe[AutoregressiveGP]):
             raise InputError(f'order must be "auto", or list each of {list(names)} once, not {self.order!r}.')
         return order
 
-    def plan(
+    def procedure(
         self, rows: Batch, inputs: InputEncoder, targets: TargetEncoder, context: Context
-    ) -> Plan[AutoregressiveGP]:
+    ) -> Procedure[AutoregressiveGP]:
         order = self._order(rows, targets.names)
         max_steps = self.max_steps or (60 if len(rows.x) <= SMALL_TABLE_ROWS else 1000)
         has_gaps = bool(np.any(np.diff(rows.observed[:, order], axis=1) > 0))
@@ -69,4 +69,4 @@ class AutoregressiveRecipe(Recipe[AutoregressiveGP]):
             natural_step=0.3 * min(1, batch_size / len(rows.x)) ** 0.5,
             dtype="float64",
         )
-        return Plan(links, (train,))
+        return Procedure(links, (train,))

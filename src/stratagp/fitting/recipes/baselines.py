@@ -1,12 +1,11 @@
-"""The plans of the method as published, and of approximate EP."""
+"""The procedures of the method as published, and of approximate EP."""
 
 import optax
 
-from stratagp.common.errors import InputError
-from stratagp.fitting.plan import Plan
-from stratagp.fitting.recipes.settings import DeepSettings, chooses_kernel, hidden_widths, layer_kernels, overridden
-from stratagp.fitting.stages.initialise import Architecture
-from stratagp.fitting.stages.train import Train
+from stratagp.fitting.candidates.sparse.initialise import Architecture
+from stratagp.fitting.candidates.sparse.train import Train
+from stratagp.fitting.procedure import Procedure
+from stratagp.fitting.settings import DeepSettings, chooses_kernel, hidden_widths, layer_kernels, overridden
 from stratagp.kernels import RBF, White
 from stratagp.likelihoods import Likelihood
 from stratagp.likelihoods.base import ClassLikelihood
@@ -18,10 +17,8 @@ WIDEST_HIDDEN = 30
 _PLAIN_ADAM = optax.flatten(optax.adam(1.0))
 
 
-def baseline_plan(settings: DeepSettings, width: int, likelihood: Likelihood) -> Plan[DeepGP]:
+def baseline_procedure(settings: DeepSettings, width: int, likelihood: Likelihood) -> Procedure[DeepGP]:
     uses_ep, classifies = settings.inference == "aep", isinstance(likelihood, ClassLikelihood)
-    if uses_ep and settings.dtype == "float32":
-        raise InputError('Approximate EP loses its variances to rounding in float32. Leave dtype as "auto".')
     width += settings.latent_dim
     widths = hidden_widths(settings, 2, min(width, WIDEST_HIDDEN))
     objective = None if uses_ep else importance_weighted_bound if settings.latent_dim else elbo
@@ -45,4 +42,4 @@ def baseline_plan(settings: DeepSettings, width: int, likelihood: Likelihood) ->
         train = Train(objective, 0.02, 3000, 256, dtype="float64")
     layers = Architecture(likelihood, widths, kernels, settings.ard, n_inducing, "full", latent_dim=settings.latent_dim)
     layers = overridden(layers, settings)
-    return Plan(layers.with_matched_moments if uses_ep else layers, (overridden(train, settings),))
+    return Procedure(layers.with_matched_moments if uses_ep else layers, (overridden(train, settings),))

@@ -1,4 +1,4 @@
-"""The recipe of the deep estimators: which targets, which likelihood, and which plan."""
+"""The recipe of the deep estimators: which targets, which likelihood, and the stages that carry out its plan."""
 
 from dataclasses import replace
 from typing import Any
@@ -11,25 +11,26 @@ from stratagp.core.batch import Batch
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.targets import Counts, Labels, TargetEncoder
-from stratagp.fitting.plan import Context, Plan, Recipe
-from stratagp.fitting.recipes.baselines import baseline_plan
+from stratagp.fitting import policy
+from stratagp.fitting.calibration import Calibrate
+from stratagp.fitting.procedure import Context, Procedure, Progress, Recipe
+from stratagp.fitting.recipes.baselines import baseline_procedure
 from stratagp.fitting.recipes.emulator import EmulatorRecipe
-from stratagp.fitting.recipes.images import image_plan
+from stratagp.fitting.recipes.images import image_procedure
 from stratagp.fitting.recipes.likelihoods import COUNT_LIKELIHOODS, class_likelihood, number_likelihood
 from stratagp.fitting.recipes.limits import check_inducing
-from stratagp.fitting.recipes.settings import DeepSettings, chooses_kernel
-from stratagp.fitting.recipes.tuned import CORESET_ROWS, MOST_FULL_OUTPUTS, TableRecipe
+from stratagp.fitting.recipes.tuned import SparseTable
+from stratagp.fitting.settings import DeepSettings
+from stratagp.fitting.stacking.stage import Stacking
 from stratagp.likelihoods import Gaussian
+from stratagp.likelihoods.continuous import SMALLEST_NOISE
 from stratagp.likelihoods.counts import CountLikelihood
 from stratagp.models import DeepGP
 
 
-class DeepRecipe(Recipe[DeepGP]):
+class DeepRecipe(Recipe[Any]):
     def __init__(self, settings: DeepSettings, classifies: bool, bounds: Any = None) -> None:
-        if classifies and settings.latent_dim:
-            raise InputError(
-                "latent_dim is for numeric targets. Class probabilities can already favour several classes."
-            )
+        policy.refuse_conflicts(settings, classifies)
         self.settings, self.classifies = settings, classifies
         self.image_shape = tuple(map(int, settings.image_shape or ()))
         self.expects_convergence = settings.early_stopping is not False
@@ -51,13 +52,7 @@ class DeepRecipe(Recipe[DeepGP]):
         return EmulatorRecipe.if_suited(self.settings, self.bounds, data, context) or self
 
     def may_log(self, n_targets: int) -> bool:
-        """Not if the user has said what form the function or its noise has, which holds in the target's own units."""
-        chooses_form = (
-            chooses_kernel(self.settings)
-            and isinstance(self.settings.likelihood, str)
-            and self.settings.likelihood == "auto"
-        )
-        return self.is_tuned and chooses_form and not self.image_shape and n_targets <= MOST_FULL_OUTPUTS
+        return policy.may_log(self.settings, n_targets)
 
     def check_size(self, data: Dataset) -> None:
         if n_inducing := self.settings.n_inducing:
@@ -74,7 +69,7 @@ class DeepRecipe(Recipe[DeepGP]):
             return Counts.fit(data)
         return super().target_encoder(x, data)
 
-    def plan(
+    def procedure(
         self,
         rows: Batch,
         inputs: InputEncoder,
@@ -82,20 +77,45 @@ class DeepRecipe(Recipe[DeepGP]):
         context: Context,
         n_seen: int = 0,
         like: DeepGP | None = None,
-    ) -> Plan[DeepGP]:
+    ) -> Procedure[Any]:
         """In an update, `n_seen` counts the earlier rows too, and the model is to keep the form of `like`."""
-        settings = self.settings
-        if isinstance(targets, Labels):
-            likelihood = class_likelihood(settings.likelihood, len(targets.classes), self.is_tuned)
+        settings, design = self.settings, context.design_of(rows)
+        if n_classes := len(targets.classes) if isinstance(targets, Labels) else 0:
+            likelihood = class_likelihood(settings.likelihood, n_classes, self.is_tuned)
         else:
             # EP's energy has no upper bound: on repeated values it would drive the noise to zero.
             likelihood = number_likelihood(settings.likelihood, rows, self.is_tuned or settings.inference == "aep")
+        facts = policy.Facts(
+            n_rows=max(n_seen, len(design.measurements.x)),
+            width=rows.x.shape[1],
+            n_numbers=len(design.numbers),
+            n_targets=rows.y.shape[1],
+            n_classes=n_classes,
+            is_streamed=context.stream is not None,
+            continues_sparse=context.resumed is not None or n_seen > 0,
+        )
+        plan = policy.plan_for(settings, facts)
+        if context.first_encoding:
+            # The run began in a release that had no stack.
+            plan = replace(plan, candidates=())
         if self.image_shape:
-            plan = image_plan(settings, rows, likelihood, self.image_shape)
-        elif self.is_tuned:
-            plan = TableRecipe(settings, rows, inputs, likelihood, context, n_seen or len(rows.x), like).plan()
+            start = image_procedure(settings, rows, likelihood, self.image_shape)
+        elif not self.is_tuned:
+            start = baseline_procedure(settings, rows.x.shape[1], likelihood)
+        elif plan.has_sparse:
+            start = SparseTable(
+                settings, plan, rows, inputs, likelihood, context, n_seen or len(rows.x), like
+            ).procedure()
         else:
-            plan = baseline_plan(settings, rows.x.shape[1], likelihood)
+            start = Procedure(lambda rows, context: Progress(None), ())  # type: ignore[arg-type]
+        floor = np.zeros(rows.y.shape[1]) + (likelihood.floor.value if type(likelihood) is Gaussian else SMALLEST_NOISE)
+        stacking = [Stacking(plan, targets.names, n_classes, floor)] * bool(plan.candidates)
+        calibration = [Calibrate(has_shape=plan.calibration == "shape")] * (plan.calibration != "none")
+        kept_rows = plan.held_rows if plan.candidates else settings.memory or policy.CORESET_ROWS
         return replace(
-            plan, kept_rows=0 if self.why_not_updatable else settings.memory or plan.kept_rows or CORESET_ROWS
+            start,
+            stages=(*start.stages, *stacking, *calibration),
+            kept_rows=0 if self.why_not_updatable else kept_rows,
+            cross_validates=bool(stacking or calibration),
+            reasons=plan.reasons,
         )

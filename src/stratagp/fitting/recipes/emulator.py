@@ -19,22 +19,22 @@ from stratagp.encoding.repeats import first_rows, number_distinct
 from stratagp.encoding.targets import Numbers, TargetEncoder
 from stratagp.fitted.held_out import HeldOut
 from stratagp.fitted.row_marks import row_hashes
-from stratagp.fitting.emulation.curves import are_curves, coefficients, principal_shapes, remainder
-from stratagp.fitting.emulation.ensembles import Judged, fit_ensemble
-from stratagp.fitting.emulation.kriging import Runs
-from stratagp.fitting.emulation.scales import best_scale
-from stratagp.fitting.plan import Context, Plan, Progress, Recipe
-from stratagp.fitting.recipes.settings import DeepSettings
-from stratagp.fitting.skew import side_by_side
+from stratagp.fitting.candidates.emulator.curves import are_curves, coefficients, principal_components, remainder
+from stratagp.fitting.candidates.emulator.ensembles import Judged, fit_ensemble
+from stratagp.fitting.candidates.emulator.scales import simulator_scale
+from stratagp.fitting.discover.target_scale import side_by_side
+from stratagp.fitting.kriging import Runs
+from stratagp.fitting.procedure import Context, Procedure, Progress, Recipe
+from stratagp.fitting.settings import DeepSettings
 from stratagp.likelihoods.emulated import Curves, Emulated
-from stratagp.models.emulator import MOST_RUNS, Emulator
+from stratagp.models.collapsed import MOST_RUNS, CollapsedGP
 from stratagp.training import History
 
 NOISE_FREE = "noise_free"
 _USUAL_NOISE = 0.01
 # More curves than this are left to the deep GP, which is quicker there.
 _MOST_CURVES = 2000
-# Of the curves' variance. A shape with less gets only the quickest kinds of interpolant.
+# Of the curves' variance. A principal component with less gets only the quickest kinds of GP.
 _LEADING_SHARE = 0.05
 _SAME_RESULT = 1e-3  # in standard deviations
 _HEEDED = ("likelihood", "max_steps", "max_seconds", "random_state", "verbose", "dtype", "early_stopping")
@@ -60,7 +60,7 @@ def _obstacles(settings: DeepSettings, data: Dataset, context: Context) -> list[
 
 
 @dataclass(frozen=True, eq=False)
-class EmulatorRecipe(Recipe[Emulator]):
+class EmulatorRecipe(Recipe[CollapsedGP]):
     is_exact: bool
     has_curves: bool
     levels: Float[np.ndarray, " rows"]  # the fidelity of each row that is used
@@ -83,6 +83,12 @@ class EmulatorRecipe(Recipe[Emulator]):
     def _usual_noise(self) -> float:
         return 0.0 if self.is_exact else _USUAL_NOISE
 
+    @property
+    def _reason(self) -> str:
+        if self.is_exact or np.ptp(self.levels):
+            return "the runs are noise-free" if self.is_exact else "the runs have several fidelities"
+        return "the targets are curves of a few principal components" if self.has_curves else "a fidelity was given"
+
     def _refuse_contradictions(self, x: Float[np.ndarray, "rows width"], data: Dataset) -> None:
         rows, y = np.flatnonzero(data.used), Numbers.fit(data).encode(data)[0][data.used]
         sets = number_distinct(x[rows].round(7), self.levels)
@@ -100,7 +106,7 @@ class EmulatorRecipe(Recipe[Emulator]):
             raise InputError(f"The target {str(name)!r} has no value at the highest fidelity.")
         if not self.has_curves:
             with one_blas_thread():
-                scales = [best_scale(x, values, self.levels, self._usual_noise) for values in y.T]
+                scales = [simulator_scale(x, values, self.levels, self._usual_noise) for values in y.T]
             numbers = replace(numbers, scale=side_by_side(scales))
         return numbers.within(Bounds.fit(data, self.bounds))
 
@@ -119,10 +125,10 @@ class EmulatorRecipe(Recipe[Emulator]):
         held_out[:, places] = judged.held_out
         return judged._replace(held_out=tuple(held_out))  # type: ignore[arg-type]
 
-    def _fit(self, rows: Batch, context: Context) -> Progress[Emulator]:
+    def _fit(self, rows: Batch, context: Context) -> Progress[CollapsedGP]:
         y, order = np.where(rows.observed, rows.y, np.nan), np.random.default_rng(context.seed).permutation(len(rows.x))
         with one_blas_thread():
-            basis = principal_shapes(y, self.is_exact) if self.has_curves else np.eye(y.shape[1])
+            basis = principal_components(y, self.is_exact) if self.has_curves else np.eye(y.shape[1])
             latent, sizes = coefficients(y, basis) if self.has_curves else y, np.sum(basis**2, axis=1)
             judged = [
                 self._through_levels(rows, values, order, context.deadline.share(1 / (len(sizes) - place)), leads)
@@ -137,7 +143,11 @@ class EmulatorRecipe(Recipe[Emulator]):
         if is_judged.any() and not (self.has_curves or np.ptp(self.levels)):
             means, variances = np.transpose([each.held_out for each in judged], (1, 2, 0))[:, is_judged]
             held_out = HeldOut("rows", row_hashes(rows.x[is_judged]), means, variances * (1 - 2 / likelihood.df))
-        return Progress(Emulator(likelihood, tuple(each.ensemble for each in judged)), history, held_out=held_out)
+        return Progress(CollapsedGP(likelihood, tuple(each.ensemble for each in judged)), history, held_out=held_out)
 
-    def plan(self, rows: Batch, inputs: InputEncoder, targets: TargetEncoder, context: Context) -> Plan[Emulator]:
-        return Plan(self._fit, (), kept_rows=MOST_RUNS)
+    def procedure(
+        self, rows: Batch, inputs: InputEncoder, targets: TargetEncoder, context: Context
+    ) -> Procedure[CollapsedGP]:
+        return Procedure(
+            self._fit, (), kept_rows=MOST_RUNS, reasons=(f"An emulator was fitted, since {self._reason}.",)
+        )

@@ -1,14 +1,13 @@
-"""The default plan for images."""
+"""The default procedure for images."""
 
 import numpy as np
 
-from stratagp.common.errors import InputError
 from stratagp.core.batch import Batch
-from stratagp.fitting.plan import Plan
-from stratagp.fitting.recipes.settings import DeepSettings, hidden_widths, layer_kernels, overridden
+from stratagp.fitting.candidates.sparse.initialise import Architecture
+from stratagp.fitting.candidates.sparse.train import Train
+from stratagp.fitting.procedure import Procedure
 from stratagp.fitting.recipes.tuned import tuned_objective
-from stratagp.fitting.stages.initialise import Architecture
-from stratagp.fitting.stages.train import Train
+from stratagp.fitting.settings import DeepSettings, hidden_widths, layer_kernels, overridden
 from stratagp.likelihoods import Likelihood
 from stratagp.likelihoods.base import ClassLikelihood
 from stratagp.models import DeepGP
@@ -17,9 +16,9 @@ from stratagp.models.image_stacks import default_depth, patches_by_layer
 _FIRST_CHANNELS, _CHANNELS = 8, 24
 
 
-def image_plan(settings: DeepSettings, rows: Batch, likelihood: Likelihood, shape: tuple[int, ...]) -> Plan[DeepGP]:
-    if settings.recipe != "tuned" or settings.inference != "dsvi" or settings.latent_dim:
-        raise InputError("image_shape cannot be combined with recipe, inference or latent_dim.")
+def image_procedure(
+    settings: DeepSettings, rows: Batch, likelihood: Likelihood, shape: tuple[int, ...]
+) -> Procedure[DeepGP]:
     classifies = isinstance(likelihood, ClassLikelihood)
     channels = hidden_widths(settings, default_depth(shape), _CHANNELS)
     if settings.hidden_width is None and channels:
@@ -30,4 +29,4 @@ def image_plan(settings: DeepSettings, rows: Batch, likelihood: Likelihood, shap
     objective, kl_weight = tuned_objective(settings, classifies, 0.7)
     # Some 20 passes through the images. The last few errors in a thousand hardly show in the objective.
     train = Train(objective, 0.02, int(np.clip(len(rows.x) // 6, 800, 20_000)), 128, tolerance=0.0003)
-    return Plan(overridden(layers, settings), (overridden(train, settings),), kl_weight=kl_weight)
+    return Procedure(overridden(layers, settings), (overridden(train, settings),), kl_weight=kl_weight)

@@ -9,10 +9,10 @@ from stratagp.core.batch import Batch
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.targets import TargetEncoder
-from stratagp.fitting.plan import Context, Plan, Progress, Recipe
+from stratagp.fitting.candidates.sparse.train import SolvePosterior, Train
+from stratagp.fitting.procedure import Context, Procedure, Progress, Recipe
 from stratagp.fitting.recipes.kernels import kernel_from
 from stratagp.fitting.recipes.limits import check_inducing, check_memory
-from stratagp.fitting.stages.train import SolvePosterior, Train
 from stratagp.kernels import Kernel
 from stratagp.likelihoods import Gaussian
 from stratagp.models import DeepGP, ExactGP, build_deep_gp
@@ -41,8 +41,10 @@ class ExactRecipe(_WholeTable, Recipe[ExactGP]):
         n_rows, remedy = int(data.used.sum()), "Use DeepGPRegressor or SparseGPRegressor instead."
         check_memory(f"An exact GP on {n_rows:,} rows", n_rows, len(data.target_names), remedy)
 
-    def plan(self, rows: Batch, inputs: InputEncoder, targets: TargetEncoder, context: Context) -> Plan[ExactGP]:
-        return Plan(self._initialise, (self.train(log_marginal_likelihood),))
+    def procedure(
+        self, rows: Batch, inputs: InputEncoder, targets: TargetEncoder, context: Context
+    ) -> Procedure[ExactGP]:
+        return Procedure(self._initialise, (self.train(log_marginal_likelihood),))
 
     def _initialise(self, rows: Batch, context: Context) -> Progress[ExactGP]:
         n_rows, width = rows.x.shape
@@ -58,10 +60,12 @@ class SparseRecipe(_WholeTable, Recipe[DeepGP]):
         self.check_in_memory(data, "Titsias's sparse GP")
         check_inducing(self.n_inducing, len(data), len(data.target_names))
 
-    def plan(self, rows: Batch, inputs: InputEncoder, targets: TargetEncoder, context: Context) -> Plan[DeepGP]:
+    def procedure(
+        self, rows: Batch, inputs: InputEncoder, targets: TargetEncoder, context: Context
+    ) -> Procedure[DeepGP]:
         train = self.train(collapsed_bound)
         # The collapsed bound never touches q(u), so without solving for it the model would predict its prior.
-        return Plan(self._initialise, (train, SolvePosterior()), salvage=SolvePosterior(20_000))
+        return Procedure(self._initialise, (train, SolvePosterior()), salvage=SolvePosterior(20_000))
 
     def _initialise(self, rows: Batch, context: Context) -> Progress[DeepGP]:
         model = build_deep_gp(

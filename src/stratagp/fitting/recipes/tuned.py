@@ -1,4 +1,4 @@
-"""The default plan for a table."""
+"""How the sparse deep GP is sized and trained for a table."""
 
 from dataclasses import dataclass, replace
 
@@ -7,20 +7,18 @@ import numpy as np
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import find_parts
 from stratagp.encoding import InputEncoder
-from stratagp.fitting.cliffs import find_cliff
-from stratagp.fitting.design.censoring import Imputer
-from stratagp.fitting.inducing import SMALL_TABLE_ROWS
-from stratagp.fitting.plan import Context, Plan, Stage
+from stratagp.fitting.candidates.sparse.held_out import CrossValidate
+from stratagp.fitting.candidates.sparse.initialise import Architecture, column_layer
+from stratagp.fitting.candidates.sparse.refine import Refine
+from stratagp.fitting.candidates.sparse.train import SolvePosterior, Train
+from stratagp.fitting.discover.cliffs import find_cliff
+from stratagp.fitting.policy import MOST_FULL_OUTPUTS, SMALL_TABLE_ROWS, Plan
+from stratagp.fitting.procedure import Context, Procedure, Stage
 from stratagp.fitting.recipes.baselines import WIDEST_HIDDEN
-from stratagp.fitting.recipes.settings import DeepSettings, chooses_kernel, hidden_widths, layer_kernels, overridden
-from stratagp.fitting.stages.calibrate import calibrate
-from stratagp.fitting.stages.cross_validate import CrossValidate
-from stratagp.fitting.stages.initialise import Architecture, column_layer
-from stratagp.fitting.stages.pool import Pool
-from stratagp.fitting.stages.refine import Refine
-from stratagp.fitting.stages.train import SolvePosterior, Train
+from stratagp.fitting.settings import DeepSettings, chooses_kernel, hidden_widths, layer_kernels, overridden
 from stratagp.kernels import Kernel, Linear, Matern52
 from stratagp.layers import GPLayer
+from stratagp.layers.cliff import CliffUnit
 from stratagp.layers.columns import ColumnLayer, ColumnMaps
 from stratagp.likelihoods import Gaussian, Likelihood
 from stratagp.likelihoods.base import ClassLikelihood
@@ -28,17 +26,12 @@ from stratagp.models import DeepGP
 from stratagp.objectives import Objective, elbo, importance_weighted_bound
 from stratagp.objectives.priors import with_lengthscale_prior
 
-# Each output's own covariance costs as much again as the last layer.
-MOST_FULL_OUTPUTS = 4
 _WIDEST_UNNARROWED = 64
 # A warp's six slopes for each input overfit a smaller table.
 _FEWEST_WARPED_ROWS = 350
-_FEWEST_JUDGED_ROWS = 40
-_FEWEST_STAGED_STEPS = 200
+_FEWEST_REFINED_STEPS = 200
 # With few inducing points and independent classes, the full KL leaves a classifier too smooth.
 _CLASS_KL_WEIGHT = 0.5
-CORESET_ROWS = 2000
-_MOST_POOLED_ROWS, _MOST_POOLED_CELLS = 50_000, 4_000_000
 
 
 def tuned_objective(settings: DeepSettings, classifies: bool, prior_std: float) -> tuple[Objective, float]:
@@ -60,8 +53,9 @@ def _step_limit(n_rows: int, n_seen: int, is_slow_to_learn: bool) -> int:
 
 
 @dataclass(frozen=True)
-class TableRecipe:
+class SparseTable:
     settings: DeepSettings
+    plan: Plan
     rows: Batch
     inputs: InputEncoder
     likelihood: Likelihood
@@ -82,12 +76,12 @@ class TableRecipe:
         most_outputs = 1 if self.settings.covariance == "shared" else MOST_FULL_OUTPUTS
         return not self.classifies and self.rows.y.shape[1] <= most_outputs
 
-    def plan(self) -> Plan[DeepGP]:
+    def procedure(self) -> Procedure[DeepGP]:
         settings, has_latent = self.settings, self.settings.latent_dim > 0
         objective, kl_weight = tuned_objective(settings, self.classifies, 0.7 if self.classifies else 1.0)
-        pool = self._pool()
-        # With no pool that holds every row, the layers must learn the detail too.
-        learns_alone = not self.is_small and (not pool or pool.most_rows < self.n_seen or bool(self.context.stream))
+        # With no stack that holds every row, the layers must learn the detail too.
+        is_held = bool(self.plan.candidates) and self.n_seen <= self.plan.held_rows and not self.context.stream
+        learns_alone = not (self.is_small or is_held)
         train = Train(
             objective,
             learning_rate=0.03 if self.is_small and not has_latent else 0.02,
@@ -97,54 +91,25 @@ class TableRecipe:
         )
         train = overridden(train, settings)
         later: list[Stage[DeepGP]] = []
-        layers, cross_validates = self._layers(), False
-        if train.max_steps >= _FEWEST_STAGED_STEPS:
-            if self._has_closed_form() and self._chooses_last_layer() and (self.is_small or learns_alone):
-                refine = Refine(min(60, train.max_steps // 5), train.dtype, train.early_stopping)
-                train, later = replace(train, max_steps=train.max_steps - refine.max_steps), [refine]
-            elif self._calibrates() and not self.context.stream:
-                # The sample of a stream knows less than training has seen.
-                later = [SolvePosterior()]
-            has_folds = self.context.design_of(self.rows).held_out_unit != "rows"
-            if cross_validates := has_folds and (pool is not None or self._calibrates()):
-                later += [CrossValidate(layers, (train, *later))]
-            later += [pool] if pool else []
-            later += [calibrate] if self._calibrates() else []
-        return Plan(
-            layers,
-            (train, *later),
-            kl_weight=kl_weight,
-            kept_rows=pool.most_rows if pool else 0,
-            cross_validates=cross_validates,
-            stops_short=self.is_small and settings.max_steps is None and any(isinstance(s, Refine) for s in later),
-        )
+        layers, is_judged = self._layers(), bool(self.plan.candidates) or self.plan.calibration != "none"
+        may_refine = train.max_steps >= _FEWEST_REFINED_STEPS and self._chooses_last_layer()
+        if self._has_closed_form() and may_refine and (self.is_small or learns_alone):
+            refine = Refine(min(60, train.max_steps // 5), train.dtype, train.early_stopping)
+            train, later = replace(train, max_steps=train.max_steps - refine.max_steps), [refine]
+        elif self._has_closed_form() and is_judged and not self.context.stream:
+            # The sample of a stream knows less than training has seen.
+            later = [SolvePosterior()]
+        stops_short = self.is_small and settings.max_steps is None and any(isinstance(s, Refine) for s in later)
+        leaves_one_out = (self.classifies or type(self.likelihood) is Gaussian) and not has_latent
+        if is_judged and not (leaves_one_out and self.context.design_of(self.rows).held_out_unit == "rows"):
+            later += [CrossValidate(layers, (train, *later))]
+        return Procedure(layers, (train, *later), kl_weight=kl_weight, stops_short=stops_short)
 
     def _has_closed_form(self) -> bool:
         return self.takes_natural_steps and type(self.likelihood) is Gaussian and not self.settings.latent_dim
 
     def _chooses_last_layer(self) -> bool:
         return self.settings.n_inducing is None and chooses_kernel(self.settings)
-
-    def _may_judge(self) -> bool:
-        """Whether held-out errors may reshape the predictions."""
-        return (
-            isinstance(self.settings.likelihood, str)
-            and self.settings.likelihood == "auto"
-            and self.n_seen >= _FEWEST_JUDGED_ROWS
-            and not self.rows.known_variance.any()
-        )
-
-    def _calibrates(self) -> bool:
-        return self._has_closed_form() and self._may_judge()
-
-    def _pool(self) -> Pool | None:
-        most_rows = self.settings.memory
-        if most_rows is None:
-            most_rows = int(np.clip(_MOST_POOLED_CELLS // self.rows.x.shape[1], CORESET_ROWS, _MOST_POOLED_ROWS))
-        suits = (self.classifies or self._has_closed_form()) and self._may_judge() and self.rows.observed.all()
-        if suits and self._chooses_last_layer() and most_rows >= _FEWEST_JUDGED_ROWS:
-            return Pool(self.inputs.categories, most_rows)
-        return None
 
     def _columns(self) -> ColumnLayer | None:
         settings = self.settings
@@ -153,12 +118,11 @@ class TableRecipe:
         # Maps would spoil what a periodic or linear kernel stands for, and one layer is to be the plain sparse GP.
         if not chooses_kernel(settings) or settings.latent_dim or not hidden_widths(settings, 2, 1):
             return None
-        # Refits for groups or times must not know the sides of the rows that they leave out.
-        design, seed = self.context.design_of(self.rows), self.context.seed
-        may_jump = self._calibrates() and self.n_seen == len(self.rows.x) and design.held_out_unit == "rows"
-        # Values that were drawn for a pile or a limit have a gap of their own.
-        jump = find_cliff(self.rows, seed) if may_jump and not isinstance(design.impute, Imputer) else None
-        return column_layer(self.rows, self.inputs.categories, self.classifies, self.is_small, seed, jump)
+        design, cliff = self.context.design_of(self.rows), None
+        if self.plan.calibration == "shape" and self.n_seen == len(self.rows.x) and design.may_have_cliff:
+            cliff = find_cliff(self.rows.sample(self.n_seen, self.context.seed))
+        unit = None if cliff is None else CliffUnit.of(cliff)
+        return column_layer(self.rows, self.inputs.categories, self.classifies, self.is_small, self.context.seed, unit)
 
     def _kernels(self, widths_in: list[int]) -> list[Kernel]:
         # A small variance starts each hidden layer close to its linear mean. Logits need a wide range.

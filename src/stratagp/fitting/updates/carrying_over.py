@@ -39,7 +39,7 @@ def kept_targets(
     """An encoder for `data` on the old one's scale, or None if that scale no longer suits."""
     if isinstance(old, Labels) or isinstance(new, Labels):
         return new
-    if old.scale.shifted_log and (new.scale.usual_known_variance.any() or not may_log):
+    if old.scale.shifted_log and not may_log:
         return None
     if isinstance(new, Counts):
         return new

@@ -1,6 +1,7 @@
 """Choosing the rows that a deep GP keeps for updates, and summarising the rest."""
 
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -14,11 +15,12 @@ from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.stored_rows import record
 from stratagp.fitted.coreset import Coreset
-from stratagp.fitting.inducing import greedy_pivots, last_inputs_and_gram
+from stratagp.fitting.candidates.sparse.inducing import greedy_pivots, last_inputs_and_gram
 from stratagp.likelihoods.base import ClassLikelihood
 from stratagp.likelihoods.calibrated import Calibrated
 from stratagp.models import DeepGP, Model
-from stratagp.models.emulator import Emulator
+from stratagp.models.collapsed import CollapsedGP
+from stratagp.models.stack import lead_of
 from stratagp.objectives import ContinuedGP, Summary, summarise
 
 Indices = Int[np.ndarray, " kept"]
@@ -30,6 +32,17 @@ _MOST_SUMMARISED_ROWS = 100_000
 _MOST_SUMMARISED_IMAGES = 4096
 _MOST_ANCHORS = 512
 _MOST_CANDIDATE_PATCHES = 4096
+
+
+class Inherited(NamedTuple):
+    """What an update takes over from the earlier coreset."""
+
+    summary: Summary | None = None
+    stands_for: Weights | None = None  # for each row of the data
+    n_seen: int = 0
+
+
+NOTHING = Inherited()
 
 
 def _typical_rows(x: np.ndarray, weight: Weights, count: int, seed: int) -> tuple[Indices, Weights]:
@@ -68,8 +81,10 @@ def _choose_rows(data: Batch, weight: Weights, most: int, by_class: bool, seed: 
     return np.concatenate(kept), np.concatenate(stands_for)
 
 
-def uncalibrated(model: DeepGP) -> DeepGP:
-    """The layers and the likelihood that training works on."""
+def uncalibrated(model: Model) -> DeepGP:
+    """The sparse layers and the likelihood that training works on."""
+    model = lead_of(model)
+    assert isinstance(model, DeepGP)
     if isinstance(model.likelihood, Calibrated):
         return DeepGP(model.likelihood.gaussian, model.hidden, model.signal)
     return DeepGP(model.likelihood, model.hidden, model.last)
@@ -96,7 +111,6 @@ def _summary_of_the_rest(
     rest = np.setdiff1d(np.arange(len(data.x)), kept)
     if not len(rest) and earlier is None:
         return np.arange(len(kept)), None
-    assert isinstance(model, DeepGP)
     model = uncalibrated(model)
     order, n_anchors = _anchors_first(model, data.x[kept])
     if len(rest):
@@ -115,13 +129,12 @@ def choose_coreset(
     inputs: InputEncoder,
     most_rows: int,
     seed: int,
-    earlier: Summary | None = None,
-    stands_for: Weights | None = None,
-    n_seen: int = 0,
+    inherited: Inherited,
 ) -> Coreset | None:
-    """`rows` are the used rows of `data`, encoded. The last three arguments are what an update takes over."""
-    if not (most_rows and isinstance(model, DeepGP | Emulator)):
+    """`rows` are the used rows of `data`, encoded."""
+    if not (most_rows and isinstance(lead_of(model), DeepGP | CollapsedGP)):
         return None
+    earlier, stands_for, n_seen = inherited
     used = np.flatnonzero(data.used)
     weight = data.weight[used]
     stands_for = weight if stands_for is None else stands_for[used]

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from stratagp.common.errors import DataWarning, InputError
+from stratagp.common.shapes import Column
 from stratagp.core.cluster import current_process_group
 from stratagp.core.parameters import Fixed, find_parts
 from stratagp.encoding import InputEncoder
@@ -17,20 +18,19 @@ from stratagp.encoding.target_columns import class_codes
 from stratagp.encoding.targets import Labels, TargetEncoder
 from stratagp.fitted import FittedModel
 from stratagp.fitted.coreset import Coreset
-from stratagp.fitted.row_marks import RowMarks
-from stratagp.fitting.design.design import Design
-from stratagp.fitting.diagnostics import warn_of_doubts
-from stratagp.fitting.pipeline import carry_out, fit_model, with_design
-from stratagp.fitting.plan import Context, Progress
+from stratagp.fitting import policy
+from stratagp.fitting.candidates.sparse.train import Train
+from stratagp.fitting.pipeline import Table, carry_out, fit_model
+from stratagp.fitting.procedure import Context, Progress
 from stratagp.fitting.recipes.deep import DeepRecipe
-from stratagp.fitting.rows import training_rows, with_stream
-from stratagp.fitting.stages.train import Train
+from stratagp.fitting.rows import with_stream
 from stratagp.fitting.updates.carrying_over import carried_over, inputs_for, kept_targets
-from stratagp.fitting.updates.coreset import choose_coreset, uncalibrated
+from stratagp.fitting.updates.coreset import Inherited, uncalibrated
 from stratagp.fitting.updates.warm_start import Earlier, warm_start
-from stratagp.layers.jump import Jump
+from stratagp.layers.cliff import CliffUnit
+from stratagp.likelihoods.emulated import Emulated
 from stratagp.models import DeepGP
-from stratagp.models.emulator import Emulator
+from stratagp.models.stack import lead_of
 from stratagp.objectives import ContinuedGP, Summary
 
 # Scaling anew means training anew, which loses little only while the coreset holds every row.
@@ -87,61 +87,60 @@ def _weakened(summary: Summary, share: float) -> Summary:
     return Summary(summary.anchors, summary.centre, slope, precision)
 
 
-def update_model(old: FittedModel, new: Dataset, recipe: DeepRecipe, context: Context) -> FittedModel:
-    if (coreset := old.coreset) is None or not isinstance(old.model, DeepGP | Emulator):
-        raise InputError("This model remembers no rows: it was interrupted, or fitted with memory=0. Fit it again.")
-    if current_process_group().n_processes > 1:
-        raise InputError("An update runs in one process.")
-    data, stands_for = _with_coreset(new, old, coreset)
-    if isinstance(old.model, Emulator):
-        if data.stream:
-            raise InputError("An emulator cannot take so many more rows. Fit a new model to all of them.")
-        # It has kept every run, and a fit takes no longer than an update would.
-        refitted = fit_model(data, recipe, context, old.inputs.owner)
-        return replace(refitted, reading_rules=old.reading_rules)
+def _continued(
+    old: FittedModel,
+    coreset: Coreset,
+    data: Dataset,
+    stands_for: Column,
+    n_given: int,
+    recipe: DeepRecipe,
+    context: Context,
+) -> FittedModel:
+    """A sparse model goes on from the old one. `data` has the `n_given` new rows first."""
     drift = _DRIFT_AFTERWARDS if coreset.summary else _DRIFT_WHILE_WHOLE
     inputs, targets, is_warm = _encoders(replace(data, weight=stands_for), old, recipe, drift)
-
     # New rows may move a cliff, which is found before training.
-    is_warm &= not find_parts(Jump, old.model)
+    is_warm &= isinstance(lead_of(old.model), DeepGP) and not find_parts(CliffUnit, old.model)
+    like = uncalibrated(old.model) if is_warm else None
     summary = coreset.summary and carried_over(coreset.summary, old.targets, targets)
     replayed = (_REPLAYED_SHARE if summary else 1) * recipe.classifies
     weighted = replace(data, weight=data.weight + replayed * (stands_for - data.weight))
-    given = training_rows(inputs.transform(data.inputs), targets, weighted)
-    design, n_given = Design.of(given, weighted, inputs, targets, recipe.is_gaussian, context.seed), int(new.used.sum())
+    table = replace(Table.of(weighted, inputs, recipe, context, targets), data=data)
     # Repeats count once in training.
+    design, n_seen = table.design, coreset.n_seen + n_given
     rows, n_new = design.rows, int(design.merged.places[:n_given].max()) + 1
-    n_seen = coreset.n_seen + n_given
-    n_trained = n_seen - (len(given.x) - len(rows.x))
+    n_trained = n_seen - (len(design.measurements.x) - len(rows.x))
     if summary:
-        summary = replace(summary, anchors=Fixed(given.x[n_given:][: len(summary.anchors.value)]))
-    context = with_stream(replace(context, design=design), inputs, targets, data, rows.take(slice(n_new, None)))
+        summary = replace(summary, anchors=Fixed(design.measurements.x[n_given:][: len(summary.anchors.value)]))
+    context = with_stream(context.for_table(design, targets), inputs, targets, data, rows.take(slice(n_new, None)))
 
-    plan = recipe.plan(rows, inputs, targets, context, n_trained, like=old.model if is_warm else None)
-    model, in_training = plan.initialise(rows, context).model, summary and _weakened(summary, 1 - replayed)
+    procedure = recipe.procedure(rows, inputs, targets, context, n_trained, like)
+    model, in_training = procedure.initialise(rows, context).model, summary and _weakened(summary, 1 - replayed)
     old_codes = class_codes(old.labels.classes, targets.classes) if isinstance(targets, Labels) else None
-    earlier = Earlier(uncalibrated(old.model), in_training, old_codes, n_new, n_trained)
-    if is_warm and n_new < len(rows.x) and (warm := warm_start(model, rows, earlier, context.seed)):
-        train, *later = plan.stages
+    earlier = like and n_new < len(rows.x) and Earlier(like, in_training, old_codes, n_new, n_trained)
+    if earlier and (warm := warm_start(model, rows, earlier, context.seed)):
+        train, *later = procedure.stages
         assert isinstance(train, Train)
         brief = replace(train, max_steps=min(train.max_steps, max(train.max_steps // 5, 500)))
-        model, plan = warm, replace(plan, stages=(brief, *later))
+        model, procedure = warm, replace(procedure, stages=(brief, *later))
     elif in_training:
         model = ContinuedGP.of(model, in_training)
+    return carry_out(procedure, Progress(model), table, recipe, context, Inherited(summary, stands_for, n_seen))
 
-    def keep(trained: DeepGP) -> Coreset | None:
-        most_rows, seen = plan.kept_rows, targets.conform(data)
-        return choose_coreset(
-            trained, design.measurements, seen, inputs, most_rows, context.seed, summary, stands_for, n_seen
-        )
 
-    progress, next_coreset = carry_out(plan, Progress(model), rows, context, keep)
-    if progress.history.outcome == "interrupted":
+def update_model(old: FittedModel, new: Dataset, recipe: DeepRecipe, context: Context) -> FittedModel:
+    if (coreset := old.coreset) is None:
+        raise InputError("This model remembers no rows: it was interrupted, or fitted with memory=0. Fit it again.")
+    if current_process_group().n_processes > 1:
+        raise InputError("An update runs in one process.")
+    (data, stands_for), is_emulator = _with_coreset(new, old, coreset), isinstance(old.model.likelihood, Emulated)
+    if is_emulator and data.stream:
+        raise InputError("An emulator cannot take so many more rows. Fit a new model to all of them.")
+    if coreset.summary or data.stream or (policy.sparse_arguments(recipe.settings) and not is_emulator):
+        fitted = _continued(old, coreset, data, stands_for, int(new.used.sum()), recipe, context)
+    else:
+        # It has kept every row, and exact components are fitted afresh as quickly as they could be changed.
+        fitted = fit_model(data, recipe, context, inputs=inputs_for(old.inputs, data.inputs, data.weight))
+    if fitted.history.outcome == "interrupted":
         raise KeyboardInterrupt  # The old model is better than a half-updated one.
-    marks = RowMarks.of(given.x) if coreset.summary is None and data.stream is None else RowMarks.unknown()
-    if isinstance(model := progress.model, ContinuedGP):
-        model = DeepGP(model.likelihood, model.hidden, model.last)
-    fitted = FittedModel(inputs, targets, model, progress.history, next_coreset, marks, old.reading_rules)
-    fitted = with_design(fitted, design, progress, recipe, context.seed)
-    warn_of_doubts(fitted, design, plan, recipe)
-    return fitted
+    return replace(fitted, reading_rules=old.reading_rules)

@@ -14,8 +14,8 @@ from sklearn.neighbors import NearestNeighbors
 from stratagp.common.shapes import Rows
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import Fixed, replace
-from stratagp.fitting.inducing import gram_of, greedy_pivots
-from stratagp.fitting.stages.refine import without_detail
+from stratagp.fitting.candidates.sparse.inducing import gram_of, greedy_pivots
+from stratagp.fitting.candidates.sparse.refine import without_detail
 from stratagp.kernels import Sum
 from stratagp.layers import FullPosterior, GPLayer, Heads, IdentityMean, Layer, SharedPosterior, WarpLayer
 from stratagp.models import DeepGP, Predictor

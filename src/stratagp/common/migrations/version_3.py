@@ -1,0 +1,91 @@
+"""From version 2 to version 3, in which every exact GP is a part of the one engine."""
+
+from collections.abc import Callable
+from typing import Any
+
+from stratagp.common.stored_values import Contents, StoredPart
+
+_INFINITELY_SMOOTH = 1e6
+
+
+def _renamed(fields: Contents, **new_names: str) -> Contents:
+    return {new_names.get(name, name): value for name, value in fields.items()}
+
+
+def _posterior(old: Contents) -> StoredPart:
+    smoothness, lengthscales, variance, linear, noise, between_groups = old["kernel"]
+    kernel = {
+        "smoothness": min(float(smoothness), _INFINITELY_SMOOTH),
+        "inverse_lengthscales": lengthscales,
+        "variance": float(variance),
+        "linear_variances": linear,
+        "noise": float(noise),
+        "group_variance": float(between_groups),
+    }
+    sites = {"targets": old["y"], "weight": old["weight"], "variance": 0 * old["y"], "groups": None}
+    parts = {
+        "inputs": old["lens"],
+        "kernel": StoredPart("Hyperparameters", kernel),
+        "sites": StoredPart("Sites", sites),
+    }
+    return StoredPart("Posterior", parts | {name: old[name] for name in ("x", "inherited", "multiple", "prepared")})
+
+
+def _component(old: Contents) -> StoredPart:
+    cliff = old["boundary"] and StoredPart(
+        "Cliff", {"latent": old["boundary"], "sides": old["last"].fields["x"][:, -1]}
+    )
+    added = {"cliff": cliff, "draws": (), "contraction": 0.0}
+    return StoredPart("Component", {"last": old["last"], "inflation": old["inflation"]} | added)
+
+
+def _stack(old: Contents) -> StoredPart:
+    arrays = {name: old[name].fields["array"] for name in ("weights", "far_weights", "extent")}
+    rows = {"x": old["training_rows"].fields["array"], "prepared": None}
+    parts = {
+        "likelihood": old["likelihood"],
+        "lead": StoredPart("DeepGP", {name: old[name] for name in ("likelihood", "hidden", "last")}),
+        "others": tuple(
+            StoredPart("LocalExperts", _renamed(each.fields, view="inputs") | rows) for each in old["members"]
+        ),
+    }
+    return StoredPart("Stack", parts | arrays | {"noise": None})
+
+
+_NEW_PARTS: dict[str, Callable[[Contents], StoredPart]] = {
+    "ColumnLayer": lambda old: StoredPart("ColumnLayer", _renamed(old, jump="cliff")),
+    "Emulator": lambda old: StoredPart("CollapsedGP", old),
+    "Ensemble": lambda old: StoredPart("Ensemble", _renamed(old, members="components")),
+    "Interpolant": _component,
+    "Jump": lambda old: StoredPart("CliffUnit", old),
+    "Kriging": _posterior,
+    "Lens": lambda old: StoredPart("InputWarp", old),
+    "PooledGP": _stack,
+}
+
+
+def _with_new_parts(value: Any) -> Any:
+    """From the inside out."""
+    match value:
+        case StoredPart(name, fields):
+            fields = _with_new_parts(fields)
+            return _NEW_PARTS[name](fields) if name in _NEW_PARTS else StoredPart(name, fields)
+        case dict():
+            return {key: _with_new_parts(item) for key, item in value.items()}
+        case tuple() | list():
+            return type(value)(map(_with_new_parts, value))
+    return value
+
+
+def model_2_to_3(contents: Contents) -> Contents:
+    contents = _renamed(contents, familiar="known_rows")
+    model, dtype = _with_new_parts(contents["model"]), contents.pop("dtype")
+    if model.name == "Stack":
+        model = StoredPart(model.name, model.fields | {"dtype": dtype})
+    columns = [_renamed(column, wild="outliers") for column in contents["inputs"]["columns"]]
+    return contents | {"model": model, "inputs": contents["inputs"] | {"columns": columns}, "notes": {}}
+
+
+def checkpoint_2_to_3(contents: Contents) -> Contents:
+    """Its pilot GPs were fitted in another way, so the targets that come from them differ a little from today's."""
+    return _with_new_parts(contents) | {"has today's pilots": False}

@@ -1,0 +1,133 @@
+"""A fitted model in words: what was found in the table, what was tried and chosen, and why."""
+
+import numpy as np
+
+from stratagp.common.messages import counted, listed, printable, quoted
+from stratagp.core.parameters import find_parts
+from stratagp.encoding.targets import Labels
+from stratagp.fitted.model import FittedModel
+from stratagp.gp import LocalExperts
+from stratagp.gp.cliff import Cliff
+from stratagp.gp.column_bases import Cycles
+from stratagp.gp.hidden import HiddenLayer
+from stratagp.gp.views import View, described
+from stratagp.layers.cliff import CliffUnit
+from stratagp.likelihoods.calibrated import Calibrated
+from stratagp.models import DeepGP, Model, Stack
+from stratagp.models.collapsed import CollapsedGP
+
+_MOST_LINES = 12
+_HELD_OUT = {"rows": "rows", "groups": "whole groups", "later rows": "later rows"}
+
+
+def _name(component: Model | LocalExperts) -> str:
+    if isinstance(component, DeepGP):
+        layers, points = len(component.gp_layers) - component.likelihood.has_noise_gp, len(component.signal.inducing)
+        return f"sparse GP of {counted(layers, 'layer')}, with {counted(points, 'inducing point')} in the last"
+    if views := find_parts(View, component):
+        return described(views[0].kind, sum(len(layer.offsets) for layer in find_parts(HiddenLayer, component)[:1]))
+    if isinstance(component, CollapsedGP):
+        return f"emulator of {counted(sum(len(each.components) for each in component.ensembles), 'exact GP')}"
+    return type(component).__name__
+
+
+def component_weights(stack: Stack) -> dict[str, float]:
+    """Each kind of component's share of the mean, averaged over the outputs."""
+    totals: dict[str, float] = {}
+    for component, weight in zip((stack.lead, *stack.others), stack.weights.mean(axis=0), strict=True):
+        # The recall of repeated labels has no view, and no say at new rows.
+        if component is stack.lead or find_parts(View, component):
+            totals[_name(component)] = totals.get(_name(component), 0) + weight
+    return {name: total / sum(totals.values()) for name, total in totals.items()}
+
+
+def _table(fitted: FittedModel) -> list[str]:
+    lines = [f"{counted(fitted.coreset.n_seen, 'row')}."] if fitted.coreset else []
+    if isinstance(fitted.targets, Labels):
+        classes = listed([quoted(label, 24) for label in fitted.labels.classes.tolist()])
+        lines.append(f"The target {quoted(fitted.targets.names[0])} has the classes {classes}.")
+    else:
+        lines.append(
+            f"The targets are {listed(list(map(quoted, fitted.targets.names)))}.".replace(
+                "s are", " is", len(fitted.targets.names) == 1
+            )
+        )
+    columns = [] if fitted.inputs.image_shape else fitted.inputs.columns
+    for kind in ("number", "category", "date", "left out"):
+        if names := [quoted(column.name, 24) for column in columns if column.kind == kind]:
+            lines.append(f"{'Left out' if kind == 'left out' else f'Read as a {kind}'}: {listed(names)}.")
+    return lines
+
+
+def _of_targets(fitted: FittedModel) -> list[str]:
+    names, bounds = fitted.targets.names, fitted.numbers.scale.bounds
+    lines = [
+        f"{quoted(name)} is modelled through a logarithm or a logit. Predictions are in its own units."
+        for name in fitted.numbers.logged
+    ]
+    for name, low, high in zip(names, bounds.low, bounds.high, strict=True) if bounds else ():
+        if ends := [f"{words} {end:g}" for words, end in (("at least", low), ("at most", high)) if np.isfinite(end)]:
+            lines.append(f"Predictions of {quoted(name)} are {' and '.join(ends)}.")
+    for name, share in zip(names, () if fitted.group_variance is None else fitted.group_variance, strict=False):
+        lines.append(f"Differences between groups make up about {min(share, 1):.0%} of the variance of {quoted(name)}.")
+    return lines
+
+
+def _found(fitted: FittedModel) -> list[str]:
+    lines = [*fitted.notes.found, *([] if isinstance(fitted.targets, Labels) else _of_targets(fitted))]
+    periodic = {feature for cycles in find_parts(Cycles, fitted.model) for feature in cycles.features}
+    if names := [quoted(column.name) for column in fitted.inputs.columns if periodic.intersection(column.features)]:
+        lines.append(f"The target goes in cycles along {listed(names)}.")
+    if len(find_parts(Cliff, fitted.model)) + len(find_parts(CliffUnit, fitted.model)):
+        lines.append("The target has a cliff. Near it, a prediction has a mode on each side.")
+    return lines
+
+
+def _chosen(fitted: FittedModel) -> list[str]:
+    model, history, lines = fitted.model, fitted.history, list(fitted.notes.reasons)
+    if isinstance(model, Stack):
+        shares = [f"{share:.0%} {name}" for name, share in component_weights(model).items() if share]
+        lines.append(f"The mean is {'; '.join(shares)}.")
+    else:
+        lines.append(f"The model is one {_name(model)}.")
+    if fitted.held_out:
+        tails = (
+            f", and have Student's tails with {model.likelihood.df.min():.0f} degrees of freedom"
+            if isinstance(model.likelihood, Calibrated)
+            else ""
+        )
+        what = "The probabilities" if isinstance(fitted.targets, Labels) else "The error bars"
+        lines.append(f"{what} are calibrated on held-out {_HELD_OUT[fitted.held_out.unit]}{tails}.")
+    if steps := len(history.objective):
+        ending = {"converged": "converged", "interrupted": "was interrupted"}.get(
+            history.outcome, f"reached its {history.outcome}"
+        )
+        lines.append(f"Training {ending} after {counted(steps, 'step')}.")
+    return lines + history.events
+
+
+def summary_sections(fitted: FittedModel) -> dict[str, list[str]]:
+    """Lines under their headings."""
+    scores = (
+        "Tried, with the log loss"
+        if isinstance(fitted.targets, Labels)
+        else "Tried, with the RMSE in standard deviations"
+    )
+    sections = {
+        "Table": _table(fitted),
+        "Found": _found(fitted),
+        f"{scores} on held-out rows": list(fitted.notes.tried),
+        "Chosen": _chosen(fitted),
+    }
+    return {
+        heading: lines
+        if len(lines) <= 2 * _MOST_LINES
+        else [*lines[:_MOST_LINES], f"And {len(lines) - _MOST_LINES} more."]
+        for heading, lines in sections.items()
+        if lines
+    }
+
+
+def summary_text(fitted: FittedModel) -> str:
+    sections = summary_sections(fitted).items()
+    return "\n".join("\n  ".join([f"{heading}:", *map(printable, lines)]) for heading, lines in sections)

@@ -1,0 +1,101 @@
+"""The last stage of a regression: error bars learnt from held-out errors.
+
+Fitting the noise after the mean, and not with it, keeps the model from giving up on rows that it could fit.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from stratagp.common.shapes import PerOutput
+from stratagp.core.batch import Batch
+from stratagp.core.parameters import Positive, replace
+from stratagp.core.runtime import one_blas_thread
+from stratagp.fitted.held_out import HeldOut
+from stratagp.fitted.row_marks import row_hashes
+from stratagp.fitting.candidates.sparse.held_out import leave_one_out
+from stratagp.fitting.discover.design import Design
+from stratagp.fitting.held_out import HeldOutPredictions
+from stratagp.fitting.noise import NoiseLevels, fit_noise
+from stratagp.fitting.procedure import Context, Progress
+from stratagp.likelihoods import Gaussian
+from stratagp.likelihoods.calibrated import Calibrated, Spread
+from stratagp.likelihoods.mixtures import NormalMixture
+
+_LEVEL = 0.9
+
+
+def _covering_factor(predict: Callable[[PerOutput], NormalMixture], data: Batch, reach: float) -> PerOutput:
+    """The factor, within `reach` of 1, for which the 90% interval holds a new target nine times in ten."""
+    low, high = np.full(data.y.shape[1], 1 / reach), np.full(data.y.shape[1], reach)
+    weight = data.weight[:, None] * data.observed
+    # A new row may fall beyond all of a few, as in conformal prediction.
+    needed = np.minimum(_LEVEL * (1 + 1 / np.maximum(data.observed.sum(axis=0), 1)), 1 - 1e-9) * weight.sum(axis=0)
+    for _ in range(8):
+        middle = np.sqrt(low * high)
+        is_enough = np.sum(weight * (np.abs(predict(middle).cdf(data.y) - 0.5) <= _LEVEL / 2), axis=0) >= needed
+        low, high = np.where(is_enough, low, middle), np.where(is_enough, middle, high)
+    return np.where(weight.any(axis=0), np.sqrt(low * high), 1)
+
+
+def _with_scale(model: Any, held_out: HeldOutPredictions, design: Design) -> tuple[Any, NormalMixture]:
+    """The noise stays Gaussian, and only its variance changes."""
+
+    def scaled(factor: PerOutput) -> Gaussian:
+        return replace(model.likelihood, variance=Positive(factor * model.likelihood.variance.value))
+
+    def predict(factor: PerOutput) -> NormalMixture:
+        known = held_out.data.known_variance + design.unseen_variance
+        return scaled(factor).predict(held_out.mean, held_out.variance, known)
+
+    factor = _covering_factor(predict, held_out.data, reach=16)
+    return replace(model, likelihood=scaled(held_out.optimism * factor)), predict(factor)
+
+
+def _with_shape(model: Any, held_out: HeldOutPredictions, design: Design, seed: int) -> tuple[Any, NormalMixture]:
+    """The variance follows the inputs, and the tails are Student's."""
+    data, gaussian = held_out.data, model.likelihood
+    gaussian = replace(gaussian, variance=Positive(gaussian.variance.value + design.unseen_variance))
+    claimed = held_out.variance.mean(axis=2) + held_out.mean.var(axis=2) + gaussian.noise(0.0)
+    # The errors of a group share its offset, so that its place would seem quiet or noisy by chance.
+    sets = design.sets[held_out.rows]
+    likeness = min(np.max(design.group_variance / claimed.mean(axis=0)), 1) ** 2 if design.pilots else 1
+    weight = data.weight / data.weight.mean() / (1 + likeness * (np.bincount(sets)[sets] - 1))
+    levels = NoiseLevels(held_out.errors**2 / claimed, data.known_variance / claimed, weight[:, None] * data.observed)
+    noise = fit_noise(held_out.noise_inputs, levels, sets, seed)
+    mean, variance = (
+        np.concatenate(np.broadcast_arrays(f, g[..., None]), axis=1)
+        for f, g in zip((held_out.mean, held_out.variance), noise.left_out, strict=True)
+    )
+
+    def widened(factor: PerOutput) -> Calibrated:
+        return Calibrated(gaussian, Spread(factor * noise.factor, noise.df))
+
+    def predict(factor: PerOutput) -> NormalMixture:
+        return widened(factor).predict(mean, variance, data.known_variance)
+
+    factor = held_out.optimism * design.inflation * _covering_factor(predict, data, reach=2)
+    return model.with_noise(widened(factor), noise.layer), predict(factor)
+
+
+@dataclasses.dataclass(frozen=True)
+class Calibrate:
+    time_weight: ClassVar[float] = 2
+
+    has_shape: bool
+
+    def __call__(self, so_far: Progress[Any], rows: Batch, context: Context) -> Progress[Any]:
+        design, held_out = (
+            context.design_of(rows),
+            so_far.predictions or leave_one_out(so_far.model, rows, context.seed),
+        )
+        held_out = held_out.of_measurements(design.measurements, design.merged.places)
+        with one_blas_thread():
+            given = so_far.model, held_out, design
+            model, predicted = _with_shape(*given, context.seed) if self.has_shape else _with_scale(*given)
+        centre = predicted.mean() - (np.sqrt(held_out.optimism) - 1) * held_out.errors
+        squared_scale = (predicted.variances + predicted.heavy).mean(axis=2) + predicted.means.var(axis=2)
+        summary = HeldOut(design.held_out_unit, row_hashes(held_out.data.x), centre, squared_scale)
+        return dataclasses.replace(so_far.judged_by(held_out), model=model, held_out=summary)

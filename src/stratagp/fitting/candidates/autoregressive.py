@@ -1,0 +1,92 @@
+"""Starting an autoregressive GP: the order of the outputs, and each link fitted on its own."""
+
+import numpy as np
+from sklearn.neighbors import NearestNeighbors
+
+from stratagp.core.arrays import bucket_below
+from stratagp.core.batch import Batch
+from stratagp.fitting.candidates.sparse.inducing import gram_of, greedy_pivots, with_best_posterior
+from stratagp.fitting.policy import SMALL_TABLE_ROWS
+from stratagp.fitting.procedure import Context, Progress
+from stratagp.kernels import Kernel, Linear, Matern52, OnColumns, RationalQuadratic
+from stratagp.layers import FullPosterior, GPLayer
+from stratagp.likelihoods import Gaussian
+from stratagp.models import AutoregressiveGP, DeepGP, ExactGP, Predictor
+from stratagp.objectives import log_marginal_likelihood
+from stratagp.objectives.priors import with_lengthscale_prior
+from stratagp.training import History, fit
+
+_MOST_EXACT_ROWS = 512
+_MOST_CANDIDATES = 2048
+_SMALLEST_NOISE = 1e-6
+
+
+def order_from(data: Batch) -> list[int]:
+    """The fullest outputs first, since they help most. Among equals, those that the inputs alone explain best."""
+    rows = data.sample(_MOST_CANDIDATES)
+
+    def roughness(output: int) -> float:
+        observed = rows.take(rows.observed[:, output] > 0)
+        if len(observed.x) < 2:
+            return np.inf
+        nearest = NearestNeighbors(n_neighbors=1).fit(observed.x).kneighbors(return_distance=False)[:, 0]
+        return round(float(np.mean((observed.y[:, output] - observed.y[nearest, output]) ** 2)), 6)
+
+    return sorted(range(data.y.shape[1]), key=lambda output: (-data.observed[:, output].sum(), roughness(output)))
+
+
+def _link_kernel(n_inputs: int, n_outputs: int) -> Kernel:
+    """A function of the inputs at any scale, plus a linear one of the earlier outputs, plus one of both."""
+    width = n_inputs + n_outputs
+    of_inputs = OnColumns(RationalQuadratic(0.5 * np.sqrt(n_inputs), 0.5), 0, n_inputs)
+    linear = OnColumns(Linear(0.5 / n_outputs), n_inputs, width)
+    return (of_inputs + linear + Matern52(np.sqrt(width), 0.05)).for_width(width)
+
+
+def _fitted_link(
+    rows: Batch, kernel: Kernel, n_inducing: int, max_steps: int, label: str | None
+) -> tuple[DeepGP, bool]:
+    """The kernel is fitted as an exact GP's. `rows` are in a random order, with the observed ones first."""
+    exact = rows.take(slice(_MOST_EXACT_ROWS))
+    start = ExactGP(Gaussian(0.1, _SMALLEST_NOISE).for_outputs(1), kernel, exact.take(slice(1)))
+    objective = with_lengthscale_prior(log_marginal_likelihood)
+    trained, history = fit(
+        start, exact, objective, learning_rate=0.1, dtype="float64", max_steps=max_steps, label=label
+    )
+
+    # Rows with a value come first as inducing points. All links need the same number.
+    count = int(np.clip(rows.observed.sum(), n_inducing, _MOST_CANDIDATES))
+    x = rows.x[:_MOST_CANDIDATES]
+    gram = gram_of(trained.kernel, x)
+    inducing = x[greedy_pivots(gram[:count, :count], n_inducing, enough=-1)]
+    link = GPLayer(trained.kernel, inducing, FullPosterior.start(n_inducing, 1), jitter=1e-8)
+    return with_best_posterior(DeepGP(trained.likelihood, (), link), rows), history.converged
+
+
+def fit_links(
+    data: Batch, context: Context, *, order: list[int], n_inducing: int, max_steps: int
+) -> Progress[AutoregressiveGP]:
+    """Each link in turn, with the earlier links' means in their empty cells."""
+    data = data.sample(20_000, context.seed)
+    (n_rows, n_inputs), n_outputs = data.x.shape, len(order)
+    n_inducing = min(n_inducing, _MOST_CANDIDATES, bucket_below(n_rows))
+    kernel, earlier, noise = _link_kernel(n_inputs, n_outputs), np.zeros(data.y.shape), np.zeros(n_outputs)
+    links: list[GPLayer] = []
+    # Only on a small table have the links seen every row.
+    all_converged = n_rows <= SMALL_TABLE_ROWS
+    for output in order:
+        link_rows = Batch.of(
+            np.hstack([data.x, earlier]), np.where(data.observed, data.y, np.nan)[:, output], data.weight
+        )
+        label = context.label(f"Output {len(links) + 1} of {n_outputs}")
+        observed_first = link_rows.take(np.argsort(-link_rows.observed[:, 0], kind="stable"))
+        model, converged = _fitted_link(observed_first, kernel, n_inducing, max_steps, label)
+        links.append(model.signal)
+        all_converged &= converged
+        assert isinstance(model.likelihood, Gaussian)
+        noise[output] = model.likelihood.variance.value[0]
+        earlier[:, [output]] = np.where(
+            link_rows.observed > 0, link_rows.y, Predictor(model).marginals(link_rows.x)[0][..., 0]
+        )
+    history = History(outcome="converged" if all_converged else "step limit")
+    return Progress(AutoregressiveGP.of(Gaussian(noise, _SMALLEST_NOISE), links, order), history)

@@ -1,0 +1,192 @@
+"""A collapsed candidate on one target: what it trains on, and what it makes of a trained hidden layer."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.optimize import brentq
+
+from stratagp.common.shapes import Cells, Rows
+from stratagp.core.batch import Batch
+from stratagp.core.parameters import replace
+from stratagp.encoding.folds import Fold
+from stratagp.fitting import policy
+from stratagp.fitting.policy import Candidate, Training
+from stratagp.gp import Features, Hyperparameters, LocalExperts, Posterior, Sites
+from stratagp.gp.ascent import Ascent
+from stratagp.gp.bound import Bound
+from stratagp.gp.cliff import Cliff
+from stratagp.gp.evidence import KernelPrior
+from stratagp.gp.experts import Conditioned, condition
+from stratagp.gp.hidden import Basis
+from stratagp.gp.rules import Limits, StudentNoise
+from stratagp.gp.sites import Places, SiteRule
+from stratagp.gp.trend import condition_around_trend
+from stratagp.gp.views import View
+from stratagp.models.collapsed import Component
+
+Mask = Bool[np.ndarray, " rows"]
+# By the kind of sites: the std of a column's log lengthscale, and the usual variance of f. A label says less than a
+# number does, so its columns are kept more alike.
+_PRIORS = {"normal": (0.7, 1.0), "student_t": (0.7, 1.0), "probit": (0.4, 7.0), "indicator": (0.25, 1.0)}
+_RAMP_STD = 0.2
+# Labels are never so sure that a GP should pass through them.
+_LEAST_LABEL_NOISE = 0.1
+
+
+def _sites(kind: str, rows: Batch, groups: np.ndarray | None, n_classes: int) -> tuple[Sites, SiteRule | None]:
+    """Two classes need only one function."""
+    if not n_classes:
+        sites = Sites(rows.y, rows.weight, rows.known_variance[:, 0], groups)
+        return sites, StudentNoise(rows.weight) if kind == "student_t" else None
+    indicators = np.eye(n_classes)[rows.y[:, 0].astype(int), int(n_classes == 2) :]
+    if kind == "probit":
+        return (rule := Limits(0 * indicators, 2 * indicators - 1)).first_sites(1.3, rows.weight, groups), rule
+    centred = indicators - indicators.mean(axis=0)
+    return Sites.of(centred / (np.sqrt(np.mean(centred**2)) or 1), rows.weight, groups), None
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """With a cliff, the last column of x is each row's side of it."""
+
+    candidate: Candidate
+    view: View
+    x: Rows
+    is_observed: Mask
+    sites: Sites
+    rule: SiteRule | None
+    prior: KernelPrior
+    training: Training
+    seed: int
+    cliff: Cliff | None = None
+
+    @classmethod
+    def of(
+        cls,
+        candidate: Candidate,
+        view: View,
+        rows: Batch,
+        groups: np.ndarray | None,
+        n_classes: int,
+        least_noise: float,
+        training: Training,
+        seed: int,
+        cliff: Cliff | None = None,
+    ) -> Self:
+        """`rows` have one target."""
+        (column_std, variance), is_probit = _PRIORS[candidate.sites], candidate.sites == "probit"
+        prior = KernelPrior(
+            view.smoothness,
+            view.layout(rows.x),
+            column_std=column_std * training.ard,
+            feature_std=_RAMP_STD * (view.kind == "steps" and training.ard),
+            least_noise=1.0 if is_probit else _LEAST_LABEL_NOISE if n_classes else least_noise,
+            usual_noise=0.1 * (not is_probit),
+            usual_variance=variance,
+            has_groups=groups is not None,
+            n_units=candidate.n_units,
+        )
+        sites, rule = _sites(candidate.sites, rows, groups, n_classes)
+        return cls(candidate, view, rows.x, rows.observed[:, 0] > 0, sites, rule, prior, training, seed, cliff)
+
+    @cached_property
+    def _features(self) -> Features:
+        # Few rows are quick either way, and in float64 a change of units leaves the fit as it was.
+        is_fine = self.training.dtype == "float64" or (self.training.dtype == "auto" and len(self.x) <= 400)
+        return self.view(self.x).astype(np.float64 if is_fine else np.float32)
+
+    @cached_property
+    def _basis(self) -> Basis | None:
+        if not self.candidate.n_units:
+            return None
+        return Basis.of(self._features, self.prior.layout.linear, self.view.n_shaped(self.x), self.seed)
+
+    @cached_property
+    def _basis_values(self) -> Float[np.ndarray, "rows basis"] | None:
+        return None if self._basis is None else self._basis(self._features).astype(self._features.linear.dtype)
+
+    def rows_among(self, is_seen: Mask) -> Places:
+        """Those with a target. If there are none, the others must do."""
+        return np.flatnonzero(self.is_observed & (is_seen | ~np.any(self.is_observed & is_seen)))
+
+    def bound(self, is_seen: Mask) -> Bound:
+        groups, steps = self._basis.groups if self._basis else None, (self.training.block_rows, self.training.dtype)
+        return Bound(
+            self.prior, self._features, self.rows_among(is_seen), self._basis_values, groups, self.rule, *steps
+        )
+
+    def conditioned(self, bound: Bound, ascent: Ascent, rows: Places, n_draws: int) -> "Trained":
+        """On some rows, under antithetic draws of the hidden layer. A single draw is its mean."""
+        parameters, sites, draws = bound.unflattened(ascent.parameters), ascent.sites.take(rows), list[Conditioned]()
+        kernel, rule = self.prior.hyperparameters(parameters.logs), self.rule and self.rule.take(rows)
+        halves = np.random.default_rng(self.seed).normal(size=(n_draws // 2, *parameters.mean.shape))
+        x = self.x if len(rows) == len(self.x) else self.x[rows]
+        for base_samples in [*halves, *-halves] if halves.size else [0.0]:
+            inputs = self._basis.layer(self.view, bound.weights(parameters, base_samples)) if self._basis else self.view
+            # Later draws start from sites that have settled.
+            n_sweeps = 0 if draws else 2 if len(rows) <= policy.SMALL_TABLE_ROWS else 1
+            given, seen = (inputs, kernel, x, sites, rule, n_sweeps), np.flatnonzero(np.isin(rows, bound.rows))
+            has_trend = self.candidate.has_trend
+            draws.append(
+                condition_around_trend(*given, self.prior.layout.linear, seen) if has_trend else condition(*given)
+            )
+            sites = draws[-1].sites
+        return Trained(self, kernel, rows, draws)
+
+
+class Trained(NamedTuple):
+    problem: Problem
+    kernel: Hyperparameters
+    rows: Places
+    draws: list[Conditioned]
+
+    @property
+    def experts(self) -> tuple[LocalExperts, ...]:
+        return tuple(draw.experts for draw in self.draws)
+
+    def held_out_means(self, fold: Fold, x: Rows) -> Float[np.ndarray, "tested outputs draws"]:
+        """x has the fold's tested rows as new rows would be. Those on which it is conditioned are left out in turn."""
+        tested = np.flatnonzero(fold.test)
+        is_own, means = (
+            np.isin(tested, self.rows),
+            np.zeros((len(x), self.draws[0].sites.targets.shape[1], len(self.draws))),
+        )
+        for place, draw in enumerate(self.draws):
+            means[is_own, :, place] = draw.left_out.mean[np.searchsorted(self.rows, tested[is_own])]
+            if not is_own.all():
+                means[~is_own, :, place] = draw.experts(self._with_sides(x, tested)[~is_own])
+        return means
+
+    def _with_sides(self, x: Rows, tested: Places) -> Rows:
+        return np.hstack([x, self.problem.x[tested, x.shape[1] :]])
+
+    def component(self, n_outputs: int) -> Component:
+        """As the lead. The rows are in a random order, so the last ones are a fair sample, and seldom tested."""
+        some, first = slice(-policy.MOST_VARIANCE_ROWS, None), self.draws[0]
+        sites = first.sites.take(some)
+        variance = sites.variance if sites.variance.ndim == 1 else 1 / np.mean(1 / sites.variance, axis=1)
+        sites = replace(sites, targets=np.zeros((len(sites), n_outputs)), variance=variance)
+        last = Posterior(first.experts.inputs, self.kernel, first.experts.x[some], sites)
+        component = Component(last, self.problem.cliff, draws=self.experts)
+        if not (count := min(len(self.rows) - len(sites), policy.MOST_VARIANCE_ROWS)):
+            return component
+        sparse, exact = last.marginals(first.experts.x[:count])[1], first.left_out.variance[:count].mean()
+
+        def excess(contraction: float) -> float:
+            return np.mean(sparse * replace(component, contraction=contraction).narrowing(sparse)) - exact
+
+        most = 4.0
+        contraction = 0.0 if excess(0) <= 0 else most if excess(most) >= 0 else brentq(excess, 0, most, xtol=1e-6)
+        return replace(component, contraction=contraction)
+
+    def held_out_variances(self, fold: Fold, x: Rows) -> Cells:
+        """As the lead would give them."""
+        component, tested = self.component(1), np.flatnonzero(fold.test)
+        last, sampled = component.last.prepare(), self.rows[-policy.MOST_VARIANCE_ROWS :]
+        variance, is_own = last.marginals(self._with_sides(x, tested))[1], np.isin(tested, sampled)
+        left_out = np.maximum(last.leave_one_out().variance[:, 0] - last.sites.noise(self.kernel)[0], 1e-14)
+        variance[is_own] = left_out[np.searchsorted(sampled, tested[is_own])]
+        return (variance * component.narrowing(variance))[:, None]

@@ -1,0 +1,43 @@
+"""The few principal components of which a table's curves or fields are made."""
+
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.common.shapes import Cells
+
+Basis = Float[np.ndarray, "latent outputs"]
+FEWEST_OUTPUTS = 20
+_MOST_KEPT, _MOST_KEPT_IF_EXACT = 16, 48
+# Shares of the variance: what they may leave, and what they must explain on new rows for y to count as curves.
+_NEGLIGIBLE, _LEAST_EXPLAINED = 1e-6, 0.75
+_FEWEST_ROWS = 10
+
+
+def principal_components(y: Cells, is_exact: bool) -> Basis:
+    """Scaled so that each one's coefficient has unit variance. Noisy curves keep only those that stand out of it."""
+    _, sizes, axes = np.linalg.svd(y, full_matrices=False)
+    needed = np.sum(np.cumsum(sizes[::-1] ** 2) > _NEGLIGIBLE * np.sum(sizes**2))
+    # The threshold of Gavish and Donoho (2014), for an unknown level of noise.
+    clear = np.sum(sizes > np.polyval([0.56, -0.95, 1.82, 1.43], min(y.shape) / max(y.shape)) * np.median(sizes))
+    count = max(min(needed, _MOST_KEPT_IF_EXACT) if is_exact else min(needed, clear, _MOST_KEPT), 1)
+    return np.maximum(sizes[:count, None], 1e-9) * axes[:count] / np.sqrt(len(y))
+
+
+def coefficients(y: Cells, basis: Basis) -> Float[np.ndarray, "rows latent"]:
+    return y @ basis.T / np.sum(basis**2, axis=1)
+
+
+def remainder(y: Cells, is_exact: bool) -> Float[np.ndarray, " outputs"]:
+    """The variance that the principal components of other rows leave at each output."""
+    left, folds = np.zeros(y.shape), np.arange(len(y)) % 5
+    for fold in np.unique(folds):
+        basis, tested = principal_components(y[folds != fold], is_exact), y[folds == fold]
+        left[folds == fold] = tested - coefficients(tested, basis) @ basis
+    return np.mean(left**2, axis=0)
+
+
+def are_curves(y: Cells) -> bool:
+    """Whether standardised targets are many, and made of a few principal components."""
+    if y.shape[1] < FEWEST_OUTPUTS or len(y) < _FEWEST_ROWS or np.isnan(y).any():
+        return False
+    return bool(remainder(y, is_exact=False).sum() < (1 - _LEAST_EXPLAINED) * np.mean(y**2, axis=0).sum())

@@ -1,0 +1,190 @@
+"""Weighing and calibrating the kinds of component for one function, by refitting them without some of the runs."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy import stats
+from scipy.special import softmax
+
+from stratagp.common.shapes import Column
+from stratagp.core.deadline import Deadline
+from stratagp.core.parameters import replace as changed
+from stratagp.encoding.repeats import number_distinct
+from stratagp.fitting.discover.cliff_search import cliff_of, search_sides, sided, with_sides
+from stratagp.fitting.kriging import MOST_FITTED_RUNS, Fit, Runs, Template
+from stratagp.fitting.stacking.weights import least_squares_weights
+from stratagp.gp.kernel import INFINITELY_SMOOTH
+from stratagp.gp.sites import Places
+from stratagp.gp.warps import InputWarp
+from stratagp.likelihoods.emulated import DEGREES_OF_FREEDOM
+from stratagp.models.collapsed import Component, Ensemble, Modes
+
+_N_FOLDS, _REFIT_STEPS, _WARP_STEPS = 5, 10, 40
+_FEWEST_WARPED_RUNS, _MOST_TURNED_INPUTS = 15, 20
+# In standard deviations of the target. A kernel that is too smooth misses the runs by more.
+_MOST_MISS = 2e-3
+_EVEN_RUNS = 15
+_INFLATIONS = np.geomspace(0.1, 300, 48)
+# A smooth model may still have a say beside a cliff that is this much likelier, in nats.
+_CLEAR_CLIFF = 15.0
+# Between fidelities: the scales of the inputs in the stationary and the linear term, and those of the cheaper means. In
+# turn: any multiple of the cheaper level, one near 1, a linear trend besides, and any smooth function of it.
+_LINKS = (1, 0.1, 0, 10), (1, 0.1, 0, 0.3), (0.5, 3, 0, 3), (1, 0.1, 1, 1)
+_STUDENT = stats.t(DEGREES_OF_FREEDOM, scale=np.sqrt(1 - 2 / DEGREES_OF_FREEDOM))
+
+
+class Candidate(NamedTuple):
+    component: Component
+    refit: Callable[[Places], Component]  # to some of the runs
+    evidence: float = -np.inf  # where it can be compared
+
+
+class Judged(NamedTuple):
+    ensemble: Ensemble
+    noise: float
+    held_out: tuple[Column, Column]  # each run's mean and variance
+
+
+def _plain(template: Template, runs: Runs, fit: Fit) -> Candidate:
+    def refit(seen: Places) -> Component:
+        return Component(template.fit(runs.take(seen), fit.parameters, _REFIT_STEPS).posterior)
+
+    return Candidate(Component(fit.posterior), refit, fit.evidence)
+
+
+def _warped(template: Template, runs: Runs, plain: Fit) -> Candidate:
+    """Each refit starts straight, since a warp can learn runs by heart."""
+
+    def refit(seen: Places) -> Component:
+        return Component(template.fit(runs.take(seen), plain.parameters, _WARP_STEPS).posterior)
+
+    return Candidate(refit(np.arange(len(runs.y))), refit)
+
+
+def _with_cliff(template: Template, runs: Runs, sides: Column, fit: Fit, latent: np.ndarray) -> Candidate:
+    # A cliff may have corners, which a rougher kernel allows for.
+    smoothness = 1.5 if template.smoothness < INFINITELY_SMOOTH else INFINITELY_SMOOTH
+
+    def refit(seen: Places) -> Component:
+        last = template.fit(with_sides(runs, sides).take(seen), fit.parameters, _REFIT_STEPS).posterior
+        return Component(last, cliff_of(runs.x[seen], sides[seen], latent, smoothness))
+
+    return Candidate(Component(fit.posterior, cliff_of(runs.x, sides, latent, smoothness)), refit)
+
+
+def _of_inputs(runs: Runs, usual_noise: float, is_thorough: bool) -> Iterator[Candidate]:
+    """The quickest first."""
+    template = Template(InputWarp.identity(runs.x.shape[1]), 2.5, usual_noise)
+    yield _plain(template, runs, fit := template.best_fit(runs))
+    smooth_template = replace(template, smoothness=INFINITELY_SMOOTH)
+    yield _plain(smooth_template, runs, smooth := smooth_template.best_fit(runs))
+    if not is_thorough:
+        return
+    if len(runs.y) >= _FEWEST_WARPED_RUNS and 1 < runs.x.shape[1] <= _MOST_TURNED_INPUTS:
+        yield _warped(template.turned(0.4), runs, fit)
+    if found := search_sides(template, runs, fit):
+        sides, with_cliff, latent = found
+        yield _with_cliff(sided(template), runs, *found)
+        smoother = sided(smooth_template)
+        yield _with_cliff(smoother, runs, sides, smoother.best_fit(with_sides(runs, sides)), latent)
+        if with_cliff.evidence > max(fit.evidence, smooth.evidence) + _CLEAR_CLIFF + 0.5 * min(
+            len(sides), MOST_FITTED_RUNS
+        ):
+            return
+    if len(runs.y) >= _FEWEST_WARPED_RUNS:
+        yield _warped(smooth_template.warped_by_column(runs.x, 3, 0.5), runs, smooth)
+        yield _warped(template.warped_by_column(runs.x, 8, 0.25), runs, fit)
+        if runs.x.shape[1] > 1:
+            relevance = fit.posterior.kernel.inverse_lengthscales
+            yield _warped(template.warped_jointly(runs.x, relevance, 0.25), runs, fit)
+
+
+def _of_cheaper(runs: Runs, usual_noise: float, cheaper: Ensemble, width: int) -> Iterator[Candidate]:
+    """The inputs after the first `width` are the cheaper levels' means. The error of the last is inherited."""
+    smooth = [
+        share * (component.cliff is None) for component, share in zip(cheaper.components, cheaper.shares, strict=True)
+    ]
+    leader, n_levels = cheaper.components[np.argmax(smooth)], runs.x.shape[1] - width
+    slope = 1 + np.linalg.lstsq(runs.x[:, -1:] - runs.x[:, -1].mean(), runs.y)[0].item() * (len(runs.y) > 2)
+    inherits = {"inherited": leader.last, "multiple": slope * np.sqrt(leader.inflation)} if max(smooth) else {}
+    while cheaper.cheaper:
+        cheaper = cheaper.cheaper
+    # A few costly runs cannot tell which inputs matter, so the cheapest have a say.
+    relevance = np.sqrt(cheaper.components[0].last.kernel.inverse_lengthscales[:width])
+    relevance /= np.sqrt(np.mean(relevance**2))
+    for own, trend, of_means, multiple_of_means in _LINKS:
+        stationary = np.r_[own * relevance, np.full(n_levels, of_means)]
+        linear = np.r_[trend * relevance, np.full(n_levels, multiple_of_means * np.sqrt(width))]
+        template = Template(
+            InputWarp.scaling(stationary, linear), INFINITELY_SMOOTH, usual_noise, column_std=0.7, **inherits
+        )
+        yield _plain(template, runs, template.best_fit(runs))
+
+
+def _noise_of(component: Component) -> float:
+    return component.last.kernel.noise
+
+
+def _held_out(candidate: Candidate, runs: Runs, folds: Places) -> Modes:
+    """Of each run's result, with its noise."""
+    parts = np.zeros((3, 1 + (candidate.component.cliff is not None), len(folds)))
+    for fold in np.unique(folds):
+        tested, seen = folds == fold, np.flatnonzero(folds != fold)
+        refit = candidate.refit(seen if len(seen) else np.flatnonzero(tested))
+        parts[..., tested] = np.array(refit.modes(runs.x[tested]))[..., 0]
+        parts[2][:, tested] += _noise_of(refit) / runs.weight[tested]
+    return Modes(*parts)
+
+
+def _likeliest_inflation(held_out: Modes, y: Column, usual: float) -> float:
+    """With a weak pull towards the `usual` one, since few runs say little."""
+    stds = np.sqrt(_INFLATIONS[:, None, None] * held_out.variances)
+    densities = np.sum(held_out.shares * _STUDENT.pdf((y - held_out.means) / stds) / stds, axis=1)
+    return float(_INFLATIONS[np.argmax(np.log(densities + 1e-6).sum(axis=1) - 0.5 * np.log(_INFLATIONS / usual) ** 2)])
+
+
+def _miss(component: Component) -> float:
+    return np.abs(component.last.marginals(component.last.x)[0] - component.last.sites.targets).max()
+
+
+def fit_ensemble(
+    runs: Runs, usual_noise: float, deadline: Deadline, cheaper: Ensemble | None = None, is_thorough: bool = True
+) -> Judged:
+    folds, judged = number_distinct(runs.x) % _N_FOLDS, list[tuple[Candidate, Modes]]()
+    base, candidates = np.zeros(len(folds)), _of_inputs(runs, usual_noise, is_thorough)
+    if cheaper:
+        width, inputs = runs.x.shape[1], cheaper.with_means(runs.x)
+        runs = Runs(inputs, runs.y - (base := inputs[:, -1]), runs.weight)
+        candidates = _of_cheaper(runs, usual_noise, cheaper, width)
+    for candidate in candidates:
+        if usual_noise or _miss(candidate.component) < _MOST_MISS:
+            judged.append((candidate, _held_out(candidate, runs, folds)))
+        if deadline and deadline.seconds_left <= 0:
+            break
+    if not judged:
+        rough = Template(InputWarp.identity(runs.x.shape[1]), 0.5, 0.0)
+        judged = [(candidate := _plain(rough, runs, rough.best_fit(runs)), _held_out(candidate, runs, folds))]
+
+    errors: Float[np.ndarray, "runs candidates"] = np.transpose([runs.y - c.mean_and_variance()[0] for _, c in judged])
+    shares, components, parts = least_squares_weights(errors, runs.weight), [], []
+    if cheaper:
+        # A few costly runs leave too few to refit with, so there the evidence decides.
+        trust = len(folds) ** 2 / (len(folds) ** 2 + _EVEN_RUNS**2)
+        shares = trust * shares + (1 - trust) * softmax([2 * candidate.evidence for candidate, _ in judged])
+        shares = np.where(shares > 0.03, shares, 0) / shares[shares > 0.03].sum()
+    for (candidate, held_out), share in zip(judged, shares, strict=True):
+        if share:
+            inflation = _likeliest_inflation(held_out, runs.y, usual=2)
+            components.append(changed(candidate.component, inflation=inflation))
+            parts.append((share * held_out.shares, held_out.means, inflation * held_out.variances))
+    held_out = Modes(*map(np.vstack, zip(*parts, strict=True)))
+    # The components' disagreement now holds some of the error that each was widened for.
+    factor = np.clip(_likeliest_inflation(held_out, runs.y, usual=1), 0.5, 1)
+    components = [changed(component, inflation=factor * component.inflation) for component in components]
+    held_out = held_out._replace(variances=factor * held_out.variances)
+    noise = shares[shares > 0] @ [component.inflation * _noise_of(component) for component in components]
+    mean, variance = held_out.mean_and_variance()
+    return Judged(Ensemble(tuple(components), shares[shares > 0], cheaper), float(noise), (base + mean, variance))

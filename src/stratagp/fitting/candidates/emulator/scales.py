@@ -1,0 +1,49 @@
+"""Choosing a logarithm for a simulator's result, by the held-out error in its own units."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from stratagp.common.shapes import Column, Rows
+from stratagp.encoding.target_scale import TargetScale
+from stratagp.fitting.discover.target_scale import best_scale, logged_scale
+from stratagp.fitting.kriging import MOST_FITTED_RUNS, Runs, Template
+from stratagp.gp.warps import InputWarp
+
+_FEWEST_RUNS = 12
+_CLEAR_GAIN = 0.85
+# In standard deviations of the logarithm. A simulator's corners lie beyond its runs, and follow the same law.
+_ROOM = 1.5
+
+
+def _logarithms(y: Column, may_shift: bool) -> list[TargetScale]:
+    """With the pole at zero, as for a product of powers, and with it just beyond the short tail."""
+    sign, ones = np.sign(np.sum((y - y.mean()) ** 3)) or 1, np.ones(len(y))
+    low, middle, scales = np.min(sign * y), np.median(sign * y), []
+    plain, shifted = (1, y.min(), y.min()), (sign, low, 0.5 * (middle - low))
+    for side, end, gap in (plain, shifted) if may_shift else (plain,):
+        if 0 < gap < 20 * np.ptp(y):
+            curve = (scale := logged_scale(y, ones, side, end, gap)).shifted_log
+            assert curve is not None
+            scales.append(replace(scale, shifted_log=curve._replace(low=curve.low - _ROOM, high=curve.high + _ROOM)))
+    return scales
+
+
+def simulator_scale(x: Rows, y: Column, levels: Column, usual_noise: float) -> TargetScale:
+    """It is judged at the cheapest level of fidelity."""
+    x, y, levels = (part[~np.isnan(y)] for part in (x, y, levels))
+    plain = TargetScale.fit(y[:, None], np.ones(len(y)))
+    some = np.random.default_rng(0).permutation(np.flatnonzero(levels == levels.min()))
+    if len(np.unique(y[some])) < _FEWEST_RUNS:
+        return plain
+    # A plain logarithm turns a ratio between levels into an offset, where a shifted one would bend it.
+    scales = _logarithms(y, may_shift=not np.ptp(levels))
+    x, y = x[some[:MOST_FITTED_RUNS]], y[some[:MOST_FITTED_RUNS]]
+
+    def score(scale: TargetScale) -> float:
+        runs = Runs(x, scale.to_model(y[:, None])[:, 0], np.ones(len(y)))
+        fit = Template(InputWarp.identity(x.shape[1]), 2.5, usual_noise).fit(runs, np.zeros(0), 30)
+        errors = y - scale.to_units(fit.posterior.leave_one_out().mean[:, None])[:, 0]
+        return -0.5 * np.log(np.mean((errors / plain.scale) ** 2) + 1e-300)
+
+    return best_scale(plain, ([scale] for scale in scales), score, -np.log(_CLEAR_GAIN)) if scales else plain

@@ -1,0 +1,125 @@
+"""Trying a plan's collapsed candidates: each is trained once without each fold, and once on all rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.common.shapes import PerOutput, Rows
+from stratagp.encoding.folds import Fold
+from stratagp.fitting import policy
+from stratagp.fitting.candidates.collapsed import Problem, Trained
+from stratagp.fitting.candidates.collapsed_training import train
+from stratagp.fitting.discover.cliffs import find_cliff
+from stratagp.fitting.discover.cycles import find_cycles
+from stratagp.fitting.discover.design import Design
+from stratagp.fitting.policy import Plan
+from stratagp.fitting.procedure import Context
+from stratagp.gp.ascent import Ascent
+from stratagp.gp.bound import Bound
+from stratagp.gp.sites import Places
+from stratagp.gp.views import View
+from stratagp.training import History
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One candidate on one target."""
+
+    problem: Problem
+    runs: list[tuple[Bound, Ascent]]  # one for each fold, and then any on all rows
+    folds: list[tuple[Fold, Rows]]  # each with its tested rows, as new rows would have them
+    leaves_out_rows: bool  # or else whole groups, or the future
+    is_lead: bool
+
+    def _conditioned(self, run: int, is_seen: np.ndarray | bool, is_final: bool) -> Trained:
+        rows = self.problem.rows_among(np.broadcast_to(is_seen, len(self.problem.x)))
+        n_draws = policy.n_draws(len(rows)) if self.is_lead else 2 if len(rows) <= policy.SMALL_TABLE_ROWS else 1
+        return self.problem.conditioned(*self.runs[run], rows, n_draws if is_final else min(n_draws, 1 + self.is_lead))
+
+    @cached_property
+    def _by_fold(self) -> list[Trained]:
+        """The hidden layer and the kernel have not seen a fold. Single rows can still be left out of the last layer."""
+        is_final = len(self.runs) == len(self.folds)
+        return [
+            self._conditioned(run, self.leaves_out_rows | fold.train, is_final)
+            for run, (fold, _) in enumerate(self.folds)
+        ]
+
+    @cached_property
+    def final(self) -> Trained:
+        return self._by_fold[0] if len(self.runs) == len(self.folds) else self._conditioned(-1, True, is_final=True)
+
+    @cached_property
+    def means(self) -> Float[np.ndarray, "tested outputs draws"]:
+        return np.concatenate(
+            [each.held_out_means(*fold) for each, fold in zip(self._by_fold, self.folds, strict=True)]
+        )
+
+    @property
+    def variances(self) -> Float[np.ndarray, "tested outputs draws"]:
+        parts = [each.held_out_variances(*fold) for each, fold in zip(self._by_fold, self.folds, strict=True)]
+        return np.concatenate(parts)[..., None] + 0 * self.means
+
+    def at_once(self) -> Trained:
+        """For a fit that was interrupted."""
+        rows = self.problem.rows_among(self.problem.is_observed)[: policy.SMALL_TABLE_ROWS]
+        return self.problem.conditioned(*self.runs[-1], rows, 2)
+
+
+def _problems(
+    plan: Plan, design: Design, held: Places, output: int, n_classes: int, least_noise: float, seed: int
+) -> list[Problem]:
+    rows = design.merged.rows.take(held).of_output(output)
+    groups = None if design.groups is None or np.bincount(design.groups).max() < 2 else design.groups[held]
+    cycles, problems = None if n_classes else find_cycles(rows, design.numbers), list[Problem]()
+    cliff = find_cliff(rows) if not (n_classes or plan.has_sparse) and design.may_have_cliff else None
+    for place, candidate in enumerate(plan.candidates):
+        own, own_cliff = rows, None if place else cliff
+        if own_cliff:
+            own = rows._replace(x=own_cliff.with_sides(rows.x))
+        view = View.of(candidate.view, own.x, design.categories, cycles, plan.n_ramps)
+        problems.append(
+            Problem.of(candidate, view, own, groups, n_classes, least_noise, plan.training, seed, own_cliff)
+        )
+    return problems
+
+
+@dataclass(frozen=True, eq=False)
+class Trials:
+    by_output: list[list[Trial]]  # each in the order of the plan's candidates
+    tested: Places  # among the training rows
+    x: Rows  # those rows, as new ones would be
+    names: list[str]  # of a stack's components, the lead first
+    history: History
+
+    def places(self, rows: Places) -> Places:
+        """Of some training rows among the tested ones."""
+        order = np.argsort(self.tested)
+        return order[np.searchsorted(self.tested, rows, sorter=order)]
+
+    @classmethod
+    def run(cls, plan: Plan, held: Places, n_classes: int, floor: PerOutput, design: Design, context: Context) -> Self:
+        """On the `held` rows, which are in a random order."""
+        seed = context.seed
+        folds = [(fold, design.as_new(fold, held)) for fold in design.folds(held, seed)]
+        by_rows, seen = design.held_out_unit == "rows", [fold.train for fold, _ in folds]
+        if not (by_rows and len(held) >= policy.FEWEST_ROWS_TO_SPARE):
+            seen.append(np.ones(len(held), bool))
+        problems = [_problems(plan, design, held, output, n_classes, least, seed) for output, least in enumerate(floor)]
+        each = [(problem, is_seen) for own in problems for problem in own for is_seen in seen]
+        bounds, sites = [problem.bound(is_seen) for problem, is_seen in each], [problem.sites for problem, _ in each]
+        ascents, history = train(bounds, sites, plan.training, design.measurements, context)
+        runs = zip(bounds, ascents, strict=True)
+        trials = [
+            [
+                Trial(problem, [next(runs) for _ in seen], folds, by_rows, is_lead=not (place or plan.has_sparse))
+                for place, problem in enumerate(own)
+            ]
+            for own in problems
+        ]
+        tested = np.concatenate([held[fold.test] for fold, _ in folds])
+        names = ["sparse deep GP"] * plan.has_sparse + list(map(str, plan.candidates))
+        return cls(trials, tested, np.vstack([x for _, x in folds]), names, history)

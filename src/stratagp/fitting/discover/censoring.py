@@ -1,0 +1,106 @@
+"""Censored targets: the posterior of each hidden value under the censored likelihood, by expectation propagation."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from jaxtyping import Bool, Int
+from scipy import special
+
+from stratagp.common.shapes import Cells, Column, Rows
+from stratagp.core.arrays import row_blocks
+from stratagp.core.batch import Batch
+from stratagp.fitting.discover.pilot import Pilot
+from stratagp.gp import Posterior, Sites
+from stratagp.gp.rules import Limits, Truncated, propagate
+from stratagp.gp.solution import Solution
+from stratagp.gp.views import View
+
+_MOST_ROWS = 1536
+_HURDLES = np.linspace(0, 1.5, 16)  # in standard deviations of the target
+_N_KERNEL_FITS = 3
+
+
+def hurdle(solution: Solution, y: Column, pile: Bool[np.ndarray, " rows"], edge: float, side: float) -> float:
+    """How much further out the piled values must lie for a Gaussian fit to predict the pile as often as it occurs.
+
+    That is nothing if values thin out towards the bound, and much if they are either on it or far from it.
+    """
+    for depth in _HURDLES:
+        moved = y + side * depth * pile
+        errors = moved - solution._replace(white=solution.whitener @ moved).leave_one_out(moved).mean
+        beyond, variance = side * (moved - errors - edge), np.mean(errors**2)
+        # What counts is the size of the errors where the outcome is in doubt.
+        variance = np.average(errors**2, weights=np.exp(-0.5 * beyond**2 / variance) + 1e-12)
+        chances = special.ndtr(beyond / np.sqrt(variance))
+        if chances.sum() + 0.5 * np.sqrt(chances @ (1 - chances)) >= pile.sum():
+            break
+    return side * depth
+
+
+@dataclass(frozen=True)
+class _Posterior:
+    """Of one target, given a sample of the rows."""
+
+    gp: Posterior
+    hurdles: dict[float, float]  # by the value of each bound that has a pile
+
+    def shifts(self, limits: Column) -> Column:
+        return sum((shift * (limits == edge) for edge, shift in self.hurdles.items()), 0 * limits)
+
+    def of_new(self, x: Rows, weight: Column, limits: Column, sides: Column) -> Truncated:
+        parts = [self.gp.marginals(x[block]) for block in row_blocks(len(x), _MOST_ROWS)]
+        centre, variance = map(np.concatenate, zip(*parts, strict=True))
+        kernel = self.gp.kernel
+        return Truncated(centre, np.sqrt(variance + kernel.group_variance + kernel.noise / weight), limits, sides)
+
+
+@dataclass(frozen=True)
+class Imputer:
+    """Puts a draw from its posterior in the place of each censored cell."""
+
+    posteriors: dict[int, _Posterior]  # by output
+    seed: int
+    # For the rows that it was fitted to. See `Truncated.draws`.
+    for_training: Cells
+    for_judging: Cells
+
+    @classmethod
+    def fit(
+        cls, view: View, rows: Batch, censoring: Cells, piled: Cells, groups: Int[np.ndarray, " rows"] | None, seed: int
+    ) -> Self:
+        """`piled` is `censoring` for the cells that lie on a bound, and zero for detection limits."""
+        generator, posteriors, filled = np.random.default_rng(seed), {}, np.array([rows.y, rows.y])
+        for output in np.flatnonzero(censoring.any(axis=0)).tolist():
+            limits, sides = rows.y[:, output], censoring[:, output]
+            some, others = np.split(generator.permutation(np.flatnonzero(rows.observed[:, output])), [_MOST_ROWS])
+            hidden, others, weight = some[sides[some] != 0], others[sides[others] != 0], rows.weight
+            # The kernel is fitted to the last draws, which is stochastic EM.
+            for _ in range(_N_KERNEL_FITS if len(some) < _MOST_ROWS / 2 else 2):
+                sets = None if groups is None else groups[some]
+                pilot = Pilot.fit(view, rows.x[some], Sites.of(filled[0, some, output], weight[some], sets), seed)
+                gp, found = propagate(Posterior(*pilot), Limits(limits[some], sides[some]), depth=0.1, n_sweeps=8)
+                drawn = Truncated(*(part[sides[some] != 0] for part in found))
+                filled[:, hidden, output] = drawn.draws(pilot.kernel.noise / weight[hidden], generator)
+            hurdles = {}
+            for side in (-1, 1):
+                if (pile := piled[some, output] == side).any():
+                    edge = limits[some][pile][0]
+                    hurdles[edge] = hurdle(pilot.posterior.solution, filled[0, some, output], pile, edge, side)
+            posteriors[output] = posterior = _Posterior(gp, hurdles)
+            if len(others):
+                found = posterior.of_new(rows.x[others], weight[others], limits[others], sides[others])
+                filled[:, others, output] = found.draws(pilot.kernel.noise / weight[others], generator)
+            filled[..., output] += posterior.shifts(limits) * np.abs(sides)
+        return cls(posteriors, seed, *filled)
+
+    def __call__(self, rows: Batch, censoring: Cells) -> Batch:
+        """For further rows, such as those of a stream. A limit in a target that had none is taken as the value."""
+        y, generator = rows.y.copy(), np.random.default_rng([self.seed, len(rows.y), int(np.count_nonzero(censoring))])
+        for output, posterior in self.posteriors.items():
+            if len(hidden := np.flatnonzero(censoring[:, output])):
+                ones = np.ones(len(hidden))
+                found = posterior.of_new(rows.x[hidden], ones, y[hidden, output], censoring[hidden, output])
+                drawn = found.draws(posterior.gp.kernel.noise * ones, generator)[0]
+                y[hidden, output] = drawn + posterior.shifts(found.limit)
+        return rows._replace(y=y)

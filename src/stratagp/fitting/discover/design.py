@@ -1,0 +1,173 @@
+"""How a table's rows depend on each other, and the training rows and the folds that follow from it."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from stratagp.common.errors import DataWarning
+from stratagp.common.messages import counted
+from stratagp.common.shapes import Cells, PerOutput, Rows
+from stratagp.core.batch import Batch
+from stratagp.encoding import InputEncoder
+from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.folds import Fold, group_folds, time_folds
+from stratagp.encoding.repeats import describe_repeats, find_repeats, first_rows, number_distinct
+from stratagp.encoding.targets import Counts, Labels, TargetEncoder
+from stratagp.fitting import policy
+from stratagp.fitting.discover.censoring import Imputer
+from stratagp.fitting.discover.merging import Merged, averaged, without_copies
+from stratagp.fitting.discover.pilot import Pilot
+from stratagp.gp import Sites
+from stratagp.gp.sites import Places
+from stratagp.gp.views import View
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    measurements: Batch  # the rows as they were given, with a draw for each censored cell
+    merged: Merged
+    groups: Int[np.ndarray, " rows"] | None = None  # of the merged rows, as are the times
+    times: Float[np.ndarray, " rows"] | None = None
+    categories: tuple[range, ...] = ()  # the features of each
+    pilots: dict[int, Pilot] = field(default_factory=dict)  # for each output whose groups have offsets
+    impute: Callable[[Batch, Cells], Batch] = lambda rows, censoring: rows
+    found: tuple[str, ...] = ()  # in words
+
+    @classmethod
+    def independent(cls, rows: Batch) -> Self:
+        return cls(rows, Merged.apart(rows))
+
+    @classmethod
+    def of(
+        cls, rows: Batch, data: Dataset, inputs: InputEncoder, targets: TargetEncoder, is_gaussian: bool, seed: int
+    ) -> Self:
+        """`rows` are the used rows of `data`. Under Gaussian noise, repeats are averaged and groups get offsets."""
+        used, design = data.used, replace(cls.independent(rows), categories=inputs.categories)
+        groups = None if data.groups is None else np.unique(data.groups[used].astype(str), return_inverse=True)[1]
+        sets = np.arange(len(rows.x))
+        if not (data.stream or inputs.image_shape):
+            is_measured = not isinstance(targets, Labels | Counts)
+            sets = find_repeats(rows.x, np.where(rows.observed, rows.y, np.nan) if is_measured else None)
+            # The same inputs in another group are another experiment.
+            sets = sets if groups is None else number_distinct(sets, groups)
+        repeats = describe_repeats(sets)
+        if (censoring := targets.censoring(data)[used]).any():
+            related = sets if groups is None and repeats else groups
+            view, piled = (
+                View.of("smooth", rows.x, inputs.categories),
+                censoring - targets.conform(data).censoring[used],
+            )
+            imputer = Imputer.fit(view, rows, censoring, piled, related, seed)
+            design = replace(design, measurements=rows._replace(y=imputer.for_judging), impute=imputer)
+            design = design._finding(
+                f"{counted(int(np.count_nonzero(censoring)), 'target')} known only to lie beyond a limit or a bound."
+            )
+            rows = rows._replace(y=imputer.for_training)
+        if not repeats:
+            merged = Merged.apart(rows)
+        elif is_gaussian and not rows.known_variance.any():
+            merged = averaged(rows, sets)
+        else:
+            merged = without_copies(rows, sets, isinstance(targets, Labels))
+        if len(merged.rows.x) < len(rows.x):
+            message = f"{repeats} Repeats are not taken as independent, and are left out together to judge errors."
+            warnings.warn(message, DataWarning, stacklevel=6)
+            design = design._finding(message)
+        firsts = first_rows(merged.places)
+        times = None if data.times is None else data.times[used][firsts]
+        design = replace(design, merged=merged, groups=None if groups is None else groups[firsts], times=times)
+        return design._with_pilots(seed) if is_gaussian else design
+
+    def _finding(self, words: str) -> Self:
+        return replace(self, found=(*self.found, words))
+
+    def _with_pilots(self, seed: int) -> Self:
+        """With one row in each group, the offsets are just more noise."""
+        rows, groups, pilots = self.merged.rows, self.groups, {}
+        if groups is None or np.bincount(groups).max() < 2:
+            return self
+        view = View.of("smooth", rows.x, self.categories)
+        for output, seen in enumerate(rows.observed.T > 0):
+            sites = Sites.of(rows.y[:, [output]], rows.weight, groups).take(np.flatnonzero(seen))
+            pilots[output] = Pilot.fit(view, rows.x[seen], sites, seed)
+        return replace(self, pilots=pilots)
+
+    def rows_among(self, is_seen: Bool[np.ndarray, " rows"]) -> Batch:
+        """The seen rows less their groups' offsets. The rest stay at weight zero, so that compiled code is shared."""
+        rows = self.merged.rows
+        y = rows.y.copy()
+        for output, pilot in self.pilots.items():
+            assert self.groups is not None
+            if (seen := is_seen[rows.observed[:, output] > 0]).any():
+                y[:, output] -= is_seen * pilot.group_offsets(seen, self.groups.max() + 1)[self.groups]
+        return rows._replace(y=y * rows.observed, weight=rows.weight * is_seen)
+
+    @cached_property
+    def rows(self) -> Batch:
+        """What the stages train on."""
+        return self.rows_among(np.ones(len(self.merged.rows.x), bool)) if self.pilots else self.merged.rows
+
+    @property
+    def inflation(self) -> float:
+        """A factor on the variance for a new group, since few groups leave their mean and their variance unsure."""
+        return 1.0 if self.groups is None else 1 + 3 / (self.groups.max() + 1)
+
+    @property
+    def group_variance(self) -> Float[np.ndarray, " outputs"]:
+        """Between groups, for a new one. The training rows do not show it."""
+        if not self.pilots:
+            return 0 * self.merged.scatter
+        return self.inflation * np.array([pilot.kernel.group_variance for pilot in self.pilots.values()])
+
+    @property
+    def unseen_variance(self) -> PerOutput:
+        """What a new measurement has beyond the noise of a training row."""
+        return self.merged.scatter + self.group_variance
+
+    @property
+    def numbers(self) -> list[int]:
+        """The features that are no category's."""
+        return sorted(set(range(self.measurements.x.shape[1])).difference(*self.categories))
+
+    @property
+    def has_pilots(self) -> bool:
+        """Whether a pilot GP had a hand in the training rows' targets."""
+        return bool(self.pilots) or isinstance(self.impute, Imputer)
+
+    @property
+    def may_have_cliff(self) -> bool:
+        """A fold must not know the sides of its groups or times, and values drawn for a limit have their own gap."""
+        return self.held_out_unit == "rows" and not isinstance(self.impute, Imputer)
+
+    @property
+    def sets(self) -> Int[np.ndarray, " rows"]:
+        """A number for each row, which those share that have the same offset."""
+        return self.groups if self.pilots and self.groups is not None else np.arange(len(self.merged.rows.x))
+
+    @property
+    def held_out_unit(self) -> Literal["rows", "groups", "later rows"]:
+        return "later rows" if self.times is not None else "rows" if self.groups is None else "groups"
+
+    def folds(self, rows: Places, seed: int) -> list[Fold]:
+        """Among some of the rows, which are in a random order. Groups and times get the same folds in any of them."""
+        if self.times is not None:
+            folds = time_folds(self.times, self.groups, policy.N_FOLDS - 1)
+        elif self.groups is not None:
+            folds = group_folds(self.groups, policy.N_FOLDS, seed)
+        else:
+            parts = np.arange(len(rows)) // policy.fold_rows(len(rows))
+            return [Fold(parts != part, parts == part) for part in range(policy.n_folds(len(rows)))]
+        return [Fold(fold.train[rows], fold.test[rows]) for fold in folds if fold.test[rows].any()]
+
+    def as_new(self, fold: Fold, rows: Places) -> Rows:
+        """The tested inputs. A category's level that no other group or earlier row has is encoded as an unknown one."""
+        x = self.merged.rows.x[rows]
+        for features in self.categories if self.held_out_unit != "rows" else ():
+            levels = number_distinct(x[:, features].round(9))
+            x[~np.isin(levels, levels[fold.train]), features.start : features.stop] = 0
+        return x[fold.test]

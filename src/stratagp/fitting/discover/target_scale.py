@@ -1,0 +1,145 @@
+"""Choosing a shifted logarithm for a skewed target, by the evidence of a small exact GP. See docs/choosing.md."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+from scipy.special import expit, logit
+
+from stratagp.common.shapes import Cells, Column
+from stratagp.core.cluster import current_process_group
+from stratagp.encoding.bounds import Bounds
+from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.repeats import find_repeats, first_rows, number_distinct
+from stratagp.encoding.shifted_log import ShiftedLog
+from stratagp.encoding.target_scale import TargetScale
+from stratagp.encoding.targets import Numbers
+from stratagp.fitting.discover.pilot import Pilot
+from stratagp.gp import Sites
+from stratagp.gp.views import View
+
+Scale = TypeVar("Scale")  # or a fit on one
+_FEWEST_ROWS = 40
+_FEWEST_DISTINCT = 20
+_LEAST_SKEW = 0.5
+# The curve is straight below this quantile, so that a few stray values do not fix where the logarithm starts.
+_LOW_LEVEL = 0.005
+# From the logarithm's pole to that quantile, as shares of the distance from there to the median. Mildest first.
+_GAPS = (2.0, 0.5, 0.125, 0.03, 0.008)
+_LOGIT_GAPS = (0.1, 0.01, 0.001, 0.0001)  # as shares of the distance between the bounds
+_TRIAL_ROWS = 512
+_LEAST_GAIN = 0.03
+
+
+def logged_scale(y: Column, weight: Column, sign: float, low: float, gap: float) -> TargetScale:
+    """The scale on which log(sign × y - low + gap) is standardised."""
+    above = (sign * y - low) / gap
+    logs = np.log1p(np.maximum(above, 0)) + np.minimum(above, 0)
+    spread = TargetScale.fit(logs[:, None], weight)
+    mean, std = spread.centre, spread.scale
+    ends = np.sort(sign * (np.array([[0], [logs.max()]]) - mean) / std, axis=0)
+    return TargetScale(
+        sign * (low + gap * np.expm1(mean)), gap * np.exp(mean) * std, 0 * std, ShiftedLog(sign * std, *ends)
+    )
+
+
+def _logistic(y: Column, weight: Column, low: float, high: float, gap: float) -> TargetScale:
+    """The scale on which the logit of y's place between low - gap and high + gap is standardised."""
+    span = high - low + 2 * gap
+    spread = TargetScale.fit(logit((y[:, None] - low + gap) / span), weight)
+    middle, std = expit(spread.centre), spread.scale
+    ends = spread.to_model(logit(gap / span) * np.array([[1], [-1]]))
+    return TargetScale(
+        low - gap + span * middle,
+        span * middle * (1 - middle) * std,
+        0 * std,
+        ShiftedLog(std, ends[0], ends[1], middle),
+    )
+
+
+def _logistic_candidates(y: Column, weight: Column, low: float, high: float) -> list[TargetScale]:
+    """Ever stronger logits. A pile on a bound would draw the pole onto itself, so it allows only the mildest."""
+    if np.isinf(high - low) or len(y) < _FEWEST_ROWS or len(np.unique(y)) < _FEWEST_DISTINCT:
+        return []
+    gaps = _LOGIT_GAPS[: 1 if np.isin(y, (low, high)).sum() > 1 else None]
+    return [_logistic(y, weight, low, high, share * (high - low)) for share in gaps]
+
+
+def _candidates(y: Column, weight: Column) -> list[TargetScale]:
+    """Ever stronger logarithms for one target, or none if it is not skewed."""
+    if len(y) < _FEWEST_ROWS or len(np.unique(y)) < _FEWEST_DISTINCT:
+        return []
+    skew = np.average(TargetScale.fit(y[:, None], weight).to_model(y) ** 3, weights=weight)
+    if abs(skew) < _LEAST_SKEW:
+        return []
+    sign = np.sign(skew)
+
+    def quantile(level: float) -> float:
+        return np.quantile(sign * y, level, weights=weight, method="inverted_cdf")
+
+    low = quantile(_LOW_LEVEL)
+    # Otherwise a pile of equal values, such as zeros, would draw the pole onto itself, for the density there.
+    piled = np.average(sign * y <= low, weights=weight)
+    least = quantile(min(2 * piled, (1 + piled) / 2)) - low
+    gaps = {max(share * (quantile(0.5) - low), least) for share in _GAPS}
+    return [logged_scale(y, weight, sign, low, gap) for gap in sorted(gaps, reverse=True) if gap > 0]
+
+
+def best_scale(
+    plain: Scale, families: Iterable[Sequence[Scale]], score: Callable[[Scale], float], margin: float
+) -> Scale:
+    """A scale must beat the plain one by `margin`. A family's are tried in turn, for as long as the score rises."""
+    best, of_plain = plain, score(plain)
+    needed = of_plain + margin
+    for family in families:
+        last = of_plain
+        for scale in family:
+            if (value := score(scale)) <= last:
+                break
+            best, needed, last = scale if value > needed else best, max(needed, value), value
+    return best
+
+
+def _evidence(x: Cells, y: Column, noise_std: Column, scale: TargetScale) -> float:
+    """The log density of y per row, in its own units, under an exact GP on this scale."""
+    slope = scale.slope(z := scale.to_model(y[:, None]))[:, 0]
+    pilot = Pilot.fit(View.of("smooth", x), x, Sites(z, np.ones(len(x)), (noise_std / slope) ** 2), seed=0)
+    return pilot.posterior.solution.log_evidence / len(x) - np.log(slope).mean()
+
+
+def _scale_of(x: Cells, y: Column, noise_std: Column, weight: Column, low: float, high: float) -> TargetScale:
+    rows = np.flatnonzero(~np.isnan(y) & (weight > 0))
+    best = TargetScale.fit(y[rows, None], weight[rows])
+    families = _candidates(y[rows], weight[rows]), _logistic_candidates(y[rows], weight[rows], low, high)
+    if not any(families):
+        return best
+    # Each row's chance follows its weight.
+    rows = rows[np.argsort(np.random.default_rng(0).exponential(size=len(rows)) / weight[rows])[:_TRIAL_ROWS]]
+    # A copy would be predicted from its original on any scale.
+    rows = rows[first_rows(number_distinct(find_repeats(x[rows], y[rows, None]), y[rows]))]
+    return best_scale(
+        best, families, partial(_evidence, x[rows], y[rows], noise_std[rows]), _LEAST_GAIN + 2 / len(rows)
+    )
+
+
+def side_by_side(scales: list[TargetScale]) -> TargetScale:
+    """One scale for several targets, from each one's own."""
+    curve = ShiftedLog(*np.hstack([np.broadcast_arrays(*(scale.shifted_log or np.zeros((4, 1)))) for scale in scales]))
+    centre, spread = np.hstack([(scale.centre, scale.scale) for scale in scales])
+    return TargetScale(centre, spread, 0 * spread, curve if curve.rate.any() else None)
+
+
+def numbers_with_logarithms(x: Cells, data: Dataset, bounds: Bounds | None = None) -> Numbers:
+    """Each target on the scale that suits it."""
+    ends = np.transpose(bounds[:2]) if bounds else [(-np.inf, np.inf)] * len(data.target_names)
+    scales = [
+        _scale_of(x, y, std, data.weight, *pair)
+        for y, std, pair in zip(data.targets.T, data.noise_std.T, ends, strict=True)
+    ]
+    scale = side_by_side(scales).with_noise_of(Numbers.fit(data).scale)
+    if data.stream:
+        # On different hardware, processes could settle a close call differently.
+        plain = {name: values.tolist() for name, values in scale.to_dict().items()}
+        scale = TargetScale.from_dict(current_process_group().gather_values(plain)[0])
+    return Numbers(data.target_names, scale)

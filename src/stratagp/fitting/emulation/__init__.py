@@ -1,1 +1,0 @@
-"""Fitting an emulator: interpolants of several kinds, weighed and calibrated on held-out runs."""

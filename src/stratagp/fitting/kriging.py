@@ -1,0 +1,99 @@
+"""Fitting one exact GP to a simulator's runs, together with any warp of its inputs."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from stratagp.common.shapes import Column, Rows
+from stratagp.core.parameters import replace as changed
+from stratagp.gp import Posterior, Sites
+from stratagp.gp.evidence import KernelPrior, Layout, Vector, most_probable
+from stratagp.gp.posterior import inherited_covariance
+from stratagp.gp.warps import InputWarp
+
+# The kernel is fitted to no more runs than this, and then conditioned on all.
+MOST_FITTED_RUNS = 400
+_COLUMN_STD, _SHARED_STDS = 1.2, (1.5, 3.0, 4.0, 3.0)
+_MOST_BUMPS, _WIDE = 48, 30.0
+
+
+class Runs(NamedTuple):
+    """In a random order, with standardised results."""
+
+    x: Rows
+    y: Column
+    weight: Column
+
+    def take(self, rows: Int[np.ndarray, " some"] | slice) -> "Runs":
+        return Runs(*(part[rows] for part in self))
+
+
+class Fit(NamedTuple):
+    posterior: Posterior
+    parameters: Vector  # the kernel's, and then a weight for each way to warp
+    evidence: float
+
+
+@dataclass(frozen=True)
+class Template:
+    """What is fixed before a fit. `warp.shifts` holds the prior std of each shift."""
+
+    warp: InputWarp
+    smoothness: float
+    usual_noise: float  # zero for a simulator that is exact
+    least_noise: float = 0.0
+    column_std: float = _COLUMN_STD
+    inherited: Posterior | None = None
+    multiple: float = 0.0
+
+    @property
+    def prior(self) -> KernelPrior:
+        layout, noise = Layout.plain(len(self.warp.linear_scales)), (self.least_noise, self.usual_noise)
+        return KernelPrior(self.smoothness, layout, self.column_std, 0.0, *noise, shared_stds=_SHARED_STDS)
+
+    def posterior(self, runs: Runs, parameters: Vector) -> Posterior:
+        logs, weights = np.split(parameters, [sum(self.prior.sizes)])
+        shifts = self.warp.shifts.copy()
+        shifts[shifts != 0] *= weights
+        warp, kernel = changed(self.warp, shifts=shifts), self.prior.hyperparameters(logs)
+        return Posterior(warp, kernel, runs.x, Sites.of(runs.y, runs.weight), self.inherited, self.multiple)
+
+    def fit(self, runs: Runs, start: Vector, most_steps: int = 60) -> Fit:
+        x, y, weight = runs.take(slice(MOST_FITTED_RUNS))
+        bumps, inputs = np.nonzero(stds := self.warp.shifts)
+        moves = np.eye(x.shape[1])[inputs], self.warp.bumps(x)[:, bumps] * stds[bumps, inputs]
+        features, known = changed(self.warp, shifts=0 * stds)(x), inherited_covariance(self.inherited, self.multiple, x)
+        parameters, evidence = most_probable(self.prior, features, Sites.of(y, weight), start, moves, most_steps, known)
+        return Fit(self.posterior(runs, parameters), parameters, evidence)
+
+    def best_fit(self, runs: Runs) -> Fit:
+        """The evidence has several peaks: with a short lengthscale and a long one, and with noise and without."""
+        starts = np.array([[-0.5, 0, -6, 0], [0.7, 0, 0, 0]])
+        return max((self.fit(runs, start) for start in starts), key=lambda fit: fit.evidence)
+
+    def _warped(self, centres: Rows, sharpness: Rows, size: float) -> "Template":
+        shifts = size * (sharpness > 0) * self.warp.stationary_scales
+        return replace(self, warp=changed(self.warp, centres=centres, sharpness=sharpness, shifts=shifts))
+
+    def warped_by_column(self, x: Rows, count: int, size: float) -> "Template":
+        """Each input is stretched along itself, as a logarithm or a power would."""
+        inputs = np.repeat(np.eye(x.shape[1]), count, axis=0)
+        places = np.linspace(x.min(axis=0), x.max(axis=0), count).T.reshape(-1, 1)
+        spacing = np.maximum(np.ptp(x, axis=0), 1e-6) / (count - 1)
+        return self._warped(inputs * places, inputs / spacing**2, size)
+
+    def turned(self, size: float) -> "Template":
+        """Each input adds to every other, so that a ridge may run aslant. The flank of a very wide bump is a line."""
+        inputs = np.eye(len(self.warp.linear_scales))
+        shifts = np.full(inputs.shape, size * _WIDE * np.exp(0.5))
+        return replace(
+            self, warp=changed(self.warp, centres=_WIDE * inputs, sharpness=inputs / _WIDE**2, shifts=shifts)
+        )
+
+    def warped_jointly(self, x: Rows, relevance: Float[np.ndarray, " width"], size: float) -> "Template":
+        """A hidden GP in the inputs that matter, which can draw apart a region where the function changes fast."""
+        centres, matters = x[: min(len(x) // 3, _MOST_BUMPS)], relevance > 0.25 * relevance.max()
+        radius = np.sqrt(12) * len(centres) ** (-1 / matters.sum())
+        return self._warped(centres, np.tile(matters / radius**2, (len(centres), 1)), size)

@@ -1,0 +1,77 @@
+"""The arguments of the deep estimators, and what follows from them alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from stratagp.common.checks import check_count
+from stratagp.common.errors import InputError
+from stratagp.fitting.recipes.kernels import kernel_from
+from stratagp.kernels import Kernel
+from stratagp.likelihoods import Likelihood
+
+Defaults = TypeVar("Defaults", bound=Any)
+_OVERRIDES = ("n_inducing", "covariance", "learning_rate", "max_steps", "batch_size", "early_stopping", "dtype")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class DeepSettings:
+    n_layers: int | None = None
+    hidden_width: int | Sequence[int] | None = None
+    n_inducing: int | None = None
+    kernel: str | Kernel | Sequence[str | Kernel] = "auto"
+    ard: bool = True
+    likelihood: str | Likelihood = "auto"
+    covariance: str = "auto"
+    inference: str = "dsvi"
+    latent_dim: int = 0
+    image_shape: Sequence[int] | None = None
+    memory: int | None = None
+    recipe: str = "tuned"
+    max_steps: int | None = None
+    max_seconds: float | None = None
+    early_stopping: bool | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    dtype: str = "auto"
+    random_state: Any = 0
+    verbose: bool = False
+
+
+def chooses_kernel(settings: DeepSettings) -> bool:
+    """Whether the user has left the kernels to the recipe."""
+    return isinstance(settings.kernel, str) and settings.kernel == "auto"
+
+
+def overridden(defaults: Defaults, settings: DeepSettings) -> Defaults:
+    """A recipe's defaults, with each field that the user has given put in."""
+    given = {name: getattr(settings, name) for name in _OVERRIDES if hasattr(defaults, name)}
+    return replace(defaults, **{name: value for name, value in given.items() if value not in (None, "auto")})
+
+
+def hidden_widths(settings: DeepSettings, depth: int, width: int) -> list[int]:
+    """As given, or else for `depth` layers of one `width`."""
+    given = width if settings.hidden_width is None else settings.hidden_width
+    if not isinstance(given, Sequence | np.ndarray):
+        check_count("hidden_width", given)
+        return [int(given)] * ((settings.n_layers or depth) - 1)
+    for listed in given:
+        check_count("hidden_width", listed)
+    if settings.n_layers not in (None, len(given) + 1):
+        raise InputError(
+            f"hidden_width lists {len(given)} hidden layers, so n_layers must be {len(given) + 1} or None."
+        )
+    return list(map(int, given))
+
+
+def layer_kernels(
+    settings: DeepSettings, widths_in: list[int], hidden_variance: float, last_variance: float
+) -> list[Kernel]:
+    """As given, or else RBF."""
+    depth, given = len(widths_in), "rbf" if chooses_kernel(settings) else settings.kernel
+    choices = list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given] * depth
+    if len(choices) != depth:
+        raise InputError(f"kernel lists {len(choices)} kernels for {depth} layers. Give one, or one for each layer.")
+    return list(map(kernel_from, choices, widths_in, [hidden_variance] * (depth - 1) + [last_variance]))

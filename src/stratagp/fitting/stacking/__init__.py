@@ -1,0 +1,1 @@
+"""Weighing candidates by their held-out predictions, and making one `Stack` of them."""

@@ -1,0 +1,41 @@
+"""A cliff: a hidden unit that is the sign of a GP, so that the last layer's function can jump."""
+
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.common.shapes import Column, Rows
+from stratagp.core.namespace import xp
+from stratagp.core.parameters import Part
+from stratagp.gp.kernel import squared_distances
+from stratagp.gp.posterior import Posterior
+
+Sides = Float[np.ndarray, " rows"]  # -1 or 1
+_SURE = 8.0  # in standard deviations: how far a training row pulls the GP to its own side
+# As a share of the distance from a row to its nearest neighbour.
+_REACH = 0.15
+
+
+def reaches(x: Rows) -> Column:
+    """The squared distance within which each row's side is sure."""
+    among = squared_distances(x, x)
+    return _REACH**2 * np.where(among > 1e-12, among, np.inf).min(axis=1)
+
+
+def side_scores(mean: Column, variance: Column, x: Rows, known: Rows, sides: Sides, reach: Column) -> Column:
+    """The probit of side 1. The GP's posterior is approximate, but the side of each `known` row is not."""
+    nearness = xp.exp(-xp.minimum(0.5 * squared_distances(x, known) / reach, 60))
+    return mean / xp.sqrt(variance) + _SURE * xp.sum(nearness * sides, axis=1)
+
+
+class Cliff(Part):
+    latent: Posterior
+    sides: Sides  # of its rows
+
+    def with_sides(self, x: Rows) -> Rows:
+        """With a last column for each row's likelier side."""
+        return np.c_[x, np.where(self.scores(x)[0] < 0, -1.0, 1.0)]
+
+    def scores(self, x: Rows) -> tuple[Column, Column]:
+        """The probit of side 1, and the GP's standard deviation."""
+        mean, variance = self.latent.marginals(x)
+        return side_scores(mean, variance, x, self.latent.x, self.sides, reaches(self.latent.x)), np.sqrt(variance)

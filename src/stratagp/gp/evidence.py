@@ -1,0 +1,149 @@
+"""The evidence of some rows as a function of the kernel's parameters, with its gradient and their prior."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.optimize import Bounds, minimize
+
+from stratagp.core.parameters import replace
+from stratagp.gp.kernel import Features, Hyperparameters, Matrix, matern_among
+from stratagp.gp.sites import Sites
+from stratagp.gp.solution import Solution
+
+Vector = Float[np.ndarray, " parameters"]
+# Ways to shift the rows' stationary features: each one's direction, and how far it takes each row.
+Moves = tuple[Float[np.ndarray, "moves stationary"], Float[np.ndarray, "rows moves"]]
+
+
+class Layout(NamedTuple):
+    """The column, numbered from 0, from which each feature comes."""
+
+    stationary: Int[np.ndarray, " stationary"]
+    linear: Int[np.ndarray, " linear"]
+
+    @classmethod
+    def plain(cls, width: int) -> "Layout":
+        return cls(np.arange(width), np.arange(width))
+
+
+class Evidence(NamedTuple):
+    value: float  # the log marginal likelihood
+    gradient: Vector
+    by_feature: Float[np.ndarray, "rows stationary"]  # its gradient by each row's stationary features
+    solutions: list[Solution]
+
+
+@dataclass(frozen=True)
+class KernelPrior:
+    """Normal priors on logarithms. A lengthscale is the product of a shared, a column's and a feature's factor."""
+
+    smoothness: float
+    layout: Layout
+    column_std: float = 0.7
+    feature_std: float = 0.0
+    least_noise: float = 0.0
+    usual_noise: float = 0.1  # the median of what is added to the least
+    usual_variance: float = 1.0
+    # Of the shared lengthscale, the variance, the noise and the linear term. Zero fixes one.
+    shared_stds: tuple[float, float, float, float] = (2, 2, 30, 30)
+    has_groups: bool = False
+    n_units: int = 0  # further stationary features, of lengthscale 1
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """Of the parameters' parts: five shared ones, and the factors of the columns, features and linear terms."""
+        columns, linear = (int(groups.max(initial=-1)) + 1 for groups in self.layout)
+        return [5, columns, len(self.layout.stationary), linear]
+
+    @cached_property
+    def stds(self) -> Vector:
+        stds = np.repeat([0.0, self.column_std, self.feature_std, self.column_std], self.sizes)
+        stds[:5] = *self.shared_stds, 3 * self.has_groups
+        return stds
+
+    @cached_property
+    def _template(self) -> Hyperparameters:
+        """To copy, since Equinox's constructor is slow."""
+        return Hyperparameters(self.smoothness, np.zeros(0), 0.0, np.zeros(0), 0.0)
+
+    def hyperparameters(self, logs: Vector) -> Hyperparameters:
+        first, second, third = accumulate(self.sizes[:-1])
+        scale, variance, noise, linear, between_groups = logs[:first].tolist()
+        columns, features, linear_columns = logs[first:second], logs[second:third], logs[third:]
+        # Rows lie about √(2 columns) apart.
+        shared = scale - 0.5 * math.log(max(len(columns), 1) * (4 if self.smoothness == 0.5 else 1))
+        usual_linear = 0.1 * self.usual_variance / max(len(linear_columns), 1)
+        lengthscales = np.exp(shared + columns[self.layout.stationary] + features)
+        return replace(
+            self._template,
+            inverse_lengthscales=np.concatenate([lengthscales, np.ones(self.n_units)]),
+            variance=self.usual_variance * math.exp(variance),
+            linear_variances=usual_linear * np.exp(linear + 2 * linear_columns[self.layout.linear]),
+            noise=float(self.usual_noise * math.exp(noise) + self.least_noise),
+            group_variance=0.1 * math.exp(between_groups) * self.has_groups,
+        )
+
+    def evidence(
+        self, kernel: Hyperparameters, scaled: Features, sites: Sites, known: Matrix | float = 0.0
+    ) -> Evidence:
+        """In the precision of the scaled features. A `known` covariance is added to the kernel's."""
+        stationary, linear = scaled.stationary - scaled.stationary.mean(axis=0), scaled.linear
+        correlation, by_r2 = matern_among(stationary, self.smoothness)
+        solutions = sites.solve(linear @ linear.T.copy() + (kernel.variance * correlation + (1 + known)), kernel)
+        solved = np.column_stack([solution.coefficients for solution in solutions])
+        by_covariance = 0.5 * (solved @ solved.T - sum(each.white[0].size * each.precision for each in solutions))
+
+        by_r2 = by_covariance * by_r2
+        by_cell = 4 * kernel.variance * (by_r2.sum(axis=1)[:, None] * stationary - by_r2 @ stationary)
+        by_feature = np.sum(by_cell * stationary, axis=0)[: len(self.layout.stationary)]
+        by_linear = np.sum(by_covariance @ linear * linear, axis=0)
+        shared = [
+            by_feature.sum(),
+            kernel.variance * (by_covariance * correlation).sum(),
+            (kernel.noise - self.least_noise) * np.sum(by_covariance.diagonal() / sites.weight),
+            by_linear.sum(),
+            kernel.group_variance * np.sum(by_covariance * sites.share_group()) if self.has_groups else 0,
+        ]
+        by_columns = np.bincount(self.layout.stationary, by_feature), 2 * np.bincount(self.layout.linear, by_linear)
+        gradient = np.concatenate([shared, by_columns[0], by_feature, by_columns[1]])
+        value = sum(solution.log_evidence for solution in solutions)
+        return Evidence(value, gradient, by_cell * kernel.inverse_lengthscales, solutions)
+
+
+def most_probable(
+    prior: KernelPrior,
+    features: Features,
+    sites: Sites,
+    start: Vector,
+    moves: Moves | None = None,
+    most_steps: int = 60,
+    known: Matrix | float = 0.0,
+) -> tuple[Vector, float]:
+    """For few rows: the nearest peak of the parameters' posterior, by L-BFGS, and its log height.
+
+    With `moves`, a standard normal weight for each follows the kernel's parameters.
+    """
+    n_logs, (stationary, linear) = sum(prior.sizes), features
+    directions, heights = moves or (stationary[:0], stationary[:, :0])
+    stds = np.r_[prior.stds, np.ones(len(directions))]
+
+    def loss(scores: Vector) -> tuple[float, Vector]:
+        logs, weights = np.split(units * scores, [n_logs])
+        kernel, moved = prior.hyperparameters(logs), Features(stationary + heights * weights @ directions, linear)
+        try:
+            value, gradient, slopes, _ = prior.evidence(kernel, kernel.scaled(moved), sites, known)
+        except np.linalg.LinAlgError:
+            return 1e10, 0 * scores
+        gradient = np.r_[gradient, np.sum(heights * (slopes @ directions.T), axis=0)]
+        pulls = units * scores / np.maximum(stds, 1e-9) ** 2
+        return 0.5 * pulls @ (units * scores) - value, units * (pulls - gradient)
+
+    units, options = np.minimum(stds, 2), {"maxiter": most_steps, "maxfun": 2 * most_steps, "ftol": 1e-6}
+    start = np.pad(start, (0, len(stds) - len(start))) / np.maximum(units, 1e-9)
+    found = minimize(loss, start, jac=True, bounds=Bounds(-12, 6), options=options)
+    return units * found.x, -found.fun

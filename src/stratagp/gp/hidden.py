@@ -1,0 +1,83 @@
+"""The hidden layer: a few GPs on a view of the rows, each linear in weights with a standard normal prior."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from stratagp.common.shapes import Rows
+from stratagp.core.linalg import inverse_factor
+from stratagp.gp.kernel import INFINITELY_SMOOTH, Features, InputMap, matern, squared_distances
+
+Weights = Float[np.ndarray, "basis units"]
+_N_INDUCING, _N_PRINCIPAL, _MOST_DECOMPOSED_ROWS = 192, 24, 2000
+# A bump falls to a twentieth between two typical rows.
+_BUMP_SHARPNESS = 3.0
+
+
+def _bumps(stationary: Rows, inducing: Rows, sharpness: float) -> Float[np.ndarray, "rows inducing"]:
+    return matern(_BUMP_SHARPNESS * sharpness * squared_distances(stationary, inducing), INFINITELY_SMOOTH)
+
+
+class HiddenLayer(InputMap):
+    """One draw of the hidden units. The last layer sees them after the view's own stationary features."""
+
+    view: InputMap
+    inducing: Float[np.ndarray, "inducing stationary"]
+    sharpness: float
+    linear_weights: Float[np.ndarray, "linear units"]
+    bump_weights: Float[np.ndarray, "inducing units"]
+    offsets: Float[np.ndarray, " units"]
+
+    def units(self, seen: Features) -> Float[np.ndarray, "rows units"]:
+        bumps = _bumps(seen.stationary, self.inducing, self.sharpness)
+        return seen.linear @ self.linear_weights + bumps @ self.bump_weights - self.offsets
+
+    def __call__(self, x: Rows) -> Features:
+        seen = self.view(x)
+        return Features(np.hstack([seen.stationary, self.units(seen)]), seen.linear)
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The functions of which hidden units are sums, which make a unit's kernel a sum of three.
+
+    The view's linear features carry trends, steps and embeddings. Whitened bumps give an RBF kernel. Whitened principal
+    components find a weak direction among correlated columns, as in a spectrum.
+    """
+
+    inducing: Float[np.ndarray, "inducing stationary"]
+    sharpness: float
+    whitener: Float[np.ndarray, "inducing inducing"]
+    axes: Float[np.ndarray, "linear principal"]
+    groups: Int[np.ndarray, " basis"]  # each has a learnt scale
+    centre: Float[np.ndarray, " basis"] | float = 0.0
+
+    @classmethod
+    def of(cls, seen: Features, columns: Int[np.ndarray, " linear"], first_trend: int, seed: int) -> Self:
+        """The principal components are those of the linear features from `first_trend` on."""
+        seen = seen.take(np.random.default_rng(seed).permutation(len(seen.linear))[:_MOST_DECOMPOSED_ROWS])
+        seen, n_groups = seen.astype(np.float64), int(columns.max()) + 1
+        inducing, sharpness = seen.stationary[:_N_INDUCING], 1 / max(seen.stationary.var(axis=0).sum(), 1)
+        whitener = inverse_factor(_bumps(inducing, inducing, sharpness) + 1e-3 * np.eye(len(inducing)))
+        trends = seen.linear[:, first_trend:]
+        _, sizes, directions = np.linalg.svd(trends - trends.mean(axis=0), full_matrices=False)
+        count = min(_N_PRINCIPAL, int(np.sum(sizes > 1e-4 * sizes[0] + 1e-9)))
+        # An axis's sign is arbitrary, and must not follow the rounding of the inputs.
+        axes = directions[:count].T * np.sign(directions[:count] @ np.cos(np.arange(trends.shape[1])))
+        axes = np.pad(axes / sizes[:count] * np.sqrt(len(trends) / max(count, 1)), ((first_trend, 0), (0, 0)))
+        groups = np.r_[columns, np.full(len(inducing), n_groups), np.full(count, n_groups + 1)]
+        centre = cls(inducing, sharpness, whitener, axes, groups)(seen).mean(axis=0)
+        return cls(inducing, sharpness, whitener, axes, groups, centre)
+
+    def __call__(self, seen: Features) -> Float[np.ndarray, "rows basis"]:
+        bumps = _bumps(seen.stationary, self.inducing, self.sharpness) @ self.whitener.T
+        return np.hstack([seen.linear * self.sharpness**0.5, bumps, seen.linear @ self.axes]) - self.centre
+
+    def layer(self, view: InputMap, weights: Weights) -> HiddenLayer:
+        """The units that these weights make of the basis."""
+        linear, bumps, principal = np.split(weights, np.cumsum([len(self.axes), len(self.inducing)]))
+        linear = linear * self.sharpness**0.5 + self.axes @ principal
+        offsets = np.asarray(self.centre) @ weights
+        return HiddenLayer(view, self.inducing, self.sharpness, linear, self.whitener.T @ bumps, offsets)

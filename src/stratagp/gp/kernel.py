@@ -1,0 +1,129 @@
+"""The engine's one kernel: a Matérn term, a linear term and a constant."""
+
+from abc import abstractmethod
+from typing import NamedTuple
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Float, Int
+from numpy.typing import DTypeLike
+
+from stratagp.common.shapes import Column, Rows
+from stratagp.core.namespace import xp
+from stratagp.core.parameters import Part
+
+Matrix = Float[np.ndarray, "n m"]
+# The smoothness that stands for the Matérn's limit, the RBF. A model file cannot hold infinity.
+INFINITELY_SMOOTH = 1e6
+# Kernel matrices are worked through in tiles of this many cells, which stay in the cache.
+TILE_CELLS = 1 << 16
+# exp(-30) is nothing, and smaller numbers would be slow denormals in float32.
+_FARTHEST = 30.0
+# Below this ratio of noise to signal, a Cholesky factor in float32 loses the noise to rounding.
+_FLOAT32_NOISE_RATIO = 5e-4
+
+
+class Features(NamedTuple):
+    """What the kernel's stationary term sees, and what its linear term does."""
+
+    stationary: Float[np.ndarray, "rows stationary"]
+    linear: Float[np.ndarray, "rows linear"]
+
+    def take(self, rows: Int[np.ndarray, " some"] | slice) -> "Features":
+        return Features(self.stationary[rows], self.linear[rows])
+
+    def astype(self, dtype: DTypeLike) -> "Features":
+        return Features(*(part.astype(dtype, copy=False) for part in self))
+
+
+class PlainPart(Part):
+    """Equinox makes a tree of each bound method, which would take a third of a small table's training step."""
+
+    __getattribute__ = object.__getattribute__
+
+
+class InputMap(PlainPart):
+    """How a kernel sees a row."""
+
+    @abstractmethod
+    def __call__(self, x: Rows) -> Features: ...
+
+
+def distance_factors(a: Float[np.ndarray, "n width"]) -> tuple[Matrix, Matrix]:
+    """Two matrices for which left(a) @ right(b).T is |a - b|²."""
+    norms, ones, join = (a * a).sum(axis=1, keepdims=True), np.ones((len(a), 1), a.dtype), xp.of(a).concatenate
+    return join([a, norms, ones], axis=1), join([-2 * a, ones, norms], axis=1)
+
+
+def squared_distances(a: Float[np.ndarray, "n width"], b: Float[np.ndarray, "m width"]) -> Matrix:
+    return xp.maximum(distance_factors(a)[0] @ distance_factors(b)[1].T, 0)
+
+
+def _polynomial(s: Matrix, smoothness: float) -> Matrix | float:
+    return 1.0 if smoothness == 0.5 else 1 + s if smoothness == 1.5 else 1 + s * (1 + s / 3)
+
+
+def matern(r2: Matrix, smoothness: float) -> Matrix:
+    """The Matérn correlation of smoothness 1/2, 3/2, 5/2 or `INFINITELY_SMOOTH`."""
+    if smoothness == INFINITELY_SMOOTH:
+        return xp.exp(-xp.minimum(0.5 * r2, 10 * _FARTHEST))
+    s = np.sqrt(np.clip(2 * smoothness * r2, 0, _FARTHEST**2))
+    return np.exp(-s) * _polynomial(s, smoothness)
+
+
+def matern_among(points: Float[np.ndarray, "n width"], smoothness: float) -> tuple[Matrix, Matrix]:
+    """The correlations of centred points, and their derivatives by r². At a cusp those are taken as zero."""
+    if not points.shape[1]:
+        return np.ones((1, 1), points.dtype), np.zeros((1, 1), points.dtype)
+    left, right = distance_factors(points if smoothness == INFINITELY_SMOOTH else points * (2 * smoothness) ** 0.5)
+    squares = left @ right.T
+    squares.flat[:: len(points) + 1] = 0
+    if smoothness == INFINITELY_SMOOTH:
+        return (correlation := matern(np.maximum(squares, 0), smoothness)), -0.5 * correlation
+    s = np.sqrt(squares.clip(0, _FARTHEST**2, out=squares))
+    decay = np.exp(-s)
+    if smoothness == 0.5:
+        # Rounding parts two equal rows by about the root of the precision.
+        return decay, -0.5 * decay * s / (squares + 100 * np.finfo(s.dtype).eps)
+    return decay * _polynomial(s, smoothness), decay * (-1.5 if smoothness == 1.5 else -5 / 6 * (1 + s))
+
+
+class Hyperparameters(PlainPart):
+    """k(a, b) = variance × Matérn(|(a - b) × inverse_lengthscales|) + Σ linear_variances × a × b + 1.
+
+    A row of weight 1 is measured with `noise`, and two rows of one group share an offset of `group_variance`.
+    """
+
+    smoothness: float = eqx.field(static=True)
+    inverse_lengthscales: Float[np.ndarray, " stationary"]
+    variance: float
+    linear_variances: Float[np.ndarray, " linear"]
+    noise: float
+    group_variance: float = 0.0
+
+    def scaled(self, features: Features) -> Features:
+        """The features on which the lengthscales and the linear variances are 1. The other methods take these."""
+        scales = self.inverse_lengthscales, self.linear_variances**0.5
+        return Features(*(part * scale.astype(part.dtype) for part, scale in zip(features, scales, strict=True)))
+
+    def covariance(self, a: Features, b: Features) -> Matrix:
+        correlation = matern(squared_distances(a.stationary, b.stationary), self.smoothness)
+        return self.variance * correlation + a.linear @ b.linear.T + 1
+
+    def variances(self, scaled: Features) -> Column:
+        return self.variance + 1 + xp.sum(scaled.linear**2, axis=1)
+
+    def upper_triangle(self, scaled: Features) -> Matrix:
+        """Of the covariance among the rows, which is all that a factorisation reads."""
+        count = len(scaled.linear)
+        covariance, step = np.zeros((count, count), scaled.linear.dtype), max(TILE_CELLS // count, 64)
+        left, right = distance_factors(scaled.stationary - scaled.stationary.mean(axis=0))
+        for start in range(0, count, step):
+            tile = slice(start, start + step)
+            linear = scaled.linear[tile] @ scaled.linear[start:].T + 1
+            covariance[tile, start:] = self.variance * matern(left[tile] @ right[start:].T, self.smoothness) + linear
+        np.fill_diagonal(covariance, self.variances(scaled))
+        return covariance
+
+    def suits_float32(self, scaled: Features, noise: Column) -> bool:
+        return bool(np.min(noise / self.variances(scaled)) > _FLOAT32_NOISE_RATIO)

@@ -1,0 +1,136 @@
+"""The exact GP, conditioned on up to a few thousand rows."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.common.shapes import Column, Rows
+from stratagp.core.parameters import replace
+from stratagp.gp.kernel import Features, Hyperparameters, InputMap, Matrix, PlainPart
+from stratagp.gp.sites import JITTER, Sites
+from stratagp.gp.solution import Normals, Solution, Values
+
+Draws = Float[np.ndarray, "draws rows *outputs"]
+_N_WAVES = 1024
+# That of a value which is only supposed. With more, a noisy objective would get the same point again.
+_SUPPOSED_NOISE = 1e-6
+# A difference of covariances is positive only up to its rounding.
+_INHERITED_JITTER = 1e-7
+
+
+def inherited_covariance(other: "Posterior | None", multiple: float, a: Rows, b: Rows | None = None) -> Matrix | float:
+    """Of a multiple of another GP's error, between two sets of rows or else within one."""
+    if other is None:
+        return 0.0
+    width, jitter = other.x.shape[1], _INHERITED_JITTER * np.eye(len(a)) if b is None else 0
+    return multiple**2 * (other.covariance(a[:, :width], (a if b is None else b)[:, :width]) + jitter)
+
+
+class _Prepared(NamedTuple):
+    scaled: Features
+    solution: Solution
+
+
+class Posterior(PlainPart):
+    """The function may hold a multiple of the error of an `inherited` GP, which sees the first columns of each row."""
+
+    inputs: InputMap
+    kernel: Hyperparameters
+    x: Rows
+    sites: Sites  # whose outputs share their variances
+    inherited: "Posterior | None" = None
+    multiple: float = 0.0
+    prepared: _Prepared | None = None
+
+    def scaled(self, x: Rows) -> Features:
+        return self.kernel.scaled(self.inputs(x))
+
+    def prepare(self) -> Self:
+        """With the work done that does not depend on new rows. Every method does it otherwise."""
+        if self.prepared:
+            return self
+        ready, scaled = replace(self, inherited=self.inherited and self.inherited.prepare()), self.scaled(self.x)
+        prior = self.kernel.upper_triangle(scaled) + inherited_covariance(ready.inherited, self.multiple, self.x)
+        return replace(ready, prepared=_Prepared(scaled, *self.sites.solve(prior, self.kernel)))
+
+    @property
+    def _work(self) -> _Prepared:
+        return self.prepared or self.prepare()._work
+
+    @property
+    def solution(self) -> Solution:
+        return self._work.solution
+
+    def leave_one_out(self) -> Normals:
+        """Of each target, with its noise."""
+        return self.solution.leave_one_out(self.sites.targets)
+
+    def _across(self, x: Rows, scaled: Features) -> Float[np.ndarray, "new rows"]:
+        return self.kernel.covariance(scaled, self._work.scaled) + inherited_covariance(
+            self.inherited, self.multiple, x, self.x
+        )
+
+    def marginals(self, x: Rows) -> tuple[Values, Column]:
+        """The mean and the variance of f."""
+        ready, scaled = self.prepare(), self.scaled(x)
+        prior = self.kernel.variances(scaled) * (1 + JITTER)
+        if other := ready.inherited:
+            prior += self.multiple**2 * other.marginals(x[:, : other.x.shape[1]])[1]
+        mean, variance = ready.solution.marginals(ready._across(x, scaled), prior)
+        return mean, np.maximum(variance, 1e-14)
+
+    def covariance(self, a: Rows, b: Rows) -> Matrix:
+        ready, left, right = self.prepare(), self.scaled(a), self.scaled(b)
+        prior = self.kernel.covariance(left, right) + inherited_covariance(ready.inherited, self.multiple, a, b)
+        return (
+            prior - ready.solution.whitened(ready._across(a, left)) @ ready.solution.whitened(ready._across(b, right)).T
+        )
+
+    def _conditioned(self, x: Rows, targets: Values, weight: Column) -> Self:
+        return replace(self, x=x, sites=Sites.of(targets, weight), prepared=None).prepare()
+
+    def supposing(self, x: Rows, y: Column) -> Self:
+        """As if the function were known at more rows."""
+        weight = np.r_[self.sites.weight, np.full(len(y), max(self.kernel.noise / _SUPPOSED_NOISE, 1))]
+        return self._conditioned(np.vstack([self.x, x]), np.r_[self.sites.targets, y], weight)
+
+    def fantasy(self, generator: np.random.Generator) -> Self:
+        """As if its rows had been measured without noise, and had given one draw of the function."""
+        weight = np.maximum(self.sites.weight, self.kernel.noise / _SUPPOSED_NOISE)
+        variances, axes = np.linalg.eigh(self.covariance(self.x, self.x))
+        deviations = axes @ (np.sqrt(np.maximum(variances, 0)) * generator.normal(size=len(axes)))
+        return self._conditioned(self.x, self.marginals(self.x)[0] + deviations, weight)
+
+    def _error_features(self, generator: np.random.Generator) -> Callable[[Rows], Matrix]:
+        """Random features of the prior, less what the GP makes of their values at the rows (Wilson et al. 2020).
+
+        So few features miss what little variance is left near the rows, so that is scaled to be exact.
+        """
+        kernel, other, df = self.kernel, self.inherited, 2 * self.kernel.smoothness
+        waves = generator.normal(size=(len(kernel.inverse_lengthscales), _N_WAVES))
+        waves /= np.sqrt(generator.chisquare(df, _N_WAVES) / df)
+        phases, noise = generator.uniform(0, 2 * np.pi, _N_WAVES), np.sqrt(self.sites.noise(kernel)[0])
+        of_other = other and other._error_features(generator)
+
+        def features(x: Rows) -> Matrix:
+            scaled = self.scaled(x)
+            heights = np.sqrt(2 * kernel.variance / _N_WAVES) * np.cos(scaled.stationary @ waves + phases)
+            inherited = self.multiple * of_other(x[:, : other.x.shape[1]]) if other and of_other else x[:, :0]
+            return np.c_[heights, scaled.linear, np.ones(len(x)), inherited]
+
+        at_rows = self.solution.whitener @ np.c_[features(self.x), np.diag(noise)]
+
+        def of_rows(x: Rows) -> Matrix:
+            white = self.solution.whitened(self._across(x, self.scaled(x)))
+            left = np.pad(features(x), ((0, 0), (0, len(noise)))) - white @ at_rows
+            return left * np.sqrt(self.marginals(x)[1] / np.maximum(np.sum(left**2, axis=1), 1e-300))[:, None]
+
+        return of_rows
+
+    def deviations(self, count: int, generator: np.random.Generator) -> Callable[[Rows], Draws]:
+        """Of whole functions from the mean. Draw i does not depend on `count`."""
+        features = self.prepare()._error_features(generator)
+        weights = generator.normal(size=(count, *self.sites.targets.shape[1:], features(self.x[:1]).shape[1]))
+        return lambda x: np.moveaxis(weights @ features(x).T, -1, 1)

@@ -1,0 +1,108 @@
+"""The likelihoods that become sites: limits and classes by expectation propagation, and outliers by reweighting."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Int
+from scipy import special
+
+from stratagp.common.shapes import Column
+from stratagp.core.parameters import replace
+from stratagp.gp.kernel import Hyperparameters
+from stratagp.gp.posterior import Posterior
+from stratagp.gp.sites import Places, Sites, settled
+from stratagp.gp.solution import Normals, Values
+
+_DAMPING = 0.7
+# Of a cavity's precision. A fainter site's variance would swamp the cavity's in float32.
+_FAINTEST = 1e-3
+
+
+class Truncated(NamedTuple):
+    """Normals that are known to lie below their limit (side -1) or above it (side 1)."""
+
+    centre: Values
+    std: Values
+    limit: Values
+    side: Values
+
+    @property
+    def _room(self) -> Values:
+        # Further out, the moments would lose their digits, and the value lies on the limit in any case.
+        return np.maximum(self.side * (self.centre - self.limit) / self.std, -100)
+
+    @property
+    def log_chance(self) -> Values:
+        """Of lying on that side."""
+        return special.log_ndtr(self._room)
+
+    def _value(self, inwards: Values) -> Values:
+        return self.limit + self.side * self.std * (self._room + inwards)
+
+    def moments(self) -> Normals:
+        hazard = np.exp(-0.5 * self._room**2 - self.log_chance) / np.sqrt(2 * np.pi)
+        return Normals(self._value(hazard), self.std**2 * np.clip(1 - hazard * (hazard + self._room), 1e-6, 1 - 1e-6))
+
+    def draws(self, noise: Values, generator: np.random.Generator) -> tuple[Values, Values]:
+        """The same draw twice: with no more scatter than the noise, for training on, and with all of it."""
+        levels = self.log_chance - generator.exponential(size=self.limit.shape)
+        drawn, (mean, variance) = self._value(-special.ndtri_exp(levels)), self.moments()
+        return mean + (drawn - mean) * np.minimum(np.sqrt(noise / variance), 1), drawn
+
+
+class Limits(NamedTuple):
+    """f plus its noise lies below each limit (side -1), on it (0) or above it (1). At limit 0 this is the probit."""
+
+    limits: Values
+    sides: Values
+
+    def take(self, rows: Places | slice) -> Self:
+        return self._replace(limits=self.limits[rows], sides=self.sides[rows])
+
+    def less(self, trend: Values) -> Self:
+        return self._replace(limits=self.limits - trend)
+
+    def first_sites(self, depth: float, weight: Column, groups: Int[np.ndarray, " rows"] | None = None) -> Sites:
+        """Each hidden value is guessed to lie `depth` beyond its limit, give or take as much."""
+        return Sites(self.limits + depth * self.sides, weight, (depth * self.sides) ** 2, groups)
+
+    def posterior(self, sites: Sites, left_out: Normals) -> Truncated:
+        return Truncated(left_out.mean, np.sqrt(np.maximum(left_out.variance - sites.variance, 1e-12)), *self)
+
+    def updated(self, sites: Sites, left_out: Normals, kernel: Hyperparameters) -> Sites:
+        cavity, is_hidden = self.posterior(sites, left_out), self.sides != 0
+        mean, variance = cavity.moments()
+        new = np.maximum(1 / variance - cavity.std**-2, _FAINTEST * cavity.std**-2)
+        old = 1 / np.where(is_hidden, sites.variance, 1)
+        precision = _DAMPING * new + (1 - _DAMPING) * old
+        shift = _DAMPING * (new * mean + (mean - cavity.centre) / cavity.std**2) + (1 - _DAMPING) * old * sites.targets
+        targets = np.where(is_hidden, shift / precision, self.limits)
+        return replace(sites, targets=targets, variance=is_hidden / precision)
+
+
+def propagate(like: Posterior, limits: Limits, depth: float, n_sweeps: int) -> tuple[Posterior, Truncated]:
+    """The GP with the kernel, rows and weights of another, given the limits, and the posterior of each hidden value."""
+    prior = like.kernel.upper_triangle(like.scaled(like.x))
+    first = limits.first_sites(depth, like.sites.weight, like.sites.groups)
+    sites, solutions = settled(prior, like.kernel, first, limits, n_sweeps)
+    return replace(like, sites=sites, prepared=None).prepare(), limits.posterior(sites, sites.leave_one_out(solutions))
+
+
+class StudentNoise(NamedTuple):
+    """The learnt noise has Student's tails. A row's weight is the expected precision of its noise, as in EM."""
+
+    weight: Column  # the rows' own
+    df: float = 4.0
+
+    def take(self, rows: Places | slice) -> Self:
+        return self._replace(weight=self.weight[rows])
+
+    def less(self, trend: Values) -> Self:
+        return self
+
+    def updated(self, sites: Sites, left_out: Normals, kernel: Hyperparameters) -> Sites:
+        noise, (mean, variance) = kernel.noise / sites.weight, (part.ravel() for part in left_out)
+        share = noise / variance
+        expected_square = (share * (sites.targets.ravel() - mean)) ** 2 + noise * np.maximum(1 - share, 0)
+        factor = (self.df + 1) / (self.df + expected_square * self.weight / kernel.noise)
+        return replace(sites, weight=self.weight * factor)

@@ -1,0 +1,51 @@
+"""A sparse model's hidden unit that says which side of a cliff a row lies on."""
+
+from typing import Any, Self
+
+from jaxtyping import Float
+
+from stratagp.core.arrays import Array
+from stratagp.core.namespace import xp
+from stratagp.core.parameters import Fixed, Part
+from stratagp.gp import Features, Hyperparameters
+from stratagp.gp.cliff import Cliff, reaches, side_scores
+from stratagp.gp.kernel import INFINITELY_SMOOTH
+from stratagp.gp.solution import Solution
+from stratagp.layers.base import BaseSamples, Inputs
+
+# Steep, but so that a mean over a few draws has no steps of its own.
+_STEEPNESS = 5.0
+
+
+class CliffUnit(Part):
+    """A `Cliff` with an RBF kernel on the plain inputs, whose arrays are fixed, so that training leaves them alone."""
+
+    rows: Fixed
+    sides: Fixed
+    reaches: Fixed
+    inverse_lengthscales: Fixed
+    variance: Fixed
+    linear_variances: Fixed
+    whitener: Fixed
+    white_values: Fixed
+
+    @classmethod
+    def of(cls, cliff: Cliff) -> Self:
+        kernel, rows = cliff.latent.kernel, (cliff.latent.x, cliff.sides, reaches(cliff.latent.x))
+        arrays: tuple[Any, ...] = (
+            *rows,
+            kernel.inverse_lengthscales,
+            kernel.variance,
+            kernel.linear_variances,
+            *cliff.latent.solution,
+        )
+        return cls(*map(Fixed, arrays))
+
+    def __call__(self, x: Inputs, base_samples: BaseSamples) -> Float[Array, "rows 1"]:
+        rows, parameters = self.rows.value, (self.inverse_lengthscales, self.variance, self.linear_variances)
+        kernel = Hyperparameters(INFINITELY_SMOOTH, *(parameter.value for parameter in parameters), noise=0.0)  # type: ignore[misc]
+        new, known = (kernel.scaled(Features(part, part)) for part in (x, rows))
+        solution = Solution(self.whitener.value, self.white_values.value)
+        mean, variance = solution.marginals(kernel.covariance(new, known), kernel.variances(new))
+        scores = side_scores(mean, xp.maximum(variance, 1e-5), x, rows, self.sides.value, self.reaches.value)
+        return xp.clip(_STEEPNESS * (scores[:, None] + base_samples), -1, 1)

@@ -1,0 +1,134 @@
+"""A deep GP whose mean is blended with those of other GPs. See docs/mathematics.md."""
+
+from typing import ClassVar, NamedTuple, Self
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.common.shapes import Cells, Rows
+from stratagp.core.arrays import row_blocks
+from stratagp.core.parameters import replace, to_numpy
+from stratagp.gp import LocalExperts
+from stratagp.layers import GPLayer
+from stratagp.layers.base import BaseSamples, Inputs, Outputs
+from stratagp.likelihoods.base import ClassLikelihood, Likelihood
+from stratagp.models.base import ByDraw, Model
+from stratagp.models.collapsed import CollapsedGP
+from stratagp.models.deep import DeepGP
+
+Means = Float[np.ndarray, "rows outputs components"]
+# In standard deviations beyond the training rows. By then the far weights hold.
+_HANDOVER = 0.5
+# The lead's largest array stays in the cache.
+_FLOATS_PER_BLOCK = 2**18
+
+
+def softening(mean: ByDraw, variance: ByDraw) -> Float[np.ndarray, "rows 1"]:
+    """The s for which E softmax(f) is about softmax(E f / s), by MacKay's approximation."""
+    return (1 + np.pi / 4 * (variance.mean(axis=2) + mean.var(axis=2)).mean(axis=1, keepdims=True)) ** 0.5
+
+
+class Departures(NamedTuple):
+    shift: Cells  # from the lead's mean to the stack's
+    disagreement: Float[np.ndarray, "rows outputs directions"]  # each direction has its own standard normal
+
+    @classmethod
+    def of(cls, weights: Float[np.ndarray, "*rows outputs components"], means: Means) -> Self:
+        blend = np.sum(weights * means, axis=2, keepdims=True)
+        return cls(blend[..., 0] - means[..., 0], np.sqrt(weights) * (means - blend))
+
+    def applied_to(self, mean: ByDraw, variance: ByDraw) -> tuple[ByDraw, ByDraw]:
+        """The marginals of the stack's f, from the lead's. Those of a noise GP stay as they are."""
+        rest = ((0, 0), (0, mean.shape[1] - self.shift.shape[1]))
+        added = np.sum(self.disagreement**2, axis=2)
+        return mean + np.pad(self.shift, rest)[..., None], variance + np.pad(added, rest)[..., None]
+
+
+def noise_inputs(x: Rows, mean: ByDraw, variance: ByDraw) -> Rows:
+    """What the noise may follow: the inputs, and the level and the uncertainty of the prediction."""
+    uncertainty = np.log(variance.mean(axis=2) + mean.var(axis=2) + 1e-4)
+    # The two count for several inputs each, since a wide table would drown them.
+    emphasis = max(x.shape[1] / 4, 1) ** 0.5
+    return np.hstack([x / np.hypot(1, x / 4), emphasis * mean.mean(axis=2), emphasis / 2 * uncertainty])
+
+
+class Stack(Model):
+    """The `lead` keeps the shape of its distribution, around a weighted mean of its own and the `others`' means."""
+
+    only_numpy: ClassVar[bool] = True
+
+    lead: CollapsedGP | DeepGP
+    others: tuple[LocalExperts, ...]  # one with a single output serves each output at which it has weight
+    weights: Float[np.ndarray, "outputs 1+others"]
+    far_weights: Float[np.ndarray, "outputs 1+others"]  # for rows beyond the extent
+    extent: Float[np.ndarray, "2 width"]  # each feature's least and greatest value in training
+    noise: GPLayer | None = None  # on `noise_inputs`
+    dtype: str = eqx.field(static=True, default="float64")  # of the costly part of a prediction
+
+    @property
+    def noise_width(self) -> int:
+        return self.lead.noise_width
+
+    @property
+    def floats_per_row(self) -> int:
+        # Each part works through tiles of its own, and local experts need many rows to be worth a call.
+        return len(self.weights)
+
+    def signal_variance(self) -> Float[np.ndarray, ""]:
+        return self.lead.signal_variance()
+
+    def with_noise(self, likelihood: Likelihood, noise: GPLayer) -> Self:
+        return replace(self, likelihood=likelihood, noise=noise)
+
+    def prepare(self) -> Self:
+        lead = self.lead
+        return replace(
+            self,
+            lead=lead.prepare(self.dtype)
+            if isinstance(lead, CollapsedGP)
+            else to_numpy(lead.for_prediction(), self.dtype),
+            others=tuple(other.prepare(self.dtype) for other in self.others),
+            noise=self.noise and self.noise.diagonalised(),
+        )
+
+    def _of_lead(self, x: Inputs, base_samples: BaseSamples) -> tuple[ByDraw, ByDraw]:
+        if isinstance(self.lead, DeepGP):
+            x, base_samples = x.astype(self.dtype), base_samples.astype(self.dtype)
+        blocks = row_blocks(len(x), max(_FLOATS_PER_BLOCK // (len(base_samples) * self.lead.floats_per_row), 16))
+        parts = [self.lead.marginals_by_draw(x[block], base_samples) for block in blocks]
+        mean, variance = (np.concatenate(each).astype(np.float64) for each in zip(*parts, strict=True))
+        return mean, variance
+
+    def _departures(self, x: Inputs, mean: ByDraw, variance: ByDraw) -> Departures:
+        (low, high), are_logits = self.extent, isinstance(self.likelihood, ClassLikelihood)
+        beyond = np.clip(np.max(np.maximum(low - x, x - high), axis=1) / _HANDOVER, 0, 1)[:, None, None]
+        centre = mean[:, : len(self.weights)].mean(axis=2)
+        # The others' logits allow for their uncertainty already, so the lead's spread must not soften them again.
+        gain = softening(mean, variance) if are_logits else 1.0
+        means = np.stack(np.broadcast_arrays(centre, *(gain * other(x) for other in self.others)), axis=2)
+        shift, disagreement = Departures.of(self.weights + beyond * (self.far_weights - self.weights), means)
+        # No held-out row has tested the kernel out there, so its variance counts twice.
+        untested = beyond * (variance.mean(axis=2) + mean.var(axis=2))[:, : len(self.weights), None]
+        return Departures(shift, (not are_logits) * np.concatenate([disagreement, np.sqrt(untested)], axis=2))
+
+    def departures(self, x: Inputs, base_samples: BaseSamples) -> Departures:
+        return self._departures(x, *self._of_lead(x, base_samples))
+
+    def marginals_by_draw(self, x: Inputs, base_samples: BaseSamples) -> tuple[ByDraw, ByDraw]:
+        of_lead = self._of_lead(x, base_samples)
+        moments = self._departures(x, *of_lead).applied_to(*of_lead)
+        if self.noise is None:
+            return moments
+        pairs = zip(moments, self.noise.marginals(noise_inputs(x, *moments)), strict=True)
+        mean, variance = (np.concatenate(np.broadcast_arrays(f, g[..., None]), axis=1) for f, g in pairs)
+        return mean, variance
+
+    def marginals(self, x: Inputs, base_samples: BaseSamples) -> tuple[Outputs, Outputs]:
+        mean, variance = self.marginals_by_draw(x, base_samples[:1])
+        return mean[..., 0], variance[..., 0]
+
+
+def lead_of(model: Model) -> Model:
+    """The model itself, or a stack's lead."""
+    return model.lead if isinstance(model, Stack) else model

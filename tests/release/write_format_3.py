@@ -1,0 +1,35 @@
+"""Writes tests/fixtures/format_3/. Once that format is released, the files must stay as they are."""
+
+import json
+import warnings
+from pathlib import Path
+
+from write_fixtures import predictions
+from write_format_2 import table
+
+import stratagp
+from stratagp import DeepGPClassifier, DeepGPRegressor
+
+FOLDER = Path(__file__).parents[1] / "fixtures" / "format_3"
+# Each file's estimator, and its number of rows.
+NAMES = {
+    "cycle": (DeepGPRegressor(), 48),
+    "cliff": (DeepGPRegressor(n_inducing=8, max_steps=200), 48),
+    "maps": (DeepGPClassifier(), 20),
+    "emulator": (DeepGPRegressor(likelihood="noise_free"), 24),
+}
+
+
+def main():
+    FOLDER.mkdir(exist_ok=True)
+    warnings.simplefilter("ignore")
+    lines = []
+    for name, (model, n_rows) in NAMES.items():
+        model.fit(*table(name, n_rows=n_rows)).save(FOLDER / f"{name}.gp")
+        expected = predictions(stratagp.load(FOLDER / f"{name}.gp"), table(name, 3000, 3)[0])
+        lines.append(f"{json.dumps(name)}: {json.dumps(expected)}")
+    (FOLDER / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main()
