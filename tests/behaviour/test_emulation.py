@@ -117,9 +117,11 @@ def test_cheap_runs_help(likelihood, is_nested):
     x, y = np.vstack([cheap, costly]), np.r_[simulators.cheap_park(cheap), simulators.park(costly)]
     model = DeepGPRegressor(likelihood=likelihood).fit(x, y, fidelity=["low"] * 40 + ["High"] * 8)
     alone = exact(costly, y[40:])
-    assert relative_error(model, new, simulators.park(new)) < 0.6 * relative_error(alone, new, simulators.park(new))
+    truth = simulators.park(new)
+    assert relative_error(model, new, truth) < 0.5 * relative_error(alone, new, truth)
     # Eight costly runs fix the error bars only roughly, and all new rows share the one draw of the design.
-    assert 0.75 < coverage(model, new, simulators.park(new)) < 0.999
+    assert coverage(model, new, truth) > 0.75
+    assert model.predict(new, return_std=True)[1].mean() < 3.5 * relative_error(model, new, truth) * truth.std()
     assert model.sample_functions(200)(new[:50]).std() == pytest.approx(simulators.park(new[:50]).std(), rel=0.1)
     if likelihood == "noise_free":
         assert model.predict(costly, return_std=True)[1].max() < 0.01 * y.std()

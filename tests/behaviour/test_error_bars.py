@@ -142,7 +142,7 @@ def test_zeros_pile_up():
         model = DeepGPRegressor(random_state=seed).fit(x[:200], y[:200])
         predicted = model.predict_distribution(x[200:])
         assert predicted.interval(0.9)[0].min() == 0
-        assert 0.86 < coverage(model, x[200:], y[200:])
+        assert coverage(model, x[200:], y[200:]) > 0.86
         errors.append(np.abs(predicted.cdf(0) - (1 - chance[200:])).mean())
     assert np.mean(errors) < 0.09
 

@@ -130,12 +130,10 @@ def test_inputs_are_neither_changed_nor_kept(plain):
     np.testing.assert_array_equal(predicted.mean, plain.predict(X))
 
 
-@pytest.mark.parametrize(
-    "rows", [[0, 1], slow([0, 1, 2, 3, 4]), slow([0, 1, 2] * 100)], ids=["2 rows", "5 rows", "3 distinct"]
-)
+@pytest.mark.parametrize(("rows", "n_inducing"), [([0, 1], None), ([0, 1, 2, 3, 4], None), slow([0, 1, 2] * 100, 128)])
 @pytest.mark.filterwarnings("ignore::stratagp.FitWarning")
-def test_the_inducing_count_shrinks_to_fit(rows):
-    model = DeepGPRegressor(max_steps=300, dtype="float64").fit(X[rows], Y[rows])
+def test_the_inducing_count_shrinks_to_fit(rows, n_inducing):
+    model = DeepGPRegressor(max_steps=300, n_inducing=n_inducing).fit(X[rows], Y[rows])
     assert model.n_inducing_ == len(set(rows))
     assert np.isfinite(model.predict(NEW, return_std=True)).all()
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from samples import base, blobs, quick_regressor, rmse, slow
 from scipy import stats
+from sklearn.base import clone
 
 from stratagp import DeepGPClassifier, DeepGPRegressor, FitWarning
 
@@ -13,12 +14,13 @@ NEW, NEW_Y = base(2000, seed=1)
 
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.slow
-def test_a_step_is_fitted_better_than_by_one_layer(seed):
+def test_a_step_is_fitted_better_than_by_a_sparse_gp(seed):
     generator = np.random.default_rng(seed)
     x, new = np.linspace(-1, 1, 80)[:, None], generator.uniform(-1, 1, (500, 1))
     y, new_y = ((own[:, 0] > 0) + 0.01 * generator.normal(size=len(own)) for own in (x, new))
     deep, shallow = (
-        DeepGPRegressor(n_layers=n, random_state=seed).fit(x, y).predict_distribution(new) for n in (None, 1)
+        DeepGPRegressor(**form, random_state=seed).fit(x, y).predict_distribution(new)
+        for form in ({}, {"n_layers": 1, "n_inducing": 80})
     )
     away = np.abs(new[:, 0]) > 0.1
     assert rmse(deep.mean[away], new_y[away]) < 0.05
@@ -33,10 +35,12 @@ def test_wide_inputs():
 
 
 @pytest.mark.slow
-def test_shuffled_targets_draw_a_warning():
+def test_random_targets_draw_a_warning():
+    # Normal ones, since Y has shorter tails than the Student's t that is fitted to cover it.
+    y = np.random.default_rng(5).normal(size=len(X))
     with pytest.warns(FitWarning, match="does not beat a constant"):
-        model = DeepGPRegressor().fit(X, np.random.default_rng(0).permutation(Y))
-    assert model.predict(NEW, return_std=True)[1].mean() == pytest.approx(Y.std(), rel=0.1)
+        model = DeepGPRegressor().fit(X, y)
+    assert model.predict(NEW, return_std=True)[1].mean() == pytest.approx(y.std(), rel=0.1)
 
 
 @pytest.mark.slow
@@ -84,10 +88,9 @@ def test_known_noise_discounts_bad_rows_and_widens_predictions():
     assert model.predict(NEW[:1], return_std=True)[1] == pytest.approx(np.sqrt(np.mean(noise**2)), rel=0.02)
 
 
-def test_weights_that_sum_to_one_draw_a_warning():
-    with pytest.warns(UserWarning, match="weights sum to 1,|not beat") as caught:
-        quick_regressor().fit(X, Y, sample_weight=np.full(300, 1 / 300))
-    assert "scale them to a mean of 1" in str(caught[0].message)
+def test_weights_that_sum_to_one_change_nothing(base_model):
+    model = clone(base_model).fit(X, Y, sample_weight=np.full(300, 1 / 300))
+    np.testing.assert_allclose(model.predict(NEW), base_model.predict(NEW), atol=1e-3)
 
 
 def test_weights_pull_the_fit():

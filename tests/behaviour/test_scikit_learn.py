@@ -22,7 +22,7 @@ X, Y = base()
 SMALL = {"n_layers": 1, "n_inducing": 5, "max_steps": 100, "learning_rate": 0.1}
 ESTIMATORS = [
     DeepGPRegressor(),
-    DeepGPClassifier(),
+    DeepGPClassifier(max_steps=10),  # the checks fit it hundreds of times
     DeepGPRegressor(**SMALL),
     DeepGPClassifier(**SMALL),
     SparseGPRegressor(n_inducing=5, max_steps=100, learning_rate=0.1),
@@ -31,8 +31,7 @@ ESTIMATORS = [
 ]
 EXCEPTIONS = {
     "check_sample_weight_equivalence_on_dense_data": (
-        "The objective treats a weight as a repeat exactly (see test_bounds), but input scaling and k-means "
-        "ignore weights, so the optimiser starts elsewhere and the fits agree only roughly."
+        "Weights are relative, so a row of weight 2 is not two rows: it adds no certainty."
     ),
 }
 

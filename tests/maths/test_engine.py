@@ -99,7 +99,7 @@ def test_the_objective_and_its_gradient_on_a_block_are_those_of_jax(smoothness, 
 
     value, gradient, _ = bound(start, block, Sites(Y[block], WEIGHT[block], known, groups), base_samples)
     expected, slopes = jax.jit(jax.value_and_grad(reference))(start)
-    assert value == pytest.approx(expected, rel=1e-6)
+    assert value == pytest.approx(float(expected), rel=1e-6)
     np.testing.assert_allclose(
         gradient.flat(), np.concatenate([np.ravel(part) for part in slopes]), rtol=1e-4, atol=1e-4
     )

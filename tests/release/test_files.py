@@ -132,7 +132,7 @@ def test_a_default_checkpoint_of_format_2_is_resumed(tmp_path):
 
 @pytest.mark.parametrize("name", format_3.NAMES)
 def test_a_model_of_format_3_predicts_as_it_did(name):
-    model, x = load(format_3.FOLDER / f"{name}.gp"), format_2.table(name, 3000, 3)[0]
+    model, x = load(format_3.FOLDER / f"{name}.gp"), format_3.table(name, 3000, 3)[0]
     np.testing.assert_allclose(predictions(model, x), EXPECTED_3[name], rtol=1e-4, atol=1e-5)
 
 

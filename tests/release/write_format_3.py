@@ -4,8 +4,9 @@ import json
 import warnings
 from pathlib import Path
 
+import numpy as np
+import write_format_2
 from write_fixtures import predictions
-from write_format_2 import table
 
 import stratagp
 from stratagp import DeepGPClassifier, DeepGPRegressor
@@ -15,9 +16,19 @@ FOLDER = Path(__file__).parents[1] / "fixtures" / "format_3"
 NAMES = {
     "cycle": (DeepGPRegressor(), 48),
     "cliff": (DeepGPRegressor(n_inducing=8, max_steps=200), 48),
+    "codes": (DeepGPRegressor(), 80),
     "maps": (DeepGPClassifier(), 20),
     "emulator": (DeepGPRegressor(likelihood="noise_free"), 24),
 }
+
+
+def table(name, first=0, n_rows=48):
+    if name != "codes":
+        return write_format_2.table(name, first, n_rows)
+    X, code = write_format_2.table("cliff", first, n_rows)[0].drop("a"), np.arange(first, first + n_rows) % 20
+    return X.with_columns(code=code), np.exp(
+        np.sin(6 * X["b"].to_numpy()) + np.sin(code**3) + 0.1 * np.sin(np.arange(n_rows) ** 2)
+    )
 
 
 def main():

@@ -47,6 +47,8 @@ def update(
     if fidelity and old_classes:
         raise InputError("--fidelity is for a numeric target, not for classes.")
     levels = {"fidelity": fidelity} if fidelity else {}
+    if weight is None and (weight := estimator.fitted_.weighting.column):
+        tell(f"Note: The rows are weighted by {quoted(weight)}, as those of the first fit were.")
     estimator.partial_fit(scan, targets, sample_weight=weight, groups=group, time=time, **levels)
     estimator.set_params(**stored).save(out)
     if new_classes := [quoted(label) for label in getattr(estimator, "classes_", ()) if label not in old_classes]:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -28,6 +28,14 @@ class Stream(Protocol):
         """This process's part of `n_rows` random rows, weighted to stand for all: their count, and their pieces."""
 
 
+@dataclass(frozen=True)
+class Weighting:
+    """Weights are relative, so only their ratios to those of the first fit count."""
+
+    unit: float = 1.0  # the weight, as given, of a typical row
+    column: str | None = None  # of a file
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """With a `stream`, the other fields are a sample of it."""
@@ -42,6 +50,9 @@ class Dataset:
     times: Float[np.ndarray, " rows"] | None = None
     fidelity: Float[np.ndarray, " rows"] | None = None
     labels: Shaped[np.ndarray, " classes"] | None = None
+    has_weights: bool = False  # whether they were given
+    has_fidelity_words: bool = False
+    weighting: Weighting = field(default_factory=Weighting)
     stream: Stream | None = None
     reading_rules: Contents | None = None  # of the file that the rows came from
 
@@ -61,17 +72,23 @@ class Dataset:
     ) -> "Dataset":
         n_rows = view_inputs(X, image_shape).shape[0]
         weight = read_weights(sample_weight, n_rows)
-        belonging = read_groups(groups, n_rows), read_times(time, n_rows), read_fidelity(fidelity, n_rows)
+        levels, has_words = read_fidelity(fidelity, n_rows)
+        belonging, given = (
+            (read_groups(groups, n_rows), read_times(time, n_rows), levels),
+            (sample_weight is not None, has_words),
+        )
         if not classifies:
             names, (values, censoring) = read_numbers(y, n_rows)
-            return cls(X, names, values, weight, read_noise(noise_std, values.shape), censoring, *belonging)
+            return cls(
+                X, names, values, weight, read_noise(noise_std, values.shape), censoring, *belonging, None, *given
+            )
         name, labels, present = read_labels(y, n_rows)
         # A label that only weightless rows have is no class.
         rows = np.flatnonzero(present & (weight > 0))
         distinct = labels[list(dict(zip(labels[rows].tolist(), rows, strict=True)).values())]
         codes, zeros = np.where(present, 0, np.nan), np.zeros((n_rows, 1))
         codes[rows] = class_codes(distinct, labels[rows])
-        return cls(X, (name,), codes[:, None], weight, zeros, zeros, *belonging, distinct)
+        return cls(X, (name,), codes[:, None], weight, zeros, zeros, *belonging, distinct, *given)
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -84,6 +101,11 @@ class Dataset:
     def used(self) -> Bool[np.ndarray, " rows"]:
         """The rows that take part in training."""
         return self.has_target & (self.weight > 0)
+
+    def with_weights_over(self, unit: float) -> "Dataset":
+        return replace(
+            self, weight=self.weight / unit, weighting=replace(self.weighting, unit=self.weighting.unit * unit)
+        )
 
     def with_labels_first(self, known: Shaped[np.ndarray, " classes"]) -> "Dataset":
         """The same rows, numbered by `known` and then by their other labels. A later file may give "1" for 1."""
@@ -106,13 +128,6 @@ class Dataset:
         if used.sum() < 2:
             raise InputError(f"Fitting needs at least 2 rows with a target, but there is {used.sum()} sample.")
         self.warn_of_empty_targets()
-        if self.weight[used].mean() < 0.2:
-            warnings.warn(
-                f"The weights sum to {self.weight[used].sum():.3g}, so the model acts as if it had only that many "
-                "rows. For relative weights, scale them to a mean of 1.",
-                DataWarning,
-                stacklevel=4,
-            )
         for name, column, limits in zip(self.target_names, self.targets[used].T, self.censoring[used].T, strict=True):
             if np.isnan(column).all():
                 raise InputError(f"The target {name!r} is empty in every row.")

@@ -28,13 +28,20 @@ def group_folds(groups: Int[np.ndarray, " rows"], n_folds: int, seed: int) -> It
 def time_folds(
     times: Float[np.ndarray, " rows"], groups: Int[np.ndarray, " rows"] | None, n_folds: int
 ) -> Iterator[Fold]:
-    """Each later stretch in turn, from all rows before it. A group stays whole, at the time of its first row."""
+    """Each later stretch in turn, from all rows before it. A group stays whole, at the time of its first row.
+
+    If the groups run side by side, each stretch is tested in some of them, from the earlier rows of the others.
+    """
     if groups is not None:
         starts = np.full(groups.max() + 1, np.inf)
         np.minimum.at(starts, groups, times)
+        if len(np.unique(starts[groups])) <= n_folds:
+            for early, others in zip(time_folds(times, None, n_folds), group_folds(groups, n_folds, 0), strict=False):
+                yield Fold(early.train & others.train, ~early.train & others.test)
+            return
         times = starts[groups]
     if len(distinct := np.unique(times)) < 2:
-        raise InputError("All groups start at the same time, so none is later. Give either the groups or the time.")
+        raise InputError("All rows have the same time, so none is later.")
     cuts = np.quantile(times, np.linspace(_FIRST_TRAINING_SHARE, 1, n_folds + 1)[:-1], method="higher")
     for start, stop in pairwise([*np.unique(np.maximum(cuts, distinct[1])), np.inf]):
         yield Fold(times < start, (times >= start) & (times < stop))

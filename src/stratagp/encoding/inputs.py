@@ -14,7 +14,7 @@ from stratagp.common.messages import counted, listed, quoted
 from stratagp.common.names import match_names, suggestion
 from stratagp.encoding.columns import CONSTANT
 from stratagp.encoding.frames import Inputs, view_inputs
-from stratagp.encoding.learning import Column, learn_column, learn_pixels, with_shared_scale
+from stratagp.encoding.learning import ROW_FORMAT, Column, learn_column, learn_pixels, with_shared_scale
 from stratagp.encoding.number_column import standardise
 from stratagp.encoding.validation import Stored
 from stratagp.encoding.values import refuse_infinity
@@ -62,15 +62,15 @@ class InputEncoder(Stored):
 
     @classmethod
     def fit(
-        cls, X: Any, *, owner: str = "the model", image_shape: tuple[int, ...] = (), first_encoding: bool = False
+        cls, X: Any, *, owner: str = "the model", image_shape: tuple[int, ...] = (), row_format: int = ROW_FORMAT
     ) -> "InputEncoder":
         """Learn a rule for each column. With `image_shape`, all pixels of a channel share one."""
         inputs = view_inputs(X, image_shape)
         named = inputs.labels is not None
         if image_shape:
             return cls(cls.numbered(learn_pixels(inputs, image_shape)), named, owner, image_shape, inputs.keys)
-        learnt = [learn_column(inputs.column(i), name, named, first_encoding) for i, name in enumerate(inputs.names)]
-        columns = cls.numbered(learnt if first_encoding else with_shared_scale(learnt, inputs.column))
+        learnt = [learn_column(inputs.column(i), name, named, row_format) for i, name in enumerate(inputs.names)]
+        columns = cls.numbered(learnt if row_format == 1 else with_shared_scale(learnt, inputs.column))
         if left_out := [f"{quoted(c.name)} ({c.reason})" for c in columns if c.reason not in ("", CONSTANT)]:
             _warn(f"Left out {counted(len(left_out), 'column')}: {listed(left_out)}.")
         return cls(columns, named, owner, keys=inputs.keys)
@@ -201,8 +201,8 @@ class InputEncoder(Stored):
             if outliers:
                 _warn(
                     f"Column {quoted(column.name)} holds {listed([f'{value:g}' for value in outliers])}, so far from "
-                    "its other values that it is taken as an empty cell. If it is a code for no value, say so with "
-                    "--missing, or replace it with NaN. If it is real, give the column's logarithm."
+                    "its other values that it may be a code for no value. If so, say that with --missing, or "
+                    "replace it with NaN."
                 )
             if new:
                 unknown.append(f"column {quoted(column.name)} has {listed([*map(quoted, new)], 3)}")

@@ -23,6 +23,8 @@ from stratagp.encoding.number_column import NumberColumn, outlying_values
 from stratagp.encoding.values import clock_of, is_categorical, number_values
 
 Column = NumberColumn | CategoryColumn | DateColumn | LeftOut
+# A resumed run must go on with the rows that it started with, which each format of checkpoint made in its own way.
+ROW_FORMAT = 3
 ROW_ID = "a row ID"
 FREE_TEXT = "free text"
 _FEWEST_ALIKE = 100
@@ -37,15 +39,17 @@ _COUNTER_NAMES = ("", "#", "index", "obs", "no", "no.", "nr", "nr.")
 _NOTE_NAME = re.compile(r"(.* )?(comment|note|remark|description)s?")
 
 
-def learn_column(series: pl.Series, name: str, named: bool, first_encoding: bool = False) -> Column:
+def learn_column(series: pl.Series, name: str, named: bool, row_format: int = ROW_FORMAT) -> Column:
     """The encoder for one column, without its place in the encoded matrix.
 
-    A checkpoint of format 1 needs the `first_encoding`, which has no outliers, and one point for all rare levels.
+    Format 1 has no outliers, and one point for all rare levels. In format 2, outliers count as empty.
     """
 
     def category(labels: pl.Series) -> Column:
         column = CategoryColumn.fit(labels, name)
-        return replace(column, fewest_coded_rows=3) if first_encoding and isinstance(column, CategoryColumn) else column
+        return (
+            replace(column, fewest_coded_rows=3) if row_format == 1 and isinstance(column, CategoryColumn) else column
+        )
 
     if is_categorical(series):
         return category(as_labels(series))
@@ -64,7 +68,7 @@ def learn_column(series: pl.Series, name: str, named: bool, first_encoding: bool
     values = number_values(series, name)
     if named and _numbers_the_rows(values, name):
         return LeftOut(name, ROW_ID)
-    return NumberColumn.fit(values, name, () if first_encoding else outlying_values(values))
+    return NumberColumn.fit(values, name, () if row_format == 1 else outlying_values(values), as_empty=row_format < 3)
 
 
 def with_shared_scale(columns: list[Column], cells: Callable[[int], pl.Series]) -> list[Column]:

@@ -15,8 +15,9 @@ from stratagp.encoding.values import number_values
 # Far beyond any kernel's reach, and its square still fits in float32.
 FARTHEST = 1e12
 # An outlier lies this many times the range of all others beyond them. Even a long tail has no such gap.
-_WILD_GAP = 20
-_MOST_WILD_VALUES, _FEWEST_TAME_VALUES, _MOST_WILD_SHARE = 3, 10, 0.25
+_OUTLYING_GAP = 20
+_FAR_FEATURE = 3.0  # at the farthest outlier
+_MOST_OUTLIERS, _FEWEST_USUAL_VALUES, _MOST_OUTLYING_SHARE = 3, 10, 0.25
 
 
 def standardise(
@@ -37,10 +38,10 @@ def outlying_values(values: Float[np.ndarray, " rows"]) -> tuple[float, ...]:
     """The few values at either end, such as a code of -9999, that would squeeze all others into one point."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     halves, found = distinct / 2, []
-    for low, high in product(range(_MOST_WILD_VALUES + 1), len(distinct) - np.arange(_MOST_WILD_VALUES + 1)):
-        if high - low >= _FEWEST_TAME_VALUES and counts[low:high].sum() >= (1 - _MOST_WILD_SHARE) * counts.sum():
+    for low, high in product(range(_MOST_OUTLIERS + 1), len(distinct) - np.arange(_MOST_OUTLIERS + 1)):
+        if high - low >= _FEWEST_USUAL_VALUES and counts[low:high].sum() >= (1 - _MOST_OUTLYING_SHARE) * counts.sum():
             gaps = [halves[end] - halves[end - 1] for end in (low, high) if 0 < end < len(distinct)]
-            if all(gap / _WILD_GAP > halves[high - 1] - halves[low] for gap in gaps):
+            if all(gap / _OUTLYING_GAP > halves[high - 1] - halves[low] for gap in gaps):
                 found.append((*distinct[:low].tolist(), *distinct[high:].tolist()))
     return max(found, key=len, default=())
 
@@ -52,7 +53,11 @@ def with_empty_mark(parts: list[Float[np.ndarray, " rows"]], empty: Bool[np.ndar
 
 @dataclass(frozen=True)
 class NumberColumn(ColumnEncoder):
-    """`(value - centre) / scale`, then an indicator if training had empty cells. `outliers` count as empty."""
+    """`(value - centre) / scale`, then an indicator if training had empty cells.
+
+    `outliers` set no scale. How far a value lies beyond the `usual_range`, towards them, is a second feature, on a
+    logarithm's scale. Up to format 2 there was no such range, and they counted as empty.
+    """
 
     name: str
     centre: float
@@ -61,13 +66,14 @@ class NumberColumn(ColumnEncoder):
     features: tuple[int, ...] = ()
     kind: Literal["number"] = "number"
     outliers: tuple[float, ...] = ()
+    usual_range: tuple[float, ...] = ()
 
     @classmethod
     def fit(
-        cls, values: Float[np.ndarray, " rows"], name: str, outliers: tuple[float, ...] = ()
+        cls, values: Float[np.ndarray, " rows"], name: str, outliers: tuple[float, ...] = (), as_empty: bool = False
     ) -> "NumberColumn | LeftOut":
         filled = values[~np.isnan(values) & ~np.isin(values, outliers)]
-        n_empty = len(values) - len(filled)
+        n_empty = len(values) - len(filled) if as_empty else int(np.isnan(values).sum())
         if not len(filled):
             return LeftOut(name, EMPTY)
         # Scaling by a power of two is exact, and keeps the squares of 1e300 and 1e-300 in range.
@@ -80,15 +86,24 @@ class NumberColumn(ColumnEncoder):
                 return LeftOut(name, CONSTANT)
             centre = float(filled[0])
             scale = abs(centre) or 1.0
-        return cls(name, centre, scale, n_empty, outliers=outliers)
+        if as_empty or not outliers:
+            return cls(name, centre, scale, n_empty, outliers=outliers)
+        low, high = standardise(np.array([filled.min(), filled.max()]), centre, scale).tolist()
+        usual = low if min(outliers) < centre else -FARTHEST, high if max(outliers) > centre else FARTHEST
+        return cls(name, centre, scale, n_empty, outliers=outliers, usual_range=usual)
 
     @property
     def width(self) -> int:
-        return 1 + bool(self.n_empty)
+        return 1 + bool(self.usual_range) + bool(self.n_empty)
 
     def encode_numbers(self, values: Float[np.ndarray, " rows"]) -> Encoded:
-        empty = np.isnan(values) | np.isin(values, self.outliers) if self.outliers else np.isnan(values)
-        return with_empty_mark([standardise(values, self.centre, self.scale)], empty, bool(self.n_empty))
+        empty, scores = np.isnan(values), standardise(values, self.centre, self.scale)
+        if not self.usual_range:
+            return with_empty_mark([scores], empty | np.isin(values, self.outliers), bool(self.n_empty))
+        (low, high), far = self.usual_range, standardise(np.array(self.outliers), self.centre, self.scale)
+        inside = np.clip(scores, low, high)
+        excess = np.arcsinh(scores - inside) * (_FAR_FEATURE / np.arcsinh(np.abs(far).max()))
+        return with_empty_mark([inside, excess], empty, bool(self.n_empty))
 
     def encode(self, series: pl.Series) -> Encoded:
         values = number_values(series, self.name)
@@ -97,5 +112,5 @@ class NumberColumn(ColumnEncoder):
         return Encoded(features, is_empty & ~is_outlier, outliers=tuple(np.unique(values[is_outlier]).tolist()))
 
     def summary(self) -> str:
-        outliers = "".join(f"; {value:g} is taken as empty" for value in self.outliers)
+        outliers = "".join(f"; {value:g} lies far from the rest" for value in self.outliers)
         return f"number: mean {self.centre:.6g}, standard deviation {self.scale:.4g}{outliers}"

@@ -15,6 +15,8 @@ _GAP, _LEAST_SHARE_WITH_GAP = 3.0, 0.6
 # An equal target is evidence too, so a smaller gap and fewer rows will do.
 _GAP_WITH_EQUAL_TARGETS, _LEAST_SHARE_WITH_EQUAL_TARGETS = 1.5, 0.2
 _LEAST_AGREEMENT = 0.7
+# In standard errors, and in standard deviations of the input.
+_CLEAR_EFFECT, _LEAST_CHANGE = 4.5, 0.1
 
 
 def number_distinct(*parts: np.ndarray) -> Sets:
@@ -29,7 +31,7 @@ def first_rows(sets: Sets) -> Int[np.ndarray, " sets"]:
     return np.unique(sets, return_index=True)[1]
 
 
-def _nearest(x: Rows, count: int) -> tuple[Float[np.ndarray, "rows near"], Int[np.ndarray, "rows near"]]:
+def nearest_rows(x: Rows, count: int) -> tuple[Float[np.ndarray, "rows near"], Int[np.ndarray, "rows near"]]:
     """The distances to each row's nearest others, and those rows. `inspect` should not wait for SciPy's import."""
     norms, parts = np.sum(x * x, axis=1), []
     for rows in np.array_split(np.arange(len(x)), -(-len(x) // 256)):
@@ -48,7 +50,7 @@ def agreement(x: Rows, y: Cells, sets: Sets) -> float:
     if len(firsts) < 2 or not (within := np.nan_to_num(y[later] - y[firsts[sets[later]]])).any():
         return 1.0
     firsts = firsts[:: -(-len(firsts) // _MOST_SEARCHED_ROWS)]
-    nearest = _nearest(x[firsts], 1)[1][:, 0]
+    nearest = nearest_rows(x[firsts], 1)[1][:, 0]
     between = np.nan_to_num(y[firsts] - y[firsts[nearest]])
     return float(max(1 - np.mean(within**2) / max(np.mean(between**2), 1e-300), 0))
 
@@ -63,9 +65,20 @@ def _linked(neighbours: Int[np.ndarray, "rows near"], is_link: Bool[np.ndarray, 
     return number_distinct(sets), float(np.mean(np.bincount(sets)[sets] > 1))
 
 
+def _hides_an_effect(x: Rows, y: Cells, sets: Sets) -> bool:
+    """Whether, within the sets, a target follows an input."""
+    firsts = first_rows(sets)[sets]
+    inputs, targets = (np.nan_to_num(part - part[firsts])[firsts != np.arange(len(x))] for part in (x, y))
+    sizes = np.outer(np.linalg.norm(inputs, axis=0), np.linalg.norm(targets, axis=0))
+    squares = (inputs.T @ targets / np.maximum(sizes, 1e-300)) ** 2
+    return bool(
+        np.any(len(inputs) * squares > _CLEAR_EFFECT**2 * (1 - squares)) and np.abs(inputs).max() > _LEAST_CHANGE
+    )
+
+
 def _near_repeats(x: Rows, y: Cells) -> Sets:
     """Among distinct rows. Their targets must agree, or a real effect of a small change would be averaged away."""
-    distances, neighbours = _nearest(x, MOST_REPEATS)
+    distances, neighbours = nearest_rows(x, MOST_REPEATS)
     # The rows before the last wide gap.
     has_gap = distances[:, 1:] > _GAP * distances[:, :-1]
     clusters, clustered = _linked(neighbours[:, :-1], np.cumsum(has_gap[:, ::-1], axis=1)[:, ::-1] > 0)
@@ -75,7 +88,7 @@ def _near_repeats(x: Rows, y: Cells) -> Sets:
     sets, share = _linked(neighbours, is_equal & (_GAP_WITH_EQUAL_TARGETS * distances < to_others))
     # A gap alone can join two samples that lie close by chance, so equal targets go first if they say nearly as much.
     if clustered >= max(_LEAST_SHARE_WITH_GAP, share + 0.2) and agreement(x, y, clusters) >= _LEAST_AGREEMENT:
-        return clusters
+        return np.arange(len(x)) if _hides_an_effect(x, y, clusters) else clusters
     return sets if share >= _LEAST_SHARE_WITH_EQUAL_TARGETS else np.arange(len(x))
 
 

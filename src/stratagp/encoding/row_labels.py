@@ -50,13 +50,17 @@ def read_times(time: Any, n_rows: int) -> Float[np.ndarray, " rows"] | None:
     return times
 
 
-def read_fidelity(fidelity: Any, n_rows: int) -> Float[np.ndarray, " rows"] | None:
-    """From numbers, of which the highest is the truest, or from a few words."""
+def read_fidelity(fidelity: Any, n_rows: int) -> tuple[Float[np.ndarray, " rows"] | None, bool]:
+    """From numbers, of which the highest is the truest, or from a few words; and whether they were words."""
     if fidelity is None:
-        return None
+        return None, False
     labels = as_labels(column := _one_column(fidelity, "fidelity", n_rows))
     _refuse_empty(labels.is_null().to_numpy(), "fidelity")
-    if column.dtype.is_numeric() or column.dtype == pl.Boolean or plain_numbers(labels).count() == n_rows:
+    if (
+        are_numbers := column.dtype.is_numeric()
+        or column.dtype == pl.Boolean
+        or plain_numbers(labels).count() == n_rows
+    ):
         levels = number_values(column, "fidelity")
     elif set(words := labels.str.to_lowercase()) <= set(_FIDELITIES):
         levels = np.array([_FIDELITIES.index(word) for word in words], float)
@@ -64,4 +68,4 @@ def read_fidelity(fidelity: Any, n_rows: int) -> Float[np.ndarray, " rows"] | No
         raise InputError(f"A fidelity must be a number, the highest for the truest runs, or one of {_FIDELITIES}.")
     if len(set(levels)) > _MOST_FIDELITIES:
         raise InputError(f"There may be {_MOST_FIDELITIES} fidelities, not {len(set(levels))}. Give more as an input.")
-    return levels
+    return levels, not are_numbers

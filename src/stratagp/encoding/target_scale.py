@@ -57,6 +57,16 @@ class TargetScale:
         """Of `to_units`."""
         return self.scale * (np.ones_like(z) if self.shifted_log is None else self.shifted_log.slope(z))
 
+    def restandardised(self, mean: PerOutput, std: PerOutput) -> "TargetScale":
+        """The same curve, for (z - mean) / std."""
+        if (curve := self.shifted_log) is None:
+            return replace(self, centre=self.to_units(mean), scale=self.scale * std)
+        endless = replace(self, shifted_log=curve._replace(low=mean, high=mean))
+        growth = curve.saturation * np.exp(curve.rate * mean)
+        low, high = ((end - mean) / std for end in (curve.low, curve.high))
+        moved = ShiftedLog(curve.rate * std, low, high, growth / (1 - curve.saturation + growth))
+        return replace(self, centre=endless.to_units(mean), scale=endless.slope(mean) * std, shifted_log=moved)
+
     def with_noise_of(self, other: "TargetScale") -> "TargetScale":
         return replace(self, usual_known_variance=other.usual_known_variance * (other.scale / self.scale) ** 2)
 

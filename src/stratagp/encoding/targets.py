@@ -42,6 +42,15 @@ class Numbers:
     def within(self, bounds: Bounds | None) -> Self:
         return replace(self, scale=replace(self.scale, bounds=bounds))
 
+    def within_shown(self, bounds: Bounds | None, data: Dataset) -> Self:
+        """A floor that was not given needs evidence: values on it, or scatter that shrinks towards it."""
+        if bounds is None:
+            return self
+        shrinks = self.scale.shifted_log is not None and self.scale.shifted_log.rate > 0
+        is_shown = bounds.is_given | shrinks | (np.sum(data.targets[data.used] == 0, axis=0) > 1)
+        bounds = bounds._replace(low=np.where(is_shown, bounds.low, -np.inf))
+        return self.within(bounds if np.isfinite(bounds[:2]).any() else None)
+
     def censoring(self, data: Dataset) -> Cells:
         """That of the detection limits, and of the values that are piled on a bound."""
         data, bounds = self.conform(data), self.scale.bounds

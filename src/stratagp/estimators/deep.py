@@ -50,7 +50,7 @@ _ARGUMENTS = """
         verbose: show progress on standard error.
     """
 _BOUNDS = """    bounds: (low, high) of the targets, with None for an open side, or a dict of such pairs by name.
-            By default, a target that was never negative is bounded by zero.
+            By default, a target is bounded by zero if it piles up there, or its scatter shrinks towards it.
     """
 
 
@@ -119,7 +119,7 @@ class DeepGPClassifier(ClassifierMixin, _DeepGP):
         Args:
             X: an array, or a pandas or Polars frame, with numbers, text, dates and empty cells.
             y: one column of labels: text, whole numbers or booleans.
-            sample_weight: a row of weight 2 counts as two independent rows that agree.
+            sample_weight: how much each row counts, relative to the others.
             groups: each row's batch, patient or site. Predictions are then for a new one.
             time: each row's date or number in time. Predictions are then calibrated for later rows.
             checkpoint: a folder, or a `stratagp.Checkpoint`, in which to keep the run.

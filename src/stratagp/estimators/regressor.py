@@ -45,7 +45,7 @@ class GPRegressor(RegressorMixin, GPEstimator):
         Args:
             X: an array, or a pandas or Polars frame, with numbers, text, dates and empty cells.
             y: one or several target columns. Empty cells are skipped. A cell may be a limit, such as "<0.5".
-            sample_weight: a row of weight 2 counts as two independent measurements that agree.
+            sample_weight: how much each row counts, relative to the others.
             noise_std: each row's known measurement error, in y's units. Further noise is still learnt.
             groups: each row's batch, patient or site. Predictions are then for a new one.
             time: each row's date or number in time. Predictions are then calibrated for later rows.

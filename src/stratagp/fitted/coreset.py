@@ -26,6 +26,7 @@ class Coreset:
     groups: list[str] | None = None
     times: Float[np.ndarray, " kept"] | None = None
     fidelity: Float[np.ndarray, " kept"] | None = None
+    has_fidelity_words: bool | None = None  # None if the file is too old to say
 
     def to_dict(self) -> Contents:
         return vars(self) | {"inputs": to_stored(self.inputs)}
@@ -33,9 +34,6 @@ class Coreset:
     @classmethod
     def from_dict(cls, stored: Contents, names: tuple[str, ...]) -> "Coreset":
         fields: Contents = stored | {"inputs": from_stored(stored["inputs"], names)}
-        if (
-            len({len(part) for name, part in fields.items() if name not in ("n_seen", "summary") and part is not None})
-            > 1
-        ):
+        if len({len(part) for part in fields.values() if isinstance(part, np.ndarray | list | pl.DataFrame)}) > 1:
             raise ValueError("the coreset's parts have different lengths")
         return cls(**fields)

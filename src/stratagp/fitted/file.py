@@ -9,6 +9,7 @@ import numpy as np
 from stratagp.common.stored_values import Contents
 from stratagp.core.parameters import find_parts
 from stratagp.encoding import InputEncoder
+from stratagp.encoding.dataset import Weighting
 from stratagp.encoding.targets import target_encoder_from
 from stratagp.fitted.coreset import Coreset
 from stratagp.fitted.held_out import HeldOut
@@ -37,6 +38,7 @@ def to_contents(fitted: FittedModel) -> Contents:
         "added_variance": fitted.added_variance,
         "n_draws": fitted.n_draws,
         "notes": vars(fitted.notes),
+        "weighting": vars(fitted.weighting),
     }
 
 
@@ -75,6 +77,7 @@ def from_contents(contents: Contents) -> FittedModel:
         contents["added_variance"],
         contents["n_draws"],
         Notes(**contents["notes"]),
+        Weighting(**contents["weighting"]),
     )
     _check_shapes(fitted)
     return fitted

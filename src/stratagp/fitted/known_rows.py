@@ -47,15 +47,16 @@ class KnownRows:
     rows: Rows  # encoded, and distinct
     remoteness: Float[np.ndarray, " rows"]  # of each from the others, in rising order
     extent: Float[np.ndarray, "2 width"]  # of all training rows
+    times: tuple[int, ...] = ()  # the features in which later rows are expected to differ
 
     @classmethod
-    def of(cls, x: Rows, most_rows: int | None, seed: int) -> Self | None:
+    def of(cls, x: Rows, most_rows: int | None, seed: int, times: tuple[int, ...] = ()) -> Self | None:
         count = int(np.clip(_MOST_CELLS // x.shape[1], _FEWEST_ROWS, _MOST_ROWS))
         if not (count := count if most_rows is None else min(count, most_rows)):
             return None
         rows = x[np.random.default_rng(seed).permutation(len(x))[: 4 * count]]
         rows = rows[first_rows(number_distinct(rows))[:count]]
-        return cls(rows, np.sort(_remoteness(rows, rows, skipped=1)), np.array([x.min(axis=0), x.max(axis=0)]))
+        return cls(rows, np.sort(_remoteness(rows, rows, skipped=1)), np.array([x.min(axis=0), x.max(axis=0)]), times)
 
     def novelty(self, x: Rows) -> Float[np.ndarray, " rows"]:
         return np.searchsorted(self.remoteness, _remoteness(x, self.rows)) / len(self.rows)
@@ -84,6 +85,7 @@ class KnownRows:
             self.warn_of_unlike_rows(x, inputs)
 
     def warn_of_unlike_rows(self, x: Rows, inputs: InputEncoder) -> None:
+        x = np.where(np.isin(np.arange(x.shape[1]), self.times), np.nan, x) if self.times else x
         # A few rows are enough to clear a long table.
         is_often = self._unlike(x[:: -(-len(x) // _BLOCK_ROWS)]).mean() >= _LEAST_WARNED_SHARE
         if not (unlike := self._unlike(x) if is_often else self._beyond(x, _FAR_MARGIN)).any():

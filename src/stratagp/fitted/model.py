@@ -12,6 +12,7 @@ from stratagp.common.shapes import Cells, PerOutput, Rows
 from stratagp.common.stored_values import Contents
 from stratagp.core.parameters import find_parts
 from stratagp.encoding import InputEncoder
+from stratagp.encoding.dataset import Weighting
 from stratagp.encoding.target_columns import frame_in_order, read_known, read_noise
 from stratagp.encoding.target_scale import TargetScale
 from stratagp.encoding.targets import Labels, Numbers, TargetEncoder
@@ -49,6 +50,7 @@ class FittedModel:
     added_variance: PerOutput | None = None
     n_draws: int | None = None  # that a prediction needs, where that is less than the most
     notes: Notes = field(default_factory=Notes)
+    weighting: Weighting = field(default_factory=Weighting)
     predictor: Predictor = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -8,7 +8,7 @@ from stratagp.encoding.targets import Labels
 from stratagp.fitted.model import FittedModel
 from stratagp.gp import LocalExperts
 from stratagp.gp.cliff import Cliff
-from stratagp.gp.column_bases import Cycles
+from stratagp.gp.column_bases import Cycles, NumberLevels
 from stratagp.gp.hidden import HiddenLayer
 from stratagp.gp.views import View, described
 from stratagp.layers.cliff import CliffUnit
@@ -78,6 +78,9 @@ def _found(fitted: FittedModel) -> list[str]:
     periodic = {feature for cycles in find_parts(Cycles, fitted.model) for feature in cycles.features}
     if names := [quoted(column.name) for column in fitted.inputs.columns if periodic.intersection(column.features)]:
         lines.append(f"The target goes in cycles along {listed(names)}.")
+    coded = {levels.feature for levels in find_parts(NumberLevels, fitted.model)}
+    if names := [quoted(column.name) for column in fitted.inputs.columns if coded.intersection(column.features)]:
+        lines.append(f"Each value of {listed(names)} has an effect of its own, so a new value is more uncertain.")
     if len(find_parts(Cliff, fitted.model)) + len(find_parts(CliffUnit, fitted.model)):
         lines.append("The target has a cliff. Near it, a prediction has a mode on each side.")
     return lines

@@ -9,10 +9,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from stratagp.common.shapes import PerOutput
+from stratagp.common.shapes import Cells, PerOutput
 from stratagp.core.batch import Batch
-from stratagp.core.parameters import Positive, replace
+from stratagp.core.parameters import Positive, find_parts, replace
 from stratagp.core.runtime import one_blas_thread
+from stratagp.encoding.repeats import Sets
 from stratagp.fitted.held_out import HeldOut
 from stratagp.fitted.row_marks import row_hashes
 from stratagp.fitting.candidates.sparse.held_out import leave_one_out
@@ -20,6 +21,7 @@ from stratagp.fitting.discover.design import Design
 from stratagp.fitting.held_out import HeldOutPredictions
 from stratagp.fitting.noise import NoiseLevels, fit_noise
 from stratagp.fitting.procedure import Context, Progress
+from stratagp.gp.cliff import Cliff
 from stratagp.likelihoods import Gaussian
 from stratagp.likelihoods.calibrated import Calibrated, Spread
 from stratagp.likelihoods.mixtures import NormalMixture
@@ -54,16 +56,23 @@ def _with_scale(model: Any, held_out: HeldOutPredictions, design: Design) -> tup
     return replace(model, likelihood=scaled(held_out.optimism * factor)), predict(factor)
 
 
+def _likeness(errors: Cells, sets: Sets) -> float:
+    """The correlation between two errors of one set."""
+    totals, counts = np.zeros((sets.max() + 1, errors.shape[1])), np.bincount(sets)
+    np.add.at(totals, sets, errors)
+    squares = np.sum(errors**2, axis=1)
+    return np.clip((np.sum(totals**2) - squares.sum()) / max(squares @ (counts[sets] - 1), 1e-300), 0, 1)
+
+
 def _with_shape(model: Any, held_out: HeldOutPredictions, design: Design, seed: int) -> tuple[Any, NormalMixture]:
     """The variance follows the inputs, and the tails are Student's."""
     data, gaussian = held_out.data, model.likelihood
     gaussian = replace(gaussian, variance=Positive(gaussian.variance.value + design.unseen_variance))
     claimed = held_out.variance.mean(axis=2) + held_out.mean.var(axis=2) + gaussian.noise(0.0)
-    # The errors of a group share its offset, so that its place would seem quiet or noisy by chance.
-    sets = design.sets[held_out.rows]
-    likeness = min(np.max(design.group_variance / claimed.mean(axis=0)), 1) ** 2 if design.pilots else 1
-    weight = data.weight / data.weight.mean() / (1 + likeness * (np.bincount(sets)[sets] - 1))
-    levels = NoiseLevels(held_out.errors**2 / claimed, data.known_variance / claimed, weight[:, None] * data.observed)
+    # The errors of a set share a part, so that its place would seem quiet or noisy by chance.
+    sets, scores = design.sets[held_out.rows], held_out.errors / np.sqrt(claimed)
+    weight = data.weight / data.weight.mean() / (1 + _likeness(scores, sets) ** 2 * (np.bincount(sets)[sets] - 1))
+    levels = NoiseLevels(scores**2, data.known_variance / claimed, weight[:, None] * data.observed)
     noise = fit_noise(held_out.noise_inputs, levels, sets, seed)
     mean, variance = (
         np.concatenate(np.broadcast_arrays(f, g[..., None]), axis=1)
@@ -77,7 +86,8 @@ def _with_shape(model: Any, held_out: HeldOutPredictions, design: Design, seed: 
         return widened(factor).predict(mean, variance, data.known_variance)
 
     factor = held_out.optimism * design.inflation * _covering_factor(predict, data, reach=2)
-    return model.with_noise(widened(factor), noise.layer), predict(factor)
+    branched = replace(widened(factor), offsets=design.branch_offsets, keeps_modes=bool(find_parts(Cliff, model)))
+    return model.with_noise(branched, noise.layer), branched.predict(mean, variance, data.known_variance)
 
 
 @dataclasses.dataclass(frozen=True)

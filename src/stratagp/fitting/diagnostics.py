@@ -1,4 +1,4 @@
-"""Warnings about a finished fit."""
+"""Warnings about a fit."""
 
 import warnings
 from dataclasses import replace
@@ -7,10 +7,15 @@ import numpy as np
 from scipy.special import log_softmax, xlogy
 from sklearn.exceptions import ConvergenceWarning
 
-from stratagp.common.errors import FitWarning
+from stratagp.common.errors import DataWarning, FitWarning
+from stratagp.common.messages import quoted
+from stratagp.common.shapes import Rows
 from stratagp.core.batch import Batch
 from stratagp.core.compilation import one_off
 from stratagp.core.runtime import precision
+from stratagp.encoding import InputEncoder
+from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.repeats import nearest_rows
 from stratagp.encoding.targets import Counts, Labels
 from stratagp.fitted import FittedModel
 from stratagp.fitting.discover.design import Design
@@ -18,11 +23,43 @@ from stratagp.fitting.held_out import HeldOutPredictions
 from stratagp.fitting.procedure import AnyModel, Procedure, Recipe
 from stratagp.models import Stack
 
+_FEWEST_SORTED_ROWS, _MOST_COMPARED_ROWS = 20, 1000
+_PERIODS = (360, 2 * np.pi, 24)
 _penalty = one_off(lambda model: model.penalty())
 
 
 class NotConverged(FitWarning, ConvergenceWarning):
     """Training reached its step limit while still improving."""
+
+
+def warn_of_running_numbers(rows: Batch, inputs: InputEncoder, data: Dataset) -> None:
+    """The data cannot tell whether such a column is a cause, or only says how the sheet was sorted."""
+    if data.times is not None or len(rows.x) < _FEWEST_SORTED_ROWS or len(inputs.columns) < 2:
+        return
+    steps = np.diff(rows.y[:, 0])
+    is_sorted = np.count_nonzero(steps) < len(data.labels) if data.labels is not None else min(steps) * max(steps) >= 0
+    for column in inputs.columns if is_sorted and steps.any() else ():
+        if (
+            column.kind == "number"
+            and np.mean(np.isclose(np.diff(rows.x[:, column.features[0]]) * column.scale, 1)) > 0.8
+        ):
+            message = f"Column {quoted(column.name)} counts the rows, which are sorted by the target, so it gives the "
+            warnings.warn(message + "target away. Drop it, unless it is a real input.", DataWarning, stacklevel=5)
+
+
+def warn_of_angles(x: Rows, data: Dataset) -> None:
+    """Only the user knows whether a target's two ends are one place. x holds the used rows."""
+    for name, y in zip(data.target_names, data.targets[data.used].T, strict=True) if data.labels is None else ():
+        rows, span = np.flatnonzero(~np.isnan(y))[:_MOST_COMPARED_ROWS], np.nanmax(y) - np.nanmin(y)
+        for period in (period for period in _PERIODS if 0.9 * period < span <= period and len(set(y[rows])) > 10):
+            steps = np.abs(y[rows] - y[rows][nearest_rows(x[rows], 1)[1][:, 0]]) / period
+            if np.sum(steps > 0.8) > 1 + 2 * np.sum(np.abs(steps - 0.5) < 0.2):
+                warnings.warn(
+                    f"The target {quoted(name)} seems circular, with a period of {period:.4g}: like rows lie at both "
+                    "ends of its range. If so, fit its sine and cosine, since a mean of the two ends is wrong.",
+                    DataWarning,
+                    stacklevel=5,
+                )
 
 
 def _beats_mean(fitted: FittedModel, rows: Batch) -> bool:

@@ -106,11 +106,11 @@ def fit_noise(x: Rows, levels: NoiseLevels, sets: Int[np.ndarray, " rows"], seed
         g = g + np.clip(features.T @ mean - g, -_LARGEST_MOVE, _LARGEST_MOVE)
         factors = np.array(list(map(covariance_factor, precisions)))
         variance = np.sum((factors.mT @ features) ** 2, axis=1).T
-        # Each error has drawn the GP towards itself, by its slope × the GP's variance.
-        np.add.at(pulls := np.zeros((sets.max() + 1, g.shape[1])), sets, levels.slope_and_information(g)[0])
-        left_out = Normals(
-            g - variance * pulls[sets] / np.maximum(1 - variance * information, 0.5), variance + unexplained
-        )
+        # Each set's errors have drawn the GP towards themselves, by their slope × the GP's variance.
+        totals = np.zeros((sets.max() + 1, 2, g.shape[1]))
+        np.add.at(totals, sets, np.stack(levels.slope_and_information(g), axis=1))
+        pulls, own = totals[sets].swapaxes(0, 1)
+        left_out = Normals(g - variance * pulls / np.maximum(1 - variance * own, 0.5), variance + unexplained)
         levels = levels._replace(df=levels.likeliest_df(left_out))
     layer = replace(layer, posterior=FullPosterior(mean[:-1], factors[:, :-1, :-1]))
     return Noise(layer, np.exp(mean[-1]), np.asarray(levels.df), left_out._replace(mean=left_out.mean - mean[-1]))

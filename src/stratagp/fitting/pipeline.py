@@ -6,18 +6,22 @@ from typing import Any, Self
 from stratagp.core.cluster import current_process_group
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
-from stratagp.encoding.targets import TargetEncoder
+from stratagp.encoding.learning import ROW_FORMAT
+from stratagp.encoding.targets import Numbers, TargetEncoder
 from stratagp.fitted import FittedModel
 from stratagp.fitted.known_rows import KnownRows
 from stratagp.fitted.notes import Notes
 from stratagp.fitted.precision import at_least_cost
 from stratagp.fitted.row_marks import RowMarks
-from stratagp.fitting.diagnostics import warn_of_weak_fit
+from stratagp.fitting.diagnostics import warn_of_angles, warn_of_running_numbers, warn_of_weak_fit
 from stratagp.fitting.discover.design import Design
+from stratagp.fitting.discover.outliers import without_outliers
+from stratagp.fitting.discover.target_scale import uncensored
 from stratagp.fitting.policy import SMALL_TABLE_ROWS
 from stratagp.fitting.procedure import Context, Procedure, Progress, Recipe, in_turn
 from stratagp.fitting.resuming import with_stored_run
 from stratagp.fitting.rows import training_rows, with_stream
+from stratagp.fitting.totals import balanced, warn_of_missed_totals
 from stratagp.fitting.updates.coreset import NOTHING, Inherited, choose_coreset
 from stratagp.likelihoods.calibrated import Calibrated
 from stratagp.objectives.streaming import without_summary
@@ -40,15 +44,30 @@ class Table:
         inputs: InputEncoder,
         recipe: Recipe[Any],
         context: Context,
-        targets: TargetEncoder | None = None,
+        given_targets: TargetEncoder | None = None,
     ) -> Self:
         x = inputs.transform(data.inputs)
-        targets = targets or recipe.target_encoder(x, data)
+        is_current, found = context.row_format == ROW_FORMAT, list[str]()
+        is_shaped = recipe.shapes_noise and is_current and not data.stream
+
+        def encoder_for(data: Dataset) -> Any:
+            if given_targets:
+                return given_targets
+            targets = recipe.target_encoder(x, data)
+            if type(targets) is not Numbers or not is_current or recipe.takes_rows_as_given:
+                return targets
+            seen = data.targets[data.used], targets.censoring(data)[data.used]
+            return replace(targets, scale=uncensored(targets.scale, *seen))
+
+        if is_shaped:
+            data, targets, found = without_outliers(x, data, encoder_for, context.seed)
+        else:
+            targets = encoder_for(data)
         given = training_rows(x, targets, data)
-        # A run from a checkpoint of format 1 must go on with the rows that it started with.
-        if context.first_encoding or recipe.takes_rows_as_given:
+        if context.row_format == 1 or recipe.takes_rows_as_given:
             return cls(data, inputs, targets, Design.independent(given))
-        return cls(data, inputs, targets, Design.of(given, data, inputs, targets, recipe.is_gaussian, context.seed))
+        design = Design.of(given, data, inputs, targets, recipe.is_gaussian, is_shaped, context.seed)
+        return cls(data, inputs, targets, replace(design, found=(*found, *design.found)))
 
 
 def fit_model(
@@ -59,11 +78,15 @@ def fit_model(
     recipe = recipe.for_data(data, context)
     recipe.check_size(data)
     context = with_stored_run(context, data)
-    # Rules are learnt from all rows, so that messages count rows as the user does.
+    if context.row_format == ROW_FORMAT:
+        data = data.with_weights_over(float(data.weight[data.used].mean()))
+    # Encoders are learnt from all rows, so that messages count rows as the user does.
     inputs = inputs or InputEncoder.fit(
-        data.inputs, owner=owner, image_shape=recipe.image_shape, first_encoding=context.first_encoding
+        data.inputs, owner=owner, image_shape=recipe.image_shape, row_format=context.row_format
     )
     table = Table.of(data, inputs, recipe, context)
+    warn_of_running_numbers(table.design.measurements, inputs, data)
+    warn_of_angles(table.design.measurements.x, table.data)
     context = with_stream(context.for_table(table.design, table.targets), inputs, table.targets, data)
     procedure = recipe.procedure(table.design.rows, inputs, table.targets, context)
     fitted = carry_out(procedure, procedure.initialise(table.design.rows, context), table, recipe, context)
@@ -101,6 +124,9 @@ def carry_out(
     fitted = _assembled(progress, table, 0 if recipe.image_shape else recipe.most_kept_rows, context.seed, inherited)
     if progress.history.outcome != "interrupted":
         warn_of_weak_fit(fitted, design, procedure, recipe, progress.predictions)
+        if progress.predictions and isinstance(table.targets, Numbers):
+            fitted = balanced(fitted, design.measurements)
+            warn_of_missed_totals(fitted, progress.predictions.data, table.targets.scale)
     return replace(fitted, coreset=coreset)
 
 
@@ -115,10 +141,11 @@ def _assembled(
         *(table.inputs, table.targets, model, progress.history, None),
         RowMarks.unknown() if is_sample else RowMarks.of(design.measurements.x),
         data.reading_rules,
-        KnownRows.of(design.rows.x, most_rows, seed),
+        KnownRows.of(design.rows.x, most_rows, seed, design.time_features(table.inputs)),
         held_out=None if most_rows == 0 else progress.held_out,
         group_variance=design.group_variance if design.pilots else None,
         added_variance=None if isinstance(model.likelihood, Calibrated) or not unseen.any() else unseen,
         notes=progress.notes,
+        weighting=data.weighting,
     )
     return at_least_cost(fitted, design.rows.x) if len(design.rows.x) > SMALL_TABLE_ROWS else fitted

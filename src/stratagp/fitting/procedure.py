@@ -14,6 +14,7 @@ from stratagp.core.deadline import NEVER, Deadline
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.learning import ROW_FORMAT
 from stratagp.encoding.targets import Numbers, TargetEncoder
 from stratagp.fitted.held_out import HeldOut
 from stratagp.fitted.notes import Notes
@@ -36,7 +37,7 @@ class Context:
     checkpoint: Checkpoint | None = None
     resumed: Model | None = None  # what the checkpoint holds, if these same arguments wrote it
     resumed_settings: Mapping[str, Any] = field(default_factory=dict)  # and those with which it was trained
-    first_encoding: bool = False  # whether that model's inputs were encoded as checkpoint format 1 has them
+    row_format: int = ROW_FORMAT  # a resumed run keeps its checkpoint's
     # From the number of rows that a run will see. If it is set, the rows at hand are a sample.
     stream: Callable[[int], Blocks] | None = None
     design: Design | None = None
@@ -105,6 +106,7 @@ class Recipe(ABC, Generic[AnyModel]):
     expects_convergence = True
     is_gaussian = True  # whether the noise is, with one variance for each target
     infers_bounds = True
+    shapes_noise = False  # whether outliers are set aside, and branches are sought
     takes_rows_as_given = False  # with no averaging of repeats, and no draws for values on a bound
     bounds: Any = None  # as the user gave them
     most_kept_rows: int | None = None  # in the model file, for any purpose
@@ -124,7 +126,7 @@ class Recipe(ABC, Generic[AnyModel]):
     def target_encoder(self, x: Float[np.ndarray, "rows width"], data: Dataset) -> TargetEncoder:
         bounds = Bounds.fit(data, self.bounds) if self.infers_bounds or self.bounds is not None else None
         may_log = self.may_log(len(data.target_names))
-        return (numbers_with_logarithms(x, data, bounds) if may_log else Numbers.fit(data)).within(bounds)
+        return (numbers_with_logarithms(x, data, bounds) if may_log else Numbers.fit(data)).within_shown(bounds, data)
 
     @abstractmethod
     def procedure(

@@ -11,11 +11,11 @@ from stratagp.fitting.procedure import Context
 from stratagp.layers.gp import USUAL_JITTER, GPLayer
 from stratagp.training.checkpoints import stored_run
 
-_FIRST_ENCODING = "the first encoding"
+_ROW_FORMAT = "the format of its rows"
 
 
 def with_stored_run(context: Context, data: Dataset) -> Context:
-    """The context, with the checkpoint's own model to start from, and its own way of encoding the inputs."""
+    """The context, with the checkpoint's own model to start from, and its own way of making rows."""
     if (checkpoint := context.checkpoint) is None:
         return context
     if (stored := stored_run(checkpoint, current_process_group() if data.stream else ALONE)) is None:
@@ -23,6 +23,6 @@ def with_stored_run(context: Context, data: Dataset) -> Context:
     # The run holds its own jitter. The model that it starts from must have what an unbroken run's had.
     model = map_parts(GPLayer, lambda layer: changed(layer, jitter=Fixed(USUAL_JITTER)), stored[0])
     settings = stored[1]
-    is_first = settings.get(_FIRST_ENCODING, False)
-    checkpoint = replace(checkpoint, arguments={**checkpoint.arguments, _FIRST_ENCODING: is_first})
-    return replace(context, checkpoint=checkpoint, resumed=model, resumed_settings=settings, first_encoding=is_first)
+    row_format = settings.get(_ROW_FORMAT, context.row_format)
+    checkpoint = replace(checkpoint, arguments={**checkpoint.arguments, _ROW_FORMAT: row_format})
+    return replace(context, checkpoint=checkpoint, resumed=model, resumed_settings=settings, row_format=row_format)

@@ -40,6 +40,7 @@ def with_stream(
             try:
                 # The sample has already drawn these warnings.
                 with warnings.catch_warnings(category=DataWarning, action="ignore"):
+                    piece = piece.with_weights_over(data.weighting.unit if piece.has_weights else 1)
                     rows = training_rows(inputs.transform(piece.inputs), targets, piece)
                 censoring = targets.censoring(piece)[piece.used]
             except InputError as error:

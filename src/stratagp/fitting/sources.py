@@ -11,7 +11,7 @@ from stratagp.common.errors import InputError
 from stratagp.common.stored_values import Contents
 from stratagp.core.cluster import current_process_group
 from stratagp.encoding import as_classes
-from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.dataset import Dataset, Weighting
 from stratagp.tables import Scan, TableFiles
 
 
@@ -54,7 +54,8 @@ class _Files:
         # For a numeric target the rare values are outliers, of which a fair sample must not have too many.
         if scan.pieces and scan.is_extra is not None and not self.classifies:
             frame = frame.filter(~scan.is_extra)
-        return replace(self.parse(frame), stream=self if scan.pieces else None, reading_rules=scan.table.rules)
+        stream, weighting = self if scan.pieces else None, Weighting(column=self.extras.sample_weight)
+        return replace(self.parse(frame), weighting=weighting, stream=stream, reading_rules=scan.table.rules)
 
     def draw(self, n_rows: int, seed: int) -> tuple[int, Iterator[Dataset]]:
         n_own = min(self.scan.n_own_rows, -(-n_rows // current_process_group().n_processes))

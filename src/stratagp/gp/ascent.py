@@ -8,14 +8,14 @@ from jaxtyping import Float
 from stratagp.gp.bound import Bound, Parameters
 from stratagp.gp.evidence import KernelPrior, Vector
 from stratagp.gp.kernel import Features, Hyperparameters, squared_distances
-from stratagp.gp.sites import Places, Sites
+from stratagp.gp.sites import Places, SiteRule, Sites
 
 RATE = 0.15
 ROUND_STEPS = 10
 _MOMENTUM, _MEMORY = 0.8, 0.95
 # The shared lengthscale, variance, noise and linear term from which to start. The gradient vanishes far from a
 # short lengthscale or from a strong linear term.
-_STARTS = (0, 0, 0, 0), (1.5, 0, 0, 0), (3, 0, 0, 0), (0, -2, -2, 4), (0, -2, -2, 8), (0, -2, -2, 12)
+_STARTS = (0, 0, 0, 0), (0, -2, 2.2, 0), (1.5, 0, 0, 0), (3, 0, 0, 0), (0, -2, -2, 4), (0, -2, -2, 8), (0, -2, -2, 12)
 _FIRST_MEAN_STD, _FIRST_LOG_STD = 0.1, -1.0
 
 
@@ -61,7 +61,8 @@ class Ascent(NamedTuple):
         if logs is None:
             stds, weights, own = bound.prior.stds, bound.weights(parameters), sites.take(block)
             starts = [np.pad(first, (0, len(stds) - len(first))) * (stds > 0) for first in _STARTS]
-            logs = max(starts, key=lambda start: bound.evidence(start, weights, block, own).value)
+            # A short lengthscale must win clearly, or it would stand in for the noise.
+            logs = max(starts, key=lambda start: bound.evidence(start, weights, block, own).value - start[0] ** 2)
         flat = parameters._replace(logs=logs).flat()
         return cls(flat, 0 * flat, 0 * flat, sites)
 
@@ -98,7 +99,9 @@ def climb(bound: Bound, sites: Sites, n_steps: int, seed: int, logs: Vector | No
     return bound.unflattened(ascent.parameters)
 
 
-def fit_kernel(prior: KernelPrior, features: Features, sites: Sites, seed: int) -> Hyperparameters:
+def fit_kernel(
+    prior: KernelPrior, features: Features, sites: Sites, seed: int, rule: SiteRule | None = None
+) -> Hyperparameters:
     """For any number of rows, with no hidden layer."""
-    bound = Bound(prior, features, np.arange(len(sites)))
+    bound = Bound(prior, features, np.arange(len(sites)), rule=rule)
     return prior.hyperparameters(climb(bound, sites, 60 if len(sites) <= 2 * bound.block_rows else 120, seed).logs)

@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from stratagp.common.shapes import Rows
-from stratagp.gp.column_bases import Cycles, Levels, quantile_knots, rank_scores
+from stratagp.core.parameters import replace
+from stratagp.gp.column_bases import Cycles, Levels, NumberLevels, quantile_knots, rank_scores
 from stratagp.gp.evidence import Layout
 from stratagp.gp.kernel import Features, InputMap
 
@@ -33,6 +34,7 @@ class View(InputMap):
     heights: tuple[Float[np.ndarray, " _"], ...]  # the rank at each knot, or the height of each ramp
     categories: tuple[Levels, ...]
     cycles: Cycles | None
+    number_levels: tuple[NumberLevels, ...] = ()  # each value gets an offset
 
     @classmethod
     def of(
@@ -50,6 +52,9 @@ class View(InputMap):
         levels = tuple(Levels.of(x, features) for features in categories)
         return cls(kind, numbers, tuple(knots), tuple(heights), levels, cycles)
 
+    def with_levels(self, number_levels: tuple[NumberLevels, ...]) -> Self:
+        return replace(self, number_levels=number_levels)
+
     def by_column(self, x: Rows) -> tuple[list[Rows], list[Rows]]:
         """The stationary and the linear features, in a group for each column."""
         numbers = x[:, self.numbers]
@@ -57,16 +62,17 @@ class View(InputMap):
         inside = np.clip(numbers, -_SOFT_LIMIT, _SOFT_LIMIT)
         trends = list((inside + np.arcsinh(numbers - inside)).T[..., None])
         others = [1.0 * levels.indicators(x) for levels in self.categories] + ([self.cycles(x)] if self.cycles else [])
+        linear = trends + others + [levels(x) for levels in self.number_levels]
         if self.kind == "linear":
-            return [], trends + others
+            return [], linear
         if self.kind == "smooth":
-            return list((numbers / np.hypot(1, numbers / _SOFT_LIMIT)).T[..., None]) + others, trends + others
+            return list((numbers / np.hypot(1, numbers / _SOFT_LIMIT)).T[..., None]) + others, linear
         columns = zip(numbers.T, self.knots, self.heights, strict=True)
         if self.kind == "rough":
             shaped = [np.interp(column, knots, ranks)[:, None] for column, knots, ranks in columns]
         else:
             shaped = [(_ramps(column, knots) - 0.5) * heights for column, knots, heights in columns]
-        return shaped + others, shaped + trends + others
+        return shaped + others, shaped + linear
 
     @property
     def smoothness(self) -> float:

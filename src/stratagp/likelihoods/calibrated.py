@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+import equinox as eqx
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
@@ -20,6 +21,7 @@ FEWEST_DF = 3.0
 SMALLEST_FACTOR = 1e-4
 # This share of the variance between draws moves into each draw, so that narrow ones still overlap.
 _SMOOTHING = 0.1
+N_OFFSETS = 32
 
 
 class Spread(Part):
@@ -42,6 +44,9 @@ class Calibrated(NumberLikelihood):
     has_noise_gp: ClassVar[bool] = True
     gaussian: Gaussian
     spread: Spread
+    offsets: Float[np.ndarray, "outputs draws"] | None = None  # of noise with branches
+    # Whether the draws are a cliff's sides, whose distance no held-out row has tested.
+    keeps_modes: bool = eqx.field(static=True, default=False)
 
     @property
     def df(self) -> Float[np.ndarray, " outputs"]:
@@ -51,6 +56,8 @@ class Calibrated(NumberLikelihood):
         raise InputError("A calibrated model is for prediction. To train further, start from its `gaussian` part.")
 
     def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
+        if self.offsets is not None:
+            mean, variance = (np.repeat(part, -(-N_OFFSETS // part.shape[2]), axis=2) for part in (mean, variance))
         mean, variance, factor = split_noise_draws(mean, variance)
         factor = factor * self.spread.factor.value[:, None] + SMALLEST_FACTOR
         # The draws' means move together if need be, and the variance that this frees goes into each draw.
@@ -58,8 +65,10 @@ class Calibrated(NumberLikelihood):
         centre, between = mean.mean(axis=2, keepdims=True), mean.var(axis=2, keepdims=True)
         within = variance + self.gaussian.noise(np.zeros(1))[..., None]
         scale2 = factor * (within + between * (1 - kept / factor.mean(axis=2, keepdims=True)))
+        if self.keeps_modes:
+            kept, scale2 = 1.0, factor * within
         return NormalMixture(
-            centre + np.sqrt(kept) * (mean - centre),
+            centre + np.sqrt(kept) * (mean - centre) + (0 if self.offsets is None else self.offsets),
             known_variance[..., None],
             np.maximum(scale2, self.gaussian.floor.value[..., None]),
             *student_scales(self.df),

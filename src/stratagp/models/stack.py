@@ -6,9 +6,9 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from stratagp.common.shapes import Cells, Rows
+from stratagp.common.shapes import Cells, PerOutput, Rows
 from stratagp.core.arrays import row_blocks
-from stratagp.core.parameters import replace, to_numpy
+from stratagp.core.parameters import Part, replace, to_numpy
 from stratagp.gp import LocalExperts
 from stratagp.layers import GPLayer
 from stratagp.layers.base import BaseSamples, Inputs, Outputs
@@ -20,6 +20,8 @@ from stratagp.models.deep import DeepGP
 Means = Float[np.ndarray, "rows outputs components"]
 # In standard deviations beyond the training rows. By then the far weights hold.
 _HANDOVER = 0.5
+# Of f, in standard deviations of the target. At this uncertainty, half of a trend beyond the ceiling is believed.
+_SURE_STD = 0.15
 # The lead's largest array stays in the cache.
 _FLOATS_PER_BLOCK = 2**18
 
@@ -45,6 +47,18 @@ class Departures(NamedTuple):
         return mean + np.pad(self.shift, rest)[..., None], variance + np.pad(added, rest)[..., None]
 
 
+class Ceiling(Part):
+    """On a logarithm's steep side, an error in a trend grows exponentially. So a far row's mean may pass the highest
+    level of the training rows only as far as it is sure."""
+
+    level: PerOutput
+    side: PerOutput  # 1 or -1, or 0 for a target without a logarithm
+
+    def pull(self, mean: Cells, variance: Cells) -> Cells:
+        """The change in the mean."""
+        return -self.side * np.maximum(self.side * (mean - self.level), 0) * variance / (variance + _SURE_STD**2)
+
+
 def noise_inputs(x: Rows, mean: ByDraw, variance: ByDraw) -> Rows:
     """What the noise may follow: the inputs, and the level and the uncertainty of the prediction."""
     uncertainty = np.log(variance.mean(axis=2) + mean.var(axis=2) + 1e-4)
@@ -64,6 +78,7 @@ class Stack(Model):
     far_weights: Float[np.ndarray, "outputs 1+others"]  # for rows beyond the extent
     extent: Float[np.ndarray, "2 width"]  # each feature's least and greatest value in training
     noise: GPLayer | None = None  # on `noise_inputs`
+    ceiling: Ceiling | None = None
     dtype: str = eqx.field(static=True, default="float64")  # of the costly part of a prediction
 
     @property
@@ -110,6 +125,9 @@ class Stack(Model):
         shift, disagreement = Departures.of(self.weights + beyond * (self.far_weights - self.weights), means)
         # No held-out row has tested the kernel out there, so its variance counts twice.
         untested = beyond * (variance.mean(axis=2) + mean.var(axis=2))[:, : len(self.weights), None]
+        if self.ceiling:
+            uncertainty = untested[..., 0] + np.sum(disagreement**2, axis=2)
+            shift = shift + beyond[..., 0] * self.ceiling.pull(centre + shift, uncertainty)
         return Departures(shift, (not are_logits) * np.concatenate([disagreement, np.sqrt(untested)], axis=2))
 
     def departures(self, x: Inputs, base_samples: BaseSamples) -> Departures:

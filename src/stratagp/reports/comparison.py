@@ -91,7 +91,7 @@ class Study:
 
     @property
     def _is_highest(self) -> np.ndarray:
-        levels = read_fidelity(self.fidelity, len(self.y))
+        levels = read_fidelity(self.fidelity, len(self.y))[0]
         return np.ones(len(self.y), bool) if levels is None else levels == levels.max()
 
     def folds(self, n_folds: int, seed: int) -> tuple[list[Fold], str]:

@@ -49,10 +49,12 @@ def _stack(old: Contents) -> StoredPart:
             StoredPart("LocalExperts", _renamed(each.fields, view="inputs") | rows) for each in old["members"]
         ),
     }
-    return StoredPart("Stack", parts | arrays | {"noise": None})
+    return StoredPart("Stack", parts | arrays | {"noise": None, "ceiling": None})
 
 
 _NEW_PARTS: dict[str, Callable[[Contents], StoredPart]] = {
+    "Calibrated": lambda old: StoredPart("Calibrated", old | {"offsets": None, "keeps_modes": False}),
+    "View": lambda old: StoredPart("View", old | {"number_levels": ()}),
     "ColumnLayer": lambda old: StoredPart("ColumnLayer", _renamed(old, jump="cliff")),
     "Emulator": lambda old: StoredPart("CollapsedGP", old),
     "Ensemble": lambda old: StoredPart("Ensemble", _renamed(old, members="components")),
@@ -77,15 +79,26 @@ def _with_new_parts(value: Any) -> Any:
     return value
 
 
+def _column(old: Contents) -> Contents:
+    return _renamed(old, wild="outliers") | {"usual_range": []} if "wild" in old else old
+
+
 def model_2_to_3(contents: Contents) -> Contents:
     contents = _renamed(contents, familiar="known_rows")
     model, dtype = _with_new_parts(contents["model"]), contents.pop("dtype")
     if model.name == "Stack":
         model = StoredPart(model.name, model.fields | {"dtype": dtype})
-    columns = [_renamed(column, wild="outliers") for column in contents["inputs"]["columns"]]
-    return contents | {"model": model, "inputs": contents["inputs"] | {"columns": columns}, "notes": {}}
+    columns = [_column(column) for column in contents["inputs"]["columns"]]
+    return contents | {
+        "model": model,
+        "inputs": contents["inputs"] | {"columns": columns},
+        "notes": {},
+        "weighting": {},
+    }
 
 
 def checkpoint_2_to_3(contents: Contents) -> Contents:
     """Its pilot GPs were fitted in another way, so the targets that come from them differ a little from today's."""
-    return _with_new_parts(contents) | {"has today's pilots": False}
+    settings = dict(contents["settings"])
+    settings["the format of its rows"] = 1 if settings.pop("the first encoding", False) else 2
+    return _with_new_parts(contents) | {"settings": settings, "has today's pilots": False}

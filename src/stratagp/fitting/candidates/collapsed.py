@@ -36,16 +36,25 @@ _RAMP_STD = 0.2
 _LEAST_LABEL_NOISE = 0.1
 
 
+def class_indicators(rows: Batch, n_classes: int) -> Cells:
+    """Two classes need only one."""
+    return np.eye(n_classes)[rows.y[:, 0].astype(int), int(n_classes == 2) :]
+
+
+def standardised(cells: Cells) -> Cells:
+    """With one scale for all columns."""
+    centred = cells - cells.mean(axis=0)
+    return centred / (np.sqrt(np.mean(centred**2)) or 1)
+
+
 def _sites(kind: str, rows: Batch, groups: np.ndarray | None, n_classes: int) -> tuple[Sites, SiteRule | None]:
-    """Two classes need only one function."""
     if not n_classes:
         sites = Sites(rows.y, rows.weight, rows.known_variance[:, 0], groups)
         return sites, StudentNoise(rows.weight) if kind == "student_t" else None
-    indicators = np.eye(n_classes)[rows.y[:, 0].astype(int), int(n_classes == 2) :]
+    indicators = class_indicators(rows, n_classes)
     if kind == "probit":
         return (rule := Limits(0 * indicators, 2 * indicators - 1)).first_sites(1.3, rows.weight, groups), rule
-    centred = indicators - indicators.mean(axis=0)
-    return Sites.of(centred / (np.sqrt(np.mean(centred**2)) or 1), rows.weight, groups), None
+    return Sites.of(standardised(indicators), rows.weight, groups), None
 
 
 @dataclass(frozen=True, eq=False)

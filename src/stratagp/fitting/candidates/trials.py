@@ -8,17 +8,20 @@ import numpy as np
 from jaxtyping import Float
 
 from stratagp.common.shapes import PerOutput, Rows
+from stratagp.core.batch import Batch
 from stratagp.encoding.folds import Fold
 from stratagp.fitting import policy
-from stratagp.fitting.candidates.collapsed import Problem, Trained
+from stratagp.fitting.candidates.collapsed import Problem, Trained, class_indicators, standardised
 from stratagp.fitting.candidates.collapsed_training import train
 from stratagp.fitting.discover.cliffs import find_cliff
 from stratagp.fitting.discover.cycles import find_cycles
 from stratagp.fitting.discover.design import Design
+from stratagp.fitting.discover.levels import find_levels
 from stratagp.fitting.policy import Plan
 from stratagp.fitting.procedure import Context
 from stratagp.gp.ascent import Ascent
 from stratagp.gp.bound import Bound
+from stratagp.gp.column_bases import Cycles, NumberLevels
 from stratagp.gp.sites import Places
 from stratagp.gp.views import View
 from stratagp.training import History
@@ -69,6 +72,12 @@ class Trial:
         return self.problem.conditioned(*self.runs[-1], rows, 2)
 
 
+def _levels(rows: Batch, design: Design, cycles: Cycles | None, n_classes: int, seed: int) -> tuple[NumberLevels, ...]:
+    rows = rows.take(rows.observed[:, 0] > 0)
+    y = class_indicators(rows, n_classes) if n_classes else rows.y
+    return find_levels(View.of("smooth", rows.x, design.categories, cycles), rows.x, standardised(y), seed)
+
+
 def _problems(
     plan: Plan, design: Design, held: Places, output: int, n_classes: int, least_noise: float, seed: int
 ) -> list[Problem]:
@@ -76,11 +85,12 @@ def _problems(
     groups = None if design.groups is None or np.bincount(design.groups).max() < 2 else design.groups[held]
     cycles, problems = None if n_classes else find_cycles(rows, design.numbers), list[Problem]()
     cliff = find_cliff(rows) if not (n_classes or plan.has_sparse) and design.may_have_cliff else None
+    levels = _levels(rows, design, cycles, n_classes, seed) if design.held_out_unit == "rows" and not cliff else ()
     for place, candidate in enumerate(plan.candidates):
         own, own_cliff = rows, None if place else cliff
         if own_cliff:
             own = rows._replace(x=own_cliff.with_sides(rows.x))
-        view = View.of(candidate.view, own.x, design.categories, cycles, plan.n_ramps)
+        view = View.of(candidate.view, own.x, design.categories, cycles, plan.n_ramps).with_levels(levels)
         problems.append(
             Problem.of(candidate, view, own, groups, n_classes, least_noise, plan.training, seed, own_cliff)
         )

@@ -10,15 +10,15 @@ from scipy import special
 from stratagp.common.shapes import Cells, Column, Rows
 from stratagp.core.arrays import row_blocks
 from stratagp.core.batch import Batch
-from stratagp.fitting.discover.pilot import Pilot
+from stratagp.core.parameters import replace
+from stratagp.fitting.discover.pilot import censored_pilot
 from stratagp.gp import Posterior, Sites
-from stratagp.gp.rules import Limits, Truncated, propagate
+from stratagp.gp.rules import Limits, Truncated
 from stratagp.gp.solution import Solution
 from stratagp.gp.views import View
 
 _MOST_ROWS = 1536
 _HURDLES = np.linspace(0, 1.5, 16)  # in standard deviations of the target
-_N_KERNEL_FITS = 3
 
 
 def hurdle(solution: Solution, y: Column, pile: Bool[np.ndarray, " rows"], edge: float, side: float) -> float:
@@ -75,22 +75,20 @@ class Imputer:
             limits, sides = rows.y[:, output], censoring[:, output]
             some, others = np.split(generator.permutation(np.flatnonzero(rows.observed[:, output])), [_MOST_ROWS])
             hidden, others, weight = some[sides[some] != 0], others[sides[others] != 0], rows.weight
-            # The kernel is fitted to the last draws, which is stochastic EM.
-            for _ in range(_N_KERNEL_FITS if len(some) < _MOST_ROWS / 2 else 2):
-                sets = None if groups is None else groups[some]
-                pilot = Pilot.fit(view, rows.x[some], Sites.of(filled[0, some, output], weight[some], sets), seed)
-                gp, found = propagate(Posterior(*pilot), Limits(limits[some], sides[some]), depth=0.1, n_sweeps=8)
-                drawn = Truncated(*(part[sides[some] != 0] for part in found))
-                filled[:, hidden, output] = drawn.draws(pilot.kernel.noise / weight[hidden], generator)
+            sets = None if groups is None else groups[some]
+            gp, found = censored_pilot(view, rows.x[some], Limits(limits[some], sides[some]), weight[some], sets, seed)
+            drawn = Truncated(*(part[sides[some] != 0] for part in found))
+            filled[:, hidden, output] = drawn.draws(gp.kernel.noise / weight[hidden], generator)
             hurdles = {}
             for side in (-1, 1):
                 if (pile := piled[some, output] == side).any():
                     edge = limits[some][pile][0]
-                    hurdles[edge] = hurdle(pilot.posterior.solution, filled[0, some, output], pile, edge, side)
+                    on_draws = replace(gp, sites=Sites.of(filled[0, some, output], weight[some], sets), prepared=None)
+                    hurdles[edge] = hurdle(on_draws.solution, on_draws.sites.targets, pile, edge, side)
             posteriors[output] = posterior = _Posterior(gp, hurdles)
             if len(others):
                 found = posterior.of_new(rows.x[others], weight[others], limits[others], sides[others])
-                filled[:, others, output] = found.draws(pilot.kernel.noise / weight[others], generator)
+                filled[:, others, output] = found.draws(gp.kernel.noise / weight[others], generator)
             filled[..., output] += posterior.shifts(limits) * np.abs(sides)
         return cls(posteriors, seed, *filled)
 

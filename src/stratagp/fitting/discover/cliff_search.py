@@ -110,6 +110,15 @@ def _latent_parameters(x: Rows, sides: Sides) -> tuple[Vector, float]:
     return parameters, _latent_runs(template, x, sides, parameters)[1]
 
 
+def weighed_cliff(x: Rows, sides: Sides, fit: Fit, needed: float) -> tuple[Vector, float] | None:
+    """The hidden GP's parameters, and the evidence for both it and `fit`, if that is more than is needed."""
+    if fit.evidence <= needed:
+        return None
+    parameters, score = _latent_parameters(x, sides)
+    # A held-out score leaves out what it cost to find the cliff at all.
+    return (parameters, evidence) if (evidence := fit.evidence + 1.5 * score) > needed else None
+
+
 def search_sides(template: Template, runs: Runs, smooth: Fit) -> tuple[Sides, Fit, Vector] | None:
     """The runs' sides, the fit that knows them, and the hidden GP's parameters. None if a cliff explains no more."""
     if len(runs.y) < 4 * _FEWEST_ON_A_SIDE or not np.ptp(runs.y):
@@ -118,9 +127,6 @@ def search_sides(template: Template, runs: Runs, smooth: Fit) -> tuple[Sides, Fi
     best, needed = None, smooth.evidence
     for start in filter(_is_split, starts[: 1 if abs(starts[0] @ starts[1]) == len(runs.y) else 2]):
         sides, fit = _improved(sided(template), runs, start)
-        if fit.evidence > needed:
-            parameters, score = _latent_parameters(runs.x, sides)
-            # A held-out score leaves out what it cost to find the cliff at all.
-            if (evidence := fit.evidence + 1.5 * score) > needed:
-                best, needed = (sides, fit, parameters), evidence
+        if found := weighed_cliff(runs.x, sides, fit, needed):
+            best, needed = (sides, fit, found[0]), found[1]
     return best

@@ -5,14 +5,15 @@ import numpy as np
 from stratagp.common.shapes import Column, Rows
 from stratagp.core.batch import Batch
 from stratagp.core.runtime import one_blas_thread
-from stratagp.fitting.discover.cliff_search import cliff_of, search_sides, widest_gap
+from stratagp.fitting.discover.cliff_search import cliff_of, sided, weighed_cliff, widest_gap, with_sides
 from stratagp.fitting.kriging import Runs, Template
 from stratagp.gp.cliff import Cliff
 from stratagp.gp.kernel import INFINITELY_SMOOTH, squared_distances
 from stratagp.gp.warps import InputWarp
 
-_FEWEST_ROWS, _MOST_ROWS, _MOST_FEATURES = 30, 640, 20
-# The search takes seconds, so it needs a hint: a gap of this share of the target's range, with rows on both sides.
+_FEWEST_ROWS, _MOST_ROWS = 30, 640
+_ROWS_PER_FEATURE = 3
+# The sides are those of a gap of this share of the target's range, with at least this share of the rows on each.
 _LEAST_GAP, _LEAST_SHARE = 0.1, 0.05
 # Ratings have gaps too.
 _FEWEST_VALUES = 15
@@ -28,17 +29,24 @@ def _are_apart(x: Rows, sides: Column) -> bool:
 def find_cliff(rows: Batch) -> Cliff | None:
     """In the first target of rows in a random order. It must explain them far better than a smooth function does."""
     rows = rows.take(rows.observed[:, 0] > 0)
-    if not (_FEWEST_ROWS <= len(rows.x) <= _MOST_ROWS and rows.x.shape[1] <= _MOST_FEATURES):
+    if min(len(rows.x), _MOST_ROWS) < max(_FEWEST_ROWS, _ROWS_PER_FEATURE * rows.x.shape[1]):
         return None
-    runs = Runs(rows.x, rows.y[:, 0], rows.weight)
-    sides, gap = widest_gap(runs.y)
-    if gap < _LEAST_GAP or abs(sides.mean()) > 1 - 2 * _LEAST_SHARE or len(np.unique(runs.y)) < _FEWEST_VALUES:
+    sides, gap = widest_gap(y := rows.y[:, 0])
+    if gap < _LEAST_GAP or abs(sides.mean()) > 1 - 2 * _LEAST_SHARE or len(np.unique(y)) < _FEWEST_VALUES:
         return None
+    runs, some = Runs(rows.x, y, rows.weight).take(slice(_MOST_ROWS)), sides[:_MOST_ROWS]
     with one_blas_thread():
         template = Template(InputWarp.identity(rows.x.shape[1]), 2.5, usual_noise=0.01, least_noise=1e-4)
         smooth = template.best_fit(runs)
-        if not _are_apart(runs.x * smooth.posterior.kernel.inverse_lengthscales, sides):
+        if not _are_apart(runs.x * smooth.posterior.kernel.inverse_lengthscales, some):
             return None
-        if (found := search_sides(template, runs, smooth._replace(evidence=smooth.evidence + _LEAST_GAIN))) is None:
+        with_cliff = sided(template).best_fit(with_sides(runs, some))
+        if not (found := weighed_cliff(runs.x, some, with_cliff, smooth.evidence + _LEAST_GAIN)):
             return None
-        return cliff_of(runs.x, found[0], found[2], INFINITELY_SMOOTH)
+        cliff = cliff_of(runs.x, some, found[0], INFINITELY_SMOOTH)
+        if len(y) <= _MOST_ROWS:
+            return cliff
+        # The rows whose side is least sure say most about where it runs.
+        least_sure = np.argsort(sides * cliff.latent.marginals(rows.x)[0])[: _MOST_ROWS * 3 // 4]
+        kept = np.union1d(least_sure, np.arange(_MOST_ROWS // 4))
+        return cliff_of(rows.x[kept], sides[kept], found[0], INFINITELY_SMOOTH)

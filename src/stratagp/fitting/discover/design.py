@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from stratagp.common.errors import DataWarning
-from stratagp.common.messages import counted
+from stratagp.common.messages import counted, quoted
 from stratagp.common.shapes import Cells, PerOutput, Rows
 from stratagp.core.batch import Batch
 from stratagp.encoding import InputEncoder
@@ -19,12 +19,14 @@ from stratagp.encoding.folds import Fold, group_folds, time_folds
 from stratagp.encoding.repeats import describe_repeats, find_repeats, first_rows, number_distinct
 from stratagp.encoding.targets import Counts, Labels, TargetEncoder
 from stratagp.fitting import policy
+from stratagp.fitting.discover.branches import find_branches
 from stratagp.fitting.discover.censoring import Imputer
 from stratagp.fitting.discover.merging import Merged, averaged, without_copies
 from stratagp.fitting.discover.pilot import Pilot
 from stratagp.gp import Sites
 from stratagp.gp.sites import Places
 from stratagp.gp.views import View
+from stratagp.likelihoods.calibrated import N_OFFSETS
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,7 @@ class Design:
     categories: tuple[range, ...] = ()  # the features of each
     pilots: dict[int, Pilot] = field(default_factory=dict)  # for each output whose groups have offsets
     impute: Callable[[Batch, Cells], Batch] = lambda rows, censoring: rows
+    branch_offsets: Float[np.ndarray, "outputs draws"] | None = None  # which the rows no longer hold
     found: tuple[str, ...] = ()  # in words
 
     @classmethod
@@ -44,7 +47,14 @@ class Design:
 
     @classmethod
     def of(
-        cls, rows: Batch, data: Dataset, inputs: InputEncoder, targets: TargetEncoder, is_gaussian: bool, seed: int
+        cls,
+        rows: Batch,
+        data: Dataset,
+        inputs: InputEncoder,
+        targets: TargetEncoder,
+        is_gaussian: bool,
+        is_shaped: bool,
+        seed: int,
     ) -> Self:
         """`rows` are the used rows of `data`. Under Gaussian noise, repeats are averaged and groups get offsets."""
         used, design = data.used, replace(cls.independent(rows), categories=inputs.categories)
@@ -53,8 +63,10 @@ class Design:
         if not (data.stream or inputs.image_shape):
             is_measured = not isinstance(targets, Labels | Counts)
             sets = find_repeats(rows.x, np.where(rows.observed, rows.y, np.nan) if is_measured else None)
-            # The same inputs in another group are another experiment.
-            sets = sets if groups is None else number_distinct(sets, groups)
+            # The same inputs in another group, or at another time, are another experiment.
+            sets = number_distinct(
+                sets, *([] if groups is None else [groups]), *([] if data.times is None else [data.times[used]])
+            )
         repeats = describe_repeats(sets)
         if (censoring := targets.censoring(data)[used]).any():
             related = sets if groups is None and repeats else groups
@@ -68,6 +80,8 @@ class Design:
                 f"{counted(int(np.count_nonzero(censoring)), 'target')} known only to lie beyond a limit or a bound."
             )
             rows = rows._replace(y=imputer.for_training)
+        elif is_shaped and is_gaussian and groups is None:
+            rows = (design := design._less_branches(data.target_names, seed)).measurements
         if not repeats:
             merged = Merged.apart(rows)
         elif is_gaussian and not rows.known_variance.any():
@@ -85,6 +99,17 @@ class Design:
 
     def _finding(self, words: str) -> Self:
         return replace(self, found=(*self.found, words))
+
+    def _less_branches(self, names: tuple[str, ...], seed: int) -> Self:
+        design, rows = self, self.measurements
+        view, y, offsets = View.of("smooth", rows.x, self.categories), rows.y.copy(), np.zeros((len(names), N_OFFSETS))
+        for output, seen in enumerate(rows.observed.T > 0):
+            if branches := find_branches(view, rows.take(seen).of_output(output), seed):
+                y[seen, output], offsets[output] = y[seen, output] - branches.of_rows, branches.offsets
+                design = design._finding(
+                    f"The noise of {quoted(names[output])} has two branches, and so has a prediction."
+                )
+        return replace(design, measurements=rows._replace(y=y), branch_offsets=offsets) if offsets.any() else self
 
     def _with_pilots(self, seed: int) -> Self:
         """With one row in each group, the offsets are just more noise."""
@@ -133,6 +158,18 @@ class Design:
     def numbers(self) -> list[int]:
         """The features that are no category's."""
         return sorted(set(range(self.measurements.x.shape[1])).difference(*self.categories))
+
+    def time_features(self, inputs: InputEncoder) -> tuple[int, ...]:
+        """Those of any column that never falls as the time goes on."""
+        if self.times is None:
+            return ()
+        rises = np.all(np.diff(self.merged.rows.x[np.argsort(self.times)], axis=0) >= 0, axis=0)
+        return tuple(
+            feature
+            for column in inputs.columns
+            if column.features and rises[column.features[0]]
+            for feature in column.features
+        )
 
     @property
     def has_pilots(self) -> bool:

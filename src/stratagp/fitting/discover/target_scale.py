@@ -5,6 +5,7 @@ from functools import partial
 from typing import TypeVar
 
 import numpy as np
+from scipy import stats
 from scipy.special import expit, logit
 
 from stratagp.common.shapes import Cells, Column
@@ -15,13 +16,15 @@ from stratagp.encoding.repeats import find_repeats, first_rows, number_distinct
 from stratagp.encoding.shifted_log import ShiftedLog
 from stratagp.encoding.target_scale import TargetScale
 from stratagp.encoding.targets import Numbers
-from stratagp.fitting.discover.pilot import Pilot
+from stratagp.fitting.discover.pilot import Pilot, censored_pilot
 from stratagp.gp import Sites
+from stratagp.gp.rules import Limits
 from stratagp.gp.views import View
 
 Scale = TypeVar("Scale")  # or a fit on one
 _FEWEST_ROWS = 40
 _FEWEST_DISTINCT = 20
+_FEWEST_EXACT = 5
 _LEAST_SKEW = 0.5
 # The curve is straight below this quantile, so that a few stray values do not fix where the logarithm starts.
 _LOW_LEVEL = 0.005
@@ -101,14 +104,34 @@ def best_scale(
     return best
 
 
-def _evidence(x: Cells, y: Column, noise_std: Column, scale: TargetScale) -> float:
+def uncensored(scale: TargetScale, y: Cells, sides: Cells) -> TargetScale:
+    """The scale, standardised as if the censored values were known. Their limits hide much of the spread."""
+    if not sides.any():
+        return scale
+    moments = np.repeat([[0.0], [1.0]], y.shape[1], axis=1)
+    for output, (z, side) in enumerate(zip(scale.to_model(y).T, sides.T, strict=True)):
+        exact = z[(side == 0) & ~np.isnan(z)]
+        if side.any() and len(np.unique(exact)) >= _FEWEST_EXACT:
+            moments[:, output] = stats.norm.fit(stats.CensoredData(exact, left=z[side < 0], right=z[side > 0]))
+    return scale.restandardised(*moments).with_noise_of(scale)
+
+
+def _evidence(x: Cells, y: Column, noise_std: Column, sides: Column, scale: TargetScale) -> float:
     """The log density of y per row, in its own units, under an exact GP on this scale."""
-    slope = scale.slope(z := scale.to_model(y[:, None]))[:, 0]
-    pilot = Pilot.fit(View.of("smooth", x), x, Sites(z, np.ones(len(x)), (noise_std / slope) ** 2), seed=0)
-    return pilot.posterior.solution.log_evidence / len(x) - np.log(slope).mean()
+    scale = uncensored(scale, y[:, None], sides[:, None])
+    slope, view = scale.slope(z := scale.to_model(y[:, None]))[:, 0], View.of("smooth", x)
+    if not sides.any():
+        pilot = Pilot.fit(view, x, Sites(z[:, 0], np.ones(len(x)), (noise_std / slope) ** 2), seed=0)
+        return pilot.posterior.solution.log_evidence / len(x) - np.log(slope).mean()
+    # A limit counts with its chance, and each row by what the others say of it.
+    left_out = censored_pilot(view, x, Limits(z[:, 0], sides), np.ones(len(x)), None, seed=0)[1]
+    densities = stats.norm.logpdf(z[:, 0], left_out.centre, left_out.std) - np.log(slope)
+    return np.where(sides, left_out.log_chance, densities).mean()
 
 
-def _scale_of(x: Cells, y: Column, noise_std: Column, weight: Column, low: float, high: float) -> TargetScale:
+def _scale_of(
+    x: Cells, y: Column, noise_std: Column, sides: Column, weight: Column, low: float, high: float
+) -> TargetScale:
     rows = np.flatnonzero(~np.isnan(y) & (weight > 0))
     best = TargetScale.fit(y[rows, None], weight[rows])
     families = _candidates(y[rows], weight[rows]), _logistic_candidates(y[rows], weight[rows], low, high)
@@ -118,9 +141,9 @@ def _scale_of(x: Cells, y: Column, noise_std: Column, weight: Column, low: float
     rows = rows[np.argsort(np.random.default_rng(0).exponential(size=len(rows)) / weight[rows])[:_TRIAL_ROWS]]
     # A copy would be predicted from its original on any scale.
     rows = rows[first_rows(number_distinct(find_repeats(x[rows], y[rows, None]), y[rows]))]
-    return best_scale(
-        best, families, partial(_evidence, x[rows], y[rows], noise_std[rows]), _LEAST_GAIN + 2 / len(rows)
-    )
+    # Only the exact values tell one scale from another.
+    margin = _LEAST_GAIN * np.mean(sides[rows] == 0) + 2 / len(rows)
+    return best_scale(best, families, partial(_evidence, x[rows], y[rows], noise_std[rows], sides[rows]), margin)
 
 
 def side_by_side(scales: list[TargetScale]) -> TargetScale:
@@ -133,10 +156,9 @@ def side_by_side(scales: list[TargetScale]) -> TargetScale:
 def numbers_with_logarithms(x: Cells, data: Dataset, bounds: Bounds | None = None) -> Numbers:
     """Each target on the scale that suits it."""
     ends = np.transpose(bounds[:2]) if bounds else [(-np.inf, np.inf)] * len(data.target_names)
-    scales = [
-        _scale_of(x, y, std, data.weight, *pair)
-        for y, std, pair in zip(data.targets.T, data.noise_std.T, ends, strict=True)
-    ]
+    censoring = Numbers.fit(data).within(bounds).censoring(data)
+    columns = zip(data.targets.T, data.noise_std.T, censoring.T, ends, strict=True)
+    scales = [_scale_of(x, y, std, sides, data.weight, *pair) for y, std, sides, pair in columns]
     scale = side_by_side(scales).with_noise_of(Numbers.fit(data).scale)
     if data.stream:
         # On different hardware, processes could settle a close call differently.

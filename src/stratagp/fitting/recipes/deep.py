@@ -39,6 +39,9 @@ class DeepRecipe(Recipe[Any]):
         is_gaussian = likelihood in ("auto", "gaussian") or type(likelihood) is Gaussian
         self.is_gaussian = is_gaussian and not classifies and not settings.latent_dim
         self.infers_bounds, self.bounds, self.most_kept_rows = self.is_tuned, bounds, settings.memory
+        self.shapes_noise = likelihood in ("auto", "student_t") and not (
+            classifies or policy.sparse_arguments(settings)
+        )
         obstacles = {
             "memory=0": settings.memory == 0,
             "latent variables": settings.latent_dim,
@@ -95,7 +98,7 @@ class DeepRecipe(Recipe[Any]):
             continues_sparse=context.resumed is not None or n_seen > 0,
         )
         plan = policy.plan_for(settings, facts)
-        if context.first_encoding:
+        if context.row_format == 1:
             # The run began in a release that had no stack.
             plan = replace(plan, candidates=())
         if self.image_shape:
@@ -109,7 +112,9 @@ class DeepRecipe(Recipe[Any]):
         else:
             start = Procedure(lambda rows, context: Progress(None), ())  # type: ignore[arg-type]
         floor = np.zeros(rows.y.shape[1]) + (likelihood.floor.value if type(likelihood) is Gaussian else SMALLEST_NOISE)
-        stacking = [Stacking(plan, targets.names, n_classes, floor)] * bool(plan.candidates)
+        curve = None if isinstance(targets, Labels) else targets.scale.shifted_log
+        steep_sides = curve and np.sign(curve.rate) * (curve.saturation == 0)
+        stacking = [Stacking(plan, targets.names, n_classes, floor, steep_sides)] * bool(plan.candidates)
         calibration = [Calibrate(has_shape=plan.calibration == "shape")] * (plan.calibration != "none")
         kept_rows = plan.held_rows if plan.candidates else settings.memory or policy.CORESET_ROWS
         return replace(

@@ -108,7 +108,7 @@ class EmulatorRecipe(Recipe[CollapsedGP]):
             with one_blas_thread():
                 scales = [simulator_scale(x, values, self.levels, self._usual_noise) for values in y.T]
             numbers = replace(numbers, scale=side_by_side(scales))
-        return numbers.within(Bounds.fit(data, self.bounds))
+        return numbers.within_shown(Bounds.fit(data, self.bounds), data)
 
     def _through_levels(self, rows: Batch, y: Column, order: np.ndarray, deadline: Deadline, leads: bool) -> Judged:
         """The held-out means are those of all rows, and NaN at the cheaper levels."""

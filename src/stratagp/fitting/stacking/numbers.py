@@ -18,7 +18,7 @@ from stratagp.models import DeepGP
 from stratagp.models.stack import Departures, noise_inputs
 
 # A near tie goes to the lead, whose slopes are smooth.
-_LEAD_FAVOUR = 0.985
+_LEAD_ODDS = 8.0
 
 
 def lead_alone(finals: list[Trained], floor: PerOutput) -> Blend:
@@ -45,10 +45,9 @@ def blend_numbers(
         )
         errors, weight = (data.y[:, [output]] - means)[is_seen], data.weight[is_seen]
         errors[:, 0] *= np.sqrt(lead.optimism)
-        favoured = errors * np.r_[_LEAD_FAVOUR, np.ones(len(rest))]
         if is_seen.any() and own[0].problem.candidate.sites == "student_t":
             weight = weight * _unless_outlying(errors)
-        weights = least_squares_weights(favoured, weight) if is_seen.any() else np.eye(means.shape[1])[0]
+        weights = least_squares_weights(errors, weight, _LEAD_ODDS) if is_seen.any() else np.eye(means.shape[1])[0]
         for trial, share in zip(rest, weights[1:], strict=True):
             others += Weighted.shared_by(trial.final.experts, share * np.eye(len(names))[output]) if share else []
         lead_weights.append(weights[0])

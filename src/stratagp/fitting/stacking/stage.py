@@ -9,6 +9,7 @@ from scipy.special import softmax
 
 from stratagp.common.shapes import PerOutput
 from stratagp.core.batch import Batch
+from stratagp.core.parameters import replace as changed
 from stratagp.core.runtime import one_blas_thread
 from stratagp.fitted.held_out import HeldOut
 from stratagp.fitted.row_marks import row_hashes
@@ -23,6 +24,7 @@ from stratagp.fitting.stacking import classes, numbers
 from stratagp.fitting.stacking.blend import Blend
 from stratagp.fitting.stacking.label_recall import label_recall
 from stratagp.gp.sites import Places
+from stratagp.models.stack import Ceiling
 from stratagp.training import Interrupted
 
 
@@ -34,6 +36,7 @@ class Stacking:
     names: tuple[str, ...]  # of the targets
     n_classes: int
     floor: PerOutput  # of each target's noise
+    steep_sides: PerOutput | None = None  # of their logarithms
 
     def _held_rows(self, rows: Batch, lead: HeldOutPredictions | None, design: Design, seed: int) -> Places:
         """In a random order. Folds of rows start at the front, so those that a sparse lead has predicted go there."""
@@ -51,6 +54,11 @@ class Stacking:
         if self.n_classes:
             return classes.blend_classes(trials, lead, sparse, self.n_classes)
         return numbers.blend_numbers(trials, lead, sparse, self.floor, self.names)
+
+    def _ceiling(self, rows: Batch) -> Ceiling | None:
+        if (sides := self.steep_sides) is None:
+            return None
+        return Ceiling(sides * np.nanquantile(np.where(rows.observed, sides * rows.y, np.nan), 0.99, axis=0), sides)
 
     def _interrupted(self, trials: Trials, rows: Batch) -> Interrupted:
         finals = [own[0].at_once() for own in trials.by_output]
@@ -80,7 +88,8 @@ class Stacking:
                 raise KeyboardInterrupt if sparse else self._interrupted(trials, rows)
         history, notes = so_far.history if sparse else trials.history, so_far.notes.adding(tried=blend.tried)
         if not self.n_classes:
-            return Progress(blend.stack(rows.x), history, notes=notes).judged_by(predictions)
+            stack = changed(blend.stack(rows.x), ceiling=self._ceiling(rows))
+            return Progress(stack, history, notes=notes).judged_by(predictions)
         predictions = predictions.of_measurements(design.measurements, design.merged.places)
         if len(held) == len(rows.x) and (recall := label_recall(blend.stack(rows.x), design, predictions)):
             blend = blend._replace(others=[*blend.others, recall])

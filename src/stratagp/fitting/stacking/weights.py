@@ -21,19 +21,23 @@ def _pruned(weights: Weights) -> Weights:
     return kept / kept.sum()
 
 
-def _merits(squares: Float[np.ndarray, "rows candidates"], weight: Float[np.ndarray, " rows"]) -> Weights:
+def _merits(squares: Float[np.ndarray, "rows candidates"], weight: Float[np.ndarray, " rows"], odds: float) -> Weights:
     """Higher for a lower error. Noise hides how much better the best is, so a clear loss row by row counts too."""
     shares = weight / weight.sum()
     losses = squares - squares[:, [np.argmin(shares @ squares)]]
     standard_errors = np.sqrt(shares**2 @ (losses - shares @ losses) ** 2) + 1e-12
     merits = (shares @ squares + 1e-12) ** -2 * np.exp(-0.5 * (shares @ losses / standard_errors / _CLEAR_LOSS) ** 2)
+    merits[0] *= odds
     return merits / merits.sum()
 
 
-def least_squares_weights(errors: Float[np.ndarray, "rows candidates"], weight: Float[np.ndarray, " rows"]) -> Weights:
+def least_squares_weights(
+    errors: Float[np.ndarray, "rows candidates"], weight: Float[np.ndarray, " rows"], odds: float = 1.0
+) -> Weights:
     """Convex weights with the least squared error, averaged over Bayesian bootstraps so that close calls are shared.
 
-    Few rows cannot tell how errors offset each other. There the weights follow each candidate's own error.
+    Few rows cannot tell how errors offset each other. There the weights follow each candidate's own error, with prior
+    `odds` on the first.
     """
     generator, total = np.random.default_rng(0), np.zeros(errors.shape[1])
     errors = errors / max(np.sqrt(np.mean(errors**2, axis=0).min()), 1e-150)
@@ -44,7 +48,7 @@ def least_squares_weights(errors: Float[np.ndarray, "rows candidates"], weight: 
         found = nnls(system, np.r_[0 * weight, 1.0])[0]
         total += found / found.sum()
     trust = len(weight) / (len(weight) + _EVEN_ROWS)
-    return _pruned(trust * total / _N_RESAMPLES + (1 - trust) * _merits(errors**2, weight))
+    return _pruned(trust * total / _N_RESAMPLES + (1 - trust) * _merits(errors**2, weight, odds))
 
 
 def temperature_and_bias(
@@ -63,7 +67,8 @@ def temperature_and_bias(
         value = 0.05 * parameters @ parameters - weight @ np.sum(truth * log_probs, axis=1)
         return value, 0.1 * parameters + np.r_[np.vdot(scores, slopes), slopes.sum(axis=0)]
 
-    found = minimize(loss, np.r_[1.0, 0 * scores[0]], jac=True, method="L-BFGS-B").x
+    # Leaving a row out moves a model away from its label, which a negative temperature would take for knowledge.
+    found = minimize(loss, np.r_[1.0, 0 * scores[0]], jac=True, bounds=Bounds(np.r_[0, 0 * scores[0] - np.inf])).x
     return found[0], found[1:]
 
 

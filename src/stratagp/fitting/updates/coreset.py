@@ -150,4 +150,5 @@ def choose_coreset(
         groups=None if data.groups is None else data.groups[kept].tolist(),
         times=None if data.times is None else data.times[kept],
         fidelity=None if data.fidelity is None else data.fidelity[kept],
+        has_fidelity_words=data.has_fidelity_words,
     )

@@ -52,7 +52,11 @@ def _with_coreset(new: Dataset, old: FittedModel, coreset: Coreset) -> tuple[Dat
     frame, new = record(old.inputs, new.inputs), old.targets.conform(new)
     if not new.used.any():
         raise InputError("None of the new rows has a target and a weight above zero.")
+    if new.fidelity is not None and coreset.has_fidelity_words not in (None, new.has_fidelity_words):
+        kind = "words" if coreset.has_fidelity_words else "numbers"
+        raise InputError(f"This model's fidelities were {kind}, so the new rows' must be too.")
     new.warn_of_empty_targets()
+    new = replace(new.with_weights_over(old.weighting.unit if new.has_weights else 1), weighting=old.weighting)
     weight = new.weight * new.has_target
     both = replace(
         new,
@@ -105,7 +109,8 @@ def _continued(
     summary = coreset.summary and carried_over(coreset.summary, old.targets, targets)
     replayed = (_REPLAYED_SHARE if summary else 1) * recipe.classifies
     weighted = replace(data, weight=data.weight + replayed * (stands_for - data.weight))
-    table = replace(Table.of(weighted, inputs, recipe, context, targets), data=data)
+    table = Table.of(weighted, inputs, recipe, context, targets)
+    table = replace(table, data=replace(table.data, weight=data.weight))
     # Repeats count once in training.
     design, n_seen = table.design, coreset.n_seen + n_given
     rows, n_new = design.rows, int(design.merged.places[:n_given].max()) + 1

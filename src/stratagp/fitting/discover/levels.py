@@ -1,0 +1,64 @@
+"""Finding numbers whose values each have an effect of their own, like a supplier's code or a site's place."""
+
+import numpy as np
+from jaxtyping import Int
+
+from stratagp.common.shapes import Cells, Column, Rows
+from stratagp.encoding.repeats import number_distinct
+from stratagp.fitting.discover.pilot import Pilot
+from stratagp.gp import Sites
+from stratagp.gp.column_bases import NumberLevels
+from stratagp.gp.views import View
+
+_FEWEST_LEVELS, _MOST_LEVELS, _FEWEST_ROWS_PER_LEVEL = 6, 512, 2.5
+_MOST_SCREENED_ROWS, _MOST_PILOT_ROWS, _MOST_TRIED = 5000, 400, 3
+# For a hint: the share of the residual variance that the jumps from level to level explain, and their standard score.
+_LEAST_SHARE, _LEAST_SCORE = 0.1, 4.0
+_LEAST_GAIN = 6.0  # in nats
+
+
+def _jaggedness(levels: Int[np.ndarray, " rows"], residuals: Cells) -> float:
+    """The share of the variance by which neighbouring levels' means differ beyond chance. Zero if chance may be all."""
+    counts = np.bincount(levels)
+    means = np.transpose([np.bincount(levels, column) for column in residuals.T]) / counts[:, None]
+    within = np.sum((residuals - means[levels]) ** 2) / (len(levels) - len(counts))
+    errors = 1 / counts[1:] + 1 / counts[:-1]
+    squares = np.sum(np.diff(means, axis=0) ** 2, axis=1)
+    if np.mean(squares / errors) < within * (1 + _LEAST_SCORE * np.sqrt(3 / len(errors))):
+        return 0.0
+    return np.average(squares - within * errors, weights=1 / errors) / 2 / (residuals.var(axis=0).sum() + 1e-12)
+
+
+def _numbered(values: Column) -> Int[np.ndarray, " rows"]:
+    return np.unique(values.round(6), return_inverse=True)[1]
+
+
+def _hinted(x: Rows, y: Cells, numbers: list[int]) -> list[int]:
+    """The clearest first. Of features that divide the rows alike, one stands for all."""
+    most = min(_MOST_LEVELS, len(x) / _FEWEST_ROWS_PER_LEVEL)
+    levels = {feature: _numbered(x[:, feature]) for feature in numbers}
+    levels = {feature: own for feature, own in levels.items() if _FEWEST_LEVELS <= own.max() + 1 <= most}
+    if not levels:
+        return []
+    bounded = np.tanh(x / 2)
+    smooth = np.c_[np.ones(len(x)), bounded, bounded[:, numbers] ** 2]
+    residuals = y - smooth @ np.linalg.solve(smooth.T @ smooth + np.eye(smooth.shape[1]), smooth.T @ y)
+    shares = {feature: _jaggedness(own, residuals) for feature, own in levels.items()}
+    hinted = sorted((feature for feature in shares if shares[feature] > _LEAST_SHARE), key=shares.__getitem__)
+    return list({number_distinct(levels[feature]).tobytes(): feature for feature in hinted}.values())[::-1]
+
+
+def find_levels(view: View, x: Rows, y: Cells, seed: int) -> tuple[NumberLevels, ...]:
+    """Among rows in a random order. An offset for each value must explain them clearly better than the view alone."""
+    some, found = slice(_MOST_PILOT_ROWS), tuple[NumberLevels, ...]()
+
+    def evidence(levels: tuple[NumberLevels, ...]) -> float:
+        return Pilot.fit(view.with_levels(levels), x[some], Sites.of(y[some]), seed).posterior.solution.log_evidence
+
+    hinted = _hinted(x[:_MOST_SCREENED_ROWS], y[:_MOST_SCREENED_ROWS], view.numbers.tolist())[:_MOST_TRIED]
+    best = evidence(found) if hinted else 0.0
+    for feature in hinted:
+        more = (*found, NumberLevels.of(x, feature, _MOST_LEVELS))
+        if (value := evidence(more)) > best + _LEAST_GAIN:
+            found, best = more, value
+    return found

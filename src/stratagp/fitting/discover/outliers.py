@@ -1,0 +1,167 @@
+"""Finding targets that no noise explains, such as typing errors. See docs/choosing.md."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from jaxtyping import Bool
+from scipy import stats
+
+from stratagp.common.errors import DataWarning
+from stratagp.common.messages import listed, quoted
+from stratagp.common.shapes import Cells, Column, Rows
+from stratagp.core.arrays import row_blocks
+from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.targets import Numbers
+from stratagp.fitting.discover.pilot import Pilot
+from stratagp.gp import Sites
+from stratagp.gp.kernel import squared_distances
+from stratagp.gp.sites import Places
+from stratagp.gp.views import View
+
+Mask = Bool[np.ndarray, " rows"]
+_FEWEST_ROWS, _MOST_PILOT_ROWS, _MOST_SHARE = 15, 512, 0.1
+# A suspect lies this share of the middle 80% of the targets' range beyond it. Normal targets do so once in 10,000 rows.
+_MARGIN = 1.0
+_GAPS, _SLIGHT_SKEW = (8, 4, 2, 1, 0.5, 0.25, 0.1, 0.03), 0.25
+_N_NEIGHBOURS, _TAIL_ROWS = 16, 20
+# In median errors.
+_SUSPECT_ERROR, _SUPPORTING_ERROR = 7.0, 5.0
+_FALSE_DISCOVERIES, _SIGNIFICANCE, _LEAST_SUPPORT = 0.02, 0.05, 0.3
+_DFS = np.geomspace(1, 5, 30)
+
+
+def _errors(x: Rows, y: Column, is_trusted: Mask, seed: int) -> tuple[Column, Rows]:
+    """Each row's error under a GP on other, trusted rows, in median errors; and its place as that GP sees it."""
+    held = np.random.default_rng(seed).permutation(np.flatnonzero(is_trusted))[:_MOST_PILOT_ROWS]
+    y = (y - y[held].mean()) / (y[held].std() or 1)
+    gp = Pilot.fit(View.of("smooth", x), x[held], Sites.of(y[held]), seed).posterior
+    mean, variance = map(np.concatenate, zip(*(gp.marginals(x[part]) for part in row_blocks(len(x), 512)), strict=True))
+    variance += gp.kernel.noise
+    mean[held], variance[held] = gp.leave_one_out()
+    errors = (y - mean) / np.sqrt(variance)
+    return errors / (np.median(np.abs(errors[is_trusted])) + 1e-12), gp.scaled(x).stationary
+
+
+def _neighbours(places: Rows, rows: Places, count: int) -> Places:
+    def nearest(row: int) -> Places:
+        distances = squared_distances(places[[row]], places)[0]
+        distances[row] = np.inf
+        return np.argpartition(distances, count - 1)[:count]
+
+    return np.array(list(map(nearest, rows.tolist()))).reshape(-1, count)
+
+
+def _seen_from(x: Rows, suspects: Places, seed: int) -> Rows | None:
+    """If the suspects lie closer together than chance allows: the rows' ranks, in units of the suspects' spread."""
+    ranks, generator = stats.rankdata(x, axis=0) / len(x), np.random.default_rng(seed)
+
+    def spreads(rows: Places) -> Column:
+        return (ranks[rows].std(axis=0) + 0.01) / usual
+
+    usual, count = ranks.std(axis=0) + 0.01, min(len(suspects), _N_NEIGHBOURS)
+    subsets = [suspects[:count], *(generator.choice(len(x), count, replace=False) for _ in range(200))]
+    own, *by_chance = (np.sort(spreads(rows))[:2].prod() for rows in subsets)
+    return ranks / spreads(suspects) if np.mean(np.less_equal(by_chance, own)) < _SIGNIFICANCE else None
+
+
+def _unexplained(x: Rows, y: Column, is_suspect: Mask, seed: int, most_chances: Column | float = 1.0) -> Mask:
+    """The suspects that the other rows do not explain, under tails as heavy as their own."""
+    if not is_suspect.any() or is_suspect.mean() > _MOST_SHARE:
+        return np.zeros(len(y), bool)
+    (errors, places), level = _errors(x, y, ~is_suspect, seed), np.clip(1 - _TAIL_ROWS / len(y), 0.9, 0.99)
+    outer = np.quantile(np.abs(errors[~is_suspect]), level)
+    df = _DFS[np.abs(stats.t.ppf((1 + level) / 2, _DFS) / stats.t.ppf(0.75, _DFS) - outer).argmin()]
+    # Few rows cannot show that the tails are light.
+    df = min(df, np.interp(len(y), [200, 1000], [3, 5]))
+    chances = np.minimum(2 * stats.t.sf(np.abs(errors) * stats.t.ppf(0.75, df), df), most_chances)
+    chances[~is_suspect | (np.abs(errors) < _SUPPORTING_ERROR)] = 1
+    if not (is_found := stats.false_discovery_control(chances) < _FALSE_DISCOVERIES).any():
+        return is_found
+    # The rows of a true peak or plateau are each other's nearest, or have its flank beside them.
+    own = errors[suspects := np.flatnonzero(is_found)]
+    for seen in (seen for seen in (places, _seen_from(x, suspects, seed)) if seen is not None):
+        beside = errors[_neighbours(seen, suspects, 1)[:, 0]]
+        if np.mean(beside * np.sign(own) > np.maximum(_SUPPORTING_ERROR, 0.05 * np.abs(own))) > _LEAST_SUPPORT:
+            return np.zeros(len(y), bool)
+    return is_found
+
+
+def _gap_chances(y: Column) -> Column:
+    """Of the widest gap below each of the highest values, if the highest tenth follow a power law.
+
+    By Rényi's representation, the k-th spacing of their logarithms, times k, is exponential.
+    """
+    highest, chances = np.argsort(-y)[: len(y) // 10 + 1], np.ones(len(y))
+    ranks, heights = np.arange(1, len(highest)), y[highest] - np.median(y)
+    if heights[-1] > 0 and (usual := np.median(spacings := -ranks * np.diff(np.log(heights))) / np.log(2)) > 0:
+        # Under a prior for the power, and for as many tries as there are gaps.
+        each = (1 + spacings / max(usual, 0.25) / len(ranks)) ** -(len(ranks) / 2) * len(ranks) * ranks / len(y)
+        chances[highest[:-1]] = np.minimum.accumulate(each[::-1])[::-1]
+    return chances
+
+
+def _is_far(y: Column, others: Cells) -> Mask:
+    low, high = np.quantile(others, [0.1, 0.9], axis=-1)
+    return (np.abs(y - (low + high) / 2) > (0.5 + _MARGIN) * (high - low)) & (high > low)
+
+
+def _without_skew(y: Column, is_usual: Mask) -> Column:
+    """On the mildest logarithm's scale that leaves the usual values no long upper tail, if they have one."""
+    start, usual = y[is_usual].min(), y[is_usual]
+    gaps = (share * (usual.mean() - start) for share in _GAPS)
+    scales = [y, *(np.log1p(np.maximum(y - start, 0) / gap) + np.minimum(y - start, 0) / gap for gap in gaps)]
+    return next((each for each in scales if stats.skew(each[is_usual]) < _SLIGHT_SKEW), scales[-1])
+
+
+def _far_from_all(x: Rows, y: Column, seed: int) -> Mask:
+    """These would choose the target's scale, so they are judged on the scale that the others suggest."""
+    y = y / (np.abs(y).max() or 1)
+    if not (is_far := _is_far(y, y)).any():
+        return is_far
+    sign = np.sign(np.mean(np.sign(y - np.median(y))[is_far])) or 1
+    return _unexplained(x, _without_skew(sign * y, ~is_far), is_far, seed, _gap_chances(sign * y))
+
+
+def _far_from_neighbours(x: Rows, z: Column, seed: int) -> Mask:
+    """On the chosen scale. A row beside a cliff has a large error too, but some neighbours share its value."""
+    errors, places = _errors(x, z, np.ones(len(z), bool), seed)
+    is_suspect = np.abs(errors) > _SUSPECT_ERROR
+    if len(suspects := np.flatnonzero(is_suspect)) and is_suspect.mean() <= _MOST_SHARE:
+        is_suspect[suspects] = _is_far(z[suspects], z[_neighbours(places, suspects, min(_N_NEIGHBOURS, len(z) - 1))])
+    return _unexplained(x, z, is_suspect, seed)
+
+
+def _without(data: Dataset, x: Rows, values: Cells, find: Callable[[Rows, Column], Mask]) -> Dataset:
+    targets = data.targets.copy()
+    for output, (y, censoring, noise_std) in enumerate(zip(values.T, data.censoring.T, data.noise_std.T, strict=True)):
+        is_measured = data.used & ~np.isnan(y) & (censoring == 0)
+        distinct, counts = np.unique(y[is_measured], return_counts=True)
+        # Neither a pile, as of zeros, nor a row with a large known error says how the other values spread.
+        is_plain = ~np.isin(y, distinct[counts > counts.sum() / 2]) & (noise_std <= np.median(noise_std))
+        if len(rows := np.flatnonzero(is_measured & is_plain)) >= _FEWEST_ROWS:
+            targets[rows[find(x[rows], y[rows])], output] = np.nan
+    return replace(data, targets=targets)
+
+
+def without_outliers(
+    x: Rows, data: Dataset, encoder_for: Callable[[Dataset], Numbers], seed: int
+) -> tuple[Dataset, Numbers, list[str]]:
+    """The data with its outliers' cells emptied, the encoder that suits the rest, and the outliers in words."""
+    first = _without(data, x, data.targets, partial(_far_from_all, seed=seed))
+    numbers, findings = encoder_for(first), []
+    clean = _without(first, x, numbers.scale.to_model(first.targets), partial(_far_from_neighbours, seed=seed))
+    for name, is_lost in zip(data.target_names, (np.isnan(clean.targets) > np.isnan(data.targets)).T, strict=True):
+        if rows := [str(row + 1) for row in np.flatnonzero(is_lost)]:
+            findings.append(
+                f"The target {quoted(name)} is set aside in row{'s' * (len(rows) > 1)} {listed(rows)} (counting from "
+                '1), as far beyond any noise. If that is wrong, give likelihood="gaussian".'
+            )
+            warnings.warn(findings[-1], DataWarning, stacklevel=6)
+    return (
+        clean,
+        numbers if np.array_equal(first.targets, clean.targets, equal_nan=True) else encoder_for(clean),
+        findings,
+    )

@@ -1,0 +1,309 @@
+"""Ordinary tables on which a default could be confidently wrong. STRATAGP_TEST_SEED draws other ones."""
+
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from commanding import run
+from samples import rmse
+from scipy import stats
+from scipy.special import expit
+
+from stratagp import DataWarning, DeepGPClassifier, DeepGPRegressor, InputError, load
+
+SEED, N_NEW = int(os.environ.get("STRATAGP_TEST_SEED", "0")), 2000
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def generator():
+    return np.random.default_rng(SEED)
+
+
+def smooth(generator, n_rows=200):
+    """The inputs, the function and standard noise, of the training rows and then of new ones."""
+    x = generator.uniform(-2, 2, (n_rows + N_NEW, 3))
+    return x, np.sin(2 * x[:, 0]) + 0.5 * x[:, 1], generator.normal(size=len(x))
+
+
+def bench(generator, n_rows=120):
+    x = generator.random((n_rows + N_NEW, 2))
+    f = 60 * x[:, 0] + 10 * np.sin(4 * x[:, 1]) + 15
+    return x, f, f + 4.5 * generator.normal(size=len(x))
+
+
+def fitted(x, y, **extras):
+    """To all but the new rows."""
+    return DeepGPRegressor().fit(x[:-N_NEW], y[: len(x) - N_NEW], **extras)
+
+
+def covered(model, x, y, **arguments):
+    return np.abs(model.predict_distribution(x, **arguments).cdf(y) - 0.5) < 0.45
+
+
+def new_error(model, x, f):
+    return rmse(model.predict(x[-N_NEW:]), f[-N_NEW:])
+
+
+def test_mistyped_targets_are_set_aside_and_named(generator):
+    x, f, noise = smooth(generator)
+    (y := 10 + f + 0.1 * noise)[[3, 50, 51, 120]] *= 10
+    with pytest.warns(DataWarning, match="rows 4, 51, 52, 121"):
+        model = fitted(x, y)
+    assert "rows 4, 51, 52, 121" in model.summary()
+    assert new_error(model, x, 10 + f) < 0.06
+    assert 0.83 < covered(model, x[200:], y[200:]).mean() < 0.96
+
+
+@slow
+def test_one_typo_costs_nothing_also_in_an_update(generator):
+    x, f, y = bench(generator)
+    spoilt = y[:120] * np.where(np.arange(120) == 100, 100, 1)
+    with pytest.warns(DataWarning, match="set aside"):
+        models = fitted(x, spoilt), DeepGPRegressor().fit(x[:60], y[:60]).partial_fit(x[60:120], spoilt[60:])
+    assert max(new_error(model, x, f) for model in models) < 1.25 * new_error(fitted(x, y), x, f)
+    assert "set aside" not in DeepGPRegressor(likelihood="gaussian").fit(x[:120], spoilt).summary()
+
+
+@pytest.mark.parametrize("kind", ["peak", "rare cliff", "heavy tails", "skewed", "mostly zero"])
+def test_true_extremes_are_not_set_aside(kind, generator):
+    x, f, noise = (part[:200] for part in smooth(generator))
+    y = {
+        "peak": f + 0.1 * noise + 30 * np.exp(-8 * np.sum(x[:, :2] ** 2, axis=1)),
+        "rare cliff": f + 0.1 * noise + 20 * (x[:, 0] > 1.85),
+        "heavy tails": f + 0.3 * generator.standard_t(3, 200),
+        "skewed": np.exp(f + 1.5 * noise),
+        "mostly zero": (generator.random(200) < 0.04) * np.exp(7 + noise),
+    }[kind]
+    assert "set aside" not in DeepGPRegressor(max_steps=1).fit(x, y).summary()
+
+
+@slow
+def test_noise_with_two_branches_leaves_the_gap_empty(generator):
+    x, f, noise = smooth(generator)
+    y = f + generator.choice([-1, 1], len(x)) + 0.15 * noise
+    predicted = fitted(x, y).predict_distribution(x[200:])
+    truth = np.log((stats.norm.pdf(y, f - 1, 0.15) + stats.norm.pdf(y, f + 1, 0.15)) / 2)[200:]
+    assert predicted.log_prob(y[200:]).mean() > truth.mean() - 0.35
+    assert np.mean(predicted.cdf(f[200:] + 0.4) - predicted.cdf(f[200:] - 0.4)) < 0.03
+
+
+@slow
+def test_the_means_of_rare_costs_add_up(generator):
+    x = generator.normal(size=(1000 + N_NEW, 4))
+    chance = expit(0.6 * x[:, 0] - 0.3 * x[:, 1] - 2.3)
+    y = (generator.random(len(x)) < chance) * generator.lognormal(7, 1, len(x))
+    model, truth = fitted(x, y), chance * np.exp(7.5)
+    assert model.predict(x[1000:]).mean() == pytest.approx(y[:1000].mean(), rel=0.15)
+    assert new_error(model, x, truth) < rmse(y[:1000].mean(), truth[1000:])
+
+
+def test_a_profit_that_was_always_positive_can_be_a_loss(generator):
+    x = generator.uniform(40, 100, (1000, 2))
+    x = x[x[:, 0] > x[:, 1] + 4][:120]
+    y = x[:, 0] - x[:, 1] + generator.normal(size=120)
+    mean, std = (model := DeepGPRegressor().fit(x, y)).predict([[50, 58]], return_std=True)
+    assert mean == pytest.approx(-8, abs=1.5)
+    assert 0.7 < std < 3
+    assert "at least 0" not in model.summary()
+
+
+def test_scatter_that_shrinks_towards_zero_is_a_floor(generator):
+    x, f, noise = smooth(generator, 80)
+    model = fitted(x, np.exp(f + 0.5 * noise))
+    assert "at least 0" in model.summary()
+    assert model.predict_distribution(3 * x).quantile(0.001).min() >= 0
+
+
+@slow
+def test_weights_are_relative(generator):
+    x, f, y = bench(generator)
+    plain, equal = fitted(x, y), fitted(x, y, sample_weight=np.full(120, 10))
+    np.testing.assert_allclose(equal.predict(x, return_std=True), plain.predict(x, return_std=True), rtol=1e-6)
+    for model, weight in (plain, None), (equal, np.full(20, 10)):
+        model.partial_fit(x[-20:], y[-20:], weight)
+    np.testing.assert_allclose(equal.predict(x), plain.predict(x), rtol=1e-6)
+    uneven = fitted(x, y, sample_weight=generator.integers(1, 21, 120))
+    assert 0.83 < covered(uneven, x[120:], y[120:]).mean() < 0.97
+    assert new_error(uneven, x, f) < 2.3
+    chances = (
+        DeepGPClassifier().fit(x[:60], y[:60] > 50, weight).predict_proba(x) for weight in (None, np.full(60, 10))
+    )
+    np.testing.assert_allclose(*chances, atol=1e-6)
+
+
+@slow
+def test_limits_do_not_pass_for_skew(generator):
+    x, _, y = bench(generator)
+    limit = np.quantile(y[:120], 0.4).round(2)
+    model = fitted(x, [f"<{limit}" if value < limit else str(value) for value in y])
+    assert not model.logged_
+    assert 0.75 < covered(model, x[120:], y[120:])[y[120:] < limit].mean() < 0.99
+
+
+@slow
+def test_the_latent_function_holds_the_uncertainty_of_the_groups_mean(generator):
+    x, f, _ = bench(generator)
+    offsets = generator.normal(size=12)
+    # The groups' mean is one standard error off, as it typically is.
+    offsets = 6 * (stats.zscore(offsets) + 12**-0.5)
+    model = fitted(
+        x, f[:120] + offsets[np.arange(120) % 12] + 1.5 * generator.normal(size=120), groups=np.arange(120) % 12
+    )
+    assert covered(model, x[120:], f[120:], latent=True).mean() > 0.8
+    assert 1.2 < np.median(model.sample_functions(200)(x[120:150]).std(axis=0)) < 3
+
+
+@slow
+def test_rows_before_and_after_a_treatment_are_no_repeats(generator):
+    subjects = generator.normal(size=(60, 100))
+    x = np.c_[np.arange(120) % 2, subjects.repeat(2, axis=0)]
+    model = DeepGPRegressor().fit(
+        x, 3 * x[:, 0] + 5 * generator.normal(size=60).repeat(2) + 0.3 * generator.normal(size=120)
+    )
+    assert np.mean(model.predict(x[1::2]) - model.predict(x[::2])) == pytest.approx(3, abs=0.5)
+
+
+@slow
+def test_the_same_settings_or_patients_on_each_day_fit(generator):
+    (x, f, noise), day = smooth(generator, 240), np.arange(240) // 40
+    settings = np.arange(240) % 40
+    model = DeepGPRegressor().fit(x[settings], f[settings] + 0.1 * noise[:240], time=day)
+    assert rmse(model.predict(x[:40]), f[:40]) < 0.1
+    patient, visit = np.divmod(np.arange(120), 10)
+    y = f[:120] + 0.3 * generator.normal(size=12)[patient] + 0.1 * noise[:120]
+    assert new_error(DeepGPRegressor().fit(x[:120], y, groups=patient, time=visit), x, f) < 0.25
+
+
+@slow
+@pytest.mark.parametrize("n_rows", [6, 12])
+def test_a_few_rows_give_honest_intervals(n_rows, generator):
+    shares = []
+    for _ in range(10):
+        x, f, noise = smooth(generator, n_rows)
+        shares.append(covered(fitted(x, y := f + 0.3 * noise), x[n_rows:], y[n_rows:]).mean())
+    assert 0.83 < np.mean(shares) < 0.98
+
+
+@slow
+def test_a_logged_mean_does_not_run_away_from_the_data(generator):
+    size = generator.normal(size=400)
+    x = np.c_[size[:, None] + 0.4 * generator.normal(size=(400, 3)), generator.normal(size=400)]
+    model = DeepGPRegressor().fit(x, y := np.exp(12 + 0.9 * np.tanh(size / 2) * 2 + 0.2 * generator.normal(size=400)))
+    far = model.predict_distribution([[9, 10, 8, 0], [1, 1, 1, 0]])
+    assert model.logged_
+    assert far.mean[0] < 1.5 * y.max()
+    assert far.std[0] / far.mean[0] > far.std[1] / far.mean[1]
+
+
+@slow
+def test_a_noisy_minority_gets_wider_intervals(generator):
+    x, f, noise = smooth(generator)
+    is_noisy = generator.random(len(x)) < 0.12
+    X, y = pl.DataFrame(x).with_columns(site=np.where(is_noisy, "b", "a")), f + np.where(is_noisy, 0.6, 0.1) * noise
+    inside = covered(fitted(X, y), X[200:], y[200:])
+    assert 0.75 < inside[is_noisy[200:]].mean() < 0.99
+    assert 0.84 < inside[~is_noisy[200:]].mean() < 0.97
+
+
+@slow
+def test_replicates_teach_the_noise(generator):
+    x = generator.random((30, 2)).repeat(8, axis=0)
+    model = DeepGPRegressor().fit(x, 10 * x[:, 1] + 0.3 * (4 / 0.3) ** x[:, 0] * generator.normal(size=240))
+    quiet, loud = np.diff(model.predict_distribution([[0.08, 0.5], [0.92, 0.5]]).interval(0.9), axis=0)[0]
+    assert 0.9 < quiet < 2.2
+    assert 7 < loud < 16
+
+
+@slow
+def test_unlabelled_holes_do_not_vouch_for_themselves(generator):
+    hole, depth = np.divmod(np.arange(200 + N_NEW), 10)
+    x = np.c_[generator.uniform(-2, 2, (hole.max() + 1, 2))[hole], 0.6 * depth]
+    y = (
+        0.5 * x[:, 0]
+        + np.sin(x[:, 2])
+        + 0.5 * generator.normal(size=hole.max() + 1)[hole]
+        + 0.1 * generator.normal(size=len(x))
+    )
+    assert 0.8 < covered(fitted(x, y), x[200:], y[200:]).mean() < 0.98
+
+
+@slow
+def test_a_factorial_is_unsure_between_its_levels(generator):
+    grid = np.stack(np.meshgrid(*(np.linspace(-2, 2, count) for count in (4, 5, 10))), axis=-1).reshape(-1, 3)
+    x = np.vstack([grid, generator.uniform(-2, 2, (N_NEW, 3))])
+    y = np.sin(x[:, 0]) + 0.5 * np.cos(x[:, 1]) * x[:, 2] + 0.02 * generator.normal(size=len(x))
+    assert covered(model := fitted(x, y), x[200:], y[200:]).mean() > 0.75
+    assert np.median(model.predict(x[200:], return_std=True)[1]) < 0.2
+
+
+@slow
+def test_a_numbered_supplier_has_an_effect_of_its_own(generator):
+    x, f, noise = smooth(generator)
+    code = generator.integers(1, 26, len(x))
+    f, x = f + generator.normal(size=26)[code], np.c_[x, code]
+    as_text = pl.DataFrame(x[:, :3]).with_columns(code=pl.Series([f"s{number}" for number in code]))
+    assert new_error(fitted(x, f + 0.2 * noise), x, f) < 1.25 * new_error(fitted(as_text, f + 0.2 * noise), as_text, f)
+
+
+def test_a_running_number_in_a_sorted_sheet_draws_a_warning(generator):
+    X = pl.DataFrame({"Specimen": np.arange(1, 61), "length": generator.normal(size=60) + np.arange(60) // 20})
+    with pytest.warns(DataWarning, match="'Specimen' counts the rows"):
+        DeepGPClassifier(max_steps=1).fit(X, np.repeat(["a", "b", "c"], 20))
+
+
+@slow
+@pytest.mark.parametrize(("n_rows", "width"), [(700, 3), (200, 24)])
+def test_a_cliff_is_found_in_a_long_or_wide_table_and_in_any_target(n_rows, width, generator):
+    x = generator.uniform(-2, 2, (n_rows + N_NEW, width))
+    f = np.c_[x[:, 1], 0.3 * np.sin(x[:, 1]) + 3 * (x[:, 0] > 0.3)]
+    model = fitted(x, f + 0.05 * generator.normal(size=f.shape))
+    assert "has a cliff" in model.summary()
+    is_clear = np.abs(x[n_rows:, 0] - 0.3) > 0.15
+    assert rmse(model.predict(x[n_rows:])[is_clear], f[n_rows:][is_clear]) < 0.06
+
+
+def test_draws_at_a_step_have_the_spread_of_the_latent_function(generator):
+    x, new = generator.uniform(-1, 1, (60, 1)), np.array([[-1.5], [-0.5], [0.5], [0.9], [1.5]])
+    model = DeepGPRegressor().fit(x, (x[:, 0] > 0) + 0.05 * generator.normal(size=60))
+    np.testing.assert_allclose(
+        model.sample_functions(4000)(new).std(axis=0), model.predict_distribution(new, latent=True).std, rtol=0.15
+    )
+
+
+@slow
+def test_far_controls_are_real_and_an_empty_dose_is_uncertain(generator):
+    dose = np.r_[generator.uniform(0, 5, 92), np.full(8, 250)]
+    model = DeepGPRegressor().fit(dose[:, None], 100 * dose / (dose + 20) + generator.normal(size=100))
+    mean, std = model.predict([[249], [250], [np.nan]], return_std=True)
+    np.testing.assert_allclose(mean[:2], 92.6, atol=2)
+    assert std[:2].max() < 4
+    assert mean[2] < 40
+    assert std[2] > 4
+
+
+def test_an_update_uses_the_weights_column_again(tmp_path, generator, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x, _, y = bench(generator)
+    table = pl.DataFrame({"a": x[:40, 0], "y": y[:40], "n": np.resize([1, 9], 40)})
+    table[:20].write_csv("old.csv"), table[20:].write_csv("new.csv")
+    run("fit", "old.csv", "--target", "y", "--weight", "n", "--out", "m.gp", "--max-steps", 10)
+    run("update", "m.gp", "new.csv", "--out", "m2.gp")
+    np.testing.assert_allclose(load(Path("m2.gp")).fitted_.coreset.weight, np.resize([0.2, 1.8], 40))
+
+
+def test_a_fidelity_in_words_cannot_follow_numbers(generator):
+    x, f, _ = bench(generator)
+    model = DeepGPRegressor().fit(x[:12], f[:12], fidelity=np.arange(12) % 2)
+    with pytest.raises(InputError, match="fidelities were numbers"):
+        model.partial_fit(x[12:14], f[12:14], fidelity=["high", "high"])
+
+
+def test_a_forecast_draws_no_false_warning(generator):
+    week = np.arange(130.0)
+    X, y = pl.DataFrame({"week": week, "price": generator.normal(size=130)}), 0.2 * week + generator.normal(size=130)
+    with warnings.catch_warnings(action="error"):
+        assert rmse(DeepGPRegressor().fit(X[:70], y[:70], time=week[:70]).predict(X[70:]), y[70:]) < 2.5
