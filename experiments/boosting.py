@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+from scipy.stats import iqr
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.model_selection import KFold, StratifiedKFold
 
@@ -14,11 +15,13 @@ def _with_plain_text(X: pd.DataFrame) -> pd.DataFrame:
     return X.fillna(dict.fromkeys(X.select_dtypes(exclude="number"), ""))
 
 
-def _boosted(X: pd.DataFrame, y: np.ndarray, train: np.ndarray, held: np.ndarray) -> Predict:
+def _boosted(X: pd.DataFrame, y: np.ndarray, train: np.ndarray, held: np.ndarray, is_robust: bool = False) -> Predict:
     import catboost
 
     X, classifies = _with_plain_text(X), y.dtype.kind == "U"
     model = (catboost.CatBoostClassifier if classifies else catboost.CatBoostRegressor)(
+        # Huber's loss is quadratic within about one standard deviation of the usual targets.
+        **({"loss_function": f"Huber:delta={iqr(y) / 1.35 or y.std()}"} if is_robust else {}),
         iterations=2000,
         learning_rate=0.06,
         early_stopping_rounds=60,
@@ -38,11 +41,11 @@ def catboost_probabilities(X: pd.DataFrame, y: np.ndarray) -> Predict:
     return lambda new: np.mean([model(new) for model in models], axis=0)
 
 
-def catboost_quantiles(X: pd.DataFrame, y: np.ndarray, levels: np.ndarray) -> Predict:
+def catboost_quantiles(X: pd.DataFrame, y: np.ndarray, levels: np.ndarray, is_robust: bool = False) -> Predict:
     """Conformal: the held-out errors' quantiles, scaled by a forest's estimate of each row's error."""
     models, held_out = [], np.zeros(len(y))
     for train, held in KFold(5).split(X):
-        models.append(_boosted(X, y, train, held))
+        models.append(_boosted(X, y, train, held, is_robust))
         held_out[held] = models[-1](X.iloc[held])
     columns = pd.get_dummies(X).columns
 
@@ -50,6 +53,7 @@ def catboost_quantiles(X: pd.DataFrame, y: np.ndarray, levels: np.ndarray) -> Pr
         return np.c_[pd.get_dummies(rows).reindex(columns=columns, fill_value=0).to_numpy(float), mean]
 
     sizes = np.abs(y - held_out)
+    sizes = np.minimum(sizes, np.quantile(sizes, 0.97)) if is_robust else sizes
     forest = ExtraTreesRegressor(
         60, min_samples_leaf=10, max_features=0.5, bootstrap=True, oob_score=True, random_state=0
     )

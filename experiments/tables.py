@@ -55,6 +55,13 @@ def splits(path: Path, task: str | None) -> Iterator[Split]:
         yield X.iloc[train], y[train], X.iloc[test], y[test]
 
 
+def in_folder(folder: Path, names: list[str] | None) -> Iterator[tuple[str, Iterator[Split]]]:
+    index = folder / "index.csv"
+    tasks = pd.read_csv(index, index_col="name").task if index.exists() else {}
+    paths = {path.name.partition(".csv")[0]: path for path in sorted(folder.glob("*.csv*")) if path != index}
+    return ((name, splits(paths[name], tasks.get(name))) for name in names or paths)
+
+
 def score(method: Callable, X: pd.DataFrame, y: np.ndarray, X_test: pd.DataFrame, y_test: np.ndarray) -> dict:
     start = time.process_time()
     predict = method(X, y)
@@ -103,13 +110,30 @@ def draw(rows: pd.DataFrame, path: Path) -> None:
 
 
 def table(results: records.Records) -> str:
-    lines, methods = [], [name for name in ("default", "one layer") if results.where(method=name)]
-    for task, rows in board(results.frame()).groupby("task"):
-        means = np.exp(np.log(rows[methods].clip(lower=_LEAST_RATIO)).mean())
-        won, seconds = f"{np.sum(rows['default'] < 1)} of {len(rows)}", rows.filter(like="CPU").sum()
-        lines.append([task, *map("{:.3f}".format, means), won, ", ".join(map("{:.0f}".format, seconds))])
-    header = ["geometric mean of the loss over CatBoost's", *methods, "tables won", "CPU s: default, CatBoost"]
-    return records.markdown(header, lines[::-1])
+    """Each task's geometric means, and then its tables."""
+    lines = []
+    for task, rows in sorted(board(results.frame()).groupby("task"), key=lambda group: group[0], reverse=True):
+        ratios, seconds = rows.filter(["default", "one layer"]), rows.filter(like="CPU")
+        gains = rows["default"] / rows.get("one layer", np.nan)
+        means = [*np.exp(np.log(ratios.clip(lower=_LEAST_RATIO)).mean()), np.exp(np.log(gains).mean())]
+        lines.append(
+            [f"**{task}**", "", *map("**{:.3f}**".format, means), "", ", ".join(map("{:.0f}".format, seconds.sum()))]
+        )
+        for key, row in rows.iterrows():
+            figures = map("{:.3f}".format, [*ratios.loc[key], gains[key]])
+            cover = "" if np.isnan(row.cover) else f"{row.cover:.1%}"
+            lines.append(
+                [key[1], f"{row.rows:,.0f}", *figures, cover, ", ".join(map("{:.0f}".format, seconds.loc[key]))]
+            )
+    header = [
+        "loss over CatBoost's",
+        "rows",
+        *ratios,
+        "default over one layer",
+        "90% coverage",
+        "CPU s: default, CatBoost",
+    ]
+    return records.markdown(header, lines)
 
 
 def main() -> None:
@@ -118,12 +142,10 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", metavar="NAME", help="default: all")
     parser.add_argument("--methods", nargs="*", default=list(METHODS), choices=list(METHODS))
     arguments = parser.parse_args()
-    results, index = records.start(arguments, "tables"), arguments.folder / "index.csv"
-    tasks = pd.read_csv(index, index_col="name").task if index.exists() else {}
-    paths = {path.name.partition(".csv")[0]: path for path in sorted(arguments.folder.glob("*.csv*")) if path != index}
+    results = records.start(arguments, "tables")
     warnings.simplefilter("ignore", UserWarning)
-    for name in arguments.tables or paths:
-        for fold, split in enumerate(splits(paths[name], tasks.get(name))):
+    for name, own in in_folder(arguments.folder, arguments.tables):
+        for fold, split in enumerate(own):
             for method in arguments.methods:
                 if results.lacks(table=name, fold=fold, method=method):
                     results.add(table=name, fold=fold, method=method, **score(METHODS[method], *split))
@@ -132,7 +154,6 @@ def main() -> None:
         return
     rows = board(runs)
     draw(rows, results.path.with_suffix(".png"))
-    print(rows.to_string(float_format="{:.3f}".format))
     print(table(results))
 
 

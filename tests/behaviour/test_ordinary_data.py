@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import polars as pl
 import pytest
 from commanding import run
@@ -12,7 +13,7 @@ from samples import rmse
 from scipy import stats
 from scipy.special import expit
 
-from stratagp import DataWarning, DeepGPClassifier, DeepGPRegressor, InputError, load
+from stratagp import DataWarning, DeepGPClassifier, DeepGPRegressor, FitWarning, InputError, load
 
 SEED, N_NEW = int(os.environ.get("STRATAGP_TEST_SEED", "0")), 2000
 slow = pytest.mark.slow
@@ -46,6 +47,14 @@ def covered(model, x, y, **arguments):
 
 def new_error(model, x, f):
     return rmse(model.predict(x[-N_NEW:]), f[-N_NEW:])
+
+
+def assert_exported(model, x, folder):
+    model.save(folder / "m.gp")
+    load(folder / "m.gp").export(folder / "m.onnx")
+    columns = {f"x{index}": column.astype(float) for index, column in enumerate(np.transpose(x))}
+    exported = onnxruntime.InferenceSession(folder / "m.onnx").run(["mean", "std"], columns)
+    np.testing.assert_allclose(exported, model.predict(x, return_std=True), rtol=1e-3, atol=1e-3)
 
 
 def test_mistyped_targets_are_set_aside_and_named(generator):
@@ -82,13 +91,18 @@ def test_true_extremes_are_not_set_aside(kind, generator):
 
 
 @slow
-def test_noise_with_two_branches_leaves_the_gap_empty(generator):
+@pytest.mark.parametrize(("chance", "growth"), [(0.5, 0), (0.25, 0.2)], ids=["even", "uneven and diverging"])
+def test_two_branches_leave_the_gap_empty(chance, growth, generator, tmp_path):
     x, f, noise = smooth(generator)
-    y = f + generator.choice([-1, 1], len(x)) + 0.15 * noise
-    predicted = fitted(x, y).predict_distribution(x[200:])
-    truth = np.log((stats.norm.pdf(y, f - 1, 0.15) + stats.norm.pdf(y, f + 1, 0.15)) / 2)[200:]
+    half = 1 + growth * x[:, 2]
+    y = f + np.where(generator.random(len(x)) < chance, half, -half) + 0.15 * noise
+    predicted = (model := fitted(x, y)).predict_distribution(x[200:])
+    truth = np.log((1 - chance) * stats.norm.pdf(y, f - half, 0.15) + chance * stats.norm.pdf(y, f + half, 0.15))[200:]
     assert predicted.log_prob(y[200:]).mean() > truth.mean() - 0.35
-    assert np.mean(predicted.cdf(f[200:] + 0.4) - predicted.cdf(f[200:] - 0.4)) < 0.03
+    assert np.mean(predicted.cdf(f[200:] + 0.3) - predicted.cdf(f[200:] - 0.3)) < 0.03
+    assert "two branches" in model.summary()
+    assert rmse(model.fitted_.held_out_distribution(np.arange(200)).mean, y[:200]) > 0.7
+    assert_exported(model, x[200:230], tmp_path)
 
 
 @slow
@@ -189,7 +203,7 @@ def test_a_few_rows_give_honest_intervals(n_rows, generator):
 
 
 @slow
-def test_a_logged_mean_does_not_run_away_from_the_data(generator):
+def test_a_logged_mean_does_not_run_away_from_the_data(generator, tmp_path):
     size = generator.normal(size=400)
     x = np.c_[size[:, None] + 0.4 * generator.normal(size=(400, 3)), generator.normal(size=400)]
     model = DeepGPRegressor().fit(x, y := np.exp(12 + 0.9 * np.tanh(size / 2) * 2 + 0.2 * generator.normal(size=400)))
@@ -197,6 +211,14 @@ def test_a_logged_mean_does_not_run_away_from_the_data(generator):
     assert model.logged_
     assert far.mean[0] < 1.5 * y.max()
     assert far.std[0] / far.mean[0] > far.std[1] / far.mean[1]
+    assert_exported(model, [[9, 10, 8, 0], [1, 1, 1, 0]], tmp_path)
+
+
+def test_a_clean_logged_trend_goes_on(generator):
+    x = generator.uniform(0, 3, (80, 1))
+    model = DeepGPRegressor().fit(x, np.exp(x[:, 0] + 0.03 * generator.normal(size=80)))
+    assert model.logged_
+    assert model.predict([[3.4]]) == pytest.approx(np.exp(3.4), rel=0.15)
 
 
 @slow
@@ -219,7 +241,7 @@ def test_replicates_teach_the_noise(generator):
 
 
 @slow
-def test_unlabelled_holes_do_not_vouch_for_themselves(generator):
+def test_unlabelled_holes_do_not_vouch_for_themselves(generator, tmp_path):
     hole, depth = np.divmod(np.arange(200 + N_NEW), 10)
     x = np.c_[generator.uniform(-2, 2, (hole.max() + 1, 2))[hole], 0.6 * depth]
     y = (
@@ -228,7 +250,10 @@ def test_unlabelled_holes_do_not_vouch_for_themselves(generator):
         + 0.5 * generator.normal(size=hole.max() + 1)[hole]
         + 0.1 * generator.normal(size=len(x))
     )
-    assert 0.8 < covered(fitted(x, y), x[200:], y[200:]).mean() < 0.98
+    model = fitted(x, y)
+    assert 0.8 < covered(model, x[200:], y[200:]).mean() < 0.98
+    assert "effect of its own" in model.summary()
+    assert_exported(model, x[190:210], tmp_path)
 
 
 @slow
@@ -236,7 +261,8 @@ def test_a_factorial_is_unsure_between_its_levels(generator):
     grid = np.stack(np.meshgrid(*(np.linspace(-2, 2, count) for count in (4, 5, 10))), axis=-1).reshape(-1, 3)
     x = np.vstack([grid, generator.uniform(-2, 2, (N_NEW, 3))])
     y = np.sin(x[:, 0]) + 0.5 * np.cos(x[:, 1]) * x[:, 2] + 0.02 * generator.normal(size=len(x))
-    assert covered(model := fitted(x, y), x[200:], y[200:]).mean() > 0.75
+    model = fitted(x, y)
+    assert covered(model, x[200:], y[200:]).mean() > 0.75
     assert np.median(model.predict(x[200:], return_std=True)[1]) < 0.2
 
 
@@ -253,6 +279,26 @@ def test_a_running_number_in_a_sorted_sheet_draws_a_warning(generator):
     X = pl.DataFrame({"Specimen": np.arange(1, 61), "length": generator.normal(size=60) + np.arange(60) // 20})
     with pytest.warns(DataWarning, match="'Specimen' counts the rows"):
         DeepGPClassifier(max_steps=1).fit(X, np.repeat(["a", "b", "c"], 20))
+
+
+def test_a_bearing_that_crosses_north_draws_a_warning(generator):
+    x, f, noise = (part[:80] for part in smooth(generator))
+    with pytest.warns(DataWarning, match="circular, with a period of 360"):
+        DeepGPRegressor(max_steps=1).fit(x, (30 * f + 5 * noise) % 360)
+    with warnings.catch_warnings(category=DataWarning, action="error"):
+        DeepGPRegressor(max_steps=1).fit(x, 355 * (f - f.min()) / np.ptp(f))
+
+
+def test_pure_noise_is_not_learnt_by_heart(generator):
+    x, _, noise = (part[:150] for part in smooth(generator))
+    assert DeepGPRegressor().fit(x, noise).predict(x).std() < 0.3
+
+
+def test_means_that_miss_the_total_draw_a_warning(generator):
+    x, _, noise = (part[:100] for part in smooth(generator))
+    y = np.exp(0.03 * np.arange(100) + 0.3 * noise)
+    with pytest.warns(FitWarning, match="add up to [2-7]\\d% of its total"):
+        DeepGPRegressor().fit(x, y, time=np.arange(100))
 
 
 @slow
@@ -275,7 +321,7 @@ def test_draws_at_a_step_have_the_spread_of_the_latent_function(generator):
 
 
 @slow
-def test_far_controls_are_real_and_an_empty_dose_is_uncertain(generator):
+def test_far_controls_are_real_and_an_empty_dose_is_uncertain(generator, tmp_path):
     dose = np.r_[generator.uniform(0, 5, 92), np.full(8, 250)]
     model = DeepGPRegressor().fit(dose[:, None], 100 * dose / (dose + 20) + generator.normal(size=100))
     mean, std = model.predict([[249], [250], [np.nan]], return_std=True)
@@ -283,6 +329,7 @@ def test_far_controls_are_real_and_an_empty_dose_is_uncertain(generator):
     assert std[:2].max() < 4
     assert mean[2] < 40
     assert std[2] > 4
+    assert_exported(model, [[2], [30], [250], [np.nan]], tmp_path)
 
 
 def test_an_update_uses_the_weights_column_again(tmp_path, generator, monkeypatch):

@@ -35,7 +35,7 @@ MaxSeconds = Annotated[
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
 Weight = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="A column that says how many rows each row counts as.")
+    str | None, typer.Option(metavar="COLUMN", help="A column that says how much each row counts, beside the others.")
 ]
 Group = Annotated[
     str | None,

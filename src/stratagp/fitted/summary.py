@@ -81,7 +81,10 @@ def _found(fitted: FittedModel) -> list[str]:
     coded = {levels.feature for levels in find_parts(NumberLevels, fitted.model)}
     if names := [quoted(column.name) for column in fitted.inputs.columns if coded.intersection(column.features)]:
         lines.append(f"Each value of {listed(names)} has an effect of its own, so a new value is more uncertain.")
-    if len(find_parts(Cliff, fitted.model)) + len(find_parts(CliffUnit, fitted.model)):
+    cliffs = find_parts(Cliff, fitted.model)
+    if any(cliff.blur for cliff in cliffs):
+        lines.append("The target has two branches that the inputs do not tell apart, so a prediction has two modes.")
+    if not all(cliff.blur for cliff in cliffs) or find_parts(CliffUnit, fitted.model):
         lines.append("The target has a cliff. Near it, a prediction has a mode on each side.")
     return lines
 

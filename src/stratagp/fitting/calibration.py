@@ -25,6 +25,7 @@ from stratagp.gp.cliff import Cliff
 from stratagp.likelihoods import Gaussian
 from stratagp.likelihoods.calibrated import Calibrated, Spread
 from stratagp.likelihoods.mixtures import NormalMixture
+from stratagp.models import Predictor
 
 _LEVEL = 0.9
 
@@ -86,8 +87,9 @@ def _with_shape(model: Any, held_out: HeldOutPredictions, design: Design, seed: 
         return widened(factor).predict(mean, variance, data.known_variance)
 
     factor = held_out.optimism * design.inflation * _covering_factor(predict, data, reach=2)
-    branched = replace(widened(factor), offsets=design.branch_offsets, keeps_modes=bool(find_parts(Cliff, model)))
-    return model.with_noise(branched, noise.layer), branched.predict(mean, variance, data.known_variance)
+    return model.with_noise(replace(widened(factor), keeps_modes=bool(find_parts(Cliff, model))), noise.layer), predict(
+        factor
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,6 +107,11 @@ class Calibrate:
         with one_blas_thread():
             given = so_far.model, held_out, design
             model, predicted = _with_shape(*given, context.seed) if self.has_shape else _with_scale(*given)
+            if any(cliff.blur for cliff in find_parts(Cliff, model)):
+                # The held-out predictions knew each row's branch. Beside that, having seen the row is nothing.
+                predicted = model.likelihood.predict(
+                    *Predictor(model, 8).marginals(held_out.data.x), held_out.data.known_variance
+                )
         centre = predicted.mean() - (np.sqrt(held_out.optimism) - 1) * held_out.errors
         squared_scale = (predicted.variances + predicted.heavy).mean(axis=2) + predicted.means.var(axis=2)
         summary = HeldOut(design.held_out_unit, row_hashes(held_out.data.x), centre, squared_scale)

@@ -48,7 +48,7 @@ class Table:
     ) -> Self:
         x = inputs.transform(data.inputs)
         is_current, found = context.row_format == ROW_FORMAT, list[str]()
-        is_shaped = recipe.shapes_noise and is_current and not data.stream
+        is_robust = recipe.sets_outliers_aside and is_current and not data.stream
 
         def encoder_for(data: Dataset) -> Any:
             if given_targets:
@@ -59,14 +59,14 @@ class Table:
             seen = data.targets[data.used], targets.censoring(data)[data.used]
             return replace(targets, scale=uncensored(targets.scale, *seen))
 
-        if is_shaped:
+        if is_robust:
             data, targets, found = without_outliers(x, data, encoder_for, context.seed)
         else:
             targets = encoder_for(data)
         given = training_rows(x, targets, data)
         if context.row_format == 1 or recipe.takes_rows_as_given:
             return cls(data, inputs, targets, Design.independent(given))
-        design = Design.of(given, data, inputs, targets, recipe.is_gaussian, is_shaped, context.seed)
+        design = Design.of(given, data, inputs, targets, recipe.is_gaussian, context.seed)
         return cls(data, inputs, targets, replace(design, found=(*found, *design.found)))
 
 

@@ -162,7 +162,7 @@ def _candidates(settings: DeepSettings, facts: Facts, n_rows: int, n_ramps: int)
         noise: SiteKind = "student_t" if settings.likelihood == "student_t" else "normal"
         # One candidate lets rows with large errors count for less, which also makes its errors unlike the others'.
         heavy: SiteKind = "normal" if settings.likelihood == "gaussian" else "student_t"
-        tried = [Candidate("smooth", units, noise), Candidate("rough", units, heavy), Candidate("steps", units, noise)]
+        tried = [Candidate("smooth", units, noise), Candidate("rough", units, noise), Candidate("steps", units, heavy)]
         tried += [Candidate("linear", 0, noise)]
     suits = {
         "smooth": True,

@@ -106,7 +106,7 @@ class Recipe(ABC, Generic[AnyModel]):
     expects_convergence = True
     is_gaussian = True  # whether the noise is, with one variance for each target
     infers_bounds = True
-    shapes_noise = False  # whether outliers are set aside, and branches are sought
+    sets_outliers_aside = False
     takes_rows_as_given = False  # with no averaging of repeats, and no draws for values on a bound
     bounds: Any = None  # as the user gave them
     most_kept_rows: int | None = None  # in the model file, for any purpose

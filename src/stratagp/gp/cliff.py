@@ -30,12 +30,15 @@ def side_scores(mean: Column, variance: Column, x: Rows, known: Rows, sides: Sid
 class Cliff(Part):
     latent: Posterior
     sides: Sides  # of its rows
+    blur: float = 0.0  # the std of noise on the GP. With any, the sides are branches that a row takes by chance
 
     def with_sides(self, x: Rows) -> Rows:
         """With a last column for each row's likelier side."""
         return np.c_[x, np.where(self.scores(x)[0] < 0, -1.0, 1.0)]
 
     def scores(self, x: Rows) -> tuple[Column, Column]:
-        """The probit of side 1, and the GP's standard deviation."""
+        """The probit of side 1, and the standard deviation of the GP with its blur."""
         mean, variance = self.latent.marginals(x)
+        if self.blur:
+            return mean / (std := np.sqrt(variance + self.blur**2)), std
         return side_scores(mean, variance, x, self.latent.x, self.sides, reaches(self.latent.x)), np.sqrt(variance)

@@ -21,7 +21,6 @@ FEWEST_DF = 3.0
 SMALLEST_FACTOR = 1e-4
 # This share of the variance between draws moves into each draw, so that narrow ones still overlap.
 _SMOOTHING = 0.1
-N_OFFSETS = 32
 
 
 class Spread(Part):
@@ -44,7 +43,6 @@ class Calibrated(NumberLikelihood):
     has_noise_gp: ClassVar[bool] = True
     gaussian: Gaussian
     spread: Spread
-    offsets: Float[np.ndarray, "outputs draws"] | None = None  # of noise with branches
     # Whether the draws are a cliff's sides, whose distance no held-out row has tested.
     keeps_modes: bool = eqx.field(static=True, default=False)
 
@@ -56,8 +54,6 @@ class Calibrated(NumberLikelihood):
         raise InputError("A calibrated model is for prediction. To train further, start from its `gaussian` part.")
 
     def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
-        if self.offsets is not None:
-            mean, variance = (np.repeat(part, -(-N_OFFSETS // part.shape[2]), axis=2) for part in (mean, variance))
         mean, variance, factor = split_noise_draws(mean, variance)
         factor = factor * self.spread.factor.value[:, None] + SMALLEST_FACTOR
         # The draws' means move together if need be, and the variance that this frees goes into each draw.
@@ -68,7 +64,7 @@ class Calibrated(NumberLikelihood):
         if self.keeps_modes:
             kept, scale2 = 1.0, factor * within
         return NormalMixture(
-            centre + np.sqrt(kept) * (mean - centre) + (0 if self.offsets is None else self.offsets),
+            centre + np.sqrt(kept) * (mean - centre),
             known_variance[..., None],
             np.maximum(scale2, self.gaussian.floor.value[..., None]),
             *student_scales(self.df),

@@ -78,9 +78,11 @@ class Component(Part):
         return Modes.joined(parts, np.ones(len(parts)))
 
     def function_draws(self, count: int, generator: np.random.Generator) -> Functions:
-        streams = generator.spawn(2)
+        streams = generator.spawn(3)
         deviations = self.last.deviations(count, streams[0])
         moves = self.cliff and self.cliff.latent.deviations(count, streams[1])
+
+        blurs = streams[2].normal(size=(count, 1)) * (self.cliff.blur if self.cliff else 0)
 
         def given_side(x: Rows) -> Draws:
             means, variance = self._given_side(x)
@@ -91,7 +93,7 @@ class Component(Part):
             if not (self.cliff and moves):
                 return given_side(x)
             scores, std = self.cliff.scores(x)
-            return np.where((scores + moves(x) / std < 0)[..., None], *map(given_side, self._sides(x)))
+            return np.where((scores + (moves(x) + blurs) / std < 0)[..., None], *map(given_side, self._sides(x)))
 
         return of_rows
 

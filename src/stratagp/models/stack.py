@@ -20,8 +20,6 @@ from stratagp.models.deep import DeepGP
 Means = Float[np.ndarray, "rows outputs components"]
 # In standard deviations beyond the training rows. By then the far weights hold.
 _HANDOVER = 0.5
-# Of f, in standard deviations of the target. At this uncertainty, half of a trend beyond the ceiling is believed.
-_SURE_STD = 0.15
 # The lead's largest array stays in the cache.
 _FLOATS_PER_BLOCK = 2**18
 
@@ -48,15 +46,14 @@ class Departures(NamedTuple):
 
 
 class Ceiling(Part):
-    """On a logarithm's steep side, an error in a trend grows exponentially. So a far row's mean may pass the highest
-    level of the training rows only as far as it is sure."""
+    """On a logarithm's steep side, an error in a trend grows exponentially. So a far row's mean is held back."""
 
     level: PerOutput
     side: PerOutput  # 1 or -1, or 0 for a target without a logarithm
+    share: PerOutput  # of the excess, which is taken off
 
-    def pull(self, mean: Cells, variance: Cells) -> Cells:
-        """The change in the mean."""
-        return -self.side * np.maximum(self.side * (mean - self.level), 0) * variance / (variance + _SURE_STD**2)
+    def pull(self, mean: Cells) -> Cells:
+        return -self.side * self.share * np.maximum(self.side * (mean - self.level), 0)
 
 
 def noise_inputs(x: Rows, mean: ByDraw, variance: ByDraw) -> Rows:
@@ -126,8 +123,7 @@ class Stack(Model):
         # No held-out row has tested the kernel out there, so its variance counts twice.
         untested = beyond * (variance.mean(axis=2) + mean.var(axis=2))[:, : len(self.weights), None]
         if self.ceiling:
-            uncertainty = untested[..., 0] + np.sum(disagreement**2, axis=2)
-            shift = shift + beyond[..., 0] * self.ceiling.pull(centre + shift, uncertainty)
+            shift = shift + beyond[..., 0] * self.ceiling.pull(centre + shift)
         return Departures(shift, (not are_logits) * np.concatenate([disagreement, np.sqrt(untested)], axis=2))
 
     def departures(self, x: Inputs, base_samples: BaseSamples) -> Departures:

@@ -33,7 +33,7 @@ def _posterior(old: Contents) -> StoredPart:
 
 def _component(old: Contents) -> StoredPart:
     cliff = old["boundary"] and StoredPart(
-        "Cliff", {"latent": old["boundary"], "sides": old["last"].fields["x"][:, -1]}
+        "Cliff", {"latent": old["boundary"], "sides": old["last"].fields["x"][:, -1], "blur": 0.0}
     )
     added = {"cliff": cliff, "draws": (), "contraction": 0.0}
     return StoredPart("Component", {"last": old["last"], "inflation": old["inflation"]} | added)
@@ -53,7 +53,7 @@ def _stack(old: Contents) -> StoredPart:
 
 
 _NEW_PARTS: dict[str, Callable[[Contents], StoredPart]] = {
-    "Calibrated": lambda old: StoredPart("Calibrated", old | {"offsets": None, "keeps_modes": False}),
+    "Calibrated": lambda old: StoredPart("Calibrated", old | {"keeps_modes": False}),
     "View": lambda old: StoredPart("View", old | {"number_levels": ()}),
     "ColumnLayer": lambda old: StoredPart("ColumnLayer", _renamed(old, jump="cliff")),
     "Emulator": lambda old: StoredPart("CollapsedGP", old),

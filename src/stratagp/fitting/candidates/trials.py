@@ -13,6 +13,7 @@ from stratagp.encoding.folds import Fold
 from stratagp.fitting import policy
 from stratagp.fitting.candidates.collapsed import Problem, Trained, class_indicators, standardised
 from stratagp.fitting.candidates.collapsed_training import train
+from stratagp.fitting.discover.branches import find_branches
 from stratagp.fitting.discover.cliffs import find_cliff
 from stratagp.fitting.discover.cycles import find_cycles
 from stratagp.fitting.discover.design import Design
@@ -21,6 +22,7 @@ from stratagp.fitting.policy import Plan
 from stratagp.fitting.procedure import Context
 from stratagp.gp.ascent import Ascent
 from stratagp.gp.bound import Bound
+from stratagp.gp.cliff import Cliff
 from stratagp.gp.column_bases import Cycles, NumberLevels
 from stratagp.gp.sites import Places
 from stratagp.gp.views import View
@@ -78,18 +80,28 @@ def _levels(rows: Batch, design: Design, cycles: Cycles | None, n_classes: int, 
     return find_levels(View.of("smooth", rows.x, design.categories, cycles), rows.x, standardised(y), seed)
 
 
+def _cliff(plan: Plan, design: Design, rows: Batch, cycles: Cycles | None, seed: int) -> tuple[Cliff | None, Batch]:
+    """Any cliff or branches, and then the rows with a column for their sides."""
+    if plan.has_sparse or not design.may_have_cliff:
+        return None, rows
+    if cliff := find_cliff(rows):
+        return cliff, rows._replace(x=cliff.with_sides(rows.x))
+    view = View.of("smooth", rows.x, design.categories, cycles)
+    if plan.calibration == "shape" and (branches := find_branches(view, rows, seed)):
+        return branches[0], rows._replace(x=np.c_[rows.x, branches[1]])
+    return None, rows
+
+
 def _problems(
     plan: Plan, design: Design, held: Places, output: int, n_classes: int, least_noise: float, seed: int
 ) -> list[Problem]:
     rows = design.merged.rows.take(held).of_output(output)
     groups = None if design.groups is None or np.bincount(design.groups).max() < 2 else design.groups[held]
     cycles, problems = None if n_classes else find_cycles(rows, design.numbers), list[Problem]()
-    cliff = find_cliff(rows) if not (n_classes or plan.has_sparse) and design.may_have_cliff else None
+    cliff, with_sides = (None, rows) if n_classes else _cliff(plan, design, rows, cycles, seed)
     levels = _levels(rows, design, cycles, n_classes, seed) if design.held_out_unit == "rows" and not cliff else ()
     for place, candidate in enumerate(plan.candidates):
-        own, own_cliff = rows, None if place else cliff
-        if own_cliff:
-            own = rows._replace(x=own_cliff.with_sides(rows.x))
+        own, own_cliff = (rows, None) if place else (with_sides, cliff)
         view = View.of(candidate.view, own.x, design.categories, cycles, plan.n_ramps).with_levels(levels)
         problems.append(
             Problem.of(candidate, view, own, groups, n_classes, least_noise, plan.training, seed, own_cliff)

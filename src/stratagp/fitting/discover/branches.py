@@ -1,73 +1,62 @@
-"""Finding noise with two branches, as when an unrecorded switch moves some rows by a fixed amount."""
-
-from typing import NamedTuple
+"""Finding a target with two branches, as from an unrecorded switch. That is a cliff whose side is left to chance."""
 
 import numpy as np
-from jaxtyping import Float
-from scipy.special import logsumexp, softmax
 
-from stratagp.common.shapes import Column
+from stratagp.common.shapes import Column, Rows
 from stratagp.core.batch import Batch
-from stratagp.fitting.discover.pilot import Pilot
+from stratagp.core.parameters import replace
+from stratagp.fitting.discover.pilot import Pilot, censored_pilot
 from stratagp.gp import Sites
+from stratagp.gp.cliff import Cliff, Sides
 from stratagp.gp.experts import condition
+from stratagp.gp.rules import Limits
 from stratagp.gp.views import View
-from stratagp.likelihoods.calibrated import N_OFFSETS
 
-Pair = Float[np.ndarray, " 2"]
-_FEWEST_ROWS, _FEWEST_VALUES, _MOST_SCREENED_ROWS, _N_ROUNDS = 40, 20, 400, 4
-_LEAST_SHARE, _LEAST_GAIN = 0.1, 8.0  # the latter in nats
-# In standard deviations of the noise within a branch: for a hint, and for each row's branch to be beyond question.
-_HINTED_DISTANCE, _LEAST_DISTANCE = 3.0, 5.0
+_FEWEST_ROWS, _FEWEST_VALUES, _MOST_ROWS, _N_ROUNDS = 40, 20, 400, 3
+_LEAST_SHARE = 0.08
+# Of the errors' variance, the share that a split leaves. For normal errors it is 0.36, and for uniform ones 0.25.
+_HINTED_SHARE, _MOST_SHARE = 0.27, 0.14
 
 
-class _Mixture(NamedTuple):
-    shares: Pair
-    means: Pair
-    std: float
-    gain: float  # over one normal
-    chances: Float[np.ndarray, "rows 2"]
-
-    def is_split(self, distance: float) -> bool:
-        is_likelier = self.shares.min() > _LEAST_SHARE and self.gain > _LEAST_GAIN * distance / _LEAST_DISTANCE
-        return bool(is_likelier and np.ptp(self.means) > distance * self.std)
+def _split(errors: Column) -> tuple[Sides, float]:
+    """The two sides that leave the least variance, and its share of the whole."""
+    ordered, counts = np.sort(errors - errors.mean()), np.arange(1, len(errors))
+    explained = np.cumsum(ordered)[:-1] ** 2 / (counts * counts[::-1])
+    best = explained.argmax()
+    return np.where(errors - errors.mean() > ordered[best], 1.0, -1.0), 1 - explained[best] / (errors.var() + 1e-300)
 
 
-def _two_normals(errors: Column) -> _Mixture:
-    """Of one variance, by EM."""
-    chances = np.eye(2)[1 * (errors > errors.mean())] + 1e-9
-    for _ in range(30):
-        shares, means = chances.mean(axis=0), errors @ chances / chances.sum(axis=0)
-        std = np.sqrt(np.sum(chances * (errors[:, None] - means) ** 2) / len(errors)) + 1e-9
-        logs = np.log(shares / std) - 0.5 * ((errors[:, None] - means) / std) ** 2
-        chances = softmax(logs, axis=1) + 1e-9
-    gain = logsumexp(logs, axis=1).sum() + len(errors) * (np.log(errors.std() + 1e-9) + 0.5)
-    return _Mixture(shares, means, std, gain, chances)
+def _is_even(sides: Sides) -> bool:
+    return abs(sides.mean()) < 1 - 2 * _LEAST_SHARE
 
 
-class Branches(NamedTuple):
-    of_rows: Column  # each row's own offset
-    offsets: Float[np.ndarray, " draws"]  # equally likely ones for a new row
+def _left_out(view: View, x: Rows, y: Column, seed: int) -> Column:
+    return condition(*Pilot.fit(view, x, Sites.of(y[:, None]), seed)).left_out.mean[:, 0]
 
 
-def find_branches(view: View, rows: Batch, seed: int) -> Branches | None:
-    """The rows have one target, with no empty cell."""
-    if len(rows.x) < _FEWEST_ROWS or len(np.unique(rows.y)) < _FEWEST_VALUES:
+def _branches(view: View, x: Rows, y: Column, sides: Sides, new: Rows, seed: int) -> tuple[Column, Column]:
+    """Each branch's value at some rows, from a GP of its own."""
+    pilots = (Pilot.fit(view, x[sides == side], Sites.of(y[sides == side, None]), seed) for side in (-1, 1))
+    low, high = (condition(*pilot).experts(new)[:, 0] for pilot in pilots)
+    return low, high
+
+
+def find_branches(view: View, rows: Batch, seed: int) -> tuple[Cliff, Sides] | None:
+    """For rows of one target, in a random order: the chance of each branch, and each row's own."""
+    some = rows.take(rows.observed[:, 0] > 0).take(slice(_MOST_ROWS))
+    x, y = some.x, some.y[:, 0]
+    if len(y) < _FEWEST_ROWS or len(np.unique(y)) < _FEWEST_VALUES:
         return None
-
-    def errors(some: Batch, offsets: Column | float = 0.0) -> Column:
-        pilot = Pilot.fit(view, some.x, Sites.of(some.y - np.reshape(offsets, (-1, 1)), some.weight), seed)
-        return (some.y - condition(*pilot).left_out.mean)[:, 0]
-
-    if not _two_normals(errors(rows.sample(_MOST_SCREENED_ROWS, seed))).is_split(_HINTED_DISTANCE):
+    sides, share = _split(errors := y - _left_out(view, x, y, seed))
+    if share > _HINTED_SHARE or not _is_even(sides):
         return None
-    mixture = _two_normals(plain := errors(rows))
     for _ in range(_N_ROUNDS):
-        mixture = _two_normals(branched := errors(rows, mixture.chances @ mixture.means))
-    # If the inputs say which branch is likelier, fixed shares would cost the mean what they say.
-    if not mixture.is_split(_LEAST_DISTANCE) or branched.std() > 1.01 * plain.std():
+        low, high = _branches(view, x, y, sides, rows.x, seed)
+        of_all = np.where(np.abs(rows.y[:, 0] - high) < np.abs(rows.y[:, 0] - low), 1.0, -1.0)
+        if not _is_even(sides := of_all[rows.observed[:, 0] > 0][: len(y)]):
+            return None
+    within = [y[own] - _left_out(view, x[own], y[own], seed) for own in (sides < 0, sides > 0)]
+    if np.mean(np.concatenate(within) ** 2) > _MOST_SHARE * np.mean(errors**2):
         return None
-    # The golden ratio spreads each branch evenly over a prediction's draws.
-    ranks = np.argsort(np.argsort(np.arange(N_OFFSETS) * 0.618 % 1))
-    offsets = mixture.means[1 * (ranks + 0.5 > N_OFFSETS * mixture.shares[0])]
-    return Branches(mixture.means[mixture.chances.argmax(axis=1)], offsets)
+    latent = censored_pilot(view, x, Limits(0 * sides, sides), np.ones(len(x)), None, seed)[0]
+    return Cliff(replace(latent, prepared=None), sides, blur=latent.kernel.noise**0.5), of_all

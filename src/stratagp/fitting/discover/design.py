@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from stratagp.common.errors import DataWarning
-from stratagp.common.messages import counted, quoted
+from stratagp.common.messages import counted
 from stratagp.common.shapes import Cells, PerOutput, Rows
 from stratagp.core.batch import Batch
 from stratagp.encoding import InputEncoder
@@ -19,14 +19,12 @@ from stratagp.encoding.folds import Fold, group_folds, time_folds
 from stratagp.encoding.repeats import describe_repeats, find_repeats, first_rows, number_distinct
 from stratagp.encoding.targets import Counts, Labels, TargetEncoder
 from stratagp.fitting import policy
-from stratagp.fitting.discover.branches import find_branches
 from stratagp.fitting.discover.censoring import Imputer
 from stratagp.fitting.discover.merging import Merged, averaged, without_copies
 from stratagp.fitting.discover.pilot import Pilot
 from stratagp.gp import Sites
 from stratagp.gp.sites import Places
 from stratagp.gp.views import View
-from stratagp.likelihoods.calibrated import N_OFFSETS
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +36,6 @@ class Design:
     categories: tuple[range, ...] = ()  # the features of each
     pilots: dict[int, Pilot] = field(default_factory=dict)  # for each output whose groups have offsets
     impute: Callable[[Batch, Cells], Batch] = lambda rows, censoring: rows
-    branch_offsets: Float[np.ndarray, "outputs draws"] | None = None  # which the rows no longer hold
     found: tuple[str, ...] = ()  # in words
 
     @classmethod
@@ -53,7 +50,6 @@ class Design:
         inputs: InputEncoder,
         targets: TargetEncoder,
         is_gaussian: bool,
-        is_shaped: bool,
         seed: int,
     ) -> Self:
         """`rows` are the used rows of `data`. Under Gaussian noise, repeats are averaged and groups get offsets."""
@@ -80,8 +76,6 @@ class Design:
                 f"{counted(int(np.count_nonzero(censoring)), 'target')} known only to lie beyond a limit or a bound."
             )
             rows = rows._replace(y=imputer.for_training)
-        elif is_shaped and is_gaussian and groups is None:
-            rows = (design := design._less_branches(data.target_names, seed)).measurements
         if not repeats:
             merged = Merged.apart(rows)
         elif is_gaussian and not rows.known_variance.any():
@@ -99,17 +93,6 @@ class Design:
 
     def _finding(self, words: str) -> Self:
         return replace(self, found=(*self.found, words))
-
-    def _less_branches(self, names: tuple[str, ...], seed: int) -> Self:
-        design, rows = self, self.measurements
-        view, y, offsets = View.of("smooth", rows.x, self.categories), rows.y.copy(), np.zeros((len(names), N_OFFSETS))
-        for output, seen in enumerate(rows.observed.T > 0):
-            if branches := find_branches(view, rows.take(seen).of_output(output), seed):
-                y[seen, output], offsets[output] = y[seen, output] - branches.of_rows, branches.offsets
-                design = design._finding(
-                    f"The noise of {quoted(names[output])} has two branches, and so has a prediction."
-                )
-        return replace(design, measurements=rows._replace(y=y), branch_offsets=offsets) if offsets.any() else self
 
     def _with_pilots(self, seed: int) -> Self:
         """With one row in each group, the offsets are just more noise."""

@@ -17,6 +17,7 @@ from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.targets import Numbers
 from stratagp.fitting.discover.pilot import Pilot
 from stratagp.gp import Sites
+from stratagp.gp.experts import condition
 from stratagp.gp.kernel import squared_distances
 from stratagp.gp.sites import Places
 from stratagp.gp.views import View
@@ -26,7 +27,7 @@ _FEWEST_ROWS, _MOST_PILOT_ROWS, _MOST_SHARE = 15, 512, 0.1
 # A suspect lies this share of the middle 80% of the targets' range beyond it. Normal targets do so once in 10,000 rows.
 _MARGIN = 1.0
 _GAPS, _SLIGHT_SKEW = (8, 4, 2, 1, 0.5, 0.25, 0.1, 0.03), 0.25
-_N_NEIGHBOURS, _TAIL_ROWS = 16, 20
+_N_NEIGHBOURS, _TAIL_ROWS, _MOST_SEARCHED_ROWS = 16, 20, 30_000
 # In median errors.
 _SUSPECT_ERROR, _SUPPORTING_ERROR = 7.0, 5.0
 _FALSE_DISCOVERIES, _SIGNIFICANCE, _LEAST_SUPPORT = 0.02, 0.05, 0.3
@@ -37,21 +38,25 @@ def _errors(x: Rows, y: Column, is_trusted: Mask, seed: int) -> tuple[Column, Ro
     """Each row's error under a GP on other, trusted rows, in median errors; and its place as that GP sees it."""
     held = np.random.default_rng(seed).permutation(np.flatnonzero(is_trusted))[:_MOST_PILOT_ROWS]
     y = (y - y[held].mean()) / (y[held].std() or 1)
-    gp = Pilot.fit(View.of("smooth", x), x[held], Sites.of(y[held]), seed).posterior
-    mean, variance = map(np.concatenate, zip(*(gp.marginals(x[part]) for part in row_blocks(len(x), 512)), strict=True))
-    variance += gp.kernel.noise
-    mean[held], variance[held] = gp.leave_one_out()
-    errors = (y - mean) / np.sqrt(variance)
+    pilot = Pilot.fit(View.of("smooth", x), x[held], Sites.of(y[held, None]), seed)
+    (experts, _, left_out), gp = condition(*pilot), pilot.posterior
+    errors, variance = y - experts(x)[:, 0], np.full(len(y), np.median(left_out.variance))
+    # Only a large error needs its own variance.
+    large = np.flatnonzero(np.abs(errors) > 4 * np.median(np.abs(errors)))
+    for block in row_blocks(len(large), _MOST_PILOT_ROWS) if len(large) else ():
+        variance[large[block]] = gp.marginals(x[large[block]])[1]
+    errors[held], variance[held] = y[held] - left_out.mean[:, 0], left_out.variance[:, 0]
+    errors /= np.sqrt(variance + gp.kernel.noise)
     return errors / (np.median(np.abs(errors[is_trusted])) + 1e-12), gp.scaled(x).stationary
 
 
 def _neighbours(places: Rows, rows: Places, count: int) -> Places:
-    def nearest(row: int) -> Places:
-        distances = squared_distances(places[[row]], places)[0]
-        distances[row] = np.inf
-        return np.argpartition(distances, count - 1)[:count]
-
-    return np.array(list(map(nearest, rows.tolist()))).reshape(-1, count)
+    """The nearest other rows. A very large table is thinned."""
+    pool, found = np.arange(0, len(places), -(-len(places) // _MOST_SEARCHED_ROWS)), []
+    for block in row_blocks(len(rows), 128):
+        distances = np.where(rows[block, None] == pool, np.inf, squared_distances(places[rows[block]], places[pool]))
+        found.append(pool[np.argpartition(distances, count - 1)[:, :count]])
+    return np.vstack(found)
 
 
 def _seen_from(x: Rows, suspects: Places, seed: int) -> Rows | None:

@@ -39,7 +39,7 @@ class DeepRecipe(Recipe[Any]):
         is_gaussian = likelihood in ("auto", "gaussian") or type(likelihood) is Gaussian
         self.is_gaussian = is_gaussian and not classifies and not settings.latent_dim
         self.infers_bounds, self.bounds, self.most_kept_rows = self.is_tuned, bounds, settings.memory
-        self.shapes_noise = likelihood in ("auto", "student_t") and not (
+        self.sets_outliers_aside = likelihood in ("auto", "student_t") and not (
             classifies or policy.sparse_arguments(settings)
         )
         obstacles = {

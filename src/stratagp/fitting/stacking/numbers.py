@@ -12,13 +12,10 @@ from stratagp.fitting.candidates.collapsed import Trained
 from stratagp.fitting.candidates.trials import Trials
 from stratagp.fitting.held_out import HeldOutPredictions
 from stratagp.fitting.stacking.blend import Blend, Weighted, collapsed_lead
-from stratagp.fitting.stacking.weights import least_squares_weights
+from stratagp.fitting.stacking.weights import favouring_the_first, least_squares_weights
 from stratagp.likelihoods import Gaussian
 from stratagp.models import DeepGP
 from stratagp.models.stack import Departures, noise_inputs
-
-# A near tie goes to the lead, whose slopes are smooth.
-_LEAD_ODDS = 8.0
 
 
 def lead_alone(finals: list[Trained], floor: PerOutput) -> Blend:
@@ -47,7 +44,9 @@ def blend_numbers(
         errors[:, 0] *= np.sqrt(lead.optimism)
         if is_seen.any() and own[0].problem.candidate.sites == "student_t":
             weight = weight * _unless_outlying(errors)
-        weights = least_squares_weights(errors, weight, _LEAD_ODDS) if is_seen.any() else np.eye(means.shape[1])[0]
+        weights = np.eye(means.shape[1])[0]
+        if is_seen.any():
+            weights = favouring_the_first(least_squares_weights(errors, weight), errors, weight)
         for trial, share in zip(rest, weights[1:], strict=True):
             others += Weighted.shared_by(trial.final.experts, share * np.eye(len(names))[output]) if share else []
         lead_weights.append(weights[0])

@@ -27,6 +27,9 @@ from stratagp.gp.sites import Places
 from stratagp.models.stack import Ceiling
 from stratagp.training import Interrupted
 
+# In standard deviations. With a held-out error well under this, a trend is clean enough to follow beyond the data.
+_CLEAN_ERROR = 0.15
+
 
 @dataclass(frozen=True)
 class Stacking:
@@ -55,10 +58,11 @@ class Stacking:
             return classes.blend_classes(trials, lead, sparse, self.n_classes)
         return numbers.blend_numbers(trials, lead, sparse, self.floor, self.names)
 
-    def _ceiling(self, rows: Batch) -> Ceiling | None:
+    def _ceiling(self, rows: Batch, rmse: PerOutput) -> Ceiling | None:
         if (sides := self.steep_sides) is None:
             return None
-        return Ceiling(sides * np.nanquantile(np.where(rows.observed, sides * rows.y, np.nan), 0.99, axis=0), sides)
+        level = sides * np.nanquantile(np.where(rows.observed, sides * rows.y, np.nan), 0.99, axis=0)
+        return Ceiling(level, sides, rmse**6 / (rmse**6 + _CLEAN_ERROR**6))
 
     def _interrupted(self, trials: Trials, rows: Batch) -> Interrupted:
         finals = [own[0].at_once() for own in trials.by_output]
@@ -88,7 +92,7 @@ class Stacking:
                 raise KeyboardInterrupt if sparse else self._interrupted(trials, rows)
         history, notes = so_far.history if sparse else trials.history, so_far.notes.adding(tried=blend.tried)
         if not self.n_classes:
-            stack = changed(blend.stack(rows.x), ceiling=self._ceiling(rows))
+            stack = changed(blend.stack(rows.x), ceiling=self._ceiling(rows, predictions.rmse))
             return Progress(stack, history, notes=notes).judged_by(predictions)
         predictions = predictions.of_measurements(design.measurements, design.merged.places)
         if len(held) == len(rows.x) and (recall := label_recall(blend.stack(rows.x), design, predictions)):

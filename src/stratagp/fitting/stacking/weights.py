@@ -11,6 +11,7 @@ _N_RESAMPLES = 32
 _PRIOR_PRECISION = 2.0
 # At this many rows, least squares and the candidates' own errors have an equal say.
 _EVEN_ROWS = 1000
+_SLIGHT_GAINS = 0.01, 0.03  # as shares of the RMSE
 _CLEAR_LOSS = 1.5  # in standard errors
 # A candidate with less would cost more in prediction than it gains.
 _LEAST_WEIGHT = 0.03
@@ -21,23 +22,19 @@ def _pruned(weights: Weights) -> Weights:
     return kept / kept.sum()
 
 
-def _merits(squares: Float[np.ndarray, "rows candidates"], weight: Float[np.ndarray, " rows"], odds: float) -> Weights:
+def _merits(squares: Float[np.ndarray, "rows candidates"], weight: Float[np.ndarray, " rows"]) -> Weights:
     """Higher for a lower error. Noise hides how much better the best is, so a clear loss row by row counts too."""
     shares = weight / weight.sum()
     losses = squares - squares[:, [np.argmin(shares @ squares)]]
     standard_errors = np.sqrt(shares**2 @ (losses - shares @ losses) ** 2) + 1e-12
     merits = (shares @ squares + 1e-12) ** -2 * np.exp(-0.5 * (shares @ losses / standard_errors / _CLEAR_LOSS) ** 2)
-    merits[0] *= odds
     return merits / merits.sum()
 
 
-def least_squares_weights(
-    errors: Float[np.ndarray, "rows candidates"], weight: Float[np.ndarray, " rows"], odds: float = 1.0
-) -> Weights:
+def least_squares_weights(errors: Float[np.ndarray, "rows candidates"], weight: Float[np.ndarray, " rows"]) -> Weights:
     """Convex weights with the least squared error, averaged over Bayesian bootstraps so that close calls are shared.
 
-    Few rows cannot tell how errors offset each other. There the weights follow each candidate's own error, with prior
-    `odds` on the first.
+    Few rows cannot tell how errors offset each other. There the weights follow each candidate's own error.
     """
     generator, total = np.random.default_rng(0), np.zeros(errors.shape[1])
     errors = errors / max(np.sqrt(np.mean(errors**2, axis=0).min()), 1e-150)
@@ -48,7 +45,16 @@ def least_squares_weights(
         found = nnls(system, np.r_[0 * weight, 1.0])[0]
         total += found / found.sum()
     trust = len(weight) / (len(weight) + _EVEN_ROWS)
-    return _pruned(trust * total / _N_RESAMPLES + (1 - trust) * _merits(errors**2, weight, odds))
+    return _pruned(trust * total / _N_RESAMPLES + (1 - trust) * _merits(errors**2, weight))
+
+
+def favouring_the_first(
+    weights: Weights, errors: Float[np.ndarray, "rows candidates"], weight: Float[np.ndarray, " rows"]
+) -> Weights:
+    """Where a blend gains little, most of it goes to the first candidate, whose slopes are smooth."""
+    gain = 1 - np.sqrt(weight @ (errors @ weights) ** 2 / (weight @ errors[:, 0] ** 2 + 1e-300))
+    moved = np.interp(gain, _SLIGHT_GAINS, [0.7, 0])
+    return _pruned((1 - moved) * weights + moved * np.eye(len(weights))[0])
 
 
 def temperature_and_bias(
