@@ -20,6 +20,12 @@ import numpy as np
 import polars as pl
 
 FIT = "import polars as pl, stratagp; t = pl.read_csv('{}'); stratagp.DeepGPRegressor().fit(t.drop('y'), t['y'])"
+TIMED_FIT = """
+import polars as pl, stratagp, time
+table, model, began = pl.read_parquet("2000.parquet"), stratagp.DeepGPRegressor(), time.process_time()
+model.fit(table.drop("y"), table["y"])
+print(time.process_time() - began)
+"""
 TIMED = """
 import polars as pl, statistics, stratagp, time
 stratagp.use_cpus()
@@ -40,7 +46,7 @@ def seconds(python: str, *arguments: object, cache: str = "cache") -> float:
     done = subprocess.run([python, *map(str, arguments)], env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
-    return float(done.stdout) if done.stdout else time.perf_counter() - began
+    return float(done.stdout) if done.stdout and arguments[0] == "-c" else time.perf_counter() - began
 
 
 def report(name: str, release: float, ours: float, unit: str = "s") -> None:
@@ -60,6 +66,16 @@ def first_fits(pythons: list[str], arguments: argparse.Namespace) -> None:
     names = "First `stratagp fit`, 150 × 5", "Then 120 × 7, by command", "Then 190 × 4, from Python"
     for name, pair in zip(names, np.median(np.reshape(times, (-1, 2, 3)), axis=0).T, strict=True):
         report(name, *pair)
+
+
+def larger_fit(pythons: list[str], arguments: argparse.Namespace) -> None:
+    """In CPU time, from an empty cache, and without the imports."""
+    table = pl.read_csv(arguments.table, infer_schema_length=None).sample(2000, shuffle=True, seed=0)
+    table.rename({table.columns[-1]: "y"}).write_parquet("2000.parquet")
+    with tempfile.TemporaryDirectory() as cache:
+        report(
+            "A regression on 2,000 rows, CPU", *(seconds(python, "-c", TIMED_FIT, cache=cache) for python in pythons)
+        )
 
 
 def models(pythons: list[str], arguments: argparse.Namespace) -> None:
@@ -105,7 +121,7 @@ def few_rows(pythons: list[str], arguments: argparse.Namespace) -> None:
 
 
 PARTS: dict[str, Callable[[list[str], argparse.Namespace], None]] = {
-    part.__name__: part for part in (first_fits, models, many_rows, few_rows)
+    part.__name__: part for part in (first_fits, larger_fit, models, many_rows, few_rows)
 }
 
 

@@ -29,6 +29,15 @@ def write_table(path: Path, n_rows: int) -> None:
     os.sync()  # Or the fit would share the machine with the write-back.
 
 
+def fit_default(path: Path) -> dict[str, float]:
+    start = time.perf_counter()
+    estimator().fit(path, "y")
+    return {
+        "s in all": time.perf_counter() - start,
+        "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+    }
+
+
 def fit(path: Path, streamed: bool) -> dict[str, float]:
     """The clock is read after every round of 20 steps, through a hook that is no public name."""
     model, stamps, start = estimator(max_steps=STEPS, early_stopping=False, n_inducing=128), [], time.perf_counter()
@@ -52,20 +61,20 @@ def fit(path: Path, streamed: bool) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--millions", type=int, nargs="+", default=[1, 10, 100])
+    parser.add_argument("--default", action="store_true", help="stream a whole default fit, not the sparse model")
     parser.add_argument("--task", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.task:
         task, path, n_rows = arguments.task
-        print(
-            json.dumps(write_table(Path(path), int(n_rows)) if task == "write" else fit(Path(path), task == "streamed"))
-        )
+        tasks = {"write": lambda path: write_table(path, int(n_rows)), "default": fit_default}
+        print(json.dumps(tasks[task](Path(path)) if task in tasks else fit(Path(path), task == "streamed")))
         return
     for millions in arguments.millions:
         with tempfile.TemporaryDirectory() as folder:
-            for task in ["write", *["in memory"] * (millions == 1), "streamed"]:
+            for task in ["write", *["in memory"] * (millions == 1), "default" if arguments.default else "streamed"]:
                 command = [sys.executable, __file__, "--task", task, folder + "/t.parquet", str(millions * PART_ROWS)]
                 # A folder is streamed whatever its size.
-                command[-2] = folder if task == "streamed" else command[-2]
+                command[-2] = folder if task in ("streamed", "default") else command[-2]
                 if result := json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout):
                     figures = ", ".join(f"{value:,.2f} {name}" for name, value in result.items())
                     print(f"{millions} million rows, {task}: {figures}", flush=True)

@@ -3,9 +3,9 @@
 from typing import Any, Self
 
 import numpy as np
+import sklearn
 from jaxtyping import Float
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from stratagp.common.errors import InputError, NothingToJudge
@@ -91,7 +91,9 @@ class GPRegressor(RegressorMixin, GPEstimator):
         truth, weight = self._fitted.numbers.align(y, len(predicted)).exact, read_weights(sample_weight, len(predicted))
         columns = zip(truth.T, predicted.reshape(truth.shape).T, ~np.isnan(truth.T), strict=True)
         scores = [
-            r2_score(true[rows], mean[rows], sample_weight=weight[rows]) for true, mean, rows in columns if rows.any()
+            sklearn.metrics.r2_score(true[rows], mean[rows], sample_weight=weight[rows])
+            for true, mean, rows in columns
+            if rows.any()
         ]
         if not scores:
             raise NothingToJudge

@@ -10,6 +10,7 @@ from stratagp.common.shapes import Cells, PerOutput, Rows
 from stratagp.core.linalg import covariance_factor
 from stratagp.core.parameters import replace
 from stratagp.core.quadrature import quasi_normals
+from stratagp.encoding.repeats import first_rows, number_distinct
 from stratagp.gp import Features, Hyperparameters, Sites
 from stratagp.gp.ascent import climb
 from stratagp.gp.bound import Bound
@@ -19,7 +20,6 @@ from stratagp.gp.solution import Normals
 from stratagp.kernels import Matern52
 from stratagp.layers import FullPosterior, GPLayer
 from stratagp.likelihoods.calibrated import FEWEST_DF, SMALLEST_FACTOR
-from stratagp.models.building import cluster_centres
 
 _N_STEPS, _N_SWEEPS = 40, 6
 _MOST_INDUCING = 128
@@ -93,8 +93,7 @@ def fit_noise(x: Rows, levels: NoiseLevels, sets: Int[np.ndarray, " rows"], seed
     usual = np.sum(levels.weight * np.sqrt(levels.squares), axis=0) / np.maximum(levels.weight.sum(axis=0), 1e-300)
     g = np.zeros(levels.weight.shape) + np.log(np.clip(usual**2, 0.01, 100))
     kernel = _kernel(x, levels, g, seed)
-    lengthscales = kernel.lengthscale.value
-    inducing = cluster_centres(x / lengthscales, _MOST_INDUCING, seed) * lengthscales
+    inducing = np.random.default_rng(seed).permutation(x[first_rows(number_distinct(x.round(6)))])[:_MOST_INDUCING]
     layer = GPLayer(kernel, inducing, FullPosterior.start(len(inducing), g.shape[1]))
     # The last feature is for the level.
     features = np.vstack([layer.features(x), np.ones(len(x))])

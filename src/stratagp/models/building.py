@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
+import sklearn  # Its parts load at first use, which spares a small fit their import.
 from jaxtyping import Float
-from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
@@ -47,7 +47,7 @@ def cluster_centres(x: Rows, count: int, seed: int) -> Float[np.ndarray, "m widt
         threadpool_limits(1, "openmp"),
         warnings.catch_warnings(category=ConvergenceWarning, action="ignore"),
     ):
-        return KMeans(count, n_init=1, max_iter=20, random_state=seed).fit(x).cluster_centers_
+        return sklearn.cluster.KMeans(count, n_init=1, max_iter=20, random_state=seed).fit(x).cluster_centers_
 
 
 def noise_gp(x: Rows, n_outputs: int, seed: int, n_inducing: int = 32) -> GPLayer:

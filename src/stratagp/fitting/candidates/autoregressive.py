@@ -1,7 +1,7 @@
 """Starting an autoregressive GP: the order of the outputs, and each link fitted on its own."""
 
 import numpy as np
-from sklearn.neighbors import NearestNeighbors
+import sklearn
 
 from stratagp.core.arrays import bucket_below
 from stratagp.core.batch import Batch
@@ -29,7 +29,9 @@ def order_from(data: Batch) -> list[int]:
         observed = rows.take(rows.observed[:, output] > 0)
         if len(observed.x) < 2:
             return np.inf
-        nearest = NearestNeighbors(n_neighbors=1).fit(observed.x).kneighbors(return_distance=False)[:, 0]
+        nearest = (
+            sklearn.neighbors.NearestNeighbors(n_neighbors=1).fit(observed.x).kneighbors(return_distance=False)[:, 0]
+        )
         return round(float(np.mean((observed.y[:, output] - observed.y[nearest, output]) ** 2)), 6)
 
     return sorted(range(data.y.shape[1]), key=lambda output: (-data.observed[:, output].sum(), roughness(output)))

@@ -4,8 +4,8 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+import sklearn
 from jaxtyping import Float, Int
-from sklearn.cluster import KMeans, kmeans_plusplus
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
@@ -58,8 +58,8 @@ def _typical_rows(x: np.ndarray, weight: Weights, count: int, seed: int) -> tupl
     # A column may have outgrown its scaling.
     x = (x[candidates] / np.maximum(x[candidates].std(axis=0), 1)).round(6)
     with threadpool_limits(1), warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
-        start = kmeans_plusplus(x, count, sample_weight=shares, random_state=seed, n_local_trials=1)[0]
-        clusters = KMeans(count, init=start, n_init=1, max_iter=5).fit(x, sample_weight=shares)
+        start = sklearn.cluster.kmeans_plusplus(x, count, sample_weight=shares, random_state=seed, n_local_trials=1)[0]
+        clusters = sklearn.cluster.KMeans(count, init=start, n_init=1, max_iter=5).fit(x, sample_weight=shares)
     labels = clusters.labels_
     # Rounded, since the two rows of a pair are equally near to its centre.
     by_distance = np.argsort(np.sum((x - clusters.cluster_centers_[labels]) ** 2, axis=1).round(6), kind="stable")

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import sklearn
 from jaxtyping import Float, Int
 from scipy.linalg import solve_triangular
-from sklearn.neighbors import NearestNeighbors
 
 from stratagp.common.shapes import Rows
 from stratagp.core.batch import Batch
@@ -44,7 +44,7 @@ def _reaches_new_ground(old: Rows, new: Rows) -> bool:
     """Whether a tenth of the new rows lie much further from the coreset than those do from each other."""
     if len(old) < 2:
         return True
-    finder = NearestNeighbors(n_neighbors=1).fit(old)
+    finder = sklearn.neighbors.NearestNeighbors(n_neighbors=1).fit(old)
     return bool(np.quantile(finder.kneighbors(new)[0], 0.9) > 2 * np.quantile(finder.kneighbors()[0], 0.99))
 
 
