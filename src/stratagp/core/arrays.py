@@ -1,5 +1,6 @@
 """Array types and shapes."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
@@ -38,3 +39,8 @@ def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
 
 def row_blocks(n_rows: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+def by_blocks(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, size: int = 4096) -> np.ndarray:
+    """A function of single rows, whose scratch arrays then do not grow with the table."""
+    return function(x) if len(x) <= size else np.concatenate([function(x[block]) for block in row_blocks(len(x), size)])

@@ -18,6 +18,7 @@ _MOST_DRAW_ERROR, _MOST_ROUNDING_ERROR = 0.04, 0.002
 
 
 def _moments(fitted: FittedModel, x: Rows) -> Float[np.ndarray, "2 rows outputs"]:
+    fitted = replace(fitted)  # So that what it prepares is freed.
     if not isinstance(fitted.targets, Labels):
         return np.array(fitted.distribution(x).mean_and_std())
     chances = fitted.probabilities(x)

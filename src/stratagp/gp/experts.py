@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from stratagp.common.shapes import Cells, Rows
+from stratagp.core.arrays import by_blocks
 from stratagp.core.parameters import replace
 from stratagp.gp.kernel import (
     TILE_CELLS,
@@ -54,7 +55,11 @@ class LocalExperts(PlainPart):
         """With the work done that does not depend on new rows. The kernel's values are then computed in `dtype`."""
         if self.prepared:
             return self
-        right = distance_factors(self.inputs(self.x).stationary * self.inverse_lengthscales)[1].astype(dtype)
+
+        def factors(x: Rows) -> Matrix:
+            return distance_factors(self.inputs(x).stationary * self.inverse_lengthscales)[1].astype(dtype)
+
+        right = by_blocks(factors, self.x, 8192)
         return replace(self, prepared=tuple(right[rows].T.copy() for rows in self.rows))
 
     def affine(self, gain: float, bias: Cells, mixing: Float[np.ndarray, "outputs new"]) -> Self:
@@ -129,29 +134,36 @@ def condition(
     inputs: InputMap, kernel: Hyperparameters, x: Rows, sites: Sites, rule: SiteRule | None = None, n_sweeps: int = 2
 ) -> Conditioned:
     """For sites whose targets have an axis for the outputs."""
-    scaled, (n_experts, size) = kernel.scaled(inputs(x)), expert_sizes(len(x))
-    centres = _even_centres(scaled.stationary[:: math.ceil(len(x) / _MOST_DIVIDED_ROWS)], n_experts)
-    distances = squared_distances(scaled.stationary, centres)
+    (n_experts, size), centres = expert_sizes(len(x)), np.zeros((1, len(kernel.inverse_lengthscales)))
+
+    def places(x: Rows) -> Matrix:
+        return inputs(x).stationary * kernel.inverse_lengthscales
+
+    distances = np.zeros((len(x), 1))
+    if n_experts > 1:
+        centres = _even_centres(places(x[:: math.ceil(len(x) / _MOST_DIVIDED_ROWS)]), n_experts)
+        distances = by_blocks(lambda x: squared_distances(places(x), centres), x)
     margins = distances - distances.min(axis=1, keepdims=True)
     held: Int[np.ndarray, "experts size"] = np.argsort(margins, axis=0, kind="stable")[:size].T
     reach = np.maximum(_GATE_SHARE * np.take_along_axis(margins.T, held, axis=1).max(axis=1), 1e-6)
 
     sites, left_out = sites.take(np.arange(len(x))), Normals(*np.full((2, *sites.targets.shape), np.nan))
-    solved = np.zeros((*held.shape, sites.targets.shape[1]))
+    solved, slopes = np.zeros((*held.shape, sites.targets.shape[1])), []
     for expert, rows in enumerate(held):
-        own, solutions = _solved(kernel, scaled.take(rows), sites.take(rows), rule and rule.take(rows), n_sweeps)
+        scaled = kernel.scaled(inputs(x[rows]))
+        own, solutions = _solved(kernel, scaled, sites.take(rows), rule and rule.take(rows), n_sweeps)
         solved[expert], (mean, variance) = (
             np.hstack([each.coefficients for each in solutions]),
             own.leave_one_out(solutions),
         )
         sites.put(rows, own)
+        slopes.append(scaled.linear.T @ solved[expert])
         in_cell = margins[rows, expert] == 0
         left_out.mean[rows[in_cell]] = mean[in_cell]
         left_out.variance[rows[in_cell]] = np.maximum(variance - own.noise(kernel).T, 0)[in_cell]
-    slopes = np.array([scaled.linear[rows].T @ own for rows, own in zip(held, solved, strict=True)])
     experts = LocalExperts(
         *(inputs, kernel.smoothness, kernel.inverse_lengthscales, x, centres, reach, held.astype(np.int32)),
-        *(kernel.variance * solved, np.sqrt(kernel.linear_variances)[:, None] * slopes, solved.sum(axis=1)),
+        *(kernel.variance * solved, np.sqrt(kernel.linear_variances)[:, None] * np.array(slopes), solved.sum(axis=1)),
     )
     # A crowded cell has rows that its expert does not hold.
     if len(unheld := np.flatnonzero(np.isnan(left_out.mean[:, 0]))):

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 from scipy.optimize import brentq
 
 from stratagp.common.shapes import Cells, Rows
+from stratagp.core.arrays import row_blocks
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import replace
 from stratagp.encoding.folds import Fold
@@ -105,7 +106,12 @@ class Problem:
     def _features(self) -> Features:
         # Few rows are quick either way, and in float64 a change of units leaves the fit as it was.
         is_fine = self.training.dtype == "float64" or (self.training.dtype == "auto" and len(self.x) <= 400)
-        return self.view(self.x).astype(np.float64 if is_fine else np.float32)
+        parts = (self.view(self.x[block]).astype(np.float64 if is_fine else np.float32) for block in self._blocks)
+        return Features(*map(np.vstack, zip(*parts, strict=True)))
+
+    @property
+    def _blocks(self) -> list[slice]:
+        return row_blocks(len(self.x), 4096)
 
     @cached_property
     def _basis(self) -> Basis | None:
@@ -115,7 +121,10 @@ class Problem:
 
     @cached_property
     def _basis_values(self) -> Float[np.ndarray, "rows basis"] | None:
-        return None if self._basis is None else self._basis(self._features).astype(self._features.linear.dtype)
+        if (basis := self._basis) is None:
+            return None
+        seen = self._features
+        return np.vstack([basis(seen.take(block)).astype(seen.linear.dtype) for block in self._blocks])
 
     def rows_among(self, is_seen: Mask) -> Places:
         """Those with a target. If there are none, the others must do."""

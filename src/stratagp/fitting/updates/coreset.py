@@ -31,7 +31,7 @@ _MOST_CLUSTERS = 5000
 _MOST_SUMMARISED_ROWS = 100_000
 _MOST_SUMMARISED_IMAGES = 4096
 _MOST_ANCHORS = 512
-_MOST_CANDIDATE_PATCHES = 4096
+_MOST_CANDIDATES, _MOST_CANDIDATE_PATCHES = 2048, 4096
 
 
 class Inherited(NamedTuple):
@@ -98,7 +98,9 @@ def _anchors_first(model: DeepGP, x: np.ndarray) -> tuple[Indices, int]:
     while model.signal.noise_width * most**2 > 4 * _MOST_ANCHORS**2:
         most //= 2
     most = min(most, 128) if isinstance(model.likelihood, ClassLikelihood) else most
-    candidates = np.random.default_rng(0).permutation(len(x))[: _MOST_CANDIDATE_PATCHES // patches]
+    candidates = np.random.default_rng(0).permutation(len(x))[
+        : min(_MOST_CANDIDATE_PATCHES // patches, _MOST_CANDIDATES)
+    ]
     gram = last_inputs_and_gram(model, x[candidates])[1]
     anchors = candidates[greedy_pivots(gram, max(min(most, bucket_below(len(candidates))), 1), enough=-1)]
     return np.concatenate([anchors, np.setdiff1d(np.arange(len(x)), anchors)]), len(anchors)

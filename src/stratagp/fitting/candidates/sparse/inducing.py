@@ -1,5 +1,6 @@
 """Choosing inducing points, and solving for their q(u), in float64 outside training."""
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
@@ -26,7 +27,12 @@ def _inputs_and_gram(model: DeepGP, x: Array) -> tuple[Array, Array]:
     # In groups, since many images at once would take much memory. Padded sizes are multiples of 64.
     groups = x.reshape(-1, 64 if model.patches_per_row > 1 else len(x), x.shape[1])
     inputs = mapped(lambda group: model.propagate(group, means)[0], groups).reshape(len(x), -1)
-    return inputs, model.signal.kernel.gram(inputs)
+    if model.patches_per_row > 1:
+        return inputs, model.signal.kernel.gram(inputs)
+    # In strips, since each term of the kernel would take as much memory as the result.
+    kernel = model.signal.kernel
+    gram = mapped(lambda strip: kernel(strip, inputs), inputs.reshape(-1, 64, inputs.shape[1])).reshape(len(x), -1)
+    return inputs, jnp.fill_diagonal(gram, kernel.diagonal(inputs), inplace=False)
 
 
 def last_inputs_and_gram(model: DeepGP, x: np.ndarray) -> tuple[Float[np.ndarray, "n _"], Float[np.ndarray, "n n"]]:
