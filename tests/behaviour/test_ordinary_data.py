@@ -263,7 +263,7 @@ def test_a_factorial_is_unsure_between_its_levels(generator):
     y = np.sin(x[:, 0]) + 0.5 * np.cos(x[:, 1]) * x[:, 2] + 0.02 * generator.normal(size=len(x))
     model = fitted(x, y)
     assert covered(model, x[200:], y[200:]).mean() > 0.75
-    assert np.median(model.predict(x[200:], return_std=True)[1]) < 0.2
+    assert np.median(model.predict(x[200:], return_std=True)[1]) < 2 * new_error(model, x, y)
 
 
 @slow

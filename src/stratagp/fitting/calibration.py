@@ -40,7 +40,9 @@ def _covering_factor(predict: Callable[[PerOutput], NormalMixture], data: Batch,
         middle = np.sqrt(low * high)
         is_enough = np.sum(weight * (np.abs(predict(middle).cdf(data.y) - 0.5) <= _LEVEL / 2), axis=0) >= needed
         low, high = np.where(is_enough, low, middle), np.where(is_enough, middle, high)
-    return np.where(weight.any(axis=0), np.sqrt(low * high), 1)
+    # Under nine rows, even an interval that holds them all is too narrow.
+    shortfall = np.maximum(_LEVEL / (1 - _LEVEL) / np.maximum(data.observed.sum(axis=0), 1), 1) ** 1.5
+    return np.where(weight.any(axis=0), shortfall * np.sqrt(low * high), 1)
 
 
 def _with_scale(model: Any, held_out: HeldOutPredictions, design: Design) -> tuple[Any, NormalMixture]:

@@ -31,6 +31,8 @@ class Cliff(Part):
     latent: Posterior
     sides: Sides  # of its rows
     blur: float = 0.0  # the std of noise on the GP. With any, the sides are branches that a row takes by chance
+    # The GP's true posterior is skewed away from zero, so a Gaussian leaves far too much chance of the wrong side.
+    sharpening: float = 0.0
 
     def with_sides(self, x: Rows) -> Rows:
         """With a last column for each row's likelier side."""
@@ -41,4 +43,5 @@ class Cliff(Part):
         mean, variance = self.latent.marginals(x)
         if self.blur:
             return mean / (std := np.sqrt(variance + self.blur**2)), std
-        return side_scores(mean, variance, x, self.latent.x, self.sides, reaches(self.latent.x)), np.sqrt(variance)
+        scores = side_scores(mean, variance, x, self.latent.x, self.sides, reaches(self.latent.x))
+        return scores * (1 + self.sharpening * (scores**2) ** 2), np.sqrt(variance)

@@ -76,6 +76,7 @@ class Stack(Model):
     extent: Float[np.ndarray, "2 width"]  # each feature's least and greatest value in training
     noise: GPLayer | None = None  # on `noise_inputs`
     ceiling: Ceiling | None = None
+    tested_variance: PerOutput | None = None  # the most that the lead claimed for held-out rows
     dtype: str = eqx.field(static=True, default="float64")  # of the costly part of a prediction
 
     @property
@@ -121,7 +122,11 @@ class Stack(Model):
         means = np.stack(np.broadcast_arrays(centre, *(gain * other(x) for other in self.others)), axis=2)
         shift, disagreement = Departures.of(self.weights + beyond * (self.far_weights - self.weights), means)
         # No held-out row has tested the kernel out there, so its variance counts twice.
-        untested = beyond * (variance.mean(axis=2) + mean.var(axis=2))[:, : len(self.weights), None]
+        own = (variance.mean(axis=2) + mean.var(axis=2))[:, : len(self.weights), None]
+        untested = beyond * own
+        if self.tested_variance is not None:
+            # Nor has any where it is unusually large, as between the levels of a grid.
+            untested = np.maximum(untested, (own - self.tested_variance[:, None]) / 2)
         if self.ceiling:
             shift = shift + beyond[..., 0] * self.ceiling.pull(centre + shift)
         return Departures(shift, (not are_logits) * np.concatenate([disagreement, np.sqrt(untested)], axis=2))

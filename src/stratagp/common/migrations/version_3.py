@@ -33,7 +33,7 @@ def _posterior(old: Contents) -> StoredPart:
 
 def _component(old: Contents) -> StoredPart:
     cliff = old["boundary"] and StoredPart(
-        "Cliff", {"latent": old["boundary"], "sides": old["last"].fields["x"][:, -1], "blur": 0.0}
+        "Cliff", {"latent": old["boundary"], "sides": old["last"].fields["x"][:, -1], "blur": 0.0, "sharpening": 0.0}
     )
     added = {"cliff": cliff, "draws": (), "contraction": 0.0}
     return StoredPart("Component", {"last": old["last"], "inflation": old["inflation"]} | added)
@@ -49,7 +49,7 @@ def _stack(old: Contents) -> StoredPart:
             StoredPart("LocalExperts", _renamed(each.fields, view="inputs") | rows) for each in old["members"]
         ),
     }
-    return StoredPart("Stack", parts | arrays | {"noise": None, "ceiling": None})
+    return StoredPart("Stack", parts | arrays | {"noise": None, "ceiling": None, "tested_variance": None})
 
 
 _NEW_PARTS: dict[str, Callable[[Contents], StoredPart]] = {

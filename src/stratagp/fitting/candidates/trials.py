@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from stratagp.common.shapes import PerOutput, Rows
 from stratagp.core.batch import Batch
+from stratagp.core.parameters import replace
 from stratagp.encoding.folds import Fold
 from stratagp.fitting import policy
 from stratagp.fitting.candidates.collapsed import Problem, Trained, class_indicators, standardised
@@ -27,6 +28,9 @@ from stratagp.gp.column_bases import Cycles, NumberLevels
 from stratagp.gp.sites import Places
 from stratagp.gp.views import View
 from stratagp.training import History
+
+# A chance of 2% stays about that, and one of 0.1% becomes nothing.
+_SHARPENING = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +89,7 @@ def _cliff(plan: Plan, design: Design, rows: Batch, cycles: Cycles | None, seed:
     if plan.has_sparse or not design.may_have_cliff:
         return None, rows
     if cliff := find_cliff(rows):
-        return cliff, rows._replace(x=cliff.with_sides(rows.x))
+        return replace(cliff, sharpening=_SHARPENING), rows._replace(x=cliff.with_sides(rows.x))
     view = View.of("smooth", rows.x, design.categories, cycles)
     if plan.calibration == "shape" and (branches := find_branches(view, rows, seed)):
         return branches[0], rows._replace(x=np.c_[rows.x, branches[1]])

@@ -29,6 +29,7 @@ class Blend(NamedTuple):
     others: list[Weighted]
     predictions: HeldOutPredictions | None = None  # the stack's
     tried: tuple[str, ...] = ()  # each candidate's score, in words
+    tested_variance: PerOutput | None = None
 
     def stack(self, x: Rows) -> Stack:
         """x holds all training rows."""
@@ -39,7 +40,7 @@ class Blend(NamedTuple):
             far[:, 0] += 0.01
             far /= far.sum(axis=1, keepdims=True)
         others, extent = tuple(other.experts for other in self.others), np.array([x.min(axis=0), x.max(axis=0)])
-        return Stack(self.likelihood, self.lead, others, weights, far, extent)
+        return Stack(self.likelihood, self.lead, others, weights, far, extent, tested_variance=self.tested_variance)
 
 
 def collapsed_lead(likelihood: Likelihood, components: list[Component]) -> CollapsedGP:

@@ -8,11 +8,13 @@ from jaxtyping import Float
 
 from stratagp.common.messages import quoted
 from stratagp.common.shapes import Column, PerOutput
+from stratagp.core.parameters import find_parts
 from stratagp.fitting.candidates.collapsed import Trained
 from stratagp.fitting.candidates.trials import Trials
 from stratagp.fitting.held_out import HeldOutPredictions
 from stratagp.fitting.stacking.blend import Blend, Weighted, collapsed_lead
 from stratagp.fitting.stacking.weights import favouring_the_first, least_squares_weights
+from stratagp.gp.cliff import Cliff
 from stratagp.likelihoods import Gaussian
 from stratagp.models import DeepGP
 from stratagp.models.stack import Departures, noise_inputs
@@ -61,4 +63,10 @@ def blend_numbers(
     else:
         noise: Any = sparse.likelihood
         likelihood, model = Gaussian(noise.variance.value, floor), sparse
-    return Blend(likelihood, model, np.array(lead_weights), others, predictions, tuple(tried))
+    # A cliff's variance lies between its modes, and would blur them.
+    tested = (
+        None
+        if find_parts(Cliff, model)
+        else np.quantile(lead.variance.mean(axis=2) + lead.mean.var(axis=2), 0.95, axis=0)
+    )
+    return Blend(likelihood, model, np.array(lead_weights), others, predictions, tuple(tried), tested)
