@@ -141,11 +141,13 @@ class Problem:
         parameters, sites, draws = bound.unflattened(ascent.parameters), ascent.sites.take(rows), list[Conditioned]()
         kernel, rule = self.prior.hyperparameters(parameters.logs), self.rule and self.rule.take(rows)
         halves = np.random.default_rng(self.seed).normal(size=(n_draws // 2, *parameters.mean.shape))
+        # Student's weights would favour the rows that agree with a tested one.
+        would_leak = isinstance(rule, StudentNoise) and len(rows) > len(bound.rows)
         x = self.x if len(rows) == len(self.x) else self.x[rows]
         for base_samples in [*halves, *-halves] if halves.size else [0.0]:
             inputs = self._basis.layer(self.view, bound.weights(parameters, base_samples)) if self._basis else self.view
             # Later draws start from sites that have settled.
-            n_sweeps = 0 if draws else 2 if len(rows) <= policy.SMALL_TABLE_ROWS else 1
+            n_sweeps = 0 if draws or would_leak else 2 if len(rows) <= policy.SMALL_TABLE_ROWS else 1
             given, seen = (inputs, kernel, x, sites, rule, n_sweeps), np.flatnonzero(np.isin(rows, bound.rows))
             has_trend = self.candidate.has_trend
             draws.append(
