@@ -38,14 +38,14 @@ def _entry(name: str, manual: str) -> str:
 
 
 def _reference() -> str:
-    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    manual = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
     sections = (f"## {title}\n\n" + "\n".join(_entry(n, manual) for n in names) for title, names in _SECTIONS.items())
     return "# Signatures and arguments\n\n" + "\n".join(sections)
 
 
 def _flags() -> str:
-    command = [sys.executable, "-m", "typer", "stratagp.cli.app", "utils", "docs", "--name", "stratagp"]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    command = [sys.executable, "-X", "utf8", "-m", "typer", "stratagp.cli.app", "utils", "docs", "--name", "stratagp"]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:

@@ -118,6 +118,19 @@ def test_routed_groups_reach_the_fit():
     assert all(model.fitted_.group_variance[0] > 0.1 for model in runs["estimator"])
 
 
+def test_routed_groups_do_not_stop_an_emulator():
+    x = base(24)[0]
+    with sklearn.config_context(enable_metadata_routing=True):
+        runs = cross_validate(
+            DeepGPRegressor(likelihood="noise_free"),
+            x,
+            x[:, 0] ** 2,
+            params={"groups": np.arange(24) // 4},
+            cv=GroupKFold(2),
+        )
+    assert runs["test_score"].min() > 0.9
+
+
 @pytest.mark.slow
 def test_later_rows_are_covered_under_drift():
     coverages = []

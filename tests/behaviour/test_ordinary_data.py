@@ -275,6 +275,16 @@ def test_a_numbered_supplier_has_an_effect_of_its_own(generator):
     assert new_error(fitted(x, f + 0.2 * noise), x, f) < 1.25 * new_error(fitted(as_text, f + 0.2 * noise), as_text, f)
 
 
+def test_a_new_level_is_as_uncertain_as_the_levels_differ(generator):
+    (x, _, noise), shop = (part[:100] for part in smooth(generator)), np.arange(100) % 10
+    offsets, X = 3 * generator.normal(size=10), pl.DataFrame({"a": x[:, 0], "shop": [f"s{n}" for n in shop]})
+    model = DeepGPRegressor().fit(X, x[:, 0] + offsets[shop] + 0.1 * noise)
+    with pytest.warns(DataWarning, match="new category"):
+        known, new = model.predict(pl.DataFrame({"a": [0.0, 0.0], "shop": ["s1", "new"]}), return_std=True)[1]
+    assert known < 0.2
+    assert 0.6 < new / offsets.std() < 2
+
+
 def test_a_running_number_in_a_sorted_sheet_draws_a_warning(generator):
     X = pl.DataFrame({"Specimen": np.arange(1, 61), "length": generator.normal(size=60) + np.arange(60) // 20})
     with pytest.warns(DataWarning, match="'Specimen' counts the rows"):

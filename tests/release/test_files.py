@@ -145,7 +145,12 @@ def test_every_storable_class_is_in_a_fixture():
     for path in FOLDER.parent.rglob("*"):
         if path.suffix in (".gp", ".checkpoint", ".safetensors"):
             with safe_open(path, "numpy") as file:
-                stored |= set(re.findall(r'"part": "(\w+)"', file.metadata()["description"]))
+                stored |= set(
+                    re.findall(
+                        r'"part": "(\w+)"',
+                        file.metadata().get("description") or file.get_tensor("description").tobytes().decode(),
+                    )
+                )
     for name in dir(stratagp):
         getattr(stratagp, name)
     [part] = stratagp.kernels.Kernel.__bases__

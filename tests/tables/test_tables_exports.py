@@ -88,6 +88,14 @@ def test_row_names_get_a_column(read, content):
     assert noted(table, "row names")
 
 
+def test_labels_that_repeat_under_no_name_get_a_column(read):
+    table = read("# A trial\n# of two plots\na,b\nnorth,1.5,2\nnorth,3,4\nsouth,5,6\n")
+    assert values(table) == {"unnamed 1": ["north", "north", "south"], "a": [1.5, 3, 5], "b": [2, 4, 6]}
+    assert noted(table, "one name short")
+    with pytest.raises(InputError, match="3 cells"):
+        read("plot,mass\nnorth,1,5\nnorth,3,25\nsouth,5,6\n")
+
+
 @pytest.mark.parametrize("n_more", [0, 5])
 def test_a_logger_has_two_rows_of_units(read, n_more):
     def line(*cells, more):

@@ -107,6 +107,12 @@ def test_a_sheet_gives_the_times_that_it_shows(read, epoch, days, number_format,
     assert values(read(content))["t"] == [expected]
 
 
+@pytest.mark.parametrize("code", [27, 31, 36, 50, 58, 71, 81])
+def test_east_asian_dates_are_dates(read, code):
+    content = workbook(formats={"A": "d-mmm-yy"}, Data=[["t", "y"], [dt.date(2020, 2, 3), 1]])
+    assert values(read(edited(content, b'numFmtId="15"', b'numFmtId="%d"' % code)))["t"] == [dt.date(2020, 2, 3)]
+
+
 def test_xls_and_ods_give_times_percentages_and_merged_cells(read):
     cells = {(0, 0): ("t", ""), (0, 1): ("p", ""), (1, 0): (0.0625, "h:mm"), (1, 1): (0.4, "0%"), (2, 1): (0.5, "0%")}
     percent = 't:value-type="percentage" t:value="{}"'.format

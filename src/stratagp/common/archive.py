@@ -16,6 +16,8 @@ from stratagp.common.atomic_files import atomic_write
 from stratagp.common.errors import ModelFileError
 from stratagp.common.stored_values import Arrays, Contents, describe, rebuild
 
+_DESCRIPTION = "description"
+
 
 def _checksum(description: str, arrays: Arrays, version: int) -> str:
     # From version 2 it covers the version too, or a damaged one would choose the wrong migrations.
@@ -42,12 +44,10 @@ class Format:
         paths: dict[int, str] = {}
         described = {name: describe(value, name, arrays, paths) for name, value in contents.items()}
         description = json.dumps(described, allow_nan=False)
-        metadata = {
-            "format": self.tag,
-            "version": str(self.version),
-            "description": description,
-            "sha256": _checksum(description, arrays, self.version),
-        }
+        checksum = _checksum(description, arrays, self.version)
+        metadata = {"format": self.tag, "version": str(self.version), "sha256": checksum}
+        # As a tensor, since safetensors limits its header to 100 MB. Up to version 2 it was in the header.
+        arrays[_DESCRIPTION] = np.frombuffer(description.encode(), np.uint8)
         with atomic_write(path) as file:
             file.write(safetensors.numpy.save(arrays, metadata))
 
@@ -74,16 +74,18 @@ class Format:
                 metadata = file.metadata() or {}
                 version = self._version_of(metadata, path)
                 arrays = {name: np.array(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
+            text = arrays.pop(_DESCRIPTION, None)
+            description = metadata.get(_DESCRIPTION, "") if text is None else text.tobytes().decode()
         except ModelFileError:
             raise
         except (safetensors.SafetensorError, TypeError, ValueError) as error:
             raise ModelFileError(
                 f"{path} is not a stratagp {self.noun} file, or it is damaged or cut short ({error})."
             ) from None
-        if metadata.get("sha256") != _checksum(metadata.get("description", ""), arrays, version):
+        if metadata.get("sha256") != _checksum(description, arrays, version):
             raise ModelFileError(f"{path} is damaged: its checksum does not match. Copy or save it again.")
         try:
-            contents = rebuild({"dict": json.loads(metadata["description"])}, arrays)
+            contents = rebuild({"dict": json.loads(description)}, arrays)
             for migrate in self.migrations[version - 1 :]:
                 contents = migrate(contents)
         except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:

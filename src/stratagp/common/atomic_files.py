@@ -6,6 +6,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,6 +17,17 @@ def remove_drafts(folder: Path) -> None:
     """Clear away what a process left when it was killed in mid-write."""
     for draft in folder.glob(_DRAFT.format("*")):
         draft.unlink(missing_ok=True)
+
+
+def _replace(draft: Path, target: Path) -> None:
+    try:
+        draft.replace(target)
+    except PermissionError as error:
+        # On Windows, a file that another program has open cannot be replaced. The finished work must not be lost.
+        names = (target.with_name(f"{target.stem} ({number}){target.suffix}") for number in count(2))
+        kept = draft.rename(next(name for name in names if not name.exists()))
+        message = f"It cannot be replaced, perhaps since another program has it open. The new file is {kept}"
+        raise PermissionError(error.errno, message, str(target)) from None
 
 
 @contextmanager
@@ -36,7 +48,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             os.fsync(stream.fileno())
         if target.exists():
             shutil.copymode(target, draft)
-        draft.replace(target)
+        _replace(draft, target)
     except OSError as error:
         if error.filename == str(draft) or (error.filename is None and error.errno == errno.ENOSPC):
             error.filename = str(given)

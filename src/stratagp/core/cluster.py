@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 import time
 import warnings
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from jax.experimental import multihost_utils
 
 from stratagp.common.errors import ClusterError, InputError
 from stratagp.common.process_group import ALONE, ProcessGroup
-from stratagp.core.runtime import interruptibly
+from stratagp.core.runtime import backend, interruptibly
 
 # The variables that hold a process's rank, the number of processes, and its rank on its own machine.
 _LAUNCHERS = {
@@ -103,6 +104,8 @@ def use_cluster(
         n_processes, rank: how many processes there are, and this one's number from 0.
         launcher: "slurm" or "mpi", to take those two from the launcher's environment.
     """
+    if sys.platform == "win32":
+        raise InputError("A cluster cannot run on Windows, where JAX has no Gloo. Use one process, or Linux.")
     devices = None
     if launcher is not None and n_processes is rank is None:
         rank, n_processes, devices = _from_launcher(launcher)
@@ -170,7 +173,10 @@ def _connect() -> None:
 
 
 def current_process_group() -> ProcessGroup:
-    if not jax.distributed.is_initialized() or jax.process_count() == 1:
+    if not jax.distributed.is_initialized():
+        return ALONE
+    backend()
+    if jax.process_count() == 1:
         return ALONE
     _connect()
     return ProcessGroup(jax.process_index(), jax.process_count(), _gather)

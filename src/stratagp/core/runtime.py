@@ -1,9 +1,10 @@
 """Precision, threads and devices. Only `use_cpus` changes anything beyond the call that it is in."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import TypeVar
 
@@ -19,9 +20,11 @@ from stratagp.common.errors import InputError, StrataGPError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _FEWEST_SHARED_ITEMS = 3
+_BLAS_LOCK = threading.Lock()
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 # The process in which JAX was first seen running.
 _jax_pid: int | None = None
+_chosen_cpus: int | None = None
 
 
 def default_cpus() -> int:
@@ -33,11 +36,12 @@ def default_cpus() -> int:
 
 
 def use_cpus(count: int | None = None) -> int:
-    """Spread each training step over `count` CPU cores, and return that count.
+    """Spread training and prediction over `count` CPU cores, and return that count.
 
     The default is STRATAGP_CPUS, or else all that the process may use, up to 16. JAX fixes its devices for the whole
     process, so call this before anything else computes with JAX.
     """
+    global _chosen_cpus
     count = default_cpus() if count is None else count
     if count < 1:
         raise InputError(f"use_cpus needs at least 1 core, not {count}.")
@@ -50,6 +54,7 @@ def use_cpus(count: int | None = None) -> int:
                     "use_cpus() came too late: JAX has already started. Call it before any fit or prediction."
                 ) from None
         os.environ.setdefault("PJRT_NPROC", str(count))
+    _chosen_cpus = count
     return count
 
 
@@ -77,6 +82,11 @@ def backend() -> str:
             del os.environ[_PREALLOCATE]
 
 
+def n_local_devices() -> int:
+    backend()
+    return jax.local_device_count()
+
+
 @contextmanager
 def precision(dtype: DTypeLike) -> Iterator[None]:
     """Compute in float32 or float64 inside the block, with true float32 products on GPUs too."""
@@ -97,17 +107,22 @@ def _thread_pools() -> ThreadpoolController:
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """After each LAPACK call, OpenBLAS's idle threads spin against XLA's, so one thread is faster."""
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with ExitStack() as held:
+        # The setting is the process's. A second thread would take the first one's limit for the value to restore.
+        if _BLAS_LOCK.acquire(blocking=False):
+            held.callback(_BLAS_LOCK.release)
+            held.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
         yield
 
 
 def on_all_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """The first item goes alone, so that it can fill any caches."""
-    results = [function(item) for item in items[:1]]
-    if len(items) < _FEWEST_SHARED_ITEMS or (count := default_cpus()) == 1:
-        return results + [function(item) for item in items[1:]]
-    with one_blas_thread(), ThreadPoolExecutor(count) as workers:
-        return results + list(workers.map(function, items[1:]))
+    with one_blas_thread():
+        results = [function(item) for item in items[:1]]
+        if len(items) < _FEWEST_SHARED_ITEMS or (count := _chosen_cpus or default_cpus()) == 1:
+            return results + [function(item) for item in items[1:]]
+        with ThreadPoolExecutor(count) as workers:
+            return results + list(workers.map(function, items[1:]))
 
 
 def interruptibly(compute: Callable[[], Result], dtype: DTypeLike | None) -> Result:

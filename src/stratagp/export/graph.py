@@ -47,6 +47,7 @@ class Graph:
         if earlier := next((scope[key] for scope in self._scopes if key in scope), None):
             return list(earlier.output)
         node.output.extend([outputs] if isinstance(outputs, str) else [self.new_name() for _ in range(outputs)])
+        node.name = self.new_name()  # Before 1.22, onnxruntime needs one.
         self._scopes[-1][key] = node
         return list(node.output)
 

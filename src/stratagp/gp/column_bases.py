@@ -41,6 +41,11 @@ class Levels(Part):
         return (given**2).sum(axis=1)[:, None] - 2 * given @ codes.T + (codes**2).sum(axis=1) < _SAME_LEVEL
 
 
+def with_rest(indicators: Float[np.ndarray, "rows levels"]) -> Float[np.ndarray, "rows levels+1"]:
+    """With one more, which all other levels share."""
+    return np.hstack([indicators, np.maximum(1 - indicators.sum(axis=1, keepdims=True), 0)])
+
+
 class NumberLevels(Part):
     """Tells the commonest values of a number apart. All others share a last indicator, for their uncertainty."""
 
@@ -53,8 +58,7 @@ class NumberLevels(Part):
         return cls(feature, np.sort(values[np.argsort(-counts, kind="stable")[:most]]))
 
     def __call__(self, x: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "rows levels+1"]:
-        known = 1.0 * (np.abs(x[:, [self.feature]] - self.values) < _SAME_NUMBER)
-        return np.hstack([known, np.maximum(1 - known.sum(axis=1, keepdims=True), 0)])
+        return with_rest(1.0 * (np.abs(x[:, [self.feature]] - self.values) < _SAME_NUMBER))
 
 
 class Cycles(Part):

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from stratagp.common.shapes import Rows
 from stratagp.core.parameters import replace
-from stratagp.gp.column_bases import Cycles, Levels, NumberLevels, quantile_knots, rank_scores
+from stratagp.gp.column_bases import Cycles, Levels, NumberLevels, quantile_knots, rank_scores, with_rest
 from stratagp.gp.evidence import Layout
 from stratagp.gp.kernel import Features, InputMap
 
@@ -35,6 +35,9 @@ class View(InputMap):
     categories: tuple[Levels, ...]
     cycles: Cycles | None
     number_levels: tuple[NumberLevels, ...] = ()  # each value gets an offset
+    marks_new_levels: bool = eqx.field(
+        static=True, default=True
+    )  # of categories, which gives them an offset's variance
 
     @classmethod
     def of(
@@ -61,8 +64,10 @@ class View(InputMap):
         # Straight as far as a trend can be trusted, and logarithmic from there.
         inside = np.clip(numbers, -_SOFT_LIMIT, _SOFT_LIMIT)
         trends = list((inside + np.arcsinh(numbers - inside)).T[..., None])
-        others = [1.0 * levels.indicators(x) for levels in self.categories] + ([self.cycles(x)] if self.cycles else [])
-        linear = trends + others + [levels(x) for levels in self.number_levels]
+        indicators = [1.0 * levels.indicators(x) for levels in self.categories]
+        others = indicators + (cycles := [self.cycles(x)] if self.cycles else [])
+        marked = list(map(with_rest, indicators)) if self.marks_new_levels else indicators
+        linear = trends + marked + cycles + [levels(x) for levels in self.number_levels]
         if self.kind == "linear":
             return [], linear
         if self.kind == "smooth":

@@ -2,13 +2,13 @@
 
 from concurrent.futures import Future, ThreadPoolExecutor
 
-import jax
 import numpy as np
 from jaxtyping import Int
 from numpy.typing import DTypeLike
 
 from stratagp.core.arrays import bucket_above
 from stratagp.core.batch import Batch
+from stratagp.core.runtime import n_local_devices
 from stratagp.training.blocks import Blocks
 
 _MOST_TILE_ROWS = 1024
@@ -33,7 +33,7 @@ class Batches:
         rows = bucket_above(-(-n_rows // self.per_turn))
         local = {
             "rows": min(rows, local_size) if self.per_turn > 1 else rows,
-            "devices": jax.local_device_count() if split else 1,
+            "devices": n_local_devices() if split else 1,
             "is_whole": self.per_turn == blocks.n_blocks == 1,
             "weight": blocks.total_weight,
         }

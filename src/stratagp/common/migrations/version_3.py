@@ -54,7 +54,7 @@ def _stack(old: Contents) -> StoredPart:
 
 _NEW_PARTS: dict[str, Callable[[Contents], StoredPart]] = {
     "Calibrated": lambda old: StoredPart("Calibrated", old | {"keeps_modes": False}),
-    "View": lambda old: StoredPart("View", old | {"number_levels": ()}),
+    "View": lambda old: StoredPart("View", old | {"number_levels": (), "marks_new_levels": False}),
     "ColumnLayer": lambda old: StoredPart("ColumnLayer", _renamed(old, jump="cliff")),
     "Emulator": lambda old: StoredPart("CollapsedGP", old),
     "Ensemble": lambda old: StoredPart("Ensemble", _renamed(old, members="components")),

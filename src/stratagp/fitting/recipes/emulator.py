@@ -51,7 +51,8 @@ def _obstacles(settings: DeepSettings, data: Dataset, context: Context) -> list[
         "this likelihood": settings.likelihood not in ("auto", "gaussian", NOISE_FREE),
         "noise_std": data.noise_std.any(),
         "limits such as '<5'": data.censoring.any(),
-        "groups": data.groups is not None,
+        # Exact runs share no offset, so their groups can only be meant for a splitter.
+        "groups": data.groups is not None and settings.likelihood != NOISE_FREE,
         "time": data.times is not None,
         "a checkpoint": context.checkpoint is not None,
         f"more than {MOST_RUNS:,} rows": data.stream is not None or data.used.sum() > MOST_RUNS,

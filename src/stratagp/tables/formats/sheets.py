@@ -19,6 +19,9 @@ from openpyxl.worksheet._reader import WorkSheetParser
 from stratagp.common.errors import InputError
 from stratagp.tables.limits import MAX_BYTES, check_expansion, check_limit
 
+# Excel's built-in formats for East Asian and Thai dates and times, whose spelling a file leaves to the locale.
+_LOCAL_FORMATS = dict.fromkeys([*range(27, 37), *range(50, 59), *range(71, 82)], "yyyy-mm-dd") | {79: "[h]:mm:ss"}
+
 
 class Cell(NamedTuple):
     """Rows and columns count from 0. With no `text`, it is a merged range that takes its first cell's value."""
@@ -91,7 +94,7 @@ def _xlsx_sheets(data: bytes) -> dict[str, Sheet]:
     # Only the number formats, since openpyxl refuses the fills and fonts that some programs write.
     has_styles = "xl/styles.xml" in book.valid_files
     styles = ElementTree.fromstring(book.archive.read("xl/styles.xml") if has_styles else "<none/>")
-    formats = {str(code): text for code, text in numbers.BUILTIN_FORMATS.items()}
+    formats = {str(code): text for code, text in (numbers.BUILTIN_FORMATS | _LOCAL_FORMATS).items()}
     formats |= {item.attrib["numFmtId"]: item.attrib["formatCode"] for item in styles.iterfind("{*}numFmts/*")}
     shown = dict(
         enumerate(_shown_as(formats.get(xf.get("numFmtId", ""), "")) for xf in styles.iterfind("{*}cellXfs/*"))
@@ -126,7 +129,8 @@ def _xls_cells(book: xlrd.Book, index: int) -> Iterator[Cell]:
             value = sheet.cell_value(row, column)
             if kind in (xlrd.XL_CELL_NUMBER, xlrd.XL_CELL_DATE):
                 style = book.format_map[book.xf_list[sheet.cell_xf_index(row, column)].format_key]
-                yield Cell(row, column, *_number(value, _shown_as(style.format_str or ""), epoch))
+                shown_as = _shown_as(style.format_str or _LOCAL_FORMATS.get(style.format_key, ""))
+                yield Cell(row, column, *_number(value, shown_as, epoch))
             elif kind != xlrd.XL_CELL_ERROR and value != "":
                 yield Cell(row, column, str(bool(value)).lower() if kind == xlrd.XL_CELL_BOOLEAN else value)
     for top, bottom, left, right in sheet.merged_cells:

@@ -94,6 +94,12 @@ def continue_body(grid: Grid, first: Body, options: ReadOptions, notes: list[str
     return replace(first, cells=_named(cells, first.names), lines=rows["line"])
 
 
+def _are_numbers(rows: pl.Series, dialect: str) -> bool:
+    """Among commas, a decimal point must show that no cell is half of a number."""
+    cells = rows.explode()
+    return plain_numbers(cells).null_count() == 0 and (dialect != "," or cells.str.contains(".", literal=True).any())
+
+
 def _aligned(titles: list[str], rows: pl.DataFrame, grid: Grid, notes: list[str]) -> list[str]:
     """The header without NumPy's comment mark, and with a blank above R's row names."""
     size = usual_size(rows)
@@ -107,6 +113,9 @@ def _aligned(titles: list[str], rows: pl.DataFrame, grid: Grid, notes: list[str]
         # Among commas, bare digits may be the start of a number with a decimal comma.
         if names.is_unique().all() and (is_words or (is_whole and (grid.dialect != "," or grid.starts_quoted))):
             notes.append("The header is one name short, so the first column holds row names, as R writes them.")
+            return ["", *titles]
+        if plain_numbers(names).is_null().all() and _are_numbers(rows["cells"].list.slice(1), grid.dialect):
+            notes.append("The header is one name short, so the first column's labels are taken to have no name.")
             return ["", *titles]
     return titles
 
