@@ -139,3 +139,13 @@ def test_other_models_are_refused_by_name(model, name, tmp_path):
     with pytest.raises(InputError, match=f"uses {name}"):
         model.fit(x, np.abs(y).round()).export(tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_labels_may_be_spelt_as_in_training_and_there_may_be_no_rows(tmp_path):
+    (x, f), labels = base(48), ["basic   ", " cafe\u0301 noir", "3.0", None]
+    X = pl.DataFrame({"heat": x[:, 0], "kind": labels * 12})
+    model = DeepGPRegressor(max_steps=20).fit(X, f + 5 * (np.arange(48) % 4))
+    assert_same_numbers(model, tmp_path / "m.onnx", X[:4])
+    assert_same_numbers(model, tmp_path / "m.onnx", X[3:4])
+    assert [result.shape for result in served(tmp_path / "m.onnx", X[:0])] == [(0,)] * 4
+    assert all(node.name for node in onnx.load(tmp_path / "m.onnx").graph.node)

@@ -50,4 +50,9 @@ def loop(step: Body, state: Sequence[Symbol], most_steps: int) -> list[Symbol]:
 def for_each_row(graph: Graph, function: Body, matrix: str, example_row: np.ndarray) -> list[Symbol]:
     """The results stacked, with the example of one. Rows go one by one, so that memory does not grow."""
     body, examples = _body(graph, function, example_row)
-    return _symbols(graph, graph.add("Scan", matrix, outputs=len(examples), body=body, num_scan_inputs=1), examples)
+    # Scan refuses a matrix without rows, so that gets one, whose results are cut off.
+    [count] = graph.add("Shape", matrix, end=1)
+    [lacking] = graph.add("Sub", graph.add("Max", count, integers([1]))[0], count)
+    [padded] = graph.add("Pad", matrix, graph.add("Concat", integers([0, 0]), lacking, integers([0]), axis=0)[0])
+    names = graph.add("Scan", padded, outputs=len(examples), body=body, num_scan_inputs=1)
+    return _symbols(graph, [graph.add("Slice", name, integers([0]), count)[0] for name in names], examples)

@@ -4,6 +4,7 @@ import json
 import os
 import warnings
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
@@ -26,7 +27,7 @@ from stratagp.layers import LatentLayer
 from stratagp.likelihoods.counts import CountLikelihood
 from stratagp.models import DeepGP, Stack
 
-_OPERATOR_SETS = {"": 18, "ai.onnx.ml": 3}
+_OPERATOR_SETS = {"": 20, "ai.onnx.ml": 3}
 _NUMBER_OUTPUTS, _CLASS_OUTPUTS = ("mean", "std", "lower", "upper"), ("label", "probabilities")
 
 
@@ -40,6 +41,13 @@ def _obstacle(fitted: FittedModel) -> object | None:
     return next(iter([*find_parts(LatentLayer, model), *parts_needing_jax(model)]), None)
 
 
+def _trimmed(graph: Graph, texts: str) -> str:
+    """Without the spaces at their ends. One more text gives the split a column, even if all others are blank."""
+    [longer] = graph.add("Concat", texts, np.array(["."], object), axis=0)
+    [flat] = graph.add("Reshape", graph.add("StringSplit", longer, outputs=2, maxsplit=0)[0], integers([-1]))
+    return graph.add("Slice", flat, integers([0]), integers([-1]))[0]
+
+
 def _input(graph: Graph, column: ColumnEncoder, outputs: tuple[str, ...]) -> tuple[ValueInfoProto, str]:
     """A column's description, and its cells as a matrix of one column. A category's are the numbers of its levels."""
     name = cells = column.name
@@ -48,9 +56,14 @@ def _input(graph: Graph, column: ColumnEncoder, outputs: tuple[str, ...]) -> tup
         message = f"An input cannot be named {quoted(column.name)} in this graph, so it is {quoted(name)} there."
         warnings.warn(message, DataWarning, stacklevel=5)
     if isinstance(column, CategoryColumn):
-        rows = column.rows_by_spelling
+        # `as_labels` makes one level of these spellings, which a graph has no operator for.
+        rows = {
+            spelling: row
+            for label, row in column.rows_by_spelling.items()
+            for spelling in (label, normalize("NFD", label), label + ".0" * label.removeprefix("-").isdigit())
+        }
         table: dict[str, Any] = {"keys_strings": [*rows], "values_int64s": [*rows.values()], "domain": "ai.onnx.ml"}
-        [cells] = graph.add("LabelEncoder", name, default_int64=len(column.points) - 1, **table)
+        [cells] = graph.add("LabelEncoder", _trimmed(graph, name), default_int64=len(column.points) - 1, **table)
         [cells] = graph.add("Cast", cells, to=TensorProto.DOUBLE)
     dtype = np.dtype(object if column.kind == "category" else np.float64)
     return described(name, dtype, ["rows"]), graph.add("Unsqueeze", cells, integers([1]))[0]
