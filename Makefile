@@ -12,8 +12,9 @@ demo: $(VENV)/.installed
 test: lint
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile -m 'not slow'
 
+# A third worker, since the tests of clusters mostly wait.
 test-slow: $(VENV)/.installed-for-tests
-	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile -m slow
+	$(BIN)/pytest --quiet --numprocesses 3 --dist loadfile -m slow
 
 test-all: lint
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile

@@ -84,8 +84,6 @@ def test_an_emulator_is_saved_updated_and_reported(jumping, tmp_path):
     np.testing.assert_allclose(copy.partial_fit(x, slanted_jump(x)).predict(both), slanted_jump(both), atol=3e-3)
     stratagp.reports.write_report(stratagp.reports.assess(copy, both, slanted_jump(both)), tmp_path / "r.html")
     assert "cross-validated error" in (tmp_path / "r.html").read_text()
-    with pytest.raises(InputError, match="uses CollapsedGP"):
-        jumping.export(tmp_path / "m.onnx")
 
 
 @pytest.mark.parametrize("n_runs", [2, 5, 40])

@@ -157,7 +157,8 @@ def test_zeros_pile_up():
         assert predicted.interval(0.9)[0].min() == 0
         assert coverage(model, x[200:], y[200:]) > 0.86
         errors.append(np.abs(predicted.cdf(0) - (1 - chance[200:])).mean())
-    assert np.mean(errors) < 0.09
+    # One function sets both the chance and the amount, which here follow different inputs.
+    assert np.mean(errors) < 0.085
 
 
 @pytest.mark.slow

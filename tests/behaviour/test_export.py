@@ -66,7 +66,7 @@ def assert_same_numbers(model, path, X):
 @pytest.mark.slow
 def test_a_regression_agrees(kind, tmp_path):
     (X, f), (shape, bounds) = table(400, 0), TARGETS[kind]
-    model = DeepGPRegressor(bounds=bounds).fit(X, shape(f))
+    model = DeepGPRegressor(bounds=bounds, max_steps=20).fit(X, shape(f))
     # Each kind must reach the part of the graph that it is here for.
     if kind == "piled":
         assert model.predict_distribution(X).quantile(0.05).min() == 0
@@ -80,7 +80,7 @@ def test_a_regression_agrees(kind, tmp_path):
 def test_tiny_tables_and_local_experts_agree(n_rows, tmp_path, monkeypatch):
     monkeypatch.setattr(experts, "MOST_DENSE_ROWS", 1000)
     monkeypatch.setattr(experts, "_EXPERT_ROWS", 700)
-    model = DeepGPRegressor().fit(*table(n_rows, 0))
+    model = DeepGPRegressor(max_steps=20).fit(*table(n_rows, 0))
     assert n_rows < 100 or len(model.model_.lead.ensembles[0].components[0].draws[0].centres) > 1
     assert_same_numbers(model, tmp_path / "m.onnx", new_rows())
 
@@ -102,7 +102,7 @@ def test_a_stack_with_a_sparse_lead_agrees(tmp_path):
 )
 def test_a_classification_agrees(n_rows, classes, tmp_path):
     X, f = table(n_rows, 0)
-    model = DeepGPClassifier().fit(X, np.array(classes)[np.digitize(f, [-0.5, 0.5])])
+    model = DeepGPClassifier(max_steps=20).fit(X, np.array(classes)[np.digitize(f, [-0.5, 0.5])])
     model.export(tmp_path / "m.onnx")
     label, probabilities = served(tmp_path / "m.onnx", new_rows())
     np.testing.assert_allclose(probabilities, model.predict_proba(new_rows()), atol=1e-3)
@@ -149,3 +149,19 @@ def test_labels_may_be_spelt_as_in_training_and_there_may_be_no_rows(tmp_path):
     assert_same_numbers(model, tmp_path / "m.onnx", X[3:4])
     assert [result.shape for result in served(tmp_path / "m.onnx", X[:0])] == [(0,)] * 4
     assert all(node.name for node in onnx.load(tmp_path / "m.onnx").graph.node)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["cliff", "curves", "fidelities"])
+def test_an_emulator_agrees(kind, tmp_path):
+    (x, f), is_costly = base(40, noise=0), np.arange(40) < 10
+    y = {
+        "cliff": f + 5 * (x[:, 1] > 0),
+        "curves": np.sin(np.outer(f, np.linspace(0.1, 2, 20))),
+        "fidelities": f + is_costly * np.abs(x[:, 0] - x[:, 1]),
+    }
+    X, new = (pl.DataFrame(rows, ["a", "b"]) for rows in (x, np.r_[base(20, seed=1)[0], [[np.nan, 0]]]))
+    model = DeepGPRegressor(likelihood="noise_free").fit(
+        X, y[kind], fidelity=is_costly if kind == "fidelities" else None
+    )
+    assert_same_numbers(model, tmp_path / "m.onnx", new)

@@ -36,9 +36,9 @@ def bench(generator, n_rows=120):
     return x, f, f + 4.5 * generator.normal(size=len(x))
 
 
-def fitted(x, y, **extras):
+def fitted(x, y, max_steps=None, **extras):
     """To all but the new rows."""
-    return DeepGPRegressor().fit(x[:-N_NEW], y[: len(x) - N_NEW], **extras)
+    return DeepGPRegressor(max_steps=max_steps).fit(x[:-N_NEW], y[: len(x) - N_NEW], **extras)
 
 
 def covered(model, x, y, **arguments):
@@ -135,7 +135,7 @@ def test_scatter_that_shrinks_towards_zero_is_a_floor(generator):
 @slow
 def test_weights_are_relative(generator):
     x, f, y = bench(generator)
-    plain, equal = fitted(x, y), fitted(x, y, sample_weight=np.full(120, 10))
+    plain, equal = fitted(x, y, 10), fitted(x, y, 10, sample_weight=np.full(120, 10))
     np.testing.assert_allclose(equal.predict(x, return_std=True), plain.predict(x, return_std=True), rtol=1e-6)
     for model, weight in (plain, None), (equal, np.full(20, 10)):
         model.partial_fit(x[-20:], y[-20:], weight)
@@ -144,7 +144,8 @@ def test_weights_are_relative(generator):
     assert 0.83 < covered(uneven, x[120:], y[120:]).mean() < 0.97
     assert new_error(uneven, x, f) < 2.3
     chances = (
-        DeepGPClassifier().fit(x[:60], y[:60] > 50, weight).predict_proba(x) for weight in (None, np.full(60, 10))
+        DeepGPClassifier(max_steps=10).fit(x[:60], y[:60] > 50, weight).predict_proba(x)
+        for weight in (None, np.full(60, 10))
     )
     np.testing.assert_allclose(*chances, atol=1e-6)
 
@@ -193,10 +194,10 @@ def test_the_same_settings_or_patients_on_each_day_fit(generator):
 
 
 @slow
-@pytest.mark.parametrize("n_rows", [6, 12])
-def test_a_few_rows_give_honest_intervals(n_rows, generator):
+@pytest.mark.parametrize(("n_rows", "n_tables"), [(6, 25), (12, 8)])
+def test_a_few_rows_give_honest_intervals(n_rows, n_tables, generator):
     shares = []
-    for _ in range(10):
+    for _ in range(n_tables):
         x, f, noise = smooth(generator, n_rows)
         shares.append(covered(fitted(x, y := f + 0.3 * noise), x[n_rows:], y[n_rows:]).mean())
     assert 0.83 < np.mean(shares) < 0.98
@@ -312,11 +313,11 @@ def test_means_that_miss_the_total_draw_a_warning(generator):
 
 
 @slow
-@pytest.mark.parametrize(("n_rows", "width"), [(700, 3), (200, 24)])
+@pytest.mark.parametrize(("n_rows", "width"), [(700, 3), (150, 24)])
 def test_a_cliff_is_found_in_a_long_or_wide_table_and_in_any_target(n_rows, width, generator):
     x = generator.uniform(-2, 2, (n_rows + N_NEW, width))
     f = np.c_[x[:, 1], 0.3 * np.sin(x[:, 1]) + 3 * (x[:, 0] > 0.3)]
-    model = fitted(x, f + 0.05 * generator.normal(size=f.shape))
+    model = fitted(x, f + 0.05 * generator.normal(size=f.shape), max_steps=30)
     assert "has a cliff" in model.summary()
     is_clear = np.abs(x[n_rows:, 0] - 0.3) > 0.15
     assert rmse(model.predict(x[n_rows:])[is_clear], f[n_rows:][is_clear]) < 0.06

@@ -21,8 +21,9 @@ X, Y = base()
 # Small models, because every new shape of table is compiled anew.
 SMALL = {"n_layers": 1, "n_inducing": 5, "max_steps": 100, "learning_rate": 0.1}
 ESTIMATORS = [
-    DeepGPRegressor(),
-    DeepGPClassifier(max_steps=10),  # the checks fit it hundreds of times
+    # The default route, in few steps, since the checks fit it hundreds of times.
+    DeepGPRegressor(max_steps=10),
+    DeepGPClassifier(max_steps=10),
     DeepGPRegressor(**SMALL),
     DeepGPClassifier(**SMALL),
     SparseGPRegressor(n_inducing=5, max_steps=100, learning_rate=0.1),

@@ -26,6 +26,7 @@ from stratagp.fitted import FittedModel
 from stratagp.layers import LatentLayer
 from stratagp.likelihoods.counts import CountLikelihood
 from stratagp.models import DeepGP, Stack
+from stratagp.models.collapsed import CollapsedGP
 
 _OPERATOR_SETS = {"": 20, "ai.onnx.ml": 3}
 _NUMBER_OUTPUTS, _CLASS_OUTPUTS = ("mean", "std", "lower", "upper"), ("label", "probabilities")
@@ -34,7 +35,7 @@ _NUMBER_OUTPUTS, _CLASS_OUTPUTS = ("mean", "std", "lower", "upper"), ("label", "
 def _obstacle(fitted: FittedModel) -> object | None:
     """The first part of the model that cannot be exported."""
     model = fitted.model
-    if type(model) not in (DeepGP, Stack):
+    if type(model) not in (DeepGP, Stack, CollapsedGP):
         return model
     if isinstance(model.likelihood, CountLikelihood):
         return model.likelihood
@@ -96,8 +97,8 @@ def write_onnx(fitted: FittedModel, path: str | os.PathLike[str], level: float) 
     check_level("An interval's level", level)
     if (obstacle := _obstacle(fitted)) is not None:
         raise InputError(
-            f"This model cannot be exported, since it uses {type(obstacle).__name__}. Only deep GPs for tables can be, "
-            "with the built-in kernels, no latent inputs, and a likelihood for real numbers or the softmax."
+            f"This model cannot be exported, since it uses {type(obstacle).__name__}. Only emulators, and deep GPs "
+            "for tables with the built-in kernels, no latent inputs, and real numbers or the softmax, can be."
         )
     if not (columns := [column for column in fitted.inputs.columns if column.features]):
         raise InputError("This model uses none of its inputs, so there is nothing to export.")

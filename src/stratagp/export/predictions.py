@@ -1,7 +1,7 @@
 """One row's predictions, by the library's own code. Only its branches and loops on values are written again."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
@@ -75,7 +75,8 @@ class RowPredictions:
         if isinstance(self.fitted.targets, Labels):
             return [self.predictor.probabilities(x).mean(axis=0)]
         mixture = self.fitted.mixture(x, self.fitted.known_variance(1), predictor=self.predictor)
-        mixture = _Mixture(**vars(mixture if len(x) == 1 else over_completions(mixture, 1)))
+        mixture = mixture if len(x) == 1 else over_completions(mixture, 1)
+        mixture = _Mixture(*(getattr(mixture, field.name) for field in fields(NormalMixture)))
         units = self.fitted.numbers.scale
         results = summary(shaped(mixture, units), units, self.level)
         return [result[0] if len(units.scale) > 1 else result[0, 0] for result in results]

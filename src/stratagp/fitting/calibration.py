@@ -41,7 +41,7 @@ def _covering_factor(predict: Callable[[PerOutput], NormalMixture], data: Batch,
         is_enough = np.sum(weight * (np.abs(predict(middle).cdf(data.y) - 0.5) <= _LEVEL / 2), axis=0) >= needed
         low, high = np.where(is_enough, low, middle), np.where(is_enough, middle, high)
     # Under nine rows, even an interval that holds them all is too narrow.
-    shortfall = np.maximum(_LEVEL / (1 - _LEVEL) / np.maximum(data.observed.sum(axis=0), 1), 1) ** 1.5
+    shortfall = np.maximum(_LEVEL / (1 - _LEVEL) / np.maximum(data.observed.sum(axis=0), 1), 1) ** 0.5
     return np.where(weight.any(axis=0), shortfall * np.sqrt(low * high), 1)
 
 

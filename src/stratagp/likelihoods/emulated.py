@@ -90,8 +90,9 @@ class Curves(Emulated):
         return f @ self.basis
 
     def _mixture(self, mean: Draws, variance: Draws, own: Draws | float) -> CurveMixture:
-        total = self.basis.T**2 @ variance + own
-        return CurveMixture(self.basis.T @ mean, total, latent_variances=variance, basis=self.basis)
+        means = (mean.transpose(0, 2, 1) @ self.basis).transpose(0, 2, 1)
+        total = (variance.transpose(0, 2, 1) @ self.basis**2).transpose(0, 2, 1) + own
+        return CurveMixture(means, total, latent_variances=variance, basis=self.basis)
 
     def latent(self, mean: Draws, variance: Draws, n_outputs: int) -> NormalMixture:
         return self._mixture(mean, variance, 0.0)

@@ -33,6 +33,7 @@ Mask = Bool[np.ndarray, " rows"]
 # number does, so its columns are kept more alike.
 _PRIORS = {"normal": (0.7, 1.0), "student_t": (0.7, 1.0), "probit": (0.4, 7.0), "indicator": (0.25, 1.0)}
 _RAMP_STD = 0.2
+_ROWS_PER_FEATURE = 10
 # Labels are never so sure that a GP should pass through them.
 _LEAST_LABEL_NOISE = 0.1
 
@@ -101,6 +102,11 @@ class Problem:
         )
         sites, rule = _sites(candidate.sites, rows, groups, n_classes)
         return cls(candidate, view, rows.x, rows.observed[:, 0] > 0, sites, rule, prior, training, seed, cliff)
+
+    @property
+    def is_rigid(self) -> bool:
+        """Whether its kernel has too few parameters to learn single rows, so that one run serves all folds."""
+        return self.candidate.view == "linear" and _ROWS_PER_FEATURE * len(self.prior.layout.linear) <= len(self.x)
 
     @cached_property
     def _features(self) -> Features:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle, islice
 from typing import Self
 
 import numpy as np
@@ -135,13 +136,15 @@ class Trials:
         if not (by_rows and len(held) >= policy.FEWEST_ROWS_TO_SPARE):
             seen.append(np.ones(len(held), bool))
         problems = [_problems(plan, design, held, output, n_classes, least, seed) for output, least in enumerate(floor)]
-        each = [(problem, is_seen) for own in problems for problem in own for is_seen in seen]
+        masks = {problem: seen[-1:] if by_rows and problem.is_rigid else seen for own in problems for problem in own}
+        each = [(problem, is_seen) for problem, own in masks.items() for is_seen in own]
         bounds, sites = [problem.bound(is_seen) for problem, is_seen in each], [problem.sites for problem, _ in each]
         ascents, history = train(bounds, sites, plan.training, design.measurements, context)
-        runs = zip(bounds, ascents, strict=True)
+        finished = zip(bounds, ascents, strict=True)
+        runs = {problem: list(islice(cycle(islice(finished, len(own))), len(seen))) for problem, own in masks.items()}
         trials = [
             [
-                Trial(problem, [next(runs) for _ in seen], folds, by_rows, is_lead=not (place or plan.has_sparse))
+                Trial(problem, runs[problem], folds, by_rows, is_lead=not (place or plan.has_sparse))
                 for place, problem in enumerate(own)
             ]
             for own in problems

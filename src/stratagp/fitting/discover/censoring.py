@@ -19,23 +19,24 @@ from stratagp.gp.views import View
 
 _MOST_ROWS = 1536
 _HURDLES = np.linspace(0, 1.5, 16)  # in standard deviations of the target
+_HURDLE_COST = 1.0  # in nats, for each of those
 
 
 def hurdle(solution: Solution, y: Column, pile: Bool[np.ndarray, " rows"], edge: float, side: float) -> float:
-    """How much further out the piled values must lie for a Gaussian fit to predict the pile as often as it occurs.
+    """How much further out the piled values must lie for a Gaussian fit to tell best which rows are on the pile.
 
     That is nothing if values thin out towards the bound, and much if they are either on it or far from it.
     """
-    for depth in _HURDLES:
+
+    def score(depth: float) -> float:
         moved = y + side * depth * pile
         errors = moved - solution._replace(white=solution.whitener @ moved).leave_one_out(moved).mean
         beyond, variance = side * (moved - errors - edge), np.mean(errors**2)
         # What counts is the size of the errors where the outcome is in doubt.
         variance = np.average(errors**2, weights=np.exp(-0.5 * beyond**2 / variance) + 1e-12)
-        chances = special.ndtr(beyond / np.sqrt(variance))
-        if chances.sum() + 0.5 * np.sqrt(chances @ (1 - chances)) >= pile.sum():
-            break
-    return side * depth
+        return special.log_ndtr(np.where(pile, beyond, -beyond) / np.sqrt(variance)).sum() - depth * _HURDLE_COST
+
+    return side * max(_HURDLES, key=score)
 
 
 @dataclass(frozen=True)
