@@ -32,12 +32,15 @@ _N_NEIGHBOURS, _TAIL_ROWS, _MOST_SEARCHED_ROWS = 16, 20, 30_000
 _SUSPECT_ERROR, _SUPPORTING_ERROR = 7.0, 5.0
 _FALSE_DISCOVERIES, _SIGNIFICANCE, _LEAST_SUPPORT = 0.02, 0.05, 0.3
 _DFS = np.geomspace(1, 5, 30)
+# A slipped decimal point multiplies by one of these. A true extreme is seldom an ordinary value after undoing one.
+_SLIPS, _ORDINARY_ERROR, _CHANCE_OF_SLIP = 10.0 ** np.array([-3, -2, -1, 1, 2, 3]), 3.0, 0.2
+Curve = Callable[[Column], Column]
 
 
-def _errors(x: Rows, y: Column, is_trusted: Mask, seed: int) -> tuple[Column, Rows]:
-    """Each row's error under a GP on other, trusted rows, in median errors; and its place as that GP sees it."""
+def _errors(x: Rows, y: Column, is_trusted: Mask, seed: int) -> tuple[Column, Column, Rows]:
+    """Under a GP on other, trusted rows: each row's error, its median size, and the row's place as that GP sees it."""
     held = np.random.default_rng(seed).permutation(np.flatnonzero(is_trusted))[:_MOST_PILOT_ROWS]
-    y = (y - y[held].mean()) / (y[held].std() or 1)
+    y = (y - y[held].mean()) / (unit := y[held].std() or 1)
     pilot = Pilot.fit(View.of("smooth", x), x[held], Sites.of(y[held, None]), seed)
     (experts, _, left_out), gp = condition(*pilot), pilot.posterior
     errors, variance = y - experts(x)[:, 0], np.full(len(y), np.median(left_out.variance))
@@ -46,13 +49,14 @@ def _errors(x: Rows, y: Column, is_trusted: Mask, seed: int) -> tuple[Column, Ro
     for block in row_blocks(len(large), _MOST_PILOT_ROWS) if len(large) else ():
         variance[large[block]] = gp.marginals(x[large[block]])[1]
     errors[held], variance[held] = y[held] - left_out.mean[:, 0], left_out.variance[:, 0]
-    errors /= np.sqrt(variance + gp.kernel.noise)
-    return errors / (np.median(np.abs(errors[is_trusted])) + 1e-12), gp.scaled(x).stationary
+    stds = np.sqrt(variance + gp.kernel.noise)
+    sizes = stds * (np.median(np.abs(errors / stds)[is_trusted]) + 1e-12)
+    return unit * errors, unit * sizes, gp.scaled(x).stationary
 
 
-def _neighbours(places: Rows, rows: Places, count: int) -> Places:
+def _neighbours(places: Rows, rows: Places, among: Places, count: int) -> Places:
     """The nearest other rows. A very large table is thinned."""
-    pool, found = np.arange(0, len(places), -(-len(places) // _MOST_SEARCHED_ROWS)), []
+    pool, found = among[:: -(-len(among) // _MOST_SEARCHED_ROWS)], []
     for block in row_blocks(len(rows), 128):
         distances = np.where(rows[block, None] == pool, np.inf, squared_distances(places[rows[block]], places[pool]))
         found.append(pool[np.argpartition(distances, count - 1)[:, :count]])
@@ -72,23 +76,28 @@ def _seen_from(x: Rows, suspects: Places, seed: int) -> Rows | None:
     return ranks / spreads(suspects) if np.mean(np.less_equal(by_chance, own)) < _SIGNIFICANCE else None
 
 
-def _unexplained(x: Rows, y: Column, is_suspect: Mask, seed: int, most_chances: Column | float = 1.0) -> Mask:
-    """The suspects that the other rows do not explain, under tails as heavy as their own."""
+def _unexplained(
+    x: Rows, y: Column, curve: Curve, is_suspect: Mask, seed: int, most_chances: Column | float = 1.0
+) -> Mask:
+    """The suspects that the other rows do not explain on the `curve`'s scale, under tails as heavy as their own."""
     if not is_suspect.any() or is_suspect.mean() > _MOST_SHARE:
         return np.zeros(len(y), bool)
-    (errors, places), level = _errors(x, y, ~is_suspect, seed), np.clip(1 - _TAIL_ROWS / len(y), 0.9, 0.99)
+    errors, sizes, places = _errors(x, z := curve(y), ~is_suspect, seed)
+    may_have_slipped = np.any([np.abs(errors + curve(y / slip) - z) < _ORDINARY_ERROR * sizes for slip in _SLIPS], 0)
+    errors, level = errors / sizes, np.clip(1 - _TAIL_ROWS / len(y), 0.9, 0.99)
     outer = np.quantile(np.abs(errors[~is_suspect]), level)
     df = _DFS[np.abs(stats.t.ppf((1 + level) / 2, _DFS) / stats.t.ppf(0.75, _DFS) - outer).argmin()]
     # Few rows cannot show that the tails are light.
     df = min(df, np.interp(len(y), [200, 1000], [3, 5]))
     chances = np.minimum(2 * stats.t.sf(np.abs(errors) * stats.t.ppf(0.75, df), df), most_chances)
+    chances[may_have_slipped] *= _CHANCE_OF_SLIP
     chances[~is_suspect | (np.abs(errors) < _SUPPORTING_ERROR)] = 1
     if not (is_found := stats.false_discovery_control(chances) < _FALSE_DISCOVERIES).any():
         return is_found
     # The rows of a true peak or plateau are each other's nearest, or have its flank beside them.
     own = errors[suspects := np.flatnonzero(is_found)]
     for seen in (seen for seen in (places, _seen_from(x, suspects, seed)) if seen is not None):
-        beside = errors[_neighbours(seen, suspects, 1)[:, 0]]
+        beside = errors[_neighbours(seen, suspects, np.arange(len(y)), 1)[:, 0]]
         if np.mean(beside * np.sign(own) > np.maximum(_SUPPORTING_ERROR, 0.05 * np.abs(own))) > _LEAST_SUPPORT:
             return np.zeros(len(y), bool)
     return is_found
@@ -113,12 +122,17 @@ def _is_far(y: Column, others: Cells) -> Mask:
     return (np.abs(y - (low + high) / 2) > (0.5 + _MARGIN) * (high - low)) & (high > low)
 
 
-def _without_skew(y: Column, is_usual: Mask) -> Column:
-    """On the mildest logarithm's scale that leaves the usual values no long upper tail, if they have one."""
-    start, usual = y[is_usual].min(), y[is_usual]
-    gaps = (share * (usual.mean() - start) for share in _GAPS)
-    scales = [y, *(np.log1p(np.maximum(y - start, 0) / gap) + np.minimum(y - start, 0) / gap for gap in gaps)]
-    return next((each for each in scales if stats.skew(each[is_usual]) < _SLIGHT_SKEW), scales[-1])
+def _logged(start: float, gap: float, y: Column) -> Column:
+    return np.log1p(np.maximum(y - start, 0) / gap) + np.minimum(y - start, 0) / gap
+
+
+def _without_skew(usual: Column) -> Curve:
+    """The mildest logarithm that leaves the usual values no long upper tail, if they have one."""
+    curves: list[Curve] = [
+        np.asarray,
+        *(partial(_logged, usual.min(), gap * np.mean(usual - usual.min())) for gap in _GAPS),
+    ]
+    return next((curve for curve in curves if stats.skew(curve(usual)) < _SLIGHT_SKEW), curves[-1])
 
 
 def _far_from_all(x: Rows, y: Column, seed: int) -> Mask:
@@ -126,28 +140,31 @@ def _far_from_all(x: Rows, y: Column, seed: int) -> Mask:
     y = y / (np.abs(y).max() or 1)
     if not (is_far := _is_far(y, y)).any():
         return is_far
-    sign = np.sign(np.mean(np.sign(y - np.median(y))[is_far])) or 1
-    return _unexplained(x, _without_skew(sign * y, ~is_far), is_far, seed, _gap_chances(sign * y))
+    y = y * (np.sign(np.mean(np.sign(y - np.median(y))[is_far])) or 1)
+    return _unexplained(x, y, _without_skew(y[~is_far]), is_far, seed, _gap_chances(y))
 
 
-def _far_from_neighbours(x: Rows, z: Column, seed: int) -> Mask:
+def _far_from_neighbours(x: Rows, y: Column, curve: Curve, seed: int) -> Mask:
     """On the chosen scale. A row beside a cliff has a large error too, but some neighbours share its value."""
-    errors, places = _errors(x, z, np.ones(len(z), bool), seed)
-    is_suspect = np.abs(errors) > _SUSPECT_ERROR
+    errors, sizes, places = _errors(x, z := curve(y), np.ones(len(z), bool), seed)
+    is_suspect = np.abs(errors) > _SUSPECT_ERROR * sizes
     if len(suspects := np.flatnonzero(is_suspect)) and is_suspect.mean() <= _MOST_SHARE:
-        is_suspect[suspects] = _is_far(z[suspects], z[_neighbours(places, suspects, min(_N_NEIGHBOURS, len(z) - 1))])
-    return _unexplained(x, z, is_suspect, seed)
+        # Two outliers side by side must not vouch for each other.
+        others = np.flatnonzero(~is_suspect)
+        near = _neighbours(places, suspects, others, min(_N_NEIGHBOURS, len(others)))
+        is_suspect[suspects] = _is_far(z[suspects], z[near])
+    return _unexplained(x, y, curve, is_suspect, seed)
 
 
-def _without(data: Dataset, x: Rows, values: Cells, find: Callable[[Rows, Column], Mask]) -> Dataset:
+def _without(data: Dataset, x: Rows, find: Callable[[Rows, Column, int], Mask]) -> Dataset:
     targets = data.targets.copy()
-    for output, (y, censoring, noise_std) in enumerate(zip(values.T, data.censoring.T, data.noise_std.T, strict=True)):
+    for output, (y, censoring, noise_std) in enumerate(zip(targets.T, data.censoring.T, data.noise_std.T, strict=True)):
         is_measured = data.used & ~np.isnan(y) & (censoring == 0)
         distinct, counts = np.unique(y[is_measured], return_counts=True)
         # Neither a pile, as of zeros, nor a row with a large known error says how the other values spread.
         is_plain = ~np.isin(y, distinct[counts > counts.sum() / 2]) & (noise_std <= np.median(noise_std))
         if len(rows := np.flatnonzero(is_measured & is_plain)) >= _FEWEST_ROWS:
-            targets[rows[find(x[rows], y[rows])], output] = np.nan
+            targets[rows[find(x[rows], y[rows], output)], output] = np.nan
     return replace(data, targets=targets)
 
 
@@ -155,9 +172,13 @@ def without_outliers(
     x: Rows, data: Dataset, encoder_for: Callable[[Dataset], Numbers], seed: int
 ) -> tuple[Dataset, Numbers, list[str]]:
     """The data with its outliers' cells emptied, the encoder that suits the rest, and the outliers in words."""
-    first = _without(data, x, data.targets, partial(_far_from_all, seed=seed))
+    first = _without(data, x, lambda x, y, _: _far_from_all(x, y, seed))
     numbers, findings = encoder_for(first), []
-    clean = _without(first, x, numbers.scale.to_model(first.targets), partial(_far_from_neighbours, seed=seed))
+
+    def on_scale(output: int, y: Column) -> Column:
+        return numbers.scale.to_model(y[:, None])[:, output]
+
+    clean = _without(first, x, lambda x, y, output: _far_from_neighbours(x, y, partial(on_scale, output), seed))
     for name, is_lost in zip(data.target_names, (np.isnan(clean.targets) > np.isnan(data.targets)).T, strict=True):
         if rows := [str(row + 1) for row in np.flatnonzero(is_lost)]:
             findings.append(

@@ -12,7 +12,7 @@ _PRIOR_PRECISION = 2.0
 # At this many rows, least squares and the candidates' own errors have an equal say.
 _EVEN_ROWS = 1000
 _SLIGHT_GAINS = 0.01, 0.03  # as shares of the RMSE
-_CLEAR_LOSS = 1.5  # in standard errors
+_CLEAR_LOSS, _UNSURE_GAINS = 1.5, (1.5, 2.5)  # in standard errors
 # A candidate with less would cost more in prediction than it gains.
 _LEAST_WEIGHT = 0.03
 
@@ -51,9 +51,11 @@ def least_squares_weights(errors: Float[np.ndarray, "rows candidates"], weight: 
 def favouring_the_first(
     weights: Weights, errors: Float[np.ndarray, "rows candidates"], weight: Float[np.ndarray, " rows"]
 ) -> Weights:
-    """Where a blend gains little, most of it goes to the first candidate, whose slopes are smooth."""
-    gain = 1 - np.sqrt(weight @ (errors @ weights) ** 2 / (weight @ errors[:, 0] ** 2 + 1e-300))
-    moved = np.interp(gain, _SLIGHT_GAINS, [0.7, 0])
+    """Where a blend gains little, and that may be chance, most of it goes to the first candidate, which is smooth."""
+    shares, gains = weight / weight.sum(), errors[:, 0] ** 2 - (errors @ weights) ** 2
+    gain = 1 - np.sqrt(shares @ (errors @ weights) ** 2 / (shares @ errors[:, 0] ** 2 + 1e-300))
+    sureness = shares @ gains / (np.sqrt(shares**2 @ (gains - shares @ gains) ** 2) + 1e-300)
+    moved = np.interp(gain, _SLIGHT_GAINS, [0.7, 0]) * np.interp(sureness, _UNSURE_GAINS, [1, 0])
     return _pruned((1 - moved) * weights + moved * np.eye(len(weights))[0])
 
 
