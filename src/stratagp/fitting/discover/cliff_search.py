@@ -86,7 +86,9 @@ def _improved(template: Template, runs: Runs, sides: Sides) -> tuple[Sides, Fit]
 
 
 def _latent_template(width: int, smoothness: float = 2.5) -> Template:
-    return Template(InputWarp.identity(width), smoothness, 0.0, least_noise=1.0, column_std=0.7)
+    # The more columns there are, the smaller the share of them that a cliff is likely to depend on.
+    column_std = 0.7 * max(width / 4, 1) ** 0.5
+    return Template(InputWarp.identity(width), smoothness, 0.0, least_noise=1.0, column_std=column_std)
 
 
 def _latent_runs(template: Template, x: Rows, sides: Sides, parameters: Vector) -> tuple[Runs, float]:
