@@ -176,3 +176,21 @@ def test_float32_agrees_with_float64(covariance):
             assert {leaf.dtype for leaf in leaves} == {np.dtype(dtype)}
             results[dtype] = np.concatenate([np.ravel(leaf) for leaf in leaves])
     np.testing.assert_allclose(results[np.float32], results[np.float64], rtol=2e-3, atol=2e-3)
+
+
+def test_many_inducing_points_give_the_variances_and_gradients_of_the_plain_formula(float64):
+    generator = np.random.default_rng(0)
+    factor, features = generator.normal(size=(2, 300, 300)) / 17, generator.normal(size=(300, 5))
+
+    def by_strips(factor, features):
+        return jax.numpy.sin(FullPosterior.variance_change(FullPosterior(features, factor).prepare(), features)).sum()
+
+    def plainly(factor, features):
+        changes = FullPosterior.changes(FullPosterior(features, factor).prepare())
+        return jax.numpy.sin(jax.numpy.einsum("in,dij,jn->dn", features, changes, features)).sum()
+
+    results = (
+        jax.tree.leaves(jax.jit(jax.value_and_grad(way, (0, 1)))(factor, features)) for way in (by_strips, plainly)
+    )
+    for ours, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-8)

@@ -89,10 +89,10 @@ class GPLayer(GaussianLayer):
 
     def diagonalised(self) -> Self:
         """A prepared layer that gives the same marginals at half the cost, if it has one output."""
-        whitener, (change, *_), kl = self.shared_work()
+        whitener, ready, kl = self.shared_work()
         if self.noise_width > 1 or not isinstance(self.posterior, FullPosterior):
             return self.prepare()
-        values, vectors = xp.of(change).linalg.eigh(change[0])
+        values, vectors = xp.of(whitener).linalg.eigh(self.posterior.changes(ready)[0])
         prepared = Prepared(transposed(vectors) @ whitener, (values,), kl)
         return replace(self, posterior=DiagonalForm(vectors.T @ self.posterior.mean), prepared=prepared)
 

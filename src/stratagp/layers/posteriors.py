@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from stratagp.core.arrays import Array
+from stratagp.core.arrays import Array, row_blocks
 from stratagp.core.linalg import product, quadratic_forms, transposed
 from stratagp.core.namespace import xp
 from stratagp.core.parameters import Part
 
 Features = Float[Array, "m rows"]
+_STRIP = 128
 
 
 class Posterior(Part):
@@ -62,6 +63,10 @@ def _log_det(factor: Array) -> Array:
     return xp.sum(xp.log(xp.reshape(factor, (-1, size * size))[:, :: size + 1] ** 2))
 
 
+def _less_identity(factor: Float[Array, "width m m"]) -> Float[Array, "width m m"]:
+    return factor @ factor.mT - xp.of(factor).eye(factor.shape[-1], dtype=factor.dtype)
+
+
 class FullPosterior(Posterior):
     """The published family: S_d = R_d R_dᵀ, where R_d is the lower triangle of factor[d]."""
 
@@ -82,20 +87,30 @@ class FullPosterior(Posterior):
         return self.mean + xp.einsum("dmk,kd->md", xp.tril(self.factor), base_samples)
 
     def prepare(self) -> tuple[Array, ...]:
+        """S - I, or for many inducing points None and R, since forming S would cost as much as the rows do."""
         factor = xp.tril(self.factor)
-        return (factor @ factor.mT - xp.of(factor).eye(len(self.mean), dtype=factor.dtype),)
+        return (None, factor) if len(self.mean) > 2 * _STRIP else (_less_identity(factor),)
 
     @staticmethod
     def changes(prepared: tuple[Array, ...]) -> Float[Array, "width m m"]:
-        return prepared[0]
+        return _less_identity(prepared[1]) if prepared[0] is None else prepared[0]
 
     @staticmethod
     def variance_change(prepared: tuple[Array, ...], features: Features) -> Float[Array, "width rows"]:
-        return quadratic_forms(features, prepared[0])
+        if prepared[0] is not None:
+            return quadratic_forms(features, prepared[0])
+        factor, forms = prepared[1], -xp.sum(features**2, axis=0)
+        # |Rᵀ a|² by strips of R's columns, which skips most of its zeros.
+        for strip in row_blocks(len(features), _STRIP):
+            rows = factor[:, strip.start :, strip].mT.reshape(-1, len(features) - strip.start)
+            squares = product(rows, features[strip.start :]) ** 2
+            forms = forms + xp.stack([xp.sum(own, axis=0) for own in xp.split(squares, len(factor), axis=0)])
+        return forms
 
     @staticmethod
     def covariance_change(prepared: tuple[Array, ...], features: Array) -> Array:
-        return xp.sum(xp.einsum("jnm,dmp->jndp", features, prepared[0])[:, None] * features[:, :, None], axis=4)
+        changes = FullPosterior.changes(prepared)
+        return xp.sum(xp.einsum("jnm,dmp->jndp", features, changes)[:, None] * features[:, :, None], axis=4)
 
 
 class SharedPosterior(Posterior):

@@ -52,7 +52,7 @@ def output_moments(layer: GPLayer, mean: Inputs, variance: Inputs) -> tuple[Outp
     # ψ2 is symmetric, so each pair of inducing points is taken once.
     first, second = np.triu_indices(len(z))
     closeness = signal**2 * jnp.exp(-0.25 * jnp.sum((z[first] - z[second]) ** 2 / length2, axis=1))
-    (covariance_change,) = layer.shared_work().posterior
+    covariance_change = layer.posterior.changes(layer.shared_work().posterior)
     second_moment = whitener.T @ (covariance_change + white_mean.T[:, :, None] * white_mean.T[:, None]) @ whitener
     pair_weights = second_moment[:, first, second] * closeness * (2 - (first == second))
     bumps = jnp.exp(_log_gaussian_bumps(mean, variance, (z[first] + z[second]) / 2, length2 / 2))

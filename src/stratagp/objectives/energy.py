@@ -21,7 +21,7 @@ def _cavity(layer: GPLayer, share: float) -> tuple[GPLayer, Float[Array, ""]]:
     cancel. Their sum is ½ log|S| - log|A| / (2 share) - ½ (1 - share) mᵀ A⁻¹ m, which does not.
     """
     prepared, mean = layer.shared_work(), layer.posterior.mean
-    (change,) = prepared.posterior
+    change = layer.posterior.changes(prepared.posterior)
     halves = jax.lax.map(inverse_cholesky, jnp.eye(len(mean), dtype=change.dtype) + share * change)
     inverses = halves.mT @ halves
     cavity_mean = (1 - share) * jnp.einsum("dij,jd->id", inverses, mean)
