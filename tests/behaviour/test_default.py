@@ -32,7 +32,7 @@ assert not [event for event in events if "compile" in event], events
 
 def test_the_attributes_describe_the_fit(base_model):
     assert isinstance(base_model.model_, Stack)
-    assert (base_model.converged_, base_model.n_inducing_, base_model.target_names_) == (True, 300, ("y",))
+    assert (base_model.converged_, base_model.n_inducing_, base_model.target_names_) == (True, 128, ("y",))
     assert len(objective := base_model.history_.objective) == base_model.n_iter_
     assert np.mean(objective[-5:]) > np.mean(objective[:5]) + 0.1
     assert base_model.history_.leave_one_out_rmse[0] * base()[1].std() == pytest.approx(0.1, abs=0.01)

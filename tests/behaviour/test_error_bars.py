@@ -106,7 +106,7 @@ def test_groups_and_limits_survive_a_file_and_an_update(tmp_path):
     DeepGPRegressor(max_steps=300).fit(x[:200], cells[:200], groups=site[:200]).save(tmp_path / "m.gp")
     model = load(tmp_path / "m.gp").partial_fit(x[200:], cells[200:], groups=site[200:])
     assert 0.83 < coverage(model, *sites(1000, 1, 1)[:2]) < 0.97
-    assert model.fitted_.held_out.unit == "groups"
+    assert model.fitted_.held_out_unit == "groups"
 
 
 def test_routed_groups_reach_the_fit():

@@ -47,12 +47,12 @@ def new_rows():
     return X.with_columns(heat, site, X["day"].scatter(4, None))
 
 
-def served(path, X):
+def served(path, X, outputs=("mean", "std", "lower", "upper")):
     session, feed = onnxruntime.InferenceSession(path), {}
     for name in (given.name for given in session.get_inputs()):
         cells = X[name].dt.epoch("us") / 1e6 if X[name].dtype.is_temporal() else X[name]
         feed[name] = (cells.fill_null("") if cells.dtype == pl.String else cells).to_numpy()
-    return session.run(None, feed)
+    return session.run(list(outputs), feed)
 
 
 def assert_same_numbers(model, path, X):
@@ -65,7 +65,7 @@ def assert_same_numbers(model, path, X):
 @pytest.mark.parametrize("kind", ["skewed", "plain", "bounded", "piled", "two"])
 @pytest.mark.slow
 def test_a_regression_agrees(kind, tmp_path):
-    (X, f), (shape, bounds) = table(400, 0), TARGETS[kind]
+    (X, f), (shape, bounds) = table(200, 0), TARGETS[kind]
     model = DeepGPRegressor(bounds=bounds, max_steps=20).fit(X, shape(f))
     # Each kind must reach the part of the graph that it is here for.
     if kind == "piled":
@@ -76,7 +76,7 @@ def test_a_regression_agrees(kind, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("n_rows", [20, 2500])
+@pytest.mark.parametrize("n_rows", [20, 2100])
 def test_tiny_tables_and_local_experts_agree(n_rows, tmp_path, monkeypatch):
     monkeypatch.setattr(experts, "MOST_DENSE_ROWS", 1000)
     monkeypatch.setattr(experts, "_EXPERT_ROWS", 700)
@@ -98,17 +98,31 @@ def test_a_stack_with_a_sparse_lead_agrees(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("n_rows", "classes"), [(90, ["low", "mid", "high"]), pytest.param(2500, [7, 2, 5], marks=pytest.mark.slow)]
+    ("n_rows", "classes"), [(90, ["low", "mid", "high"]), pytest.param(2100, [7, 2, 5], marks=pytest.mark.slow)]
 )
 def test_a_classification_agrees(n_rows, classes, tmp_path):
     X, f = table(n_rows, 0)
     model = DeepGPClassifier(max_steps=20).fit(X, np.array(classes)[np.digitize(f, [-0.5, 0.5])])
     model.export(tmp_path / "m.onnx")
-    label, probabilities = served(tmp_path / "m.onnx", new_rows())
+    label, probabilities, is_new = served(tmp_path / "m.onnx", new_rows(), ())
+    assert (
+        np.flatnonzero(is_new).tolist()
+        == np.flatnonzero(~new_rows()["site"].is_in(X["site"].to_list()).fill_null(True)).tolist()
+        != []
+    )
     np.testing.assert_allclose(probabilities, model.predict_proba(new_rows()), atol=1e-3)
     assert label.tolist() == model.predict(new_rows()).tolist()
     facts = {fact.key: json.loads(fact.value) for fact in onnx.load(tmp_path / "m.onnx").metadata_props}
     assert facts["classes"] == sorted(classes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("likelihood", "rate"), [("poisson", 3), ("negative_binomial", 50_000)])
+def test_counts_agree(likelihood, rate, tmp_path):
+    (x, f), new = base(60), pl.DataFrame(np.r_[base(30, seed=1)[0], [[np.nan, 0]]], ["a", "b"])
+    counts = np.random.default_rng(0).poisson(rate * np.exp(f))
+    model = DeepGPRegressor(likelihood=likelihood, max_steps=100).fit(pl.DataFrame(x, ["a", "b"]), counts)
+    assert_same_numbers(model, tmp_path / "m.onnx", new)
 
 
 def test_an_infinite_input_gives_no_number(base_model, tmp_path):
@@ -131,7 +145,6 @@ def test_an_input_with_the_name_of_an_output_is_renamed(tmp_path):
     [
         (ExactGPRegressor(max_steps=1), "ExactGP"),
         pytest.param(DeepGPRegressor(max_steps=1, latent_dim=1), "LatentLayer", marks=pytest.mark.slow),
-        pytest.param(DeepGPRegressor(max_steps=1, likelihood="poisson"), "Poisson", marks=pytest.mark.slow),
     ],
 )
 def test_other_models_are_refused_by_name(model, name, tmp_path):

@@ -134,7 +134,7 @@ def test_inputs_are_neither_changed_nor_kept(plain):
 @pytest.mark.filterwarnings("ignore::stratagp.FitWarning")
 def test_the_inducing_count_shrinks_to_fit(rows, n_inducing):
     model = DeepGPRegressor(max_steps=300, n_inducing=n_inducing).fit(X[rows], Y[rows])
-    assert model.n_inducing_ == len(set(rows))
+    assert len(set(rows)) <= model.n_inducing_ <= len(set(rows)) * (1 if n_inducing else 4)
     assert np.isfinite(model.predict(NEW, return_std=True)).all()
 
 

@@ -29,7 +29,10 @@ def refined():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(refine, "_MOST_INDUCING", 64)
         progress = refine.Refine(60, "float64")(Progress(perturbed(START)), DATA, Context())
-        return SimpleNamespace(model=progress.model, extra_noise=refine.with_more_inducing(progress.model, DATA, 0)[1])
+        candidates = Context().design_of(DATA).pseudo_inputs.draw(min(2 * len(X), refine._MOST_CANDIDATES))
+        return SimpleNamespace(
+            model=progress.model, extra_noise=refine.with_more_inducing(progress.model, DATA, candidates, 0)[1]
+        )
 
 
 def test_a_hidden_function_keeps_its_shape(refined):

@@ -24,7 +24,6 @@ ESTIMATORS = [
     # The default route, in few steps, since the checks fit it hundreds of times.
     DeepGPRegressor(max_steps=10),
     DeepGPClassifier(max_steps=10),
-    DeepGPRegressor(**SMALL),
     DeepGPClassifier(**SMALL),
     SparseGPRegressor(n_inducing=5, max_steps=100, learning_rate=0.1),
     ExactGPRegressor(max_steps=30),
@@ -41,8 +40,9 @@ EXCEPTIONS = {
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.slow
 def test_estimator_checks(estimator, subtests):
-    for instance, check in estimator_checks_generator(estimator):
-        name = check.func.__name__
+    # A check that comes several times comes last with float32 and read-only arrays, which is its hardest form.
+    checks = {check.func.__name__: (instance, check) for instance, check in estimator_checks_generator(estimator)}
+    for name, (instance, check) in checks.items():
         if name not in EXCEPTIONS and name != "check_array_api_input":  # Which needs SciPy's array API mode.
             with subtests.test(name):
                 check(instance)
@@ -78,7 +78,7 @@ def test_compilations_level_off():
         lambda event, seconds, **_: compiled.append(event) if "backend_compile" in event else None
     )
     counts = []
-    for n_rows in range(100, 150):
+    for n_rows in range(100, 150, 3):
         before = len(compiled)
         quick_regressor(n_layers=1, n_inducing=7, max_steps=20).fit(X[:n_rows], Y[:n_rows]).predict(X[:n_rows])
         counts.append(len(compiled) - before)

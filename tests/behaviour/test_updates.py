@@ -44,8 +44,8 @@ def test_a_sparse_model_begins_an_update_where_its_fit_ended():
 
 
 @pytest.mark.slow
-def test_a_default_model_that_outgrows_its_memory_goes_on_with_a_sparse_lead():
-    model, (x, f) = DeepGPRegressor(memory=150, max_steps=400), base(noise=0, seed=1)
+def test_a_model_that_keeps_rows_and_outgrows_its_memory_goes_on_with_a_sparse_lead():
+    model, (x, f) = DeepGPRegressor(memory=150, keep_rows=True, max_steps=400), base(noise=0, seed=1)
     for rows in np.split(np.argsort(X[:, 0]), 4):
         model.partial_fit(X[rows], Y[rows])
     assert "sparse deep GP leads" in model.summary()
@@ -75,7 +75,7 @@ def test_a_refused_update_changes_nothing(base_model):
     np.testing.assert_array_equal(model.predict(X[:5]), base_model.predict(X[:5]))
 
 
-@pytest.mark.parametrize("arguments", [{"memory": 0}, {"latent_dim": 1}, {"inference": "aep"}])
+@pytest.mark.parametrize("arguments", [{"latent_dim": 1}, {"inference": "aep"}])
 def test_a_model_that_cannot_be_updated_says_why(arguments):
     with pytest.raises(InputError, match="cannot learn from more rows"):
         quick_regressor(**arguments).partial_fit(X, Y)

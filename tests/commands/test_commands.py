@@ -18,6 +18,7 @@ from samples import base, blobs
 
 from stratagp import DataWarning, load
 from stratagp.reports import comparison
+from stratagp.tables.streaming import sampling
 
 QUICK = ["--layers", 1, "--inducing", 16, "--max-steps", 100]
 HOSTILE = ["<script>alert(1)</script>", "=1+1 $\\oops{$", "\x1b[31m[bold]赤"]
@@ -204,8 +205,8 @@ def test_compare_on_a_stream_says_first_that_a_sparse_winner_cannot_be_saved(tmp
 
     monkeypatch.setattr(comparison, "cross_validate", judged)
     (tmp_path / "data").mkdir()
-    # Just more rows than a sample holds.
-    numbers(200_100, 0).write_csv(tmp_path / "data" / "t.csv")
+    monkeypatch.setattr(sampling, "MOST_ROWS", 300)
+    numbers(2000, 0).write_csv(tmp_path / "data" / "t.csv")
     result = run("compare", tmp_path / "data", "--target", "yield", "--max-steps", 20, "--out", tmp_path / "w.gp")
     assert result.stderr.index("cannot take a streamed table") < result.stderr.index("The folds start.")
     assert "Winner: sparse GP" in result.stdout

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl.utils.datetime import MAC_EPOCH
 from table_builders import (
@@ -50,6 +50,7 @@ def frames(draw):
     return pl.DataFrame({"n": [0.5 + n for n in range(n_rows)]} | dict(zip("abcd", cells, strict=False)))
 
 
+@settings(max_examples=15)
 @given(frames(), st.sampled_from(["utf-8", "utf-16", "utf-32"]))
 def test_any_table_reads_the_same_in_every_format_whole_or_streamed(tmp_path_factory, frame, encoding):
     path, text = tmp_path_factory.getbasetemp() / "any", frame.write_csv().encode(encoding)

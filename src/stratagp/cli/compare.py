@@ -26,6 +26,7 @@ from stratagp.cli.options import (
 )
 from stratagp.cli.problem import Problem
 from stratagp.cli.runtime import start_runtime
+from stratagp.common.archive import rows_path
 from stratagp.encoding import InputEncoder
 from stratagp.tables import ReadOptions, check_output
 
@@ -67,6 +68,7 @@ def compare(
     Each score is a mean over the folds, with its standard error. The winner has the highest log-likelihood.
     """
     check_output(out, data)
+    check_output(out and rows_path(out), data)
     problem = Problem.read(data, reading, [target], drop, task, group=group, time=time, fidelity=fidelity)
     InputEncoder.fit(problem.X).transform(problem.X)  # For its warnings, which the folds keep quiet about.
     start_runtime()

@@ -25,7 +25,7 @@ def evaluate(
 
     * `accuracy`: the share of right classes. `ece`: the gap between confidence and accuracy, ideally 0.
     """
-    estimator, n_seen = load_estimator(model), 0.0
+    estimator, n_seen = load_estimator(model, rows=True), 0.0
     from stratagp.reports.scores import Totals, scores_from
 
     totals: Totals = {}

@@ -8,6 +8,7 @@ import typer
 from stratagp.cli.console import tell
 from stratagp.cli.options import Level, ModelFile
 from stratagp.cli.saved_model import load_estimator
+from stratagp.common.archive import rows_path
 from stratagp.common.checks import check_level
 from stratagp.tables import check_output
 
@@ -19,6 +20,6 @@ def export(
 ) -> None:
     """Write a model as one ONNX file, which needs only onnxruntime to predict from raw columns."""
     check_level("--level", level)
-    check_output(out, model)
+    check_output(out, model, rows_path(model))
     load_estimator(model).export(out, level)
     tell(f"Wrote the graph to {out}.")

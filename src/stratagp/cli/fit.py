@@ -27,6 +27,7 @@ from stratagp.cli.options import (
 )
 from stratagp.cli.problem import Problem
 from stratagp.cli.runtime import start_runtime
+from stratagp.common.archive import rows_path
 from stratagp.common.errors import InputError
 from stratagp.common.process_group import ALONE, ProcessGroup
 from stratagp.tables import ReadOptions, check_output
@@ -47,6 +48,7 @@ _FLAGS = {
     "kernel": "--kernel",
     "image_shape": "--image-shape",
     "memory": "--memory",
+    "keep_rows": "--keep-rows",
     "max_seconds": "--max-seconds",
     "order": "--keep-order",
 }
@@ -190,10 +192,14 @@ def fit(
         typer.Option(
             min=0,
             metavar="N",
-            help="The most training rows that the model file holds. 0 leaves none, and rules out `update`.",
+            help="The most training rows that are kept for `update`, in MODEL.rows. 0 writes no such file.",
             rich_help_panel=_PANEL,
         ),
     ] = None,
+    keep_rows: Annotated[
+        bool,
+        typer.Option("--keep-rows", help="Do not compress: the model file holds the rows.", rich_help_panel=_PANEL),
+    ] = False,
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep the run in this folder.", rich_help_panel=_LONG_RUNS)
     ] = None,
@@ -236,6 +242,7 @@ def fit(
     cluster = _join_cluster(coordinator, processes, rank, launcher)
     destination = out if cluster.rank == 0 else None
     check_output(destination, data)
+    check_output(destination and rows_path(destination), data)
     keeping = stratagp.Checkpoint(checkpoint, resume, checkpoint_seconds) if checkpoint else None
     if keeping and cluster.rank == 0:
         keeping.prepare()
@@ -250,6 +257,7 @@ def fit(
         "image_shape": image_shape and tuple(map(int, image_shape.split("x"))),
         "order": problem.y.columns if keep_order else None,
         "memory": memory,
+        "keep_rows": keep_rows or None,
         # Starting and reading have used some of the time.
         "max_seconds": max_seconds and max(max_seconds - (perf_counter() - started), min(max_seconds, 0.1)),
         "bounds": read_bounds(bounds, problem.classifies),

@@ -21,6 +21,7 @@ from stratagp.cli.predictions import (
 )
 from stratagp.cli.problem import table_files
 from stratagp.cli.saved_model import inputs_for, load_estimator, tables_for
+from stratagp.common.archive import rows_path
 from stratagp.common.checks import check_level
 from stratagp.common.messages import counted
 from stratagp.common.names import match_names, resolve_name
@@ -139,7 +140,7 @@ def predict(
     that the table has, and fills in their empty cells.
     """
     check_level("--level", level)
-    check_output(out, model, data)
+    check_output(out, model, rows_path(model), data)
     typed = output_format(out) in ("parquet", "jsonl")
     fitted, n_rows = load_estimator(model).fitted_, 0
     from stratagp.fitted.contributions import Explainer

@@ -10,6 +10,7 @@ from stratagp.cli.console import tell
 from stratagp.cli.options import Data, ModelFile, with_reading_flags
 from stratagp.cli.problem import scan_and_tell, table_files
 from stratagp.cli.saved_model import TrueValues, assess_table, load_estimator
+from stratagp.common.archive import rows_path
 from stratagp.tables import ReadOptions, check_output
 
 _MOST_REPORTED_ROWS = 10_000
@@ -27,8 +28,8 @@ def report(
 
     The table needs the true values. The page is one file, and opens offline in any browser.
     """
-    check_output(out, model, data)
-    estimator = load_estimator(model)
+    check_output(out, model, rows_path(model), data)
+    estimator = load_estimator(model, rows=True)
     scan = scan_and_tell(table_files(data, reading), rules=estimator.fitted_.reading_rules)
     assessment = assess_table(estimator, scan.table, target, _MOST_REPORTED_ROWS)
     assessment.n_available = round(assessment.n_available * scan.n_rows / scan.table.frame.height)

@@ -28,9 +28,9 @@ TrueValues = Annotated[
 ]
 
 
-def load_estimator(path: Path) -> "GPEstimator":
+def load_estimator(path: Path, rows: bool = False) -> "GPEstimator":
     start_runtime(trains=False)
-    return stratagp.load(path)
+    return stratagp.load(path, rows=rows)
 
 
 def tables_for(fitted: "FittedModel", files: TableFiles) -> Iterator[Table]:

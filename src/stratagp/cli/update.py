@@ -11,6 +11,7 @@ from stratagp.cli.console import tell
 from stratagp.cli.options import Data, Fidelity, Group, MaxSteps, ModelFile, Quiet, Time, Weight, with_reading_flags
 from stratagp.cli.problem import scan_and_tell, table_files
 from stratagp.cli.runtime import start_runtime
+from stratagp.common.archive import rows_path
 from stratagp.common.errors import InputError
 from stratagp.common.messages import counted, listed, quoted
 from stratagp.tables import ReadOptions, check_output
@@ -35,7 +36,8 @@ def update(
 
     Example: `stratagp update june.gp july.csv --out july.gp`
     """
-    check_output(out, model, data)
+    check_output(out, model, data, rows_path(model))
+    check_output(rows_path(out), model, data)
     start_runtime()
     estimator, start = stratagp.load(model), perf_counter()
     if not isinstance(estimator, stratagp.DeepGPRegressor | stratagp.DeepGPClassifier):

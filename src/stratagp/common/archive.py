@@ -28,6 +28,22 @@ def _checksum(description: str, arrays: Arrays, version: int) -> str:
     return digest.hexdigest()
 
 
+def _described(contents: Contents) -> tuple[str, Arrays]:
+    arrays: Arrays = {}
+    paths: dict[int, str] = {}
+    described = {name: describe(value, name, arrays, paths) for name, value in contents.items()}
+    return json.dumps(described, allow_nan=False), arrays
+
+
+def fingerprint(contents: Contents) -> str:
+    return _checksum(*_described(contents), version=0)
+
+
+def rows_path(model: str | os.PathLike[str]) -> Path:
+    """Where a model's rows file lies."""
+    return Path(f"{os.fspath(model)}.rows")
+
+
 @dataclass(frozen=True)
 class Format:
     tag: str  # in the file
@@ -39,17 +55,17 @@ class Format:
     def version(self) -> int:
         return len(self.migrations) + 1
 
-    def write(self, path: str | os.PathLike[str], contents: Contents) -> None:
-        arrays: Arrays = {}
-        paths: dict[int, str] = {}
-        described = {name: describe(value, name, arrays, paths) for name, value in contents.items()}
-        description = json.dumps(described, allow_nan=False)
+    def to_bytes(self, contents: Contents) -> bytes:
+        description, arrays = _described(contents)
         checksum = _checksum(description, arrays, self.version)
         metadata = {"format": self.tag, "version": str(self.version), "sha256": checksum}
         # As a tensor, since safetensors limits its header to 100 MB. Up to version 2 it was in the header.
         arrays[_DESCRIPTION] = np.frombuffer(description.encode(), np.uint8)
+        return safetensors.numpy.save(arrays, metadata)
+
+    def write(self, path: str | os.PathLike[str], contents: Contents) -> None:
         with atomic_write(path) as file:
-            file.write(safetensors.numpy.save(arrays, metadata))
+            file.write(self.to_bytes(contents))
 
     def _version_of(self, metadata: dict[str, str], path: Path) -> int:
         if metadata.get("format") != self.tag:
@@ -94,4 +110,5 @@ class Format:
 
 
 MODEL = Format("stratagp", "model", (migrations.model_1_to_2, migrations.model_2_to_3))
+ROWS = Format("stratagp rows", "rows")
 CHECKPOINT = Format("stratagp checkpoint", "checkpoint", (migrations.checkpoint_1_to_2, migrations.checkpoint_2_to_3))

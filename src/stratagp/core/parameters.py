@@ -23,6 +23,8 @@ class Part(eqx.Module):
     """An Equinox module that a model file can hold."""
 
     needs_jax: ClassVar[bool] = False  # even to predict. So does any part from outside this package
+    # Equinox makes a tree of each bound method, which would take a third of a small step, or of one row's prediction.
+    __getattribute__ = object.__getattribute__
 
 
 Module = TypeVar("Module", bound=Part)
@@ -144,6 +146,7 @@ def to_numpy(tree: Tree, dtype: DTypeLike = np.float64) -> Tree:
     """A tree with its floating-point arrays on the host, at one precision. Shared arrays stay shared."""
 
     def convert(leaf: Array) -> Array:
-        return leaf if isinstance(leaf, np.ndarray) and leaf.dtype == dtype else np.array(leaf, dtype)
+        # In the order of a file, since the order changes how products round.
+        return np.asarray(leaf, dtype, order="C") if isinstance(leaf, np.ndarray) else np.array(leaf, dtype)
 
     return jax.tree.map(lambda leaf: convert(leaf) if eqx.is_inexact_array(leaf) else leaf, tree)

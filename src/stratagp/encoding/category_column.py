@@ -17,6 +17,7 @@ from stratagp.encoding.columns import CONSTANT, EMPTY, ColumnEncoder, Encoded, L
 MAX_ONE_HOT = 20
 MAX_LEVELS = 100_000
 _CODE_WIDTH = 8
+_FEW_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,9 @@ class CategoryColumn(ColumnEncoder):
         return {label: row for label in (*self._rows, "", *truths) if (row := self._row_of(label)) >= 0 or not label}
 
     def encode(self, series: pl.Series) -> Encoded:
+        if len(series) <= _FEW_ROWS and all(cells := series.to_list()) and self._rows.keys() >= set(cells):
+            # Tidying takes a millisecond, however few the cells are.
+            return Encoded(self.points[[self._rows[cell] for cell in cells]], np.zeros(len(cells), bool))
         labels = as_labels(series)
         filled = labels.fill_null("")
         rows = {label: self._row_of(label) for label in filled.unique(maintain_order=True)}

@@ -58,11 +58,14 @@ def view_inputs(X: Any, image_shape: tuple[int, ...] = ()) -> Inputs:
     _check_shape(frame.shape)
     labels = tuple(frame.columns)
     named = any(isinstance(label, str) for label in labels)
+
+    def column(index: int) -> pl.Series:
+        if isinstance(native := frame.to_native(), pl.DataFrame):
+            return nameless(_from_polars(native.to_series(index), labels[index]))
+        return nameless(_from_series(frame.get_column(labels[index]), str(labels[index])))
+
     return Inputs(
-        frame.shape,
-        lambda index: nameless(_from_series(frame.get_column(labels[index]), str(labels[index]))),
-        tuple(map(str, labels)) if named else None,
-        keys=() if named else tuple(map(_key, labels)),
+        frame.shape, column, tuple(map(str, labels)) if named else None, keys=() if named else tuple(map(_key, labels))
     )
 
 
@@ -122,12 +125,13 @@ def _check_shape(shape: tuple[int, ...]) -> None:
             raise InputError(f"X has 0 {noun}(s) (shape={shape}) while a minimum of 1 is required.")
 
 
+def _from_polars(series: pl.Series, name: str) -> pl.Series:
+    if (dtype := series.dtype).is_nested():
+        raise TypeError(f"Column {quoted(name)} holds {dtype}, not one value in each cell.")
+    return _from_objects(series.to_list(), name) if dtype in (pl.Object, pl.Binary) else series
+
+
 def _from_series(series: nw.Series[Any], name: str) -> pl.Series:
-    native = series.to_native()
-    if isinstance(native, pl.Series):
-        if native.dtype.is_nested():
-            raise TypeError(f"Column {quoted(name)} holds {native.dtype}, not one value in each cell.")
-        return _from_objects(native.to_list(), name) if native.dtype in (pl.Object, pl.Binary) else native
     # Through NumPy and lists, because the direct route from pandas needs PyArrow.
     if isinstance(series.dtype, nw.Datetime):
         return _from_array(series.to_numpy(), name).dt.replace_time_zone("UTC" if series.dtype.time_zone else None)

@@ -100,13 +100,22 @@ class NumberColumn(ColumnEncoder):
         empty, scores = np.isnan(values), standardise(values, self.centre, self.scale)
         if not self.usual_range:
             return with_empty_mark([scores], empty | np.isin(values, self.outliers), bool(self.n_empty))
-        (low, high), far = self.usual_range, standardise(np.array(self.outliers), self.centre, self.scale)
-        inside = np.clip(scores, low, high)
-        excess = np.arcsinh(scores - inside) * (_FAR_FEATURE / np.arcsinh(np.abs(far).max()))
-        return with_empty_mark([inside, excess], empty, bool(self.n_empty))
+        inside = np.clip(scores, self.usual_range[0], self.usual_range[1])
+        return with_empty_mark([inside, np.arcsinh(scores - inside) * self._excess_scale], empty, bool(self.n_empty))
+
+    @property
+    def _excess_scale(self) -> float:
+        return _FAR_FEATURE / np.arcsinh(np.abs(standardise(np.array(self.outliers), self.centre, self.scale)).max())
+
+    def scores_of(self, features: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, " rows"]:
+        """The standardised values that have these features."""
+        return features[:, 0] + (np.sinh(features[:, 1] / self._excess_scale) if self.usual_range else 0)
 
     def encode(self, series: pl.Series) -> Encoded:
         values = number_values(series, self.name)
+        if not (self.outliers or self.n_empty):
+            # Empty cells stay NaN.
+            return Encoded(standardise(values, self.centre, self.scale)[:, None], np.isnan(values))
         is_outlier = np.isin(values, self.outliers)
         features, is_empty, *_ = self.encode_numbers(values)
         return Encoded(features, is_empty & ~is_outlier, outliers=tuple(np.unique(values[is_outlier]).tolist()))

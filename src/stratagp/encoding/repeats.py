@@ -1,7 +1,7 @@
 """Finding the rows whose inputs repeat or nearly repeat, such as replicates and rows that were pasted twice."""
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, UInt64
 
 from stratagp.common.shapes import Cells, Rows
 
@@ -25,6 +25,16 @@ def number_distinct(*parts: np.ndarray) -> Sets:
     rows = np.ascontiguousarray(np.nan_to_num(np.column_stack(parts) + 0.0, nan=np.inf))
     _, firsts, sets = np.unique(rows.view(f"V{rows.strides[0]}")[:, 0], return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[sets]
+
+
+def row_hashes(x: Rows) -> UInt64[np.ndarray, " rows"]:
+    hashes = np.zeros(len(x), np.uint64)
+    for column in x.T:
+        # Rounded, so that a row still matches after a trip through a text file.
+        hashes ^= np.rint(np.clip(column, -1e9, 1e9) * 1e5).astype(np.int64).view(np.uint64)
+        hashes = (hashes + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(29)
+    return hashes
 
 
 def first_rows(sets: Sets) -> Int[np.ndarray, " sets"]:

@@ -1,5 +1,6 @@
 """Rows in their own units and in a few plain types, so that they can be stored and encoded anew later."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -7,12 +8,15 @@ import numpy as np
 import polars as pl
 from jaxtyping import Float, Int
 
+from stratagp.common.errors import DataWarning
 from stratagp.common.stored_values import Contents
+from stratagp.encoding.category_column import CategoryColumn
 from stratagp.encoding.cells import as_labels, nameless
 from stratagp.encoding.columns import CONSTANT, EMPTY
 from stratagp.encoding.date_column import DateColumn
 from stratagp.encoding.inputs import InputEncoder
 from stratagp.encoding.learning import Column, learn_column, with_shared_scale
+from stratagp.encoding.number_column import NumberColumn
 from stratagp.encoding.values import clock_of, has_zone, is_categorical, number_values, seconds_of
 
 _Amounts = float | Float[np.ndarray, " columns"]
@@ -48,7 +52,11 @@ def _plain(series: pl.Series, column: Column) -> pl.Series:
         return as_labels(series).cast(_TYPES[kind])
     if kind == "number":
         return pl.Series(number_values(series, column.name), nan_to_null=True)
-    ticks = seconds_of(series) * (1e9 if kind == "time" else 1e6)
+    return _from_seconds(seconds_of(series), kind)
+
+
+def _from_seconds(seconds: Float[np.ndarray, " rows"], kind: str) -> pl.Series:
+    ticks = seconds * (1e9 if kind == "time" else 1e6)
     return pl.Series(ticks.round(), nan_to_null=True).cast(pl.Int64).cast(_TYPES[kind])
 
 
@@ -62,6 +70,31 @@ def record(encoder: InputEncoder, X: Any, rows: Int[np.ndarray, " rows"] | slice
             for column in encoder.columns
         }
     )
+
+
+def _decoded(column: Column, features: Float[np.ndarray, "rows width"], like: pl.Series) -> pl.Series:
+    if isinstance(column, CategoryColumn):
+        points, labels = column.points[:-1], pl.Series([*column.levels, None], dtype=pl.String)
+        distinct, places = np.unique(features, axis=0, return_inverse=True)
+        nearest = [np.sum((points - point) ** 2, axis=1).argmin() for point in distinct]
+        return labels[np.array(nearest)[places]].cast(pl.Categorical)
+    if not isinstance(column, NumberColumn | DateColumn):
+        return like.new_from_index(0, len(features))
+    scores = column.scores_of(features) if isinstance(column, NumberColumn) else features[:, 0]
+    values = np.where(bool(column.n_empty) & (features[:, -1] > 0.5), np.nan, column.centre + column.scale * scores)
+    if isinstance(column, NumberColumn):
+        # Rounded, so that a value that many rows shared comes back as it was.
+        return pl.Series(values.round(5 - int(np.ceil(np.log10(column.scale)))), nan_to_null=True)
+    return _from_seconds(values, "zoned date" if column.zoned else column.clock)
+
+
+def decoded(
+    encoder: InputEncoder, x: Float[np.ndarray, "rows width"], like: pl.DataFrame
+) -> tuple[pl.DataFrame, Float[np.ndarray, "rows width"]]:
+    """Recorded rows that are encoded about as x, and their encoding. Columns that were left out are as in `like`."""
+    columns = {each.name: _decoded(each, x[:, list(each.features)], like[each.name]) for each in encoder.columns}
+    with warnings.catch_warnings(category=DataWarning, action="ignore"):
+        return (frame := pl.DataFrame(columns)), encoder.transform(frame)
 
 
 def joined(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:

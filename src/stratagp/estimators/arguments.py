@@ -18,6 +18,7 @@ _CHOICES = {
     "inference": ("dsvi", "aep"),
     "recipe": ("tuned", "published"),
     "ard": (True, False),
+    "keep_rows": (True, False),
     "log_targets": (True, False),
     "early_stopping": (None, True, False),
 }

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from importlib.util import find_spec
@@ -13,23 +14,22 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from stratagp.common.archive import MODEL
 from stratagp.common.checks import check_count
 from stratagp.common.errors import InputError, StrataGPError
+from stratagp.common.messages import printable
 from stratagp.common.shapes import Rows
 from stratagp.common.stored_values import Contents
 from stratagp.core.cluster import current_process_group
 from stratagp.core.deadline import Deadline
 from stratagp.core.runtime import check_not_forked
-from stratagp.core.stored_parts import to_stored
 from stratagp.encoding.dataset import Dataset
 from stratagp.estimators.arguments import check_arguments, check_positive, seed_from
 from stratagp.fitted import FittedModel
 from stratagp.fitted.contributions import Explainer
-from stratagp.fitted.file import to_contents
 from stratagp.fitted.function_draws import Functions
 from stratagp.fitted.importance import input_shares
-from stratagp.fitted.summary import summary_text
+from stratagp.fitted.rows_file import save_pair
+from stratagp.fitted.summary import rows_in_model, summary_text
 from stratagp.fitting.pipeline import fit_model
 from stratagp.fitting.procedure import Context, Recipe
 from stratagp.fitting.sources import PerRow, read_dataset
@@ -114,7 +114,7 @@ class GPEstimator(BaseEstimator):
             arguments = {
                 name: value
                 for name, value in self._stored_arguments().items()
-                if name not in ("verbose", "memory", "max_seconds")
+                if name not in ("verbose", "memory", "keep_rows", "max_seconds")
             }
             checkpoint = replace(checkpoint, arguments={"the estimator": type(self).__name__} | arguments)
         seconds = getattr(self, "max_seconds", None)
@@ -190,10 +190,14 @@ class GPEstimator(BaseEstimator):
         return self.get_params(deep=False) | ({"random_state": None} if has_generator else {})
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one self-contained file, which `stratagp.load` opens. A failure leaves an old file whole."""
+        """Write the model, which `stratagp.load` opens, and beside it, with ".rows" added, the rows for updates.
+
+        It says on standard error which file holds rows. A failure leaves the old files whole.
+        """
         library_class = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("stratagp."))
-        contents = {"estimator": library_class.__name__, "arguments": self._stored_arguments()}
-        MODEL.write(path, to_stored(contents | to_contents(self._fitted)))
+        header = {"estimator": library_class.__name__, "arguments": self._stored_arguments()}
+        for note in save_pair(path, header, self._fitted):
+            print(printable(note), file=sys.stderr)
 
     def export(self, path: str | os.PathLike[str], level: float = 0.95) -> None:
         """Write one ONNX file, from raw columns to the mean, std and interval at `level`, or to class probabilities."""
@@ -202,6 +206,8 @@ class GPEstimator(BaseEstimator):
         from stratagp.export.onnx_file import write_onnx
 
         write_onnx(self._fitted, path, level)
+        if note := rows_in_model(self._fitted):
+            print(note, file=sys.stderr)
 
 
 def fitted_model(estimator: GPEstimator) -> FittedModel:

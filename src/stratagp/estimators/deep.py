@@ -37,8 +37,8 @@ _ARGUMENTS = """
         latent_dim: the number of latent inputs. 1 lets a numeric target have several modes.
         image_shape: (height, width) or (height, width, channels). The rows are then images, the layers are
             convolutional, and `hidden_width` counts channels.
-        memory: the most training rows that the model and its file hold, for exact components and for
-            `partial_fit`. 0 leaves none, and rules out both.
+        memory: the most training rows that are kept for `partial_fit`, in a file beside the model's. 0 keeps none.
+        keep_rows: leave the exact components on the training rows, which the model's own file then holds.
         recipe: "tuned", or "published" for the settings of Salimbeni and Deisenroth (2017).
         max_steps: the most training steps.
         max_seconds: end within about this time, with every stage cut to fit. The model then depends on the machine.

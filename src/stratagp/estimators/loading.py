@@ -11,6 +11,7 @@ from stratagp.estimators.base import GPEstimator
 from stratagp.estimators.deep import DeepGPClassifier, DeepGPRegressor
 from stratagp.estimators.shallow import ExactGPRegressor, SparseGPRegressor
 from stratagp.fitted.file import from_contents
+from stratagp.fitted.rows_file import with_rows_file
 
 _ESTIMATORS: dict[str, type[GPEstimator]] = {
     kind.__name__: kind
@@ -18,12 +19,16 @@ _ESTIMATORS: dict[str, type[GPEstimator]] = {
 }
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Open a file written by an estimator's `save` or by `stratagp fit`. No code in the file is run."""
+def load(path: str | os.PathLike[str], *, rows: bool = True) -> Any:
+    """Open a file written by an estimator's `save` or by `stratagp fit`. No code in the file is run.
+
+    With `rows`, its rows file is read too, if that lies beside it. Only updates and reports use it.
+    """
     contents = from_stored(MODEL.read(path))
     try:
         estimator = _ESTIMATORS[contents["estimator"]](**contents["arguments"])
-        estimator.fitted_ = from_contents(contents)
+        fitted = from_contents(contents)
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise ModelFileError(f"{path} is damaged: its parts do not fit together ({error!r}).") from None
+    estimator.fitted_ = with_rows_file(fitted, path, contents.get("fingerprint")) if rows else fitted
     return estimator

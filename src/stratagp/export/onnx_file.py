@@ -24,12 +24,12 @@ from stratagp.export.predictions import RowPredictions
 from stratagp.export.symbol import Symbol, integers
 from stratagp.fitted import FittedModel
 from stratagp.layers import LatentLayer
-from stratagp.likelihoods.counts import CountLikelihood
 from stratagp.models import DeepGP, Stack
 from stratagp.models.collapsed import CollapsedGP
 
 _OPERATOR_SETS = {"": 20, "ai.onnx.ml": 3}
 _NUMBER_OUTPUTS, _CLASS_OUTPUTS = ("mean", "std", "lower", "upper"), ("label", "probabilities")
+_NEW_LEVEL = "new_level"
 
 
 def _obstacle(fitted: FittedModel) -> object | None:
@@ -37,8 +37,6 @@ def _obstacle(fitted: FittedModel) -> object | None:
     model = fitted.model
     if type(model) not in (DeepGP, Stack, CollapsedGP):
         return model
-    if isinstance(model.likelihood, CountLikelihood):
-        return model.likelihood
     return next(iter([*find_parts(LatentLayer, model), *parts_needing_jax(model)]), None)
 
 
@@ -87,7 +85,9 @@ def _named_outputs(graph: Graph, fitted: FittedModel, results: list[Symbol]) -> 
         classes = classes.astype(object) if classes.dtype.kind == "U" else classes
         [best] = graph.add("ArgMax", results[0].name, axis=1, keepdims=0)
         outputs.append(described(graph.add("Gather", classes, best, outputs="label")[0], classes.dtype, ["rows"]))
-    for name, result in zip(_CLASS_OUTPUTS[1:] if classifies else _NUMBER_OUTPUTS, results, strict=True):
+    for name, result in zip(
+        (*(_CLASS_OUTPUTS[1:] if classifies else _NUMBER_OUTPUTS), _NEW_LEVEL), results, strict=False
+    ):
         graph.add("Identity", result.name, outputs=name)
         outputs.append(described(name, result.dtype, ["rows", *result.shape]))
     return outputs
@@ -98,21 +98,23 @@ def write_onnx(fitted: FittedModel, path: str | os.PathLike[str], level: float) 
     if (obstacle := _obstacle(fitted)) is not None:
         raise InputError(
             f"This model cannot be exported, since it uses {type(obstacle).__name__}. Only emulators, and deep GPs "
-            "for tables with the built-in kernels, no latent inputs, and real numbers or the softmax, can be."
+            "for tables with the built-in kernels, no latent inputs, and numbers, counts or the softmax, can be."
         )
     if not (columns := [column for column in fitted.inputs.columns if column.features]):
         raise InputError("This model uses none of its inputs, so there is nothing to export.")
     graph, classifies = Graph(), isinstance(fitted.targets, Labels)
-    taken = _CLASS_OUTPUTS if classifies else _NUMBER_OUTPUTS
+    taken = (*(_CLASS_OUTPUTS if classifies else _NUMBER_OUTPUTS), _NEW_LEVEL)
     inputs, cells = zip(*(_input(graph, column, taken) for column in columns), strict=True)
     with np.errstate(all="ignore"):
         predict = RowPredictions(fitted, graph, level)
+        unknown = np.array([len(each.points) - 1 if isinstance(each, CategoryColumn) else np.nan for each in columns])
 
         def of_row(row: Any) -> list[Any]:
             x = np.hstack([_encoded(column, row[[place]]) for place, column in enumerate(columns)])
             results = predict(x, may_have_gaps=not all(column.n_empty for column in columns))
             # A graph cannot raise the error that an infinite input deserves.
-            return [np.where(np.any(np.abs(row) == np.inf), np.nan, result) for result in results]
+            results = [np.where(np.any(np.abs(row) == np.inf), np.nan, result) for result in results]
+            return results + [np.any(row == unknown)] * bool(fitted.inputs.categories)
 
         results = for_each_row(graph, of_row, graph.add("Concat", *cells, axis=1)[0], np.zeros(len(columns)))
     model = helper.make_model_gen_version(

@@ -141,7 +141,7 @@ RECORDERS.update(
         np.take_along_axis: _take_along_axis,
         np.argsort: _argsort,
         np.interp: _interp,
-        np.cumsum: lambda x, axis: np.moveaxis(np.moveaxis(x, axis, -1) @ np.tri(x.shape[axis]).T, -1, axis),
+        np.cumsum: lambda x, axis: _recorded("CumSum", [x, integers(axis)], np.cumsum(x.example, axis)),
         np.hstack: lambda parts: _concatenate(parts, 1),
         np.stack: lambda parts, axis=0: _concatenate([np.expand_dims(part, axis) for part in parts], axis),
         np.split: lambda x, n, axis: [x.taken(places, axis) for places in np.split(np.arange(x.shape[axis]), n)],

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import special
 
-from stratagp.core.parameters import map_parts, replace
+from stratagp.core.parameters import find_parts, map_parts, replace
 from stratagp.encoding.targets import Labels
 from stratagp.export import operations, special_functions  # noqa: F401  (They fill the symbols' recorders.)
 from stratagp.export.control import branch, loop
@@ -16,9 +17,11 @@ from stratagp.export.symbol import Symbol
 from stratagp.fitted import FittedModel
 from stratagp.fitted.gaps import over_completions
 from stratagp.gp import LocalExperts
-from stratagp.likelihoods.mixtures import MOST_HALLEY_STEPS, MOST_QUANTILE_STEPS, Bracket, NormalMixture
+from stratagp.likelihoods.mixtures import MOST_HALLEY_STEPS, MOST_QUANTILE_STEPS, Bracket, CountMixture, NormalMixture
 from stratagp.models import Predictor
 from stratagp.models.predictive import shaped, summary
+
+_COUNT_CELLS, _COUNT_REACH = 1024, 8  # the second in standard deviations, below the mean
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,26 @@ class _Mixture(NormalMixture):
 
 
 @dataclass(frozen=True)
+class _Counts(CountMixture):
+    def quantile(self, level: float) -> Any:
+        """A graph has no incomplete beta function, so it adds up probabilities: singly, and further up in cells."""
+        mean, variance = (moment[..., None] for moment in self.mean_and_variance())
+        low = np.maximum(np.floor(mean - _COUNT_REACH * np.sqrt(variance)), 0)
+        span = mean + np.sqrt(variance * level / (1 - level)) + 1 - low
+        steps = np.arange(_COUNT_CELLS + 1.0)
+        edges = low + steps + np.floor(np.maximum(span - _COUNT_CELLS, 0) * (steps / _COUNT_CELLS) ** 3)
+        widths = edges[..., 1:] - edges[..., :-1]
+        counts, size = (edges[..., :-1] + (widths - 1) / 2)[..., None], 1 / self.dispersions[:, :, None]
+        odds = (self.dispersions * self.means)[:, :, None]
+        logs = special.gammaln(counts + size) - special.gammaln(size) - special.gammaln(counts + 1)
+        masses = widths * np.exp(logs + counts * np.log(odds) - (counts + size) * np.log1p(odds)).mean(axis=3)
+        passed = np.clip((level - np.cumsum(masses, axis=2) + masses) / np.maximum(masses, 1e-300), 0, 1)
+        return low[..., 0] + np.floor(np.sum(passed * widths, axis=2))
+
+
+@dataclass(frozen=True)
 class _Experts:
-    """Stands in for `LocalExperts`, whose features are worked out from their rows once, when the file is opened."""
+    """Stands in for `LocalExperts`, whose features are worked out from their points once, when the file is opened."""
 
     ready: Any
 
@@ -68,15 +89,19 @@ class RowPredictions:
 
     def __init__(self, fitted: FittedModel, graph: Graph, level: float) -> None:
         self.fitted, self.level, self.predictor = fitted, level, _Predictor(fitted.model, fitted.n_draws)
-        recorded = partial(_Experts.of, graph, getattr(fitted.model, "dtype", ""))
-        self.predictor.prepared = map_parts(LocalExperts, recorded, fitted.predictor.prepared)
+        # Both trees have their experts in the same order.
+        stored, dtype = iter(find_parts(LocalExperts, fitted.model)), getattr(fitted.model, "dtype", "")
+        self.predictor.prepared = map_parts(
+            LocalExperts, lambda _: _Experts.of(graph, dtype, next(stored)), fitted.predictor.prepared
+        )
 
     def _averaged_over(self, x: Any) -> list[Any]:
         if isinstance(self.fitted.targets, Labels):
             return [self.predictor.probabilities(x).mean(axis=0)]
         mixture = self.fitted.mixture(x, self.fitted.known_variance(1), predictor=self.predictor)
         mixture = mixture if len(x) == 1 else over_completions(mixture, 1)
-        mixture = _Mixture(*(getattr(mixture, field.name) for field in fields(NormalMixture)))
+        kind = _Counts if isinstance(mixture, CountMixture) else _Mixture
+        mixture = kind(*(getattr(mixture, field.name) for field in fields(kind)))
         units = self.fitted.numbers.scale
         results = summary(shaped(mixture, units), units, self.level)
         return [result[0] if len(units.scale) > 1 else result[0, 0] for result in results]

@@ -27,6 +27,13 @@ def _ndtr(z: Any) -> Any:
     return np.where(z < 0, tail, 1 - tail)
 
 
+def _gammaln(x: Any) -> Any:
+    """By Stirling's series at x + 4, which is right to 1e-7."""
+    z = x + 4
+    series = (z - 0.5) * np.log(z) - z + 0.5 * np.log(2 * np.pi) + (1 / 12 - 1 / (360 * z * z)) / z
+    return series + 1 / (1260 * z * z * z * z * z) - np.log(x * (x + 1) * (x + 2) * (x + 3))
+
+
 RECORDERS.update(
     {
         np.cos: lambda x: np.sin(x + np.pi / 2),
@@ -35,6 +42,7 @@ RECORDERS.update(
         np.hypot: lambda a, b: np.sqrt(a * a + b * b),
         np.arcsinh: lambda x: np.where(x < 0, -1, 1) * np.log(np.abs(x) + np.hypot(1, x)),
         special.exprel: lambda x: np.where(np.abs(x) < 1e-5, 1 + x / 2, np.expm1(x) / x),
+        special.gammaln: _gammaln,
         special.ndtr: _ndtr,
         special.log_ndtr: lambda z: np.where(z < 0, _log_tail(z), np.log(_ndtr(z))),
     }

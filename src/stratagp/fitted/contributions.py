@@ -46,7 +46,7 @@ class Explainer:
         orders = np.random.default_rng(0).permuted(np.tile(np.arange(len(self._used)), (count, 1)), axis=1)
         # The step at which each column changes, on each path.
         self._steps = np.stack([orders, len(self._used) - 1 - orders], axis=1).reshape(2 * count, -1)
-        self.average: Float[np.ndarray, " outputs"] = fitted.means(self._known).mean(axis=0)
+        self.average = fitted.means(self._known).mean(axis=0) if fitted.average is None else fitted.average
 
     @cached_property
     def _at_baselines(self) -> Float[np.ndarray, "paths 1 outputs"]:

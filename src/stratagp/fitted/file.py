@@ -22,6 +22,17 @@ from stratagp.gp import Posterior
 from stratagp.models.collapsed import MOST_RUNS
 from stratagp.training import History
 
+_PLAIN = ("group_variance", "added_variance", "n_draws", "n_rows", "held_out_unit", "average", "holds_rows")
+
+
+def rows_contents(fitted: FittedModel) -> Contents:
+    """All that tells of single training rows, unless the model itself holds them."""
+    return {
+        "coreset": fitted.coreset and fitted.coreset.to_dict(),
+        "row_marks": fitted.row_marks.smallest,
+        "held_out": fitted.held_out and vars(fitted.held_out),
+    }
+
 
 def to_contents(fitted: FittedModel) -> Contents:
     return {
@@ -29,16 +40,21 @@ def to_contents(fitted: FittedModel) -> Contents:
         "targets": fitted.targets.to_dict(),
         "model": fitted.model,
         "history": asdict(fitted.history) | {"objective": np.array(fitted.history.objective)},
-        "coreset": fitted.coreset and fitted.coreset.to_dict(),
-        "row_marks": fitted.row_marks.smallest,
         "reading_rules": fitted.reading_rules,
         "known_rows": fitted.known_rows and vars(fitted.known_rows),
-        "held_out": fitted.held_out and vars(fitted.held_out),
-        "group_variance": fitted.group_variance,
-        "added_variance": fitted.added_variance,
-        "n_draws": fitted.n_draws,
         "notes": vars(fitted.notes),
         "weighting": vars(fitted.weighting),
+        **{name: getattr(fitted, name) for name in _PLAIN},
+        **rows_contents(fitted),
+    }
+
+
+def rows_from(contents: Contents, inputs: InputEncoder) -> Contents:
+    """The inverse of `rows_contents`, as fields of a fitted model."""
+    return {
+        "coreset": contents["coreset"] and Coreset.from_dict(contents["coreset"], inputs.names),
+        "row_marks": RowMarks(contents["row_marks"]),
+        "held_out": contents["held_out"] and HeldOut(**contents["held_out"]),
     }
 
 
@@ -68,16 +84,12 @@ def from_contents(contents: Contents) -> FittedModel:
         targets,
         contents["model"],
         History(**contents["history"] | {"objective": contents["history"]["objective"].tolist()}),
-        contents["coreset"] and Coreset.from_dict(contents["coreset"], inputs.names),
-        RowMarks(contents["row_marks"]),
-        contents["reading_rules"],
-        contents["known_rows"] and KnownRows(**contents["known_rows"]),
-        contents["held_out"] and HeldOut(**contents["held_out"]),
-        contents["group_variance"],
-        contents["added_variance"],
-        contents["n_draws"],
-        Notes(**contents["notes"]),
-        Weighting(**contents["weighting"]),
+        reading_rules=contents["reading_rules"],
+        known_rows=contents["known_rows"] and KnownRows(**contents["known_rows"]),
+        notes=Notes(**contents["notes"]),
+        weighting=Weighting(**contents["weighting"]),
+        **{name: contents[name] for name in _PLAIN},
+        **rows_from(contents, inputs),
     )
     _check_shapes(fitted)
     return fitted

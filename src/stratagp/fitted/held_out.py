@@ -1,17 +1,15 @@
 """What the model predicted for its training rows while they were left out. A report on those rows uses it."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from jaxtyping import Float, Int, UInt64
 
-from stratagp.fitted.row_marks import row_hashes
+from stratagp.encoding.repeats import row_hashes
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    unit: Literal["rows", "groups", "later rows"]  # what was left out at a time
     hashes: UInt64[np.ndarray, " rows"]  # of the encoded inputs
     # Of a Student's t for each standardised target, or else each class's probability and no scale.
     centre: Float[np.ndarray, "rows outputs"]

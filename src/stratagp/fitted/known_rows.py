@@ -1,6 +1,7 @@
-"""A sample of the training inputs, which tells how new a row is, and what an empty cell is likely to hold."""
+"""Points like the training inputs, which tell how new a row is, and what an empty cell is likely to hold."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,10 +15,12 @@ from stratagp.core.arrays import row_blocks
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.repeats import first_rows, number_distinct
 from stratagp.gp.kernel import squared_distances
+from stratagp.gp.pseudo_inputs import LIKE_NEW, PseudoInputs
 
 N_COMPLETIONS = 32
 _MOST_ROWS, _MOST_CELLS, _FEWEST_ROWS = 1024, 200_000, 64
 _N_NEIGHBOURS = 3
+_N_FOLDS, _JUDGED_ROWS = 4, 512
 _BLOCK_ROWS = 256
 # A row is unlike the training rows if it lies this many times as far from them as nearly all of them do,
 _UNLIKE_FACTOR = 1.5
@@ -42,24 +45,41 @@ def _remoteness(x: Rows, known: Rows, skipped: int = 0) -> Float[np.ndarray, " r
     return np.concatenate(parts).round(6)
 
 
+def _stand_ins(
+    rows: Rows, categories: Sequence[range], count: int, seed: int
+) -> tuple[Rows, Float[np.ndarray, " some"]]:
+    """Pseudo-inputs, and the remoteness of rows from others that were made without them."""
+    count, size = min(count, max(2 * len(rows), _FEWEST_ROWS)), min(-(-len(rows) // _N_FOLDS), _JUDGED_ROWS)
+
+    def like(rows: Rows) -> Rows:
+        return PseudoInputs.of(rows, categories).draw(count, LIKE_NEW, seed)
+
+    folds = row_blocks(min(len(rows), _JUDGED_ROWS), size) if len(rows) > 1 else []
+    parts = [_remoteness(rows[fold], like(np.delete(rows, fold, axis=0))) for fold in folds]
+    return like(rows), np.concatenate(parts or [np.zeros(1)])
+
+
 @dataclass(frozen=True, eq=False)
 class KnownRows:
     rows: Rows  # encoded, and distinct
-    remoteness: Float[np.ndarray, " rows"]  # of each from the others, in rising order
+    remoteness: Float[np.ndarray, " some"]  # of training rows from these, as if they were new, in rising order
     extent: Float[np.ndarray, "2 width"]  # of all training rows
     times: tuple[int, ...] = ()  # the features in which later rows are expected to differ
 
     @classmethod
-    def of(cls, x: Rows, most_rows: int | None, seed: int, times: tuple[int, ...] = ()) -> Self | None:
+    def of(cls, x: Rows, categories: Sequence[range] | None, seed: int, times: tuple[int, ...] = ()) -> Self:
+        """Given the features of the `categories`, it holds pseudo-inputs, and else some of x itself."""
         count = int(np.clip(_MOST_CELLS // x.shape[1], _FEWEST_ROWS, _MOST_ROWS))
-        if not (count := count if most_rows is None else min(count, most_rows)):
-            return None
         rows = x[np.random.default_rng(seed).permutation(len(x))[: 4 * count]]
-        rows = rows[first_rows(number_distinct(rows))[:count]]
-        return cls(rows, np.sort(_remoteness(rows, rows, skipped=1)), np.array([x.min(axis=0), x.max(axis=0)]), times)
+        rows = rows[first_rows(number_distinct(rows))]
+        if categories is None:
+            rows, remoteness = rows[:count], _remoteness(rows[:count], rows[:count], skipped=1)
+        else:
+            rows, remoteness = _stand_ins(rows, categories, count, seed)
+        return cls(rows, np.sort(remoteness), np.array([x.min(axis=0), x.max(axis=0)]), times)
 
     def novelty(self, x: Rows) -> Float[np.ndarray, " rows"]:
-        return np.searchsorted(self.remoteness, _remoteness(x, self.rows)) / len(self.rows)
+        return np.searchsorted(self.remoteness, _remoteness(x, self.rows)) / len(self.remoteness)
 
     def completions(self, x: Rows) -> Float[np.ndarray, "rows completions width"]:
         """Each row several times, with its gaps filled from the training rows that are nearest in all else."""
@@ -76,9 +96,9 @@ class KnownRows:
 
     def _unlike(self, x: Rows) -> Bool[np.ndarray, " rows"]:
         unlike = self._beyond(x, _UNLIKE_MARGIN)
-        if len(self.rows) < _FEWEST_JUDGING_ROWS:
+        if len(self.remoteness) < _FEWEST_JUDGING_ROWS:
             return unlike
-        return unlike | (_remoteness(x, self.rows) > _UNLIKE_FACTOR * self.remoteness[len(self.rows) * 99 // 100])
+        return unlike | (_remoteness(x, self.rows) > _UNLIKE_FACTOR * self.remoteness[len(self.remoteness) * 99 // 100])
 
     def warn_of_rows_beyond(self, x: Rows, inputs: InputEncoder) -> None:
         if self._beyond(x, _UNLIKE_MARGIN).mean() >= _LEAST_WARNED_SHARE:

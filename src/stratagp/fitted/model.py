@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -34,7 +34,7 @@ from stratagp.training import History
 
 @dataclass(frozen=True, eq=False)
 class FittedModel:
-    """Exactly what a model file holds. Methods take rows that `encode` or `inputs.transform` has encoded."""
+    """Exactly what a model file and its rows file hold. Methods take rows that `encode` has encoded."""
 
     inputs: InputEncoder
     targets: TargetEncoder
@@ -51,11 +51,19 @@ class FittedModel:
     n_draws: int | None = None  # that a prediction needs, where that is less than the most
     notes: Notes = field(default_factory=Notes)
     weighting: Weighting = field(default_factory=Weighting)
+    n_rows: int | None = None  # that it has learnt from
+    held_out_unit: Literal["rows", "groups", "later rows"] | None = None  # what was left out to calibrate it
+    average: PerOutput | None = None  # of its means for the training rows, if `known_rows` are not those
+    holds_rows: bool = True  # in the model itself. If not, only `coreset`, `row_marks` and `held_out` tell of them
+    rows_problem: str = ""  # why its rows file could not be used. It is not stored
     predictor: Predictor = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "predictor", Predictor(self.model, self.n_draws))
         object.__setattr__(self, "model", self.predictor.model)
+
+    def without_rows(self) -> "FittedModel":
+        return replace(self, coreset=None, row_marks=RowMarks.unknown(), held_out=None)
 
     @property
     def numbers(self) -> Numbers:
@@ -71,7 +79,7 @@ class FittedModel:
 
     @property
     def n_inducing(self) -> int | None:
-        """An exact last layer's are its rows."""
+        """An exact last layer's are its pseudo-inputs, or its rows."""
         if hasattr(lead := lead_of(self.model), "signal"):
             return lead.signal.inducing.shape[-2]
         return max((len(experts.x) for experts in find_parts(LocalExperts, lead)), default=None)
@@ -95,8 +103,8 @@ class FittedModel:
     def compared_rows(self) -> KnownRows:
         if self.known_rows is None:
             raise InputError(
-                "This model keeps no sample of its rows to compare with: it is for images, or has memory=0, or an "
-                "earlier version wrote it. Fit it again."
+                "This model does not know what its rows were like: it is for images, or an earlier version wrote it "
+                "without them. Fit it again."
             )
         return self.known_rows
 

@@ -11,7 +11,7 @@ from stratagp.encoding.targets import Labels
 from stratagp.fitted.model import FittedModel
 from stratagp.models import Stack
 
-FEWER_DRAWS = (4, 8, 16)
+FEWER_DRAWS = (2, 4, 8, 16)
 _TRIAL_ROWS = 256
 # Root mean squares, in predicted standard deviations. The first costs 0.001 in log-likelihood.
 _MOST_DRAW_ERROR, _MOST_ROUNDING_ERROR = 0.04, 0.002

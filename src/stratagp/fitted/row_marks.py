@@ -5,17 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float, UInt64
 
+from stratagp.encoding.repeats import row_hashes
+
 _MOST_MARKS = 4096
-
-
-def row_hashes(x: Float[np.ndarray, "rows width"]) -> UInt64[np.ndarray, " rows"]:
-    hashes = np.zeros(len(x), np.uint64)
-    for column in x.T:
-        # Rounded, so that a row still matches after a trip through a text file.
-        hashes ^= np.rint(np.clip(column, -1e9, 1e9) * 1e5).astype(np.int64).view(np.uint64)
-        hashes = (hashes + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-        hashes ^= hashes >> np.uint64(29)
-    return hashes
 
 
 @dataclass(frozen=True)

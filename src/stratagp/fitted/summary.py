@@ -15,6 +15,7 @@ from stratagp.layers.cliff import CliffUnit
 from stratagp.likelihoods.calibrated import Calibrated
 from stratagp.models import DeepGP, Model, Stack
 from stratagp.models.collapsed import CollapsedGP
+from stratagp.models.stack import lead_of
 
 _MOST_LINES = 12
 _HELD_OUT = {"rows": "rows", "groups": "whole groups", "later rows": "later rows"}
@@ -42,7 +43,7 @@ def component_weights(stack: Stack) -> dict[str, float]:
 
 
 def _table(fitted: FittedModel) -> list[str]:
-    lines = [f"{counted(fitted.coreset.n_seen, 'row')}."] if fitted.coreset else []
+    lines = [f"{counted(fitted.n_rows, 'row')}."] if fitted.n_rows else []
     if isinstance(fitted.targets, Labels):
         classes = listed([quoted(label, 24) for label in fitted.labels.classes.tolist()])
         lines.append(f"The target {quoted(fitted.targets.names[0])} has the classes {classes}.")
@@ -96,20 +97,30 @@ def _chosen(fitted: FittedModel) -> list[str]:
         lines.append(f"The mean is {'; '.join(shares)}.")
     else:
         lines.append(f"The model is one {_name(model)}.")
-    if fitted.held_out:
+    if fitted.held_out_unit:
         tails = (
             f", and have Student's tails with {model.likelihood.df.min():.0f} degrees of freedom"
             if isinstance(model.likelihood, Calibrated)
             else ""
         )
         what = "The probabilities" if isinstance(fitted.targets, Labels) else "The error bars"
-        lines.append(f"{what} are calibrated on held-out {_HELD_OUT[fitted.held_out.unit]}{tails}.")
+        lines.append(f"{what} are calibrated on held-out {_HELD_OUT[fitted.held_out_unit]}{tails}.")
     if steps := len(history.objective):
         ending = {"converged": "converged", "interrupted": "was interrupted"}.get(
             history.outcome, f"reached its {history.outcome}"
         )
         lines.append(f"Training {ending} after {counted(steps, 'step')}.")
     return lines + history.events
+
+
+def rows_in_model(fitted: FittedModel) -> str:
+    """Whether the model gives its training rows away, in a sentence, or nothing if it does not."""
+    if fitted.holds_rows:
+        return "The model holds training rows, and so do its file and any export."
+    lead = lead_of(fitted.model)
+    if isinstance(lead, DeepGP) and 2 * lead.gp_layers[0].inducing.shape[-2] > (fitted.n_rows or 0):
+        return "The model has so many inducing points for its rows that some may lie on training rows."
+    return ""
 
 
 def summary_sections(fitted: FittedModel) -> dict[str, list[str]]:
@@ -123,7 +134,7 @@ def summary_sections(fitted: FittedModel) -> dict[str, list[str]]:
         "Table": _table(fitted),
         "Found": _found(fitted),
         f"{scores} on held-out rows": list(fitted.notes.tried),
-        "Chosen": _chosen(fitted),
+        "Chosen": [*_chosen(fitted), rows_in_model(fitted) or "The model holds no training row."],
     }
     return {
         heading: lines

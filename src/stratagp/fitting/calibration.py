@@ -13,19 +13,19 @@ from stratagp.common.shapes import Cells, PerOutput
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import Positive, find_parts, replace
 from stratagp.core.runtime import one_blas_thread
-from stratagp.encoding.repeats import Sets
+from stratagp.encoding.repeats import Sets, row_hashes
 from stratagp.fitted.held_out import HeldOut
-from stratagp.fitted.row_marks import row_hashes
-from stratagp.fitting.candidates.sparse.held_out import leave_one_out
+from stratagp.fitting.candidates.sparse.held_out import leave_one_out, noise_inputs_of
 from stratagp.fitting.discover.design import Design
 from stratagp.fitting.held_out import HeldOutPredictions
-from stratagp.fitting.noise import NoiseLevels, fit_noise
+from stratagp.fitting.noise import N_INDUCING, NoiseLevels, fit_noise
 from stratagp.fitting.procedure import Context, Progress
 from stratagp.gp.cliff import Cliff
 from stratagp.likelihoods import Gaussian
 from stratagp.likelihoods.calibrated import Calibrated, Spread
 from stratagp.likelihoods.mixtures import NormalMixture
-from stratagp.models import Predictor
+from stratagp.models import Predictor, Stack
+from stratagp.models.stack import noise_inputs
 
 _LEVEL = 0.9
 
@@ -76,7 +76,12 @@ def _with_shape(model: Any, held_out: HeldOutPredictions, design: Design, seed: 
     sets, scores = design.sets[held_out.rows], held_out.errors / np.sqrt(claimed)
     weight = data.weight / data.weight.mean() / (1 + _likeness(scores, sets) ** 2 * (np.bincount(sets)[sets] - 1))
     levels = NoiseLevels(scores**2, data.known_variance / claimed, weight[:, None] * data.observed)
-    noise = fit_noise(held_out.noise_inputs, levels, sets, seed)
+    points = design.pseudo_inputs.draw(min(N_INDUCING, 2 * len(data.x)), seed=seed)
+    is_stack = isinstance(model, Stack)
+    inducing = (
+        noise_inputs(points, *Predictor(model, 8).marginals(points)) if is_stack else noise_inputs_of(model, points)
+    )
+    noise = fit_noise(held_out.noise_inputs, levels, sets, inducing, seed)
     mean, variance = (
         np.concatenate(np.broadcast_arrays(f, g[..., None]), axis=1)
         for f, g in zip((held_out.mean, held_out.variance), noise.left_out, strict=True)
@@ -116,5 +121,5 @@ class Calibrate:
                 )
         centre = predicted.mean() - (np.sqrt(held_out.optimism) - 1) * held_out.errors
         squared_scale = (predicted.variances + predicted.heavy).mean(axis=2) + predicted.means.var(axis=2)
-        summary = HeldOut(design.held_out_unit, row_hashes(held_out.data.x), centre, squared_scale)
+        summary = HeldOut(row_hashes(held_out.data.x), centre, squared_scale)
         return dataclasses.replace(so_far.judged_by(held_out), model=model, held_out=summary)

@@ -10,7 +10,6 @@ from stratagp.common.shapes import Cells, PerOutput, Rows
 from stratagp.core.linalg import covariance_factor
 from stratagp.core.parameters import replace
 from stratagp.core.quadrature import quasi_normals
-from stratagp.encoding.repeats import first_rows, number_distinct
 from stratagp.gp import Features, Hyperparameters, Sites
 from stratagp.gp.ascent import climb
 from stratagp.gp.bound import Bound
@@ -22,7 +21,7 @@ from stratagp.layers import FullPosterior, GPLayer
 from stratagp.likelihoods.calibrated import FEWEST_DF, SMALLEST_FACTOR
 
 _N_STEPS, _N_SWEEPS = 40, 6
-_MOST_INDUCING = 128
+N_INDUCING = 128
 _DFS = FEWEST_DF + np.geomspace(0.2, 60, 16)
 # Of log(df - FEWEST_DF): few rows cannot show that the tails are light.
 _USUAL_LOG_DF, _LOG_DF_STD = np.log(5), 1.5
@@ -88,12 +87,11 @@ def _kernel(x: Rows, levels: NoiseLevels, start: Cells, seed: int) -> Matern52:
     return Matern52(1 / kernel.inverse_lengthscales, kernel.variance).for_width(x.shape[1])
 
 
-def fit_noise(x: Rows, levels: NoiseLevels, sets: Int[np.ndarray, " rows"], seed: int) -> Noise:
+def fit_noise(x: Rows, levels: NoiseLevels, sets: Int[np.ndarray, " rows"], inducing: Rows, seed: int) -> Noise:
     """By Laplace's approximation. The rows of a set have related errors."""
     usual = np.sum(levels.weight * np.sqrt(levels.squares), axis=0) / np.maximum(levels.weight.sum(axis=0), 1e-300)
     g = np.zeros(levels.weight.shape) + np.log(np.clip(usual**2, 0.01, 100))
     kernel = _kernel(x, levels, g, seed)
-    inducing = np.random.default_rng(seed).permutation(x[first_rows(number_distinct(x.round(6)))])[:_MOST_INDUCING]
     layer = GPLayer(kernel, inducing, FullPosterior.start(len(inducing), g.shape[1]))
     # The last feature is for the level.
     features = np.vstack([layer.features(x), np.ones(len(x))])

@@ -27,6 +27,8 @@ from stratagp.likelihoods.calibrated import Calibrated
 from stratagp.objectives.streaming import without_summary
 from stratagp.training import Interrupted
 
+_AVERAGED_ROWS = 1024
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -121,31 +123,43 @@ def carry_out(
         if procedure.salvage:
             progress = procedure.salvage(progress, design.rows, context)
         progress = replace(progress, history=replace(progress.history, outcome="interrupted"))
-    fitted = _assembled(progress, table, 0 if recipe.image_shape else recipe.most_kept_rows, context.seed, inherited)
+    fitted = _assembled(progress, table, recipe, context.seed, inherited)
     if progress.history.outcome != "interrupted":
         warn_of_weak_fit(fitted, design, procedure, recipe, progress.predictions)
         if progress.predictions and isinstance(table.targets, Numbers):
             fitted = balanced(fitted, design.measurements)
             warn_of_missed_totals(fitted, progress.predictions.data, table.targets.scale)
-    return replace(fitted, coreset=coreset)
+        if fitted.known_rows and not fitted.holds_rows:
+            average = replace(fitted).means(design.rows.sample(_AVERAGED_ROWS, context.seed).x).mean(axis=0)
+            fitted = replace(fitted, average=average)
+    return fitted.without_rows() if recipe.memory == 0 else replace(fitted, coreset=coreset)
 
 
 def _assembled(
-    progress: Progress[Any], table: Table, most_rows: int | None, seed: int, inherited: Inherited
+    progress: Progress[Any], table: Table, recipe: Recipe[Any], seed: int, inherited: Inherited
 ) -> FittedModel:
     """The model, with what predictions and reports need to know about its rows."""
     data, design, model = table.data, table.design, without_summary(progress.model)
+    n_rows = inherited.n_seen or len(design.measurements.x)
+    if data.stream:
+        n_rows += max(data.stream.n_rows - len(data), 0)
     is_sample = inherited.summary is not None or (data.stream is not None and data.stream.n_rows > len(data))
-    unseen = design.unseen_variance
+    unseen, known_rows = design.unseen_variance, None
+    if not recipe.image_shape:
+        categories = None if recipe.holds_rows else table.inputs.categories
+        known_rows = KnownRows.of(design.rows.x, categories, seed, design.time_features(table.inputs))
     fitted = FittedModel(
         *(table.inputs, table.targets, model, progress.history, None),
         RowMarks.unknown() if is_sample else RowMarks.of(design.measurements.x),
         data.reading_rules,
-        KnownRows.of(design.rows.x, most_rows, seed, design.time_features(table.inputs)),
-        held_out=None if most_rows == 0 else progress.held_out,
+        known_rows,
+        held_out=progress.held_out,
         group_variance=design.group_variance if design.pilots else None,
         added_variance=None if isinstance(model.likelihood, Calibrated) or not unseen.any() else unseen,
         notes=progress.notes,
         weighting=data.weighting,
+        n_rows=n_rows,
+        held_out_unit=design.held_out_unit if progress.held_out else None,
+        holds_rows=recipe.holds_rows,
     )
     return at_least_cost(fitted, design.rows.x) if len(design.rows.x) > SMALL_TABLE_ROWS else fitted

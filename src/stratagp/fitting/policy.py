@@ -18,7 +18,7 @@ from stratagp.gp.views import Kind, described
 SiteKind = Literal["normal", "student_t", "probit", "indicator"]
 # Up to here a linear model may win, and the sparse model is solved over the very draws that prediction uses.
 SMALL_TABLE_ROWS = 2048
-# Exact components hold their rows, so these bound the time of a prediction and the size of the file.
+# These bound the rows of the exact components, and with them the time and the memory of a fit.
 _MOST_HELD_ROWS, _MOST_HELD_CELLS, _FEWEST_HELD_ROWS = 50_000, 16_000_000, 40
 CORESET_ROWS = 2000
 # Each target has components of its own, and under the probit each class has a factorisation of its own.
@@ -34,6 +34,8 @@ MOST_VARIANCE_ROWS = 512
 # A step's cost is cubic in its rows.
 _LARGEST_BLOCK = 1024
 _N_UNITS = 8
+# Compression tries ever more pseudo-inputs, up to two for each row, or four for a small table, and these bounds.
+_COMPRESSED_SIZES, _MOST_POINTS, _MOST_POINT_CELLS = (128, 512, 2048, 8192), 32_768, 8_000_000
 _STACKED_LIKELIHOODS = ("auto", "gaussian", "student_t", "softmax")
 
 
@@ -101,7 +103,6 @@ def sparse_arguments(settings: DeepSettings) -> list[str]:
         "inference": settings.inference != "dsvi",
         "recipe": settings.recipe != "tuned",
         f"the {_named_likelihood(settings)} likelihood": _named_likelihood(settings) not in _STACKED_LIKELIHOODS,
-        "memory=0": settings.memory == 0,
     }
     return [name for name, is_given in given.items() if is_given]
 
@@ -114,6 +115,9 @@ def refuse_conflicts(settings: DeepSettings, classifies: bool) -> None:
         ),
         "image_shape cannot be combined with recipe, inference or latent_dim.": (
             settings.image_shape is not None and (is_baseline or settings.latent_dim)
+        ),
+        "keep_rows=True keeps every row, and memory=0 keeps none. Give only one of them.": (
+            settings.keep_rows and settings.memory == 0
         ),
         'Approximate EP loses its variances to rounding in float32. Leave dtype as "auto".': (
             settings.inference == "aep" and settings.dtype == "float32"
@@ -144,6 +148,18 @@ def n_folds(n_rows: int) -> int:
 def n_draws(n_rows: int) -> int:
     """Of the lead's hidden layer. Each costs a factorisation, and many rows leave them little room to differ."""
     return 8 if n_rows <= MOST_VARIANCE_ROWS else 4 if n_rows <= SMALL_TABLE_ROWS else 2
+
+
+def compressed_sizes(n_rows: int, width: int) -> list[int]:
+    most = min(
+        max(2 * n_rows, min(4 * n_rows, 512)), _MOST_POINTS, max(_MOST_POINT_CELLS // width, _COMPRESSED_SIZES[1])
+    )
+    return [*(size for size in _COMPRESSED_SIZES if size < 0.7 * most), most]
+
+
+def variance_points(n_rows: int) -> int:
+    """Beside many rows, the variance of f is a small part of an error bar, and need not be so finely drawn."""
+    return min(4 * n_rows, MOST_VARIANCE_ROWS if n_rows <= SMALL_TABLE_ROWS else MOST_VARIANCE_ROWS // 2)
 
 
 def _candidates(settings: DeepSettings, facts: Facts, n_rows: int, n_ramps: int) -> tuple[Candidate, ...]:
@@ -199,7 +215,7 @@ def _calibration(settings: DeepSettings, facts: Facts, is_stacked: bool) -> Lite
 
 
 def plan_for(settings: DeepSettings, facts: Facts) -> Plan:
-    most_rows = settings.memory
+    most_rows = settings.memory if settings.keep_rows else None
     if most_rows is None:
         most_rows = int(np.clip(_MOST_HELD_CELLS // facts.width, CORESET_ROWS, _MOST_HELD_ROWS))
     n_rows, is_whole = min(facts.n_rows, most_rows), facts.n_rows <= most_rows and not facts.is_streamed

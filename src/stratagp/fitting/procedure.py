@@ -67,6 +67,7 @@ class Progress(Generic[AnyModel]):
     predictions: HeldOutPredictions | None = None  # of this very model, once a stage has worked them out
     held_out: HeldOut | None = None  # the same, once it is calibrated
     notes: Notes = field(default_factory=Notes)
+    is_compressed: bool = False
 
     def judged_by(self, predictions: HeldOutPredictions) -> "Progress[AnyModel]":
         history = replace(self.history, leave_one_out_rmse=predictions.rmse.tolist())
@@ -109,7 +110,8 @@ class Recipe(ABC, Generic[AnyModel]):
     sets_outliers_aside = False
     takes_rows_as_given = False  # with no averaging of repeats, and no draws for values on a bound
     bounds: Any = None  # as the user gave them
-    most_kept_rows: int | None = None  # in the model file, for any purpose
+    holds_rows = False  # whether the model itself must
+    memory: int | None = None  # the most rows that are kept beside it
 
     def for_data(self, data: Dataset, context: Context) -> "Recipe[Any]":
         """Some tables call for another kind of model."""

@@ -29,6 +29,7 @@ class DeepSettings:
     latent_dim: int = 0
     image_shape: Sequence[int] | None = None
     memory: int | None = None
+    keep_rows: bool = False
     recipe: str = "tuned"
     max_steps: int | None = None
     max_seconds: float | None = None

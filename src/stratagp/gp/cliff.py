@@ -29,7 +29,7 @@ def side_scores(mean: Column, variance: Column, x: Rows, known: Rows, sides: Sid
 
 class Cliff(Part):
     latent: Posterior
-    sides: Sides  # of its rows
+    sides: Sides  # of its rows, or zeros for pseudo-inputs
     blur: float = 0.0  # the std of noise on the GP. With any, the sides are branches that a row takes by chance
     # The GP's true posterior is skewed away from zero, so a Gaussian leaves far too much chance of the wrong side.
     sharpening: float = 0.0
@@ -43,5 +43,7 @@ class Cliff(Part):
         mean, variance = self.latent.marginals(x)
         if self.blur:
             return mean / (std := np.sqrt(variance + self.blur**2)), std
-        scores = side_scores(mean, variance, x, self.latent.x, self.sides, reaches(self.latent.x))
+        scores = mean / np.sqrt(variance)
+        if self.sides.any():
+            scores = side_scores(mean, variance, x, self.latent.x, self.sides, reaches(self.latent.x))
         return scores * (1 + self.sharpening * (scores**2) ** 2), np.sqrt(variance)

@@ -58,7 +58,7 @@ class NumberLevels(Part):
         return cls(feature, np.sort(values[np.argsort(-counts, kind="stable")[:most]]))
 
     def __call__(self, x: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "rows levels+1"]:
-        return with_rest(1.0 * (np.abs(x[:, [self.feature]] - self.values) < _SAME_NUMBER))
+        return with_rest((np.abs(x[:, [self.feature]] - self.values) < _SAME_NUMBER).astype(x.dtype))
 
 
 class Cycles(Part):
@@ -75,6 +75,8 @@ class Cycles(Part):
 def quantile_knots(values: Float[np.ndarray, " rows"], n_bins: int) -> Float[np.ndarray, " knots"]:
     """At least two distinct values that cut the rows into up to `n_bins` bins of about equal counts."""
     distinct, counts = np.unique(values.round(6), return_counts=True)
+    # Between the ends, a value that only one row has is not kept.
+    distinct[1:-1] += (counts[1:-1] == 1) * np.diff(distinct)[1:] / 2
     if len(distinct) <= n_bins + 1:
         return distinct if len(distinct) > 1 else distinct + np.arange(2)
     # A pile of equal values, such as zeros, must not use up the knots.

@@ -1,5 +1,6 @@
 """The hidden layer: a few GPs on a view of the rows, each linear in weights with a standard normal prior."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,17 +8,19 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from stratagp.common.shapes import Rows
+from stratagp.core.arrays import by_blocks
 from stratagp.core.linalg import inverse_factor
-from stratagp.gp.kernel import INFINITELY_SMOOTH, Features, InputMap, matern, squared_distances
+from stratagp.gp.kernel import TILE_CELLS, Features, InputMap, distance_factors
 
 Weights = Float[np.ndarray, "basis units"]
-_N_INDUCING, _N_PRINCIPAL, _MOST_DECOMPOSED_ROWS = 192, 24, 2000
+N_INDUCING, _N_PRINCIPAL, _MOST_DECOMPOSED_ROWS = 192, 24, 2000
 # A bump falls to a twentieth between two typical rows.
 _BUMP_SHARPNESS = 3.0
 
 
-def _bumps(stationary: Rows, inducing: Rows, sharpness: float) -> Float[np.ndarray, "rows inducing"]:
-    return matern(_BUMP_SHARPNESS * sharpness * squared_distances(stationary, inducing), INFINITELY_SMOOTH)
+def _bumps(inducing: Rows, sharpness: float) -> Callable[[Rows], Float[np.ndarray, "rows inducing"]]:
+    right = distance_factors(inducing)[1].T * float(-0.5 * _BUMP_SHARPNESS * sharpness)
+    return lambda stationary: np.exp(np.maximum(distance_factors(stationary)[0] @ right, -60))
 
 
 class HiddenLayer(InputMap):
@@ -31,8 +34,9 @@ class HiddenLayer(InputMap):
     offsets: Float[np.ndarray, " units"]
 
     def units(self, seen: Features) -> Float[np.ndarray, "rows units"]:
-        bumps = _bumps(seen.stationary, self.inducing, self.sharpness)
-        return seen.linear @ self.linear_weights + bumps @ self.bump_weights - self.offsets
+        bumps, step = _bumps(self.inducing, self.sharpness), TILE_CELLS // len(self.inducing)
+        bumped = by_blocks(lambda tile: bumps(tile) @ self.bump_weights, seen.stationary, step)
+        return seen.linear @ self.linear_weights + bumped - self.offsets
 
     def __call__(self, x: Rows) -> Features:
         seen = self.view(x)
@@ -55,12 +59,23 @@ class Basis:
     centre: Float[np.ndarray, " basis"] | float = 0.0
 
     @classmethod
-    def of(cls, seen: Features, columns: Int[np.ndarray, " linear"], first_trend: int, seed: int) -> Self:
-        """The principal components are those of the linear features from `first_trend` on."""
+    def of(
+        cls,
+        seen: Features,
+        columns: Int[np.ndarray, " linear"],
+        first_trend: int,
+        seed: int,
+        inducing: Rows | None = None,
+    ) -> Self:
+        """The principal components are those of the linear features from `first_trend` on.
+
+        The bumps sit on some of the rows, unless the stationary features of other `inducing` points are given.
+        """
         seen = seen.take(np.random.default_rng(seed).permutation(len(seen.linear))[:_MOST_DECOMPOSED_ROWS])
         seen, n_groups = seen.astype(np.float64), int(columns.max()) + 1
-        inducing, sharpness = seen.stationary[:_N_INDUCING], 1 / max(seen.stationary.var(axis=0).sum(), 1)
-        whitener = inverse_factor(_bumps(inducing, inducing, sharpness) + 1e-3 * np.eye(len(inducing)))
+        inducing = seen.stationary[:N_INDUCING] if inducing is None else inducing
+        sharpness = 1 / max(seen.stationary.var(axis=0).sum(), 1)
+        whitener = inverse_factor(_bumps(inducing, sharpness)(inducing) + 1e-3 * np.eye(len(inducing)))
         trends = seen.linear[:, first_trend:]
         _, sizes, directions = np.linalg.svd(trends - trends.mean(axis=0), full_matrices=False)
         count = min(_N_PRINCIPAL, int(np.sum(sizes > 1e-4 * sizes[0] + 1e-9)))
@@ -72,7 +87,7 @@ class Basis:
         return cls(inducing, sharpness, whitener, axes, groups, centre)
 
     def __call__(self, seen: Features) -> Float[np.ndarray, "rows basis"]:
-        bumps = _bumps(seen.stationary, self.inducing, self.sharpness) @ self.whitener.T
+        bumps = _bumps(self.inducing, self.sharpness)(seen.stationary) @ self.whitener.T
         return np.hstack([seen.linear * self.sharpness**0.5, bumps, seen.linear @ self.axes]) - self.centre
 
     def layer(self, view: InputMap, weights: Weights) -> HiddenLayer:

@@ -36,13 +36,7 @@ class Features(NamedTuple):
         return Features(*(part.astype(dtype, copy=False) for part in self))
 
 
-class PlainPart(Part):
-    """Equinox makes a tree of each bound method, which would take a third of a small table's training step."""
-
-    __getattribute__ = object.__getattribute__
-
-
-class InputMap(PlainPart):
+class InputMap(Part):
     """How a kernel sees a row."""
 
     @abstractmethod
@@ -60,15 +54,25 @@ def squared_distances(a: Float[np.ndarray, "n width"], b: Float[np.ndarray, "m w
 
 
 def _polynomial(s: Matrix, smoothness: float) -> Matrix | float:
-    return 1.0 if smoothness == 0.5 else 1 + s if smoothness == 1.5 else 1 + s * (1 + s / 3)
+    return 1.0 if smoothness == 0.5 else 1 + s if smoothness == 1.5 else 1 + s * (1 + s * (1 / 3))
+
+
+def stretch(smoothness: float) -> float:
+    """The factor on r² in a Matérn correlation."""
+    return 0.5 if smoothness == INFINITELY_SMOOTH else 2 * smoothness
+
+
+def matern_of_squares(squares: Matrix, smoothness: float) -> Matrix:
+    """Of r² with its `stretch`, which a product can have applied for nothing."""
+    if smoothness == INFINITELY_SMOOTH:
+        return xp.exp(-xp.minimum(squares, 10 * _FARTHEST))
+    s = np.sqrt(np.clip(squares, 0, _FARTHEST**2))
+    return np.exp(-s) if smoothness == 0.5 else np.exp(-s) * _polynomial(s, smoothness)
 
 
 def matern(r2: Matrix, smoothness: float) -> Matrix:
     """The Matérn correlation of smoothness 1/2, 3/2, 5/2 or `INFINITELY_SMOOTH`."""
-    if smoothness == INFINITELY_SMOOTH:
-        return xp.exp(-xp.minimum(0.5 * r2, 10 * _FARTHEST))
-    s = np.sqrt(np.clip(2 * smoothness * r2, 0, _FARTHEST**2))
-    return np.exp(-s) * _polynomial(s, smoothness)
+    return matern_of_squares(stretch(smoothness) * r2, smoothness)
 
 
 def matern_among(points: Float[np.ndarray, "n width"], smoothness: float) -> tuple[Matrix, Matrix]:
@@ -88,7 +92,7 @@ def matern_among(points: Float[np.ndarray, "n width"], smoothness: float) -> tup
     return decay * _polynomial(s, smoothness), decay * (-1.5 if smoothness == 1.5 else -5 / 6 * (1 + s))
 
 
-class Hyperparameters(PlainPart):
+class Hyperparameters(Part):
     """k(a, b) = variance × Matérn(|(a - b) × inverse_lengthscales|) + Σ linear_variances × a × b + 1.
 
     A row of weight 1 is measured with `noise`, and two rows of one group share an offset of `group_variance`.

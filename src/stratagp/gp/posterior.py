@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float
 
 from stratagp.common.shapes import Column, Rows
-from stratagp.core.parameters import replace
-from stratagp.gp.kernel import Features, Hyperparameters, InputMap, Matrix, PlainPart
+from stratagp.core.parameters import Part, replace, to_numpy
+from stratagp.gp.kernel import Features, Hyperparameters, InputMap, Matrix
 from stratagp.gp.sites import JITTER, Sites
 from stratagp.gp.solution import Normals, Solution, Values
 
@@ -28,12 +28,12 @@ def inherited_covariance(other: "Posterior | None", multiple: float, a: Rows, b:
     return multiple**2 * (other.covariance(a[:, :width], (a if b is None else b)[:, :width]) + jitter)
 
 
-class _Prepared(NamedTuple):
+class Prepared(NamedTuple):
     scaled: Features
     solution: Solution
 
 
-class Posterior(PlainPart):
+class Posterior(Part):
     """The function may hold a multiple of the error of an `inherited` GP, which sees the first columns of each row."""
 
     inputs: InputMap
@@ -42,21 +42,22 @@ class Posterior(PlainPart):
     sites: Sites  # whose outputs share their variances
     inherited: "Posterior | None" = None
     multiple: float = 0.0
-    prepared: _Prepared | None = None
+    prepared: Prepared | None = None
 
     def scaled(self, x: Rows) -> Features:
-        return self.kernel.scaled(self.inputs(x))
+        return self.kernel.scaled(self.inputs(x.astype(self.x.dtype, copy=False)))
 
-    def prepare(self) -> Self:
+    def prepare(self, dtype: str = "float64") -> Self:
         """With the work done that does not depend on new rows. Every method does it otherwise."""
         if self.prepared:
             return self
         ready, scaled = replace(self, inherited=self.inherited and self.inherited.prepare()), self.scaled(self.x)
         prior = self.kernel.upper_triangle(scaled) + inherited_covariance(ready.inherited, self.multiple, self.x)
-        return replace(ready, prepared=_Prepared(scaled, *self.sites.solve(prior, self.kernel)))
+        ready = replace(ready, prepared=Prepared(scaled, *self.sites.solve(prior, self.kernel)))
+        return ready if dtype == "float64" else to_numpy(ready, dtype)
 
     @property
-    def _work(self) -> _Prepared:
+    def _work(self) -> Prepared:
         return self.prepared or self.prepare()._work
 
     @property

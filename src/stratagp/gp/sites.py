@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from stratagp.common.shapes import Column
-from stratagp.core.parameters import replace
-from stratagp.gp.kernel import Hyperparameters, Matrix, PlainPart
+from stratagp.core.parameters import Part, replace
+from stratagp.gp.kernel import Hyperparameters, Matrix
 from stratagp.gp.solution import Normals, Solution, Values
 
 Places = Int[np.ndarray, " some"]
@@ -15,7 +15,7 @@ Places = Int[np.ndarray, " some"]
 JITTER = 1e-10
 
 
-class Sites(PlainPart):
+class Sites(Part):
     """Each target is f plus noise, whose variance is the kernel's learnt noise / `weight` + the known `variance`."""
 
     targets: Values

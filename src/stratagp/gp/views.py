@@ -58,26 +58,30 @@ class View(InputMap):
     def with_levels(self, number_levels: tuple[NumberLevels, ...]) -> Self:
         return replace(self, number_levels=number_levels)
 
-    def by_column(self, x: Rows) -> tuple[list[Rows], list[Rows]]:
-        """The stationary and the linear features, in a group for each column."""
-        numbers = x[:, self.numbers]
-        # Straight as far as a trend can be trusted, and logarithmic from there.
-        inside = np.clip(numbers, -_SOFT_LIMIT, _SOFT_LIMIT)
-        trends = list((inside + np.arcsinh(numbers - inside)).T[..., None])
-        indicators = [1.0 * levels.indicators(x) for levels in self.categories]
-        others = indicators + (cycles := [self.cycles(x)] if self.cycles else [])
-        marked = list(map(with_rest, indicators)) if self.marks_new_levels else indicators
-        linear = trends + marked + cycles + [levels(x) for levels in self.number_levels]
-        if self.kind == "linear":
-            return [], linear
-        if self.kind == "smooth":
-            return list((numbers / np.hypot(1, numbers / _SOFT_LIMIT)).T[..., None]) + others, linear
-        columns = zip(numbers.T, self.knots, self.heights, strict=True)
+    def _shaped(self, numbers: Rows) -> Rows:
+        """The numbers as the stationary term sees them."""
+        if self.kind == "smooth" or not self.knots:
+            return numbers / np.sqrt(1 + (numbers / _SOFT_LIMIT) ** 2)
         if self.kind == "rough":
-            shaped = [np.interp(column, knots, ranks)[:, None] for column, knots, ranks in columns]
-        else:
-            shaped = [(_ramps(column, knots) - 0.5) * heights for column, knots, heights in columns]
-        return shaped + others, shaped + linear
+            columns = zip(numbers.T, self.knots, self.heights, strict=True)
+            return np.stack([np.interp(*column) for column in columns], axis=1).astype(numbers.dtype)
+        starts, ends = (np.concatenate([knots[part] for knots in self.knots]) for part in (slice(-1), slice(1, None)))
+        # Rounding may close a bin.
+        rises = (numbers[:, self._sources] - (starts + ends) / 2) * (1 / np.maximum(ends - starts, 1e-12))
+        return np.clip(rises, -0.5, 0.5) * np.concatenate(self.heights)
+
+    @property
+    def _sources(self) -> Int[np.ndarray, " shaped"]:
+        """The number that each shaped feature comes from."""
+        places = np.arange(len(self.numbers))
+        return places.repeat(list(map(len, self.heights))) if self.kind == "steps" else places
+
+    def _groups(self, x: Rows) -> tuple[list[Rows], list[Rows], list[Rows]]:
+        """The stationary and the linear features of each category and of the cycles, and those of numbers' levels."""
+        indicators = [levels.indicators(x).astype(x.dtype) for levels in self.categories]
+        marked = list(map(with_rest, indicators)) if self.marks_new_levels else indicators
+        cycles = [self.cycles(x)] if self.cycles else []
+        return indicators + cycles, marked + cycles, [levels(x) for levels in self.number_levels]
 
     @property
     def smoothness(self) -> float:
@@ -85,14 +89,31 @@ class View(InputMap):
         return {"rough": 0.5, "steps": 1.5}.get(self.kind, 2.5)
 
     def layout(self, x: Rows) -> Layout:
-        return Layout(*map(column_numbers, self.by_column(x[:1])))
+        def numbered(*parts: Int[np.ndarray, " _"], groups: list[Rows]) -> Int[np.ndarray, " features"]:
+            parts += tuple(np.zeros(group.shape[1], int) for group in groups)
+            counts = np.cumsum([0, *(part.max(initial=-1) + 1 for part in parts)])
+            return np.concatenate([np.zeros(0, int), *map(np.add, parts, counts)])
 
-    def n_shaped(self, x: Rows) -> int:
+        (stationary, linear, levels), trends = self._groups(x[:1]), np.arange(len(self.numbers))
+        return Layout(
+            numbered(groups=[]) if self.kind == "linear" else numbered(self._sources, groups=stationary),
+            numbered(self._sources[: self.n_shaped], trends, groups=linear + levels),
+        )
+
+    @property
+    def n_shaped(self) -> int:
         """How many of the linear features, from the first, are ranks or ramps."""
-        return int(np.sum(self.layout(x).linear < len(self.knots)))
+        return len(self._sources) if self.knots else 0
 
     def __call__(self, x: Rows) -> Features:
-        return Features(*(np.hstack([x[:, :0], *groups]) for groups in self.by_column(x)))
+        numbers, (stationary, linear, levels) = x[:, self.numbers], self._groups(x)
+        # Straight as far as a trend can be trusted, and logarithmic from there.
+        inside = np.clip(numbers, -_SOFT_LIMIT, _SOFT_LIMIT)
+        linear = [inside + np.arcsinh(numbers - inside), *linear, *levels]
+        if self.kind == "linear":
+            return Features(x[:, :0], np.hstack(linear))
+        shaped = self._shaped(numbers)
+        return Features(np.hstack([shaped, *stationary]), np.hstack([shaped, *linear] if self.knots else linear))
 
 
 def _ramps(values: Float[np.ndarray, " rows"], knots: Float[np.ndarray, " knots"]) -> Float[np.ndarray, "rows bins"]:

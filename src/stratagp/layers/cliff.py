@@ -7,10 +7,12 @@ from jaxtyping import Float
 from stratagp.core.arrays import Array
 from stratagp.core.namespace import xp
 from stratagp.core.parameters import Fixed, Part
-from stratagp.gp import Features, Hyperparameters
+from stratagp.gp import Features, Hyperparameters, Posterior, Sites
 from stratagp.gp.cliff import Cliff, reaches, side_scores
 from stratagp.gp.kernel import INFINITELY_SMOOTH
+from stratagp.gp.posterior import Prepared
 from stratagp.gp.solution import Solution
+from stratagp.gp.warps import InputWarp
 from stratagp.layers.base import BaseSamples, Inputs
 
 # Steep, but so that a mean over a few draws has no steps of its own.
@@ -41,11 +43,23 @@ class CliffUnit(Part):
         )
         return cls(*map(Fixed, arrays))
 
+    def _kernel_and_solution(self) -> tuple[Hyperparameters, Solution]:
+        values: list[Any] = [part.value for part in (self.inverse_lengthscales, self.variance, self.linear_variances)]
+        kernel = Hyperparameters(INFINITELY_SMOOTH, values[0], values[1], values[2], noise=0.0)
+        return kernel, Solution(self.whitener.value, self.white_values.value)
+
+    @property
+    def cliff(self) -> Cliff:
+        """It can predict, but its sites are lost."""
+        (kernel, solution), rows, sides = self._kernel_and_solution(), self.rows.value, self.sides.value
+        prepared = Prepared(kernel.scaled(Features(rows, rows)), solution)
+        return Cliff(
+            Posterior(InputWarp.identity(rows.shape[1]), kernel, rows, Sites.of(sides), prepared=prepared), sides
+        )
+
     def __call__(self, x: Inputs, base_samples: BaseSamples) -> Float[Array, "rows 1"]:
-        rows, parameters = self.rows.value, (self.inverse_lengthscales, self.variance, self.linear_variances)
-        kernel = Hyperparameters(INFINITELY_SMOOTH, *(parameter.value for parameter in parameters), noise=0.0)  # type: ignore[misc]
+        (kernel, solution), rows = self._kernel_and_solution(), self.rows.value
         new, known = (kernel.scaled(Features(part, part)) for part in (x, rows))
-        solution = Solution(self.whitener.value, self.white_values.value)
         mean, variance = solution.marginals(kernel.covariance(new, known), kernel.variances(new))
         scores = side_scores(mean, xp.maximum(variance, 1e-5), x, rows, self.sides.value, self.reaches.value)
         return xp.clip(_STEEPNESS * (scores[:, None] + base_samples), -1, 1)

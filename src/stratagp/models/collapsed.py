@@ -67,7 +67,7 @@ class Component(Part):
     def _given_side(self, x: Rows) -> tuple[Float[np.ndarray, "draws rows outputs"], Column]:
         """The means, and the variance of `last`."""
         mean, variance = self.last.marginals(x)
-        return np.stack([draw(x) for draw in self.draws] or [mean.reshape(len(x), -1)]), variance
+        return np.stack([draw(x) for draw in self.draws] or [mean.reshape(len(x), -1)]), variance.astype(np.float64)
 
     def modes(self, x: Rows) -> Modes:
         parts, chances = [], [np.ones(len(x))] if self.cliff is None else ndtr(self.cliff.scores(x)[0] * np.c_[[-1, 1]])
@@ -152,7 +152,7 @@ class CollapsedGP(Model):
 
     def prepare(self, dtype: str = "float64") -> Self:
         ready = map_parts(LocalExperts, lambda experts: experts.prepare(dtype), self)
-        return map_parts(Posterior, Posterior.prepare, ready)
+        return map_parts(Posterior, lambda posterior: posterior.prepare(dtype), ready)
 
     def signal_variance(self) -> Float[np.ndarray, ""]:
         return np.ones(())

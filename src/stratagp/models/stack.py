@@ -102,7 +102,7 @@ class Stack(Model):
             if isinstance(lead, CollapsedGP)
             else to_numpy(lead.for_prediction(), self.dtype),
             others=tuple(other.prepare(self.dtype) for other in self.others),
-            noise=self.noise and self.noise.diagonalised(),
+            noise=self.noise and to_numpy(self.noise.diagonalised(), self.dtype),
         )
 
     def _of_lead(self, x: Inputs, base_samples: BaseSamples) -> tuple[ByDraw, ByDraw]:
@@ -139,7 +139,7 @@ class Stack(Model):
         moments = self._departures(x, *of_lead).applied_to(*of_lead)
         if self.noise is None:
             return moments
-        pairs = zip(moments, self.noise.marginals(noise_inputs(x, *moments)), strict=True)
+        pairs = zip(moments, self.noise.marginals(noise_inputs(x, *moments).astype(self.dtype)), strict=True)
         mean, variance = (np.concatenate(np.broadcast_arrays(f, g[..., None]), axis=1) for f, g in pairs)
         return mean, variance
 

@@ -13,6 +13,10 @@ _FIT_ONLY = "Judge the model on rows that it has not seen, or cross-validate wit
 _DRIFT = (
     "If these rows are later than the training rows, the process has drifted: update the model, and fit with --time."
 )
+_UNTOLD = {
+    True: "There are too few of them to tell.",
+    False: "Only a rows file that knows all training rows could tell, and this model has none.",
+}
 _LEFT_OUT = {
     "rows": "Each row was predicted without itself and its repeats. For batches or later rows, give --group or --time.",
     "groups": "Each row was predicted without its whole group.",
@@ -132,11 +136,11 @@ def _training_finding(assessment: Assessment) -> Finding:
 def rows_finding(assessment: Assessment) -> Finding:
     share = assessment.share_seen
     if share is None:
-        return Finding("unsure", "These may or may not be training rows.", "There are too few of them to tell.")
-    if assessment.held_out_places is not None and (held_out := assessment.fitted.held_out) is not None:
-        detail = (
-            f"{_LEFT_OUT[held_out.unit]} The error bars were fitted to these errors, so only new rows can test them."
+        return Finding(
+            "unsure", "These may or may not be training rows.", _UNTOLD[len(assessment.fitted.row_marks.smallest) > 0]
         )
+    if assessment.held_out_places is not None and (unit := assessment.fitted.held_out_unit):
+        detail = f"{_LEFT_OUT[unit]} The error bars were fitted to these errors, so only new rows can test them."
         return Finding("unsure", "These are the training rows, so every score is cross-validated.", detail)
     if assessment.is_of_training_rows:
         return Finding("unsure", "These are the training rows.", f"The scores flatter the model. {_FIT_ONLY}")

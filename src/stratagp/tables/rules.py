@@ -19,7 +19,7 @@ class ColumnRule:
     unit: str = ""
     date_order: DateOrder = ""
     labels: tuple[str, ...] = ()  # the spellings of an empty cell, such as "na", that are labels here
-    largest: float = 1.0  # in size, which tells fractions from percentages in a later file
+    largest: float = 1.0  # of percentages, or else 1 or 2. It tells fractions from percentages in a later file
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,13 @@ def model_2_to_3(contents: Contents) -> Contents:
     if model.name == "Stack":
         model = StoredPart(model.name, model.fields | {"dtype": dtype})
     columns = [_column(column) for column in contents["inputs"]["columns"]]
+    held_out = contents["held_out"] and dict(contents["held_out"])
     return contents | {
+        "held_out_unit": held_out and held_out.pop("unit"),
+        "held_out": held_out,
+        "n_rows": contents["coreset"] and contents["coreset"]["n_seen"],
+        "average": None,
+        "holds_rows": True,
         "model": model,
         "inputs": contents["inputs"] | {"columns": columns},
         "notes": {},

@@ -72,6 +72,7 @@ class Problem:
     prior: KernelPrior
     training: Training
     seed: int
+    inducing: Rows  # for the hidden layer
     cliff: Cliff | None = None
 
     @classmethod
@@ -85,6 +86,7 @@ class Problem:
         least_noise: float,
         training: Training,
         seed: int,
+        inducing: Rows,
         cliff: Cliff | None = None,
     ) -> Self:
         """`rows` have one target."""
@@ -101,7 +103,8 @@ class Problem:
             n_units=candidate.n_units,
         )
         sites, rule = _sites(candidate.sites, rows, groups, n_classes)
-        return cls(candidate, view, rows.x, rows.observed[:, 0] > 0, sites, rule, prior, training, seed, cliff)
+        is_observed, inducing = rows.observed[:, 0] > 0, cliff.with_sides(inducing) if cliff else inducing
+        return cls(candidate, view, rows.x, is_observed, sites, rule, prior, training, seed, inducing, cliff)
 
     @property
     def is_rigid(self) -> bool:
@@ -123,7 +126,8 @@ class Problem:
     def _basis(self) -> Basis | None:
         if not self.candidate.n_units:
             return None
-        return Basis.of(self._features, self.prior.layout.linear, self.view.n_shaped(self.x), self.seed)
+        inducing = self.view(self.inducing).stationary
+        return Basis.of(self._features, self.prior.layout.linear, self.view.n_shaped, self.seed, inducing)
 
     @cached_property
     def _basis_values(self) -> Float[np.ndarray, "rows basis"] | None:

@@ -26,6 +26,7 @@ from stratagp.gp.ascent import Ascent
 from stratagp.gp.bound import Bound
 from stratagp.gp.cliff import Cliff
 from stratagp.gp.column_bases import Cycles, NumberLevels
+from stratagp.gp.hidden import N_INDUCING
 from stratagp.gp.sites import Places
 from stratagp.gp.views import View
 from stratagp.training import History
@@ -105,11 +106,12 @@ def _problems(
     cycles, problems = None if n_classes else find_cycles(rows, design.numbers), list[Problem]()
     cliff, with_sides = (None, rows) if n_classes else _cliff(plan, design, rows, cycles, seed)
     levels = _levels(rows, design, cycles, n_classes, seed) if design.held_out_unit == "rows" and not cliff else ()
+    inducing = design.pseudo_inputs.draw(min(N_INDUCING, len(held)), seed=seed)
     for place, candidate in enumerate(plan.candidates):
         own, own_cliff = (rows, None) if place else (with_sides, cliff)
         view = View.of(candidate.view, own.x, design.categories, cycles, plan.n_ramps).with_levels(levels)
         problems.append(
-            Problem.of(candidate, view, own, groups, n_classes, least_noise, plan.training, seed, own_cliff)
+            Problem.of(candidate, view, own, groups, n_classes, least_noise, plan.training, seed, inducing, own_cliff)
         )
     return problems
 

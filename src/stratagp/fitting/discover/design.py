@@ -23,6 +23,7 @@ from stratagp.fitting.discover.censoring import Imputer
 from stratagp.fitting.discover.merging import Merged, averaged, without_copies
 from stratagp.fitting.discover.pilot import Pilot
 from stratagp.gp import Sites
+from stratagp.gp.pseudo_inputs import PseudoInputs
 from stratagp.gp.sites import Places
 from stratagp.gp.views import View
 
@@ -119,6 +120,10 @@ class Design:
     def rows(self) -> Batch:
         """What the stages train on."""
         return self.rows_among(np.ones(len(self.merged.rows.x), bool)) if self.pilots else self.merged.rows
+
+    @cached_property
+    def pseudo_inputs(self) -> PseudoInputs:
+        return PseudoInputs.of(self.measurements.x, self.categories)
 
     @property
     def inflation(self) -> float:

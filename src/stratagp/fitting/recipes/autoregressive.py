@@ -40,6 +40,7 @@ class AutoregressiveRecipe(Recipe[AutoregressiveGP]):
     bounds: Any = None
     # A target's noise is passed on to later targets, so it cannot be averaged away and added afterwards.
     is_gaussian = False
+    holds_rows = True  # Its inducing points start as the rows, targets included.
 
     def may_log(self, n_targets: int) -> bool:
         return self.log_targets

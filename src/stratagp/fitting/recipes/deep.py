@@ -13,6 +13,7 @@ from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.targets import Counts, Labels, TargetEncoder
 from stratagp.fitting import policy
 from stratagp.fitting.calibration import Calibrate
+from stratagp.fitting.compression import Compress
 from stratagp.fitting.procedure import Context, Procedure, Progress, Recipe
 from stratagp.fitting.recipes.baselines import baseline_procedure
 from stratagp.fitting.recipes.emulator import EmulatorRecipe
@@ -38,12 +39,12 @@ class DeepRecipe(Recipe[Any]):
         likelihood = settings.likelihood
         is_gaussian = likelihood in ("auto", "gaussian") or type(likelihood) is Gaussian
         self.is_gaussian = is_gaussian and not classifies and not settings.latent_dim
-        self.infers_bounds, self.bounds, self.most_kept_rows = self.is_tuned, bounds, settings.memory
+        self.infers_bounds, self.bounds, self.memory = self.is_tuned, bounds, settings.memory
+        self.holds_rows = settings.keep_rows
         self.sets_outliers_aside = likelihood in ("auto", "student_t") and not (
             classifies or policy.sparse_arguments(settings)
         )
         obstacles = {
-            "memory=0": settings.memory == 0,
             "latent variables": settings.latent_dim,
             "AEP": settings.inference == "aep",
         }
@@ -116,10 +117,13 @@ class DeepRecipe(Recipe[Any]):
         steep_sides = curve and np.sign(curve.rate) * (curve.saturation == 0)
         stacking = [Stacking(plan, targets.names, n_classes, floor, steep_sides)] * bool(plan.candidates)
         calibration = [Calibrate(has_shape=plan.calibration == "shape")] * (plan.calibration != "none")
-        kept_rows = plan.held_rows if plan.candidates else settings.memory or policy.CORESET_ROWS
+        kept_rows = plan.held_rows if plan.candidates else policy.CORESET_ROWS
+        kept_rows = kept_rows if settings.memory is None else settings.memory
+        compression = [Compress()] * (not settings.keep_rows)
         return replace(
             start,
-            stages=(*start.stages, *stacking, *calibration),
+            stages=(*start.stages, *stacking, *calibration, *compression),
+            salvage=None if settings.keep_rows else Compress(hurried=True),
             kept_rows=0 if self.why_not_updatable else kept_rows,
             cross_validates=bool(stacking or calibration),
             reasons=plan.reasons,

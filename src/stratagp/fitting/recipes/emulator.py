@@ -15,10 +15,9 @@ from stratagp.core.runtime import one_blas_thread
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.dataset import Dataset
-from stratagp.encoding.repeats import first_rows, number_distinct
+from stratagp.encoding.repeats import first_rows, number_distinct, row_hashes
 from stratagp.encoding.targets import Numbers, TargetEncoder
 from stratagp.fitted.held_out import HeldOut
-from stratagp.fitted.row_marks import row_hashes
 from stratagp.fitting.candidates.emulator.curves import are_curves, coefficients, principal_components, remainder
 from stratagp.fitting.candidates.emulator.ensembles import Judged, fit_ensemble
 from stratagp.fitting.candidates.emulator.scales import simulator_scale
@@ -37,7 +36,7 @@ _MOST_CURVES = 2000
 # Of the curves' variance. A principal component with less gets only the quickest kinds of GP.
 _LEADING_SHARE = 0.05
 _SAME_RESULT = 1e-3  # in standard deviations
-_HEEDED = ("likelihood", "max_steps", "max_seconds", "random_state", "verbose", "dtype", "early_stopping")
+_HEEDED = ("likelihood", "max_steps", "max_seconds", "random_state", "verbose", "dtype", "early_stopping", "keep_rows")
 
 
 def _is_default(settings: DeepSettings, field: Field) -> bool:
@@ -66,7 +65,7 @@ class EmulatorRecipe(Recipe[CollapsedGP]):
     has_curves: bool
     levels: Float[np.ndarray, " rows"]  # the fidelity of each row that is used
     bounds: Any = None
-    takes_rows_as_given = True
+    takes_rows_as_given = holds_rows = True
 
     @classmethod
     def if_suited(cls, settings: DeepSettings, bounds: Any, data: Dataset, context: Context) -> "EmulatorRecipe | None":
@@ -143,7 +142,7 @@ class EmulatorRecipe(Recipe[CollapsedGP]):
         held_out, is_judged = None, ~np.isnan(errors).any(axis=1)
         if is_judged.any() and not (self.has_curves or np.ptp(self.levels)):
             means, variances = np.transpose([each.held_out for each in judged], (1, 2, 0))[:, is_judged]
-            held_out = HeldOut("rows", row_hashes(rows.x[is_judged]), means, variances * (1 - 2 / likelihood.df))
+            held_out = HeldOut(row_hashes(rows.x[is_judged]), means, variances * (1 - 2 / likelihood.df))
         return Progress(CollapsedGP(likelihood, tuple(each.ensemble for each in judged)), history, held_out=held_out)
 
     def procedure(

@@ -36,6 +36,8 @@ class _WholeTable:
 
 
 class ExactRecipe(_WholeTable, Recipe[ExactGP]):
+    holds_rows = True
+
     def check_size(self, data: Dataset) -> None:
         self.check_in_memory(data, "An exact GP")
         n_rows, remedy = int(data.used.sum()), "Use DeepGPRegressor or SparseGPRegressor instead."

@@ -11,8 +11,8 @@ from stratagp.common.shapes import PerOutput
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import replace as changed
 from stratagp.core.runtime import one_blas_thread
+from stratagp.encoding.repeats import row_hashes
 from stratagp.fitted.held_out import HeldOut
-from stratagp.fitted.row_marks import row_hashes
 from stratagp.fitting.candidates.sparse.held_out import leave_one_out
 from stratagp.fitting.candidates.timing import affordable
 from stratagp.fitting.candidates.trials import Trials
@@ -98,7 +98,5 @@ class Stacking:
         if len(held) == len(rows.x) and (recall := label_recall(blend.stack(rows.x), design, predictions)):
             blend = blend._replace(others=[*blend.others, recall])
             notes = notes.adding(["Repeated rows keep their labels, so a row that comes up again recalls its own."])
-        held_out = HeldOut(
-            design.held_out_unit, row_hashes(predictions.data.x), softmax(predictions.mean[..., 0], axis=1)
-        )
+        held_out = HeldOut(row_hashes(predictions.data.x), softmax(predictions.mean[..., 0], axis=1))
         return Progress(blend.stack(rows.x), history, predictions, held_out, notes)

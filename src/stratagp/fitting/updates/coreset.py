@@ -109,9 +109,9 @@ def _anchors_first(model: DeepGP, x: np.ndarray) -> tuple[Indices, int]:
 def _summary_of_the_rest(
     model: Model, data: Batch, kept: Indices, earlier: Summary | None
 ) -> tuple[Indices, Summary | None]:
-    """An order for the kept rows, and the summary of the other rows and of `earlier`."""
+    """An order for the kept rows, and for a sparse model the summary of the other rows and of `earlier`."""
     rest = np.setdiff1d(np.arange(len(data.x)), kept)
-    if not len(rest) and earlier is None:
+    if (not len(rest) and earlier is None) or not isinstance(lead_of(model), DeepGP):
         return np.arange(len(kept)), None
     model = uncalibrated(model)
     order, n_anchors = _anchors_first(model, data.x[kept])

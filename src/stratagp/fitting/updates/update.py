@@ -18,6 +18,7 @@ from stratagp.encoding.target_columns import class_codes
 from stratagp.encoding.targets import Labels, TargetEncoder
 from stratagp.fitted import FittedModel
 from stratagp.fitted.coreset import Coreset
+from stratagp.fitted.row_marks import RowMarks
 from stratagp.fitting import policy
 from stratagp.fitting.candidates.sparse.train import Train
 from stratagp.fitting.pipeline import Table, carry_out, fit_model
@@ -26,6 +27,7 @@ from stratagp.fitting.recipes.deep import DeepRecipe
 from stratagp.fitting.rows import with_stream
 from stratagp.fitting.updates.carrying_over import carried_over, inputs_for, kept_targets
 from stratagp.fitting.updates.coreset import Inherited, uncalibrated
+from stratagp.fitting.updates.stand_ins import with_stand_ins
 from stratagp.fitting.updates.warm_start import Earlier, warm_start
 from stratagp.layers.cliff import CliffUnit
 from stratagp.likelihoods.emulated import Emulated
@@ -133,19 +135,42 @@ def _continued(
     return carry_out(procedure, Progress(model), table, recipe, context, Inherited(summary, stands_for, n_seen))
 
 
+def _earlier_rows(old: FittedModel, new: Dataset, seed: int) -> Coreset:
+    if old.rows_problem:
+        raise InputError(f"{old.rows_problem} Put the model's own in its place, or move it away to update without one.")
+    if (kept := old.coreset) and (kept.summary or len(kept.targets) >= (old.n_rows or 0)):
+        return kept
+    if old.known_rows is None or old.n_rows is None or old.history.outcome == "interrupted":
+        raise InputError(
+            "This model cannot learn from more rows, since it has none of its own. It was interrupted, or is for "
+            "images, or an earlier version fitted it with memory=0. Bring its rows file, or fit it again."
+        )
+    if kept is None:
+        warnings.warn(
+            "The model has no rows file, so the update starts from its posterior. With its rows it would be a little "
+            "more accurate.",
+            DataWarning,
+            stacklevel=5,
+        )
+    return with_stand_ins(old, new, seed)
+
+
 def update_model(old: FittedModel, new: Dataset, recipe: DeepRecipe, context: Context) -> FittedModel:
-    if (coreset := old.coreset) is None:
-        raise InputError("This model remembers no rows: it was interrupted, or fitted with memory=0. Fit it again.")
     if current_process_group().n_processes > 1:
         raise InputError("An update runs in one process.")
+    coreset = _earlier_rows(old, new, context.seed)
     (data, stands_for), is_emulator = _with_coreset(new, old, coreset), isinstance(old.model.likelihood, Emulated)
     if is_emulator and data.stream:
         raise InputError("An emulator cannot take so many more rows. Fit a new model to all of them.")
     if coreset.summary or data.stream or (policy.sparse_arguments(recipe.settings) and not is_emulator):
         fitted = _continued(old, coreset, data, stands_for, int(new.used.sum()), recipe, context)
     else:
-        # It has kept every row, and exact components are fitted afresh as quickly as they could be changed.
+        # Every row is here or has stand-ins. Exact components are fitted afresh as quickly as they could be changed.
         fitted = fit_model(data, recipe, context, inputs=inputs_for(old.inputs, data.inputs, data.weight))
     if fitted.history.outcome == "interrupted":
         raise KeyboardInterrupt  # The old model is better than a half-updated one.
-    return replace(fitted, reading_rules=old.reading_rules)
+    if coreset is not old.coreset or not len(old.row_marks.smallest):
+        # Stand-ins are no training rows, and would pass the true ones off as new.
+        fitted = replace(fitted, row_marks=RowMarks.unknown())
+    n_rows = (fitted.n_rows or 0) - coreset.n_seen + (old.n_rows or 0)
+    return replace(fitted, reading_rules=old.reading_rules, n_rows=n_rows)

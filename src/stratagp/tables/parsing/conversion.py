@@ -43,6 +43,11 @@ def _largest(values: pl.Series) -> float:
     return float(values.cast(pl.Float64).drop_nulls().abs().to_numpy().max(initial=0))
 
 
+def _size(values: pl.Series, unit: str = "") -> float:
+    """Only of percentages is the largest kept, since a column's may be someone's identifier."""
+    return _largest(values) if unit == "%" else 1.0 + (_largest(values) > 1)
+
+
 class Converter:
     """Converts the columns of one file. Each method returns the values and the rule that they followed."""
 
@@ -103,7 +108,7 @@ class Converter:
             values = self._tidy(values.cast(pl.Float64).fill_nan(None), name)
         if learnt and learnt.unit == "%":
             self._check_fractions(name, values, learnt.largest)
-        return values, ColumnRule(name, "number" if values.count() else "unread", largest=_largest(values))
+        return values, ColumnRule(name, "number" if values.count() else "unread", largest=_size(values))
 
     def _numbers(
         self, column: TextColumn, readings: NumberReadings, learnt: ColumnRule | None
@@ -143,7 +148,7 @@ class Converter:
                 "read as plain numbers. Save it with a date format for weekdays and seasons to count."
             )
         return values, ColumnRule(
-            column.name, "number", "," if decimal == "," else ".", marks, unit, largest=_largest(values)
+            column.name, "number", "," if decimal == "," else ".", marks, unit, largest=_size(values, unit)
         )
 
     def _within_limits(self, name: str, values: pl.Series, limits: pl.Series) -> pl.Series:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
+from stratagp.common.shapes import Rows
 from stratagp.core.arrays import Array
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import find_parts
@@ -32,6 +33,11 @@ def _row_summaries(model: DeepGP, x: Array, base_samples: Array) -> tuple[Array,
     features = model.signal.features(flat).reshape(-1, n_draws, n_rows).mean(axis=1)
     change = model.signal.posterior.variance_change(model.signal.shared_work().posterior, features)
     return model.noise_inputs(x, inputs), mean, variance, (change + (features**2).sum(axis=0)).T
+
+
+def noise_inputs_of(model: DeepGP, x: Rows) -> Rows:
+    predictor = Predictor(model, 8)
+    return predictor.run(_row_summaries, x, predictor.base_samples)[0]
 
 
 def _predictor(model: DeepGP, n_rows: int) -> Predictor:
@@ -93,8 +99,7 @@ class CrossValidate:
             marginals = _predictor(progress.model, len(order)).marginals(design.as_new(fold, order)[some])
             parts.append((order[fold.test][some], *marginals))
         tested, mean, variance = map(np.concatenate, zip(*parts, strict=True))
-        predictor = Predictor(so_far.model, 8)
-        inputs = predictor.run(_row_summaries, rows.x[tested], predictor.base_samples)[0]
+        inputs = noise_inputs_of(so_far.model, rows.x[tested])
         return replace(
             so_far, predictions=HeldOutPredictions(tested, design.merged.rows.take(tested), mean, variance, inputs)
         )

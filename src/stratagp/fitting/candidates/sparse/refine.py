@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from stratagp.common.shapes import Rows
 from stratagp.core.arrays import bucket_up, pad_rows
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import PerInput, find_parts, map_parts, replace
@@ -82,13 +83,13 @@ def _unexplained(gram: Float[np.ndarray, "n n"], pivots: list[int]) -> float:
     return float(np.mean(np.diag(gram) - np.sum(gram[pivots] * np.linalg.solve(among, gram[pivots]), axis=0)))
 
 
-def with_more_inducing(model: DeepGP, data: Batch, seed: int) -> tuple[DeepGP, Float[np.ndarray, " outputs"]]:
-    """The model with as many inducing points as it needs, and the extra noise that q(u) was solved for."""
-    candidates = data.sample(_MOST_CANDIDATES, seed)
-
-    # Few sizes are allowed, since each is compiled anew. Repeats make up the number, so that no row is left out.
-    most = min(_MOST_INDUCING, bucket_up(len(np.unique(candidates.x, axis=0))))
-    inputs, gram = last_inputs_and_gram(model, pad_rows(candidates.x, max(most, len(candidates.x))))
+def with_more_inducing(
+    model: DeepGP, data: Batch, candidates: Rows, seed: int
+) -> tuple[DeepGP, Float[np.ndarray, " outputs"]]:
+    """The model with as many of the candidates as it needs, and the extra noise that q(u) was solved for."""
+    # Few sizes are allowed, since each is compiled anew. Repeats make up the number.
+    most = min(_MOST_INDUCING, bucket_up(len(candidates)))
+    inputs, gram = last_inputs_and_gram(model, pad_rows(candidates, max(most, len(candidates))))
     # The bound loses half a nat for each noise variance that the inducing points leave unexplained.
     enough = _noise(model).min() * len(inputs) / data.weight.sum()
     pivots = greedy_pivots(gram, most, enough)
@@ -124,7 +125,8 @@ class Refine:
             dtype=dtype,
             deadline=context.deadline.share(0.6),
         )
-        model, extra_noise = with_more_inducing(model, rows, seed)
+        candidates = context.design_of(rows).pseudo_inputs.draw(min(2 * len(rows.x), _MOST_CANDIDATES), seed=seed)
+        model, extra_noise = with_more_inducing(model, rows, candidates, seed)
         errors = leave_one_out(model, rows, seed, extra_noise)
         # A large table is refined on a sample, which can lose to what all rows taught the first stage.
         if len(rows.x) > SMALL_TABLE_ROWS:

@@ -1,0 +1,151 @@
+"""Points that are spread as a table's rows are, and are none of them. A model holds these in place of its rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from jaxtyping import Bool, Int, UInt64
+
+from stratagp.common.shapes import Rows
+from stratagp.core.arrays import row_blocks
+from stratagp.encoding.repeats import first_rows, nearest_rows, number_distinct, row_hashes
+from stratagp.gp.experts import even_cells
+from stratagp.gp.kernel import squared_distances
+
+_N_NEIGHBOURS, _CELL_ROWS, _N_TRIED = 6, 1024, 384
+_MOST_ROWS, _MOST_CELLS = 50_000, 16_000_000
+# A value is common, like the zeros of a sparse column, if this share of the rows has it, and at least a few do.
+_COMMON_SHARE, _FEWEST_COMMON = 0.05, 3
+# Rows fill a grid if it has at most this many points for each of them.
+_GRID_POINTS_PER_ROW = 4
+# As a share of a step: how far a point strays from the plane of its parents, from which they could be solved.
+_STRAY = 0.15
+_LONGEST_STEP = 3.0  # in spacings
+# A median of so few distances may be off by this share of them, which matters where they fall into clusters.
+_DOUBT = 0.03
+_STEP_RANGE, _N_BISECTIONS = (0.1, 6.0), 6
+
+
+@dataclass(frozen=True)
+class Kind:
+    lean: float  # the weight of one neighbour in a step. The other has the rest of 1
+    distance: float  # from the rows, by median, as a share of their distance from each other
+
+
+# A GP is best held by points between the rows, and best checked on points that scatter as new rows would.
+BETWEEN, LIKE_NEW = Kind(lean=0.5, distance=0.58), Kind(lean=2.0, distance=1.0)
+
+
+def _neighbours(rows: Rows) -> Int[np.ndarray, "rows near"]:
+    """Sought within cells, so that the cost is linear in the rows."""
+    neighbours = np.zeros((len(rows), max(min(_N_NEIGHBOURS, len(rows) - 1), 1)), int)
+    for cell in even_cells(rows, math.ceil(len(rows) / _CELL_ROWS)):
+        neighbours[cell] = cell[nearest_rows(rows[cell], neighbours.shape[1])[1]]
+    return neighbours
+
+
+def _grid(rows: Rows, columns: Int[np.ndarray, " width"], are_numbers: Bool[np.ndarray, " width"]) -> list[Rows]:
+    """Each column's levels, if the rows fill the grid of them. Then every point that makes sense may be a row."""
+    levels, size = [], 1
+    for own in (columns == column for column in np.unique(columns)):
+        levels.append(rows[:, own][first_rows(number_distinct(rows[:, own]))])
+        size *= len(levels[-1])
+        is_continuous = are_numbers[own].all() and len(levels[-1]) > max(len(rows) / _FEWEST_COMMON, 2)
+        if is_continuous or size > _GRID_POINTS_PER_ROW * len(rows):
+            return []
+    return levels
+
+
+def _is_common(values: Rows) -> Bool[np.ndarray, "rows width"]:
+    least = max(_COMMON_SHARE * len(values), _FEWEST_COMMON)
+    tallies = (np.unique(column, return_inverse=True, return_counts=True)[1:] for column in values.T)
+    return np.transpose([counts[places] >= least for places, counts in tallies])
+
+
+@dataclass(frozen=True, eq=False)
+class PseudoInputs:
+    """A point starts at a row, and steps towards two of its neighbours. Labels and common values are only swapped."""
+
+    rows: Rows  # distinct, and in a random order
+    hashes: UInt64[np.ndarray, " all"]  # of every row
+    columns: Int[np.ndarray, " width"]  # the features of a category share a number
+    grid: list[Rows]
+    neighbours: Int[np.ndarray, "rows near"]
+    is_label: Bool[np.ndarray, "rows width"]
+    steps: dict[Kind, float]
+    spacing: float  # the median distance from a row to the nearest other
+
+    @classmethod
+    def of(cls, x: Rows, categories: Sequence[range] = (), seed: int = 0) -> Self:
+        order = np.random.default_rng(seed).permutation(len(x))[: min(_MOST_ROWS, _MOST_CELLS // x.shape[1])]
+        rows = x[order].round(6)
+        rows, columns = rows[first_rows(number_distinct(rows))], np.arange(x.shape[1])
+        for features in categories:
+            columns[features] = features.start
+        are_numbers = ~np.isin(columns, [features.start for features in categories])
+        parts = _grid(rows, columns, are_numbers), _neighbours(rows), _is_common(rows) | ~are_numbers
+        among = np.sort(squared_distances(rows[:_N_TRIED], rows), axis=1)[:, min(1, len(rows) - 1)]
+        spacing = max(float(np.quantile(among, 0.5 + _DOUBT)) ** 0.5, 1e-3)
+        made = cls(rows, row_hashes(x.round(6)), columns, *parts, {}, spacing)
+        return made if made.grid else replace(made, steps={kind: made._step(kind) for kind in (BETWEEN, LIKE_NEW)})
+
+    def _step(self, kind: Kind) -> float:
+        """The shortest that takes the points far enough from the rows."""
+        rows, (short, long) = self.rows.astype(np.float32), _STEP_RANGE
+        for _ in range(_N_BISECTIONS):
+            step = (short * long) ** 0.5
+            points = self._children(np.arange(_N_TRIED) % len(rows), kind.lean, step, np.random.default_rng(0))
+            nearest = squared_distances(points.astype(np.float32), rows).argmin(axis=1)
+            distances = np.linalg.norm(points - self.rows[nearest], axis=1)
+            is_far = len(points) and np.quantile(distances, 0.5 - _DOUBT) >= kind.distance * self.spacing
+            short, long = (short, step) if is_far else (step, long)
+        return long
+
+    def _children(
+        self, starts: Int[np.ndarray, " points"], lean: float, step: float, generator: np.random.Generator
+    ) -> Rows:
+        """Any that falls on a row is dropped."""
+        count, width = len(starts), len(self.columns)
+        near = generator.permuted(self.neighbours[starts], axis=1)[:, [0, -1]].T
+        parents = np.array([starts, *near, generator.integers(len(self.rows), size=count)])
+        start, first, second, stranger = self.rows[parents]
+        sizes = step * generator.uniform(0.7, 1.3, (2, count, 1))
+        move, away = sizes[0] * lean * (first - start) + sizes[1] * (1 - lean) * (second - start), stranger - start
+        length, far = np.linalg.norm([move, away], axis=2, keepdims=True) + 1e-9
+        move += _STRAY * generator.normal(size=(count, 1)) * away * length / far
+        # A row that lies alone needs points near it too.
+        kept = np.minimum(_LONGEST_STEP * self.spacing * sizes[0] / (step * length), 1)
+        points = start + kept * move
+        # Each column has one donor, so that a category's features stay those of one level.
+        swapped, strayed = min(step, 0.6), min(_STRAY * step / len(np.unique(self.columns)), 0.2)
+        chances = [1 - swapped - strayed, swapped / 2, swapped / 2, strayed]
+        donors = np.take_along_axis(parents.T, generator.choice(4, (count, width), p=chances)[:, self.columns], axis=1)
+        cells = np.where(generator.random((count, 1)) < kept, donors, starts[:, None]), np.arange(width)
+        # Folded back at the ends of each range, where clipping would give a row's own value.
+        low, high = self.rows.min(axis=0), self.rows.max(axis=0)
+        points = np.clip(2 * np.clip(points, low, high) - points, low, high)
+        points = np.where(self.is_label[cells], self.rows[cells], points)
+        return points[~np.isin(row_hashes(points), self.hashes)]
+
+    def _from_grid(self, count: int, generator: np.random.Generator) -> Rows:
+        remaining = generator.permutation(math.prod(map(len, self.grid)))[:count]
+        parts = []
+        for levels in self.grid:
+            remaining, places = np.divmod(remaining, len(levels))
+            parts.append(levels[places])
+        return np.ascontiguousarray(np.hstack(parts))
+
+    def draw(self, count: int, kind: Kind = BETWEEN, seed: int = 0) -> Rows:
+        """Distinct points, of which a table with few levels may have less than `count`."""
+        generator = np.random.default_rng(seed)
+        if self.grid:
+            return self._from_grid(count, generator)
+        points, step = self.rows[:0], self.steps[kind]
+        starts = np.resize(generator.permutation(len(self.rows)), 4 * count + _N_TRIED)
+        for block in row_blocks(len(starts), min(max(count, _N_TRIED), 8192)):
+            points = np.vstack([points, self._children(starts[block], kind.lean, step, generator)])
+            if len(points := points[first_rows(number_distinct(points))]) >= count:
+                break
+        return np.ascontiguousarray(points[:count])
