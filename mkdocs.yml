@@ -67,4 +67,5 @@ nav:
       - docs/poster.md
       - docs/mathematics.md
       - docs/bibliography.md
+      - CHANGELOG.md
       - CONTRIBUTING.md

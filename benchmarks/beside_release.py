@@ -3,7 +3,7 @@
 python benchmarks/beside_release.py --release PYTHON --table FILE [--parts PART...]
 
 PYTHON is an interpreter that has the release installed. The table's last column is its target. The two models that are
-fitted to it stay in --work, so that a second run is quicker.
+fitted to 10,000 of its rows stay in --work, so that a second run is quicker.
 """
 
 import argparse
@@ -17,7 +17,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
+from threadpoolctl import threadpool_limits
+from worker import least_seconds
+
+import stratagp
+from stratagp.core.parameters import find_parts
+from stratagp.gp import LocalExperts, Posterior
+from stratagp.gp.hidden import HiddenLayer
 
 FIT = "import polars as pl, stratagp; t = pl.read_csv('{}'); stratagp.DeepGPRegressor().fit(t.drop('y'), t['y'])"
 TIMED_FIT = """
@@ -28,7 +36,7 @@ print(time.process_time() - began)
 """
 TIMED = """
 import polars as pl, statistics, stratagp, time
-stratagp.use_cpus()
+stratagp.use_cpus({cpus})
 model, rows = stratagp.load("{model}"), pl.read_parquet("many.parquet")[:{rows}]
 model.predict(rows[:1], return_std=True)
 times = []
@@ -37,6 +45,11 @@ for _ in range({repeats}):
     model.predict(rows, return_std=True)
     times.append(time.perf_counter() - began)
 print(statistics.median(times))
+"""
+PEAK = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, *sys.argv[1:]], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 """
 
 
@@ -80,44 +93,78 @@ def larger_fit(pythons: list[str], arguments: argparse.Namespace) -> None:
 
 def models(pythons: list[str], arguments: argparse.Namespace) -> None:
     table = pl.read_csv(arguments.table, infer_schema_length=None).sample(fraction=1, shuffle=True, seed=0)
-    table[: 2 * len(table) // 3].write_parquet("train.parquet")
+    table[:10_000].write_parquet("train.parquet")
     table[:, :-1].sample(arguments.rows, with_replacement=True, seed=0).write_parquet("many.parquet")
     for index, python in enumerate(pythons):
         if not Path(f"{index}.gp").exists():
             seconds(
                 python, "-m", "stratagp", "fit", "train.parquet", "--target", table.columns[-1], "--out", f"{index}.gp"
             )
+    report("The model file", *(Path(f"{index}.gp").stat().st_size / 1e6 for index in (0, 1)), "MB")
 
 
 def _warm(python: str, index: int, rows: int, repeats: int) -> float:
-    return seconds(python, "-c", TIMED.format(model=f"{index}.gp", rows=rows, repeats=repeats))
+    """On one core, so that the time is CPU time."""
+    return seconds(python, "-c", TIMED.format(model=f"{index}.gp", rows=rows, repeats=repeats, cpus=1))
+
+
+def _product_flops() -> int:
+    """For one row of our model, which meets at least one expert of each component."""
+    model = stratagp.load("1.gp").model_
+    experts = sum(each.rows.shape[1] * each.centres.shape[1] for each in find_parts(LocalExperts, model))
+    variances = sum(
+        len(each.x) * (len(each.x) + len(each.kernel.inverse_lengthscales) + len(each.kernel.linear_variances))
+        for each in find_parts(Posterior, model)
+    )
+    return 2 * (experts + variances + sum(each.inducing.size for each in find_parts(HiddenLayer, model)))
+
+
+def _catboost_seconds(rows: int, repeats: int) -> float:
+    """Of one model with its defaults, for the mean alone, on one core."""
+    import catboost
+
+    train, new = (pl.read_parquet(name).fill_null("").to_dict() for name in ("train.parquet", "many.parquet"))
+    train, new = (pd.DataFrame({name: cells.to_numpy() for name, cells in part.items()}) for part in (train, new))
+    model = catboost.CatBoostRegressor(
+        cat_features=list(new.select_dtypes(exclude="number")), allow_writing_files=False
+    )
+    model.fit(train.iloc[:, :-1], train.iloc[:, -1], silent=True)
+    return least_seconds(lambda: model.predict(new[:rows], thread_count=1), repeats)
 
 
 def many_rows(pythons: list[str], arguments: argparse.Namespace) -> None:
-    report(f"Mean and std of {arguments.rows:,} rows", *(_warm(p, i, arguments.rows, 1) for i, p in enumerate(pythons)))
-    commands = [["-m", "stratagp", "predict", f"{index}.gp", "many.parquet", "--out", "out.csv"] for index in (0, 1)]
-    report("`stratagp predict` on them", *(seconds(p, *command) for p, command in zip(pythons, commands, strict=True)))
+    times = [_warm(python, index, arguments.rows, 1) for index, python in enumerate(pythons)]
+    report(f"Mean and std of {arguments.rows:,} rows, CPU", *times)
+    peaks, clock = [], [time.perf_counter()]
+    for index, python in enumerate(pythons):
+        peaks.append(
+            seconds(python, "-c", PEAK, "-m", "stratagp", "predict", f"{index}.gp", "many.parquet", "--out", "out.csv")
+        )
+        clock.append(time.perf_counter())
+    report("`stratagp predict` on them", *np.diff(clock))
+    report("Its peak memory", *peaks, unit="MB")
+    with threadpool_limits(1):
+        matrix = np.ones((2048, 2048), np.float32)
+        rate = 2 * 2048**3 / least_seconds(lambda: matrix @ matrix)
+    share = _product_flops() * arguments.rows / times[1] / rate
+    print(f"\nScoring reaches {share:.0%} of one core's {rate / 1e9:.0f} GFLOP/s.", end=" ")
+    print(f"CatBoost takes {_catboost_seconds(arguments.rows, 1):.1f} CPU s.\n")
+
+
+def _served(python: str, index: int) -> float:
+    import onnxruntime
+
+    seconds(python, "-m", "stratagp", "export", f"{index}.gp", "--out", f"{index}.onnx")
+    session, row = onnxruntime.InferenceSession(f"{index}.onnx"), pl.read_parquet("many.parquet")[:1]
+    kinds = {cell.name: (pl.String if "string" in cell.type else pl.Float64) for cell in session.get_inputs()}
+    feed = {name: row[name].cast(kind).to_numpy() for name, kind in kinds.items()}
+    return statistics.median(least_seconds(lambda: session.run(None, feed), 1) for _ in range(300))
 
 
 def few_rows(pythons: list[str], arguments: argparse.Namespace) -> None:
-    import onnxruntime
-
-    seconds(pythons[1], "-m", "stratagp", "export", "1.gp", "--out", "1.onnx")
-    session, row, times = onnxruntime.InferenceSession("1.onnx"), pl.read_parquet("many.parquet")[:1], []
-    kinds = {cell.name: (pl.String if "string" in cell.type else pl.Float64) for cell in session.get_inputs()}
-    feed = {name: row[name].cast(kind).to_numpy() for name, kind in kinds.items()}
-    for _ in range(200):
-        began = time.perf_counter()
-        session.run(None, feed)
-        times.append(time.perf_counter() - began)
-    report(
-        "One row: warm `predict`, and onnxruntime",
-        1000 * _warm(pythons[0], 0, 1, 100),
-        1000 * statistics.median(times),
-        "ms",
-    )
-    batches = [f"{count}: {1000 * _warm(pythons[1], 1, count, 30):.1f} ms" for count in (1, 2, 8, 64)]
-    print(f"\nBatches through `predict`. {', '.join(batches)}")
+    report("One row in Python", *(1000 * _warm(python, index, 1, 100) for index, python in enumerate(pythons)), "ms")
+    report("One row in onnxruntime", *(1000 * _served(python, index) for index, python in enumerate(pythons)), "ms")
+    print(f"\nCatBoost takes {1000 * _catboost_seconds(1, 100):.1f} ms for one row.")
 
 
 PARTS: dict[str, Callable[[list[str], argparse.Namespace], None]] = {

@@ -12,7 +12,7 @@ import stratagp
 from stratagp import reports
 
 ROOT = Path(__file__).parents[1]
-_SOURCES = ("README.md", "CONTRIBUTING.md", "docs/*.md", "docs/**/*.png", "experiments/results/*.png")
+_SOURCES = ("README.md", "CONTRIBUTING.md", "CHANGELOG.md", "docs/*.md", "docs/**/*.png", "experiments/results/*.png")
 _ESTIMATORS = (
     "DeepGPRegressor",
     "DeepGPClassifier",

@@ -10,7 +10,6 @@ rows, or 1% of the table.
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,25 +26,23 @@ from stratagp.objectives import Batch
 from stratagp.training import fit
 
 Chunks = list[tuple[np.ndarray, np.ndarray]]
-METHODS = ("partial_fit", "no summary", "replay", "fine-tuning", "batch")
+METHODS = ("partial_fit", "no rows", "replay", "fine-tuning", "batch")
 CASES = {
     "kin8nm": ("partial_fit", "replay", "fine-tuning", "batch"),
-    "kin8nm, 1%": ("partial_fit", "no summary", "replay"),
+    "kin8nm, 1%": ("partial_fit", "no rows", "replay"),
     "power": ("partial_fit", "replay", "fine-tuning", "batch"),
-    "power, 1%": ("partial_fit", "no summary", "replay"),
+    "power, 1%": ("partial_fit", "no rows", "replay"),
     "mnist": ("partial_fit", "replay"),
 }
 # With 64 + 128 + 128 inducing patches, that is 1,000 points in all.
 IMAGES = {"image_shape": (28, 28), "memory": 680, "max_steps": 300}
 
 
-def streamed(model: Any, chunks: Chunks, keeps_summary: bool = True) -> Iterator[Any]:
+def streamed(model: Any, chunks: Chunks) -> Iterator[Any]:
     with tempfile.TemporaryDirectory() as folder:
         for X, y in chunks:
             model.partial_fit(X, y).save(Path(folder, "model.gp"))
             yield (model := stratagp.load(Path(folder, "model.gp")))
-            if not keeps_summary:
-                model.fitted_ = replace(model.fitted_, coreset=replace(model.fitted_.coreset, summary=None))
 
 
 def replayed(model: Any, chunks: Chunks) -> Iterator[Any]:
@@ -97,7 +94,7 @@ def run(name: str, method: str, folder: Path | None, quick: bool) -> dict:
         model = stratagp.DeepGPRegressor(**{"memory": len(y) // 100 if name.endswith("1%") else 2000} | small)
     stages = {
         "partial_fit": lambda: streamed(model, chunks),
-        "no summary": lambda: streamed(model, chunks, keeps_summary=False),
+        "no rows": lambda: streamed(model.set_params(memory=0), chunks),
         "replay": lambda: replayed(model, chunks),
         "fine-tuning": lambda: FineTuned(X, y).through(chunks, 20 if quick else 400),
         "batch": lambda: (model.fit(X, y) if own is chunks[-1] else None for own in chunks),

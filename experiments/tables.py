@@ -1,4 +1,4 @@
-"""The defaults beside bagged CatBoost on a folder of tables, and what the hidden layers add.
+"""The defaults beside bagged CatBoost on a folder of tables, what compression costs, and what the hidden layers add.
 
 python experiments/tables.py FOLDER [--tables NAME...] [--methods METHOD...]
 
@@ -39,7 +39,12 @@ def catboost(X: pd.DataFrame, y: np.ndarray) -> Callable[[pd.DataFrame], np.ndar
     return catboost_probabilities(X, y) if y.dtype.kind == "U" else catboost_quantiles(X, y, LEVELS)
 
 
-METHODS = {"default": deep_gp, "one layer": partial(deep_gp, n_layers=1), "catboost": catboost}
+METHODS = {
+    "default": deep_gp,
+    "keep_rows": partial(deep_gp, keep_rows=True),
+    "one layer": partial(deep_gp, n_layers=1),
+    "catboost": catboost,
+}
 
 
 def splits(path: Path, task: str | None) -> Iterator[Split]:
@@ -113,7 +118,7 @@ def table(results: records.Records) -> str:
     """Each task's geometric means, and then its tables."""
     lines = []
     for task, rows in sorted(board(results.frame()).groupby("task"), key=lambda group: group[0], reverse=True):
-        ratios, seconds = rows.filter(["default", "one layer"]), rows.filter(like="CPU")
+        ratios, seconds = rows.filter(["default", "keep_rows", "one layer"]), rows.filter(like="CPU")
         gains = rows["default"] / rows.get("one layer", np.nan)
         means = [*np.exp(np.log(ratios.clip(lower=_LEAST_RATIO)).mean()), np.exp(np.log(gains).mean())]
         lines.append(
