@@ -20,6 +20,11 @@ class StoredPart:
     fields: Contents
 
 
+def _fits_float32(array: np.ndarray) -> bool:
+    with np.errstate(over="ignore"):
+        return array.dtype == np.float64 and array.size > 256 and np.array_equal(array, array.astype(np.float32))
+
+
 def describe(value: object, path: str, arrays: Arrays, paths: dict[int, str] | None = None) -> object:
     """`value` as JSON. Its arrays are added to `arrays`, under names that start with `path`.
 
@@ -34,8 +39,8 @@ def describe(value: object, path: str, arrays: Arrays, paths: dict[int, str] | N
             return {"part": name, "fields": each(fields)}
         case np.ndarray():
             if (first := path if paths is None else paths.setdefault(id(value), path)) == path:
-                arrays[path] = np.array(value, order="C")
-            return {"array": first}
+                arrays[path] = np.array(value, np.float32 if _fits_float32(value) else None, order="C")
+            return {"array" if arrays[first].dtype == value.dtype else "widened": first}
         case dict():
             return {"dict": each(value)}
         case tuple() | list():
@@ -54,6 +59,9 @@ def rebuild(description: object, arrays: Arrays) -> Any:
         case {"part": name, "fields": fields}:
             return StoredPart(name, rebuild({"dict": fields}, arrays))
         case {"array": name}:
+            return arrays[name]
+        case {"widened": name}:
+            arrays[name] = arrays[name].astype(np.float64, copy=False)
             return arrays[name]
         case {"dict": items}:
             return {key: rebuild(item, arrays) for key, item in items.items()}

@@ -1,6 +1,7 @@
 """The last stage of a fit: every exact component moves from the training rows onto pseudo-inputs."""
 
 import dataclasses
+import time
 from functools import cache, partial
 from typing import Any, ClassVar
 
@@ -30,6 +31,7 @@ _N_PROBES, _N_CLIFF_POINTS, _CHEAP_POINTS = 256, 512, 1024
 _TOLERANCE, _LOGIT_ERROR = 0.1, 0.6
 _FLOAT32_TOLERANCE = 0.005  # a smaller one needs float64
 _MOST_REPEATS = 8
+_USUAL_COMPONENTS = 4  # which share the time that is left
 # In spacings of the rows: how far a recalled label reaches, once it has no row to sit on.
 _RECALL_LENGTHSCALE = 3.0
 
@@ -66,6 +68,7 @@ class _Compression:
         means = partial(by_blocks, teacher.prepare(dtype))
         best, least = teacher, np.inf
         while True:
+            began = time.perf_counter()
             guides = np.vstack([teacher.x[: 2 * sizes[0]], self.draw(sizes[0], LIKE_NEW, 2, cliff)])
             student = imitated_mean(teacher, means, self.draw(sizes[0], BETWEEN, 0, cliff), guides, dtype)
             error = float(np.sqrt(np.mean((student.prepare(dtype)(probes) - means(probes)) ** 2)))
@@ -74,7 +77,9 @@ class _Compression:
                 return best, least
             # While more points cost little, it asks for more.
             is_near = error <= tolerance * min(sizes[0] / _CHEAP_POINTS, 1) ** 0.5
-            if is_near or len(sizes) == 1 or not self.deadline.seconds_left:
+            affordable = sizes[0] * self.deadline.seconds_left / (_USUAL_COMPONENTS * (time.perf_counter() - began))
+            sizes[1:] = [size for size in sizes[1:] if size <= affordable]
+            if is_near or len(sizes) == 1:
                 return student, error
             best, least = student, error
             # Four times the points seldom do better than to halve the error.
@@ -84,7 +89,7 @@ class _Compression:
         """Its spikes at the rows become a rough function, which is held near zero between them."""
         count = self.sizes[-1 if self.deadline.seconds_left else 0]
         scales = np.full(teacher.x.shape[1], 1 / (_RECALL_LENGTHSCALE * self.pseudo_inputs.spacing))
-        guides = np.vstack([teacher.x, self.draw(len(teacher.x) // 2 + 1, LIKE_NEW, 2)])
+        guides = np.vstack([teacher.x, self.draw(2 * len(teacher.x), LIKE_NEW, 2)])
         like = replace(teacher, smoothness=0.5, inverse_lengthscales=scales)
         return imitated_mean(like, teacher.prepare(), self.draw(count, BETWEEN, 0), guides)
 

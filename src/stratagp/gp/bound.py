@@ -55,6 +55,7 @@ class Bound:
 
     def filled(self, logs: Vector | float, groups: float, units: float, mean: float, log_std: float) -> Parameters:
         shape = len(self._groups), self.prior.n_units
+        shapes: tuple[int | tuple[int, int], ...]
         shapes = sum(self.prior.sizes), self._groups.max(initial=-1) + 1, shape[1], shape, shape
         return Parameters(
             *(np.zeros(size) + part for size, part in zip(shapes, (logs, groups, units, mean, log_std), strict=True))

@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Bool, Int, UInt64
 
 from stratagp.common.shapes import Rows
-from stratagp.core.arrays import row_blocks
+from stratagp.core.arrays import by_blocks, row_blocks
 from stratagp.encoding.repeats import first_rows, nearest_rows, number_distinct, row_hashes
 from stratagp.gp.experts import even_cells
 from stratagp.gp.kernel import squared_distances
 
 _N_NEIGHBOURS, _CELL_ROWS, _N_TRIED = 6, 1024, 384
-_MOST_ROWS, _MOST_CELLS = 50_000, 16_000_000
+_MOST_ROWS, _MOST_CELLS, _BLOCK_CELLS = 50_000, 16_000_000, 1 << 20
 # A value is common, like the zeros of a sparse column, if this share of the rows has it, and at least a few do.
 _COMMON_SHARE, _FEWEST_COMMON = 0.05, 3
 # Rows fill a grid if it has at most this many points for each of them.
@@ -88,7 +88,7 @@ class PseudoInputs:
         parts = _grid(rows, columns, are_numbers), _neighbours(rows), _is_common(rows) | ~are_numbers
         among = np.sort(squared_distances(rows[:_N_TRIED], rows), axis=1)[:, min(1, len(rows) - 1)]
         spacing = max(float(np.quantile(among, 0.5 + _DOUBT)) ** 0.5, 1e-3)
-        made = cls(rows, row_hashes(x.round(6)), columns, *parts, {}, spacing)
+        made = cls(rows, by_blocks(lambda block: row_hashes(block.round(6)), x), columns, *parts, {}, spacing)
         return made if made.grid else replace(made, steps={kind: made._step(kind) for kind in (BETWEEN, LIKE_NEW)})
 
     def _step(self, kind: Kind) -> float:
@@ -144,8 +144,9 @@ class PseudoInputs:
             return self._from_grid(count, generator)
         points, step = self.rows[:0], self.steps[kind]
         starts = np.resize(generator.permutation(len(self.rows)), 4 * count + _N_TRIED)
-        for block in row_blocks(len(starts), min(max(count, _N_TRIED), 8192)):
+        for block in row_blocks(len(starts), max(min(count, 8192, _BLOCK_CELLS // len(self.columns)), _N_TRIED)):
             points = np.vstack([points, self._children(starts[block], kind.lean, step, generator)])
             if len(points := points[first_rows(number_distinct(points))]) >= count:
                 break
-        return np.ascontiguousarray(points[:count])
+        # What float32 can hold takes half the room in a file.
+        return np.ascontiguousarray(points[:count], np.float32).astype(np.float64)

@@ -172,5 +172,5 @@ def update_model(old: FittedModel, new: Dataset, recipe: DeepRecipe, context: Co
     if coreset is not old.coreset or not len(old.row_marks.smallest):
         # Stand-ins are no training rows, and would pass the true ones off as new.
         fitted = replace(fitted, row_marks=RowMarks.unknown())
-    n_rows = (fitted.n_rows or 0) - coreset.n_seen + (old.n_rows or 0)
+    n_rows = (old.n_rows or 0) + (new.stream.n_rows if new.stream else (fitted.n_rows or 0) - coreset.n_seen)
     return replace(fitted, reading_rules=old.reading_rules, n_rows=n_rows)
