@@ -140,7 +140,7 @@ class Division(NamedTuple):
         if n_experts > 1:
             some = places(x[: count : math.ceil(count / _MOST_DIVIDED_ROWS)])
             centres = np.array([some[cell].mean(axis=0) for cell in even_cells(some, n_experts)])
-            margins = by_blocks(lambda x: squared_distances(places(x), centres), x)
+            margins = by_blocks(lambda x: squared_distances(places(x), centres).astype(np.float32), x)
             margins -= margins.min(axis=1, keepdims=True)
         return cls(centres, margins, np.argsort(margins[:count], axis=0, kind="stable")[:size].T.astype(np.int32))
 
@@ -151,7 +151,7 @@ class Division(NamedTuple):
 
     @property
     def reach(self) -> Float[np.ndarray, " experts"]:
-        return np.maximum(_GATE_SHARE * self.edges, 1e-6)
+        return np.maximum(_GATE_SHARE * self.edges, 1e-6, dtype=np.float64)
 
 
 def _solved(

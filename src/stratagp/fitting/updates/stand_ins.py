@@ -14,7 +14,7 @@ from stratagp.encoding.targets import Labels
 from stratagp.fitted import FittedModel
 from stratagp.fitted.coreset import Coreset
 from stratagp.gp.experts import even_cells
-from stratagp.gp.pseudo_inputs import BETWEEN, PseudoInputs
+from stratagp.gp.pseudo_inputs import LIKE_NEW, PseudoInputs
 
 _PER_ROW, _MOST_ROWS, _MOST_CELLS = 2, 40_000, 8_000_000
 _N_STRATA = 8
@@ -24,7 +24,7 @@ def _inputs(old: FittedModel, count: int, seed: int) -> Rows:
     known = old.compared_rows
     x = known.rows[:count]
     if count > len(x):
-        x = np.vstack([x, PseudoInputs.of(x, old.inputs.categories).draw(count - len(x), BETWEEN, seed)])
+        x = np.vstack([x, PseudoInputs.of(x, old.inputs.categories).draw(count - len(x), LIKE_NEW, seed)])
     x = np.resize(x, (count, x.shape[1]))
     return x[np.argsort(x[:, known.times[0]])] if known.times else x
 
