@@ -28,6 +28,11 @@ class Coreset:
     fidelity: Float[np.ndarray, " kept"] | None = None
     has_fidelity_words: bool | None = None  # None if the file is too old to say
 
+    @property
+    def n_left_out(self) -> int:
+        """Of the rows seen, in units of their mean weight."""
+        return round(float(self.stands_for.sum() - self.weight.sum()))
+
     def to_dict(self) -> Contents:
         return vars(self) | {"inputs": to_stored(self.inputs)}
 

@@ -73,7 +73,12 @@ class Table:
 
 
 def fit_model(
-    data: Dataset, recipe: Recipe[Any], context: Context, owner: str = "the model", inputs: InputEncoder | None = None
+    data: Dataset,
+    recipe: Recipe[Any],
+    context: Context,
+    owner: str = "the model",
+    inputs: InputEncoder | None = None,
+    inherited: Inherited = NOTHING,
 ) -> FittedModel:
     """After Ctrl-C, the result is the last good model, and its history says so. Messages call it `owner`."""
     data.check_for_fitting()
@@ -91,7 +96,7 @@ def fit_model(
     warn_of_angles(table.design.measurements.x, table.data)
     context = with_stream(context.for_table(table.design, table.targets), inputs, table.targets, data)
     procedure = recipe.procedure(table.design.rows, inputs, table.targets, context)
-    fitted = carry_out(procedure, procedure.initialise(table.design.rows, context), table, recipe, context)
+    fitted = carry_out(procedure, procedure.initialise(table.design.rows, context), table, recipe, context, inherited)
     if data.stream and fitted.history.outcome != "interrupted":
         # The first process to end would take the coordinator with it.
         current_process_group().gather(b"")

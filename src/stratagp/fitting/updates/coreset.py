@@ -38,7 +38,7 @@ class Inherited(NamedTuple):
     """What an update takes over from the earlier coreset."""
 
     summary: Summary | None = None
-    stands_for: Weights | None = None  # for each row of the data
+    stands_for: Weights | None = None  # for each row of the data. One that stands for nothing is not kept
     n_seen: int = 0
 
 
@@ -140,7 +140,9 @@ def choose_coreset(
     used = np.flatnonzero(data.used)
     weight = data.weight[used]
     stands_for = weight if stands_for is None else stands_for[used]
-    kept, stands_for = _choose_rows(rows, stands_for, most_rows, data.labels is not None, seed)
+    eligible = np.flatnonzero(stands_for)
+    kept, stands_for = _choose_rows(rows.take(eligible), stands_for[eligible], most_rows, data.labels is not None, seed)
+    kept = eligible[kept]
     order, summary = _summary_of_the_rest(model, rows._replace(weight=weight), kept, earlier)
     kept = used[kept[order]]
     return Coreset(

@@ -18,6 +18,8 @@ from stratagp.gp.pseudo_inputs import LIKE_NEW, PseudoInputs
 
 _PER_ROW, _MOST_ROWS, _MOST_CELLS = 2, 40_000, 8_000_000
 _N_STRATA = 8
+# True rows say more than stand-ins do, and must not be outvoted by them.
+_ENOUGH_ROWS = 512
 
 
 def _inputs(old: FittedModel, count: int, seed: int) -> Rows:
@@ -46,10 +48,19 @@ def _earlier(count: int, *times: Float[np.ndarray, " rows"] | None) -> Float[np.
     return first - np.arange(count, 0, -1)
 
 
+def n_stand_ins(old: FittedModel) -> int:
+    """For rows that the coreset has not seen, and for those that it has left out, if it is small."""
+    kept, count = old.coreset, _PER_ROW * max((old.n_rows or 0) - (old.coreset.n_seen if old.coreset else 0), 0)
+    if kept and kept.summary:
+        return 0
+    if kept:
+        count += min(_PER_ROW * kept.n_left_out, max(_ENOUGH_ROWS - len(kept.targets), 0))
+    return min(count, _MOST_ROWS, _MOST_CELLS // old.inputs.width)
+
+
 def with_stand_ins(old: FittedModel, new: Dataset, seed: int) -> Coreset:
-    """The old model's coreset, if any, and stand-ins for its other rows. Each is a group of its own."""
-    kept, n_missing = old.coreset, (old.n_rows or 0) - (len(old.coreset.targets) if old.coreset else 0)
-    count = min(_PER_ROW * n_missing, _MOST_ROWS, _MOST_CELLS // old.inputs.width)
+    """The old model's coreset, if any, and then the stand-ins. Each is a group of its own."""
+    kept, count = old.coreset, n_stand_ins(old)
     like: pl.DataFrame = kept.inputs if kept else record(old.inputs, new.inputs, slice(1))
     frame, x = decoded(old.inputs, _inputs(old, count, seed), like)
     targets, ones = _targets(old, x, np.random.default_rng(seed)), np.ones(count)
@@ -66,9 +77,7 @@ def with_stand_ins(old: FittedModel, new: Dataset, seed: int) -> Coreset:
     )
     if kept is None:
         return drawn
-    kept = replace(
-        kept, stands_for=kept.weight, censoring=0 * kept.targets if kept.censoring is None else kept.censoring
-    )
+    kept = replace(kept, censoring=0 * kept.targets if kept.censoring is None else kept.censoring)
     arrays: dict[str, Any] = {
         name: np.concatenate([part, getattr(drawn, name)])
         for name, part in vars(kept).items()

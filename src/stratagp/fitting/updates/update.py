@@ -27,7 +27,7 @@ from stratagp.fitting.recipes.deep import DeepRecipe
 from stratagp.fitting.rows import with_stream
 from stratagp.fitting.updates.carrying_over import carried_over, inputs_for, kept_targets
 from stratagp.fitting.updates.coreset import Inherited, uncalibrated
-from stratagp.fitting.updates.stand_ins import with_stand_ins
+from stratagp.fitting.updates.stand_ins import n_stand_ins, with_stand_ins
 from stratagp.fitting.updates.warm_start import Earlier, warm_start
 from stratagp.layers.cliff import CliffUnit
 from stratagp.likelihoods.emulated import Emulated
@@ -138,7 +138,7 @@ def _continued(
 def _earlier_rows(old: FittedModel, new: Dataset, seed: int) -> Coreset:
     if old.rows_problem:
         raise InputError(f"{old.rows_problem} Put the model's own in its place, or move it away to update without one.")
-    if (kept := old.coreset) and (kept.summary or len(kept.targets) >= (old.n_rows or 0)):
+    if (kept := old.coreset) and not n_stand_ins(old):
         return kept
     if old.known_rows is None or old.n_rows is None or old.history.outcome == "interrupted":
         raise InputError(
@@ -147,8 +147,8 @@ def _earlier_rows(old: FittedModel, new: Dataset, seed: int) -> Coreset:
         )
     if kept is None:
         warnings.warn(
-            "The model has no rows file, so the update starts from its posterior. With its rows it would be a little "
-            "more accurate.",
+            "The model has no rows file, so the update starts from its posterior. With its rows it would be more "
+            "accurate.",
             DataWarning,
             stacklevel=5,
         )
@@ -158,19 +158,22 @@ def _earlier_rows(old: FittedModel, new: Dataset, seed: int) -> Coreset:
 def update_model(old: FittedModel, new: Dataset, recipe: DeepRecipe, context: Context) -> FittedModel:
     if current_process_group().n_processes > 1:
         raise InputError("An update runs in one process.")
-    coreset = _earlier_rows(old, new, context.seed)
+    coreset, n_new = _earlier_rows(old, new, context.seed), int(new.used.sum())
     (data, stands_for), is_emulator = _with_coreset(new, old, coreset), isinstance(old.model.likelihood, Emulated)
     if is_emulator and data.stream:
         raise InputError("An emulator cannot take so many more rows. Fit a new model to all of them.")
     if coreset.summary or data.stream or (policy.sparse_arguments(recipe.settings) and not is_emulator):
-        fitted = _continued(old, coreset, data, stands_for, int(new.used.sum()), recipe, context)
+        fitted = _continued(old, coreset, data, stands_for, n_new, recipe, context)
     else:
         # Every row is here or has stand-ins. Exact components are fitted afresh as quickly as they could be changed.
-        fitted = fit_model(data, recipe, context, inputs=inputs_for(old.inputs, data.inputs, data.weight))
+        inputs = inputs_for(old.inputs, data.inputs, data.weight)
+        stands_for[len(stands_for) - n_stand_ins(old) :] = 0
+        inherited = Inherited(None, stands_for, (old.coreset.n_seen if old.coreset else 0) + n_new)
+        fitted = fit_model(data, recipe, context, inputs=inputs, inherited=inherited)
     if fitted.history.outcome == "interrupted":
         raise KeyboardInterrupt  # The old model is better than a half-updated one.
-    if coreset is not old.coreset or not len(old.row_marks.smallest):
-        # Stand-ins are no training rows, and would pass the true ones off as new.
+    if coreset is not old.coreset or coreset.n_left_out or not len(old.row_marks.smallest):
+        # Marks of only some training rows would pass the others off as new.
         fitted = replace(fitted, row_marks=RowMarks.unknown())
-    n_rows = (old.n_rows or 0) + (new.stream.n_rows if new.stream else (fitted.n_rows or 0) - coreset.n_seen)
+    n_rows = (old.n_rows or 0) + (new.stream.n_rows if new.stream else n_new)
     return replace(fitted, reading_rules=old.reading_rules, n_rows=n_rows)
