@@ -1,5 +1,6 @@
 """Saving and loading."""
 
+import inspect
 import json
 import pickle
 import struct
@@ -18,7 +19,8 @@ from samples import base, blobs, quick_classifier
 from stratagp import ExactGPRegressor, ModelFileError, load
 from stratagp.common.archive import Format
 from stratagp.core import stored_parts
-from stratagp.core.parameters import replace
+from stratagp.core.parameters import Part, replace
+from stratagp.core.stored_parts import known_parts
 from stratagp.kernels import Stationary
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -151,3 +153,11 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         load(SMALL_FILE).save(tmp_path / "m.gp")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_no_two_storable_classes_share_a_name():
+    def below(root):
+        return {each for kind in root.__subclasses__() for each in (kind, *below(kind))}
+
+    own = {kind for kind in below(Part) if kind.__module__.startswith("stratagp.") and not inspect.isabstract(kind)}
+    assert {known_parts()[kind.__name__] for kind in own} == own

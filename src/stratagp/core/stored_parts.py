@@ -1,6 +1,7 @@
 """Between a model's parts and their stored form. Reading builds only classes that are loaded, and calls none."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +22,8 @@ def known_parts(root: type = Part) -> dict[str, type]:
     known: dict[str, type] = {}
     kind: type
     for kind in root.__subclasses__():
-        known |= {_name(kind): kind} | known_parts(kind)
+        # An abstract class is never stored, and may share its name with one that is.
+        known |= ({} if inspect.isabstract(kind) else {_name(kind): kind}) | known_parts(kind)
     return known
 
 

@@ -21,15 +21,16 @@ MOST_WHOLE_PIECES = 8
 _CELLS_PER_LINE = 8
 
 
-def is_large(source: Source) -> bool:
-    """Whether the file can and should be read in pieces."""
+def is_large(source: Source, share: float = 1.0) -> bool:
+    """Whether the file can and should be read in pieces, if only this share of the usual size may be read whole."""
+    most_pieces = share * MOST_WHOLE_PIECES
     if (kind := source.format()) in ("Parquet", "Feather"):
         table = Columnar.open(source, kind)
-        return table.n_rows * table.width > MOST_WHOLE_PIECES * PIECE_CELLS
+        return table.n_rows * table.width > most_pieces * PIECE_CELLS
     n_bytes = n_lines = 0
     for block in source.blocks() if kind != "workbook" else ():
         n_bytes, n_lines = n_bytes + len(block), n_lines + (block.count(b"\n") or block.count(b"\r"))
-        if max(n_bytes / PIECE_BYTES, n_lines * _CELLS_PER_LINE / PIECE_CELLS) > MOST_WHOLE_PIECES:
+        if max(n_bytes / PIECE_BYTES, n_lines * _CELLS_PER_LINE / PIECE_CELLS) > most_pieces:
             return True
     return False
 

@@ -87,7 +87,8 @@ class TableFiles:
 
     def tables(self, rules: Contents | None) -> Iterator[Table]:
         """Every row, in order. The next table is read while the last is in use."""
-        if not self._streams():
+        # With rules, pieces lose nothing, and what is made of each row takes several times its room.
+        if not self._streams(lambda source: is_large(source, 0.25 if rules else 1)):
             yield read_table(self.path, self.options, rules, self.drop)
             return
         learnt = None if rules is None else Rules.from_dict(rules)
