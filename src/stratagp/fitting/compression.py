@@ -56,7 +56,7 @@ class _Compression:
     def means(
         self, teacher: LocalExperts, tolerance: float, sizes: list[int], cliff: Any = None
     ) -> tuple[LocalExperts, float]:
-        """The smallest student that is near enough, and its error. It leaves in `sizes` those worth trying next."""
+        """The smallest student that is near enough, and its usual error. It leaves in `sizes` those worth trying next."""
         if not teacher.inverse_lengthscales.size:
             # A linear model's kernel is the same at any point.
             total, one = teacher.coefficients.sum(axis=1, keepdims=True), np.zeros((1, 1), np.int32)
@@ -66,22 +66,24 @@ class _Compression:
         probes = self.draw(_N_PROBES, LIKE_NEW, 1, cliff)
         dtype = "float64" if is_fine else "float32"
         means = partial(by_blocks, teacher.prepare(dtype))
-        best, least = teacher, np.inf
+        best, least = (teacher, 0.0), np.inf
         while True:
             began = time.perf_counter()
             guides = np.vstack([teacher.x[: 2 * sizes[0]], self.draw(sizes[0], LIKE_NEW, 2, cliff)])
             student = imitated_mean(teacher, means, self.draw(sizes[0], BETWEEN, 0, cliff), guides, dtype)
-            error = float(np.sqrt(np.mean((student.prepare(dtype)(probes) - means(probes)) ** 2)))
+            misses = np.abs(student.prepare(dtype)(probes) - means(probes))
+            # The largest lie where the model is unsure already, and must not widen its intervals elsewhere.
+            error, usual = float(np.sqrt(np.mean(misses**2))), 1.5 * float(np.median(misses))
             if error > least:
-                sizes[:] = [len(best.x)]
-                return best, least
+                sizes[:] = [len(best[0].x)]
+                return best
             # While more points cost little, it asks for more.
             is_near = error <= tolerance * min(sizes[0] / _CHEAP_POINTS, 1) ** 0.5
             affordable = sizes[0] * self.deadline.seconds_left / (_USUAL_COMPONENTS * (time.perf_counter() - began))
             sizes[1:] = [size for size in sizes[1:] if size <= affordable]
             if is_near or len(sizes) == 1:
-                return student, error
-            best, least = student, error
+                return student, usual
+            best, least = (student, usual), error
             # Four times the points seldom do better than to halve the error.
             del sizes[: np.clip(round(np.log2(error / tolerance)), 1, len(sizes) - 1)]
 
@@ -120,7 +122,7 @@ class _Compression:
         return component, float(np.mean(errors))
 
     def stack(self, stack: Stack, errors: PerOutput) -> tuple[Stack, PerOutput]:
-        """The stack, and a bound on how far its means have moved. `errors` are its held-out ones."""
+        """The stack, and how far its means have usually moved. `errors` are its held-out ones."""
         tolerances: Cells = _TOLERANCE * errors[:, None] / np.sqrt(stack.weights + 1e-9)
         lead, others, moves = stack.lead, [], np.zeros(stack.weights.shape)
         if isinstance(lead, CollapsedGP):

@@ -152,7 +152,7 @@ def n_draws(n_rows: int) -> int:
 
 def compressed_sizes(n_rows: int, width: int) -> list[int]:
     most = min(
-        max(2 * n_rows, min(4 * n_rows, 512)), _MOST_POINTS, max(_MOST_POINT_CELLS // width, _COMPRESSED_SIZES[1])
+        max(2 * n_rows, min(4 * n_rows, 4096)), _MOST_POINTS, max(_MOST_POINT_CELLS // width, _COMPRESSED_SIZES[1])
     )
     return [*(size for size in _COMPRESSED_SIZES if size < 0.7 * most), most]
 
