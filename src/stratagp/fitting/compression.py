@@ -23,6 +23,7 @@ from stratagp.gp.pseudo_inputs import BETWEEN, LIKE_NEW, Kind, PseudoInputs
 from stratagp.gp.views import View
 from stratagp.layers.cliff import CliffUnit
 from stratagp.likelihoods import Gaussian
+from stratagp.likelihoods.base import ClassLikelihood
 from stratagp.models import Stack
 from stratagp.models.collapsed import CollapsedGP, Component
 
@@ -56,7 +57,7 @@ class _Compression:
     def means(
         self, teacher: LocalExperts, tolerance: float, sizes: list[int], cliff: Any = None
     ) -> tuple[LocalExperts, float]:
-        """The smallest student that is near enough, and its usual error. It leaves in `sizes` those worth trying next."""
+        """The smallest student that is near enough, and its usual error. It drops the `sizes` that were too small."""
         if not teacher.inverse_lengthscales.size:
             # A linear model's kernel is the same at any point.
             total, one = teacher.coefficients.sum(axis=1, keepdims=True), np.zeros((1, 1), np.int32)
@@ -66,7 +67,6 @@ class _Compression:
         probes = self.draw(_N_PROBES, LIKE_NEW, 1, cliff)
         dtype = "float64" if is_fine else "float32"
         means = partial(by_blocks, teacher.prepare(dtype))
-        best, least = (teacher, 0.0), np.inf
         while True:
             began = time.perf_counter()
             guides = np.vstack([teacher.x[: 2 * sizes[0]], self.draw(sizes[0], LIKE_NEW, 2, cliff)])
@@ -74,16 +74,12 @@ class _Compression:
             misses = np.abs(student.prepare(dtype)(probes) - means(probes))
             # The largest lie where the model is unsure already, and must not widen its intervals elsewhere.
             error, usual = float(np.sqrt(np.mean(misses**2))), 1.5 * float(np.median(misses))
-            if error > least:
-                sizes[:] = [len(best[0].x)]
-                return best
             # While more points cost little, it asks for more.
             is_near = error <= tolerance * min(sizes[0] / _CHEAP_POINTS, 1) ** 0.5
             affordable = sizes[0] * self.deadline.seconds_left / (_USUAL_COMPONENTS * (time.perf_counter() - began))
             sizes[1:] = [size for size in sizes[1:] if size <= affordable]
             if is_near or len(sizes) == 1:
                 return student, usual
-            best, least = (student, usual), error
             # Four times the points seldom do better than to halve the error.
             del sizes[: np.clip(round(np.log2(error / tolerance)), 1, len(sizes) - 1)]
 
@@ -125,10 +121,13 @@ class _Compression:
         """The stack, and how far its means have usually moved. `errors` are its held-out ones."""
         tolerances: Cells = _TOLERANCE * errors[:, None] / np.sqrt(stack.weights + 1e-9)
         lead, others, moves = stack.lead, [], np.zeros(stack.weights.shape)
+        is_classifier = isinstance(stack.likelihood, ClassLikelihood)
         if isinstance(lead, CollapsedGP):
             ensembles = []
             for output, ensemble in enumerate(lead.ensembles):
-                component, moves[output, 0] = self.component(ensemble.components[0], tolerances[output, 0])
+                # Whatever its weight in the mean, the lead's draws shape a number's distribution.
+                tolerance = tolerances[output, 0] if is_classifier else _TOLERANCE * errors[output]
+                component, moves[output, 0] = self.component(ensemble.components[0], tolerance)
                 ensembles.append(replace(ensemble, components=(component,)))
             lead = replace(lead, ensembles=tuple(ensembles))
         # The draws of one candidate share its view, its weight and the size that they need.

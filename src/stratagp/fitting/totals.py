@@ -14,6 +14,8 @@ from stratagp.fitted import FittedModel
 
 _MOST_ROWS = 10_000
 _WARNED_MISS = 0.15
+# Mending less than this would move precise predictions out of their own intervals.
+_SLIGHT_MISS = 0.01
 
 
 def _misses(means: Cells, rows: Batch, scale: TargetScale) -> tuple[PerOutput, PerOutput]:
@@ -35,7 +37,7 @@ def balanced(fitted: FittedModel, measurements: Batch) -> FittedModel:
     misses, errors = _misses(fitted.means(rows.x), rows, scale)
     # What a sample of the rows misses may be chance.
     chance = errors**2 * (1 - len(rows.x) / len(measurements.x))
-    factor = np.clip(1 + misses, 0.25, 4) ** -(is_piled * misses**2 / (misses**2 + chance + 1e-300))
+    factor = np.clip(1 + misses, 0.25, 4) ** -(is_piled * misses**2 / (misses**2 + chance + _SLIGHT_MISS**2))
     stretched = replace(scale, centre=factor * scale.centre, scale=factor * scale.scale)
     return replace(fitted, targets=replace(fitted.numbers, scale=stretched))
 
