@@ -9,10 +9,10 @@ PEERS := --gpflux .venv-gpflux/bin/python --gpytorch .venv-gpytorch/bin/python
 demo: $(VENV)/.installed
 	$(BIN)/stratagp demo
 
+# A third worker, since the tests of signals and clusters mostly wait.
 test: lint
-	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile -m 'not slow'
+	$(BIN)/pytest --quiet --numprocesses 3 --dist loadfile -m 'not slow'
 
-# A third worker, since the tests of clusters mostly wait.
 test-slow: $(VENV)/.installed-for-tests
 	$(BIN)/pytest --quiet --numprocesses 3 --dist loadfile -m slow
 
