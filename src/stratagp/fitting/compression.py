@@ -109,9 +109,7 @@ class _Compression:
         return replace(component, last=last, contraction=float(logs @ excess / (logs @ logs + 1e-3)))
 
     def component(self, component: Component, tolerance: float) -> tuple[Component, float]:
-        cliff = component.cliff and map_parts(
-            type(component.cliff.latent), lambda latent: latent.prepare(), component.cliff
-        )
+        cliff = component.cliff and replace(component.cliff, latent=component.cliff.latent.prepare())
         scores, sizes = cliff and partial(Cliff.scores, cliff), list(self.sizes)
         draws, errors = zip(*(self.means(draw, tolerance, sizes, scores) for draw in component.draws), strict=True)
         component = replace(self._variance(component, scores), draws=draws, cliff=cliff and self.cliff(cliff))
