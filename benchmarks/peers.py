@@ -104,7 +104,8 @@ class GPyTorch:
             def forward(self, x: Any) -> Any:
                 return self.layers(x)
 
-        model = Model()
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        model = Model().to(device)
         bound = gpytorch.mlls.DeepApproximateMLL(gpytorch.mlls.VariationalELBO(model.likelihood, model, n_rows))
         optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
         torch.set_flush_denormal(True)
@@ -112,13 +113,13 @@ class GPyTorch:
         def step(x: np.ndarray, y: np.ndarray) -> float:
             optimizer.zero_grad()
             with gpytorch.settings.num_likelihood_samples(1):
-                f = model(torch.tensor(x).float())
+                f, truth = model(torch.tensor(x, device=device).float()), torch.tensor(y, device=device)
                 if n_classes:
                     logits = f.mean + f.variance.sqrt() * torch.randn_like(f.mean)
-                    loss = torch.nn.functional.cross_entropy(logits[0], torch.tensor(y))
+                    loss = torch.nn.functional.cross_entropy(logits[0], truth)
                     loss = loss + model.variational_strategy.kl_divergence() / n_rows
                 else:
-                    loss = -bound(f, torch.tensor(y).float())
+                    loss = -bound(f, truth.float())
             loss.backward()
             optimizer.step()
             return loss.item()
@@ -126,7 +127,7 @@ class GPyTorch:
         def draws(x: np.ndarray) -> list[np.ndarray]:
             model.eval()
             with torch.no_grad(), gpytorch.settings.num_likelihood_samples(N_DRAWS), gpytorch.settings.fast_pred_var():
-                f = model(torch.tensor(x).float())
-                return [f.mean.numpy(), (f.variance + model.likelihood.noise).numpy()]
+                f = model(torch.tensor(x, device=device).float())
+                return [f.mean.cpu().numpy(), (f.variance + model.likelihood.noise).cpu().numpy()]
 
         self.step, self.draws = step, draws

@@ -1,5 +1,6 @@
 """The time of one training step, beside GPflux and GPyTorch. Run it on an idle machine, with `make benchmark`."""
 
+import os
 from typing import NamedTuple
 
 import jax
@@ -27,8 +28,9 @@ SHAPES = {
 
 def gemm_rate() -> float:
     """The best float32 FLOP/s of XLA or NumPy on a large product."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The workers need the GPU too.
     matrix = np.random.default_rng(0).normal(size=(2048, 2048)).astype(np.float32)
-    on_device, product = jax.device_put(matrix), jax.jit(lambda a: a @ a)
+    on_device, product = jax.device_put(matrix), jax.jit(lambda a: jax.numpy.matmul(a, a, precision="highest"))
     ways = (lambda: product(on_device).block_until_ready()), (lambda: matrix @ matrix)
     return 2 * 2048**3 / min(least_seconds(way, 6) for way in ways)
 
@@ -49,10 +51,11 @@ def main() -> None:
     parser.add_argument("--shapes", type=int, nargs="+", default=range(len(SHAPES)), help="their numbers, from 0")
     arguments, rate = parser.parse_args(), gemm_rate()
     print(f"GEMM rate: {rate / 1e9:.0f} GFLOP/s in float32\n")
-    print("| ms per step | " + " | ".join(map(", ".join, PEERS + OURS)) + " |\n" + "|---" * 6 + "|")
+    peers = [key for key in PEERS if getattr(arguments, key[0])]
+    print("| ms per step | " + " | ".join(map(", ".join, peers + OURS)) + " |\n|---" + "|---" * len(peers + OURS) + "|")
     for name, shape in ([*SHAPES.items()][index] for index in arguments.shapes):
-        ms = {key: measure(arguments, "step", *key, *shape)["ms"] for key in PEERS + OURS}
-        cells, fastest = [f"{ms[key]:.1f}" for key in PEERS], min(ms[key] for key in PEERS)
+        ms = {key: measure(arguments, "step", *key, *shape)["ms"] for key in peers + OURS}
+        cells, fastest = [f"{ms[key]:.1f}" for key in peers], min(ms[key] for key in peers)
         for key in OURS:
             share = product_flops(key[1], shape) / (ms[key] / 1000) / rate
             cells.append(f"{ms[key]:.1f} (**{fastest / ms[key]:.1f}×**, {share:.0%} of GEMM)")

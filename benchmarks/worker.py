@@ -19,7 +19,7 @@ _REPEATS = 3
 
 def peer_parser(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--gpflux", required=True, help="the Python of an environment with GPflux")
+    parser.add_argument("--gpflux", help="the Python of an environment with GPflux")
     parser.add_argument("--gpytorch", help="the Python of an environment with GPyTorch")
     parser.set_defaults(stratagp=sys.executable)
     return parser
@@ -76,8 +76,9 @@ def step(_: float, library: str, variant: str, layers: int, width: int, rows: in
             like_the_peers(variant, layers, m, rows, n_classes),
             20 * -(-(2 * 10**9) // (rows * m * m * width)),
         )
-        steps = max(steps, 100 if width > 100 and variant == "shared" else 20)
         model.set_params(max_steps=2).fit(x, y)
+        is_on_gpu = sys.modules["jax"].default_backend() != "cpu"
+        steps = max(steps, 600 if is_on_gpu else 100 if width > 100 and variant == "shared" else 20)
         short, long = (least_seconds(lambda n=n: model.set_params(max_steps=n).fit(x, y)) for n in (2, 2 + steps))
         return {"ms": 1000 * (long - short) / steps, "precision": "float32"}
     model = peer(library, variant, layers, x[:m], rows, n_classes)
