@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -13,6 +13,7 @@ from stratagp.cli.options import (
     Bounds,
     Data,
     Drop,
+    Event,
     Fidelity,
     Group,
     Json,
@@ -22,15 +23,17 @@ from stratagp.cli.options import (
     Task,
     Time,
     read_bounds,
+    with_knowledge_flags,
     with_reading_flags,
 )
 from stratagp.cli.problem import Problem
 from stratagp.cli.runtime import start_runtime
-from stratagp.common.archive import rows_path
+from stratagp.cli.saved_model import check_model_output
+from stratagp.common.process_group import ALONE
 from stratagp.encoding import InputEncoder
-from stratagp.tables import ReadOptions, check_output
+from stratagp.tables import ReadOptions
 
-_COLUMNS = ("log_likelihood", "rmse", "crps", "coverage_90", "accuracy", "ece", "seconds")
+_COLUMNS = ("log_likelihood", "rmse", "crps", "coverage_90", "concordance", "accuracy", "ece", "auc", "seconds")
 
 
 def _mean_and_error(values: list[float]) -> dict[str, float]:
@@ -41,15 +44,18 @@ def _mean_and_error(values: list[float]) -> dict[str, float]:
 
 
 @with_reading_flags
+@with_knowledge_flags
 def compare(
     data: Data,
     reading: ReadOptions,
+    knowledge: dict[str, Any],
     target: Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")],
     drop: Drop = None,
     task: Task = None,
     group: Group = None,
     time: Time = None,
     fidelity: Fidelity = None,
+    event: Event = None,
     bounds: Bounds = None,
     folds: Annotated[int, typer.Option(min=2, metavar="N", help="The number of folds.")] = 5,
     max_rows: Annotated[
@@ -67,9 +73,8 @@ def compare(
 
     Each score is a mean over the folds, with its standard error. The winner has the highest log-likelihood.
     """
-    check_output(out, data)
-    check_output(out and rows_path(out), data)
-    problem = Problem.read(data, reading, [target], drop, task, group=group, time=time, fidelity=fidelity)
+    check_model_output(out, data)
+    problem = Problem.read(data, reading, [target], drop, task, ALONE, group, time, fidelity, event, knowledge)
     InputEncoder.fit(problem.X).transform(problem.X)  # For its warnings, which the folds keep quiet about.
     start_runtime()
     from stratagp.reports import comparison
@@ -79,6 +84,8 @@ def compare(
     models = comparison.candidates(
         problem.classifies, len(rows), seed, max_steps, read_bounds(bounds, problem.classifies)
     )
+    if knowledge or event:
+        models = {name: models[name].set_params(**knowledge) for name in comparison.STREAMING}
     models = comparison.fidelity_candidates(models) if fidelity else models
     for model in models.values():
         if hasattr(model, "max_seconds"):
@@ -91,7 +98,7 @@ def compare(
     rows = np.sort(np.random.default_rng(seed).permutation(rows)[:max_rows])
     if len(rows) < (n_rows := problem.scan.n_rows):
         tell(f"Comparing on {len(rows):,} of {n_rows:,} rows: each needs a target, and --max-rows is {max_rows:,}.")
-    names = problem.group, problem.time, problem.fidelity
+    names = problem.group, problem.time, problem.fidelity, problem.event
     labels = (None if name is None else problem.scan.table.frame[name][rows] for name in names)
     study = comparison.Study(problem.X[rows], y[rows], problem.classifies, *labels)
     results = comparison.cross_validate(models, study, folds, seed, tell)
@@ -114,11 +121,15 @@ def compare(
             )
         )
     else:
+        shown = [score for score in _COLUMNS if any(score in row for row in scores.values())]
         cells = [
-            [name, *("{mean:.4g} ± {standard_error:.2g}".format(**score) for score in row.values())]
+            [
+                name,
+                *("{mean:.4g} ± {standard_error:.2g}".format(**row[score]) if score in row else "" for score in shown),
+            ]
             for name, row in scores.items()
         ]
-        show_table([["model", *scores[winner]], *cells])
+        show_table([["model", *shown], *cells])
         show("")
         show(f"Winner: {winner}. {sentence}")
     if unconverged := [name for name, by_fold in results.items() if not all(by_fold["converged"])]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from stratagp.cli.console import show, show_table, tell
-from stratagp.cli.options import Data, Json, ModelFile, with_reading_flags
+from stratagp.cli.options import Data, Event, Json, ModelFile, with_reading_flags
 from stratagp.cli.problem import table_files
 from stratagp.cli.saved_model import TrueValues, assess_table, load_estimator, tables_for
 from stratagp.common.errors import InputError, NothingToJudge
@@ -15,7 +15,12 @@ from stratagp.tables import ReadOptions
 
 @with_reading_flags
 def evaluate(
-    model: ModelFile, data: Data, reading: ReadOptions, target: TrueValues = None, as_json: Json = False
+    model: ModelFile,
+    data: Data,
+    reading: ReadOptions,
+    target: TrueValues = None,
+    event: Event = None,
+    as_json: Json = False,
 ) -> None:
     """Score a model on a table that has the true values, best one that it was not fitted on.
 
@@ -24,19 +29,22 @@ def evaluate(
     * `rmse`: the typical error. `coverage_90`: the share of values inside their 90% interval, ideally 0.9.
 
     * `accuracy`: the share of right classes. `ece`: the gap between confidence and accuracy, ideally 0.
+    * `auc`, `average_precision`, `recall`: of the rarer of two classes, or the mean over more, and then of each.
+    * `concordance`: for lifetimes, how often the unit that failed first was predicted to.
+    * A score that cannot use every row is followed by its own `_n_rows`.
     """
     estimator, n_seen = load_estimator(model, rows=True), 0.0
-    from stratagp.reports.scores import Totals, scores_from
+    from stratagp.reports.scores import Totals, added, scores_from
 
     totals: Totals = {}
     for table in tables_for(estimator.fitted_, table_files(data, reading)):
         with suppress(NothingToJudge):
-            assessment = assess_table(estimator, table, target)
-            totals = {name: total + totals.get(name, 0) for name, total in assessment.totals().items()}
+            assessment = assess_table(estimator, table, target, event)
+            totals = added(totals, assessment.totals())
             n_seen += (assessment.share_seen or 0) * len(assessment.rows)
     if not totals:
         raise NothingToJudge
-    scores, by_target = scores_from(totals, estimator.target_names_)
+    scores, parts = scores_from(totals, estimator.fitted_.targets)
     if not np.isfinite(scores["log_likelihood"]):
         raise InputError(
             "A target has probability zero under this model, such as one outside its bounds, or a negative count."
@@ -44,8 +52,8 @@ def evaluate(
     if n_seen >= 0.5 * scores["n_rows"]:
         tell("Warning: Most of these rows were in the training table, so the scores flatter the model.")
     if as_json:
-        show(json.dumps(scores | {"targets": by_target} if by_target else scores))
+        show(json.dumps({**scores, **parts}))
         return
-    for name, target_scores in by_target.items():
+    for name, target_scores in next(iter(parts.values()), {}).items():
         scores |= {f"{score} of {name}": value for score, value in target_scores.items()}
     show_table([(name, str(value) if isinstance(value, int) else f"{value:.5g}") for name, value in scores.items()])

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -13,6 +13,7 @@ from stratagp.cli.options import (
     Bounds,
     Data,
     Drop,
+    Event,
     Fidelity,
     Group,
     MaxSeconds,
@@ -23,14 +24,15 @@ from stratagp.cli.options import (
     Time,
     Weight,
     read_bounds,
+    with_knowledge_flags,
     with_reading_flags,
 )
 from stratagp.cli.problem import Problem
 from stratagp.cli.runtime import start_runtime
-from stratagp.common.archive import rows_path
+from stratagp.cli.saved_model import check_model_output
 from stratagp.common.errors import InputError
 from stratagp.common.process_group import ALONE, ProcessGroup
-from stratagp.tables import ReadOptions, check_output
+from stratagp.tables import ReadOptions
 
 if TYPE_CHECKING:
     from stratagp.estimators import DeepGPClassifier
@@ -51,6 +53,10 @@ _FLAGS = {
     "keep_rows": "--keep-rows",
     "max_seconds": "--max-seconds",
     "order": "--keep-order",
+    "monotonic_cst": "--increasing or --decreasing",
+    "circular": "--circular",
+    "exposure": "--exposure",
+    "trials": "--trials",
 }
 
 
@@ -128,9 +134,11 @@ def fit_and_save(
 
 
 @with_reading_flags
+@with_knowledge_flags
 def fit(
     data: Data,
     reading: ReadOptions,
+    knowledge: dict[str, Any],
     target: Annotated[
         list[str],
         typer.Option(metavar="COLUMN", help="The column to predict. Repeat it for several numeric columns."),
@@ -142,6 +150,7 @@ def fit(
     group: Group = None,
     time: Time = None,
     fidelity: Fidelity = None,
+    event: Event = None,
     bounds: Bounds = None,
     seed: Seed = 0,
     max_steps: MaxSteps = None,
@@ -237,16 +246,15 @@ def fit(
         raise InputError("--resume needs --checkpoint DIR, the folder of the run.")
     if image_shape is not None and not re.fullmatch(r"[0-9]{1,9}(x[0-9]{1,9}){1,2}", image_shape):
         raise InputError(f"--image-shape must be like 28x28 or 32x32x3, not {image_shape!r}.")
-    if fidelity and model != "deep":
-        raise InputError(f"--fidelity does not apply to --model {model}.")
+    if (fidelity or event) and model != "deep":
+        raise InputError(f"--{'fidelity' if fidelity else 'event'} does not apply to --model {model}.")
     cluster = _join_cluster(coordinator, processes, rank, launcher)
     destination = out if cluster.rank == 0 else None
-    check_output(destination, data)
-    check_output(destination and rows_path(destination), data)
+    check_model_output(destination, data)
     keeping = stratagp.Checkpoint(checkpoint, resume, checkpoint_seconds) if checkpoint else None
     if keeping and cluster.rank == 0:
         keeping.prepare()
-    problem = Problem.read(data, reading, target, drop, task, cluster, group, time, fidelity)
+    problem = Problem.read(data, reading, target, drop, task, cluster, group, time, fidelity, event, knowledge)
     start_runtime()
     arguments: dict[str, object] = {
         "n_layers": layers,
@@ -263,5 +271,5 @@ def fit(
         "bounds": read_bounds(bounds, problem.classifies),
     }
     arguments |= {"max_steps": max_steps, "random_state": seed, "verbose": not quiet and cluster.rank == 0}
-    estimator = _estimator(model, problem.classifies, arguments)
+    estimator = _estimator(model, problem.classifies, arguments | knowledge)
     fit_and_save(estimator, problem, destination, weight, keeping)

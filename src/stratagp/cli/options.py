@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import typer
 
@@ -49,6 +49,10 @@ Fidelity = Annotated[
     str | None,
     typer.Option(metavar="COLUMN", help="Each run's level, from cheap to costly. Predictions are for the highest."),
 ]
+Event = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="For lifetimes: 1 where the unit failed, and 0 where it was still running."),
+]
 Bounds = Annotated[
     str | None,
     typer.Option(metavar="LOW:HIGH", help="The range that the target cannot leave, such as `0:100`, or `0:` or `:`."),
@@ -81,6 +85,13 @@ _READING_FLAGS: dict[str, tuple[Any, ...]] = {
     ),
     "ragged": (str | None, "Rows of the wrong length: `pad` short ones, or `skip` them."),
     "repeated_names": (str | None, "Columns with the same name: `number` them, or keep the `first`."),
+}
+_KNOWLEDGE_FLAGS: dict[str, tuple[Any, ...]] = {
+    "increasing": (list[str] | None, "An input with which the prediction may only rise. May be repeated."),
+    "decreasing": (list[str] | None, "An input with which it may only fall. May be repeated."),
+    "exposure": (str | None, "Each row's time or population at risk, of which the target is a total."),
+    "trials": (str | None, "Each row's number of trials, of which the target counts the successes."),
+    "circular": (list[str] | None, "An input or target that is an angle, with its period: `wind=360`."),
 }
 
 
@@ -118,23 +129,49 @@ def read_bounds(text: str | None, classifies: bool) -> tuple[float | None, float
     return None if text is None else read_range(text, "--bounds")
 
 
-def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command one flag for each field of ReadOptions, in place of its argument `reading`."""
+def with_flags(
+    argument: str, build: Callable[..., Any], flags: dict[str, Any]
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command some flags, by their annotations, in place of an `argument` that is built from them."""
 
-    @wraps(command)
-    def run(**arguments: Any) -> None:
-        reading = ReadOptions(**{name: arguments.pop(name) for name in _READING_FLAGS})
-        command(**arguments, reading=reading)
+    def decorated(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def run(**arguments: Any) -> None:
+            built = build(**{name: arguments.pop(name) for name in flags})
+            command(**arguments, **{argument: built})
 
-    parameters = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "reading"]
-    for name, (kind, text, *spelling) in _READING_FLAGS.items():
-        flag = typer.Option(
-            *spelling, help=text, rich_help_panel="Reading the table (rarely needed)", show_default=False
-        )
-        default = False if kind is bool else None
-        parameters.append(
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, flag])
-        )
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+        parameters = [each for name, each in inspect.signature(command).parameters.items() if name != argument]
+        for name, kind in flags.items():
+            default = False if get_args(kind)[0] is bool else None
+            parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind))
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorated
+
+
+def _in_panel(panel: str, flags: dict[str, tuple[Any, ...]], **settings: Any) -> dict[str, Any]:
+    return {
+        name: Annotated[kind, typer.Option(*spelling, help=text, rich_help_panel=panel, show_default=False, **settings)]
+        for name, (kind, text, *spelling) in flags.items()
+    }
+
+
+def _knowledge(
+    increasing: list[str] | None, decreasing: list[str] | None, circular: list[str] | None, **sizes: str | None
+) -> dict[str, Any]:
+    """As an estimator's arguments."""
+    for name in set(increasing or ()) & set(decreasing or ()):
+        raise InputError(f"{name!r} cannot be both --increasing and --decreasing.")
+    directions = dict.fromkeys(increasing or (), 1) | dict.fromkeys(decreasing or (), -1)
+    periods = {
+        name: read_number(text, "--circular") for name, text in read_assignments(circular or (), "--circular").items()
+    }
+    return {name: value for name, value in {"monotonic_cst": directions, "circular": periods, **sizes}.items() if value}
+
+
+with_reading_flags = with_flags("reading", ReadOptions, _in_panel("Reading the table (rarely needed)", _READING_FLAGS))
+with_knowledge_flags = with_flags(
+    "knowledge", _knowledge, _in_panel("What you know (see docs/knowledge.md)", _KNOWLEDGE_FLAGS, metavar="COLUMN")
+)

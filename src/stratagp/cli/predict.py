@@ -23,6 +23,7 @@ from stratagp.cli.problem import table_files
 from stratagp.cli.saved_model import inputs_for, load_estimator, tables_for
 from stratagp.common.archive import rows_path
 from stratagp.common.checks import check_level
+from stratagp.common.errors import InputError
 from stratagp.common.messages import counted
 from stratagp.common.names import match_names, resolve_name
 from stratagp.encoding.cells import blank_out
@@ -73,7 +74,7 @@ def _typed(cells: pl.Series, read: pl.Series | None) -> pl.Series:
 def _echoed(fitted: "FittedModel", table: Table, typed: bool) -> list[pl.Series]:
     if not typed:
         return table.cells.get_columns()
-    measured = [column.name for column in fitted.inputs.columns if column.kind in ("number", "date")]
+    measured = [column.name for column in fitted.inputs.columns if column.kind not in ("category", "left out")]
     written = match_names([name for name in measured if name in table.frame], table.cells.columns)
     read = {title: table.frame[name] for name, title in written.items()}
     return [_typed(cells, read.get(cells.name)) for cells in table.cells]
@@ -84,6 +85,7 @@ class _Asked(NamedTuple):
     specification: Specification | None
     novelty: bool
     explainer: "Explainer | None"
+    set_level: float | None
 
 
 def _with_predictions(fitted: "FittedModel", table: Table, drop: list[str], typed: bool, asked: _Asked) -> pl.DataFrame:
@@ -97,7 +99,7 @@ def _with_predictions(fitted: "FittedModel", table: Table, drop: list[str], type
     if asked.explainer:
         extra |= contribution_columns(fitted, asked.explainer, x, isinstance(fitted.targets, Labels))
     if isinstance(fitted.targets, Labels):
-        return with_columns(echoed, class_columns(fitted, x) | extra)
+        return with_columns(echoed, class_columns(fitted, x, asked.set_level) | extra)
     known = {name: table.frame[title] for name, title in targets.items()} if _fills_targets(fitted) else {}
     distribution = fitted.distribution(x, known=pl.DataFrame(known) if known else None)
     added = number_columns(fitted.targets.names, distribution, asked.level, len(x))
@@ -125,6 +127,12 @@ def predict(
             help="Add `spec_probability`, the chance of lying in this range. Repeat it for several targets at once.",
         ),
     ] = None,
+    set_level: Annotated[
+        float | None,
+        typer.Option(
+            "--set", metavar="LEVEL", help="Add `TARGET_set_CLASS`: sets that hold the true class this often."
+        ),
+    ] = None,
     novelty: Annotated[
         bool, typer.Option("--novelty", help="Add `novelty`: the share of training rows that are more familiar.")
     ] = False,
@@ -145,7 +153,13 @@ def predict(
     fitted, n_rows = load_estimator(model).fitted_, 0
     from stratagp.fitted.contributions import Explainer
 
-    asked = _Asked(level, read_specification(spec or [], fitted), novelty, Explainer(fitted) if explain else None)
+    if set_level is not None:
+        check_level("--set", set_level)
+        if not hasattr(fitted.targets, "classes"):
+            raise InputError("--set is for classes. A number has the interval of --level.")
+    asked = _Asked(
+        level, read_specification(spec or [], fitted), novelty, Explainer(fitted) if explain else None, set_level
+    )
     files = table_files(data, reading, [*(drop or ()), *_unneeded(fitted)])
 
     def frames() -> Iterator[pl.DataFrame]:

@@ -23,12 +23,18 @@ Specification = Float[np.ndarray, "2 outputs"]  # the least and the greatest val
 _PARTS = ("mean", "std", "lower", "upper")
 
 
-def class_columns(fitted: "FittedModel", x: "Rows") -> Columns:
+def class_columns(fitted: "FittedModel", x: "Rows", set_level: float | None = None) -> Columns:
+    from stratagp.fitted.class_sets import class_sets
+
     probabilities, classes, name = fitted.probabilities(x), fitted.labels.classes, fitted.labels.names[0]
-    return {f"{name}_predicted": pl.Series(classes[probabilities.argmax(axis=1)].tolist())} | {
+    columns = {f"{name}_predicted": pl.Series(classes[probabilities.argmax(axis=1)].tolist())} | {
         f"{name}_prob_{label}": pl.Series(values, nan_to_null=True)
         for label, values in zip(classes, probabilities.T, strict=True)
     }
+    if set_level is not None:
+        sets = class_sets(probabilities, set_level, fitted.set_thresholds)
+        columns |= {f"{name}_set_{label}": pl.Series(values) for label, values in zip(classes, sets.T, strict=True)}
+    return columns
 
 
 def number_columns(

@@ -1,6 +1,6 @@
 """From a file and the user's flags to inputs, targets and a task."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,11 +38,12 @@ class Problem:
     group: str | None = None  # a column that is not in X
     time: str | None = None
     fidelity: str | None = None  # nor is this one
+    event: str | None = None  # nor this
 
     @property
     def row_labels(self) -> dict[str, str]:
         """The columns that `fit` is to get by name."""
-        names = {"groups": self.group, "time": self.time, "fidelity": self.fidelity}
+        names = {"groups": self.group, "time": self.time, "fidelity": self.fidelity, "event": self.event}
         return {argument: name for argument, name in names.items() if name is not None}
 
     @classmethod
@@ -57,6 +58,8 @@ class Problem:
         group: str | None = None,
         time: str | None = None,
         fidelity: str | None = None,
+        event: str | None = None,
+        knowledge: Mapping[str, Any] = {},
     ) -> "Problem":
         """Also announces the task, and warns of columns that give the target away."""
         scan = scan_and_tell(table_files(source, reading, drop), targets=targets, processes=processes)
@@ -64,16 +67,21 @@ class Problem:
         if both := match_names(targets, list(drop or ())):
             raise InputError(f"{quoted(next(iter(both)))} is given both as --target and as --drop.")
         names = list(dict.fromkeys(map(table.column, targets)))
-        group, time, fidelity = (name and table.column(name) for name in (group, time, fidelity))
-        for name in set(names) & {group, time, fidelity}:
-            raise InputError(f"{quoted(name)} is the target, so it cannot be --group, --time or --fidelity too.")
-        X = pl.DataFrame(
-            {column.name: column for column in table.frame if column.name not in (*names, group, fidelity)}
-        )
+        group, time, fidelity, event = (name and table.column(name) for name in (group, time, fidelity, event))
+        for name in set(names) & {group, time, fidelity, event}:
+            raise InputError(
+                f"{quoted(name)} is the target, so it cannot be --group, --time, --fidelity or --event too."
+            )
+        X = pl.DataFrame({each.name: each for each in table.frame if each.name not in (*names, group, fidelity, event)})
         y = pl.DataFrame({name: table.frame[name] for name in names})
         if not X.width:
             raise InputError("The table has no input columns besides the target. Is its --separator right?")
-        if task is None:
+        flags = [f"--{flag}" for flag in ("exposure", "trials") if flag in knowledge] + ["--event"] * bool(event)
+        if flags and task == "classification":
+            raise InputError(f"{flags[0]} is for a numeric target, not for classes.")
+        if flags:
+            tell(f"Task: regression, because of {flags[0]}.")
+        elif task is None:
             tasks = [infer_task(column) for column in y]
             # Among several targets, a number with two values is taken as a number.
             task = tasks[0][0] if y.width == 1 else "regression"
@@ -97,4 +105,4 @@ class Problem:
         if (classifies := task == "classification") and fidelity:
             raise InputError("--fidelity is for a numeric target, not for classes.")
         y = as_classes(y.to_series()).to_frame() if classifies else y
-        return cls(scan, X, y, classifies, group, time, fidelity)
+        return cls(scan, X, y, classifies, group, time, fidelity, event)

@@ -7,7 +7,7 @@ import typer
 
 import stratagp
 from stratagp.cli.console import tell
-from stratagp.cli.options import Data, ModelFile, with_reading_flags
+from stratagp.cli.options import Data, Event, ModelFile, with_reading_flags
 from stratagp.cli.problem import scan_and_tell, table_files
 from stratagp.cli.saved_model import TrueValues, assess_table, load_estimator
 from stratagp.common.archive import rows_path
@@ -23,6 +23,7 @@ def report(
     reading: ReadOptions,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the page.")] = Path("report.html"),
     target: TrueValues = None,
+    event: Event = None,
 ) -> None:
     """Write a page that says whether to trust a model, and shows what it learnt.
 
@@ -31,7 +32,7 @@ def report(
     check_output(out, model, rows_path(model), data)
     estimator = load_estimator(model, rows=True)
     scan = scan_and_tell(table_files(data, reading), rules=estimator.fitted_.reading_rules)
-    assessment = assess_table(estimator, scan.table, target, _MOST_REPORTED_ROWS)
+    assessment = assess_table(estimator, scan.table, target, event, _MOST_REPORTED_ROWS)
     assessment.n_available = round(assessment.n_available * scan.n_rows / scan.table.frame.height)
     stratagp.reports.write_report(assessment, out, title=", ".join(target or ()), lines=scan.table.lines)
     tell(f"Wrote the report to {out}.")

@@ -12,10 +12,11 @@ import typer
 import stratagp
 from stratagp.cli.console import FirstOfEachKind
 from stratagp.cli.runtime import start_runtime
+from stratagp.common.archive import rows_path
 from stratagp.common.errors import DataWarning, InputError
 from stratagp.common.messages import quoted
 from stratagp.common.names import match_names
-from stratagp.tables import Table, TableFiles
+from stratagp.tables import Table, TableFiles, check_output
 
 if TYPE_CHECKING:
     from stratagp.estimators.base import GPEstimator
@@ -26,6 +27,12 @@ TrueValues = Annotated[
     list[str] | None,
     typer.Option(metavar="COLUMN", help="The true values, if not under the target's name. One for each target."),
 ]
+
+
+def check_model_output(out: Path | None, *inputs: str | Path) -> None:
+    """A model is written as two files."""
+    for path in (out, rows_path(out)) if out else ():
+        check_output(path, *inputs)
 
 
 def load_estimator(path: Path, rows: bool = False) -> "GPEstimator":
@@ -48,8 +55,22 @@ def inputs_for(fitted: "FittedModel", table: Table, targets: Sequence[str]) -> p
     return pl.DataFrame([column for column in table.frame if column.name not in targets])
 
 
+def event_column(fitted: "FittedModel", table: Table, given: str | None) -> str | None:
+    """For a model of lifetimes: the one given, or else the one that it was fitted with."""
+    if not hasattr(fitted.targets, "event_column") and given is None:
+        return None
+    try:
+        return table.column(given or getattr(fitted.targets, "event_column", None) or "event")
+    except InputError as error:
+        raise InputError(f"Lifetimes need the column that says which units failed, as --event. {error}") from None
+
+
 def assess_table(
-    estimator: "GPEstimator", table: Table, targets: Sequence[str] | None, most_rows: int | None = None
+    estimator: "GPEstimator",
+    table: Table,
+    targets: Sequence[str] | None,
+    event: str | None,
+    most_rows: int | None = None,
 ) -> "Assessment":
     fitted = estimator.fitted_
     try:
@@ -63,4 +84,6 @@ def assess_table(
         message = "Every row is judged as a run of the highest fidelity, so leave out the cheaper runs."
         warnings.warn(message, DataWarning, stacklevel=2)
     y = table.target(names[0]) if len(names) == 1 else pl.DataFrame([table.target(name) for name in names])
-    return stratagp.reports.assess(estimator, inputs_for(fitted, table, names), y, most_rows)
+    event = event_column(fitted, table, event)
+    X = inputs_for(fitted, table, [*names, event or ""])
+    return stratagp.reports.assess(estimator, X, y, most_rows, event=event and table.frame[event])

@@ -8,13 +8,25 @@ import typer
 
 import stratagp
 from stratagp.cli.console import tell
-from stratagp.cli.options import Data, Fidelity, Group, MaxSteps, ModelFile, Quiet, Time, Weight, with_reading_flags
+from stratagp.cli.options import (
+    Data,
+    Event,
+    Fidelity,
+    Group,
+    MaxSteps,
+    ModelFile,
+    Quiet,
+    Time,
+    Weight,
+    with_reading_flags,
+)
 from stratagp.cli.problem import scan_and_tell, table_files
 from stratagp.cli.runtime import start_runtime
+from stratagp.cli.saved_model import check_model_output, event_column
 from stratagp.common.archive import rows_path
 from stratagp.common.errors import InputError
 from stratagp.common.messages import counted, listed, quoted
-from stratagp.tables import ReadOptions, check_output
+from stratagp.tables import ReadOptions
 
 
 @with_reading_flags
@@ -27,6 +39,7 @@ def update(
     group: Group = None,
     time: Time = None,
     fidelity: Fidelity = None,
+    event: Event = None,
     max_steps: MaxSteps = None,
     quiet: Quiet = False,
 ) -> None:
@@ -36,8 +49,7 @@ def update(
 
     Example: `stratagp update june.gp july.csv --out july.gp`
     """
-    check_output(out, model, data, rows_path(model))
-    check_output(rows_path(out), model, data)
+    check_model_output(out, model, data, rows_path(model))
     start_runtime()
     estimator, start = stratagp.load(model), perf_counter()
     if not isinstance(estimator, stratagp.DeepGPRegressor | stratagp.DeepGPClassifier):
@@ -46,9 +58,9 @@ def update(
     scan = scan_and_tell(table_files(data, reading), targets=targets, rules=estimator.fitted_.reading_rules)
     stored, old_classes = estimator.get_params(), [*getattr(estimator, "classes_", ())]
     estimator.set_params(verbose=not quiet, max_steps=max_steps or estimator.max_steps)
-    if fidelity and old_classes:
-        raise InputError("--fidelity is for a numeric target, not for classes.")
-    levels = {"fidelity": fidelity} if fidelity else {}
+    labels = {"fidelity": fidelity, "event": event_column(estimator.fitted_, scan.table, event)}
+    if (levels := {flag: name for flag, name in labels.items() if name}) and old_classes:
+        raise InputError(f"--{next(iter(levels))} is for a numeric target, not for classes.")
     if weight is None and (weight := estimator.fitted_.weighting.column):
         tell(f"Note: The rows are weighted by {quoted(weight)}, as those of the first fit were.")
     estimator.partial_fit(scan, targets, sample_weight=weight, groups=group, time=time, **levels)

@@ -16,6 +16,7 @@ from stratagp.likelihoods.calibrated import Calibrated
 from stratagp.likelihoods.continuous import split_noise_draws
 from stratagp.likelihoods.counts import CountLikelihood
 from stratagp.likelihoods.emulated import Emulated
+from stratagp.likelihoods.linked import Linked, Totals
 from stratagp.models.functions import draws_of
 
 Signals = Float[np.ndarray, "rows outputs draws"]
@@ -39,6 +40,12 @@ def _signals(fitted: FittedModel, x: np.ndarray, n_draws: int, seed: int) -> Sig
         # Where the model's left-out errors were large, it knows less than its posterior says.
         factor = split_noise_draws(*predictor.marginals(x))[2].mean(axis=2)
         values = values * np.sqrt(factor / likelihood.gaussian.noise(0.0))[..., None]
+    elif isinstance(likelihood, Totals):
+        # A total tells about its log mean by the ratio of its mean to its std.
+        totals = fitted.mixture(x, np.zeros((1, 1)))
+        values = values * likelihood.unit * (totals.mean() / np.sqrt(totals.variance() + 1e-300))[..., None]
+    elif isinstance(likelihood, Linked):
+        values = values / np.sqrt(values.var(axis=2).mean())
     elif isinstance(likelihood, Emulated):
         # A curve counts by its leading principal components. An exact run gets a little noise, to stay finite.
         basis = likelihood.in_targets(np.eye(len(likelihood.noise)))[:_MOST_PRINCIPAL]

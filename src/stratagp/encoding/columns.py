@@ -51,6 +51,10 @@ class ColumnEncoder:
     def encode(self, series: pl.Series) -> Encoded:
         return Encoded(np.zeros((len(series), 0)), np.zeros(len(series), bool))
 
+    def values_of(self, features: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, " rows"]:
+        """The numbers, or the seconds, that have about these features."""
+        return self.centre + self.scale * features[:, 0]
+
     def summary(self) -> str:
         return f"{self.kind}: {self.reason}"
 

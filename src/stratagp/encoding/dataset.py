@@ -12,7 +12,7 @@ from stratagp.common.errors import DataWarning, InputError
 from stratagp.common.shapes import Cells
 from stratagp.common.stored_values import Contents
 from stratagp.encoding.frames import view_inputs
-from stratagp.encoding.row_labels import read_fidelity, read_groups, read_times
+from stratagp.encoding.row_labels import read_fidelity, read_groups, read_times, with_events
 from stratagp.encoding.target_columns import class_codes, read_labels, read_noise, read_numbers, read_weights
 
 _FEWEST_GROUPS = 3
@@ -52,6 +52,8 @@ class Dataset:
     labels: Shaped[np.ndarray, " classes"] | None = None
     has_weights: bool = False  # whether they were given
     has_fidelity_words: bool = False
+    has_events: bool = False  # whether the targets are lifetimes
+    event_column: str | None = None  # of a file
     weighting: Weighting = field(default_factory=Weighting)
     stream: Stream | None = None
     reading_rules: Contents | None = None  # of the file that the rows came from
@@ -66,6 +68,7 @@ class Dataset:
         groups: Any = None,
         time: Any = None,
         fidelity: Any = None,
+        event: Any = None,
         *,
         classifies: bool,
         image_shape: tuple[int, ...] = (),
@@ -75,10 +78,11 @@ class Dataset:
         levels, has_words = read_fidelity(fidelity, n_rows)
         belonging, given = (
             (read_groups(groups, n_rows), read_times(time, n_rows), levels),
-            (sample_weight is not None, has_words),
+            (sample_weight is not None, has_words, event is not None),
         )
         if not classifies:
-            names, (values, censoring) = read_numbers(y, n_rows)
+            names, measured = read_numbers(y, n_rows)
+            values, censoring = with_events(measured, event)
             return cls(
                 X, names, values, weight, read_noise(noise_std, values.shape), censoring, *belonging, None, *given
             )
@@ -132,7 +136,8 @@ class Dataset:
             if np.isnan(column).all():
                 raise InputError(f"The target {name!r} is empty in every row.")
             if np.all(np.isnan(column) | (limits != 0)):
-                raise InputError(f"The target {name!r} holds only limits. Fitting needs some measured values too.")
+                needs = "units that failed" if self.has_events else "measured values"
+                raise InputError(f"The target {name!r} holds only limits. Fitting needs some {needs} too.")
         for kind, labels in {"groups": self.groups, "times": self.times}.items():
             if labels is not None and (count := len(set(labels[used]))) < _FEWEST_GROUPS:
                 raise InputError(

@@ -46,6 +46,11 @@ class DateColumn(ColumnEncoder):
     def width(self) -> int:
         return 1 + 2 * len(self.cycles) + bool(self.n_empty)
 
+    @property
+    def periods(self) -> list[float]:
+        """Of its cycles, in the units of its first feature."""
+        return [_PERIODS[cycle] / self.scale for cycle in self.cycles]
+
     def typed(self, series: pl.Series) -> pl.Series:
         """The column as times of the training column's kind."""
         series = as_clock(series, self.name, self.clock)

@@ -25,6 +25,12 @@ def group_folds(groups: Int[np.ndarray, " rows"], n_folds: int, seed: int) -> It
         yield Fold(folds[groups] != fold, folds[groups] == fold)
 
 
+def steps_in_time(x: Float[np.ndarray, "rows width"], times: Float[np.ndarray, " rows"]) -> Int[np.ndarray, " width"]:
+    """How often each feature rises as the time goes on, or 0 if it ever falls."""
+    steps = np.diff(x[np.argsort(times)], axis=0)
+    return np.count_nonzero(steps, axis=0) * np.all(steps >= 0, axis=0)
+
+
 def time_folds(
     times: Float[np.ndarray, " rows"], groups: Int[np.ndarray, " rows"] | None, n_folds: int
 ) -> Iterator[Fold]:

@@ -1,7 +1,7 @@
 """From a user's columns to the finite, standardised matrix that a model sees."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -62,14 +62,23 @@ class InputEncoder(Stored):
 
     @classmethod
     def fit(
-        cls, X: Any, *, owner: str = "the model", image_shape: tuple[int, ...] = (), row_format: int = ROW_FORMAT
+        cls,
+        X: Any,
+        *,
+        owner: str = "the model",
+        image_shape: tuple[int, ...] = (),
+        row_format: int = ROW_FORMAT,
+        declared: Mapping[str, Column] = {},
     ) -> "InputEncoder":
-        """Learn a rule for each column. With `image_shape`, all pixels of a channel share one."""
+        """Learn a rule for each column that has no `declared` one. All pixels of an image's channel share one."""
         inputs = view_inputs(X, image_shape)
         named = inputs.labels is not None
         if image_shape:
             return cls(cls.numbered(learn_pixels(inputs, image_shape)), named, owner, image_shape, inputs.keys)
-        learnt = [learn_column(inputs.column(i), name, named, row_format) for i, name in enumerate(inputs.names)]
+        learnt = [
+            declared.get(name) or learn_column(inputs.column(i), name, named, row_format)
+            for i, name in enumerate(inputs.names)
+        ]
         columns = cls.numbered(learnt if row_format == 1 else with_shared_scale(learnt, inputs.column))
         if left_out := [f"{quoted(c.name)} ({c.reason})" for c in columns if c.reason not in ("", CONSTANT)]:
             _warn(f"Left out {counted(len(left_out), 'column')}: {listed(left_out)}.")

@@ -17,12 +17,13 @@ from stratagp.encoding.category_column import MAX_ONE_HOT, CategoryColumn
 from stratagp.encoding.cells import as_labels, blank_out, mostly, plain_numbers
 from stratagp.encoding.columns import EMPTY, LeftOut
 from stratagp.encoding.date_column import DateColumn
+from stratagp.encoding.declared_columns import AngleColumn, SizeColumn
 from stratagp.encoding.frames import Inputs
 from stratagp.encoding.iso_dates import ISO_DATE, ISO_TIME
 from stratagp.encoding.number_column import NumberColumn, outlying_values
 from stratagp.encoding.values import clock_of, is_categorical, number_values
 
-Column = NumberColumn | CategoryColumn | DateColumn | LeftOut
+Column = NumberColumn | CategoryColumn | DateColumn | AngleColumn | SizeColumn | LeftOut
 # A resumed run must go on with the rows that it started with, which each format of checkpoint made in its own way.
 ROW_FORMAT = 3
 ROW_ID = "a row ID"

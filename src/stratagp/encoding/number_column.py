@@ -107,9 +107,10 @@ class NumberColumn(ColumnEncoder):
     def _excess_scale(self) -> float:
         return _FAR_FEATURE / np.arcsinh(np.abs(standardise(np.array(self.outliers), self.centre, self.scale)).max())
 
-    def scores_of(self, features: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, " rows"]:
-        """The standardised values that have these features."""
-        return features[:, 0] + (np.sinh(features[:, 1] / self._excess_scale) if self.usual_range else 0)
+    def values_of(self, features: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, " rows"]:
+        """Rounded, so that a value that many rows shared comes back as it was."""
+        scores = features[:, 0] + (np.sinh(features[:, 1] / self._excess_scale) if self.usual_range else 0)
+        return (self.centre + self.scale * scores).round(5 - int(np.ceil(np.log10(self.scale))))
 
     def encode(self, series: pl.Series) -> Encoded:
         values = number_values(series, self.name)

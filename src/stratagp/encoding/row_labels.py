@@ -1,4 +1,4 @@
-"""Reading the arguments that say how rows belong together: each row's group, time and fidelity."""
+"""Reading the arguments that say how rows belong together: each row's group, time, fidelity and event."""
 
 from typing import Any
 
@@ -8,10 +8,11 @@ from jaxtyping import Float, Shaped
 
 from stratagp.common.errors import InputError
 from stratagp.encoding.cells import as_labels, blank_out, nameless, plain_numbers
-from stratagp.encoding.target_columns import read_columns
-from stratagp.encoding.values import as_clock, clock_of, is_categorical, number_values, seconds_of
+from stratagp.encoding.target_columns import Measurements, read_columns
+from stratagp.encoding.values import as_clock, clock_of, is_categorical, number_values, refuse_cell, seconds_of
 
 _FIDELITIES, _MOST_FIDELITIES = ("low", "medium", "high"), 6
+_FAILED, _RUNNING = ("1", "true", "yes", "y", "failed"), ("0", "false", "no", "n", "running", "censored")
 
 
 def _one_column(values: Any, name: str, n_rows: int) -> pl.Series:
@@ -69,3 +70,17 @@ def read_fidelity(fidelity: Any, n_rows: int) -> tuple[Float[np.ndarray, " rows"
     if len(set(levels)) > _MOST_FIDELITIES:
         raise InputError(f"There may be {_MOST_FIDELITIES} fidelities, not {len(set(levels))}. Give more as an input.")
     return levels, not are_numbers
+
+
+def with_events(lifetimes: Measurements, event: Any) -> Measurements:
+    """A unit that had not failed lasted longer than its time."""
+    if event is None:
+        return lifetimes
+    words = as_labels(_one_column(event, "event", len(lifetimes.values))).str.to_lowercase()
+    _refuse_empty(words.is_null().to_numpy() & ~np.isnan(lifetimes.values).all(axis=1), "event")
+    for row in (~words.is_in(_FAILED + _RUNNING)).arg_true():
+        refuse_cell(
+            row, "event", words[row], "but it must be 1 or true for a failure, and 0 or false if none was seen."
+        )
+    is_running = words.is_in(_RUNNING).fill_null(False).to_numpy()[:, None]
+    return lifetimes._replace(censoring=np.where(is_running, 1.0, lifetimes.censoring))

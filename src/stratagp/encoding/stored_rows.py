@@ -14,9 +14,9 @@ from stratagp.encoding.category_column import CategoryColumn
 from stratagp.encoding.cells import as_labels, nameless
 from stratagp.encoding.columns import CONSTANT, EMPTY
 from stratagp.encoding.date_column import DateColumn
+from stratagp.encoding.declared_columns import AngleColumn, SizeColumn
 from stratagp.encoding.inputs import InputEncoder
 from stratagp.encoding.learning import Column, learn_column, with_shared_scale
-from stratagp.encoding.number_column import NumberColumn
 from stratagp.encoding.values import clock_of, has_zone, is_categorical, number_values, seconds_of
 
 _Amounts = float | Float[np.ndarray, " columns"]
@@ -50,7 +50,7 @@ def _plain(series: pl.Series, column: Column) -> pl.Series:
         series, kind = column.typed(series), "zoned date" if column.zoned else kind
     if kind in ("text", "category"):
         return as_labels(series).cast(_TYPES[kind])
-    if kind == "number":
+    if kind == "number" or isinstance(column, AngleColumn | SizeColumn):
         return pl.Series(number_values(series, column.name), nan_to_null=True)
     return _from_seconds(seconds_of(series), kind)
 
@@ -78,14 +78,12 @@ def _decoded(column: Column, features: Float[np.ndarray, "rows width"], like: pl
         distinct, places = np.unique(features, axis=0, return_inverse=True)
         nearest = [np.sum((points - point) ** 2, axis=1).argmin() for point in distinct]
         return labels[np.array(nearest)[places]].cast(pl.Categorical)
-    if not isinstance(column, NumberColumn | DateColumn):
+    if not column.features:
         return like.new_from_index(0, len(features))
-    scores = column.scores_of(features) if isinstance(column, NumberColumn) else features[:, 0]
-    values = np.where(bool(column.n_empty) & (features[:, -1] > 0.5), np.nan, column.centre + column.scale * scores)
-    if isinstance(column, NumberColumn):
-        # Rounded, so that a value that many rows shared comes back as it was.
-        return pl.Series(values.round(5 - int(np.ceil(np.log10(column.scale)))), nan_to_null=True)
-    return _from_seconds(values, "zoned date" if column.zoned else column.clock)
+    values = np.where(bool(column.n_empty) & (features[:, -1] > 0.5), np.nan, column.values_of(features))
+    if isinstance(column, DateColumn):
+        return _from_seconds(values, "zoned date" if column.zoned else column.clock)
+    return pl.Series(values, nan_to_null=True)
 
 
 def decoded(
@@ -110,6 +108,8 @@ def joined(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
 
 def relearnt(encoder: InputEncoder, recorded: pl.DataFrame) -> InputEncoder:
     def relearn(series: pl.Series, old: Column) -> Column:
+        if isinstance(old, AngleColumn | SizeColumn):
+            return AngleColumn.fit(series, old.name, old.period) if isinstance(old, AngleColumn) else old
         new = learn_column(nameless(series), old.name, named=False) if _may_matter(old) else old
         # Recorded rows cannot tell what a model of format 1 left open.
         return replace(new, zoned=old.zoned) if isinstance(new, DateColumn) and isinstance(old, DateColumn) else new

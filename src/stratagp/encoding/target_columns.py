@@ -9,7 +9,7 @@ from jaxtyping import Float, Int, Shaped
 
 from stratagp.common.errors import InputError
 from stratagp.common.messages import counted
-from stratagp.common.names import match_names
+from stratagp.common.names import match_names, resolve_name
 from stratagp.common.shapes import Cells
 from stratagp.encoding.cells import as_labels
 from stratagp.encoding.frames import as_frame
@@ -37,6 +37,11 @@ def read_columns(y: Any, n_rows: int) -> pl.DataFrame:
     if len(frame) != n_rows:
         raise InputError(f"X has {n_rows} rows, but y has {len(frame)}.")
     return frame
+
+
+def column_or_values(X: Any, given: Any) -> Any:
+    """The column of X that a name stands for."""
+    return (frame := as_frame(X))[resolve_name(given, frame.columns)] if isinstance(given, str) else given
 
 
 class Measurements(NamedTuple):

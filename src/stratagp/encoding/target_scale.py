@@ -21,6 +21,7 @@ class TargetScale:
     usual_known_variance: PerOutput
     shifted_log: ShiftedLog | None = None
     bounds: Bounds | None = None
+    wraps_at: PerOutput | None = None  # for an angle, whose z is in radians: the start of its one turn
 
     @classmethod
     def fit(cls, y: Cells, weight: Float[np.ndarray, " rows"], noise_std: Cells | float = 0.0) -> "TargetScale":
@@ -50,7 +51,19 @@ class TargetScale:
     def to_units(self, z: Values) -> Values:
         return self.centre + self.scale * (z if self.shifted_log is None else self.shifted_log.curve(z))
 
+    def nearest(self, y: Values, to: Values | float) -> Values:
+        """An angle, moved by whole turns to lie nearest to another. Other values stay."""
+        period = 2 * np.pi * self.scale
+        return y if self.wraps_at is None else y - period * np.rint((y - to) / period)
+
+    def mean_of(self, y: Cells) -> PerOutput:
+        if self.wraps_at is None:
+            return y.mean(axis=0)
+        return self.clipped(self.scale * np.angle(np.exp(1j * y / self.scale).sum(axis=0)))
+
     def clipped(self, y: Values) -> Values:
+        if self.wraps_at is not None:
+            return self.wraps_at + (y - self.wraps_at) % (2 * np.pi * self.scale)
         return y if self.bounds is None else np.clip(y, self.bounds.low, self.bounds.high)
 
     def slope(self, z: Values) -> Values:

@@ -11,6 +11,7 @@ from stratagp.common.shapes import Cells
 from stratagp.common.stored_values import Contents
 from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.row_labels import with_events
 from stratagp.encoding.target_columns import Measurements, class_codes, in_order_of, read_in_order, read_labels
 from stratagp.encoding.target_scale import TargetScale
 
@@ -66,8 +67,10 @@ class Numbers:
         z = self.scale.to_model(data.targets)
         return z, (data.noise_std / self.scale.slope(np.nan_to_num(z))) ** 2
 
-    def align(self, y: Any, n_rows: int) -> Measurements:
+    def align(self, y: Any, n_rows: int, event: Any = None) -> Measurements:
         """True values to judge predictions by: matched by name, and in their own units."""
+        if event is not None:
+            raise InputError("This model was fitted without `event`, so it cannot be judged with it.")
         return read_in_order(self.names, y, n_rows)
 
     def to_dict(self) -> Contents:
@@ -76,10 +79,12 @@ class Numbers:
 
 def _refuse_limits(censoring: Cells) -> None:
     if censoring.any():
-        raise InputError("A count likelihood takes no limits such as '<5'. Use the default likelihood.")
+        raise InputError("Counts and totals take no limits such as '<5'. Use the default likelihood.")
 
 
 class Counts(Numbers):
+    are_whole = True
+
     @classmethod
     def fit(cls, data: Dataset) -> Self:
         return cls(data.target_names, TargetScale.shifted(np.zeros(len(data.target_names))))
@@ -89,16 +94,69 @@ class Counts(Numbers):
             raise InputError("noise_std does not apply to counts, whose noise follows from their mean.")
         _refuse_limits(data.censoring)
         y, known_variance = super().encode(data)
-        for row, column in np.argwhere(~np.isnan(y) & ((y < 0) | (y % 1 != 0))):
+        for row, column in np.argwhere(~np.isnan(y) & ((y < 0) | (self.are_whole & (y % 1 != 0)))):
+            needs = "A count likelihood needs whole numbers" if self.are_whole else "An exposure needs totals"
             raise InputError(
-                f"A count likelihood needs whole numbers from 0 up, but row {row + 1} (counting from 1) "
+                f"{needs} from 0 up, but row {row + 1} (counting from 1) "
                 f"of column {self.names[column]!r} holds {y[row, column]}."
             )
         return y, known_variance
 
-    def align(self, y: Any, n_rows: int) -> Measurements:
-        _refuse_limits((measured := super().align(y, n_rows)).censoring)
+    def align(self, y: Any, n_rows: int, event: Any = None) -> Measurements:
+        _refuse_limits((measured := super().align(y, n_rows, event)).censoring)
         return measured
+
+
+class Amounts(Counts):
+    """Totals over an exposure, which need not be whole."""
+
+    are_whole = False
+
+
+class Angles(Numbers):
+    @classmethod
+    def with_period(cls, data: Dataset, period: float) -> Self:
+        """Predictions run from zero, or around it if a target was negative."""
+        zero, start = np.zeros(1), -period / 2 * np.any(data.targets < 0, axis=0)
+        return cls(data.target_names, TargetScale(zero, zero + period / (2 * np.pi), zero, wraps_at=start))
+
+
+@dataclass(frozen=True, eq=False)
+class Lifetimes(Numbers):
+    """A unit that was still running has a limit. So has one that failed at time zero: it lasted under `shortest`."""
+
+    shortest: float = 0.0
+    event_column: str | None = None
+
+    @classmethod
+    def fit(cls, data: Dataset) -> Self:
+        if not len(positive := data.targets[data.targets > 0]):
+            raise InputError(f"Lifetimes must be above zero, and none in {data.target_names[0]!r} is.")
+        # Rounded down to a power of two, so that it is no row's own.
+        shortest = float(2 ** np.floor(np.log2(positive.min())))
+        return cls(data.target_names, TargetScale.shifted(np.zeros(1)), shortest, data.event_column)
+
+    def _positive(self, values: Cells, censoring: Cells) -> Measurements:
+        for row in np.flatnonzero(values < 0):
+            raise InputError(
+                f"A lifetime cannot be negative, but row {row + 1} (counting from 1) of {self.names[0]!r} holds "
+                f"{values[row, 0]:g}."
+            )
+        at_zero = np.where(censoring > 0, 1e-6, 1) * self.shortest
+        return Measurements(
+            np.where(values == 0, at_zero, values), np.where(censoring, censoring, -1.0 * (values == 0))
+        )
+
+    def conform(self, data: Dataset) -> Dataset:
+        data = super().conform(data)
+        targets, censoring = self._positive(data.targets, data.censoring)
+        return replace(data, targets=targets, censoring=censoring)
+
+    def align(self, y: Any, n_rows: int, event: Any = None) -> Measurements:
+        return self._positive(*with_events(read_in_order(self.names, y, n_rows), event))
+
+    def to_dict(self) -> Contents:
+        return super().to_dict() | {"shortest": self.shortest, "event_column": self.event_column}
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,9 +214,9 @@ TargetEncoder = Numbers | Labels
 def target_encoder_from(stored: Contents) -> TargetEncoder:
     """The inverse of `to_dict`."""
     if stored["kind"] != "Labels":
-        return {"Numbers": Numbers, "Counts": Counts}[stored["kind"]](
-            stored["names"], TargetScale.from_dict(stored["scale"])
-        )
+        kinds = {kind.__name__: kind for kind in (Numbers, Counts, Amounts, Angles, Lifetimes)}
+        fields: Contents = stored | {"scale": TargetScale.from_dict(stored["scale"])}
+        return kinds[fields.pop("kind")](**fields)
     if not str(stored["dtype"]).isalnum() or np.dtype(stored["dtype"]).itemsize > 8:
         raise ValueError("the classes have an unknown type")
     return Labels(stored["names"], np.array(stored["classes"], stored["dtype"]))

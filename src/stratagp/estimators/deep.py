@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Bool, Float, Shaped
 from sklearn.base import ClassifierMixin, is_classifier
 from sklearn.exceptions import DataConversionWarning
 
+from stratagp.common.checks import check_level
 from stratagp.common.errors import InputError, NothingToJudge
 from stratagp.encoding.target_columns import read_weights
 from stratagp.estimators.base import GPEstimator
 from stratagp.estimators.regressor import GPRegressor
+from stratagp.fitted.class_sets import class_sets
+from stratagp.fitting.knowledge.arguments import Knowledge
 from stratagp.fitting.recipes.deep import DeepRecipe
 from stratagp.fitting.settings import DeepSettings
 from stratagp.fitting.sources import PerRow
@@ -37,6 +40,9 @@ _ARGUMENTS = """
         latent_dim: the number of latent inputs. 1 lets a numeric target have several modes.
         image_shape: (height, width) or (height, width, channels). The rows are then images, the layers are
             convolutional, and `hidden_width` counts channels.
+        monotonic_cst: for some inputs' names, or in a list for all, 1 if the prediction may only rise with it, and -1
+            if it may only fall. For two classes, that is the probability of the second.
+        circular: the period of each input, or of the target, that is an angle or a time of day.
         memory: the most training rows that are kept for `partial_fit`, in a file beside the model's. 0 keeps none.
         keep_rows: leave the exact components on the training rows, which the model's own file then holds.
         recipe: "tuned", or "published" for the settings of Salimbeni and Deisenroth (2017).
@@ -51,12 +57,21 @@ _ARGUMENTS = """
     """
 _BOUNDS = """    bounds: (low, high) of the targets, with None for an open side, or a dict of such pairs by name.
             By default, a target is bounded by zero if it piles up there, or its scatter shrinks towards it.
+        exposure: the name or position of the input that holds each row's time or population at risk. y and the
+            predictions are then totals, in proportion to it.
+        trials: the same for the number of trials, of which y counts the successes.
     """
 
 
 class _DeepGP(DeepSettings, GPEstimator):
     def _recipe(self) -> DeepRecipe:
-        return DeepRecipe(self, is_classifier(self), getattr(self, "bounds", None))
+        sizes = (getattr(self, name, None) for name in ("exposure", "trials"))
+        return DeepRecipe(
+            self,
+            is_classifier(self),
+            getattr(self, "bounds", None),
+            Knowledge(self.monotonic_cst, self.circular, *sizes),
+        )
 
     def _partial_fit(self, X: Any, y: Any, extras: PerRow, classes: Any = None) -> None:
         """Nothing changes unless the whole update succeeds."""
@@ -85,6 +100,8 @@ class DeepGPRegressor(_DeepGP, GPRegressor):
     )
 
     bounds: Any = None
+    exposure: str | int | None = None
+    trials: str | int | None = None
 
     def partial_fit(
         self,
@@ -96,9 +113,10 @@ class DeepGPRegressor(_DeepGP, GPRegressor):
         groups: Any = None,
         time: Any = None,
         fidelity: Any = None,
+        event: Any = None,
     ) -> Self:
         """Learn from more rows, without the earlier ones. The first call is a `fit`, and takes the same arguments."""
-        self._partial_fit(X, y, PerRow(sample_weight, noise_std, groups, time, fidelity))
+        self._partial_fit(X, y, PerRow(sample_weight, noise_std, groups, time, fidelity, event))
         return self
 
 
@@ -121,7 +139,8 @@ class DeepGPClassifier(ClassifierMixin, _DeepGP):
             y: one column of labels: text, whole numbers or booleans.
             sample_weight: how much each row counts, relative to the others.
             groups: each row's batch, patient or site. Predictions are then for a new one.
-            time: each row's date or number in time. Predictions are then calibrated for later rows.
+            time: each row's date or number in time, or the name of that column of X. Predictions are then
+                calibrated for later rows.
             checkpoint: a folder, or a `stratagp.Checkpoint`, in which to keep the run.
 
         X may also be the path of a table or of a folder of them, or a `stratagp.TableFiles`. The other
@@ -148,6 +167,14 @@ class DeepGPClassifier(ClassifierMixin, _DeepGP):
     def predict_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """The probability of each class, in the order of `classes_`."""
         return self._in_slices(X, self._fitted.probabilities)
+
+    def predict_set(self, X: Any, level: float = 0.9) -> Bool[np.ndarray, "rows classes"]:
+        """For each row, the classes of a set that holds the true one at least as often as `level`, on average.
+
+        A set always has the most probable class.
+        """
+        check_level("A set's level", level)
+        return class_sets(self.predict_proba(X), level, self._fitted.set_thresholds)
 
     def predict(self, X: Any) -> Shaped[np.ndarray, " rows"]:
         """The most probable class."""

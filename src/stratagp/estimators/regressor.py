@@ -9,10 +9,12 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from stratagp.common.errors import InputError, NothingToJudge
-from stratagp.encoding.target_columns import read_weights
+from stratagp.encoding.target_columns import column_or_values, read_weights
+from stratagp.encoding.targets import Lifetimes
 from stratagp.estimators.base import GPEstimator
 from stratagp.fitted.covariance import mean_and_covariance
 from stratagp.fitted.slopes import mean_and_std_slopes
+from stratagp.fitted.survival import concordant_pairs
 from stratagp.fitting.sources import PerRow
 from stratagp.models import PredictiveDistribution
 
@@ -38,6 +40,7 @@ class GPRegressor(RegressorMixin, GPEstimator):
         groups: Any = None,
         time: Any = None,
         fidelity: Any = None,
+        event: Any = None,
         checkpoint: Any = None,
     ) -> Self:
         """Fit to raw data. After Ctrl-C, the estimator holds the last good model.
@@ -48,20 +51,24 @@ class GPRegressor(RegressorMixin, GPEstimator):
             sample_weight: how much each row counts, relative to the others.
             noise_std: each row's known measurement error, in y's units. Further noise is still learnt.
             groups: each row's batch, patient or site. Predictions are then for a new one.
-            time: each row's date or number in time. Predictions are then calibrated for later rows.
+            time: each row's date or number in time, or the name of that column of X. Predictions are then
+                calibrated for later rows. If the time is among the inputs, its trend and seasons are forecast.
             fidelity: each row's level, for cheap and costly runs of a simulator. Predictions are for the highest.
+            event: for lifetimes: True where the unit failed at y, and False where it was still running.
             checkpoint: a folder, or a `stratagp.Checkpoint`, in which to keep the run.
 
         X may also be the path of a table or of a folder of them, or a `stratagp.TableFiles`. The other
         arguments then name its columns, and a large table is streamed.
         """
-        self._fit(self._context(checkpoint), self._read(X, y, PerRow(sample_weight, noise_std, groups, time, fidelity)))
+        extras = PerRow(sample_weight, noise_std, groups, time, fidelity, event)
+        self._fit(self._context(checkpoint), self._read(X, y, extras))
         return self
 
     def predict_distribution(self, X: Any, latent: bool = False, noise_std: Any = None) -> PredictiveDistribution:
         """The distribution of a new measurement y, or with `latent` of the noise-free function f.
 
-        For counts, f is the logarithm of the mean count. `noise_std` is the new rows' known measurement
+        For counts, f is the logarithm of the mean count, or with an exposure of the rate. For trials it is the logit,
+        and for lifetimes the logarithm of their scale. `noise_std` is the new rows' known measurement
         error, by default the root mean square of that given to `fit`.
         """
         return self._fitted.distribution(self._encode(X), latent, noise_std)
@@ -85,11 +92,23 @@ class GPRegressor(RegressorMixin, GPEstimator):
         """
         return tuple(mean_and_std_slopes(self._fitted, self._encode(X, keep_gaps=False)))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², averaged over the targets. They are matched by name, and empty cells and limits are skipped."""
-        predicted = self.predict(X)
-        truth, weight = self._fitted.numbers.align(y, len(predicted)).exact, read_weights(sample_weight, len(predicted))
-        columns = zip(truth.T, predicted.reshape(truth.shape).T, ~np.isnan(truth.T), strict=True)
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, event: Any = None) -> float:
+        """R², averaged over the targets. They are matched by name, and empty cells and limits are skipped.
+
+        For lifetimes it is the concordance: how often, of two units, the one that failed first was predicted to.
+        """
+        numbers, distribution = self._fitted.numbers, self.predict_distribution(X)
+        event = column_or_values(X, event)
+        measured, weight = numbers.align(y, len(distribution), event), read_weights(sample_weight, len(distribution))
+        if isinstance(numbers, Lifetimes):
+            right, pairs = concordant_pairs(measured, distribution.quantile(0.5), weight)
+            return float(right / pairs) if pairs else 0.5
+        predicted = distribution.mean.reshape(measured.values.shape)
+        truth = measured.exact
+        if numbers.scale.wraps_at is not None:
+            truth = numbers.scale.nearest(truth, numbers.scale.mean_of(truth[~np.isnan(truth[:, 0])]))
+            predicted = numbers.scale.nearest(predicted, truth)
+        columns = zip(truth.T, predicted.T, ~np.isnan(truth.T), strict=True)
         scores = [
             sklearn.metrics.r2_score(true[rows], mean[rows], sample_weight=weight[rows])
             for true, mean, rows in columns

@@ -23,6 +23,7 @@ from stratagp.export.graph import Graph, described
 from stratagp.export.predictions import RowPredictions
 from stratagp.export.symbol import Symbol, integers
 from stratagp.fitted import FittedModel
+from stratagp.fitted.class_sets import threshold_at
 from stratagp.layers import LatentLayer
 from stratagp.models import DeepGP, Stack
 from stratagp.models.collapsed import CollapsedGP
@@ -123,7 +124,9 @@ def write_onnx(fitted: FittedModel, path: str | os.PathLike[str], level: float) 
         producer_name="stratagp",
         producer_version=__version__,
     )
-    facts = {"classes": fitted.labels.classes.tolist()} if classifies else {"level": level}
+    facts: dict[str, Any] = {"classes": fitted.labels.classes.tolist()} if classifies else {"level": level}
+    if fitted.set_thresholds is not None:
+        facts |= {"level": level, "set_threshold": threshold_at(fitted.set_thresholds, level)}
     helper.set_model_props(
         model, {key: json.dumps(fact) for key, fact in (facts | {"targets": fitted.targets.names}).items()}
     )

@@ -18,10 +18,11 @@ from stratagp.fitted import FittedModel
 from stratagp.fitted.gaps import over_completions
 from stratagp.gp import LocalExperts
 from stratagp.likelihoods.mixtures import MOST_HALLEY_STEPS, MOST_QUANTILE_STEPS, Bracket, CountMixture, NormalMixture
+from stratagp.likelihoods.single_targets import count_cells, quantile_of_cells
 from stratagp.models import Predictor
 from stratagp.models.predictive import shaped, summary
 
-_COUNT_CELLS, _COUNT_REACH = 1024, 8  # the second in standard deviations, below the mean
+_COUNT_CELLS = 1024
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,13 @@ class _Mixture(NormalMixture):
 class _Counts(CountMixture):
     def quantile(self, level: float) -> Any:
         """A graph has no incomplete beta function, so it adds up probabilities: singly, and further up in cells."""
-        mean, variance = (moment[..., None] for moment in self.mean_and_variance())
-        low = np.maximum(np.floor(mean - _COUNT_REACH * np.sqrt(variance)), 0)
-        span = mean + np.sqrt(variance * level / (1 - level)) + 1 - low
-        steps = np.arange(_COUNT_CELLS + 1.0)
-        edges = low + steps + np.floor(np.maximum(span - _COUNT_CELLS, 0) * (steps / _COUNT_CELLS) ** 3)
-        widths = edges[..., 1:] - edges[..., :-1]
-        counts, size = (edges[..., :-1] + (widths - 1) / 2)[..., None], 1 / self.dispersions[:, :, None]
-        odds = (self.dispersions * self.means)[:, :, None]
+        cells = count_cells(self, self._log_masses, np.sqrt(level / (1 - level)), np.inf, _COUNT_CELLS)
+        return quantile_of_cells(*cells, level)
+
+    def _log_masses(self, counts: Any) -> Any:
+        size, odds = 1 / self.dispersions[:, :, None], (self.dispersions * self.means)[:, :, None]
         logs = special.gammaln(counts + size) - special.gammaln(size) - special.gammaln(counts + 1)
-        masses = widths * np.exp(logs + counts * np.log(odds) - (counts + size) * np.log1p(odds)).mean(axis=3)
-        passed = np.clip((level - np.cumsum(masses, axis=2) + masses) / np.maximum(masses, 1e-300), 0, 1)
-        return low[..., 0] + np.floor(np.sum(passed * widths, axis=2))
+        return logs + counts * np.log(odds) - (counts + size) * np.log1p(odds)
 
 
 @dataclass(frozen=True)
@@ -100,17 +96,18 @@ class RowPredictions:
             return [self.predictor.probabilities(x).mean(axis=0)]
         mixture = self.fitted.mixture(x, self.fitted.known_variance(1), predictor=self.predictor)
         mixture = mixture if len(x) == 1 else over_completions(mixture, 1)
-        kind = _Counts if isinstance(mixture, CountMixture) else _Mixture
-        mixture = kind(*(getattr(mixture, field.name) for field in fields(kind)))
+        if isinstance(mixture, CountMixture | NormalMixture):
+            kind = _Counts if isinstance(mixture, CountMixture) else _Mixture
+            mixture = kind(*(getattr(mixture, field.name) for field in fields(kind)))
         units = self.fitted.numbers.scale
         results = summary(shaped(mixture, units), units, self.level)
         return [result[0] if len(units.scale) > 1 else result[0, 0] for result in results]
 
     def __call__(self, x: Any, may_have_gaps: bool) -> list[Any]:
         """The class probabilities, or the mean, the std and the interval's ends. x is one encoded row."""
-        if (known_rows := self.fitted.known_rows) is None or not may_have_gaps:
+        if self.fitted.known_rows is None or not may_have_gaps:
             return self._averaged_over(np.nan_to_num(x))
-        with_gaps = partial(self._averaged_over_completions, known_rows.completions, x)
+        with_gaps = partial(self._averaged_over_completions, self.fitted.completions, x)
         return branch(np.any(np.isnan(x)), with_gaps, partial(self._averaged_over, x))  # type: ignore[arg-type]
 
     def _averaged_over_completions(self, complete: Callable[[Any], Any], x: Any) -> list[Any]:

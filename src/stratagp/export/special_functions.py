@@ -34,11 +34,20 @@ def _gammaln(x: Any) -> Any:
     return series + 1 / (1260 * z * z * z * z * z) - np.log(x * (x + 1) * (x + 2) * (x + 3))
 
 
+def _arctan2(y: Any, x: Any) -> Any:
+    """From the middle of the quadrant, each step adds the sine of the angle that is left, which cubes the error."""
+    length, angle = np.hypot(x, y) + 1e-300, np.where(y < 0, -1.0, 1.0) * np.where(x < 0, 0.75, 0.25) * np.pi
+    for _ in range(4):
+        angle = angle + (y * np.cos(angle) - x * np.sin(angle)) / length
+    return angle
+
+
 RECORDERS.update(
     {
+        np.arctan2: _arctan2,
         np.cos: lambda x: np.sin(x + np.pi / 2),
-        np.expm1: lambda x: np.exp(x) - 1,
-        np.log1p: lambda x: np.log(1 + x),
+        np.expm1: lambda x: np.where(np.abs(x) < 1e-6, x + x * x / 2, np.exp(x) - 1),
+        np.log1p: lambda x: np.where(np.abs(x) < 1e-6, x - x * x / 2, np.log(1 + x)),
         np.hypot: lambda a, b: np.sqrt(a * a + b * b),
         np.arcsinh: lambda x: np.where(x < 0, -1, 1) * np.log(np.abs(x) + np.hypot(1, x)),
         special.exprel: lambda x: np.where(np.abs(x) < 1e-5, 1 + x / 2, np.expm1(x) / x),

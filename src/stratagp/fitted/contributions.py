@@ -60,7 +60,7 @@ class Explainer:
         inner = values[len(x) :].reshape(*between.shape[:3], values.shape[1])
         shape = (len(x), *self._at_baselines.shape)
         first, last = (np.broadcast_to(end, shape) for end in (self._at_baselines, values[: len(x), None, None]))
-        changes = np.diff(inner, axis=2, prepend=first, append=last)
+        changes = self._fitted.latent_scale.nearest(np.diff(inner, axis=2, prepend=first, append=last), 0)
         return np.take_along_axis(changes, self._steps[None, :, :, None], axis=2).mean(axis=1).mT
 
     def _from_baselines(self, x: Rows) -> Contributions:
@@ -76,7 +76,7 @@ class Explainer:
         if self._used:
             # True contributions average to nothing over the training rows, which removes most of the baselines' error.
             found = self._from_baselines(x) - self._of_reference_rows.mean(axis=0)
-            left = self._fitted.means(x) - self.average - found.sum(axis=2)
+            left = self._fitted.latent_scale.nearest(self._fitted.means(x) - self.average - found.sum(axis=2), 0)
             sizes = self._of_reference_rows.std(axis=0) + 1e-300
             contributions[..., self._used] = found + left[..., None] * (sizes / sizes.sum(axis=1, keepdims=True))
         return contributions

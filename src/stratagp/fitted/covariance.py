@@ -10,6 +10,7 @@ from stratagp.common.errors import InputError
 from stratagp.common.shapes import Rows
 from stratagp.core.parameters import find_parts
 from stratagp.core.runtime import precision
+from stratagp.encoding.targets import Numbers
 from stratagp.fitted.model import FittedModel
 from stratagp.gp.cliff import Cliff
 from stratagp.layers import GPLayer, LatentLayer, Layer
@@ -63,7 +64,8 @@ def _of_lead(model: Model, x: Rows) -> Covariances | None:
 
 def _of_functions(fitted: FittedModel, x: Rows) -> Covariances:
     """On the model's scale. Where there is no formula, it is that of many draws."""
-    if (covariance := _of_lead(lead_of(model := fitted.model), x)) is not None:
+    has_offsets = getattr(model := fitted.model, "offsets", None)
+    if not has_offsets and (covariance := _of_lead(lead_of(model), x)) is not None:
         if not isinstance(model, Stack):
             return covariance
         disagreement = fitted.predictor.run(Stack.departures, x, fitted.predictor.base_samples)[1].transpose(1, 0, 2)
@@ -77,8 +79,10 @@ def mean_and_covariance(fitted: FittedModel, x: Rows) -> tuple[np.ndarray, Float
     """The diagonal is the predicted variance. Rows share the function's part of it, and each has its own noise."""
     if len(x) ** 2 * (x.shape[1] + len(fitted.targets.names)) > _MOST_CELLS:
         raise InputError(f"The covariance of {len(x):,} rows is too large. Ask for fewer, or use sample_functions.")
-    if fitted.latent_scale is not fitted.numbers.scale:
-        raise InputError("Counts have no return_cov. Use sample_functions, which draws their log means.")
+    if type(fitted.targets) is not Numbers:
+        raise InputError(
+            f"{type(fitted.targets).__name__} have no return_cov. Use sample_functions, which draws their f."
+        )
     mean, std = fitted.distribution(x).mean_and_std()
     covariance, latent_std = _of_functions(fitted, np.nan_to_num(x)), fitted.distribution(np.nan_to_num(x), True).std
     shared = np.minimum(latent_std, std).reshape(len(x), -1).T

@@ -22,7 +22,16 @@ from stratagp.gp import Posterior
 from stratagp.models.collapsed import MOST_RUNS
 from stratagp.training import History
 
-_PLAIN = ("group_variance", "added_variance", "n_draws", "n_rows", "held_out_unit", "average", "holds_rows")
+_PLAIN = (
+    "group_variance",
+    "added_variance",
+    "n_draws",
+    "n_rows",
+    "held_out_unit",
+    "average",
+    "holds_rows",
+    "set_thresholds",
+)
 
 
 def rows_contents(fitted: FittedModel) -> Contents:

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from stratagp.common.shapes import Cells, Rows
 from stratagp.core.arrays import row_blocks
-from stratagp.fitted.known_rows import N_COMPLETIONS, KnownRows
+from stratagp.fitted.known_rows import N_COMPLETIONS
 from stratagp.likelihoods.mixtures import Mixture
 
 
@@ -30,12 +30,12 @@ def over_completions(completed: Mixture, n_rows: int) -> Mixture:
 
 
 def mixture_over_gaps(
-    predict: Callable[[Rows, Cells], Mixture], x: Rows, known: Cells, known_rows: KnownRows
+    predict: Callable[[Rows, Cells], Mixture], x: Rows, known: Cells, complete: Callable[[Rows], np.ndarray]
 ) -> Mixture:
     plain, rows = predict(np.nan_to_num(x), known), np.flatnonzero(np.isnan(x).any(axis=1))
     if not len(rows):
         return plain
-    completions = known_rows.completions(x[rows]).reshape(-1, x.shape[1])
+    completions = complete(x[rows]).reshape(-1, x.shape[1])
     completed = over_completions(predict(completions, known[rows].repeat(N_COMPLETIONS, axis=0)), len(rows))
     parts = _by_draw(plain)
     for name, part in _by_draw(completed).items():
@@ -46,10 +46,10 @@ def mixture_over_gaps(
 
 
 def mean_over_gaps(
-    predict: Callable[[Rows], Cells], x: Rows, known_rows: KnownRows
+    predict: Callable[[Rows], Cells], x: Rows, complete: Callable[[Rows], np.ndarray]
 ) -> Float[np.ndarray, "rows outputs"]:
     values, rows = predict(np.nan_to_num(x)).copy(), np.flatnonzero(np.isnan(x).any(axis=1))
     for some in (rows[block] for block in row_blocks(len(rows), 256)):
-        each = predict(known_rows.completions(x[some]).reshape(-1, x.shape[1]))
+        each = predict(complete(x[some]).reshape(-1, x.shape[1]))
         values[some] = each.reshape(len(some), N_COMPLETIONS, -1).mean(axis=1)
     return values

@@ -36,6 +36,11 @@ def input_shares(fitted: FittedModel, x: Float[np.ndarray, "rows width"]) -> dic
     """Each source column's share of the total effect, largest first, from encoded rows."""
     quick, columns = Predictor(fitted.model, n_draws=8), fitted.inputs.columns
     groups = [column.features for column in columns]
-    effects = shuffled_column_effects(lambda rows: fitted.point_predictions(rows, quick), x, groups)
+
+    def predict(rows: np.ndarray) -> np.ndarray:
+        values = fitted.point_predictions(rows, quick)
+        return values if fitted.latent_scale.wraps_at is None else np.hstack([np.cos(values), np.sin(values)])
+
+    effects = shuffled_column_effects(predict, x, groups)
     shares = effects / (effects.sum() or 1)
     return {columns[index].name: float(shares[index]) for index in np.argsort(-shares, kind="stable")}

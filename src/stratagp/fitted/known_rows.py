@@ -81,9 +81,11 @@ class KnownRows:
     def novelty(self, x: Rows) -> Float[np.ndarray, " rows"]:
         return np.searchsorted(self.remoteness, _remoteness(x, self.rows)) / len(self.remoteness)
 
-    def completions(self, x: Rows) -> Float[np.ndarray, "rows completions width"]:
+    def completions(self, x: Rows, ignored: Bool[np.ndarray, " width"]) -> Float[np.ndarray, "rows completions width"]:
         """Each row several times, with its gaps filled from the training rows that are nearest in all else."""
-        nearest = np.argsort(_squared_distances(x, self.rows).round(9), axis=1, kind="stable")
+        nearest = np.argsort(
+            _squared_distances(np.where(ignored, np.nan, x), self.rows).round(9), axis=1, kind="stable"
+        )
         donors = np.take_along_axis(
             self.rows[None], nearest[:, np.arange(N_COMPLETIONS) % len(self.rows), None], axis=1
         )

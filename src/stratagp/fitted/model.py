@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from stratagp.common.errors import InputError
 from stratagp.common.shapes import Cells, PerOutput, Rows
@@ -25,6 +25,7 @@ from stratagp.fitted.row_marks import RowMarks
 from stratagp.gp import LocalExperts
 from stratagp.likelihoods.base import NumberLikelihood
 from stratagp.likelihoods.counts import CountLikelihood
+from stratagp.likelihoods.linked import Linked
 from stratagp.likelihoods.mixtures import Mixture, NormalMixture, student_scales
 from stratagp.models import AutoregressiveGP, Model, PredictiveDistribution, Predictor
 from stratagp.models.chains import Chain
@@ -55,6 +56,7 @@ class FittedModel:
     held_out_unit: Literal["rows", "groups", "later rows"] | None = None  # what was left out to calibrate it
     average: PerOutput | None = None  # of its means for the training rows, if `known_rows` are not those
     holds_rows: bool = True  # in the model itself. If not, only `coreset`, `row_marks` and `held_out` tell of them
+    set_thresholds: Float[np.ndarray, " levels"] | None = None  # see `class_sets`
     rows_problem: str = ""  # why its rows file could not be used. It is not stored
     predictor: Predictor = field(init=False, repr=False)
 
@@ -89,7 +91,20 @@ class FittedModel:
         """From f to the user's units."""
         if isinstance(self.model.likelihood, CountLikelihood):
             return TargetScale.shifted(np.array(self.model.likelihood.rate.log))
-        return TargetScale.shifted(np.zeros(1)) if isinstance(self.targets, Labels) else self.targets.scale
+        if isinstance(self.targets, Labels):
+            return TargetScale.shifted(np.zeros(1))
+        if isinstance(link := self.model.likelihood, Linked) and self.targets.scale.wraps_at is None:
+            return TargetScale(np.array([link.centre]), np.array([link.unit]), np.zeros(1))
+        return self.targets.scale
+
+    @property
+    def hidden_features(self) -> Bool[np.ndarray, " width"]:
+        """Those that act only as the user has said. An empty cell is filled without regard to them."""
+        offsets = getattr(self.model, "offsets", None)
+        return offsets.visible == 0 if offsets else np.zeros(self.inputs.width, bool)
+
+    def completions(self, x: Rows) -> Float[np.ndarray, "rows completions width"]:
+        return self.compared_rows.completions(x, self.hidden_features)
 
     def encode(self, X: Any) -> Rows:
         """New rows, with a warning if they are unlike the training rows. NaN marks a gap, to be integrated over."""
@@ -116,7 +131,12 @@ class FittedModel:
         held_out, df = self.held_out, getattr(self.model.likelihood, "df", np.full(1, np.inf))
         assert held_out is not None and held_out.squared_scale is not None
         centre, heavy = held_out.centre[places, :, None], held_out.squared_scale[places, :, None]
-        mixture = NormalMixture(centre, 0 * centre, heavy, *student_scales(df))
+        if isinstance(link := self.model.likelihood, Linked) and isinstance(link, NumberLikelihood):
+            mixture = link.predict(
+                centre, heavy, np.zeros((1, 1)) if self.added_variance is None else self.added_variance[None]
+            )
+        else:
+            mixture = NormalMixture(centre, 0 * centre, heavy, *student_scales(df))
         return PredictiveDistribution([slice(0, len(places))], lambda block: mixture, self.numbers.scale)
 
     def mixture(self, x: Rows, known: Cells, latent: bool = False, predictor: Predictor | None = None) -> Mixture:
@@ -134,7 +154,7 @@ class FittedModel:
         predict = partial(self.mixture, latent=latent)
         if self.known_rows is None:
             return predict(x[block], known[block])
-        return mixture_over_gaps(predict, x[block], known[block], self.known_rows)
+        return mixture_over_gaps(predict, x[block], known[block], self.completions)
 
     def distribution(
         self, x: Rows, latent: bool = False, noise_std: Any = None, known: Any = None
@@ -160,7 +180,7 @@ class FittedModel:
 
     def probabilities(self, x: Rows) -> Float[np.ndarray, "rows classes"]:
         predict = self.predictor.probabilities
-        return predict(x) if self.known_rows is None else mean_over_gaps(predict, x, self.known_rows)
+        return predict(x) if self.known_rows is None else mean_over_gaps(predict, x, self.completions)
 
     def means(self, x: Rows) -> Float[np.ndarray, "rows outputs"]:
         """In the user's units, or the class probabilities."""

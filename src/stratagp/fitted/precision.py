@@ -50,5 +50,7 @@ def at_least_cost(fitted: FittedModel, x: Rows) -> FittedModel:
         if _error(moments := _moments(cheaper := replace(fitted, n_draws=n_draws), rows), reference) < _MOST_DRAW_ERROR:
             fitted, reference = cheaper, moments
             break
+    if fitted.model.offsets and fitted.model.offsets.monotone:  # type: ignore[attr-defined]
+        return fitted  # Rounding in float32 could outweigh a slight slope.
     coarser = with_dtype(fitted, "float32")
     return coarser if _error(_moments(coarser, rows), reference) < _MOST_ROUNDING_ERROR else fitted

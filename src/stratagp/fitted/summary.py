@@ -9,10 +9,13 @@ from stratagp.fitted.model import FittedModel
 from stratagp.gp import LocalExperts
 from stratagp.gp.cliff import Cliff
 from stratagp.gp.column_bases import Cycles, NumberLevels
+from stratagp.gp.forecast_view import ForecastView
 from stratagp.gp.hidden import HiddenLayer
 from stratagp.gp.views import View, described
 from stratagp.layers.cliff import CliffUnit
+from stratagp.likelihoods import Softmax
 from stratagp.likelihoods.calibrated import Calibrated
+from stratagp.likelihoods.linked import Direction, Exposure, Lifetime, Trials
 from stratagp.models import DeepGP, Model, Stack
 from stratagp.models.collapsed import CollapsedGP
 from stratagp.models.stack import lead_of
@@ -54,9 +57,10 @@ def _table(fitted: FittedModel) -> list[str]:
             )
         )
     columns = [] if fitted.inputs.image_shape else fitted.inputs.columns
-    for kind in ("number", "category", "date", "left out"):
+    for kind in ("number", "category", "date", "angle", "exposure", "number of trials", "left out"):
         if names := [quoted(column.name, 24) for column in columns if column.kind == kind]:
-            lines.append(f"{'Left out' if kind == 'left out' else f'Read as a {kind}'}: {listed(names)}.")
+            article = "an" if kind[0] in "ae" else "a"
+            lines.append(f"{'Left out' if kind == 'left out' else f'Read as {article} {kind}'}: {listed(names)}.")
     return lines
 
 
@@ -74,6 +78,55 @@ def _of_targets(fitted: FittedModel) -> list[str]:
     return lines
 
 
+def _told(fitted: FittedModel) -> list[str]:
+    """What the user knew."""
+    likelihood, offsets, name = (
+        fitted.model.likelihood,
+        getattr(fitted.model, "offsets", None),
+        quoted(fitted.targets.names[0]),
+    )
+    what = (
+        f"The probability of {quoted(fitted.labels.classes[-1])}"
+        if isinstance(fitted.targets, Labels)
+        else "The prediction"
+    )
+    lines, signs = (
+        [],
+        offsets.monotone[0].terms.signs.sum(axis=1) if offsets and offsets.monotone else np.zeros(fitted.inputs.width),
+    )
+    for sign, words in ((1, "never falls"), (-1, "never rises")):
+        if names := [quoted(each.name) for each in fitted.inputs.columns if sign in signs[list(each.features)]]:
+            lines.append(f"{what} is monotone: it {words} with {listed(names, 30)}.")
+    if isinstance(likelihood, Exposure):
+        kind = "count" if likelihood.is_whole else "amount"
+        lines.append(
+            f"{name} is a total {kind}, in proportion to any exposure. For a mean m, its variance is "
+            f"{likelihood.scatter:.3g} m + {np.exp(likelihood.logs[1]):.2g} m². More than m is overdispersion."
+        )
+    elif isinstance(likelihood, Trials):
+        spread = np.exp(likelihood.logs[1] / 2)
+        lines.append(f"{name} counts successes in trials. Overdispersion gives a row's logit a std of {spread:.2g}.")
+    elif isinstance(likelihood, Lifetime):
+        shape = np.exp(-likelihood.logs[1])
+        lines.append(
+            f"{name} holds lifetimes, censored where the event had not come. Their Weibull shape is {shape:.2g}."
+        )
+    elif isinstance(likelihood, Direction):
+        period = 2 * np.pi * fitted.numbers.scale.scale[0]
+        lines.append(f"{name} is circular, with a period of {period:g}. An interval that wraps has lower > upper.")
+    return lines
+
+
+def _forecast(fitted: FittedModel, view: ForecastView) -> list[str]:
+    column = next(column for column in fitted.inputs.columns if view.time in column.features)
+    unit, days = (column.scale / 86_400, " days") if column.kind == "date" else (column.scale, "")
+    seasons = [f"a season of {period * unit:.4g}{days}" for period in view.periods[view.orders == 1]]
+    shocks = [counted(len(view.shocks), "past jump")] * bool(len(view.shocks))
+    return [
+        f"The forecast along {quoted(column.name)} has {', '.join(['a trend', *seasons, *shocks])} and a short memory."
+    ]
+
+
 def _found(fitted: FittedModel) -> list[str]:
     lines = [*fitted.notes.found, *([] if isinstance(fitted.targets, Labels) else _of_targets(fitted))]
     periodic = {feature for cycles in find_parts(Cycles, fitted.model) for feature in cycles.features}
@@ -82,6 +135,7 @@ def _found(fitted: FittedModel) -> list[str]:
     coded = {levels.feature for levels in find_parts(NumberLevels, fitted.model)}
     if names := [quoted(column.name) for column in fitted.inputs.columns if coded.intersection(column.features)]:
         lines.append(f"Each value of {listed(names)} has an effect of its own, so a new value is more uncertain.")
+    lines += [line for view in find_parts(ForecastView, fitted.model)[:1] for line in _forecast(fitted, view)]
     cliffs = find_parts(Cliff, fitted.model)
     if any(cliff.blur for cliff in cliffs):
         lines.append("The target has two branches that the inputs do not tell apart, so a prediction has two modes.")
@@ -127,11 +181,12 @@ def summary_sections(fitted: FittedModel) -> dict[str, list[str]]:
     """Lines under their headings."""
     scores = (
         "Tried, with the log loss"
-        if isinstance(fitted.targets, Labels)
+        if isinstance(fitted.model.likelihood, Softmax)
         else "Tried, with the RMSE in standard deviations"
     )
     sections = {
         "Table": _table(fitted),
+        "Told": _told(fitted),
         "Found": _found(fitted),
         f"{scores} on held-out rows": list(fitted.notes.tried),
         "Chosen": [*_chosen(fitted), rows_in_model(fitted) or "The model holds no training row."],

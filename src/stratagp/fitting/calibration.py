@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from stratagp.common.shapes import Cells, PerOutput
+from stratagp.common.shapes import Cells, PerOutput, Rows
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import Positive, find_parts, replace
 from stratagp.core.runtime import one_blas_thread
@@ -21,6 +21,7 @@ from stratagp.fitting.held_out import HeldOutPredictions
 from stratagp.fitting.noise import N_INDUCING, NoiseLevels, fit_noise
 from stratagp.fitting.procedure import Context, Progress
 from stratagp.gp.cliff import Cliff
+from stratagp.gp.pseudo_inputs import PseudoInputs
 from stratagp.likelihoods import Gaussian
 from stratagp.likelihoods.calibrated import Calibrated, Spread
 from stratagp.likelihoods.mixtures import NormalMixture
@@ -67,6 +68,19 @@ def _likeness(errors: Cells, sets: Sets) -> float:
     return np.clip((np.sum(totals**2) - squares.sum()) / max(squares @ (counts[sets] - 1), 1e-300), 0, 1)
 
 
+def _noise_inputs(model: Any, held_out: HeldOutPredictions, design: Design, seed: int) -> tuple[Rows, Rows]:
+    """Those of the held-out rows, and of the noise GP's inducing points."""
+    count, offsets = min(N_INDUCING, 2 * len(held_out.rows)), design.reduction and design.reduction.offsets
+    if offsets and offsets.noise_sees_all and isinstance(model, Stack):
+        points = PseudoInputs.of(design.x, design.categories).draw(count, seed=seed)
+        of_points = noise_inputs(points, *Predictor(model, 8).marginals(points * offsets.visible))
+        return noise_inputs(design.x[held_out.rows], held_out.mean, held_out.variance), of_points
+    points = design.pseudo_inputs.draw(count, seed=seed)
+    if isinstance(model, Stack):
+        return held_out.noise_inputs, noise_inputs(points, *Predictor(model, 8).marginals(points))
+    return held_out.noise_inputs, noise_inputs_of(model, points)
+
+
 def _with_shape(model: Any, held_out: HeldOutPredictions, design: Design, seed: int) -> tuple[Any, NormalMixture]:
     """The variance follows the inputs, and the tails are Student's."""
     data, gaussian = held_out.data, model.likelihood
@@ -76,12 +90,7 @@ def _with_shape(model: Any, held_out: HeldOutPredictions, design: Design, seed: 
     sets, scores = design.sets[held_out.rows], held_out.errors / np.sqrt(claimed)
     weight = data.weight / data.weight.mean() / (1 + _likeness(scores, sets) ** 2 * (np.bincount(sets)[sets] - 1))
     levels = NoiseLevels(scores**2, data.known_variance / claimed, weight[:, None] * data.observed)
-    points = design.pseudo_inputs.draw(min(N_INDUCING, 2 * len(data.x)), seed=seed)
-    is_stack = isinstance(model, Stack)
-    inducing = (
-        noise_inputs(points, *Predictor(model, 8).marginals(points)) if is_stack else noise_inputs_of(model, points)
-    )
-    noise = fit_noise(held_out.noise_inputs, levels, sets, inducing, seed)
+    noise = fit_noise(*_noise_inputs(model, held_out, design, seed), levels, sets, seed)
     mean, variance = (
         np.concatenate(np.broadcast_arrays(f, g[..., None]), axis=1)
         for f, g in zip((held_out.mean, held_out.variance), noise.left_out, strict=True)

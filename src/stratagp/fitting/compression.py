@@ -30,6 +30,7 @@ from stratagp.models.collapsed import CollapsedGP, Component
 _N_PROBES, _N_CLIFF_POINTS, _CHEAP_POINTS = 256, 512, 1024
 # A component with all the weight may miss its teacher by this share of the held-out error, or of a usual one in logits.
 _TOLERANCE, _LOGIT_ERROR = 0.1, 0.6
+_SITE_ERROR = 2.0  # in standard deviations of f
 _FLOAT32_TOLERANCE = 0.005  # a smaller one needs float64
 _MOST_REPEATS = 8
 _USUAL_COMPONENTS = 4  # which share the time that is left
@@ -161,6 +162,9 @@ class Compress:
                     if so_far.predictions and noises
                     else np.full(len(model.weights), _LOGIT_ERROR)
                 )
+                if context.design_of(rows).rule and model.tested_variance is not None:
+                    # A faint site's error says nothing about how well f is known.
+                    errors = np.minimum(errors, _SITE_ERROR * np.sqrt(model.tested_variance))
                 model, moves = compression.stack(model, errors)
 
                 def noisier(noise: Gaussian) -> Gaussian:

@@ -56,7 +56,7 @@ def warn_of_angles(x: Rows, data: Dataset) -> None:
             if np.sum(steps > 0.8) > 1 + 2 * np.sum(np.abs(steps - 0.5) < 0.2):
                 warnings.warn(
                     f"The target {quoted(name)} seems circular, with a period of {period:.4g}: like rows lie at both "
-                    "ends of its range. If so, fit its sine and cosine, since a mean of the two ends is wrong.",
+                    "ends of its range. If so, give circular (--circular), since a mean of the ends is wrong.",
                     DataWarning,
                     stacklevel=5,
                 )
@@ -111,6 +111,11 @@ def _beats_constant_when_held_out(predictions: HeldOutPredictions, rows: Batch, 
     return bool(constant.max() < 1e-6 or np.any(predictions.rmse < constant * np.exp(-0.002 - 1 / len(data.x))))
 
 
+def _by_precision(sites: Batch) -> Batch:
+    """A faint site's target may lie far out."""
+    return sites._replace(weight=sites.weight / (1 + sites.known_variance[:, 0]))
+
+
 def warn_of_weak_fit(
     fitted: FittedModel,
     design: Design,
@@ -137,7 +142,10 @@ def warn_of_weak_fit(
             stacklevel=6,
         )
     classifies = isinstance(fitted.targets, Labels)
-    if predictions and isinstance(fitted.model, Stack):
+    if predictions and design.reduction:
+        weighted = _by_precision(predictions.data)
+        has_learnt = _beats_constant_when_held_out(replace(predictions, data=weighted), weighted, False)
+    elif predictions and isinstance(fitted.model, Stack):
         has_learnt = _beats_constant_when_held_out(predictions, rows, classifies)
     else:
         has_learnt = _beats_class_shares(fitted, rows, kl_weight) if classifies else _beats_mean(fitted, rows)

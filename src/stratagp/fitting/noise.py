@@ -87,7 +87,7 @@ def _kernel(x: Rows, levels: NoiseLevels, start: Cells, seed: int) -> Matern52:
     return Matern52(1 / kernel.inverse_lengthscales, kernel.variance).for_width(x.shape[1])
 
 
-def fit_noise(x: Rows, levels: NoiseLevels, sets: Int[np.ndarray, " rows"], inducing: Rows, seed: int) -> Noise:
+def fit_noise(x: Rows, inducing: Rows, levels: NoiseLevels, sets: Int[np.ndarray, " rows"], seed: int) -> Noise:
     """By Laplace's approximation. The rows of a set have related errors."""
     usual = np.sum(levels.weight * np.sqrt(levels.squares), axis=0) / np.maximum(levels.weight.sum(axis=0), 1e-300)
     g = np.zeros(levels.weight.shape) + np.log(np.clip(usual**2, 0.01, 100))

@@ -3,12 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from stratagp.core.cluster import current_process_group
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.learning import ROW_FORMAT
-from stratagp.encoding.targets import Numbers, TargetEncoder
+from stratagp.encoding.targets import Labels, Numbers, TargetEncoder
 from stratagp.fitted import FittedModel
+from stratagp.fitted.class_sets import set_thresholds
 from stratagp.fitted.known_rows import KnownRows
 from stratagp.fitted.notes import Notes
 from stratagp.fitted.precision import at_least_cost
@@ -68,7 +71,7 @@ class Table:
         given = training_rows(x, targets, data)
         if context.row_format == 1 or recipe.takes_rows_as_given:
             return cls(data, inputs, targets, Design.independent(given))
-        design = Design.of(given, data, inputs, targets, recipe.is_gaussian, context.seed)
+        design = recipe.design(given, data, inputs, targets, context.seed).with_time_columns(inputs)
         return cls(data, inputs, targets, replace(design, found=(*found, *design.found)))
 
 
@@ -82,18 +85,19 @@ def fit_model(
 ) -> FittedModel:
     """After Ctrl-C, the result is the last good model, and its history says so. Messages call it `owner`."""
     data.check_for_fitting()
-    recipe = recipe.for_data(data, context)
+    declared, recipe = recipe.declared_columns(data), recipe.for_data(data, context)
     recipe.check_size(data)
     context = with_stored_run(context, data)
     if context.row_format == ROW_FORMAT:
         data = data.with_weights_over(float(data.weight[data.used].mean()))
     # Encoders are learnt from all rows, so that messages count rows as the user does.
     inputs = inputs or InputEncoder.fit(
-        data.inputs, owner=owner, image_shape=recipe.image_shape, row_format=context.row_format
+        data.inputs, owner=owner, image_shape=recipe.image_shape, row_format=context.row_format, declared=declared
     )
     table = Table.of(data, inputs, recipe, context)
-    warn_of_running_numbers(table.design.measurements, inputs, data)
-    warn_of_angles(table.design.measurements.x, table.data)
+    warn_of_running_numbers(table.design.given, inputs, data)
+    if type(table.targets) is Numbers:
+        warn_of_angles(table.design.given.x, table.data)
     context = with_stream(context.for_table(table.design, table.targets), inputs, table.targets, data)
     procedure = recipe.procedure(table.design.rows, inputs, table.targets, context)
     fitted = carry_out(procedure, procedure.initialise(table.design.rows, context), table, recipe, context, inherited)
@@ -117,7 +121,7 @@ def carry_out(
     try:
         for stage, stage_context in in_turn(procedure.stages, context):
             progress = stage(progress, design.rows, stage_context)
-        seen = design.measurements, table.targets.conform(table.data), table.inputs
+        seen = design.given, table.targets.conform(table.data), table.inputs
         coreset = choose_coreset(progress.model, *seen, procedure.kept_rows, context.seed, inherited)
     except KeyboardInterrupt as stop:
         # Part of the training makes a model. Part of a later stage does not, so the last whole one stands.
@@ -125,19 +129,26 @@ def carry_out(
             if not isinstance(stop, Interrupted):
                 raise
             progress = replace(start, model=stop.model, history=stop.history)
-        if procedure.salvage:
-            progress = procedure.salvage(progress, design.rows, context)
+        for stage in procedure.salvage:
+            progress = stage(progress, design.rows, context)
         progress = replace(progress, history=replace(progress.history, outcome="interrupted"))
     fitted = _assembled(progress, table, recipe, context.seed, inherited)
     if progress.history.outcome != "interrupted":
         warn_of_weak_fit(fitted, design, procedure, recipe, progress.predictions)
-        if progress.predictions and isinstance(table.targets, Numbers):
-            fitted = balanced(fitted, design.measurements)
+        if progress.predictions and type(table.targets) is Numbers:
+            fitted = balanced(fitted, design.given)
             warn_of_missed_totals(fitted, progress.predictions.data, table.targets.scale)
         if fitted.known_rows and not fitted.holds_rows:
-            average = replace(fitted).means(design.rows.sample(_AVERAGED_ROWS, context.seed).x).mean(axis=0)
-            fitted = replace(fitted, average=average)
+            means = replace(fitted).means(design.x[design.rows.sampled(_AVERAGED_ROWS, context.seed)])
+            fitted = replace(fitted, average=fitted.latent_scale.mean_of(means))
     return fitted.without_rows() if recipe.memory == 0 else replace(fitted, coreset=coreset)
+
+
+def _set_thresholds(progress: Progress[Any], design: Design) -> np.ndarray | None:
+    if progress.held_out is None or progress.predictions is None:
+        return None
+    judged = progress.predictions.of_measurements(design.given, design.merged.places).data
+    return set_thresholds(progress.held_out.centre, judged.y[:, 0].astype(int))
 
 
 def _assembled(
@@ -152,10 +163,10 @@ def _assembled(
     unseen, known_rows = design.unseen_variance, None
     if not recipe.image_shape:
         categories = None if recipe.holds_rows else table.inputs.categories
-        known_rows = KnownRows.of(design.rows.x, categories, seed, design.time_features(table.inputs))
+        known_rows = KnownRows.of(design.x, categories, seed, design.time_features)
     fitted = FittedModel(
         *(table.inputs, table.targets, model, progress.history, None),
-        RowMarks.unknown() if is_sample else RowMarks.of(design.measurements.x),
+        RowMarks.unknown() if is_sample else RowMarks.of(design.given.x),
         data.reading_rules,
         known_rows,
         held_out=progress.held_out,
@@ -166,5 +177,6 @@ def _assembled(
         n_rows=n_rows,
         held_out_unit=design.held_out_unit if progress.held_out else None,
         holds_rows=recipe.holds_rows,
+        set_thresholds=_set_thresholds(progress, design) if isinstance(table.targets, Labels) else None,
     )
-    return at_least_cost(fitted, design.rows.x) if len(design.rows.x) > SMALL_TABLE_ROWS else fitted
+    return at_least_cost(fitted, design.x) if len(design.rows.x) > SMALL_TABLE_ROWS else fitted

@@ -13,6 +13,7 @@ from stratagp.common.messages import listed
 from stratagp.fitting.settings import DeepSettings, chooses_kernel, hidden_widths
 from stratagp.gp.ascent import RATE
 from stratagp.gp.bound import BLOCK_ROWS
+from stratagp.gp.experts import MOST_DENSE_ROWS
 from stratagp.gp.views import Kind, described
 
 SiteKind = Literal["normal", "student_t", "probit", "indicator"]
@@ -47,6 +48,8 @@ class Facts(NamedTuple):
     n_classes: int = 0
     is_streamed: bool = False
     continues_sparse: bool = False  # whether a checkpoint or an update brings a sparse model that must be kept
+    has_sites: bool = False  # whether the targets stand for a likelihood, which is calibrated in its own way
+    has_clock: bool = False  # whether the rows' time is among the inputs
 
 
 class Candidate(NamedTuple):
@@ -174,16 +177,21 @@ def _candidates(settings: DeepSettings, facts: Facts, n_rows: int, n_ramps: int)
         ]
         views: list[Kind] = ["smooth", "rough", "steps"]
         tried += [Candidate(view, 0, "indicator") for view in views[n_rows > SMALL_TABLE_ROWS :]]
+    elif facts.has_sites:
+        tried = [Candidate("smooth", units, "normal"), Candidate("rough", units, "normal")]
+        tried += [Candidate("steps", units, "normal", has_trend=True), Candidate("linear", 0, "normal")]
     else:
         noise: SiteKind = "student_t" if settings.likelihood == "student_t" else "normal"
         # One candidate lets rows with large errors count for less, which also makes its errors unlike the others'.
         heavy: SiteKind = "normal" if settings.likelihood == "gaussian" else "student_t"
         tried = [Candidate("smooth", units, noise), Candidate("rough", units, noise), Candidate("steps", units, heavy)]
         tried += [Candidate("linear", 0, noise)]
+    tried.insert(1, Candidate("forecast", 0, tried[0].sites, has_trend=n_rows > MOST_DENSE_ROWS))
     suits = {
+        "forecast": facts.has_clock and not facts.n_classes,
         "smooth": True,
         "rough": facts.n_numbers > 0,
-        "steps": facts.n_numbers > 0 and n_ramps >= 4,
+        "steps": facts.n_numbers > 0 and n_ramps > 0,
         # Many rows show the other candidates a linear function well enough.
         "linear": n_rows <= SMALL_TABLE_ROWS,
     }
@@ -207,7 +215,7 @@ def _training(settings: DeepSettings, n_rows: int, classifies: bool) -> Training
 
 def _calibration(settings: DeepSettings, facts: Facts, is_stacked: bool) -> Literal["shape", "scale", "none"]:
     likelihood, is_tuned = _named_likelihood(settings), (settings.recipe, settings.inference) == ("tuned", "dsvi")
-    if facts.n_classes or facts.n_targets > MOST_TARGETS or settings.image_shape or not is_tuned:
+    if facts.n_classes or facts.has_sites or facts.n_targets > MOST_TARGETS or settings.image_shape or not is_tuned:
         return "none"
     if likelihood == "gaussian" or (likelihood == "auto" and settings.latent_dim):
         return "scale"
@@ -248,6 +256,8 @@ def plan_for(settings: DeepSettings, facts: Facts) -> Plan:
         return replace(plan, reasons=(f"The sparse deep GP stands alone, since {why[0]}.",))
     candidates, calibration = _candidates(settings, facts, n_rows, n_ramps), _calibration(settings, facts, True)
     reason = f"The {candidates[0]} leads. It gives the shape of each prediction, and the stack gives its mean."
+    if facts.has_clock and not facts.n_classes:
+        reason = "The deep GP or the forecast leads, whichever did better on later rows. The stack gives the mean."
     if why := [reason for reason, holds in leading.items() if holds]:
         reason = f"The sparse deep GP leads the stack, since {why[0]}."
     return replace(plan, has_sparse=bool(why), candidates=candidates, calibration=calibration, reasons=(reason,))

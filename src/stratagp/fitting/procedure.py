@@ -14,7 +14,7 @@ from stratagp.core.deadline import NEVER, Deadline
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.dataset import Dataset
-from stratagp.encoding.learning import ROW_FORMAT
+from stratagp.encoding.learning import ROW_FORMAT, Column
 from stratagp.encoding.targets import Numbers, TargetEncoder
 from stratagp.fitted.held_out import HeldOut
 from stratagp.fitted.notes import Notes
@@ -90,7 +90,7 @@ class Procedure(Generic[AnyModel]):
     initialise: Callable[[Batch, Context], Progress[AnyModel]]
     stages: tuple[Stage[AnyModel], ...]  # the first trains the whole model
     # What a model still needs before it can predict, if Ctrl-C cuts the stages short.
-    salvage: Stage[AnyModel] | None = None
+    salvage: tuple[Stage[AnyModel], ...] = ()
     kl_weight: float = 1.0
     kept_rows: int = 0  # the most that the coreset may hold
     cross_validates: bool = False
@@ -115,12 +115,15 @@ class Recipe(ABC, Generic[AnyModel]):
 
     def for_data(self, data: Dataset, context: Context) -> "Recipe[Any]":
         """Some tables call for another kind of model."""
-        if data.fidelity is not None:
-            raise InputError("Only DeepGPRegressor takes a fidelity.")
+        if data.fidelity is not None or data.has_events:
+            raise InputError(f"Only DeepGPRegressor takes {'an event' if data.has_events else 'a fidelity'}.")
         return self
 
     def check_size(self, data: Dataset) -> None:
         """Refuse, before any work is done, a table that the model cannot take."""
+
+    def declared_columns(self, data: Dataset) -> Mapping[str, Column]:
+        return {}
 
     def may_log(self, n_targets: int) -> bool:
         return False
@@ -129,6 +132,9 @@ class Recipe(ABC, Generic[AnyModel]):
         bounds = Bounds.fit(data, self.bounds) if self.infers_bounds or self.bounds is not None else None
         may_log = self.may_log(len(data.target_names))
         return (numbers_with_logarithms(x, data, bounds) if may_log else Numbers.fit(data)).within_shown(bounds, data)
+
+    def design(self, rows: Batch, data: Dataset, inputs: InputEncoder, targets: TargetEncoder, seed: int) -> Design:
+        return Design.of(rows, data, inputs, targets, self.is_gaussian, seed)
 
     @abstractmethod
     def procedure(

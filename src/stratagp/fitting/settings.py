@@ -28,6 +28,8 @@ class DeepSettings:
     inference: str = "dsvi"
     latent_dim: int = 0
     image_shape: Sequence[int] | None = None
+    monotonic_cst: Any = None
+    circular: Any = None
     memory: int | None = None
     keep_rows: bool = False
     recipe: str = "tuned"

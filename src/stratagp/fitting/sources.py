@@ -1,16 +1,17 @@
 """From the arguments of `fit` to a `Dataset`. X may be a file, whose columns the other arguments then name."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from stratagp.common.errors import InputError
+from stratagp.common.names import resolve_name
 from stratagp.common.stored_values import Contents
 from stratagp.core.cluster import current_process_group
-from stratagp.encoding import as_classes
+from stratagp.encoding import as_classes, as_frame
 from stratagp.encoding.dataset import Dataset, Weighting
 from stratagp.tables import Scan, TableFiles
 
@@ -23,6 +24,16 @@ class PerRow(NamedTuple):
     groups: Any = None
     time: Any = None
     fidelity: Any = None
+    event: Any = None
+
+    def split(self, frame: pl.DataFrame, targets: Sequence[str] = ()) -> tuple[pl.DataFrame, "PerRow"]:
+        """The frame's inputs, and the arguments with a column for each name. The time stays an input."""
+        names = {
+            kind: resolve_name(name, frame.columns) for kind, name in self._asdict().items() if isinstance(name, str)
+        }
+        taken = {*targets, *(name for kind, name in names.items() if kind != "time")}
+        inputs = pl.DataFrame([column for column in frame if column.name not in taken])
+        return inputs, self._replace(**{kind: frame[name] for kind, name in names.items()})
 
 
 @dataclass(frozen=True)
@@ -39,15 +50,15 @@ class _Files:
 
     def parse(self, frame: pl.DataFrame) -> Dataset:
         y = pl.DataFrame([frame[name] for name in self.targets])
-        # The time stays an input, since it may carry a trend or a season.
-        not_inputs = (*self.targets, *self.extras._replace(time=None))
-        return Dataset.parse(
-            pl.DataFrame([column for column in frame if column.name not in not_inputs]),
+        inputs, extras = self.extras.split(frame, self.targets)
+        data = Dataset.parse(
+            inputs,
             as_classes(y.to_series()) if self.classifies and y.width == 1 else y,
-            *(name and frame[name] for name in self.extras),
+            *extras,
             classifies=self.classifies,
             image_shape=self.image_shape,
         )
+        return replace(data, event_column=self.extras.event)
 
     def sample(self) -> Dataset:
         scan, frame = self.scan, self.scan.table.frame
@@ -80,7 +91,11 @@ def read_dataset(
     reading_rules: Contents | None,
 ) -> Dataset:
     if not isinstance(X, str | os.PathLike | TableFiles | Scan):
-        return Dataset.parse(X, y, *extras, classifies=classifies, image_shape=image_shape)
+        event_column = extras.event if isinstance(extras.event, str) else getattr(extras.event, "name", None)
+        if any(isinstance(name, str) for name in extras):
+            X, extras = extras.split(as_frame(X))
+        data = Dataset.parse(X, y, *extras, classifies=classifies, image_shape=image_shape)
+        return replace(data, event_column=event_column if isinstance(event_column, str) else None)
     targets = [*y] if isinstance(y, list | tuple) else [y]
     if not targets or not all(
         isinstance(name, str) for name in targets + [name for name in extras if name is not None]

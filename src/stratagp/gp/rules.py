@@ -1,4 +1,5 @@
-"""The likelihoods that become sites: limits and classes by expectation propagation, and outliers by reweighting."""
+"""The likelihoods that become sites: limits and classes by expectation propagation, counts by variational inference,
+and outliers by reweighting."""
 
 from typing import NamedTuple, Self
 
@@ -16,6 +17,7 @@ from stratagp.gp.solution import Normals, Values
 _DAMPING = 0.7
 # Of a cavity's precision. A fainter site's variance would swamp the cavity's in float32.
 _FAINTEST = 1e-3
+_N_NEWTON_STEPS, _LEAST_INFORMATION = 6, 1e-4
 
 
 class Truncated(NamedTuple):
@@ -86,6 +88,51 @@ def propagate(like: Posterior, limits: Limits, depth: float, n_sweeps: int) -> t
     first = limits.first_sites(depth, like.sites.weight, like.sites.groups)
     sites, solutions = settled(prior, like.kernel, first, limits, n_sweeps)
     return replace(like, sites=sites, prepared=None).prepare(), limits.posterior(sites, sites.leave_one_out(solutions))
+
+
+class Tallies(NamedTuple):
+    """Poisson counts with the mean size × exp(η), or successes in `sizes` trials of logit η = offsets + unit × f.
+
+    The kernel's noise is a part of f, and so stands for overdispersion.
+    """
+
+    counts: Values
+    sizes: Values
+    offsets: Values
+    unit: float
+    are_trials: bool
+
+    def take(self, rows: Places | slice) -> Self:
+        return self._replace(counts=self.counts[rows], sizes=self.sizes[rows], offsets=self.offsets[rows])
+
+    def less(self, trend: Values) -> Self:
+        return self._replace(offsets=self.offsets + self.unit * trend)
+
+    def _expected(self, mean: Values, variance: Values) -> tuple[Values, Values]:
+        """The count and its slope, for a normal η."""
+        if not self.are_trials:
+            return (count := self.sizes * np.exp(np.minimum(mean + variance / 2, self.offsets + 30))), count
+        softening = np.sqrt(1 + np.pi / 8 * variance)
+        share = special.expit(mean / softening)
+        return self.sizes * share, self.sizes * share * (1 - share) / softening
+
+    def sites_given(self, cavity: Normals, weight: Column, groups: Int[np.ndarray, " rows"] | None = None) -> Sites:
+        """By Newton's method, from between the cavity's mean and the row's own."""
+        prior, precision = self.offsets + self.unit * cavity.mean, 1 / (self.unit**2 * cavity.variance)
+        rest = self.sizes - self.counts + 0.1 if self.are_trials else self.sizes
+        own = self.counts * (rest / (self.sizes + 0.1) if self.are_trials else 1)
+        mean = prior + (np.log((self.counts + 0.1) / rest) - prior) * own / (own + precision)
+        count, slope = self._expected(mean, 0 * mean)
+        for _ in range(_N_NEWTON_STEPS):
+            mean = mean + np.clip((self.counts - count - precision * (mean - prior)) / (precision + slope), -1, 1)
+            count, slope = self._expected(mean, np.minimum(1 / (precision + slope), 4))
+        slope = np.maximum(slope, _LEAST_INFORMATION)
+        targets = mean + (self.counts - count) / slope - self.offsets
+        return Sites(targets / self.unit, weight, 1 / (self.unit**2 * slope), groups)
+
+    def updated(self, sites: Sites, left_out: Normals, kernel: Hyperparameters) -> Sites:
+        cavity = Normals(left_out.mean, np.maximum(left_out.variance - sites.variance, kernel.noise + 1e-6))
+        return self.sites_given(cavity, sites.weight, sites.groups)
 
 
 class StudentNoise(NamedTuple):

@@ -13,7 +13,7 @@ from stratagp.gp.column_bases import Cycles, Levels, NumberLevels, quantile_knot
 from stratagp.gp.evidence import Layout
 from stratagp.gp.kernel import Features, InputMap
 
-Kind = Literal["smooth", "rough", "steps", "linear"]
+Kind = Literal["smooth", "rough", "steps", "linear", "forecast"]
 # In standard deviations. Beyond it a value counts for ever less, so that a long tail cannot set a lengthscale.
 _SOFT_LIMIT = 4.0
 _RANK_BINS = 32
@@ -26,6 +26,7 @@ class View(InputMap):
     rough: ranks.
     steps: a ramp for each quantile bin, so that a kernel can weigh each stretch of a column, much as trees do.
     linear: nothing but the linear term.
+    forecast: see `ForecastView`.
     """
 
     kind: Kind = eqx.field(static=True)
@@ -50,7 +51,7 @@ class View(InputMap):
             if kind == "rough":
                 heights.append(rank_scores(column, knots[-1]))
             else:
-                spread = _ramps(column, knots[-1]).var(axis=0)
+                spread = _ramps(column[:, None], knots[-1][:-1], knots[-1][1:]).var(axis=0)
                 heights.append(np.full(len(spread), max(spread.sum(), 0.075 * np.sqrt(len(spread))) ** -0.5))
         levels = tuple(Levels.of(x, features) for features in categories)
         return cls(kind, numbers, tuple(knots), tuple(heights), levels, cycles)
@@ -66,9 +67,7 @@ class View(InputMap):
             columns = zip(numbers.T, self.knots, self.heights, strict=True)
             return np.stack([np.interp(*column) for column in columns], axis=1).astype(numbers.dtype)
         starts, ends = (np.concatenate([knots[part] for knots in self.knots]) for part in (slice(-1), slice(1, None)))
-        # Rounding may close a bin.
-        rises = (numbers[:, self._sources] - (starts + ends) / 2) * (1 / np.maximum(ends - starts, 1e-12))
-        return np.clip(rises, -0.5, 0.5) * np.concatenate(self.heights)
+        return _ramps(numbers[:, self._sources], starts, ends) * np.concatenate(self.heights)
 
     @property
     def _sources(self) -> Int[np.ndarray, " shaped"]:
@@ -86,7 +85,7 @@ class View(InputMap):
     @property
     def smoothness(self) -> float:
         """Of the Matérn kernel that suits it."""
-        return {"rough": 0.5, "steps": 1.5}.get(self.kind, 2.5)
+        return {"rough": 0.5, "forecast": 0.5, "steps": 1.5}.get(self.kind, 2.5)
 
     def layout(self, x: Rows) -> Layout:
         def numbered(*parts: Int[np.ndarray, " _"], groups: list[Rows]) -> Int[np.ndarray, " features"]:
@@ -116,8 +115,9 @@ class View(InputMap):
         return Features(np.hstack([shaped, *stationary]), np.hstack([shaped, *linear] if self.knots else linear))
 
 
-def _ramps(values: Float[np.ndarray, " rows"], knots: Float[np.ndarray, " knots"]) -> Float[np.ndarray, "rows bins"]:
-    return np.clip((values[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
+def _ramps(values: Rows, starts: Float[np.ndarray, " bins"], ends: Float[np.ndarray, " bins"]) -> Rows:
+    # Rounding may close a bin.
+    return np.clip((values - (starts + ends) / 2) * (1 / np.maximum(ends - starts, 1e-12)), -0.5, 0.5)
 
 
 def column_numbers(groups: list[Rows]) -> Int[np.ndarray, " features"]:

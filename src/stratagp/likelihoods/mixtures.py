@@ -109,7 +109,7 @@ class _IndependentGivenTheDraw(Mixture):
         return np.prod(np.maximum(1 - outside, 0), axis=1).mean(axis=1)
 
 
-def _pick_draws(count: int, generator: np.random.Generator, *parameters: np.ndarray) -> list[np.ndarray]:
+def pick_draws(count: int, generator: np.random.Generator, *parameters: np.ndarray) -> list[np.ndarray]:
     """Each parameter at one random draw per sample and row, as (count, rows, outputs)."""
     parameters = np.broadcast_arrays(*parameters)
     rows, _, draws = parameters[0].shape
@@ -197,7 +197,7 @@ class NormalMixture(_IndependentGivenTheDraw):
         return bracket.guess
 
     def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]:
-        means, variances, heavy = _pick_draws(count, generator, self.means, self.variances, self.heavy)
+        means, variances, heavy = pick_draws(count, generator, self.means, self.variances, self.heavy)
         nodes = np.sum(generator.random((*means.shape, 1)) > np.cumsum(self.weights, 1)[:, :-1], axis=3)
         factors = self.factors[np.arange(len(self.factors)), nodes]
         return generator.normal(means, np.sqrt(variances + factors * heavy))
@@ -253,6 +253,6 @@ class CountMixture(_IndependentGivenTheDraw):
         return high
 
     def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]:
-        means, dispersions = _pick_draws(count, generator, self.means, self.dispersions)
+        means, dispersions = pick_draws(count, generator, self.means, self.dispersions)
         rates = generator.gamma(1 / dispersions, means * dispersions)
         return generator.poisson(np.minimum(rates, 1e18)).astype(np.float64)

@@ -94,7 +94,7 @@ class _NumPyDraws(Draws):
 
     def values(self, x: Rows) -> Values:
         f = _checked([self.functions(x[block]) for block in row_blocks(len(x), _EXACT_BLOCK_ROWS)])
-        return _linked(self.model, f.reshape(-1, f.shape[2])).reshape(f.shape)
+        return _linked(self.model, f.reshape(-1, f.shape[2])).reshape(*f.shape[:2], -1)
 
     def slopes(self, x: Rows) -> Float[np.ndarray, "draws rows outputs width"]:
         steps = _SLOPE_STEP * np.eye(x.shape[1])
@@ -116,9 +116,14 @@ def _of_stack(stack: Stack, count: int, seed: int) -> Functions:
         of_lead = _CompiledDraws(replace(lead, likelihood=None), count, seed).values
     normals = np.random.default_rng([seed, 1]).normal(size=(count, len(stack.weights), stack.weights.shape[1] + 1))
 
+    tails, levels = np.random.default_rng([seed, 2]).normal(size=(count, 2)).T
+
     def of_rows(x: Rows) -> Values:
-        shift, disagreement = predictor.run(Stack.departures, x, predictor.base_samples)
-        return of_lead(x) + shift + np.einsum("rok,dok->dro", disagreement, normals)
+        shift, disagreement = predictor.run(Stack.departures, seen := stack.seen(x), predictor.base_samples)
+        f = of_lead(seen) + shift + np.einsum("rok,dok->dro", disagreement, normals)
+        if stack.offsets and stack.offsets.monotone:
+            f = f + stack.offsets(x, tails).transpose(2, 0, 1) + levels[:, None, None] * np.sqrt(stack.offsets.variance)
+        return stack.likelihood.in_targets(f)
 
     return of_rows
 

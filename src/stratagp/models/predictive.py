@@ -15,6 +15,7 @@ from stratagp.encoding.target_scale import TargetScale
 from stratagp.likelihoods.bounded import BoundedMixture
 from stratagp.likelihoods.mixtures import Mixture, NormalMixture
 from stratagp.likelihoods.transformed import TransformedMixture
+from stratagp.likelihoods.wrapped import WrappedMixture
 
 Cells = Float[np.ndarray, "rows *outputs"]
 _MOST_CACHED_BYTES = 64 * 2**20
@@ -32,6 +33,8 @@ def shaped(mixture: Mixture, units: TargetScale) -> Mixture:
     """With the target's curve and bounds. Only a mixture of normals has any, and only once."""
     if not isinstance(mixture, NormalMixture):
         return mixture
+    if units.wraps_at is not None:
+        return WrappedMixture(mixture)
     curve, bounds = units.shifted_log, units.bounds
     curved = mixture if curve is None else TransformedMixture(mixture, curve)
     return curved if bounds is None else BoundedMixture(curved, bounds.standardised(units.centre, units.scale))
@@ -40,7 +43,7 @@ def shaped(mixture: Mixture, units: TargetScale) -> Mixture:
 def in_units(values: np.ndarray, units: TargetScale) -> np.ndarray:
     y = units.centre + units.scale * values
     if (bounds := units.bounds) is None:
-        return y
+        return units.clipped(y)
     # Rounding must not move a value off its bound.
     low, high, *_ = bounds.standardised(units.centre, units.scale)
     return np.where(values <= low, bounds.low, np.where(values >= high, bounds.high, units.clipped(y)))

@@ -9,13 +9,15 @@ from jaxtyping import Float
 from stratagp.common.shapes import Cells, PerOutput, Rows
 from stratagp.core.arrays import row_blocks
 from stratagp.core.parameters import Part, replace, to_numpy
+from stratagp.core.quadrature import quasi_normals
 from stratagp.gp import LocalExperts
 from stratagp.layers import GPLayer
 from stratagp.layers.base import BaseSamples, Inputs, Outputs
-from stratagp.likelihoods.base import ClassLikelihood, Likelihood
+from stratagp.likelihoods import Likelihood, Softmax
 from stratagp.models.base import ByDraw, Model
 from stratagp.models.collapsed import CollapsedGP
 from stratagp.models.deep import DeepGP
+from stratagp.models.offsets import Offsets
 
 Means = Float[np.ndarray, "rows outputs components"]
 # In standard deviations beyond the training rows. By then the far weights hold.
@@ -78,6 +80,7 @@ class Stack(Model):
     ceiling: Ceiling | None = None
     tested_variance: PerOutput | None = None  # the most that the lead claimed for held-out rows
     dtype: str = eqx.field(static=True, default="float64")  # of the costly part of a prediction
+    offsets: Offsets | None = None
 
     @property
     def noise_width(self) -> int:
@@ -114,7 +117,7 @@ class Stack(Model):
         return mean, variance
 
     def _departures(self, x: Inputs, mean: ByDraw, variance: ByDraw) -> Departures:
-        (low, high), are_logits = self.extent, isinstance(self.likelihood, ClassLikelihood)
+        (low, high), are_logits = self.extent, isinstance(self.likelihood, Softmax)
         beyond = np.clip(np.max(np.maximum(low - x, x - high), axis=1) / _HANDOVER, 0, 1)[:, None, None]
         centre = mean[:, : len(self.weights)].mean(axis=2)
         # The others' logits allow for their uncertainty already, so the lead's spread must not soften them again.
@@ -134,14 +137,20 @@ class Stack(Model):
     def departures(self, x: Inputs, base_samples: BaseSamples) -> Departures:
         return self._departures(x, *self._of_lead(x, base_samples))
 
+    def seen(self, x: Inputs) -> Inputs:
+        """The rows as the components get them."""
+        return x * self.offsets.visible if self.offsets else x
+
     def marginals_by_draw(self, x: Inputs, base_samples: BaseSamples) -> tuple[ByDraw, ByDraw]:
-        of_lead = self._of_lead(x, base_samples)
-        moments = self._departures(x, *of_lead).applied_to(*of_lead)
-        if self.noise is None:
-            return moments
-        pairs = zip(moments, self.noise.marginals(noise_inputs(x, *moments).astype(self.dtype)), strict=True)
-        mean, variance = (np.concatenate(np.broadcast_arrays(f, g[..., None]), axis=1) for f, g in pairs)
-        return mean, variance
+        of_lead = self._of_lead(seen := self.seen(x), base_samples)
+        mean, variance = moments = self._departures(seen, *of_lead).applied_to(*of_lead)
+        if self.noise is not None:
+            inputs = noise_inputs(x if self.offsets and self.offsets.noise_sees_all else seen, *moments)
+            pairs = zip(moments, self.noise.marginals(inputs.astype(self.dtype)), strict=True)
+            mean, variance = (np.concatenate(np.broadcast_arrays(f, g[..., None]), axis=1) for f, g in pairs)
+        if self.offsets is None:
+            return mean, variance
+        return self.offsets.applied_to(x, mean, variance, quasi_normals(len(base_samples), 1, stream=2)[:, 0])
 
     def marginals(self, x: Inputs, base_samples: BaseSamples) -> tuple[Outputs, Outputs]:
         mean, variance = self.marginals_by_draw(x, base_samples[:1])

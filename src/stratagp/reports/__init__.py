@@ -12,6 +12,7 @@ from stratagp.reports.error_plots import (
 from stratagp.reports.model_plots import plot_importance, plot_layer, plot_training
 from stratagp.reports.page import write_report
 from stratagp.reports.study import write_study
+from stratagp.reports.time_plots import plot_forecast, plot_survival
 
 __all__ = [
     "Assessment",
@@ -21,11 +22,13 @@ __all__ = [
     "plot_calibration",
     "plot_confusion",
     "plot_effect",
+    "plot_forecast",
     "plot_importance",
     "plot_layer",
     "plot_predictions",
     "plot_reliability",
     "plot_residuals",
+    "plot_survival",
     "plot_training",
     "write_report",
     "write_study",

@@ -17,8 +17,8 @@ from stratagp.common.errors import DataWarning, FitWarning, InputError
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.folds import Fold, group_folds, time_folds
 from stratagp.encoding.repeats import describe_repeats, find_repeats
-from stratagp.encoding.row_labels import read_fidelity, read_groups, read_times
-from stratagp.encoding.target_columns import read_numbers
+from stratagp.encoding.row_labels import read_fidelity, read_groups, read_times, with_events
+from stratagp.encoding.target_columns import Measurements, read_numbers
 from stratagp.estimators import DeepGPClassifier, DeepGPRegressor, ExactGPRegressor, SparseGPRegressor
 from stratagp.estimators.arguments import seed_from
 from stratagp.estimators.regressor import GPRegressor
@@ -58,7 +58,7 @@ def fidelity_candidates(models: dict[str, Candidate]) -> dict[str, Candidate]:
     return exact | {ALL_LEVELS: models[_DEEP[0]].set_params(n_layers=None)}
 
 
-def _constant_scores(classifies: bool, train: pl.Series, test: pl.Series) -> Scores:
+def _constant_scores(classifies: bool, train: pl.Series, test: pl.Series, event: pl.Series | None) -> Scores:
     if classifies:
         counts = Counter(train)
         seen, (commonest, most) = [label for label in test if label in counts], counts.most_common(1)[0]
@@ -69,9 +69,10 @@ def _constant_scores(classifies: bool, train: pl.Series, test: pl.Series) -> Sco
             "ece": abs(accuracy - most / len(train)),
         }
     (known, _), (y, censoring) = (read_numbers(part, len(part))[1] for part in (train, test))
+    censoring = with_events(Measurements(y, censoring), event).censoring
     normal = NormalMixture(np.full((len(y), 1, 1), known.mean()), np.full((1, 1, 1), known.var() or 1e-12))
     scores = {"log_likelihood": float(normal.log_prob(y, censoring).mean())}
-    if (is_exact := censoring == 0).any():
+    if (is_exact := censoring == 0).any() and event is None:
         scores["rmse"] = float(np.sqrt(np.mean((y - known.mean())[is_exact] ** 2)))
         scores["crps"] = float(normal.crps(y)[is_exact].mean())
         scores["coverage_90"] = float(np.mean(np.abs(normal.cdf(y) - 0.5)[is_exact] <= 0.45))
@@ -88,6 +89,7 @@ class Study:
     groups: pl.Series | None = None
     time: pl.Series | None = None
     fidelity: pl.Series | None = None
+    event: pl.Series | None = None
 
     @property
     def _is_highest(self) -> np.ndarray:
@@ -121,14 +123,19 @@ class Study:
         """Of a model, or of the constant."""
         takes_levels = self.fidelity is not None and isinstance(model, DeepGPRegressor)
         train, test = np.flatnonzero(fold.train & (self._is_highest | takes_levels)), np.flatnonzero(fold.test)
+        event = None if self.event is None else self.event[test]
         if model is None:
-            return _constant_scores(self.classifies, self.y[train], self.y[test]) | {"seconds": 0.0, "converged": 1.0}
+            return _constant_scores(self.classifies, self.y[train], self.y[test], event) | {
+                "seconds": 0.0,
+                "converged": 1.0,
+            }
         groups, times = (None if labels is None else labels[train] for labels in (self.groups, self.time))
         levels = {"fidelity": self.fidelity[train]} if takes_levels and self.fidelity is not None else {}
+        levels |= {} if self.event is None else {"event": self.event[train]}
         start = time.perf_counter()
         fitted = clone(model).fit(self.X[train], self.y[train], groups=groups, time=times, **levels)
         seconds = time.perf_counter() - start
-        assessment = assess(fitted, self.X[test], self.y[test])
+        assessment = assess(fitted, self.X[test], self.y[test], event=event)
         scores = {name: value for name, value in assessment.pooled_scores.items() if name != "n_rows"}
         if isinstance(assessment, NumberAssessment) and "rmse" in scores:
             scores["crps"] = float(np.nanmean(assessment.distribution.crps(assessment.exact)))

@@ -53,6 +53,10 @@ def _sweep(assessment: Assessment, column: ColumnEncoder) -> tuple[Any, np.ndarr
         encoded = encoded[:: -(-len(encoded) // (3 * _GRID_POINTS)) or 1]
         seconds = column.centre + column.scale * encoded[:, 0]
         values = seconds.astype("datetime64[s]") if column.clock == "date" else seconds / 3600
+    elif column.kind != "number":
+        values = column.values_of(x[:, features])
+        values = np.unique(np.quantile(values, np.linspace(0, 1, _GRID_POINTS), method="nearest"))
+        encoded = column.encode_numbers(values).features  # type: ignore[attr-defined]
     else:
         numbers = [other.features[0] for other in encoder.columns if other.kind == "number"]
         rows = _line_through(typical, x, numbers, features[0])
@@ -98,11 +102,10 @@ def plot_effect(assessment: Assessment, column: str, ax: Axes | None = None, out
             )
         ax.legend(frameon=False, fontsize=8, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     else:
-        predicted = fitted.distribution(rows)
-        draw(
-            *(part.reshape(len(rows), -1)[:, output] for part in (predicted.mean, *predicted.interval(0.9))),
-            color=BLUE,
-        )
+        mean, _, lower, upper = fitted.distribution(rows).summary(0.9).reshape(4, len(rows), -1)[..., output]
+        if (scale := fitted.numbers.scale).wraps_at is not None:
+            mean = np.unwrap(mean, period=2 * np.pi * scale.scale[0])
+        draw(mean, scale.nearest(lower, mean), scale.nearest(upper, mean), color=BLUE)
     if discrete:
         ax.set_xticks(places, [plain(value, 14) for value in values], rotation=35, ha="right")
         ax.set_xlim(-0.5, len(values) - 0.5)

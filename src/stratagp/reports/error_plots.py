@@ -29,6 +29,9 @@ def plot_predictions(assessment: NumberAssessment, ax: Axes | None = None, outpu
         return ax
     y, mean = assessment.y[rows, output], assessment.mean[rows, output]
     lower, upper = (end[:, output] for end in assessment.interval(rows))
+    nearest = assessment.fitted.numbers.scale.nearest
+    mean = nearest(mean, y)
+    lower, upper = nearest(lower, mean), nearest(upper, mean)
     inside = (lower <= y) & (y <= upper)
     ax.vlines(y, lower, upper, color=PALE, linewidth=1)
     ax.plot(y[inside], mean[inside], ".", color=BLUE, markersize=5, label="inside its 90% interval")
@@ -67,7 +70,7 @@ def plot_residuals(assessment: NumberAssessment, ax: Axes | None = None, output:
     ax = labelled(ax, f"predicted {name}", "observed − predicted")
     mean = assessment.mean[rows, output]
     ax.axhline(0, color=GREY, linewidth=0.8)
-    ax.plot(mean, assessment.y[rows, output] - mean, ".", color=BLUE, markersize=5, alpha=0.5, markeredgewidth=0)
+    ax.plot(mean, assessment.errors()[rows, output], ".", color=BLUE, markersize=5, alpha=0.5, markeredgewidth=0)
     return ax
 
 

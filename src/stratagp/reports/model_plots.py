@@ -121,7 +121,7 @@ def plot_layer(assessment: Assessment, index: int, ax: Axes | None = None) -> Ax
     layer = layers[index]
     if isinstance(layer, WarpLayer | ColumnLayer):
         return _plot_column_maps(assessment, index, ax)
-    x = assessment.x[some_of(np.arange(len(assessment.x)), 1500)]
+    x = assessment.x[some_of(np.arange(len(assessment.x)), 1500)] * ~assessment.fitted.hidden_features
     if isinstance(layer, HiddenLayer | LocalExperts):
         # The last layer sees the inputs too, so both are drawn over those.
         cliffs = find_parts(Cliff, assessment.model.model_.lead.ensembles[0])  # type: ignore[attr-defined]
@@ -137,6 +137,7 @@ def plot_layer(assessment: Assessment, index: int, ax: Axes | None = None) -> Ax
     # The identity means keep each input's meaning from layer to layer, as long as the width stays.
     numbers_first = sorted(leading_columns(assessment), key=lambda column: column.kind == "category")
     place_of = _places(assessment, index)
+    numbers_first = [column for column in numbers_first if not assessment.fitted.hidden_features[column.features[0]]]
     leading = numbers_first[:2] if inputs.shape[1] > max(place_of.values()) else []
     if leading:
         names = [

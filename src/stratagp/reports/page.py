@@ -13,14 +13,16 @@ from stratagp.gp.hidden import HiddenLayer
 from stratagp.layers import GPLayer, WarpLayer
 from stratagp.layers.columns import ColumnMaps
 from stratagp.models import Stack
-from stratagp.reports import effect_plots, error_plots, model_plots
+from stratagp.reports import effect_plots, error_plots, model_plots, time_plots
 from stratagp.reports.assessment import Assessment, ClassAssessment
+from stratagp.reports.assessment.lifetimes import LifetimeAssessment
 from stratagp.reports.html import Picture, picture, write_page
 from stratagp.reports.surprises import surprises
 from stratagp.reports.verdict import verdict
 
 _MOST_TARGETS = 6
 _MOST_EFFECTS = 6
+_MOST_LEVELS = 60
 
 
 def _error_pictures(assessment: Any) -> list[Picture]:
@@ -34,7 +36,7 @@ def _error_pictures(assessment: Any) -> list[Picture]:
                 partial(error_plots.plot_confusion, assessment),
             ),
         ]
-    plots = [
+    plots: list[tuple[str, str, Any]] = [
         (
             "Predicted against observed",
             "Points should lie near the line, and about one in ten outside its interval.",
@@ -52,6 +54,13 @@ def _error_pictures(assessment: Any) -> list[Picture]:
         ),
     ]
     names = assessment.model.target_names_
+    if isinstance(assessment, LifetimeAssessment):
+        caption = "Steps are Kaplan–Meier's estimate, and dashed lines the model's. All units count, failed or not."
+        survival = picture("Survival", caption, partial(time_plots.plot_survival, assessment))
+        return [survival, picture(*plots[1][:2], partial(error_plots.plot_calibration, assessment))]
+    if time_plots.clock_of(assessment.fitted):
+        caption = "Each backtest knows only the rows before its dotted line. Bands are 90% intervals, averaged by time."
+        plots.insert(0, ("Forecast", caption, time_plots.plot_forecast))
     return [
         picture(
             f"{title}: {names[output]}" if len(names) > 1 else title,
@@ -135,6 +144,10 @@ def write_report(
         findings=verdict(assessment),
         errors=_error_pictures(assessment),
         inputs=_input_pictures(assessment),
+        categories=[
+            [column, level, f"{count:,}", f"{share:.0%}"]
+            for column, level, count, share in assessment.coverage_by_category()
+        ][:_MOST_LEVELS],
         surprise_header=["row" if lines is None else "line", *header],
         surprises=[[place, *item] for place, item in zip(places, cells, strict=True)],
         model=_model_pictures(assessment),

@@ -5,26 +5,80 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Shaped
 
+from stratagp.encoding.target_columns import label_texts
+from stratagp.encoding.targets import Labels, Lifetimes, TargetEncoder
+from stratagp.fitted.survival import kaplan_meier
+
 # Each is one number, or one for each output or bin.
 Totals = dict[str, Shaped[np.ndarray, "*parts"]]
 Scores = dict[str, float]
 
 
+def added(totals: Totals, more: Totals) -> Totals:
+    return {name: total + totals.get(name, 0) for name, total in more.items()}
+
+
 def _error_scores(totals: Totals, outputs: int | slice) -> Scores:
-    """Limits have no error, so there is no RMSE without an exact cell."""
+    """Limits have no error, so the RMSE leaves them out, and then says how many cells it has used."""
     cells, exact, squares, covered = (
         totals[name][outputs].sum() for name in ("cells", "exact_cells", "squared_errors", "covered")
     )
-    return ({"rmse": float(np.sqrt(squares / exact))} if exact else {}) | {"coverage_90": float(covered / cells)}
+    scores = {"rmse": float(np.sqrt(squares / exact))} if exact else {}
+    return scores | ({"rmse_n_rows": int(exact)} if exact < cells else {}) | {"coverage_90": float(covered / cells)}
 
 
-def scores_from(totals: Totals, target_names: Sequence[str]) -> tuple[Scores, dict[str, Scores]]:
-    """The pooled scores, and those of each target if there are several."""
+def level_survival(totals: Totals) -> Shaped[np.ndarray, " levels"]:
+    """Kaplan–Meier's share of lifetimes beyond each level of their own predictions. Where all are lost, it is even."""
+    failed, running = totals["failed_by_level"], totals["running_by_level"]
+    survival, last = kaplan_meier(failed, running), np.flatnonzero(failed + running)[-1]
+    survival[last:] = survival[last] * np.linspace(1, 0, len(survival) - last)
+    return survival
+
+
+def _lifetime_scores(totals: Totals) -> Scores:
+    failed, running, survival = totals["failed_by_level"], totals["running_by_level"], level_survival(totals)
+    low, high = (round(level * len(survival)) for level in (0.05, 0.95))
+    return {
+        "n_failed": int(failed.sum()),
+        **({"concordance": float(totals["concordant"] / totals["pairs"])} if totals["pairs"] else {}),
+        "coverage_90": float(survival[low - 1] - survival[high - 1]),
+        # The others were still running inside their intervals, and count as Kaplan–Meier's estimate has it.
+        "coverage_90_n_rows": int(failed.sum() + running[high:].sum()),
+    }
+
+
+def _ranking_scores(own: np.ndarray, others: np.ndarray, n_recalled: int) -> Scores:
+    """Of one class against the rest, from the counts of their rows by its probability, the highest first."""
+    found, false = np.cumsum(own), np.cumsum(others)
+    return {
+        "auc": float(others @ (found - own / 2) / (found[-1] * false[-1])),
+        "average_precision": float(own @ (found / np.maximum(found + false, 1)) / found[-1]),
+        "recall": float(n_recalled / found[-1]),
+    }
+
+
+def _class_scores(totals: Totals, names: Sequence[str]) -> tuple[Scores, dict[str, Scores]]:
+    """With two classes, the pooled ranking scores are the rarer one's. With more, they are the mean over them."""
+    n_rows, counts, gaps = totals["rows"], totals["own"].sum(axis=1), np.abs(totals["right"] - totals["confidence"])
+    scores = {"accuracy": float(totals["right"].sum() / n_rows), "ece": float(gaps.sum() / n_rows)}
+    present = sorted(np.flatnonzero((counts > 0) & (counts < n_rows)).tolist(), key=lambda code: (counts[code], -code))
+    by_class = {
+        names[c]: _ranking_scores(totals["own"][c], totals["others"][c], totals["recalled"][c]) for c in present
+    }
+    pooled = list(by_class.values())[: 1 if len(names) == 2 else None]
+    scores |= {name: float(np.mean([each[name] for each in pooled])) for name in (pooled[0] if pooled else ())}
+    return scores | {"set_coverage_90": float(totals["in_set"] / n_rows)}, by_class
+
+
+def scores_from(totals: Totals, targets: TargetEncoder) -> tuple[Scores, dict[str, dict[str, Scores]]]:
+    """The pooled scores, and those of each of several "targets" or "classes"."""
     n_rows = int(totals["rows"])
     scores = {"n_rows": n_rows, "log_likelihood": float(totals["log_probs"] / n_rows)}
-    if "right" in totals:
-        gaps = np.abs(totals["right"] - totals["confidence"])
-        return scores | {"accuracy": float(totals["right"].sum() / n_rows), "ece": float(gaps.sum() / n_rows)}, {}
-    outputs = np.flatnonzero(totals["cells"]).tolist() if len(target_names) > 1 else []
-    by_target = {target_names[output]: _error_scores(totals, output) for output in outputs}
-    return scores | _error_scores(totals, slice(None)), by_target
+    if isinstance(targets, Labels):
+        pooled, by_class = _class_scores(totals, label_texts(targets.classes))
+        return scores | pooled, {"classes": by_class}
+    if isinstance(targets, Lifetimes):
+        return scores | _lifetime_scores(totals), {}
+    outputs = np.flatnonzero(totals["cells"]).tolist() if len(targets.names) > 1 else []
+    by_target = {targets.names[output]: _error_scores(totals, output) for output in outputs}
+    return scores | _error_scores(totals, slice(None)), {"targets": by_target} if by_target else {}

@@ -20,6 +20,7 @@ from stratagp.encoding.targets import Counts, Labels
 from stratagp.estimators.arguments import seed_from
 from stratagp.estimators.base import GPEstimator, fitted_model
 from stratagp.fitted import FittedModel
+from stratagp.likelihoods.linked import Linked
 from stratagp.models.collapsed import CollapsedGP
 from stratagp.models.functions import draws_of
 
@@ -89,12 +90,13 @@ class Sensitivity:
 
 
 def _values(column: ColumnEncoder, form: Any) -> Callable[[Uniforms], Any]:
+    is_number = column.kind in ("number", "angle")
     match form:
-        case tuple((Real() as low, Real() as high)) if column.kind == "number" and low < high:
+        case tuple((Real() as low, Real() as high)) if is_number and low < high:
             return lambda u: float(low) + u * (float(high) - float(low))
-        case _ if hasattr(form, "ppf") and column.kind == "number":
+        case _ if hasattr(form, "ppf") and is_number:
             return form.ppf
-        case _ if hasattr(form, "icdf") and column.kind == "number":
+        case _ if hasattr(form, "icdf") and is_number:
             return form.icdf
         case list() | range() if len(form):
             return lambda u: pl.Series(form, strict=False)[(u * len(form)).astype(int)]
@@ -152,6 +154,8 @@ def sensitivity(
     """
     fitted, generator = fitted_model(model), np.random.default_rng(seed_from(random_state))
     check_level("An interval's level", level)
+    if isinstance(fitted.model.likelihood, Linked) and not isinstance(fitted.targets, Labels):
+        raise InputError("Sensitivity is for plain targets, not for one with exposure, trials, event or a period.")
     forms = {resolve_name(str(name), fitted.inputs.names): form for name, form in inputs.items()}
     if not (columns := [column for column in fitted.inputs.columns if column.features]):
         raise InputError("This model uses none of its inputs.")

@@ -28,7 +28,7 @@ def _of_numbers(assessment: NumberAssessment) -> Surprises:
     for row, lower, upper in zip(rows, *assessment.interval(rows), strict=True):
         output = tails[row].argmin()
         # As many digits as the interval's width can vouch for.
-        digits = 2 - int(np.floor(np.log10(upper[output] - lower[output] or 1)))
+        digits = 2 - int(np.floor(np.log10(abs(upper[output] - lower[output]) or 1)))
         mean, low, high = (
             _short(round(float(by_output[output]), digits)) for by_output in (assessment.mean[row], lower, upper)
         )

@@ -5,8 +5,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from stratagp.common.messages import quoted
 from stratagp.reports.assessment import Assessment, ClassAssessment, NumberAssessment
+from stratagp.reports.assessment.lifetimes import LifetimeAssessment
+from stratagp.reports.scores import scores_from
 
+_RARE_SHARE = 0.25  # of the commonest class's rows
 _FEWEST_JUDGED_ROWS, _MOST_JUDGED_TARGETS = 30, 12
 _FIT_ONLY = "Judge the model on rows that it has not seen, or cross-validate with stratagp compare."
 
@@ -86,14 +90,84 @@ def _number_findings(assessment: NumberAssessment) -> list[Finding]:
         name, rows = assessment.model.target_names_[output], ~np.isnan(assessment.y[:, output])
         exact, mean, levels = (cells[rows, output] for cells in (assessment.exact, assessment.mean, assessment.levels))
         if not np.isnan(exact).all():
-            error, constant = assessment.rmse(output), assessment.rmse(output, float(np.nanmean(exact)))
+            scale, values = assessment.fitted.numbers.scale, exact[~np.isnan(exact), None]
+            centre = float(scale.mean_of(values)[0])
+            error, constant = assessment.rmse(output), assessment.rmse(output, centre)
             kind = "typical" if assessment.held_out_places is None else "cross-validated"
             detail = f"The {kind} error (RMSE) in {name} is {number(error)}. "
             detail += f"Always predicting these rows' mean gives {number(constant)}."
+            if len(values) < len(exact):
+                detail += f" Both leave out the {len(exact) - len(values):,} values that are only limits."
             findings.append(_gain(error, constant, detail))
         findings.append(_interval_finding(assessment.coverage(0.9, output), len(levels), name))
-        findings += _bias_findings(levels, exact - mean, name) + _range_findings(levels, mean, name)
+        findings += _bias_findings(levels, assessment.errors()[rows, output], name) + _range_findings(
+            levels, mean, name
+        )
     return findings
+
+
+def _lifetime_findings(assessment: LifetimeAssessment) -> list[Finding]:
+    scores, (observed, expected) = assessment.pooled_scores, assessment.failures()
+    concordance = scores.get("concordance", 0.5)
+    order = Finding(
+        "good" if concordance > 0.6 else "unsure" if concordance > 0.53 else "bad",
+        f"The concordance is {concordance:.2f}.",
+        "So often, of two units whose order of failure is known, the model names the first. Chance gives 0.5.",
+    )
+    is_level = abs(observed - expected) <= max(0.05 * expected, 2.5 * np.sqrt(expected))
+    headline = "as predicted" if is_level else "more than predicted" if observed > expected else "fewer than predicted"
+    detail = f"{observed:,} of {scores['n_rows']:,} units failed, where the model expects {expected:,.0f} by then."
+    interval = _interval_finding(scores["coverage_90"], observed, "failed units")._replace(
+        detail=f"By Kaplan–Meier's estimate, the 90% interval holds {scores['coverage_90']:.1%} of the lifetimes. "
+        f"For {scores['coverage_90_n_rows']:,} units the outcome is known."
+    )
+    return [order, Finding("good" if is_level else "bad", f"The failures are {headline}.", detail), interval]
+
+
+def _rare_class_findings(assessment: ClassAssessment) -> list[Finding]:
+    by_class, counts = (
+        scores_from(assessment.totals(), assessment.fitted.targets)[1]["classes"],
+        np.bincount(assessment.codes),
+    )
+    if not by_class:
+        return []
+    name, scores = next(iter(by_class.items()))
+    if (count := counts[assessment.class_names.index(name)]) > _RARE_SHARE * counts.max():
+        return []
+    share = count / counts.sum()
+    detail = (
+        f"It has {share:.1%} of the rows. Its recall is {scores['recall']:.0%}: `predict` names it for "
+        f"{round(scores['recall'] * count):,} of its {count:,} rows. Its AUC is {scores['auc']:.2f}, and its average "
+        f"precision {scores['average_precision']:.2f}, where chance gives {share:.2f}."
+    )
+    if scores["recall"] >= 0.5:
+        return [Finding("good", f"The rare class {quoted(name)} is mostly found.", detail)]
+    advice = " To flag more of them, set a lower threshold on its probability."
+    return [
+        Finding(
+            "unsure" if scores["auc"] > 0.6 else "bad",
+            f"The rare class {quoted(name)} is mostly missed.",
+            detail + advice,
+        )
+    ]
+
+
+def _category_findings(assessment: Assessment) -> list[Finding]:
+    """The level in which the coverage falls furthest below that of all rows, if that is beyond chance."""
+    usual = min(float(assessment.is_covered.mean()), 0.9)
+    failing = [
+        each
+        for each in assessment.coverage_by_category()
+        if each[2] >= _FEWEST_JUDGED_ROWS and each[3] < usual - max(0.08, 1 / np.sqrt(each[2]))
+    ]
+    return [
+        Finding(
+            "bad",
+            "The coverage fails in one category.",
+            f"Where {quoted(column)} is {quoted(level)}, it is {share:.0%} of {count:,} rows, not 90%.",
+        )
+        for column, level, count, share in sorted(failing, key=lambda each: each[3])[:1]
+    ]
 
 
 def _class_findings(assessment: ClassAssessment) -> list[Finding]:
@@ -152,5 +226,13 @@ def rows_finding(assessment: Assessment) -> Finding:
 
 def verdict(assessment: Assessment) -> list[Finding]:
     assert isinstance(assessment, NumberAssessment | ClassAssessment)
-    fit = _number_findings(assessment) if isinstance(assessment, NumberAssessment) else _class_findings(assessment)
+    if isinstance(assessment, ClassAssessment):
+        fit = _class_findings(assessment) + _rare_class_findings(assessment)
+    else:
+        fit = (
+            _lifetime_findings(assessment)
+            if isinstance(assessment, LifetimeAssessment)
+            else _number_findings(assessment)
+        )
+    fit += _category_findings(assessment)
     return [*fit, *[_training_finding(assessment)][: assessment.model.n_iter_], rows_finding(assessment)]

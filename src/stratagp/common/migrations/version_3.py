@@ -49,7 +49,7 @@ def _stack(old: Contents) -> StoredPart:
             StoredPart("LocalExperts", _renamed(each.fields, view="inputs") | rows) for each in old["members"]
         ),
     }
-    return StoredPart("Stack", parts | arrays | {"noise": None, "ceiling": None, "tested_variance": None})
+    return StoredPart("Stack", parts | arrays | dict.fromkeys(["noise", "ceiling", "tested_variance", "offsets"]))
 
 
 _NEW_PARTS: dict[str, Callable[[Contents], StoredPart]] = {
@@ -95,6 +95,7 @@ def model_2_to_3(contents: Contents) -> Contents:
         "held_out": held_out,
         "n_rows": contents["coreset"] and contents["coreset"]["n_seen"],
         "average": None,
+        "set_thresholds": None,
         "holds_rows": True,
         "model": model,
         "inputs": contents["inputs"] | {"columns": columns},

@@ -32,6 +32,8 @@ Mask = Bool[np.ndarray, " rows"]
 # By the kind of sites: the std of a column's log lengthscale, and the usual variance of f. A label says less than a
 # number does, so its columns are kept more alike.
 _PRIORS = {"normal": (0.7, 1.0), "student_t": (0.7, 1.0), "probit": (0.4, 7.0), "indicator": (0.25, 1.0)}
+# A trend and a season may each be all of a series, or none of it.
+_FORECAST_STD = 1.5
 _RAMP_STD = 0.2
 _ROWS_PER_FEATURE = 10
 # Labels are never so sure that a GP should pass through them.
@@ -49,7 +51,11 @@ def standardised(cells: Cells) -> Cells:
     return centred / (np.sqrt(np.mean(centred**2)) or 1)
 
 
-def _sites(kind: str, rows: Batch, groups: np.ndarray | None, n_classes: int) -> tuple[Sites, SiteRule | None]:
+def _sites(
+    kind: str, rows: Batch, groups: np.ndarray | None, n_classes: int, rule: SiteRule | None
+) -> tuple[Sites, SiteRule | None]:
+    if rule:
+        return Sites(rows.y, rows.weight, rows.known_variance / rows.weight[:, None], groups), rule
     if not n_classes:
         sites = Sites(rows.y, rows.weight, rows.known_variance[:, 0], groups)
         return sites, StudentNoise(rows.weight) if kind == "student_t" else None
@@ -88,9 +94,11 @@ class Problem:
         seed: int,
         inducing: Rows,
         cliff: Cliff | None = None,
+        rule: SiteRule | None = None,
     ) -> Self:
-        """`rows` have one target."""
+        """`rows` have one target. With a `rule`, they are its first sites."""
         (column_std, variance), is_probit = _PRIORS[candidate.sites], candidate.sites == "probit"
+        column_std = _FORECAST_STD if view.kind == "forecast" else column_std
         prior = KernelPrior(
             view.smoothness,
             view.layout(rows.x),
@@ -102,7 +110,7 @@ class Problem:
             has_groups=groups is not None,
             n_units=candidate.n_units,
         )
-        sites, rule = _sites(candidate.sites, rows, groups, n_classes)
+        sites, rule = _sites(candidate.sites, rows, groups, n_classes, rule)
         is_observed, inducing = rows.observed[:, 0] > 0, cliff.with_sides(inducing) if cliff else inducing
         return cls(candidate, view, rows.x, is_observed, sites, rule, prior, training, seed, inducing, cliff)
 
@@ -140,16 +148,16 @@ class Problem:
         """Those with a target. If there are none, the others must do."""
         return np.flatnonzero(self.is_observed & (is_seen | ~np.any(self.is_observed & is_seen)))
 
-    def bound(self, is_seen: Mask) -> Bound:
+    def bound(self, is_seen: Mask, shift: Cells | float = 0.0) -> Bound:
+        """The `shift` is a known part of f."""
+        rule = self.rule and self.rule.less(np.asarray(shift))
         groups, steps = self._basis.groups if self._basis else None, (self.training.block_rows, self.training.dtype)
-        return Bound(
-            self.prior, self._features, self.rows_among(is_seen), self._basis_values, groups, self.rule, *steps
-        )
+        return Bound(self.prior, self._features, self.rows_among(is_seen), self._basis_values, groups, rule, *steps)
 
     def conditioned(self, bound: Bound, ascent: Ascent, rows: Places, n_draws: int) -> "Trained":
         """On some rows, under antithetic draws of the hidden layer. A single draw is its mean."""
         parameters, sites, draws = bound.unflattened(ascent.parameters), ascent.sites.take(rows), list[Conditioned]()
-        kernel, rule = self.prior.hyperparameters(parameters.logs), self.rule and self.rule.take(rows)
+        kernel, rule = self.prior.hyperparameters(parameters.logs), bound.rule and bound.rule.take(rows)
         halves = np.random.default_rng(self.seed).normal(size=(n_draws // 2, *parameters.mean.shape))
         # Student's weights would favour the rows that agree with a tested one.
         would_leak = isinstance(rule, StudentNoise) and len(rows) > len(bound.rows)
@@ -197,7 +205,8 @@ class Trained(NamedTuple):
         """As the lead. The rows are in a random order, so the last ones are a fair sample, and seldom tested."""
         some, first = slice(-policy.MOST_VARIANCE_ROWS, None), self.draws[0]
         sites = first.sites.take(some)
-        variance = sites.variance if sites.variance.ndim == 1 else 1 / np.mean(1 / sites.variance, axis=1)
+        variance = sites.variance.reshape(len(sites), -1)
+        variance = variance[:, 0] if variance.shape[1] == 1 else 1 / np.mean(1 / variance, axis=1)
         sites = replace(sites, targets=np.zeros((len(sites), n_outputs)), variance=variance)
         last = Posterior(first.experts.inputs, self.kernel, first.experts.x[some], sites)
         component = Component(last, self.problem.cliff, draws=self.experts)

@@ -1,14 +1,14 @@
 """Trying a plan's collapsed candidates: each is trained once without each fold, and once on all rows."""
 
+import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import cycle, islice
 from typing import Self
 
 import numpy as np
 from jaxtyping import Float
 
-from stratagp.common.shapes import PerOutput, Rows
+from stratagp.common.shapes import Cells, PerOutput, Rows
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import replace
 from stratagp.encoding.folds import Fold
@@ -20,12 +20,14 @@ from stratagp.fitting.discover.cliffs import find_cliff
 from stratagp.fitting.discover.cycles import find_cycles
 from stratagp.fitting.discover.design import Design
 from stratagp.fitting.discover.levels import find_levels
+from stratagp.fitting.discover.seasons import find_seasons
 from stratagp.fitting.policy import Plan
 from stratagp.fitting.procedure import Context
 from stratagp.gp.ascent import Ascent
 from stratagp.gp.bound import Bound
 from stratagp.gp.cliff import Cliff
 from stratagp.gp.column_bases import Cycles, NumberLevels
+from stratagp.gp.forecast_view import ForecastView
 from stratagp.gp.hidden import N_INDUCING
 from stratagp.gp.sites import Places
 from stratagp.gp.views import View
@@ -33,6 +35,7 @@ from stratagp.training import History
 
 # A chance of 2% stays about that, and one of 0.1% becomes nothing.
 _SHARPENING = 0.01
+_CLEARLY_LESS = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,7 @@ class Trial:
     folds: list[tuple[Fold, Rows]]  # each with its tested rows, as new rows would have them
     leaves_out_rows: bool  # or else whole groups, or the future
     is_lead: bool
+    shift: Cells | float = 0.0  # of the tested rows' offsets, in the runs that have not seen them
 
     def _conditioned(self, run: int, is_seen: np.ndarray | bool, is_final: bool) -> Trained:
         rows = self.problem.rows_among(np.broadcast_to(is_seen, len(self.problem.x)))
@@ -65,9 +69,8 @@ class Trial:
 
     @cached_property
     def means(self) -> Float[np.ndarray, "tested outputs draws"]:
-        return np.concatenate(
-            [each.held_out_means(*fold) for each, fold in zip(self._by_fold, self.folds, strict=True)]
-        )
+        parts = [each.held_out_means(*fold) for each, fold in zip(self._by_fold, self.folds, strict=True)]
+        return np.concatenate(parts) + np.expand_dims(self.shift, -1)
 
     @property
     def variances(self) -> Float[np.ndarray, "tested outputs draws"]:
@@ -102,18 +105,42 @@ def _problems(
     plan: Plan, design: Design, held: Places, output: int, n_classes: int, least_noise: float, seed: int
 ) -> list[Problem]:
     rows = design.merged.rows.take(held).of_output(output)
-    groups = None if design.groups is None or np.bincount(design.groups).max() < 2 else design.groups[held]
+    groups, rule = design.groups_of(held), design.rule_of(held)
     cycles, problems = None if n_classes else find_cycles(rows, design.numbers), list[Problem]()
     cliff, with_sides = (None, rows) if n_classes else _cliff(plan, design, rows, cycles, seed)
     levels = _levels(rows, design, cycles, n_classes, seed) if design.held_out_unit == "rows" and not cliff else ()
     inducing = design.pseudo_inputs.draw(min(N_INDUCING, len(held)), seed=seed)
     for place, candidate in enumerate(plan.candidates):
         own, own_cliff = (rows, None) if place else (with_sides, cliff)
-        view = View.of(candidate.view, own.x, design.categories, cycles, plan.n_ramps).with_levels(levels)
+        if candidate.view == "forecast" and (clock := design.clock):
+            seasons = find_seasons(own, clock.features, getattr(clock, "periods", []))
+            view: View = ForecastView.over(own.x, design.categories, clock.features, seasons)
+        else:
+            view = View.of(candidate.view, own.x, design.categories, cycles, plan.n_ramps).with_levels(levels)
         problems.append(
-            Problem.of(candidate, view, own, groups, n_classes, least_noise, plan.training, seed, inducing, own_cliff)
+            Problem.of(
+                candidate, view, own, groups, n_classes, least_noise, plan.training, seed, inducing, own_cliff, rule
+            )
         )
     return problems
+
+
+def _shift(design: Design, held: Places, is_seen: np.ndarray) -> Cells:
+    rows = design.merged.rows
+    if design.shift is None or is_seen.all():
+        return 0 * rows.y[held]
+    return design.shift(np.isin(np.arange(len(rows.x)), held[is_seen]))[held]
+
+
+def _better_first(trials: list[list[Trial]], tested: Batch) -> list[list[Trial]]:
+    """Of the deep GP and the forecast. The lead's variance says how the uncertainty grows with the horizon."""
+    weight = tested.weight[:, None] * tested.observed / (1 + tested.known_variance)
+    deep, forecast = (np.hstack([own[place].means.mean(axis=2) for own in trials]) for place in (0, 1))
+    # A shock among the tested rows must not decide, and a few backtests can favour the deep GP by chance.
+    if np.sum(weight * np.abs(tested.y - deep)) <= _CLEARLY_LESS * np.sum(weight * np.abs(tested.y - forecast)):
+        return trials
+    change = dataclasses.replace
+    return [[change(second, is_lead=True), change(first, is_lead=False), *rest] for first, second, *rest in trials]
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,19 +165,30 @@ class Trials:
         if not (by_rows and len(held) >= policy.FEWEST_ROWS_TO_SPARE):
             seen.append(np.ones(len(held), bool))
         problems = [_problems(plan, design, held, output, n_classes, least, seed) for output, least in enumerate(floor)]
-        masks = {problem: seen[-1:] if by_rows and problem.is_rigid else seen for own in problems for problem in own}
-        each = [(problem, is_seen) for problem, own in masks.items() for is_seen in own]
-        bounds, sites = [problem.bound(is_seen) for problem, is_seen in each], [problem.sites for problem, _ in each]
+        shifts = [_shift(design, held, is_seen) for is_seen in seen]
+        bounds, sites, places = list[Bound](), [], {}
+        for output, own in enumerate(problems):
+            for problem in own:
+                is_shared = by_rows and problem.is_rigid and design.shift is None
+                places[problem] = len(bounds) + np.arange(len(seen)) * (not is_shared)
+                for is_seen, shift in list(zip(seen, shifts, strict=True))[-1 if is_shared else 0 :]:
+                    bounds.append(problem.bound(is_seen, shift[:, [output]]))
+                    sites.append(replace(problem.sites, targets=problem.sites.targets - shift[:, [output]]))
         ascents, history = train(bounds, sites, plan.training, design.measurements, context)
-        finished = zip(bounds, ascents, strict=True)
-        runs = {problem: list(islice(cycle(islice(finished, len(own))), len(seen))) for problem, own in masks.items()}
+        at_tested = np.vstack([shift[fold.test] for shift, (fold, _) in zip(shifts, folds, strict=False)])
         trials = [
             [
-                Trial(problem, runs[problem], folds, by_rows, is_lead=not (place or plan.has_sparse))
+                Trial(
+                    *(problem, [(bounds[run], ascents[run]) for run in places[problem]], folds, by_rows),
+                    is_lead=not (place or plan.has_sparse),
+                    shift=at_tested[:, [output]],
+                )
                 for place, problem in enumerate(own)
             ]
-            for own in problems
+            for output, own in enumerate(problems)
         ]
         tested = np.concatenate([held[fold.test] for fold, _ in folds])
-        names = ["sparse deep GP"] * plan.has_sparse + list(map(str, plan.candidates))
+        if design.clock and not (plan.has_sparse or n_classes) and len(plan.candidates) > 1:
+            trials = _better_first(trials, design.merged.rows.take(tested))
+        names = ["sparse deep GP"] * plan.has_sparse + [str(trial.problem.candidate) for trial in trials[0]]
         return cls(trials, tested, np.vstack([x for _, x in folds]), names, history)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -13,9 +13,9 @@ from stratagp.common.errors import DataWarning
 from stratagp.common.messages import counted
 from stratagp.common.shapes import Cells, PerOutput, Rows
 from stratagp.core.batch import Batch
-from stratagp.encoding import InputEncoder
+from stratagp.encoding import ColumnEncoder, InputEncoder
 from stratagp.encoding.dataset import Dataset
-from stratagp.encoding.folds import Fold, group_folds, time_folds
+from stratagp.encoding.folds import Fold, group_folds, steps_in_time, time_folds
 from stratagp.encoding.repeats import describe_repeats, find_repeats, first_rows, number_distinct
 from stratagp.encoding.targets import Counts, Labels, TargetEncoder
 from stratagp.fitting import policy
@@ -24,8 +24,26 @@ from stratagp.fitting.discover.merging import Merged, averaged, without_copies
 from stratagp.fitting.discover.pilot import Pilot
 from stratagp.gp import Sites
 from stratagp.gp.pseudo_inputs import PseudoInputs
-from stratagp.gp.sites import Places
+from stratagp.gp.sites import Places, SiteRule
 from stratagp.gp.views import View
+from stratagp.likelihoods.linked import Linked
+from stratagp.models.offsets import Offsets
+
+_N_STRETCHES = 20
+
+
+class Reduction(NamedTuple):
+    """How to get back from the rows of a `Design` to those that the user gave. See `fitting.knowledge`."""
+
+    rows: Batch  # the measurements, with all their inputs and their own targets
+    x: Rows  # all inputs of the merged rows
+    censoring: Cells
+    offsets: Offsets
+    likelihood: Linked | None  # if the targets have been replaced by sites
+
+
+def group_numbers(data: Dataset) -> Int[np.ndarray, " used"] | None:
+    return None if data.groups is None else np.unique(data.groups[data.used].astype(str), return_inverse=True)[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +56,21 @@ class Design:
     pilots: dict[int, Pilot] = field(default_factory=dict)  # for each output whose groups have offsets
     impute: Callable[[Batch, Cells], Batch] = lambda rows, censoring: rows
     found: tuple[str, ...] = ()  # in words
+    reduction: Reduction | None = None
+    time_columns: tuple[ColumnEncoder, ...] = ()
+    rule: SiteRule | None = None  # if the rows are sites
+    # If an offset was learnt from the rows: how much higher it would be at each, had it seen only some of them.
+    shift: Callable[[Bool[np.ndarray, " rows"]], Cells] | None = None
 
     @classmethod
     def independent(cls, rows: Batch) -> Self:
         return cls(rows, Merged.apart(rows))
+
+    @classmethod
+    def of_sites(cls, rows: Batch, data: Dataset, inputs: InputEncoder, seed: int) -> Self:
+        """Equal counts or limits are common, so no row is taken for a repeat."""
+        times = None if data.times is None else data.times[data.used]
+        return cls(rows, Merged.apart(rows), group_numbers(data), times, inputs.categories).with_pilots(seed)
 
     @classmethod
     def of(
@@ -55,8 +84,7 @@ class Design:
     ) -> Self:
         """`rows` are the used rows of `data`. Under Gaussian noise, repeats are averaged and groups get offsets."""
         used, design = data.used, replace(cls.independent(rows), categories=inputs.categories)
-        groups = None if data.groups is None else np.unique(data.groups[used].astype(str), return_inverse=True)[1]
-        sets = np.arange(len(rows.x))
+        groups, sets = group_numbers(data), np.arange(len(rows.x))
         if not (data.stream or inputs.image_shape):
             is_measured = not isinstance(targets, Labels | Counts)
             sets = find_repeats(rows.x, np.where(rows.observed, rows.y, np.nan) if is_measured else None)
@@ -90,21 +118,40 @@ class Design:
         firsts = first_rows(merged.places)
         times = None if data.times is None else data.times[used][firsts]
         design = replace(design, merged=merged, groups=None if groups is None else groups[firsts], times=times)
-        return design._with_pilots(seed) if is_gaussian else design
+        return design.with_pilots(seed) if is_gaussian else design
 
     def _finding(self, words: str) -> Self:
         return replace(self, found=(*self.found, words))
 
-    def _with_pilots(self, seed: int) -> Self:
+    def with_pilots(self, seed: int) -> Self:
         """With one row in each group, the offsets are just more noise."""
         rows, groups, pilots = self.merged.rows, self.groups, {}
         if groups is None or np.bincount(groups).max() < 2:
             return self
         view = View.of("smooth", rows.x, self.categories)
         for output, seen in enumerate(rows.observed.T > 0):
-            sites = Sites.of(rows.y[:, [output]], rows.weight, groups).take(np.flatnonzero(seen))
+            sites = Sites(rows.y[:, [output]], rows.weight, rows.known_variance[:, output], groups).take(
+                np.flatnonzero(seen)
+            )
             pilots[output] = Pilot.fit(view, rows.x[seen], sites, seed)
         return replace(self, pilots=pilots)
+
+    def groups_of(self, rows: Places) -> Int[np.ndarray, " some"] | None:
+        """If they can have offsets."""
+        return None if self.groups is None or np.bincount(self.groups).max() < 2 else self.groups[rows]
+
+    def rule_of(self, rows: Places) -> SiteRule | None:
+        return self.rule and self.rule.take(rows)
+
+    @property
+    def given(self) -> Batch:
+        """The measurements, with all their inputs."""
+        return self.reduction.rows if self.reduction else self.measurements
+
+    @property
+    def x(self) -> Rows:
+        """All inputs of the merged rows."""
+        return self.reduction.x if self.reduction else self.merged.rows.x
 
     def rows_among(self, is_seen: Bool[np.ndarray, " rows"]) -> Batch:
         """The seen rows less their groups' offsets. The rest stay at weight zero, so that compiled code is shared."""
@@ -147,17 +194,24 @@ class Design:
         """The features that are no category's."""
         return sorted(set(range(self.measurements.x.shape[1])).difference(*self.categories))
 
-    def time_features(self, inputs: InputEncoder) -> tuple[int, ...]:
-        """Those of any column that never falls as the time goes on."""
+    def with_time_columns(self, inputs: InputEncoder) -> Self:
+        """Those that never fall as the time goes on, the finest first."""
         if self.times is None:
-            return ()
-        rises = np.all(np.diff(self.merged.rows.x[np.argsort(self.times)], axis=0) >= 0, axis=0)
-        return tuple(
-            feature
-            for column in inputs.columns
-            if column.features and rises[column.features[0]]
-            for feature in column.features
-        )
+            return self
+        counts = steps_in_time(self.merged.rows.x, self.times)
+        found = [
+            each for each in inputs.columns if each.kind in ("number", "date", "category") and counts[each.features[0]]
+        ]
+        return replace(self, time_columns=tuple(sorted(found, key=lambda column: -counts[column.features[0]])))
+
+    @property
+    def time_features(self) -> tuple[int, ...]:
+        return tuple(feature for column in self.time_columns for feature in column.features)
+
+    @property
+    def clock(self) -> ColumnEncoder | None:
+        """The input along which the target can be forecast."""
+        return next((column for column in self.time_columns if column.kind != "category"), None)
 
     @property
     def has_pilots(self) -> bool:
@@ -167,11 +221,13 @@ class Design:
     @property
     def may_have_cliff(self) -> bool:
         """A fold must not know the sides of its groups or times, and values drawn for a limit have their own gap."""
-        return self.held_out_unit == "rows" and not isinstance(self.impute, Imputer)
+        return self.held_out_unit == "rows" and not isinstance(self.impute, Imputer) and not self.reduction
 
     @property
     def sets(self) -> Int[np.ndarray, " rows"]:
-        """A number for each row, which those share that have the same offset."""
+        """A number for each row, which those share that have the same offset, or lie in one stretch of time."""
+        if self.clock and self.times is not None and not self.pilots:
+            return np.searchsorted(np.quantile(self.times, np.linspace(0, 1, _N_STRETCHES + 1)[1:-1]), self.times)
         return self.groups if self.pilots and self.groups is not None else np.arange(len(self.merged.rows.x))
 
     @property

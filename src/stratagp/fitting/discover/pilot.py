@@ -45,8 +45,9 @@ class Pilot(NamedTuple):
         sites, x = self.sites.take(np.flatnonzero(is_seen)), self.x[is_seen]
         assert sites.groups is not None
         residuals = (sites.targets - condition(self.view, self.kernel, x, sites).experts(x))[:, 0]
-        totals, weights = (np.bincount(sites.groups, sites.weight * values, n_groups) for values in (residuals, 1))
-        return totals / (weights + self.kernel.noise / self.kernel.group_variance)
+        precision = 1 / sites.noise(self.kernel)[0]
+        totals, weights = (np.bincount(sites.groups, precision * values, n_groups) for values in (residuals, 1))
+        return totals / (weights + 1 / self.kernel.group_variance)
 
 
 def censored_pilot(

@@ -9,15 +9,19 @@ from scipy import stats
 from scipy.special import expit, logit
 
 from stratagp.common.shapes import Cells, Column
+from stratagp.core.batch import Batch
 from stratagp.core.cluster import current_process_group
 from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.folds import steps_in_time
 from stratagp.encoding.repeats import find_repeats, first_rows, number_distinct
 from stratagp.encoding.shifted_log import ShiftedLog
 from stratagp.encoding.target_scale import TargetScale
 from stratagp.encoding.targets import Numbers
 from stratagp.fitting.discover.pilot import Pilot, censored_pilot
+from stratagp.fitting.discover.seasons import find_seasons
 from stratagp.gp import Sites
+from stratagp.gp.forecast_view import ForecastView
 from stratagp.gp.rules import Limits
 from stratagp.gp.views import View
 
@@ -116,10 +120,10 @@ def uncensored(scale: TargetScale, y: Cells, sides: Cells) -> TargetScale:
     return scale.restandardised(*moments).with_noise_of(scale)
 
 
-def _evidence(x: Cells, y: Column, noise_std: Column, sides: Column, scale: TargetScale) -> float:
+def _evidence(view: View, x: Cells, y: Column, noise_std: Column, sides: Column, scale: TargetScale) -> float:
     """The log density of y per row, in its own units, under an exact GP on this scale."""
     scale = uncensored(scale, y[:, None], sides[:, None])
-    slope, view = scale.slope(z := scale.to_model(y[:, None]))[:, 0], View.of("smooth", x)
+    slope = scale.slope(z := scale.to_model(y[:, None]))[:, 0]
     if not sides.any():
         pilot = Pilot.fit(view, x, Sites(z[:, 0], np.ones(len(x)), (noise_std / slope) ** 2), seed=0)
         return pilot.posterior.solution.log_evidence / len(x) - np.log(slope).mean()
@@ -130,20 +134,32 @@ def _evidence(x: Cells, y: Column, noise_std: Column, sides: Column, scale: Targ
 
 
 def _scale_of(
-    x: Cells, y: Column, noise_std: Column, sides: Column, weight: Column, low: float, high: float
+    x: Cells, y: Column, noise_std: Column, sides: Column, data: Dataset, low: float, high: float
 ) -> TargetScale:
-    rows = np.flatnonzero(~np.isnan(y) & (weight > 0))
+    rows = np.flatnonzero(~np.isnan(y) & ((weight := data.weight) > 0))
     best = TargetScale.fit(y[rows, None], weight[rows])
     families = _candidates(y[rows], weight[rows]), _logistic_candidates(y[rows], weight[rows], low, high)
     if not any(families):
         return best
+    view = None
+    if data.times is not None and (steps := steps_in_time(x[rows], data.times[rows])).any():
+        # A past shock skews a series, and a curve for that would bend its trend.
+        clock = (int(steps.argmax()),)
+        view = ForecastView.over(
+            x[rows], (), clock, find_seasons(Batch.of(x[rows], best.to_model(y[rows, None])), clock, [])
+        )
     # Each row's chance follows its weight.
     rows = rows[np.argsort(np.random.default_rng(0).exponential(size=len(rows)) / weight[rows])[:_TRIAL_ROWS]]
     # A copy would be predicted from its original on any scale.
     rows = rows[first_rows(number_distinct(find_repeats(x[rows], y[rows, None]), y[rows]))]
     # Only the exact values tell one scale from another.
     margin = _LEAST_GAIN * np.mean(sides[rows] == 0) + 2 / len(rows)
-    return best_scale(best, families, partial(_evidence, x[rows], y[rows], noise_std[rows], sides[rows]), margin)
+    return best_scale(
+        best,
+        families,
+        partial(_evidence, view or View.of("smooth", x[rows]), x[rows], y[rows], noise_std[rows], sides[rows]),
+        margin,
+    )
 
 
 def side_by_side(scales: list[TargetScale]) -> TargetScale:
@@ -158,7 +174,7 @@ def numbers_with_logarithms(x: Cells, data: Dataset, bounds: Bounds | None = Non
     ends = np.transpose(bounds[:2]) if bounds else [(-np.inf, np.inf)] * len(data.target_names)
     censoring = Numbers.fit(data).within(bounds).censoring(data)
     columns = zip(data.targets.T, data.noise_std.T, censoring.T, ends, strict=True)
-    scales = [_scale_of(x, y, std, sides, data.weight, *pair) for y, std, sides, pair in columns]
+    scales = [_scale_of(x, y, std, sides, data, *pair) for y, std, sides, pair in columns]
     scale = side_by_side(scales).with_noise_of(Numbers.fit(data).scale)
     if data.stream:
         # On different hardware, processes could settle a close call differently.

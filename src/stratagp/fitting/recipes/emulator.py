@@ -36,7 +36,17 @@ _MOST_CURVES = 2000
 # Of the curves' variance. A principal component with less gets only the quickest kinds of GP.
 _LEADING_SHARE = 0.05
 _SAME_RESULT = 1e-3  # in standard deviations
-_HEEDED = ("likelihood", "max_steps", "max_seconds", "random_state", "verbose", "dtype", "early_stopping", "keep_rows")
+_HEEDED = (
+    "likelihood",
+    "max_steps",
+    "max_seconds",
+    "random_state",
+    "verbose",
+    "dtype",
+    "early_stopping",
+    "keep_rows",
+    "circular",
+)
 
 
 def _is_default(settings: DeepSettings, field: Field) -> bool:

@@ -67,7 +67,7 @@ class SparseRecipe(_WholeTable, Recipe[DeepGP]):
     ) -> Procedure[DeepGP]:
         train = self.train(collapsed_bound)
         # The collapsed bound never touches q(u), so without solving for it the model would predict its prior.
-        return Procedure(self._initialise, (train, SolvePosterior()), salvage=SolvePosterior(20_000))
+        return Procedure(self._initialise, (train, SolvePosterior()), salvage=(SolvePosterior(20_000),))
 
     def _initialise(self, rows: Batch, context: Context) -> Progress[DeepGP]:
         model = build_deep_gp(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stratagp.common.shapes import PerOutput, Rows
+from stratagp.encoding.number_column import FARTHEST
 from stratagp.fitting.held_out import HeldOutPredictions
 from stratagp.gp import LocalExperts
 from stratagp.likelihoods import Likelihood
@@ -31,8 +32,8 @@ class Blend(NamedTuple):
     tried: tuple[str, ...] = ()  # each candidate's score, in words
     tested_variance: PerOutput | None = None
 
-    def stack(self, x: Rows) -> Stack:
-        """x holds all training rows."""
+    def stack(self, x: Rows, times: tuple[int, ...] = ()) -> Stack:
+        """x holds all training rows. Held-out rows have tested what lies beyond the range of the `times` features."""
         weights = far = np.transpose([self.lead_weights, *(other.weights for other in self.others)])
         if not isinstance(self.likelihood, ClassLikelihood):
             # Held-out rows say nothing about extrapolation. It is left to the lead, with its error bars, and to a line.
@@ -40,6 +41,7 @@ class Blend(NamedTuple):
             far[:, 0] += 0.01
             far /= far.sum(axis=1, keepdims=True)
         others, extent = tuple(other.experts for other in self.others), np.array([x.min(axis=0), x.max(axis=0)])
+        extent[1, times] = FARTHEST
         return Stack(self.likelihood, self.lead, others, weights, far, extent, tested_variance=self.tested_variance)
 
 

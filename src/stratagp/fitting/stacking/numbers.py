@@ -43,6 +43,8 @@ def blend_numbers(
             [lead.mean[:, output].mean(axis=1), *(trial.means[some, 0].mean(axis=1) for trial in rest)]
         )
         errors, weight = (data.y[:, [output]] - means)[is_seen], data.weight[is_seen]
+        if (known := data.known_variance[is_seen, output]).any():
+            weight = weight / (known + own[0].final.kernel.noise + np.median(lead.variance[:, output]))
         errors[:, 0] *= np.sqrt(lead.optimism)
         if is_seen.any() and own[0].problem.candidate.sites == "student_t":
             weight = weight * _unless_outlying(errors)

@@ -92,7 +92,7 @@ class Stacking:
                 raise KeyboardInterrupt if sparse else self._interrupted(trials, rows)
         history, notes = so_far.history if sparse else trials.history, so_far.notes.adding(tried=blend.tried)
         if not self.n_classes:
-            stack = changed(blend.stack(rows.x), ceiling=self._ceiling(rows, predictions.rmse))
+            stack = changed(blend.stack(rows.x, design.time_features), ceiling=self._ceiling(rows, predictions.rmse))
             return Progress(stack, history, notes=notes).judged_by(predictions)
         predictions = predictions.of_measurements(design.measurements, design.merged.places)
         if len(held) == len(rows.x) and (recall := label_recall(blend.stack(rows.x), design, predictions)):

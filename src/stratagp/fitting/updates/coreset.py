@@ -111,7 +111,8 @@ def _summary_of_the_rest(
 ) -> tuple[Indices, Summary | None]:
     """An order for the kept rows, and for a sparse model the summary of the other rows and of `earlier`."""
     rest = np.setdiff1d(np.arange(len(data.x)), kept)
-    if (not len(rest) and earlier is None) or not isinstance(lead_of(model), DeepGP):
+    # A reduced table's rows change with each fit, so that no summary of them would last.
+    if (not len(rest) and earlier is None) or not isinstance(lead_of(model), DeepGP) or getattr(model, "offsets", None):
         return np.arange(len(kept)), None
     model = uncalibrated(model)
     order, n_anchors = _anchors_first(model, data.x[kept])

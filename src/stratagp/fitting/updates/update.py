@@ -15,7 +15,7 @@ from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.stored_rows import joined, record, still_suits
 from stratagp.encoding.target_columns import class_codes
-from stratagp.encoding.targets import Labels, TargetEncoder
+from stratagp.encoding.targets import Labels, Lifetimes, TargetEncoder
 from stratagp.fitted import FittedModel
 from stratagp.fitted.coreset import Coreset
 from stratagp.fitted.row_marks import RowMarks
@@ -57,7 +57,11 @@ def _with_coreset(new: Dataset, old: FittedModel, coreset: Coreset) -> tuple[Dat
     if new.fidelity is not None and coreset.has_fidelity_words not in (None, new.has_fidelity_words):
         kind = "words" if coreset.has_fidelity_words else "numbers"
         raise InputError(f"This model's fidelities were {kind}, so the new rows' must be too.")
+    if new.has_events != isinstance(old.targets, Lifetimes):
+        had = "without" if new.has_events else "with"
+        raise InputError(f"This model was fitted {had} `event`, so it must be updated {had} it too.")
     new.warn_of_empty_targets()
+    new = replace(new, event_column=new.event_column or getattr(old.targets, "event_column", None))
     new = replace(new.with_weights_over(old.weighting.unit if new.has_weights else 1), weighting=old.weighting)
     weight = new.weight * new.has_target
     both = replace(
@@ -162,7 +166,8 @@ def update_model(old: FittedModel, new: Dataset, recipe: DeepRecipe, context: Co
     (data, stands_for), is_emulator = _with_coreset(new, old, coreset), isinstance(old.model.likelihood, Emulated)
     if is_emulator and data.stream:
         raise InputError("An emulator cannot take so many more rows. Fit a new model to all of them.")
-    if coreset.summary or data.stream or (policy.sparse_arguments(recipe.settings) and not is_emulator):
+    is_sparse = coreset.summary or data.stream or (policy.sparse_arguments(recipe.settings) and not is_emulator)
+    if is_sparse and not recipe.knowledge.arguments(data):
         fitted = _continued(old, coreset, data, stands_for, n_new, recipe, context)
     else:
         # Every row is here or has stand-ins. Exact components are fitted afresh as quickly as they could be changed.

@@ -13,9 +13,12 @@ from jaxtyping import Bool, Float, Int
 from stratagp.common.errors import DataWarning, NothingToJudge
 from stratagp.common.messages import counted
 from stratagp.encoding import as_frame
+from stratagp.encoding.cells import as_labels
 from stratagp.estimators.base import GPEstimator, fitted_model
 from stratagp.fitted.importance import input_shares
 from stratagp.reports.scores import Scores, Totals, scores_from
+
+_MOST_LEVELS = 12
 
 
 class Assessment(ABC):
@@ -76,17 +79,36 @@ class Assessment(ABC):
     @abstractmethod
     def log_probs(self) -> Float[np.ndarray, " rows"]: ...
 
+    @property
+    @abstractmethod
+    def is_covered(self) -> Float[np.ndarray, " rows"]:
+        """The share of each row's targets that its 90% intervals or its 90% set hold."""
+
+    def coverage_by_category(self) -> list[tuple[str, str, int, float]]:
+        """For the commonest levels of each category: its column, the level, its rows, and their coverage."""
+        encoder, found = self.fitted.inputs, []
+        names = [column.name for column in encoder.columns if column.kind == "category"]
+        (inputs, places), is_covered = encoder.locate(self.inputs, names), self.is_covered
+        for name in names:
+            levels = as_labels(inputs.column(places[name]))[self.rows].fill_null("")
+            cells = pl.DataFrame({"level": levels, "covered": is_covered})
+            tally = (
+                cells.group_by("level").agg(pl.len(), pl.mean("covered")).sort("len", "level", descending=[True, False])
+            )
+            found += [(name, level, count, share) for level, count, share in tally.head(_MOST_LEVELS).rows()]
+        return found
+
     @abstractmethod
     def totals(self) -> Totals: ...
 
     @property
     def pooled_scores(self) -> Scores:
-        return scores_from(self.totals(), self.fitted.targets.names)[0]
+        return scores_from(self.totals(), self.fitted.targets)[0]
 
     def scores(self) -> Mapping[str, float | dict[str, Scores]]:
         """What `stratagp evaluate` prints."""
-        scores, by_target = scores_from(self.totals(), self.fitted.targets.names)
-        return scores | {"targets": by_target} if by_target else scores
+        pooled, parts = scores_from(self.totals(), self.fitted.targets)
+        return {**pooled, **parts}
 
 
 def warn_of_missing(has_target: np.ndarray) -> None:

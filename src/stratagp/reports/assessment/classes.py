@@ -10,8 +10,11 @@ from stratagp.common.errors import DataWarning
 from stratagp.common.messages import counted, listed, quoted
 from stratagp.encoding.target_columns import class_codes, label_texts, read_labels
 from stratagp.estimators.base import GPEstimator, fitted_model
+from stratagp.fitted.class_sets import class_sets
 from stratagp.reports.assessment.base import Assessment, warn_of_missing
 from stratagp.reports.scores import Totals
+
+_MOST_BINS, _MOST_CELLS = 2**16, 2**21
 
 
 class ClassAssessment(Assessment):
@@ -53,11 +56,29 @@ class ClassAssessment(Assessment):
         counts, *sums = self._bin_sums(n_bins)
         return counts[counts > 0], *(total[counts > 0] / counts[counts > 0] for total in sums)
 
+    @property
+    def is_covered(self) -> Float[np.ndarray, " rows"]:
+        sets = class_sets(self.probabilities, 0.9, self.fitted.set_thresholds)
+        return 1.0 * sets[np.arange(len(sets)), self.codes]
+
+    def _counts_by_probability(self) -> Float[np.ndarray, "2 classes bins"]:
+        """Of the rows of other classes, and of each class's own, in narrow bins of its logit from the top down."""
+        n_classes, chances = len(self.class_names), self.probabilities.clip(1e-12, 1 - 1e-12)
+        n_bins = min(_MOST_BINS, _MOST_CELLS // n_classes)
+        bins = ((0.5 - np.arcsinh(np.log(chances / (1 - chances))) / 8.1) * n_bins).astype(int)
+        counts, classes = np.zeros((2, n_classes, n_bins)), np.arange(n_classes)
+        np.add.at(counts, (1 * (self.codes[:, None] == classes), classes, bins), 1)
+        return counts
+
     def totals(self) -> Totals:
-        _, confidence, right = self._bin_sums(10)
+        (_, confidence, right), (others, own) = self._bin_sums(10), self._counts_by_probability()
         return {
             "rows": np.array(len(self.codes)),
             "log_probs": self.log_probs.sum(),
             "confidence": confidence,
             "right": right,
+            "own": own,
+            "others": others,
+            "recalled": np.bincount(self.codes, self.predicted == self.codes, len(self.class_names)),
+            "in_set": self.is_covered.sum(),
         }

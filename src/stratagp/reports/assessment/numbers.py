@@ -8,8 +8,8 @@ from jaxtyping import Bool, Float, Int
 
 from stratagp.common.shapes import Cells
 from stratagp.encoding.target_columns import Measurements
+from stratagp.encoding.targets import Amounts, Counts
 from stratagp.estimators.base import GPEstimator, fitted_model
-from stratagp.likelihoods.counts import CountLikelihood
 from stratagp.models import PredictiveDistribution
 from stratagp.reports.assessment.base import Assessment, warn_of_missing
 from stratagp.reports.scores import Totals
@@ -27,10 +27,10 @@ class _Summaries(NamedTuple):
 class NumberAssessment(Assessment):
     """Arrays here are (rows, outputs), also for one target."""
 
-    def __init__(self, model: GPEstimator, X: Any, y: Any, most_rows: int | None = None) -> None:
+    def __init__(self, model: GPEstimator, X: Any, y: Any, most_rows: int | None = None, event: Any = None) -> None:
         fitted = fitted_model(model)
         x = fitted.encode(X)
-        values, censoring = fitted.numbers.align(y, len(x))
+        values, censoring = fitted.numbers.align(y, len(x), event)
         has_target = ~np.isnan(values).all(axis=1)
         warn_of_missing(has_target)
         super().__init__(model, X, x, has_target, most_rows)
@@ -60,8 +60,10 @@ class NumberAssessment(Assessment):
         """The part of the cdf that each target takes up. That is a point, but for counts, limits and piles."""
         y, sides, bounds = self.y[rows], self.censoring[rows], self.fitted.numbers.scale.bounds
         below = block.cdf(y).reshape(y.shape)
-        if isinstance(self.fitted.model.likelihood, CountLikelihood):
+        if type(self.fitted.targets) is Counts:
             return block.cdf(y - 1).reshape(y.shape), below
+        if isinstance(self.fitted.targets, Amounts):
+            return np.where(y > 0, below, 0), below
         if bounds is not None:
             sides = np.where(sides, sides, 1.0 * (y == bounds.high) - (y == bounds.low))
         if (sides > 0).any():
@@ -108,19 +110,27 @@ class NumberAssessment(Assessment):
 
     def interval(self, rows: Int[np.ndarray, " some"]) -> tuple[Float[np.ndarray, "some outputs"], ...]:
         """The 90% interval at some of the rows."""
+        return tuple(end.reshape(len(rows), -1) for end in self.distribution_at(rows).interval(0.9))
+
+    def distribution_at(self, rows: Int[np.ndarray, " some"]) -> PredictiveDistribution:
         if self.held_out_places is None:
-            predicted = self.fitted.distribution(self.x_with_gaps[rows])
-        else:
-            predicted = self.fitted.held_out_distribution(self.held_out_places[rows])
-        return tuple(end.reshape(len(rows), -1) for end in predicted.interval(0.9))
+            return self.fitted.distribution(self.x_with_gaps[rows])
+        return self.fitted.held_out_distribution(self.held_out_places[rows])
 
     def coverage(self, level: float = 0.9, output: int | slice = slice(None)) -> float:
         levels = self.levels[:, output][~np.isnan(self.y[:, output])]
         return float(np.mean(np.abs(levels - 0.5) <= level / 2))
 
     def rmse(self, output: int | slice = slice(None), predicted: float | Cells | None = None) -> float:
-        errors = (self.exact - (self.mean if predicted is None else predicted))[:, output]
-        return float(np.sqrt(np.nanmean(errors**2)))
+        return float(np.sqrt(np.nanmean(self.errors(predicted)[:, output] ** 2)))
+
+    def errors(self, predicted: float | Cells | None = None) -> Cells:
+        """An angle's is the shorter way round."""
+        return self.fitted.numbers.scale.nearest(self.exact - (self.mean if predicted is None else predicted), 0)
+
+    @property
+    def is_covered(self) -> Float[np.ndarray, " rows"]:
+        return np.mean(np.abs(self.levels - 0.5) <= 0.45, axis=1, where=~np.isnan(self.y))
 
     @property
     def outputs(self) -> list[int]:
@@ -139,6 +149,6 @@ class NumberAssessment(Assessment):
             "log_probs": self.log_probs.sum(),
             "cells": present.sum(axis=0),
             "exact_cells": np.sum(~np.isnan(self.exact), axis=0),
-            "squared_errors": np.nansum((self.exact - self.mean) ** 2, axis=0),
+            "squared_errors": np.nansum(self.errors() ** 2, axis=0),
             "covered": np.sum(present & (np.abs(self.levels - 0.5) <= 0.45), axis=0),
         }

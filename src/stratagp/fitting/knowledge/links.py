@@ -1,0 +1,148 @@
+"""Counts, amounts, successes, lifetimes and two classes as Gaussian sites, and their likelihoods from held-out rows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from jaxtyping import Int
+from scipy.optimize import minimize
+from scipy.special import logit
+
+from stratagp.common.shapes import Cells, Column
+from stratagp.core.batch import Batch
+from stratagp.fitting.discover.pilot import Pilot
+from stratagp.gp import Hyperparameters, LocalExperts, Sites
+from stratagp.gp.rules import Limits, Tallies
+from stratagp.gp.solution import Normals
+from stratagp.gp.trend import condition_around_trend
+from stratagp.gp.views import View
+from stratagp.likelihoods.base import Draws
+from stratagp.likelihoods.linked import Direction, Exposure, Lifetime, Linked, Logistic, Trials
+from stratagp.likelihoods.wrapped import WrappedMixture
+
+_MOST_PILOT_ROWS, _MOST_FITTED_ROWS, _N_SWEEPS = 6000, 4000, 4
+_MOST_ROUNDS, _SETTLED_SCATTER = 3, 1.5
+_FIRST_DEPTH = 0.5
+_LOGIT_UNIT = 2.0
+
+
+def exposure_likelihood(y: Column, sizes: Column, is_whole: bool) -> Exposure:
+    """That of a constant rate."""
+    rate = (y.sum() or 0.5) / sizes.sum()
+    squares, typical = np.sum((y - rate * sizes) ** 2), np.mean(y[y > 0]) if y.any() else 1.0
+    unit = np.clip(np.sqrt(squares / np.sum((rate * sizes) ** 2)), 1e-4, 1)
+    scatter = max(squares / (y.sum() or 1), 1e-12 * typical) * (0.05 if is_whole else 0.5)
+    logs = np.log([1, 0.05 * unit**2, scatter, typical * (1e-9 if y.all() else 1)])
+    return Exposure(float(np.log(rate)), float(unit), logs, is_whole)
+
+
+def trials_likelihood(y: Column, sizes: Column) -> Trials:
+    share = (y.sum() + 0.5) / (sizes.sum() + 1)
+    unit = np.clip(np.linalg.norm(y - share * sizes) / np.linalg.norm(sizes * share * (1 - share)), 1e-3, _LOGIT_UNIT)
+    return Trials(float(logit(share)), float(unit), np.log([1, 0.02 * unit**2]))
+
+
+def logistic_likelihood(y: Column) -> Logistic:
+    return Logistic(float(logit((y.sum() + 0.5) / (len(y) + 1))), _LOGIT_UNIT, np.zeros(1))
+
+
+def lifetime_likelihood(y: Column, censoring: Column) -> Lifetime:
+    unit = max(np.log(y[censoring <= 0]).std(), 0.1 * np.log(y).std(), 1e-3)
+    return Lifetime(float(np.log(y).mean() + unit * censoring.mean()), float(unit), np.log([1, 0.6 * unit, 0.2]))
+
+
+def fitted(likelihood: Linked, mean: Draws, variance: Draws, known: Cells, rows: Batch, censoring: Cells) -> Linked:
+    """Its most probable parameters, given what other rows said about f at these."""
+    some = slice(_MOST_FITTED_ROWS)
+    mean, variance, rows, censoring = mean[some], variance[some], rows.take(some), censoring[some]
+    stds = np.array(likelihood.prior_stds)
+
+    def loss(scores: np.ndarray) -> float:
+        moved = likelihood.moved(stds * scores)
+        if isinstance(moved, Logistic):
+            chances = moved.probabilities(mean.mean(axis=2), variance.mean(axis=2) + mean.var(axis=2) + known)
+            logs = np.log(chances[np.arange(len(chances)), rows.y[:, 0].astype(int)])
+        else:
+            mixture = moved.predict(mean, variance, known)  # type: ignore[attr-defined]
+            logs = (WrappedMixture(mixture) if isinstance(moved, Direction) else mixture).log_prob(rows.y, censoring)
+        return (scores @ scores / 2 - rows.weight @ np.nan_to_num(logs, nan=-1e3, neginf=-1e3)) / len(logs)
+
+    with np.errstate(all="ignore"):
+        found = minimize(loss, 0 * stds, bounds=[(-5, 5)] * len(stds), options={"eps": 1e-4, "maxiter": 40})
+    return likelihood.moved(stds * found.x)
+
+
+def _rule(likelihood: Linked, rows: Batch, log_sizes: Cells, censoring: Cells) -> Limits | Tallies:
+    centre, unit = likelihood.centre, likelihood.unit
+    if isinstance(likelihood, Lifetime):
+        return Limits((np.log(rows.y) - centre) / unit, censoring)
+    # Quasi-likelihood: a total that scatters φ times as much counts as 1 / φ of the events.
+    weight = rows.weight[:, None] / (likelihood.scatter if isinstance(likelihood, Exposure) else 1)
+    are_trials = not isinstance(likelihood, Exposure)
+    return Tallies(weight * rows.y, weight * np.exp(log_sizes), centre + 0 * rows.y, unit, are_trials)
+
+
+def _first_sites(rule: Limits | Tallies, rows: Batch, groups: Int[np.ndarray, " rows"] | None, at: Normals) -> Sites:
+    if isinstance(rule, Limits):
+        return rule.first_sites(_FIRST_DEPTH, rows.weight, groups)
+    return rule.sites_given(at, rows.weight, groups)
+
+
+@dataclass(frozen=True)
+class SitePilot:
+    """A pilot GP under the likelihood's own rule. Around its predictions, any row becomes a Gaussian observation."""
+
+    likelihood: Linked  # as the rule sees it
+    experts: LocalExperts
+    kernel: Hyperparameters
+    variance: float  # of f, at a usual row
+    rows: Int[np.ndarray, " some"]  # that it has seen
+    sites: Sites
+
+    @classmethod
+    def fit(
+        cls,
+        likelihood: Linked,
+        view: View,
+        rows: Batch,
+        log_sizes: Cells,
+        censoring: Cells,
+        groups: Int[np.ndarray, " rows"] | None,
+        seed: int,
+    ) -> tuple[Self, Linked]:
+        """And the likelihood that suits its predictions."""
+        some = rows.sampled(_MOST_PILOT_ROWS, seed)
+        rows, log_sizes, censoring, first = rows.take(some), log_sizes[some], censoring[some], likelihood
+        groups = None if groups is None else groups[some]
+        for _ in range(_MOST_ROUNDS):
+            rule = _rule(likelihood, rows, log_sizes, censoring)
+            sites = _first_sites(rule, rows, groups, Normals(0 * rows.y, 0 * rows.y + 0.3))
+            pilot, everyone = Pilot.fit(view, rows.x, sites, seed, rule), np.arange(len(some))
+            experts, sites, left_out = condition_around_trend(
+                *pilot, rule, _N_SWEEPS, view.layout(rows.x).linear, everyone
+            )
+            marginals = (np.hstack(pair)[..., None] for pair in zip(left_out, (log_sizes, 0 * log_sizes), strict=True))
+            width = likelihood.n_functions(1)
+            mean, variance = (part[:, :width] for part in marginals)
+            suited = fitted(first, mean, variance, np.zeros((1, 1)), rows, censoring)
+            result = cls(likelihood, experts.prepare(), pilot.kernel, float(left_out.variance.mean()), some, sites)
+            change = getattr(suited, "scatter", 1) / getattr(likelihood, "scatter", 1)
+            if 1 / _SETTLED_SCATTER < change < _SETTLED_SCATTER:
+                break
+            likelihood = first.moved(np.r_[0, 0, suited.logs - first.logs])
+        return result, suited
+
+    def rule(self, rows: Batch, log_sizes: Cells, censoring: Cells) -> Limits | Tallies:
+        return _rule(self.likelihood, rows, log_sizes, censoring)
+
+    def observations(self, rows: Batch, log_sizes: Cells, censoring: Cells, are_own: bool = False) -> Batch:
+        """The rows as sites. With `are_own`, they are those to which it was fitted."""
+        rule, mean = self.rule(rows, log_sizes, censoring), self.experts(rows.x)
+        spread = self.variance + self.kernel.group_variance + self.kernel.noise / rows.weight[:, None]
+        sites = _first_sites(rule, rows._replace(weight=rows.weight.copy()), None, Normals(mean, spread))
+        for _ in range(_N_SWEEPS if isinstance(rule, Limits) else 0):
+            sites = rule.updated(sites, Normals(mean, spread + sites.variance), self.kernel)
+        if are_own:
+            sites.put(self.rows, self.sites)
+        # A batch's weight divides all of its noise, and a site's variance has been divided already.
+        return rows._replace(y=sites.targets, known_variance=sites.variance * rows.weight[:, None])

@@ -1,0 +1,154 @@
+"""From a table about which the user knows something to an ordinary regression on the inputs that remain."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from stratagp.common.errors import FitWarning, InputError
+from stratagp.common.messages import listed, quoted
+from stratagp.common.shapes import Cells, Rows
+from stratagp.core.arrays import by_blocks
+from stratagp.core.batch import Batch
+from stratagp.core.parameters import replace as changed
+from stratagp.core.runtime import one_blas_thread
+from stratagp.encoding import InputEncoder
+from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.declared_columns import NO_SIZE, SizeColumn
+from stratagp.encoding.targets import Amounts, Angles, Counts, Labels, Lifetimes, Numbers, TargetEncoder
+from stratagp.fitting.discover.design import Design, Reduction, group_numbers
+from stratagp.fitting.knowledge import links
+from stratagp.fitting.knowledge.directions import Student, Teacher
+from stratagp.fitting.policy import FEWEST_ROWS_TO_SPARE, Plan
+from stratagp.gp.hidden import N_INDUCING
+from stratagp.gp.pseudo_inputs import PseudoInputs
+from stratagp.gp.views import View
+from stratagp.likelihoods.linked import Direction, Linked
+from stratagp.models.offsets import Offsets
+
+_TAIL_STD = 0.6
+
+
+def _checked_sizes(column: SizeColumn, rows: Batch, data: Dataset) -> Cells:
+    """Their logarithms."""
+    y, sizes = rows.y[:, 0], column.values_of(rows.x[:, column.features])
+    for row in np.flatnonzero(y > sizes if column.kind == "number of trials" else (y > 0) & (sizes < 2 * NO_SIZE)):
+        raise InputError(
+            f"Row {np.flatnonzero(data.used)[row] + 1} (counting from 1) has {y[row]:g} in "
+            f"{quoted(data.target_names[0])}, but its {column.kind} in {quoted(column.name)} is {sizes[row]:.0f}."
+        )
+    if sizes.max() < 2 * NO_SIZE:
+        raise InputError(f"The {column.kind} in {quoted(column.name)} is zero in every row.")
+    return rows.x[:, column.features]
+
+
+def _first_likelihood(
+    targets: TargetEncoder, size: SizeColumn | None, y: Cells, log_sizes: Cells, sides: Cells
+) -> Linked:
+    if isinstance(targets, Labels):
+        return links.logistic_likelihood(y[:, 0])
+    if isinstance(targets, Lifetimes):
+        return links.lifetime_likelihood(y[:, 0], sides[:, 0])
+    if size and size.kind == "number of trials":
+        return links.trials_likelihood(y[:, 0], np.exp(log_sizes[:, 0]))
+    return links.exposure_likelihood(y[:, 0], np.exp(log_sizes[:, 0]), not isinstance(targets, Amounts))
+
+
+def _of_sites(rows: Batch, data: Dataset, inputs: InputEncoder, targets: TargetEncoder, seed: int) -> Design:
+    size = next((column for column in inputs.columns if isinstance(column, SizeColumn)), None)
+    features, censoring = size.features if size else (), targets.censoring(data)[data.used]
+    visible, log_sizes = 1.0 - np.isin(np.arange(inputs.width), features), 0 * rows.y
+    log_sizes = _checked_sizes(size, rows, data) if size else log_sizes
+    first, seen = _first_likelihood(targets, size, rows.y, log_sizes, censoring), rows._replace(x=rows.x * visible)
+    view = View.of("smooth", seen.x, inputs.categories)
+    pilot, suited = links.SitePilot.fit(first, view, seen, log_sizes, censoring, group_numbers(data), seed)
+
+    def of_stream(more: Batch, sides: Cells) -> Batch:
+        return pilot.observations(more._replace(x=more.x * visible), more.x[:, features] if size else 0 * more.y, sides)
+
+    design = Design.of_sites(pilot.observations(seen, log_sizes, censoring, are_own=True), data, inputs, seed)
+    offsets = Offsets(visible, (), np.zeros(0), features, takes_size=isinstance(targets, Counts))
+    likelihood = changed(suited, centre=first.centre, unit=first.unit)
+    reduction = Reduction(rows, rows.x, censoring, offsets, likelihood)
+    return replace(design, reduction=reduction, rule=pilot.rule(rows, log_sizes, censoring), impute=of_stream)
+
+
+def _of_angles(rows: Batch, data: Dataset, inputs: InputEncoder, targets: Angles, seed: int) -> Design:
+    def on_the_circle(given: Batch, _: Cells | None = None) -> Batch:
+        return Batch.of(given.x, np.c_[np.cos(given.y), np.sin(given.y)], given.weight)
+
+    design = Design.of(on_the_circle(rows), data, inputs, targets, True, seed)
+    likelihood = Direction(0.0, 1.0, np.log([1, 0.01, 0.5, 1]))
+    offsets = Offsets(np.ones(inputs.width), (), np.zeros(0), ())
+    reduction = Reduction(rows, design.merged.rows.x, 0 * rows.y, offsets, likelihood)
+    return replace(design, reduction=reduction, impute=on_the_circle)
+
+
+def _less_directions(
+    design: Design, directions: dict[str, np.ndarray], targets: TargetEncoder, plan: Plan, seed: int
+) -> Design:
+    merged, measured, earlier = design.merged.rows, design.measurements, design.reduction
+    visible = (earlier.offsets.visible if earlier else 1.0) * ~np.any(list(directions.values()), axis=0)
+    inducing = PseudoInputs.of(merged.x * visible, design.categories).draw(min(N_INDUCING, len(merged.x)), seed=seed)
+    teachers = [Teacher(design, output, plan, seed) for output in range(merged.y.shape[1])]
+    students = [Student(teacher, directions, inducing) for teacher in teachers]
+    if earlier is None:
+        assert isinstance(targets, Numbers)
+        is_symmetric = targets.scale.shifted_log is None and targets.scale.bounds is None
+        bare = Offsets(visible, (), np.zeros(0), (), tail_std=_TAIL_STD, noise_sees_all=is_symmetric)
+        earlier = Reduction(measured, merged.x, 0 * measured.y, bare, None)
+    parts, variance = tuple(each.whole for each in students), np.array([each.variance for each in teachers])
+    offsets = changed(earlier.offsets, visible=visible, monotone=parts, variance=variance)
+
+    def values(x: Rows, own: Offsets = offsets) -> Cells:
+        return by_blocks(lambda block: changed(own, tail_std=0.0)(block, np.zeros(1))[..., 0], x)
+
+    def less(rows: Batch) -> Batch:
+        return rows._replace(x=rows.x * visible, y=(rows.y - values(rows.x)) * rows.observed)
+
+    @cache
+    def shift(is_seen: bytes) -> Cells:
+        own = changed(offsets, monotone=tuple(each.among(np.frombuffer(is_seen, bool)) for each in students))
+        return values(merged.x, own) - values(merged.x)
+
+    cross_fits = len(merged.x) < FEWEST_ROWS_TO_SPARE or design.held_out_unit != "rows"
+    found = []
+    if contradicted := [quoted(name) for name in directions if any(name in each.contradicted for each in students)]:
+        found.append(
+            f"The data contradicts the direction given for {listed(contradicted)}. The model keeps to it, and is less "
+            "accurate for that."
+        )
+        warnings.warn(found[0], FitWarning, stacklevel=7)
+    return replace(
+        design,
+        measurements=less(measured),
+        merged=design.merged._replace(rows=less(merged)),
+        reduction=earlier._replace(offsets=offsets),
+        rule=design.rule and design.rule.less(values(merged.x)),
+        shift=(lambda is_seen: shift(is_seen.tobytes())) if cross_fits else None,
+        impute=lambda rows, censoring: less(design.impute(rows, censoring)),
+        found=(*design.found, *found),
+    )
+
+
+def reduced_design(
+    rows: Batch,
+    data: Dataset,
+    inputs: InputEncoder,
+    targets: TargetEncoder,
+    directions: dict[str, np.ndarray],
+    plan_for: Callable[[Design], Plan],
+    seed: int,
+) -> Design:
+    with one_blas_thread():
+        if isinstance(targets, Angles):
+            design = _of_angles(rows, data, inputs, targets, seed)
+        elif type(targets) is Numbers:
+            design = Design.of(rows, data, inputs, targets, True, seed)
+        else:
+            design = _of_sites(rows, data, inputs, targets, seed)
+        if not directions:
+            return design
+        return _less_directions(design, directions, targets, plan_for(design), seed).with_pilots(seed)

@@ -1,0 +1,45 @@
+"""The inputs that a stack's components do not see, since the user has said how they act."""
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Float
+
+from stratagp.common.shapes import PerOutput, Rows
+from stratagp.core.parameters import Part
+from stratagp.gp.monotone import Monotone
+from stratagp.models.base import ByDraw
+
+
+class Offsets(Part):
+    """Nothing else in the model follows the monotone inputs, so its mean and all its quantiles keep to them."""
+
+    visible: Float[np.ndarray, " width"]  # 1, or 0 for a hidden feature
+    monotone: tuple[Monotone, ...]  # one for each output, if any
+    variance: PerOutput  # of those
+    size: tuple[int, ...] = eqx.field(static=True)  # any feature that holds the logarithm of a row's size
+    takes_size: bool = eqx.field(static=True, default=False)  # whether the likelihood does. With no feature it is 1
+    # The std of the logarithm of each draw's factor on the slopes beyond the training range.
+    tail_std: float = 0.0
+    # Whether the noise may follow the hidden features after all, since a symmetric one moves no mean.
+    noise_sees_all: bool = eqx.field(static=True, default=False)
+
+    def __call__(self, x: Rows, base_samples: Float[np.ndarray, " draws"]) -> ByDraw:
+        if not self.monotone:
+            return np.zeros((1, 1, 1))
+        parts = [each.parts(x, x * self.visible) for each in self.monotone]
+        inside, beyond = (np.stack(own, axis=1)[..., None] for own in zip(*parts, strict=True))
+        return inside + beyond * np.exp(self.tail_std * base_samples - self.tail_std**2 / 2)
+
+    def sizes(self, x: Rows) -> Float[np.ndarray, "rows 1"]:
+        return x[:, list(self.size)] if self.size else 0 * x[:, :1]
+
+    def applied_to(self, x: Rows, mean: ByDraw, variance: ByDraw, base_samples: np.ndarray) -> tuple[ByDraw, ByDraw]:
+        """From the components' marginals to the whole model's. Those of a noise GP stay as they are."""
+        if self.monotone:
+            rest = (0, mean.shape[1] - len(self.monotone))
+            mean = mean + np.pad(self(x, base_samples), ((0, 0), rest, (0, 0)))
+            variance = variance + np.pad(self.variance, rest)[:, None]
+        if not self.takes_size:
+            return mean, variance
+        sizes = 0 * mean + self.sizes(x)[..., None]
+        return np.concatenate([mean, sizes], axis=1), np.concatenate([variance, 0 * variance], axis=1)

@@ -1,0 +1,107 @@
+"""Plots along time: survival, and a forecast with its backtests."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stratagp.common.errors import DataWarning, InputError
+from stratagp.common.shapes import Rows
+from stratagp.encoding import ColumnEncoder
+from stratagp.encoding.date_column import DateColumn
+from stratagp.encoding.folds import time_folds
+from stratagp.fitted import FittedModel
+from stratagp.fitting.policy import N_FOLDS
+from stratagp.models import PredictiveDistribution
+from stratagp.reports.assessment import Assessment
+from stratagp.reports.assessment.lifetimes import LifetimeAssessment
+from stratagp.reports.drawing import BLUE, GREY, ORANGE, labelled, plain, some_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_N_TIMES, _MOST_UNITS, _MOST_ROWS = 30, 500, 4000
+_FEWEST_TO_SPLIT = 90
+_FUTURE_SHARE = 0.2  # of the training span
+
+
+def plot_survival(assessment: LifetimeAssessment, ax: Axes | None = None) -> Axes:
+    """The mean predicted survival beside Kaplan–Meier's, for each third of the units by their predicted lifetime."""
+    ax, order = (
+        labelled(ax, plain(assessment.fitted.targets.names[0]), "still running (%)"),
+        np.argsort(assessment.mean[:, 0]),
+    )
+    names = (
+        ["short-lived third", "middle third", "long-lived third"] if len(order) >= _FEWEST_TO_SPLIT else ["all units"]
+    )
+    for name, rows, colour in zip(names, np.array_split(order, len(names)), (ORANGE, GREY, BLUE), strict=False):
+        times, survival = assessment.observed_survival(rows)
+        grid, predicted = np.linspace(0, times[-1], _N_TIMES), assessment.distribution_at(some_of(rows, _MOST_UNITS))
+        ax.step(times, 100 * survival, where="post", color=colour, linewidth=1, label=name)
+        ax.plot(grid, [100 * (1 - predicted.cdf(time).mean()) for time in grid], "--", color=colour)
+    ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def clock_of(fitted: FittedModel) -> ColumnEncoder | None:
+    """The input that holds the time, if the model was fitted with one."""
+    times = fitted.known_rows.times[:1] if fitted.known_rows else ()
+    return next(
+        (each for each in fitted.inputs.columns if each.kind != "category" and set(times) & set(each.features)), None
+    )
+
+
+def _by_time(column: ColumnEncoder, x: Rows, *cells: np.ndarray) -> list[Any]:
+    """The distinct times, and the mean of the rows at each."""
+    times, places = np.unique(column.values_of(x[:, column.features]), return_inverse=True)
+    means = [np.bincount(places, each) / np.bincount(places) for each in cells]
+    return [times.astype("datetime64[s]") if column.clock == "date" else times, *means]
+
+
+def _draw(
+    ax: Axes, column: ColumnEncoder, x: Rows, predicted: PredictiveDistribution, output: int, **style: Any
+) -> None:
+    mean, _, lower, upper = predicted.summary(0.9).reshape(4, len(x), -1)[..., output]
+    times, mean, lower, upper = _by_time(column, x, mean, lower, upper)
+    ax.plot(times, mean, linewidth=1.2, **style)
+    ax.fill_between(times, lower, upper, color=style["color"], alpha=0.2, linewidth=0)
+
+
+def _future(column: ColumnEncoder, x: Rows) -> Rows:
+    times = np.unique(column.values_of(x[:, column.features]))
+    later = times[-1] + np.median(np.diff(times)) * np.arange(1, min(int(_FUTURE_SHARE * len(times)), _MOST_ROWS) + 2)
+    return column.encode_numbers(later).features  # type: ignore[attr-defined]
+
+
+def plot_forecast(assessment: Assessment, ax: Axes | None = None, output: int = 0) -> Axes:
+    """The history, the backtests from each origin, and the forecast: for new rows, or if time is the only input."""
+    fitted, is_new = assessment.fitted, not assessment.is_of_training_rows
+    if (column := clock_of(fitted)) is None:
+        raise InputError("A forecast needs a model that was fitted with `time`, and has it among its inputs.")
+    ax, x, y = labelled(ax, plain(column.name), plain(fitted.targets.names[output])), assessment.x, assessment.y  # type: ignore[attr-defined]
+    if (kept := fitted.coreset) and kept.times is not None and fitted.held_out:
+        with warnings.catch_warnings(category=DataWarning, action="ignore"):
+            past = fitted.inputs.transform(kept.inputs)
+        x, y, places = np.vstack([past, x]), np.vstack([kept.targets, y]), fitted.held_out.places(past)
+        for number, fold in enumerate(time_folds(kept.times, None, N_FOLDS - 1)):
+            if len(rows := some_of(np.flatnonzero(fold.test & (places >= 0)), _MOST_ROWS)):
+                backtest = fitted.held_out_distribution(places[rows])
+                _draw(ax, column, past[rows], backtest, output, color=ORANGE, label="backtests" * (not number))
+                ax.axvline(_by_time(column, past[rows])[0][0], color=ORANGE, linewidth=0.6, linestyle=":")
+    if is_new or column.width == fitted.inputs.width:
+        ahead = assessment.x[some_of(np.arange(len(assessment.x)), _MOST_ROWS)] if is_new else _future(column, x)
+        _draw(ax, column, ahead, fitted.distribution(ahead), output, color=BLUE, label="forecast")
+    is_known = ~np.isnan(y[:, output])
+    ax.plot(
+        *_by_time(column, x[is_known], y[is_known, output]),
+        ".",
+        color="#333",
+        markersize=2.5,
+        label="observed",
+        rasterized=True,
+    )
+    ax.tick_params(axis="x", labelrotation=35 * isinstance(column, DateColumn))
+    ax.legend(frameon=False, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+    return ax
