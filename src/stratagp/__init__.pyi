@@ -7,6 +7,8 @@ from . import objectives as objectives
 from . import reports as reports
 from . import training as training
 from ._version import __version__ as __version__
+from .analysis.inference import infer_parameters as infer_parameters
+from .analysis.sensitivity import sensitivity as sensitivity
 from .common.errors import ClusterError as ClusterError
 from .common.errors import DataWarning as DataWarning
 from .common.errors import FitWarning as FitWarning
@@ -25,6 +27,5 @@ from .estimators import DeepGPRegressor as DeepGPRegressor
 from .estimators import ExactGPRegressor as ExactGPRegressor
 from .estimators import SparseGPRegressor as SparseGPRegressor
 from .estimators import load as load
-from .reports.sensitivity import sensitivity as sensitivity
 from .tables import TableFiles as TableFiles
 from .training import Checkpoint as Checkpoint

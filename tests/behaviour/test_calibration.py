@@ -28,7 +28,7 @@ def test_the_scale_and_the_tails_are_recovered(df, least, most):
     x = GENERATOR.uniform(-2, 2, (2000, 2))
     truth = 1 + 1.5 * np.sin(1.5 * x[:, 0])
     noise = fit_noise(
-        x, levels_of(np.exp(truth / 2) * stats.t(df).rvs(2000, random_state=0)), np.arange(2000), x[:128], 0
+        x, x[:128], levels_of(np.exp(truth / 2) * stats.t(df).rvs(2000, random_state=0)), np.arange(2000), 0
     )
     found = noise.layer.marginals(x)[0][:, 0] + np.log(noise.factor)
     assert np.sqrt(np.mean((found - truth) ** 2)) < 0.25
@@ -38,7 +38,7 @@ def test_the_scale_and_the_tails_are_recovered(df, least, most):
 def test_an_error_does_not_vouch_for_its_own_interval():
     x = GENERATOR.uniform(-2, 2, (128, 2))
     errors = GENERATOR.normal(size=128) * np.exp(np.sin(2 * x[:, 0]) + np.sin(2 * x[:, 1]))
-    noise = fit_noise(x, levels_of(errors), np.arange(128), x, 0)
+    noise = fit_noise(x, x, levels_of(errors), np.arange(128), 0)
     own, others = noise.layer.marginals(x)[0][:, 0], noise.left_out.mean[:, 0]
     is_large = errors**2 > noise.factor * np.exp(own)
     assert np.all((own > others) == is_large)

@@ -37,7 +37,7 @@ def test_a_batch_is_greedy_for_the_exact_gaussian_posterior():
 
     for _ in range(4):
         chosen.append(min(set(range(9)) - set(chosen), key=lambda row: variance_left([*chosen, row])))
-    assert greedy_batch(signals, 4, n_judged=5) == chosen
+    assert greedy_batch(signals, 4, 1.0 * (np.arange(9) < 5)) == chosen
 
 
 def test_a_batch_goes_to_each_unknown_region(base_model):

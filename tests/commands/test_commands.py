@@ -104,7 +104,17 @@ def test_evaluate(folder):
 
 def test_classes_are_predicted_and_scored_and_their_text_is_inert(classes):
     scores = json.loads(run("evaluate", *classes, "--json").stdout)
-    assert set(scores) == {"n_rows", "log_likelihood", "accuracy", "ece"}
+    assert set(scores) == {
+        "n_rows",
+        "log_likelihood",
+        "accuracy",
+        "ece",
+        "auc",
+        "average_precision",
+        "recall",
+        "set_coverage_90",
+        "classes",
+    }
     assert scores["accuracy"] > 0.99
     printed = run("predict", *classes).stdout
     out = pl.read_csv(io.StringIO(printed))

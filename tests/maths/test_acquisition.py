@@ -26,7 +26,7 @@ NAMES = ["resin", "resin (dry) %", "e"]
 def belief(seed):
     kernel, y = Hyperparameters(2.5, np.ones(2), 1.0, np.zeros(0), 0.01), np.random.default_rng(seed).normal(size=7)
     posterior = Posterior(lambda x: Features(x, x[:, :0]), kernel, X, Sites.of(y))
-    return Belief((posterior,), np.ones((1, 1)), TargetScale.shifted(np.zeros(1)), np.zeros(7, bool))
+    return Belief((posterior,), np.ones((1, 1)), TargetScale.shifted(np.zeros(1)), np.zeros(7, bool), np.arange(7))
 
 
 @given(st.integers(1, 4), st.integers(0, 1000))
@@ -53,7 +53,7 @@ def test_an_inherited_error_gives_the_joint_gp_of_two_fidelities():
 def test_the_expected_improvement_is_the_mean_of_sampled_ones(goals):
     outcomes = [*(Outcome("y", goal) for goal in goals), Outcome("limited", None, -1.2, 1.0)]
     beliefs = [belief(seed) for seed in range(len(outcomes))]
-    prospects, x = Acquisition(outcomes, beliefs, X, X[:0]), np.array([[1.5, -1.0]])
+    prospects, x = Acquisition(outcomes, beliefs, X), np.array([[1.5, -1.0]])
     front, reference = prospects.losses[prospects.is_on_front], prospects.reference
     means, stds = np.array([each.posteriors[0].marginals(x) for each in beliefs])[..., 0].T
     gains = [
@@ -106,6 +106,19 @@ def test_every_point_obeys_the_bounds_the_constraints_and_the_steps(first, secon
         assert (0.1 <= a <= 0.8, b >= 0, c >= 0.01, a > 2 * b, n + 10 * c <= 12 + 1e-9) == (True,) * 5
         assert (n in (2, 5, 8, 11), kind in forms["kind"]) == (True, True)
         assert all(point[name] == round(round(point[name] / step) * step, 2) for name, step in steps.items())
+
+
+@given(st.integers(1, 4), st.sampled_from(["<=", "==", ">="]), st.booleans(), st.integers(0, 99))
+def test_every_point_uses_as_many_parts_as_it_may(count, sign, has_steps, seed):
+    space = Space(dict.fromkeys("abcde", (0, 1)), dict.fromkeys("abcde", 0.05) if has_steps else None)
+    region = Region(space, [f"count(a, b, c, d) {sign} {count}", "a + b + c + d + e == 1", "a <= 0.5"], {4: 0.2})
+    generator = np.random.default_rng(seed)
+    points = region.sample(60, generator)
+    points = np.vstack([points, region.near(points, np.full(len(points), 0.2), generator)])
+    used = np.count_nonzero(points[:, :4], axis=1)
+    assert np.all({"<=": used <= count, "==": used == count, ">=": used >= count}[sign]) and len(points) > 15
+    assert np.all(points[:, 4] == 0.2) and points.min() >= 0 and points[:, 0].max() < 0.5 + 1e-9
+    np.testing.assert_allclose(points.sum(axis=1), 1, atol=1e-9)
 
 
 def test_a_region_of_one_point_is_found_and_an_empty_one_is_refused():

@@ -23,7 +23,7 @@ EXPECTED_2 = json.loads((format_2.FOLDER / "expected.json").read_text())
 EXPECTED_STACKS = json.loads((format_2.FOLDER / "expected_stacks.json").read_text())
 EXPECTED_3 = json.loads((format_3.FOLDER / "expected.json").read_text())
 # One lives only inside a prediction, and the other is a base class.
-NEVER_STORED = {"DiagonalForm"}
+NEVER_STORED = {"DiagonalForm", "Linked"}
 
 
 @pytest.fixture(params=["as released", "saved again"])

@@ -19,6 +19,7 @@ NAMES = {
     "codes": (DeepGPRegressor(), 80),
     "maps": (DeepGPClassifier(), 20),
     "emulator": (DeepGPRegressor(likelihood="noise_free"), 24),
+    "curves": (DeepGPRegressor(), 12),
     "claims": (DeepGPRegressor(exposure="n", monotonic_cst={"a": 1}, n_layers=1), 24),
     "successes": (DeepGPRegressor(trials="n", n_layers=1), 24),
     "lifetimes": (DeepGPRegressor(n_layers=1), 24),
@@ -30,11 +31,14 @@ EXTRAS = {"lifetimes": {"event": np.arange(24) % 4 > 0}, "forecast": {"time": "n
 
 
 def table(name, first=0, n_rows=48):
-    if name in list(NAMES)[5:]:
+    if name in list(NAMES)[6:]:
         X, n = write_format_2.table("cliff", first, n_rows)[0].drop("b"), 6 + np.arange(n_rows)
         y = np.floor(1 + 4 * X["a"].to_numpy() + np.sin(n**2))
         special = {"chances": y > 2, "lifetimes": y + 1, "forecast": n / 9 + np.sin(n * np.pi / 3) + np.sin(n**2) / 9}
         return X.with_columns(n=n), special.get(name, y)
+    if name == "emulator":
+        X, y = write_format_2.table(name, first, n_rows)
+        return X, np.where(X["b"] > 0.85, "failed", y.astype(str))
     if name != "codes":
         return write_format_2.table(name, first, n_rows)
     X, code = write_format_2.table("cliff", first, n_rows)[0].drop("a"), np.arange(first, first + n_rows) % 20

@@ -14,6 +14,7 @@ from stratagp.cli.demo import demo
 from stratagp.cli.evaluate import evaluate
 from stratagp.cli.export import export
 from stratagp.cli.fit import fit
+from stratagp.cli.infer import infer
 from stratagp.cli.inspect import inspect
 from stratagp.cli.predict import predict
 from stratagp.cli.report import report
@@ -83,5 +84,5 @@ def _with_plain_failures(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _command in (demo, inspect, fit, predict, evaluate, report, compare, update, suggest, sensitivity, export):
+for _command in (demo, inspect, fit, predict, evaluate, report, compare, update, suggest, sensitivity, infer, export):
     app.command()(_with_plain_failures(_command))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,18 @@ import polars as pl
 from jaxtyping import Bool
 
 from stratagp.cli.console import tell
-from stratagp.cli.options import read_assignments, read_number, read_range
+from stratagp.cli.options import read_assignments
+from stratagp.cli.predictions import PARTS
+from stratagp.cli.spelling import Spelling, is_numeric
 from stratagp.common.errors import InputError, NoRows
-from stratagp.common.messages import counted
-from stratagp.encoding.cells import as_labels, nameless
+from stratagp.common.messages import counted, quoted
+from stratagp.common.names import fold, match_names
+from stratagp.encoding.cells import FAILED, TRUTHS, as_labels, nameless
 from stratagp.encoding.values import measured_values
 from stratagp.tables import ReadOptions, Table, read_table
 
-FAILED = "failed"
 _GOALS = ("minimize", "maximize", "learn")
+CHANCES = ("limits_probability", "failure_probability")
 
 
 def read_and_tell(source: str, reading: ReadOptions, **arguments: Any) -> Table:
@@ -28,22 +32,29 @@ def read_and_tell(source: str, reading: ReadOptions, **arguments: Any) -> Table:
     return table
 
 
-def _read_any_runs(source: str | None, reading: ReadOptions, drop: Sequence[str], targets: list[str]) -> Table | None:
-    with suppress(NoRows):
-        reading = replace(reading, missing=(*reading.missing, FAILED))
-        return None if source is None else read_and_tell(source, reading, drop=drop, targets=targets)
-    return None
+def _with_failures(reading: ReadOptions) -> ReadOptions:
+    return replace(reading, missing=(*reading.missing, FAILED))
+
+
+def _bare_header(source: str | None, reading: ReadOptions) -> list[str]:
+    """Of a sheet that has no runs yet."""
+    with suppress(InputError):
+        cells = read_table(source, replace(reading, header=False)).cells.row(0) if source not in (None, "-") else ()
+        return [str(cell).strip() for cell in cells if cell]
+    return []
 
 
 @dataclass(frozen=True)
 class Experiments:
     """A row with no result is still running, unless it says "failed"."""
 
+    header: list[str]  # all of the table's columns
     inputs: pl.DataFrame
     results: pl.DataFrame  # the targets, and then any other columns with a limit
     failed: Bool[np.ndarray, " rows"]
     goals: dict[str, str | float]
-    limits: dict[str, tuple[float | None, float | None]]
+    limits: dict[str, tuple[float | None, float | None] | str]
+    spelling: Spelling
 
     @classmethod
     def read(
@@ -55,33 +66,68 @@ class Experiments:
         limits: Sequence[str],
         drop: Sequence[str],
     ) -> "Experiments":
-        if len(targets) != len(goals):
+        if len(targets) != len(goals) or not targets:
             raise InputError(f"Each --target needs its own --goal, but they number {len(targets)} and {len(goals)}.")
-        ranges = {name: read_range(text, "--limit") for name, text in read_assignments(limits, "--limit").items()}
-        wanted = [
-            goal if goal in _GOALS else read_number(goal, "--goal", "minimize, maximize, learn or ") for goal in goals
-        ]
-        titles = {name: name for name in (*targets, *ranges)}
-        frame, failed = pl.DataFrame(schema=dict.fromkeys(titles, pl.Float64)), np.zeros(0, bool)
-        if table := _read_any_runs(source, reading, drop, [*titles]):
-            frame, titles = table.frame, {name: table.column(name) for name in titles}
-            cells = (as_labels(nameless(table.cells[title])).str.to_lowercase() for title in titles.values())
-            failed = np.any([(column == FAILED).fill_null(False) for column in cells], axis=0)
-        for flag, names in {"--target": targets, "--limit": ranges}.items():
-            if len({titles[name] for name in names}) < len(names):
+        ranges, table = read_assignments(limits, "--limit"), None
+        names, labels = [*targets, *ranges], [n for n, text in ranges.items() if not (":" in text or is_numeric(text))]
+        with suppress(NoRows):
+            reading = replace(reading, categorical=(*reading.categorical, *labels))
+            table = read_and_tell(source, _with_failures(reading), drop=drop, targets=names) if source else None
+        if table:
+            header, titles, spelling = table.cells.columns, {n: table.column(n) for n in names}, Spelling.of(table)
+            cells = {title: as_labels(nameless(table.cells[title])) for title in titles.values()}
+            failed = np.any([(own.str.to_lowercase() == FAILED).fill_null(False) for own in cells.values()], axis=0)
+            frame = pl.DataFrame(
+                {c.name: cells[c.name] if c.name in map(titles.get, labels) else c for c in table.frame}
+            )
+        else:
+            header, spelling, failed = (
+                _bare_header(source, replace(reading, categorical=())),
+                Spelling(),
+                np.zeros(0, bool),
+            )
+            titles = {name: name for name in names} | match_names(names, header)
+            frame = pl.DataFrame(schema=dict.fromkeys(titles.values(), pl.Float64))
+        for flag, given in {"--target": targets, "--limit": ranges}.items():
+            if len({titles[name] for name in given}) < len(given):
                 raise InputError(f"A column is given twice as {flag}.")
+        # A sheet of suggestions comes back with its predictions.
+        no_inputs = {*titles.values(), *CHANCES, *(f"{title}_{part}" for title in titles.values() for part in PARTS)}
         return cls(
-            pl.DataFrame([column for column in frame if column.name not in titles.values()]),
+            header,
+            pl.DataFrame([column for column in frame if column.name not in no_inputs]),
             pl.DataFrame({title: frame[title] for title in titles.values()}),
             failed,
-            {titles[name]: goal for name, goal in zip(targets, wanted, strict=True)},
-            {titles[name]: ends for name, ends in ranges.items()},
+            {
+                titles[name]: goal
+                if goal in _GOALS
+                else spelling.number(name, goal, "--goal", "minimize, maximize, learn or ")
+                for name, goal in zip(targets, goals, strict=True)
+            },
+            {titles[n]: text if n in labels else spelling.ends(n, text, "--limit") for n, text in ranges.items()},
+            spelling,
         )
 
-    def values(self) -> list[dict[str, float | str] | None]:
+    def is_in_words(self, column: pl.Series) -> bool:
+        """Whether its results are labels that pass or fail."""
+        words = as_labels(column).drop_nulls().unique() if column.dtype == pl.String else ()
+        return isinstance(self.limits.get(column.name), str) or (len(words) > 0 and {*map(fold, words)} <= {*TRUTHS})
+
+    def ranges(self, given: Sequence[str]) -> dict[str, tuple[float | None, float | None]]:
+        """Those of --result-range. Otherwise percentages stay from 0 to 100%, if the results have."""
+        texts, values = read_assignments(given, "--result-range"), self.spelling.values
+        shares = [name for name in self.results.columns if name in values and self.spelling.units[name] == "%"]
+        inferred = {name: (0.0, 1.0) for name in shares if values[name].min() >= 0 and values[name].max() <= 1}
+        return inferred | {name: self.spelling.ends(name, text, "--result-range") for name, text in texts.items()}
+
+    def values(self) -> list[dict[str, Any] | None]:
         """Each row's results as `tell` takes them, and None for a row that is still running."""
-        columns, has_result = {}, np.zeros(len(self.failed), bool)
+        columns, has_result = dict[str, list[Any]](), np.zeros(len(self.failed), bool)
         for column in self.results:
+            if self.is_in_words(column):
+                columns[column.name] = column.to_list()
+                has_result |= (column.cast(pl.String).str.to_lowercase() != FAILED).fill_null(False).to_numpy()
+                continue
             values, sides = measured_values(column, column.name)
             columns[column.name] = [f"{' ><'[int(s)]}{v}" if s else v for v, s in zip(values, sides, strict=True)]
             has_result |= ~np.isnan(values)
@@ -89,3 +135,17 @@ class Experiments:
         tell(f"{counted(int(has_result.sum()), 'result')}, {n_pending} pending and {n_failed} failed.")
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         return [row if is_over else None for row, is_over in zip(rows, has_result | self.failed, strict=True)]
+
+    def check_none_lost(self, out: Path) -> None:
+        """An earlier sheet of suggestions may be replaced only once its results have been copied to the runs."""
+        try:
+            old = read_table(out, _with_failures(ReadOptions()), targets=self.results.columns)
+        except (InputError, OSError):
+            return
+        for column in self.results:
+            own = as_labels(nameless(old.frame[old.column(column.name)])).drop_nulls().str.to_lowercase()
+            if not own.is_in(as_labels(nameless(column)).str.to_lowercase().implode()).all():
+                raise InputError(
+                    f"{quoted(out, 300)} holds results of {quoted(column.name)} that the runs lack, so it is not "
+                    "overwritten. Copy its rows to the runs, or choose another --out."
+                )

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, get_args
 import typer
 
 from stratagp.common.errors import InputError
+from stratagp.common.names import match_names
 from stratagp.tables import ReadOptions
 
 Data = Annotated[
@@ -111,10 +112,16 @@ def read_number(text: str, flag: str, others: str = "") -> float:
     raise InputError(f"{flag} needs {others}a number, not {text!r}.")
 
 
-def read_assignments(texts: Sequence[str], flag: str) -> dict[str, str]:
+def _assignment(text: str, columns: Sequence[str]) -> tuple[str, str]:
+    """A name may hold "=", and so may a label such as a SMILES string."""
+    splits = [(text[:at], text[at + 1 :]) for at, sign in enumerate(text) if sign == "="] or [("", text)]
+    return next((pair for pair in splits if pair[1][:1] == '"' or match_names(pair[:1], columns)), splits[-1])
+
+
+def read_assignments(texts: Sequence[str], flag: str, columns: Sequence[str] = ()) -> dict[str, str]:
     """From each NAME=VALUE of a repeated flag."""
     values: dict[str, str] = {}
-    for name, _, value in (text.rpartition("=") for text in texts):
+    for name, value in (_assignment(text, columns) for text in texts):
         if not name:
             raise InputError(f"{flag} needs a column's name and = before {value!r}.")
         if name in values:

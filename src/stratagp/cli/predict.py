@@ -103,6 +103,8 @@ def _with_predictions(fitted: "FittedModel", table: Table, drop: list[str], type
     known = {name: table.frame[title] for name, title in targets.items()} if _fills_targets(fitted) else {}
     distribution = fitted.distribution(x, known=pl.DataFrame(known) if known else None)
     added = number_columns(fitted.targets.names, distribution, asked.level, len(x))
+    if fitted.failures:
+        added["failure_probability"] = pl.Series(fitted.chance_of_failure(x))
     if asked.specification is not None:
         added["spec_probability"] = pl.Series(distribution.chance_between(*asked.specification))
     filled = {

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Columns = dict[str, pl.Series]
 Specification = Float[np.ndarray, "2 outputs"]  # the least and the greatest value of each target
-_PARTS = ("mean", "std", "lower", "upper")
+PARTS = ("mean", "std", "lower", "upper")
 
 
 def class_columns(fitted: "FittedModel", x: "Rows", set_level: float | None = None) -> Columns:
@@ -41,12 +41,12 @@ def number_columns(
     targets: Sequence[str], distribution: "PredictiveDistribution | None", level: float, n_rows: int
 ) -> Columns:
     """With no distribution, the cells are empty."""
-    shape = (len(_PARTS), n_rows, len(targets))
+    shape = (len(PARTS), n_rows, len(targets))
     values = distribution.summary(level).reshape(shape) if distribution else np.full(shape, np.nan)
     return {
         f"{name}_{part}": pl.Series(cells[:, output], nan_to_null=True)
         for output, name in enumerate(targets)
-        for part, cells in zip(_PARTS, values, strict=True)
+        for part, cells in zip(PARTS, values, strict=True)
     }
 
 

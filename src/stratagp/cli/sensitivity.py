@@ -9,15 +9,24 @@ import stratagp
 from stratagp.cli.console import show, show_table
 from stratagp.cli.options import Json, Level, ModelFile, Seed, read_assignments, read_number
 from stratagp.cli.saved_model import load_estimator
-from stratagp.cli.spaces import space_from_bounds
+from stratagp.cli.spaces import read_space
+from stratagp.cli.spelling import Spelling
 from stratagp.common.checks import check_level
 from stratagp.common.errors import InputError
 
+Bound = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=RANGE", help="An input that is uniform in `0:1`, `1e-4:1:log`, `1:8:int` or `a,b`."),
+]
+Normal = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=MEAN:STD", help="An input that is normal, or with std 0 fixed.")
+]
 
-def _distributions(bounds: list[str], normals: list[str]) -> dict[str, Any]:
+
+def read_distributions(bounds: list[str], normals: list[str]) -> dict[str, Any]:
     from scipy import stats
 
-    forms = space_from_bounds(bounds, ())
+    forms = read_space(bounds, (), Spelling())
     for name, form in forms.items():
         if isinstance(form, tuple) and len(form) == 3:
             if not 0 < form[0] < form[1]:
@@ -33,13 +42,8 @@ def _distributions(bounds: list[str], normals: list[str]) -> dict[str, Any]:
 
 def sensitivity(
     model: ModelFile,
-    bound: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=RANGE", help="An input that is uniform in `0:1`, `1e-4:1:log`, `1:8:int` or `a,b`."),
-    ] = None,
-    normal: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=MEAN:STD", help="An input that is normal, or with std 0 fixed.")
-    ] = None,
+    bound: Bound = None,
+    normal: Normal = None,
     threshold: Annotated[float | None, typer.Option(help="Also give the chance of an output above this.")] = None,
     target: Annotated[str | None, typer.Option(metavar="NAME", help="Which of several targets, or classes.")] = None,
     level: Level = 0.95,
@@ -53,10 +57,11 @@ def sensitivity(
     Example: `stratagp sensitivity beam.gp --bound load=0:5 --normal depth=0.3:0.01 --threshold 12`
     """
     check_level("--level", level)
-    inputs = _distributions(bound or [], normal or [])
+    inputs = read_distributions(bound or [], normal or [])
     found = stratagp.sensitivity(load_estimator(model), inputs, target=target, level=level, random_state=seed)
     output = {"mean": found.mean, "std": found.std} | {f"quantile_{q}": found.quantile(q) for q in (0.05, 0.5, 0.95)}
     output |= {} if threshold is None else {"chance_above": found.chance_above(threshold)}
+    output |= {"chance_of_failure": found.chance_of_failure} if found.chance_of_failure else {}
     if as_json:
         parts = {
             kind: {

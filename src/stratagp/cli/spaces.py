@@ -1,54 +1,107 @@
 """From bounds or candidates, and tables that describe categories, to an optimiser's space."""
 
+import csv
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from stratagp.cli.console import tell
+from stratagp.cli.options import read_assignments
+from stratagp.cli.spelling import Spelling, is_numeric
 from stratagp.common.errors import InputError
 from stratagp.common.messages import listed, quoted
-from stratagp.common.names import match_names, resolve_name
+from stratagp.common.names import match_names, resolve_name, suggestion
 from stratagp.encoding.cells import as_labels
 from stratagp.encoding.columns import CONSTANT
 from stratagp.encoding.learning import learn_column
 from stratagp.encoding.values import number_values
 
+# Bounds that lie this many times the runs' range from all of them are taken for another unit.
+_FEWEST_JUDGING_RUNS, _FARTHEST_BOUNDS = 5, 2.0
 
-def _bound(text: str) -> tuple[str, Any]:
-    name, _, form = text.rpartition("=")
-    if name and "," in form and ":" not in form:
-        return name, as_labels(pl.Series(form.split(","))).drop_nulls().to_list()
-    try:
-        match form.split(":") if name else None:
+
+def _bound(name: str, form: str, spelling: Spelling) -> Any:
+    if form.startswith('"') or ("," in form and ":" not in form):
+        return as_labels(pl.Series(next(csv.reader([form])))).drop_nulls().to_list()
+    with suppress(ValueError):
+        match form.split(":"):
             case [low, high, "int"] if int(low) <= int(high):
-                return name, range(int(low), int(high) + 1)
-            case [low, high, *scale] if scale in ([], ["log"]):
-                return name, (float(low), float(high), *scale)
-    except ValueError:
-        pass
+                return range(int(low), int(high) + 1)
+    match form.split(":"):
+        case [low, high, *scale] if scale in ([], ["log"]) and is_numeric(low) and is_numeric(high):
+            return (*(spelling.number(name, end, "--bound") for end in (low, high)), *scale)
     raise InputError(
-        f"--bound {quoted(text)} must be NAME=LOW:HIGH, NAME=LOW:HIGH:log, NAME=LOW:HIGH:int or NAME=a,b,c."
+        f"--bound {quoted(f'{name}={form}')} must be NAME=LOW:HIGH, NAME=LOW:HIGH:log, NAME=LOW:HIGH:int or NAME=a,b,c."
     )
 
 
-def space_from_bounds(bounds: Sequence[str], columns: Sequence[str]) -> dict[str, Any]:
-    """In the order and spelling of the table's columns, if there is a table."""
-    space = dict(map(_bound, bounds))
-    if len(space) < len(bounds):
-        raise InputError("An input has more than one --bound.")
-    if not columns:
-        return space
-    found = match_names(list(space), columns)
-    if unknown := [quoted(name) for name in space if name not in found]:
+def _under_titles(by_name: dict[str, Any], columns: Sequence[str], flag: str) -> dict[str, Any]:
+    found = match_names([*by_name], columns) if columns else {name: name for name in by_name}
+    for name in (name for name in by_name if name not in found):
         raise InputError(
-            f"There is a --bound for {listed(unknown)}, but the inputs are {listed([*map(quoted, columns)])}."
+            f"There is a {flag} for {quoted(name)}, which is no input. {suggestion(name, columns, 'inputs')}"
         )
-    if unbounded := [quoted(name) for name in columns if name not in found.values()]:
+    return {found[name]: value for name, value in by_name.items()}
+
+
+def read_space(bounds: Sequence[str], columns: Sequence[str], spelling: Spelling) -> dict[str, Any]:
+    """Under the titles of a table's columns, if there is one."""
+    forms = _under_titles(read_assignments(bounds, "--bound", columns), columns, "--bound")
+    return {name: _bound(name, form, spelling) for name, form in forms.items()}
+
+
+def _levels_of(inputs: pl.DataFrame, name: str) -> list[str]:
+    return as_labels(inputs[name]).drop_nulls().unique(maintain_order=True).to_list() if name in inputs else []
+
+
+def with_fixed(
+    space: dict[str, Any], fixes: Sequence[str], inputs: pl.DataFrame, spelling: Spelling
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The space, in which a fixed category has the runs' levels too, and the fixed values."""
+    space, fixed, columns = (
+        dict(space),
+        dict[str, Any](),
+        inputs.columns and [*dict.fromkeys([*inputs.columns, *space])],
+    )
+    for name, text in _under_titles(read_assignments(fixes, "--fix", columns), columns, "--fix").items():
+        holds_numbers = inputs[name].dtype.is_numeric() if name in inputs else is_numeric(text)
+        if isinstance(form := space.get(name), tuple | range) or (form is None and holds_numbers):
+            fixed[name] = spelling.number(name, text, "--fix")
+            space.setdefault(name, (fixed[name], fixed[name]))
+            continue
+        seen, [label] = _levels_of(inputs, name), as_labels(pl.Series([text]))
+        fixed[name] = match_names([label or ""], levels := [*dict.fromkeys([*seen, *(form or ())])]).get(label, label)
+        if form is None:
+            levels = [*dict.fromkeys([*levels, fixed[name]])]
+        if seen and fixed[name] not in seen:
+            tell(f"Note: No run has {quoted(name)} at {quoted(text)} yet. {suggestion(text, seen, 'levels so far')}")
+        space[name] = form if isinstance(form, dict) else levels
+    return space, fixed
+
+
+def for_runs(space: dict[str, Any], inputs: pl.DataFrame, spelling: Spelling, fixed: Sequence[str]) -> dict[str, Any]:
+    """In the order of the table's columns, and with its spelling of each level."""
+    if unbounded := [quoted(name) for name in inputs.columns if name not in space]:
         raise InputError(f"There is no --bound for {listed(unbounded)}. Give each one, or ignore it with --drop.")
-    by_column = {found[name]: form for name, form in space.items()}
-    return {name: by_column[name] for name in columns}
+    space = {name: space[name] for name in inputs.columns or space}
+    for name, form in space.items():
+        if isinstance(form, list):
+            spelt = match_names(form, _levels_of(inputs, name))
+            space[name] = [spelt.get(level, level) for level in form]
+        elif name not in fixed and len(runs := spelling.values.get(name, np.zeros(0))) >= _FEWEST_JUDGING_RUNS:
+            (low, high), (least, most) = (
+                (form[0], form[-1] if isinstance(form, range) else form[1]),
+                np.quantile(runs, [0, 1]),
+            )
+            if low < high and max(low - most, least - high) > _FARTHEST_BOUNDS * (most - least) > 0:
+                raise InputError(
+                    f"The runs of {quoted(name)} lie from {least:g} to {most:g}, far outside its --bound of {low:g} to "
+                    f"{high:g}. Is that in another unit? If not, give bounds that reach the runs, and a --constraint."
+                )
+    return space
 
 
 def space_from_candidates(candidates: pl.DataFrame, inputs: pl.DataFrame) -> dict[str, Any]:
@@ -74,6 +127,8 @@ def typed_points(frame: pl.DataFrame, space: dict[str, Any], what: str) -> pl.Da
     """The space's columns, as labels and numbers."""
     columns = []
     for name, form in space.items() if frame.height else ():
+        if name not in frame:
+            continue
         is_category = isinstance(form, list | dict)
         cells = as_labels(frame[name]) if is_category else pl.Series(number_values(frame[name], name)).fill_nan(None)
         for row in cells.is_null().arg_true():

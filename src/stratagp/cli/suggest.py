@@ -9,31 +9,34 @@ import typer
 
 import stratagp
 from stratagp.cli.console import tell
-from stratagp.cli.experiments import Experiments, read_and_tell
+from stratagp.cli.experiments import CHANCES, Experiments, read_and_tell
 from stratagp.cli.options import (
     Drop,
     Level,
     Seed,
-    TableOut,
     Task,
     read_assignments,
-    read_number,
     with_reading_flags,
 )
 from stratagp.cli.predictions import Columns, class_columns, number_columns, with_columns
 from stratagp.cli.runtime import start_runtime
+from stratagp.cli.sheet import is_workbook, write_sheet
 from stratagp.cli.spaces import (
-    space_from_bounds,
+    for_runs,
+    read_space,
     space_from_candidates,
     typed_points,
     with_candidates_descriptors,
+    with_fixed,
     with_levels,
 )
+from stratagp.cli.study_file import with_study
 from stratagp.common.checks import check_level
 from stratagp.common.errors import InputError
 from stratagp.common.messages import counted, listed, quoted
 from stratagp.common.names import match_names
 from stratagp.encoding import as_classes, infer_task
+from stratagp.encoding.cells import FAILED
 from stratagp.tables import ReadOptions, check_output, output_format, write_tables
 
 if TYPE_CHECKING:
@@ -43,14 +46,18 @@ if TYPE_CHECKING:
 _ROW = "\0row"
 # Above this, learning uses the estimators, which see every row.
 _MOST_OPTIMIZER_ROWS = 512
+_POOL_POINTS = 8000
 
 
-def _read_candidates(source: str, reading: ReadOptions, past: Experiments, drop: list[str]) -> tuple[pl.DataFrame, ...]:
+def _read_candidates(
+    source: str, reading: ReadOptions, past: Experiments, drop: list[str], fixes: list[str]
+) -> tuple[pl.DataFrame, ...]:
     """The candidates' cells as written, and their columns, with the inputs under the experiments' names."""
     table = read_and_tell(source, reading)
     ignored = match_names([*past.results.columns, *drop], table.frame.columns).values()
     found = match_names(past.inputs.columns, table.frame.columns)
-    if lacking := [quoted(name) for name in past.inputs.columns if name not in found]:
+    fixed = match_names([*read_assignments(fixes, "--fix", past.inputs.columns)], past.inputs.columns).values()
+    if lacking := [quoted(name) for name in past.inputs.columns if name not in (*found, *fixed)]:
         raise InputError(f"The candidates lack {listed(lacking)}. Add each column, or ignore it with --drop.")
     renamed = table.frame.rename({title: name for name, title in found.items()})
     return table.cells, pl.DataFrame([column for column in renamed if column.name not in ignored])
@@ -69,20 +76,27 @@ def _tell_runs(optimizer: "Optimizer", past: Experiments, space: dict[str, Any])
 
 def _predictions(optimizer: "Optimizer", points: list[dict[str, Any]], level: float) -> Columns:
     """Cells are empty until an outcome has two different results."""
-    columns, are_known = Columns(), [len(set(y[~np.isnan(y)])) > 1 for y in optimizer.results.T]
+    columns, are_known = Columns(), optimizer.history.can_predict
     for outcome, is_known in zip(optimizer.outcomes, are_known, strict=True):
         predicted = optimizer.predict_distribution(points, outcome.name) if is_known else None
         columns |= number_columns([outcome.name], predicted, level, len(points))
     if any(outcome.is_limited for outcome in optimizer.outcomes):
         chances = optimizer.chance_of_limits(points) if all(are_known) else np.full(len(points), np.nan)
-        columns["limits_probability"] = pl.Series(chances, nan_to_null=True)
+        columns[CHANCES[0]] = pl.Series(chances, nan_to_null=True)
     return columns
 
 
 def _by_estimator(
-    past: Experiments, pool: pl.DataFrame, classifies: bool, count: int, level: float, seed: int
+    past: Experiments,
+    pool: pl.DataFrame,
+    classifies: bool,
+    count: int,
+    level: float,
+    seed: int,
+    threshold: float | None = None,
 ) -> tuple[list[int], Columns]:
-    y = as_classes(past.results.to_series()) if classifies else past.results
+    y = past.results.to_series()
+    y = as_classes(y) if classifies else y.cast(pl.String).set(pl.Series(past.failed), FAILED)
     start_runtime()
     model = (stratagp.DeepGPClassifier if classifies else stratagp.DeepGPRegressor)(random_state=seed)
     fitted = model.fit(past.inputs, y).fitted_
@@ -90,7 +104,7 @@ def _by_estimator(
     untried = np.flatnonzero([row.tobytes() not in seen for row in x.round(9)])
     if len(untried) < count:
         raise InputError(f"{count} points were asked for, but only {len(untried)} of the candidates are still untried.")
-    rows = untried[stratagp.most_informative(model, pool[untried], count, seed)].tolist()
+    rows = untried[stratagp.most_informative(model, pool[untried], count, seed, threshold=threshold)].tolist()
     if classifies:
         return rows, class_columns(fitted, x[rows])
     return rows, number_columns(fitted.targets.names, fitted.distribution(x[rows]), level, count)
@@ -99,24 +113,70 @@ def _by_estimator(
 def _holds_classes(past: Experiments, task: str | None) -> bool:
     # A few numbers are not yet enough to tell that a target has only two values.
     texts = [column for column in past.results if not column.dtype.is_numeric() and column.count()]
+    texts = [column for column in texts if past.goals.get(column.name) == "learn" or not past.is_in_words(column)]
+    texts = [column for column in texts if past.goals.get(column.name) == "learn" or column.dtype != pl.Boolean]
     return task == "classification" if task else any(infer_task(text)[0] == "classification" for text in texts)
+
+
+def _check_outputs(out: Path | None, report: Path | None, *inputs: str | Path | None) -> None:
+    check_output(out, *inputs)
+    check_output(report, *inputs)
+    if report and out and report.resolve() == out.resolve():
+        raise InputError("--report and --out need two different files.")
+    if not is_workbook(out):
+        output_format(out)
+
+
+def _space(
+    past: Experiments, bounds: list[str], offered: pl.DataFrame | None, fixes: list[str], levels: list[str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """And the fixed values."""
+    if offered is None:
+        space = read_space(bounds, past.inputs.columns, past.spelling)
+        space, fixed = with_fixed(space, fixes, past.inputs, past.spelling)
+        space = for_runs(space, past.inputs, past.spelling, [*fixed])
+    else:
+        pool = pl.DataFrame([offered[name] for name in past.inputs.columns if name in offered] or offered)
+        space = with_candidates_descriptors(space_from_candidates(pool, past.inputs), offered, past.inputs)
+        given = {name: form for name, form in space.items() if name in offered}
+        given, fixed = with_fixed(given, fixes, past.inputs, past.spelling)
+        space |= given
+    for source in levels:
+        space = with_levels(space, read_and_tell(source, ReadOptions()).frame)
+    return space, fixed
+
+
+def _possible_points(
+    optimizer: "Optimizer", options: pl.DataFrame | None, fixed: dict[str, Any], seed: int
+) -> list[dict[str, Any]]:
+    """The candidates that obey the rules, or else many random points that do."""
+    region, space = optimizer.region(fixed), optimizer.space
+    if options is None:
+        return [space.decode(codes) | fixed for codes in region.sample(_POOL_POINTS, np.random.default_rng(seed))]
+    codes = space.encode(points := [fixed | point for point in options.to_dicts()])
+    return [points[place] for place in np.flatnonzero(region.holds(codes, 1e-6) & region.on_steps(codes))]
 
 
 def _repeated(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=f"{text} May be repeated.")
 
 
+@with_study
 @with_reading_flags
 def suggest(
+    context: typer.Context,
     reading: ReadOptions,
-    target: Annotated[list[str], _repeated("COLUMN", "A column of results.")],
-    goal: Annotated[
-        list[str],
-        typer.Option(help="For each `--target`: `minimize`, `maximize`, a value to reach, or `learn` all about it."),
-    ],
     data: Annotated[
         str | None,
         typer.Argument(help="The experiments so far, if any. An empty result is pending, and `failed` is a failure."),
+    ] = None,
+    study: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A TOML file that holds these flags, under their long names.")
+    ] = None,
+    target: Annotated[list[str] | None, _repeated("COLUMN", "A column of results.")] = None,
+    goal: Annotated[
+        list[str] | None,
+        typer.Option(help="For each `--target`: `minimize`, `maximize`, a value to reach, or `learn` all about it."),
     ] = None,
     bound: Annotated[
         list[str] | None,
@@ -128,12 +188,20 @@ def suggest(
         str | None, typer.Option(metavar="FILE", help="A table of possible experiments, in place of bounds.")
     ] = None,
     limit: Annotated[
-        list[str] | None, _repeated("COLUMN=LOW:HIGH", "The range that a result must meet, such as `viscosity=:400`.")
+        list[str] | None, _repeated("COLUMN=LOW:HIGH", "What a result must meet: `viscosity=:400`, `clear=yes`.")
     ] = None,
     constraint: Annotated[
-        list[str] | None, _repeated("TEXT", 'A linear rule on inputs, such as `"a + b == 1"`.')
+        list[str] | None, _repeated("TEXT", 'A rule on inputs: `"a + b == 1"`, `"count(a, b, c) <= 2"`.')
     ] = None,
     step: Annotated[list[str] | None, _repeated("NAME=STEP", "An input is set only to multiples of this.")] = None,
+    fix: Annotated[list[str] | None, _repeated("NAME=VALUE", "An input that cannot be chosen this time.")] = None,
+    same: Annotated[list[str] | None, _repeated("NAME", "An input that the whole batch must share.")] = None,
+    result_range: Annotated[
+        list[str] | None, _repeated("COLUMN=LOW:HIGH", "The range that a result cannot leave, such as `yield=0:100`.")
+    ] = None,
+    threshold: Annotated[
+        str | None, typer.Option(metavar="VALUE", help="In place of a goal: learn where the target crosses this.")
+    ] = None,
     levels: Annotated[
         list[str] | None, _repeated("FILE", "A table of a category's levels, with numbers that describe each.")
     ] = None,
@@ -141,7 +209,10 @@ def suggest(
     acquisition: Annotated[
         Literal["ei", "thompson"], typer.Option(help="Expected improvement or Thompson sampling.")
     ] = "ei",
-    out: TableOut = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="An .xlsx, .csv, .tsv, .parquet or .jsonl file. Default: standard output."),
+    ] = None,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a page on progress, and on whether to go on.")
     ] = None,
@@ -153,46 +224,64 @@ def suggest(
     """Say which experiments to run next, with the predicted result of each.
 
     Example: `stratagp suggest runs.csv --target yield --goal maximize --bound heat=20:90 --bound salt=a,b -n 3`
+
+    With a study file: `stratagp suggest runs.xlsx --study study.toml --out next.xlsx`
     """
     if bool(bound) == bool(candidates):
         raise InputError("Give either a --bound for each input, or --candidates FILE.")
     check_level("--level", level)
-    check_output(out, data, candidates, *levels or ())
-    check_output(report, data, candidates, *levels or ())
-    if report and out and report.resolve() == out.resolve():
-        raise InputError("--report and --out need two different files.")
-    output_format(out)
-    steps = {name: read_number(text, "--step") for name, text in read_assignments(step or [], "--step").items()}
-    past = Experiments.read(data, reading, target, goal, limit or [], drop or [])
-    cells, offered = _read_candidates(candidates, reading, past, drop or []) if candidates else (None, pl.DataFrame())
-    pool = pl.DataFrame([offered[name] for name in past.inputs.columns if candidates] or offered)
-    only_learns = candidates and set(goal) == {"learn"} and not (limit or constraint or step or levels or report)
-    if (classifies := _holds_classes(past, task)) and not (only_learns and len(target) == 1):
+    _check_outputs(out, report, data, candidates, study, *levels or ())
+    goal = goal or ["learn"] * (threshold is not None)
+    past = Experiments.read(data, reading, target or [], goal, limit or [], drop or [])
+    if out:
+        past.check_none_lost(out)
+    cells, offered = _read_candidates(candidates, reading, past, drop or [], fix or []) if candidates else (None, None)
+    only_learns = set(goal) == {"learn"} and len(goal) == 1 and not (limit or same or levels or report)
+    if threshold is not None and not only_learns:
+        raise InputError("--threshold needs one --target, and no other goal, --limit, --same, --levels or --report.")
+    learns_pool = offered is not None and only_learns and not (constraint or step or fix)
+    if (classifies := _holds_classes(past, task)) and not (learns_pool and threshold is None):
         raise InputError("A target that holds classes needs --goal learn and --candidates FILE, and no other rule.")
-    if classifies or (only_learns and past.results.to_series().count() > _MOST_OPTIMIZER_ROWS):
-        rows, columns = _by_estimator(past, pool, classifies, count, level, seed)
+    if offered is not None and (
+        classifies or (learns_pool and threshold is None and len(past.failed) > _MOST_OPTIMIZER_ROWS)
+    ):
+        rows, columns = _by_estimator(
+            past, pl.DataFrame([offered[c] for c in past.inputs.columns]), classifies, count, level, seed
+        )
     else:
-        if candidates:
-            space = with_candidates_descriptors(space_from_candidates(pool, past.inputs), offered, past.inputs)
-        else:
-            space = space_from_bounds(bound or [], past.inputs.columns)
-        for source in levels or ():
-            space = with_levels(space, read_and_tell(source, ReadOptions()).frame)
-        options = typed_points(pool, space, "candidates").with_row_index(_ROW) if candidates else None
-        start_runtime(trains=False)
+        space, fixed = _space(past, bound or [], offered, fix or [], levels or [])
+        steps = {
+            n: past.spelling.number(n, text, "--step") for n, text in read_assignments(step or [], "--step").items()
+        }
         rules: dict[str, Any] = {"limits": past.limits, "constraints": constraint or (), "steps": steps}
+        rules |= {"same_in_batch": same or (), "result_ranges": past.ranges(result_range or [])}
+        options = offered if offered is None else typed_points(offered, space, "candidates").with_row_index(_ROW)
+        start_runtime(trains=False)
         optimizer = stratagp.Optimizer(space, past.goals, **rules, acquisition=acquisition, random_state=seed)
         _tell_runs(optimizer, past, space)
-        points = optimizer.ask(count, options)
-        rows, columns = [point[_ROW] for point in points if candidates], _predictions(optimizer, points, level)
+        if threshold is not None and optimizer.can_model:
+            points = _possible_points(optimizer, options, fixed, seed)
+            value = past.spelling.number(past.results.columns[0], threshold, "--threshold")
+            places, columns = _by_estimator(past, pl.DataFrame(points)[[*space]], False, count, level, seed, value)
+            points = [points[place] for place in places]
+        else:
+            columns = _predictions(optimizer, points := optimizer.ask(count, options, fixed=fixed), level)
+        if not optimizer.history.has_result.all() and (study or is_workbook(out)):
+            columns[CHANCES[1]] = pl.Series(optimizer.chance_of_failure(points))
+        rows = [point[_ROW] for point in points if candidates]
         if report:
-            stratagp.reports.write_study(optimizer, report)
+            stratagp.reports.write_study(optimizer, report, level, past.spelling.units)
             tell(f"Wrote the report to {report}.")
     if cells is None:
         chosen = pl.DataFrame(points).get_columns()
     else:
         dropped = match_names(drop or [], cells.columns).values()
         chosen = [column for column in cells[rows] if column.name not in dropped or column.name not in columns]
-    write_tables([with_columns(chosen, columns)], out)
+        lacking = [name for name in fixed if not match_names([name], cells.columns)] if fix else []
+        chosen += [pl.Series(name, [fixed[name]] * count) for name in lacking]
+    if study or is_workbook(out):
+        write_sheet(with_columns(chosen, columns), len(chosen), past, out)
+    else:
+        write_tables([with_columns(chosen, columns)], out)
     if out is not None:
         tell(f"Wrote {counted(count, 'suggestion')} to {out}.")

@@ -39,12 +39,12 @@ def match_names(wanted: Sequence[str], available: Sequence[str]) -> dict[str, st
     return found
 
 
-def suggestion(name: str, available: Sequence[str]) -> str:
+def suggestion(name: str, available: Sequence[str], what: str = "columns") -> str:
     """A sentence that offers the nearest name, or else lists the names."""
     folded = {fold(other): other for other in available}
     if nearest := difflib.get_close_matches(fold(name), folded, n=1):
         return f"Did you mean {quoted(folded[nearest[0]])}?"
-    return f"The columns are {listed([quoted(other) for other in available], 20)}."
+    return f"The {what} are {listed([quoted(other) for other in available], 20)}."
 
 
 def resolve_name(name: str, available: Sequence[str]) -> str:

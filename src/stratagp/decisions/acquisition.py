@@ -17,7 +17,8 @@ from stratagp.decisions.belief import Belief, Prediction
 from stratagp.decisions.outcomes import Outcome
 from stratagp.decisions.pareto import Losses, is_pareto_optimal, open_boxes
 from stratagp.decisions.space import Column
-from stratagp.gp.kernel import squared_distances
+from stratagp.gp import Posterior
+from stratagp.gp.chances import left_out_chances, log_chance_against
 
 Score = Callable[[Rows], Column]
 # The reference point lies beyond the front's worst losses by these shares of the front's range, and of all runs'.
@@ -25,6 +26,12 @@ _FRONT_MARGIN, _RUNS_MARGIN = 0.2, 0.1
 # A function draw is given this std, so that a search finds a slope where the draw gains nothing.
 _DRAW_STD = 0.003
 _N_FANTASIES = 4
+# The power of the chance of success. At 1, a large gain beyond an edge would draw most runs over it.
+CAUTION = 4.0
+# Gains differ by many orders of magnitude, so beyond a bearable chance of failure the cost rises steeply, in nats.
+_MOST_RISK, _RISK_FACTOR, _RISK_COST = 0.15, 1.5, 100.0
+# A run that has been moved to where the search is allowed counts as worse by this many stds of what the move adds.
+_MOVED_STDS = 2.0
 
 
 def log_unit_improvement(z: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
@@ -67,37 +74,41 @@ def log_chance_within(predicted: Prediction, low: float, high: float) -> Column:
     return _log_sum(np.log(predicted.shares) + _log_difference(special.log_ndtr(upper), special.log_ndtr(lower)))
 
 
-def _log_chance_of_success(x: Rows, succeeded: Rows, failed: Rows) -> Column:
-    """The successful runs' share of weights that fall steeply with the distance."""
-    if not len(failed) or not len(succeeded):
-        return np.zeros(len(x))
-    good, bad = (np.sum((squared_distances(x, runs) + 1e-12) ** -4, axis=1) for runs in (succeeded, failed))
-    return np.log(good / (good + bad))
-
-
 @dataclass(frozen=True, eq=False)
 class Acquisition:
     """Losses are on the models' scales."""
 
     outcomes: Sequence[Outcome]
     beliefs: Sequence[Belief]
-    runs: Rows  # those that have succeeded, and the pending ones
-    failed: Rows
+    runs: Rows  # those that have succeeded, and the pending ones, moved to where the search is allowed
+    origins: Rows | None = None  # where they were made, if that differs
+    failures: Posterior | None = None
     fixed_reference: Float[np.ndarray, " goals"] | None = None
 
-    @classmethod
-    def of(
-        cls, outcomes: Sequence[Outcome], beliefs: Sequence[Belief], succeeded: Rows, pending: Rows, failed: Rows
-    ) -> "Acquisition":
+    def supposing(self, pending: Rows, failed: Rows) -> "Acquisition":
         """Pending and failed runs are taken to hold what is expected there, but a failure no more than the best."""
-        runs, supposed = np.vstack([succeeded, pending]), []
-        for outcome, belief in zip(outcomes, beliefs, strict=True):
-            at_runs, at_failures = belief(runs).mean, belief(failed).mean
+        supposed = []
+        for outcome, belief, at_runs in zip(self.outcomes, self.beliefs, self.at_runs, strict=True):
+            at_failures = belief(failed).mean
             if sign := outcome.sign:
-                at_failures = sign * np.maximum(sign * at_failures, np.min(sign * at_runs, initial=np.inf))
-            y = np.nan_to_num(np.r_[at_runs[len(succeeded) :], at_failures], posinf=0, neginf=0)
-            supposed.append(belief.supposing(np.vstack([pending, failed]), y))
-        return cls(outcomes, supposed, runs, failed)
+                at_failures = sign * np.maximum(sign * at_failures, np.min(sign * at_runs.mean))
+            # One more pass or fail would settle little.
+            is_settled = len(pending) + len(failed) and (outcome.goal is not None or not belief.is_binary)
+            rows, y = np.vstack([pending, failed]), np.r_[belief(pending).mean, at_failures]
+            supposed.append(belief.supposing(rows, y) if is_settled else belief)
+        return replace(self, beliefs=supposed)
+
+    @cached_property
+    def _most_risk(self) -> float:
+        """Where runs fail by chance, even the places of the successful ones are risky."""
+        if self.failures is None:
+            return 1.0
+        usual = np.median(left_out_chances(self.failures)[self.failures.sites.targets <= 0])
+        return max(_MOST_RISK, _RISK_FACTOR * float(usual))
+
+    def _log_safety(self, x: Rows) -> Column:
+        log_chance = log_chance_against(self.failures, x)
+        return CAUTION * log_chance - _RISK_COST * np.maximum(-np.expm1(log_chance) - self._most_risk, 0)
 
     @cached_property
     def _goals(self) -> list[tuple[int, int, float]]:
@@ -111,7 +122,7 @@ class Acquisition:
     @cached_property
     def _limits(self) -> dict[int, Column]:
         return {
-            place: belief.to_model(np.clip([outcome.low, outcome.high], -1e100, 1e100))
+            place: belief.limits(outcome.low, outcome.high)
             for place, (outcome, belief) in enumerate(zip(self.outcomes, self.beliefs, strict=True))
             if outcome.is_limited
         }
@@ -122,8 +133,13 @@ class Acquisition:
 
     @cached_property
     def losses(self) -> Losses:
-        means = [predicted.mean for predicted in self.at_runs]
-        columns = [sign * means[place] if sign else np.abs(means[place] - aim) for place, sign, aim in self._goals]
+        columns = []
+        for place, sign, aim in self._goals:
+            here = self.at_runs[place]
+            added = 0 if self.origins is None else here.variance - self.beliefs[place](self.origins).variance
+            columns.append(
+                (sign * here.mean if sign else np.abs(here.mean - aim)) + _MOVED_STDS * np.sqrt(np.maximum(added, 0))
+            )
         return np.reshape(columns, (len(columns), len(self.runs))).T
 
     def log_chance_of_limits(self, predicted: Sequence[Prediction], skipped: Sequence[int] = ()) -> Column:
@@ -167,8 +183,14 @@ class Acquisition:
         for (place, sign, aim), (levels, (lower, upper)) in zip(self._goals, self._edges, strict=True):
             # A mixture for each of many levels would cost much more, and gains little.
             belief = predicted[place] if len(self._goals) == 1 else predicted[place].as_one_normal()
-            logs = log_shortfall(belief, levels[1:], sign, aim)
-            logs = np.vstack([np.full(logs.shape[1], -np.inf), logs])
+            if (ends := self.outcomes[place].range) and sign and np.isfinite(ends[::sign][0]):
+                # Nothing is gained beyond the end of a result's range.
+                logs = log_shortfall(
+                    belief, np.maximum(levels, np.min(sign * self.beliefs[place].limits(*ends))), sign, aim
+                )
+            else:
+                logs = log_shortfall(belief, levels[1:], sign, aim)
+                logs = np.vstack([np.full(logs.shape[1], -np.inf), logs])
             by_box = by_box + _log_difference(logs[upper], logs[lower])
         return _log_sum(np.asarray(by_box)) + self.log_chance_of_limits(predicted, [*self._thresholds])
 
@@ -176,7 +198,7 @@ class Acquisition:
         with np.errstate(all="ignore"):
             pairs = zip(self.outcomes, self.beliefs, strict=True)
             gain = self._log_gain([belief(x).once_measured(belief.noise * o.is_optimised) for o, belief in pairs])
-            return gain + _log_chance_of_success(x, self.runs, self.failed)
+            return gain + self._log_safety(x)
 
     def improvement_score(self, generator: np.random.Generator) -> Score:
         """With several goals it is averaged over fantasies of the runs' true values, each with its own front.
@@ -192,7 +214,7 @@ class Acquisition:
             with np.errstate(all="ignore"):
                 gains = [own._log_gain([belief(x) for belief in own.beliefs]) for own in fantasies]
                 log_mean_gain = _log_sum(np.array(gains)) - np.log(_N_FANTASIES)
-                return log_mean_gain + _log_chance_of_success(x, self.runs, self.failed)
+                return log_mean_gain + self._log_safety(x)
 
         return score
 
@@ -200,7 +222,7 @@ class Acquisition:
         """Rises with what a run tells about the outcomes."""
         predicted = [belief(x) for belief in self.beliefs]
         uncertainty = np.log(sum(each.variance for each in predicted))
-        return uncertainty + self.log_chance_of_limits(predicted) + _log_chance_of_success(x, self.runs, self.failed)
+        return uncertainty + self.log_chance_of_limits(predicted) + self._log_safety(x)
 
     def thompson_score(self, generator: np.random.Generator) -> Score:
         """The improvement under one draw of each outcome's function, and of where runs fail."""
@@ -209,8 +231,8 @@ class Acquisition:
         def score(x: Rows) -> Column:
             drawn = [Prediction(draw(x)[None], np.full((1, len(x)), _DRAW_STD), np.ones((1, 1))) for draw in draws]
             with np.errstate(all="ignore"):
-                fails = _log_chance_of_success(x, self.runs, self.failed) < np.log(least_chance)
-                return self._log_gain(drawn) - 1e9 * fails
+                fails = self._log_safety(x) < np.log(least_chance)
+                return np.where(fails, 1e9 * self._log_safety(x), 0) + self._log_gain(drawn)
 
         return score
 

@@ -4,10 +4,16 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy import stats
 
 from stratagp.common.checks import check_count
 from stratagp.common.errors import InputError
+from stratagp.common.shapes import Column, Rows
+from stratagp.core.arrays import row_blocks
 from stratagp.core.runtime import check_not_forked
+from stratagp.decisions.acquisition import CAUTION
+from stratagp.decisions.space import is_number
+from stratagp.encoding.targets import Numbers
 from stratagp.estimators.arguments import seed_from
 from stratagp.estimators.base import GPEstimator, fitted_model
 from stratagp.fitted import FittedModel
@@ -15,7 +21,7 @@ from stratagp.likelihoods.base import ClassLikelihood, NumberLikelihood
 from stratagp.likelihoods.calibrated import Calibrated
 from stratagp.likelihoods.continuous import split_noise_draws
 from stratagp.likelihoods.counts import CountLikelihood
-from stratagp.likelihoods.emulated import Emulated
+from stratagp.likelihoods.emulated import DEGREES_OF_FREEDOM, Emulated
 from stratagp.likelihoods.linked import Linked, Totals
 from stratagp.models.functions import draws_of
 
@@ -60,8 +66,8 @@ def _signals(fitted: FittedModel, x: np.ndarray, n_draws: int, seed: int) -> Sig
     return (values - values.mean(axis=2, keepdims=True)) / np.sqrt(n_draws - 1)
 
 
-def greedy_batch(signals: Signals, count: int, n_judged: int) -> list[int]:
-    """Each row in turn is the one whose measurement removes most of the variance at the first `n_judged` rows.
+def greedy_batch(signals: Signals, count: int, worth: Column, safety: Column | float = 1.0) -> list[int]:
+    """Each row in turn is the one whose measurement removes most variance, at each row's `worth`, times its `safety`.
 
     The draws are taken as Gaussian, so a measurement's effect does not depend on its outcome. Rows like a chosen
     one have little variance left, which keeps the batch diverse.
@@ -70,10 +76,10 @@ def greedy_batch(signals: Signals, count: int, n_judged: int) -> list[int]:
     chosen: list[int] = []
     for _ in range(count):
         flat = signals.reshape(-1, n_draws)
-        judged = flat[: n_judged * n_outputs]
+        judged = flat * np.sqrt(worth).repeat(n_outputs)[:, None]
         total = np.eye(n_outputs) + signals @ signals.mT
         shared = (flat @ (judged.T @ judged)).reshape(signals.shape) @ signals.mT
-        gains = np.trace(np.linalg.solve(total, shared), axis1=1, axis2=2)
+        gains = np.trace(np.linalg.solve(total, shared), axis1=1, axis2=2) * safety
         gains[chosen] = -np.inf
         chosen.append(best := int(gains.argmax()))
         _, sizes, directions = np.linalg.svd(signals[best], full_matrices=False)
@@ -82,7 +88,33 @@ def greedy_batch(signals: Signals, count: int, n_judged: int) -> list[int]:
     return chosen
 
 
-def most_informative(model: GPEstimator, pool: Any, n: int = 1, random_state: Any = 0) -> Int[np.ndarray, " n"]:
+def _for_all(fitted: FittedModel, x: Rows, rows: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, Column]:
+    """Some of the rows, and what the variance at each is worth. A random half stands for the pool, and the most
+    uncertain of the others join it."""
+    if len(rows) <= most:
+        return rows, np.ones(len(rows))
+    others = rows[most // 2 :]
+    signals = (_signals(fitted, x[others[block]], _SCREENING_DRAWS, seed) for block in row_blocks(len(others), 20_000))
+    uncertainty = np.concatenate([np.sum(own**2, axis=(1, 2)) for own in signals])
+    rows = np.r_[rows[: most // 2], others[np.argsort(-uncertainty)[: most - most // 2]]]
+    return rows, 1.0 * (np.arange(most) < most // 2)
+
+
+def _for_threshold(fitted: FittedModel, x: Rows, threshold: float, most: int, seed: int) -> tuple[np.ndarray, Column]:
+    """Rows that may be put on the wrong side, and for how many such mistakes each stands."""
+    if not is_number(threshold) or type(fitted.targets) is not Numbers or len(fitted.targets.names) > 1:
+        raise InputError("A threshold must be a finite number, for a model of one numeric target.")
+    mean, std = fitted.distribution(x, latent=True).mean_and_std()
+    wrong = stats.t.sf(np.abs(mean - threshold) / (std + 1e-300), DEGREES_OF_FREEDOM) + 1e-300
+    wrong *= 1 - fitted.chance_of_failure(x) + 1e-9
+    # Priority sampling (Duffield et al. 2007), whose weights add up to the total without bias.
+    order = np.argsort(-(priority := wrong / np.random.default_rng(seed).random(len(x))))
+    return order[:most], np.maximum(wrong[order[:most]], priority[order[most]] if len(x) > most else 0)
+
+
+def most_informative(
+    model: GPEstimator, pool: Any, n: int = 1, random_state: Any = 0, *, threshold: float | None = None
+) -> Int[np.ndarray, " n"]:
     """The positions in `pool` of `n` rows to measure next, best first.
 
     Args:
@@ -90,6 +122,9 @@ def most_informative(model: GPEstimator, pool: Any, n: int = 1, random_state: An
         pool: the inputs of the rows that could be measured.
         n: the size of the batch. Each row is chosen given those before it, so the batch is diverse.
         random_state: seeds the function draws.
+        threshold: if it is given, only the side of it on which each row's target lies is of interest.
+
+    Rows at which a run is likely to fail are avoided.
     """
     check_not_forked()
     fitted = fitted_model(model)
@@ -101,12 +136,10 @@ def most_informative(model: GPEstimator, pool: Any, n: int = 1, random_state: An
     # A batch uses up about one draw for each row.
     n_draws = int(np.clip(4 * n, _N_DRAWS, 4 * _N_DRAWS))
     most = max(min(_MOST_CANDIDATES, _MOST_CELLS // (n_draws * first.shape[1])), 2 * n)
-    n_judged = len(x) if len(x) <= most else most // 2
-    if len(x) > most:
-        # A random half stands for the pool. The most uncertain of all other rows join it.
-        others = np.array_split(rows[n_judged:], -(-len(x) // 20_000))
-        uncertainty = np.concatenate(
-            [np.sum(_signals(fitted, x[block], _SCREENING_DRAWS, seed) ** 2, (1, 2)) for block in others]
-        )
-        rows = np.concatenate([rows[:n_judged], rows[n_judged:][np.argsort(-uncertainty)[: most - n_judged]]])
-    return rows[greedy_batch(_signals(fitted, x[rows], n_draws, seed), n, n_judged)]
+    rows, worth = (
+        _for_all(fitted, x, rows, most, seed) if threshold is None else _for_threshold(fitted, x, threshold, most, seed)
+    )
+    signals, success = _signals(fitted, x[rows], n_draws, seed), 1 - fitted.chance_of_failure(x[rows])
+    # For a threshold, what counts is the share of a row's variance that goes.
+    worth = worth * success if threshold is None else worth / worth.max() / (np.sum(signals**2, axis=(1, 2)) + 1e-12)
+    return rows[greedy_batch(signals, n, worth, success**CAUTION)]

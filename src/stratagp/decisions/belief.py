@@ -6,14 +6,18 @@ from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
+from scipy.special import ndtr
 
 from stratagp.common.shapes import Rows
 from stratagp.core.arrays import row_blocks
+from stratagp.core.parameters import replace as changed
 from stratagp.decisions.space import Column
 from stratagp.encoding.target_scale import TargetScale
 from stratagp.gp import Posterior
-from stratagp.likelihoods.mixtures import NormalMixture
+from stratagp.gp.chances import probits
+from stratagp.likelihoods.mixtures import Mixture, NormalMixture
+from stratagp.likelihoods.single_targets import SuccessMixture
 from stratagp.models import PredictiveDistribution
 
 
@@ -46,10 +50,12 @@ class Belief:
     shares: Float[np.ndarray, "models 1"]
     scale: TargetScale
     is_outlier: Bool[np.ndarray, " runs"]  # the results that are set aside
+    runs: Int[np.ndarray, " some"]  # that the posteriors have seen, in their order
+    is_binary: bool = False  # then a run passes where the function, with its noise, lies above zero
 
     def __call__(self, x: Rows) -> Prediction:
         means, variances = np.stack([posterior.marginals(x) for posterior in self.posteriors], axis=1)
-        return Prediction(means, np.sqrt(variances), self.shares)
+        return Prediction(means, np.sqrt(variances + self.noise * self.is_binary), self.shares)
 
     @property
     def noise(self) -> float:
@@ -58,8 +64,20 @@ class Belief:
     def to_model(self, values: float | Column) -> Column:
         return self.scale.to_model(np.reshape(values, (-1, 1)))[:, 0]
 
-    def to_units(self, values: Column) -> Column:
-        return self.scale.to_units(values[:, None])[:, 0]
+    def limits(self, low: float, high: float) -> Column:
+        """On the model's scale, where ±1e100 stands for an open side."""
+        if self.is_binary:
+            allows_fail, allows_pass = (low <= value <= high for value in (0, 1))
+            return np.array([-1e100 * allows_fail, 1e100 * allows_pass])
+        return self.to_model(np.clip([low, high], -1e100, 1e100))
+
+    def mean_log_density(self, is_judged: Bool[np.ndarray, " runs"]) -> float:
+        """Of some runs' results given all others, in the user's units, under the exact GP."""
+        gp, others = self.posteriors[0], np.flatnonzero(~is_judged[self.runs])
+        given = changed(gp, x=gp.x[others], sites=gp.sites.take(others), prepared=None)
+        total = gp.solution.log_evidence - (given.solution.log_evidence if len(others) else 0)
+        slopes = self.scale.slope(np.delete(gp.sites.targets, others)[:, None])
+        return (total - np.log(slopes).sum()) / len(slopes) if len(slopes) else -np.inf
 
     def supposing(self, x: Rows, y: Column) -> Self:
         return replace(self, posteriors=tuple(posterior.supposing(x, y) for posterior in self.posteriors))
@@ -75,7 +93,10 @@ class Belief:
         deviations = posterior.deviations(1, generator)
         return lambda x: posterior.marginals(x)[0] + deviations(x)[0]
 
-    def _mixture(self, x: Rows, block: slice) -> NormalMixture:
+    def _mixture(self, x: Rows, block: slice) -> Mixture:
+        if self.is_binary:
+            chances = ndtr(probits(self.posteriors[0], x[block]))[:, None, None].clip(1e-9, 1 - 1e-9)
+            return SuccessMixture(np.ones_like(chances), chances, np.full_like(chances, 0.5))
         # A mixture is even, so each model is repeated by its share.
         counts, (means, stds, _) = np.round(self.shares[:, 0] / self.shares.min()).astype(int), self(x[block])
         variances = stds**2 + [[posterior.kernel.noise] for posterior in self.posteriors]
@@ -84,3 +105,8 @@ class Belief:
     def distribution(self, x: Rows) -> PredictiveDistribution:
         """Of a measurement, in the user's units."""
         return PredictiveDistribution(row_blocks(len(x), 4096), partial(self._mixture, x), self.scale)
+
+    def held_out(self) -> PredictiveDistribution:
+        """Of each of `runs`, given the others, under the exact GP."""
+        mixture = NormalMixture(*(part[:, None, None] for part in self.posteriors[0].leave_one_out()))
+        return PredictiveDistribution([slice(0, len(self.runs))], lambda _: mixture, self.scale)

@@ -1,13 +1,14 @@
-"""Linear constraints on the inputs, from text. It is parsed, and never evaluated."""
+"""Linear constraints on the inputs, and limits on how many are used, from text. It is parsed, and never evaluated."""
 
 import ast
+import math
 import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from stratagp.common.errors import InputError
 from stratagp.common.messages import quoted
@@ -15,7 +16,7 @@ from stratagp.common.names import suggestion
 
 # A coefficient for each input, and then a constant.
 Linear = Float[np.ndarray, " inputs+1"]
-_FORM = 'It must compare sums of inputs times numbers, such as "a + 2 * b <= 1".'
+_FORM = 'It must compare sums of inputs times numbers, such as "a + 2 * b <= 1", or be like "count(a, b, c) <= 2".'
 _PLACEHOLDER = "_input_"
 _MOST_CHARACTERS = 10_000
 
@@ -27,6 +28,35 @@ class Constraint(NamedTuple):
     limit: float
     is_equality: bool
     is_strict: bool
+
+
+class Count(NamedTuple):
+    """How many of these inputs may differ from zero."""
+
+    places: Int[np.ndarray, " some"]
+    least: int
+    most: int
+
+
+def _counted(node: ast.expr, names: Sequence[str]) -> list[int]:
+    """The places of the inputs in count(...), if that is what the node is."""
+    match node:
+        case ast.Call(func=ast.Name(id="count"), args=[_, *_] as given, keywords=[]):
+            rows = np.array([_linear(each, names) for each in given])
+            if all(isinstance(each, ast.Name) for each in given) and rows.sum(axis=0).max() == 1:
+                return rows.argmax(axis=1).tolist()
+            raise ValueError("A count takes inputs' names, each once.")
+    return []
+
+
+def _count(places: list[int], rule: Constraint) -> Count:
+    """The rule's last coefficient is that of the count."""
+    if rule.coefficients[:-1].any():
+        raise ValueError(_FORM)
+    edge, is_upper = rule.limit / rule.coefficients[-1], rule.coefficients[-1] > 0
+    most, least = (math.ceil(edge) - 1, math.floor(edge) + 1) if rule.is_strict else (math.floor(edge), math.ceil(edge))
+    is_lower = rule.is_equality or not is_upper
+    return Count(np.array(places), least * is_lower, most if is_upper or rule.is_equality else len(places))
 
 
 def _linear(node: ast.expr, names: Sequence[str]) -> Linear:
@@ -50,27 +80,37 @@ def _linear(node: ast.expr, names: Sequence[str]) -> Linear:
     raise ValueError(f"It is not linear. {_FORM}")
 
 
-def _comparisons(text: str, names: Sequence[str]) -> list[Constraint]:
+def _comparisons(text: str, names: Sequence[str]) -> list[Constraint | Count]:
     # Names may hold spaces and brackets, so they are taken out first, the longest before the others.
     pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     plain = re.sub(
-        rf"""(?<![\w.])([`'"]?)({pattern})\1(?![\w.])""", lambda found: f"{_PLACEHOLDER}{names.index(found[2])}", text
+        rf"""(?<![\w.])([`'"]?)({pattern})\1(?![\w.]|\()""",
+        lambda found: f"{_PLACEHOLDER}{names.index(found[2])}",
+        text,
     )
     plain = re.sub(r"(?<![<>=!])=(?!=)", "==", plain.replace("≤", "<=").replace("≥", ">="))
+    plain = re.sub(r"(?<![\w.])([\d.]+) ?%", r"\1e-2", plain)
     if not isinstance(tree := ast.parse(plain.strip(), mode="eval").body, ast.Compare):
         raise ValueError(_FORM)
-    sides, constraints = [_linear(side, names) for side in (tree.left, *tree.comparators)], []
-    for (left, right), operator in zip(pairwise(sides), tree.ops, strict=True):
+    constraints: list[Constraint | Count] = []
+    for pair, operator in zip(pairwise((tree.left, *tree.comparators)), tree.ops, strict=True):
+        # A count stands as one more input.
+        counts = [_counted(side, names) for side in pair]
+        left, right = (
+            np.eye(len(names) + 2)[-2] if places else np.insert(_linear(side, names), -1, 0)
+            for side, places in zip(pair, counts, strict=True)
+        )
         excess = right - left if isinstance(operator, ast.Gt | ast.GtE) else left - right
         is_usable = excess[:-1].any() and np.isfinite(excess).all()
         if not (is_usable and isinstance(operator, ast.Eq | ast.Lt | ast.LtE | ast.Gt | ast.GtE)):
             raise ValueError(_FORM)
         kinds = isinstance(operator, ast.Eq), isinstance(operator, ast.Lt | ast.Gt)
-        constraints.append(Constraint(excess[:-1], -excess[-1], *kinds))
+        rule, places = Constraint(excess[:-1], -excess[-1], *kinds), counts[0] or counts[1]
+        constraints.append(_count(places, rule) if places else rule._replace(coefficients=excess[:-2]))
     return constraints
 
 
-def parse_constraint(text: object, names: Sequence[str]) -> list[Constraint]:
+def parse_constraint(text: object, names: Sequence[str]) -> list[Constraint | Count]:
     """One for each comparison in the text."""
     try:
         if not isinstance(text, str) or len(text) > _MOST_CHARACTERS:

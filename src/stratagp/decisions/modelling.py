@@ -10,15 +10,17 @@ from stratagp.core.batch import Batch
 from stratagp.decisions.belief import Belief
 from stratagp.decisions.outcomes import Outcome
 from stratagp.decisions.space import Codes, Column, Space
+from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.target_scale import TargetScale
 from stratagp.fitting.discover.censoring import Imputer
 from stratagp.fitting.discover.target_scale import best_scale, logged_scale
 from stratagp.gp import Posterior, Sites
 from stratagp.gp.ascent import climb
 from stratagp.gp.bound import Bound
+from stratagp.gp.chances import probit_gp
 from stratagp.gp.evidence import KernelPrior, Layout, most_probable
 from stratagp.gp.hidden import Basis
-from stratagp.gp.views import View, column_numbers
+from stratagp.gp.views import View
 from stratagp.gp.warps import InputWarp
 
 Mask = Bool[np.ndarray, " runs"]
@@ -26,6 +28,8 @@ _MOST_RUNS = 512
 _FEWEST_JUDGING_RUNS, _MOST_OUTLYING_SHARE = 4, 0.35
 # A result is an outlier if it lies beyond a gap of this many times the range of all better ones.
 _OUTLYING_GAP = 3.0
+# All the results of one level may well be worse than all others, though not by this much.
+_LEVEL_GAP = 30.0
 # What it costs, in nats, to call a result stray, and how far from its prediction it must lie to be tried.
 _STRAY_COST, _STRAY_ERROR, _MOST_STRAYS = 6.0, 2.0, 10
 # From a logarithm's pole to the nearest result, as shares of the distance from there to the median.
@@ -35,12 +39,12 @@ _COLUMN_STD, _SHARED_STDS = 0.7, (0.7, 1.0, 5.0, 2.0)
 _N_UNITS, _N_STEPS, _N_DRAWS = 4, 80, 4
 
 
-def beyond_a_gap(losses: Column) -> Mask:
+def beyond_a_gap(losses: Column, gap: float = _OUTLYING_GAP) -> Mask:
     """The results, such as a code for a failure, that would squeeze all others into one point."""
     ordered = np.sort(losses)
     for count in range(max(_FEWEST_JUDGING_RUNS, int(np.ceil((1 - _MOST_OUTLYING_SHARE) * len(losses)))), len(losses)):
         is_varied = len(np.unique(ordered[:count])) >= _FEWEST_JUDGING_RUNS
-        if is_varied and ordered[count] - ordered[count - 1] > _OUTLYING_GAP * (ordered[count - 1] - ordered[0]):
+        if is_varied and ordered[count] - ordered[count - 1] > gap * (ordered[count - 1] - ordered[0]):
             return losses >= ordered[count]
     return np.zeros(len(losses), bool)
 
@@ -82,7 +86,7 @@ class Modeller:
     seed: int
 
     def _fit(self, codes: Codes, y: Column, runs: np.ndarray, scale: TargetScale, like: _Fit | None = None) -> _Fit:
-        columns, z = column_numbers(self.space.by_column(codes[:1])), scale.to_model(y[runs, None])
+        columns, z = self.space.columns, scale.to_model(y[runs, None])
         prior = KernelPrior(2.5, Layout(columns, columns), _COLUMN_STD, 0.0, _LEAST_NOISE, shared_stds=_SHARED_STDS)
         x, sites, inputs = self.space.features(codes[runs]), Sites.of(z[:, 0]), InputWarp.identity(len(columns))
         # The evidence often has one peak with noise and one without.
@@ -104,11 +108,23 @@ class Modeller:
             fits += [self._fit(codes, y, runs, scale, plain) for scale in scales]
         return best_scale(plain, ([fit] for fit in fits[1:]), lambda fit: fit.evidence, _LEAST_GAIN)
 
+    def _fewest_alike(self, codes: Codes, counts: Column) -> Column:
+        """For each run, the least count that any of its levels has."""
+        levels = [codes[:, place].astype(int) for place in self.space.categories]
+        return np.min([np.full(len(codes), np.inf), *(np.bincount(own, counts)[own] for own in levels)], axis=0)
+
+    def _in_range(self, scale: TargetScale, y: Column) -> TargetScale:
+        """The one that was given, or else a floor of zero if the results pile on it or crowd towards it."""
+        crowd = np.sum(y == 0) > 1 or (y.max() > 10 * y.min() and y.mean() > np.median(y))
+        ends = self.outcome.range or ((0.0, np.inf) if y.min() >= 0 and crowd else None)
+        return replace(scale, bounds=ends and Bounds(*map(np.atleast_1d, (*ends, True, False))))
+
     def _without_strays(self, codes: Codes, y: Column, fit: _Fit) -> _Fit:
         """The worst result for its place goes, in turn. Strays mask each other, so only the whole path is judged."""
         path, cost = [fit], _STRAY_COST + np.log(np.ptp(y[fit.runs]) or 1)
         for _ in range(min(len(fit.runs) // 5, _MOST_STRAYS) if self.outcome.bad_sides else 0):
             badness = np.max(np.outer(self.outcome.bad_sides, fit.errors()), axis=0)
+            badness *= self._fewest_alike(codes[fit.runs], np.ones(len(fit.runs))) >= _FEWEST_JUDGING_RUNS
             if badness.max() < _STRAY_ERROR:
                 break
             path.append(fit := self._fit(codes, y, np.delete(fit.runs, badness.argmax()), fit.scale, fit))
@@ -132,8 +148,12 @@ class Modeller:
     def __call__(self, codes: Codes, y: Column, sides: Column) -> Belief:
         """y is NaN for a run with no result, and `sides` is its censoring."""
         is_outlier, is_known = np.zeros(len(y), bool), ~np.isnan(y)
+        if self.outcome.is_binary(y):
+            gp = probit_gp(self.space.features(codes[is_known]), y[is_known] == 1, self.space.columns)
+            return Belief((gp,), np.ones((1, 1)), TargetScale.shifted(np.zeros(1)), is_outlier, np.arange(0), True)
         for side in self.outcome.bad_sides:
-            is_outlier[is_known] |= beyond_a_gap(side * y[is_known])
+            is_beyond, is_far = (beyond_a_gap(side * y[is_known], gap) for gap in (_OUTLYING_GAP, _LEVEL_GAP))
+            is_outlier[is_known] |= is_far | (is_beyond & (self._fewest_alike(codes[is_known], 1.0 - is_beyond) > 0))
         runs = self._some(y, np.flatnonzero(is_known & ~is_outlier))
         y = self._uncensored(codes, y, sides, runs) if sides[runs].any() else y
         fit = self._without_strays(codes, y, self._on_best_scale(codes, y, runs))
@@ -142,4 +162,6 @@ class Modeller:
         # A hidden layer has nothing to warp where no input is a number.
         draws = fit.deep_draws(self.seed + len(y)) if self.is_deep and self.space.numbers else []
         shares = [0.5] + [0.5 / len(draws)] * len(draws) if draws else [1.0]
-        return Belief((fit.posterior, *draws), np.c_[shares], fit.scale, is_outlier)
+        return Belief(
+            (fit.posterior, *draws), np.c_[shares], self._in_range(fit.scale, y[fit.runs]), is_outlier, fit.runs
+        )

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -12,8 +12,9 @@ import polars as pl
 
 from stratagp.common.errors import InputError
 from stratagp.common.messages import listed, quoted
+from stratagp.common.names import fold, resolve_name
 from stratagp.decisions.space import is_number
-from stratagp.encoding.cells import LIMIT
+from stratagp.encoding.cells import FAILED, LIMIT, TRUTHS
 from stratagp.encoding.values import measured_values
 
 _SIGNS = {"minimize": 1, "maximize": -1}
@@ -25,15 +26,17 @@ class Censored(float):
     side: float
 
 
-def read_result(value: Any) -> float:
+def _number(value: Any) -> float:
     """NaN if there is none."""
     if isinstance(value, str) and re.match(LIMIT, value.strip()):
         [number], [side] = measured_values(pl.Series([value]), "values")
         censored = Censored(number)
         censored.side = side
         return censored
-    if value is not None and not (isinstance(value, Real) and not math.isinf(value)):
-        raise InputError(f"A value must be a finite number, or None or NaN for a failed run, not {value!r}.")
+    if isinstance(value, str) and fold(value) in TRUTHS:
+        return math.nan if fold(value) == FAILED else float(TRUTHS[fold(value)])
+    if value is not None and not (isinstance(value, Real | np.bool_) and not math.isinf(value)):
+        raise InputError(f'A value must be a finite number, or "failed", None or NaN for a failed run, not {value!r}.')
     return value if isinstance(value, Censored) else float(math.nan if value is None else value)
 
 
@@ -43,6 +46,26 @@ class Outcome:
     goal: str | float | None  # None if it has only limits
     low: float = -math.inf
     high: float = math.inf
+    label: str | None = None  # for a result in words, the one that passes. That counts as 1, and any other as 0
+    range: tuple[float, float] | None = None  # that no result can leave
+
+    def _passes(self, text: str, label: str) -> float:
+        if fold(text) in ("", FAILED) and fold(label) not in ("passed", FAILED):
+            return math.nan
+        if fold(label) not in TRUTHS:
+            return float(fold(text) == fold(label))
+        if fold(text) not in TRUTHS:
+            raise InputError(f"A result of {quoted(self.name)} must be {quoted(label)} or its opposite, not {text!r}.")
+        return float(TRUTHS[fold(text)] == TRUTHS[fold(label)])
+
+    def number(self, value: Any) -> float:
+        """A result as the models take it, or NaN if there is none."""
+        if self.label is not None and value is not None and value == value:
+            return self._passes(str(value), self.label)
+        number, (low, high) = _number(value), self.range or (-math.inf, math.inf)
+        if number < low or number > high:
+            raise InputError(f"The result {number:g} lies outside its range of {low:g} to {high:g}. Mend either.")
+        return number
 
     @property
     def sign(self) -> int:
@@ -64,6 +87,15 @@ class Outcome:
             return tuple(side for side, end in ((-1, self.low), (1, self.high)) if math.isfinite(end))
         return (self.sign,) if self.sign else (-1, 1) * self.is_optimised
 
+    def is_binary(self, values: np.ndarray) -> bool:
+        """Whether the results are only pass or fail."""
+        seen = set(values[~np.isnan(values)])
+        is_told = len(seen) == 2 or (len(seen) == 1 and self.goal is None)
+        return is_told and seen <= {0, 1} and not isinstance(self.goal, float)
+
+    def can_be_modelled(self, values: np.ndarray) -> bool:
+        return self.is_binary(values) or len(set(values[~np.isnan(values)])) > 1
+
     def loss(self, values: Any) -> Any:
         return self.sign * values if self.sign else np.abs(values - self.goal)
 
@@ -78,24 +110,40 @@ def _checked_goal(name: str, goal: Any) -> str | float:
     raise InputError(f"{name} must be one of 'minimize', 'maximize', 'learn', or a value to reach, not {goal!r}.")
 
 
-def _checked_limits(name: str, pair: Any) -> tuple[float, float]:
+def _checked_ends(what: str, pair: Any) -> tuple[float, float]:
     if isinstance(pair, tuple | list) and len(pair) == 2:
         low, high = (-math.inf if pair[0] is None else pair[0]), (math.inf if pair[1] is None else pair[1])
-        if isinstance(low, Real) and isinstance(high, Real) and low < high:
+        if isinstance(low, Real) and isinstance(high, Real) and (low < high or (low == high and low in (0, 1))):
             return float(low), float(high)
-    raise InputError(f"The limits of {name!r} must be (low, high), with None for an open side, not {pair!r}.")
+    raise InputError(f"The {what} must be (low, high), with None for an open side, not {pair!r}.")
 
 
-def outcomes_of(goal: Any, limits: Mapping[str, Any] | None, inputs: Mapping[str, Any]) -> list[Outcome]:
-    """The goals first. A goal that is no dict has the name ""."""
-    if not isinstance(goal, Mapping):
-        if limits:
-            raise InputError('With limits, the goal needs its outcome\'s name, as in {"strength": "maximize"}.')
-        return [Outcome("", _checked_goal("goal", goal))]
+def _limited(name: str, goal: Any, limit: Any) -> Outcome:
+    if isinstance(limit, str | bool):
+        return Outcome(name, goal, 1.0, math.inf, str(limit))
+    return Outcome(name, goal, *(() if limit is None else _checked_ends(f"limits of {name!r}", limit)))
+
+
+def _named(goal: Mapping[str, Any], limits: Mapping[str, Any], inputs: Mapping[str, Any]) -> list[Outcome]:
     goals = {name: _checked_goal(f"The goal for {name!r}", wanted) for name, wanted in goal.items()}
     if not goals or 0 < list(goals.values()).count("learn") < len(goals):
         raise InputError("There must be a goal, and 'learn' must be that of every outcome or of none.")
-    ends = {name: _checked_limits(name, pair) for name, pair in (limits or {}).items()}
-    if both := [quoted(name) for name in goals | ends if name in inputs]:
+    if both := [quoted(name) for name in {**goals, **limits} if name in inputs]:
         raise InputError(f"{listed(both)} is an input, so it takes bounds and constraints, and no goal or limit.")
-    return [Outcome(name, goals.get(name), *ends.get(name, ())) for name in goals | ends]
+    return [_limited(name, goals.get(name), limits.get(name)) for name in {**goals, **limits}]
+
+
+def outcomes_of(goal: Any, limits: Mapping[str, Any] | None, ranges: Any, inputs: Mapping[str, Any]) -> list[Outcome]:
+    """The goals first. A goal that is no dict has the name "", and its range needs none."""
+    if isinstance(goal, Mapping):
+        outcomes = _named(goal, limits or {}, inputs)
+    elif limits:
+        raise InputError('With limits, the goal needs its outcome\'s name, as in {"strength": "maximize"}.')
+    else:
+        outcomes = [Outcome("", _checked_goal("goal", goal))]
+        ranges = next(iter(ranges.values())) if isinstance(ranges, Mapping) and len(ranges) == 1 else ranges
+    names = [outcome.name for outcome in outcomes]
+    if not isinstance(ranges, Mapping):
+        ranges = {} if ranges is None else dict.fromkeys(names, ranges)
+    ends = {resolve_name(name, names): _checked_ends(f"range of {name!r}", pair) for name, pair in ranges.items()}
+    return [replace(outcome, range=ends.get(outcome.name)) for outcome in outcomes]

@@ -73,7 +73,9 @@ def promising_points(
     scores = scores_of(score, codes := region.sample(_RANDOM_POINTS, generator))
     if len(leaders):
         codes, scores = with_more(near(generator.permutation(leaders), _NEARBY_POINTS, 0.003, 0.3))
-    smooth = [place for place, axis in region.space.numbers.items() if not (axis.step or region.is_constrained[place])]
-    for most in np.geomspace(0.3, 0.03, _FEW_ROUNDS if len(smooth) == codes.shape[1] else _MANY_ROUNDS):
+    smooth = region.smooth_places
+    for most in np.geomspace(
+        0.3, 0.03, _FEW_ROUNDS if len({*smooth, *region.fixed}) == codes.shape[1] else _MANY_ROUNDS
+    ):
         codes, scores = with_more(near(_leading(region, codes, scores), _N_STARTS * _N_NEIGHBOURS, most / 20, most))
     return with_more(_climbed(score, region, _leading(region, codes, scores), smooth)) if smooth else (codes, scores)

@@ -1,23 +1,26 @@
 """The inputs that an optimiser may choose. A point's codes are its numbers, and the places of its categories."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from stratagp.common.errors import InputError
 from stratagp.common.messages import listed, quoted
-from stratagp.common.names import resolve_name
+from stratagp.common.names import resolve_name, suggestion
 from stratagp.encoding.frames import Inputs
+from stratagp.gp.views import column_numbers
 
 Point = dict[str, Any]
 Codes = Float[np.ndarray, "points inputs"]
 Column = Float[np.ndarray, " points"]
 _FORMS = '(low, high), (low, high, "log"), a range of integers, a list of categories, or a dict of their descriptors'
+_OTHER_LEVELS = "To learn from runs at a level that cannot be chosen, list it too, and fix the input."
 
 
 def is_number(value: Any) -> bool:
@@ -55,7 +58,7 @@ class Number:
         return value
 
     def decode(self, code: float) -> float:
-        if isinstance(self.low, int) and isinstance(self.step, int) and self.step:
+        if isinstance(self.low, int) and isinstance(self.step, int) and self.step and code == round(code):
             return round(code)
         # A step of 0.05 is to give 0.15, and not 0.15000000000000002.
         return round(float(code), 9 - math.floor(math.log10(self.step))) + 0.0 if self.step else float(code)
@@ -65,6 +68,7 @@ class Number:
 class Category:
     levels: list[object]
     descriptors: Float[np.ndarray, "levels descriptors"]  # standardised
+    is_open: bool = False  # whether earlier runs may have other levels, which then follow the one that was given
 
     def features(self, places: Column) -> list[Float[np.ndarray, "points _"]]:
         """Two levels lie as far apart as two random numbers do. Descriptors do not say all about a level."""
@@ -72,8 +76,11 @@ class Category:
         return [table[places.astype(int)] for table in tables if table.size]
 
     def encode(self, value: Any) -> float:
+        if value not in self.levels and self.is_open:
+            self.levels.append(value)
         if value not in self.levels:
-            raise ValueError(f"one of {self.levels}")
+            hint = suggestion(str(value), [*map(str, self.levels)])
+            raise ValueError(f"one of {self.levels}", hint if hint.endswith("?") else _OTHER_LEVELS)
         return self.levels.index(value)
 
     def decode(self, code: float) -> object:
@@ -96,11 +103,11 @@ def _axis(name: str, form: Any) -> Number | Category:
         case range() if len(form):
             return Number(min(form[0], form[-1]), max(form[0], form[-1]), step=abs(form.step))
         case list() if form and all(form.index(level) == place for place, level in enumerate(form)):
-            return Category(list(form), np.zeros((len(form), 0)))
+            return Category(list(form), np.zeros((len(form), 0)), is_open=len(form) == 1)
         case Mapping() if form:
             return _described(name, form)
         case tuple((low, high, *scale)) if is_number(low) and is_number(high) and scale in ([], ["log"]):
-            if not (0 if scale else -math.inf) < low < high:
+            if not (0 if scale else -math.inf) < low <= high:
                 raise InputError(f"The bounds of {name!r} must satisfy {'0 < ' * len(scale)}low < high, not {form}.")
             return Number(float(low), float(high), bool(scale))
     raise InputError(f"The input {name!r} must be {_FORMS}, with no repeats, not {form!r}.")
@@ -125,8 +132,38 @@ class Space:
         for given, step in (steps or {}).items():
             name = resolve_name(given, list(self.axes))
             self.axes[name] = _stepped(name, self.axes[name], step)
-        self.numbers = {place: axis for place, axis in enumerate(self.axes.values()) if isinstance(axis, Number)}
-        self.categories = {place: axis for place, axis in enumerate(self.axes.values()) if isinstance(axis, Category)}
+
+    @property
+    def numbers(self) -> dict[int, Number]:
+        return {place: axis for place, axis in enumerate(self.axes.values()) if isinstance(axis, Number)}
+
+    @property
+    def categories(self) -> dict[int, Category]:
+        return {place: axis for place, axis in enumerate(self.axes.values()) if isinstance(axis, Category)}
+
+    def with_numbers(self, numbers: Mapping[int, Number]) -> Self:
+        changed = copy.copy(self)
+        changed.axes = {name: numbers.get(place, axis) for place, (name, axis) in enumerate(self.axes.items())}
+        return changed
+
+    def spanning(self, codes: Codes) -> Self:
+        """With each number scaled by the runs. Its bounds serve only if the runs have not varied it."""
+        spans = {}
+        for place, axis in self.numbers.items():
+            cells = codes[:, place]
+            cells = cells if len(set(cells)) > 1 else np.r_[cells, axis.low, axis.high]
+            spans[place] = Number(cells.min(), cells.max(), axis.is_log)
+        return self.with_numbers(spans)
+
+    def places(self, names: Sequence[str], argument: str) -> list[int]:
+        try:
+            return [list(self.axes).index(resolve_name(name, list(self.axes))) for name in names]
+        except InputError as error:
+            raise InputError(f"{argument} must name inputs. {error}") from None
+
+    def encode_some(self, values: Mapping[str, Any], argument: str) -> dict[int, float]:
+        pairs = zip(self.places([*values], argument), values.values(), strict=True)
+        return {place: self._encoded(list(self.axes)[place], [value])[0] for place, value in pairs}
 
     def _encoded(self, name: str, values: Sequence[Any]) -> list[float]:
         axis, codes = self.axes[name], []
@@ -134,7 +171,8 @@ class Space:
             try:
                 codes.append(axis.encode(value))
             except ValueError as error:
-                raise InputError(f"The input {name!r} must be {error}, not {value!r}.") from None
+                wanted, *advice = error.args
+                raise InputError(" ".join([f"The input {name!r} must be {wanted}, not {value!r}.", *advice])) from None
         return codes
 
     def encode(self, points: Sequence[Point]) -> Codes:
@@ -144,12 +182,15 @@ class Space:
                 raise InputError(f"A point must be a dict with a value for each input, but this one {lack}.")
         return np.array([self._encoded(name, [point[name] for point in points]) for name in self.axes], float).T
 
-    def encode_table(self, table: Inputs) -> Codes:
+    def encode_table(self, table: Inputs, defaults: Point) -> Codes:
         """Each distinct value is checked once, so that a million rows are quick."""
-        if missing := [quoted(name) for name in self.axes if name not in table.names]:
+        if missing := [quoted(name) for name in self.axes if name not in (*table.names, *defaults)]:
             raise InputError(f"The table of points lacks {listed(missing)}.")
         codes = np.empty((table.shape[0], len(self.axes)))
         for place, name in enumerate(self.axes):
+            if name not in table.names:
+                codes[:, place] = self._encoded(name, [defaults[name]])
+                continue
             cells = table.column(table.names.index(name))
             distinct = cells.unique(maintain_order=True)
             known = np.array(self._encoded(name, distinct.to_list()), float)
@@ -159,14 +200,19 @@ class Space:
     def decode(self, codes: Float[np.ndarray, " inputs"]) -> Point:
         return {name: axis.decode(code) for (name, axis), code in zip(self.axes.items(), codes, strict=True)}
 
-    def by_column(self, codes: Codes) -> list[Float[np.ndarray, "points _"]]:
-        """What a kernel sees: standard scores and indicators, in groups that each share a lengthscale."""
+    def _by_column(self, codes: Codes) -> list[Float[np.ndarray, "points _"]]:
         return [
             group for axis, cells in zip(self.axes.values(), codes.T, strict=True) for group in axis.features(cells)
         ]
 
     def features(self, codes: Codes) -> Float[np.ndarray, "points width"]:
-        return np.hstack(self.by_column(codes))
+        """What a kernel sees: standard scores and indicators."""
+        return np.hstack(self._by_column(codes))
+
+    @property
+    def columns(self) -> Int[np.ndarray, " width"]:
+        """The features of one number share a lengthscale."""
+        return column_numbers(self._by_column(np.empty((0, len(self.axes)))))
 
     def gaps(self, codes: Codes, others: Codes) -> Float[np.ndarray, "points others"]:
         """The largest difference in any input, as a share of its range. A whole step or level counts as 1."""

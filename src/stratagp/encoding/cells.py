@@ -11,6 +11,9 @@ MISSING = (
 )
 # Among words these can be real answers, so they mean "empty" only among numbers or dates.
 MISSING_AMONG_NUMBERS = ("none", "nil", "missing")
+FAILED = "failed"  # in place of a result: the run gave none
+TRUTHS = dict.fromkeys(("yes", "y", "true", "pass", "passed", "ok", "1", "1.0"), True)
+TRUTHS |= dict.fromkeys(("no", "n", "false", "fail", FAILED, "0", "0.0"), False)
 LIMIT = r"^(?:[<>]=?|[≤≥]) ?"  # the sign before a detection limit
 PADDING = " \t\r\n\u00a0\u2009\u202f\u200b\u3000\ufeff"
 
@@ -36,6 +39,12 @@ def split_limits(text: pl.Series) -> tuple[pl.Series, pl.Series]:
     text = text.str.strip_chars(PADDING)
     above, below = (text.str.contains(sign).fill_null(False).cast(pl.Int8) for sign in (r"^[>≥].*\d", r"^[<≤].*\d"))
     return text.zip_with(above == below, text.str.replace(LIMIT, "")), above - below
+
+
+def says_failed(series: pl.Series) -> pl.Series:
+    if series.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return pl.repeat(False, len(series), eager=True)
+    return (series.cast(pl.String).str.strip_chars(PADDING).str.to_lowercase() == FAILED).fill_null(False)
 
 
 def truth_values(text: pl.Series) -> pl.Series:

@@ -11,9 +11,17 @@ from jaxtyping import Bool, Float, Shaped
 from stratagp.common.errors import DataWarning, InputError
 from stratagp.common.shapes import Cells
 from stratagp.common.stored_values import Contents
+from stratagp.encoding.cells import says_failed
 from stratagp.encoding.frames import view_inputs
 from stratagp.encoding.row_labels import read_fidelity, read_groups, read_times, with_events
-from stratagp.encoding.target_columns import class_codes, read_labels, read_noise, read_numbers, read_weights
+from stratagp.encoding.target_columns import (
+    class_codes,
+    read_columns,
+    read_labels,
+    read_noise,
+    read_numbers,
+    read_weights,
+)
 
 _FEWEST_GROUPS = 3
 
@@ -54,6 +62,7 @@ class Dataset:
     has_fidelity_words: bool = False
     has_events: bool = False  # whether the targets are lifetimes
     event_column: str | None = None  # of a file
+    failed_rows: tuple[int, ...] = ()  # the runs that gave no result, but "failed"
     weighting: Weighting = field(default_factory=Weighting)
     stream: Stream | None = None
     reading_rules: Contents | None = None  # of the file that the rows came from
@@ -81,11 +90,12 @@ class Dataset:
             (sample_weight is not None, has_words, event is not None),
         )
         if not classifies:
-            names, measured = read_numbers(y, n_rows)
+            names, measured = read_numbers(y := read_columns(y, n_rows), n_rows)
             values, censoring = with_events(measured, event)
-            return cls(
+            data = cls(
                 X, names, values, weight, read_noise(noise_std, values.shape), censoring, *belonging, None, *given
             )
+            return replace(data, failed_rows=tuple(np.flatnonzero(np.any([*map(says_failed, y)], axis=0)).tolist()))
         name, labels, present = read_labels(y, n_rows)
         # A label that only weightless rows have is no class.
         rows = np.flatnonzero(present & (weight > 0))
@@ -100,6 +110,10 @@ class Dataset:
     @property
     def has_target(self) -> Bool[np.ndarray, " rows"]:
         return ~np.isnan(self.targets).all(axis=1)
+
+    @property
+    def has_failed(self) -> Bool[np.ndarray, " rows"]:
+        return np.isin(np.arange(len(self)), self.failed_rows)
 
     @property
     def used(self) -> Bool[np.ndarray, " rows"]:
@@ -122,7 +136,7 @@ class Dataset:
         return replace(self, targets=targets, labels=labels)
 
     def warn_of_empty_targets(self) -> None:
-        if n_empty := np.sum(~self.has_target):
+        if n_empty := np.sum(~self.has_target & ~self.has_failed):
             warnings.warn(f"Left out {n_empty:,} of {len(self):,} rows: no target.", DataWarning, stacklevel=4)
 
     def check_for_fitting(self) -> None:

@@ -9,7 +9,7 @@ import polars as pl
 from stratagp.common.errors import InputError
 from stratagp.common.messages import counted, quoted
 from stratagp.common.names import name_words
-from stratagp.encoding.cells import as_labels, blank_out, mostly, nameless, plain_numbers, split_limits
+from stratagp.encoding.cells import FAILED, as_labels, blank_out, mostly, nameless, plain_numbers, split_limits
 from stratagp.encoding.values import is_categorical, measured_values
 
 _CLASS_NAME = re.compile(r"(.* )?(class|label|category|type|species|group|cluster|digit|code)( id)?")
@@ -27,6 +27,7 @@ def infer_task(series: pl.Series) -> tuple[Literal["regression", "classification
         text = blank_out(series)
         # Bands such as "<5", "5-10" and ">10" are labels, so limits count only beside measured values.
         has_measured = plain_numbers(text).n_unique() > 2
+        text = blank_out(text, [FAILED] * has_measured)
         is_labels = not mostly(text, plain_numbers(split_limits(text)[0] if has_measured else text).is_not_null())
     if is_labels and len(labels := as_labels(series).drop_nulls()):
         count = labels.n_unique()

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from stratagp.common.errors import InputError
 from stratagp.common.messages import quoted
-from stratagp.encoding.cells import blank_out, first_unread, plain_numbers, split_limits, truth_values
+from stratagp.encoding.cells import FAILED, blank_out, first_unread, plain_numbers, split_limits, truth_values
 from stratagp.encoding.iso_dates import ZONE, iso_datetimes
 
 Clock = Literal["date", "time", "duration"]
@@ -50,10 +50,10 @@ def number_values(series: pl.Series, name: str) -> Float[np.ndarray, " rows"]:
 
 
 def measured_values(series: pl.Series, name: str) -> tuple[Float[np.ndarray, " rows"], Float[np.ndarray, " rows"]]:
-    """A target's numbers or detection limits, and its censoring. See `split_limits`."""
+    """A target's numbers or detection limits, and its censoring. See `split_limits`. A failed run has none."""
     if series.dtype != pl.String and not is_categorical(series):
         return number_values(series, name), np.zeros(len(series))
-    text, censoring = split_limits(series.cast(pl.String))
+    text, censoring = split_limits(blank_out(series.cast(pl.String), [FAILED]))
     return number_values(text, name), censoring.cast(pl.Float64).to_numpy()
 
 

@@ -47,7 +47,8 @@ class GPRegressor(RegressorMixin, GPEstimator):
 
         Args:
             X: an array, or a pandas or Polars frame, with numbers, text, dates and empty cells.
-            y: one or several target columns. Empty cells are skipped. A cell may be a limit, such as "<0.5".
+            y: one or several target columns. Empty cells are skipped. A cell may be a limit, such as "<0.5", or
+                "failed" for a run that gave no result.
             sample_weight: how much each row counts, relative to the others.
             noise_std: each row's known measurement error, in y's units. Further noise is still learnt.
             groups: each row's batch, patient or site. Predictions are then for a new one.
@@ -84,6 +85,10 @@ class GPRegressor(RegressorMixin, GPEstimator):
             return self._in_slices(X, lambda x: distribution(x).mean)
         both = self._in_slices(X, lambda x: np.stack(distribution(x).mean_and_std(), axis=1))
         return both[:, 0], both[:, 1]
+
+    def chance_of_failure(self, X: Any) -> Float[np.ndarray, " rows"]:
+        """The probability that a run at each row gives no result. It is zero if no target was "failed"."""
+        return self._fitted.chance_of_failure(self._encode(X))
 
     def predict_gradients(self, X: Any) -> tuple[Float[np.ndarray, "rows *outputs columns"], ...]:
         """The slopes of the predictive mean and of its std in each input column, in the user's units.

@@ -31,6 +31,7 @@ _PLAIN = (
     "average",
     "holds_rows",
     "set_thresholds",
+    "failures",
 )
 
 
@@ -71,6 +72,10 @@ def _check_shapes(fitted: FittedModel) -> None:
     """Tracing finds shapes that do not fit together. It costs no memory, and leaves JAX unstarted for a fork."""
     model, n_outputs = fitted.model, len(fitted.targets.names)
     zeros = np.zeros((1, fitted.inputs.width)), np.zeros((1, model.noise_width))
+    if fitted.failures:
+        if len(fitted.failures.x) > MOST_RUNS or fitted.failures.prepared:
+            raise ValueError("it holds more failures than an exact GP takes")
+        fitted.failures.marginals(zeros[0])
     if model.only_numpy:
         if any(len(part.x) > MOST_RUNS or part.prepared for part in find_parts(Posterior, model)):
             raise ValueError("it holds more rows than an exact GP takes")

@@ -91,10 +91,14 @@ class KnownRows:
         )
         return np.where(np.isnan(x)[:, None], donors, x[:, None])
 
-    def _beyond(self, x: Rows, margin: float) -> Bool[np.ndarray, " rows"]:
+    def cells_beyond(self, x: Rows, margin: float) -> Bool[np.ndarray, "rows width"]:
+        """By more than a share of each feature's range."""
         low, high = self.extent
         room = margin * np.maximum(high - low, 1)
-        return np.any((x < low - room) | (x > high + room), axis=1)
+        return (x < low - room) | (x > high + room)
+
+    def _beyond(self, x: Rows, margin: float) -> Bool[np.ndarray, " rows"]:
+        return np.sum(self.cells_beyond(x, margin), axis=1) > 0
 
     def _unlike(self, x: Rows) -> Bool[np.ndarray, " rows"]:
         unlike = self._beyond(x, _UNLIKE_MARGIN)

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from stratagp.common.errors import InputError
 from stratagp.common.shapes import Cells, PerOutput, Rows
 from stratagp.common.stored_values import Contents
+from stratagp.core.arrays import by_blocks
 from stratagp.core.parameters import find_parts
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Weighting
@@ -22,7 +23,8 @@ from stratagp.fitted.held_out import HeldOut
 from stratagp.fitted.known_rows import KnownRows
 from stratagp.fitted.notes import Notes
 from stratagp.fitted.row_marks import RowMarks
-from stratagp.gp import LocalExperts
+from stratagp.gp import LocalExperts, Posterior
+from stratagp.gp.chances import log_chance_against
 from stratagp.likelihoods.base import NumberLikelihood
 from stratagp.likelihoods.counts import CountLikelihood
 from stratagp.likelihoods.linked import Linked
@@ -57,6 +59,7 @@ class FittedModel:
     average: PerOutput | None = None  # of its means for the training rows, if `known_rows` are not those
     holds_rows: bool = True  # in the model itself. If not, only `coreset`, `row_marks` and `held_out` tell of them
     set_thresholds: Float[np.ndarray, " levels"] | None = None  # see `class_sets`
+    failures: Posterior | None = None  # see `probit_gp`
     rows_problem: str = ""  # why its rows file could not be used. It is not stored
     predictor: Predictor = field(init=False, repr=False)
 
@@ -181,6 +184,14 @@ class FittedModel:
     def probabilities(self, x: Rows) -> Float[np.ndarray, "rows classes"]:
         predict = self.predictor.probabilities
         return predict(x) if self.known_rows is None else mean_over_gaps(predict, x, self.completions)
+
+    def chance_of_failure(self, x: Rows) -> Float[np.ndarray, " rows"]:
+        gp = self.failures and self.failures.prepare()
+
+        def predict(rows: Rows) -> Cells:
+            return 0.0 - np.expm1(by_blocks(partial(log_chance_against, gp), rows))[:, None]
+
+        return (predict(x) if self.known_rows is None else mean_over_gaps(predict, x, self.completions))[:, 0]
 
     def means(self, x: Rows) -> Float[np.ndarray, "rows outputs"]:
         """In the user's units, or the class probabilities."""

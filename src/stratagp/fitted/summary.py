@@ -187,7 +187,8 @@ def summary_sections(fitted: FittedModel) -> dict[str, list[str]]:
     sections = {
         "Table": _table(fitted),
         "Told": _told(fitted),
-        "Found": _found(fitted),
+        "Found": _found(fitted)
+        + ["Some runs failed. `chance_of_failure` says where others would."] * bool(fitted.failures),
         f"{scores} on held-out rows": list(fitted.notes.tried),
         "Chosen": [*_chosen(fitted), rows_in_model(fitted) or "The model holds no training row."],
     }

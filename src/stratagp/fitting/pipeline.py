@@ -20,6 +20,7 @@ from stratagp.fitting.diagnostics import warn_of_angles, warn_of_running_numbers
 from stratagp.fitting.discover.design import Design
 from stratagp.fitting.discover.outliers import without_outliers
 from stratagp.fitting.discover.target_scale import uncensored
+from stratagp.fitting.failures import with_failures
 from stratagp.fitting.policy import SMALL_TABLE_ROWS
 from stratagp.fitting.procedure import Context, Procedure, Progress, Recipe, in_turn
 from stratagp.fitting.resuming import with_stored_run
@@ -101,6 +102,7 @@ def fit_model(
     context = with_stream(context.for_table(table.design, table.targets), inputs, table.targets, data)
     procedure = recipe.procedure(table.design.rows, inputs, table.targets, context)
     fitted = carry_out(procedure, procedure.initialise(table.design.rows, context), table, recipe, context, inherited)
+    fitted = with_failures(fitted, data, context.seed)
     if data.stream and fitted.history.outcome != "interrupted":
         # The first process to end would take the coordinator with it.
         current_process_group().gather(b"")

@@ -89,20 +89,18 @@ class Posterior(Part):
             prior - ready.solution.whitened(ready._across(a, left)) @ ready.solution.whitened(ready._across(b, right)).T
         )
 
-    def _conditioned(self, x: Rows, targets: Values, weight: Column) -> Self:
-        return replace(self, x=x, sites=Sites.of(targets, weight), prepared=None).prepare()
-
     def supposing(self, x: Rows, y: Column) -> Self:
         """As if the function were known at more rows."""
-        weight = np.r_[self.sites.weight, np.full(len(y), max(self.kernel.noise / _SUPPOSED_NOISE, 1))]
-        return self._conditioned(np.vstack([self.x, x]), np.r_[self.sites.targets, y], weight)
+        old, weight = self.sites, np.full(len(y), max(self.kernel.noise / _SUPPOSED_NOISE, 1))
+        sites = Sites(np.r_[old.targets, y], np.r_[old.weight, weight], np.r_[old.variance, 0 * y])
+        return replace(self, x=np.vstack([self.x, x]), sites=sites, prepared=None).prepare()
 
     def fantasy(self, generator: np.random.Generator) -> Self:
         """As if its rows had been measured without noise, and had given one draw of the function."""
         weight = np.maximum(self.sites.weight, self.kernel.noise / _SUPPOSED_NOISE)
         variances, axes = np.linalg.eigh(self.covariance(self.x, self.x))
         deviations = axes @ (np.sqrt(np.maximum(variances, 0)) * generator.normal(size=len(axes)))
-        return self._conditioned(self.x, self.marginals(self.x)[0] + deviations, weight)
+        return replace(self, sites=Sites.of(self.marginals(self.x)[0] + deviations, weight), prepared=None).prepare()
 
     def _error_features(self, generator: np.random.Generator) -> Callable[[Rows], Matrix]:
         """Random features of the prior, less what the GP makes of their values at the rows (Wilson et al. 2020).

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+import equinox as eqx
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 from scipy.special import logsumexp
@@ -16,7 +17,7 @@ from stratagp.likelihoods.mixtures import Components, NormalMixture, student_sca
 
 # An emulator's errors have heavier tails than its kernel expects.
 DEGREES_OF_FREEDOM = 6.0
-_N_SAMPLES = 2048
+_N_SAMPLES, _MOST_LOG = 2048, 8.0
 
 
 class Emulated(NumberLikelihood):
@@ -99,3 +100,34 @@ class Curves(Emulated):
 
     def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
         return self._mixture(mean, variance + self.noise[:, None], (self.remainder + known_variance)[..., None])
+
+
+class ScaledCurves(Curves):
+    """One more function is the logarithm of a factor on the variance, since one regime may be harder than another."""
+
+    # What the basis leaves of the runs themselves. If they are exact, the `remainder` comes on top only between them.
+    floor: Float[np.ndarray, " outputs"]
+    usual_variance: float  # of a whole curve
+    gain: float
+    is_exact: bool = eqx.field(static=True)
+
+    def n_functions(self, n_outputs: int) -> int:
+        return len(self.basis) + 1 if n_outputs == len(self.remainder) else 0
+
+    def in_targets(self, f: Float[np.ndarray, "*rows latent"]) -> Float[np.ndarray, "*rows outputs"]:
+        return f[..., : len(self.basis)] @ self.basis
+
+    def _factors(self, mean: Draws, variance: Draws) -> tuple[Draws, Draws | float]:
+        """On all variance, and on the remainder besides."""
+        sizes = np.sum(self.basis**2, axis=1)[:, None] / self.usual_variance
+        whole = np.sum((variance[:, :-1] + self.noise[:, None]) * sizes, axis=1, keepdims=True)
+        logs = np.clip(mean[:, -1:] + 0.5 * np.minimum(variance[:, -1:], 4), -_MOST_LOG, _MOST_LOG)
+        return self.gain * np.exp(logs), 2 * whole / (whole + 1) if self.is_exact else 1.0
+
+    def latent(self, mean: Draws, variance: Draws, n_outputs: int) -> NormalMixture:
+        return self._mixture(mean[:, :-1], variance[:, :-1] * self._factors(mean, variance)[0], 0.0)
+
+    def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
+        factor, share = self._factors(mean, variance)
+        own = factor * share * self.remainder[:, None] + (self.floor + known_variance)[..., None]
+        return self._mixture(mean[:, :-1], factor * (variance[:, :-1] + self.noise[:, None]), own)

@@ -9,6 +9,7 @@ from stratagp.reports.error_plots import (
     plot_reliability,
     plot_residuals,
 )
+from stratagp.reports.inference import write_inference
 from stratagp.reports.model_plots import plot_importance, plot_layer, plot_training
 from stratagp.reports.page import write_report
 from stratagp.reports.study import write_study
@@ -30,6 +31,7 @@ __all__ = [
     "plot_residuals",
     "plot_survival",
     "plot_training",
+    "write_inference",
     "write_report",
     "write_study",
 ]

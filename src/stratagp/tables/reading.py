@@ -11,7 +11,7 @@ from stratagp.common.errors import InputError, NoRows
 from stratagp.common.messages import counted, quoted
 from stratagp.common.names import match_names, resolve_name
 from stratagp.common.stored_values import Contents
-from stratagp.encoding.cells import LIMIT, nameless
+from stratagp.encoding.cells import FAILED, LIMIT, nameless, says_failed
 from stratagp.encoding.values import is_categorical
 from stratagp.tables.formats.reader import Reader
 from stratagp.tables.formats.sources import Location, Source
@@ -38,7 +38,7 @@ class Table:
     lines: Shaped[np.ndarray, " rows"]
     rules: Contents
     notes: list[str]
-    censored: dict[str, pl.Series]  # each column that has detection limits, as plain text such as "<0.5"
+    censored: dict[str, pl.Series]  # each column that has detection limits or failed runs, as plain text such as "<0.5"
 
     def column(self, name: str) -> str:
         """The name in `frame` that a user meant, or an InputError that suggests the nearest."""
@@ -103,6 +103,13 @@ def typed_table(
         raise InputError("--drop leaves no columns.")
 
     inferred = {name: _inferred(body, name, kinds.get(name), missing) for name in kept}
+    failures = {}
+    for name in match_names([*dict.fromkeys([*targets, *(learnt.targets if learnt else ())])], kept).values():
+        if FAILED not in missing and (has_failed := says_failed(body.column(name))).any():
+            others = _inferred(body, name, kinds.get(name), [*missing, FAILED])
+            # Beside two values, "failed" is a third class.
+            if others and others.kind == "number" and (learnt or body.column(name).n_unique() > 3):
+                inferred[name], failures[known[name].name if name in known else name] = others, has_failed
     converter = Converter(body, [column for column in inferred.values() if column], options, learnt, notes)
     columns, new_rules = {}, {name: ColumnRule(name, "unread") for name in names}
     for name, column in inferred.items():
@@ -123,6 +130,9 @@ def typed_table(
             f"Column {quoted(name)} has {counted(int(cells.str.contains(LIMIT).sum()), 'limit')} in place of values. "
             f"{rule} --categorical reads the column as categories."
         )
+    for name, has_failed in failures.items():
+        columns[name] = censored[name] = columns[name].cast(pl.String).set(has_failed, FAILED)
+        notes.append(f"Column {quoted(name)} has {counted(int(has_failed.sum()), 'run')} that failed.")
     return Table(pl.DataFrame(columns), body.cells, body.lines.to_numpy(), result.to_dict(), notes, censored)
 
 

@@ -60,12 +60,12 @@ def output_format(destination: str | os.PathLike[str] | None) -> str:
     return _FORMATS[suffix]
 
 
-def write_tables(frames: Iterable[pl.DataFrame], destination: Path | None) -> None:
+def write_tables(frames: Iterable[pl.DataFrame], destination: Path | None, comma: str = ",") -> None:
     """Write frames as one table: to a file in the format that its suffix names, or as CSV to standard output."""
     kind = output_format(destination)
     if destination is None:
         for index, frame in enumerate(frames):
-            text = _delimited(frame, ",", escape=True, header=index == 0)
+            text = _delimited(frame, comma, escape=True, header=index == 0)
             sys.stdout.flush()
             if hasattr(sys.stdout, "buffer"):
                 sys.stdout.buffer.write(text.encode())
@@ -78,7 +78,7 @@ def write_tables(frames: Iterable[pl.DataFrame], destination: Path | None) -> No
             _write_parquet(frames, stream)
             return
         for index, frame in enumerate(frames):
-            separator = "\t" if kind == "tsv" else ","
+            separator = "\t" if kind == "tsv" else comma
             text = (
                 frame.write_ndjson() if kind == "jsonl" else _delimited(frame, separator, stream.isatty(), index == 0)
             )

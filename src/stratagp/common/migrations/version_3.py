@@ -96,6 +96,7 @@ def model_2_to_3(contents: Contents) -> Contents:
         "n_rows": contents["coreset"] and contents["coreset"]["n_seen"],
         "average": None,
         "set_thresholds": None,
+        "failures": None,
         "holds_rows": True,
         "model": model,
         "inputs": contents["inputs"] | {"columns": columns},

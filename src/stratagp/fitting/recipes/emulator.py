@@ -18,14 +18,14 @@ from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.repeats import first_rows, number_distinct, row_hashes
 from stratagp.encoding.targets import Numbers, TargetEncoder
 from stratagp.fitted.held_out import HeldOut
-from stratagp.fitting.candidates.emulator.curves import are_curves, coefficients, principal_components, remainder
+from stratagp.fitting.candidates.emulator.curves import are_curves, coefficients, principal_components, scaled_curves
 from stratagp.fitting.candidates.emulator.ensembles import Judged, fit_ensemble
 from stratagp.fitting.candidates.emulator.scales import simulator_scale
 from stratagp.fitting.discover.target_scale import side_by_side
 from stratagp.fitting.kriging import Runs
 from stratagp.fitting.procedure import Context, Procedure, Progress, Recipe
 from stratagp.fitting.settings import DeepSettings
-from stratagp.likelihoods.emulated import Curves, Emulated
+from stratagp.likelihoods.emulated import Emulated
 from stratagp.models.collapsed import MOST_RUNS, CollapsedGP
 from stratagp.training import History
 
@@ -145,7 +145,10 @@ class EmulatorRecipe(Recipe[CollapsedGP]):
                 for place, (values, leads) in enumerate(zip(latent.T, sizes > _LEADING_SHARE * sizes[0], strict=True))
             ]
             noise = np.array([each.noise for each in judged])
-            likelihood = Curves(noise, basis, remainder(y, self.is_exact)) if self.has_curves else Emulated(noise)
+            likelihood, ensembles = Emulated(noise), [each.ensemble for each in judged]
+            if self.has_curves:
+                likelihood, of_scale = scaled_curves(rows.x, y, basis, judged, self.is_exact, context.deadline)
+                ensembles.append(of_scale)
         errors = y - likelihood.in_targets(np.transpose([each.held_out[0] for each in judged]))
         history = History(outcome="converged", dtype="float64")
         history.leave_one_out_rmse = np.sqrt(np.nanmean(errors**2, axis=0)).tolist()
@@ -153,7 +156,7 @@ class EmulatorRecipe(Recipe[CollapsedGP]):
         if is_judged.any() and not (self.has_curves or np.ptp(self.levels)):
             means, variances = np.transpose([each.held_out for each in judged], (1, 2, 0))[:, is_judged]
             held_out = HeldOut(row_hashes(rows.x[is_judged]), means, variances * (1 - 2 / likelihood.df))
-        return Progress(CollapsedGP(likelihood, tuple(each.ensemble for each in judged)), history, held_out=held_out)
+        return Progress(CollapsedGP(likelihood, tuple(ensembles)), history, held_out=held_out)
 
     def procedure(
         self, rows: Batch, inputs: InputEncoder, targets: TargetEncoder, context: Context

@@ -21,6 +21,7 @@ from stratagp.fitted.coreset import Coreset
 from stratagp.fitted.row_marks import RowMarks
 from stratagp.fitting import policy
 from stratagp.fitting.candidates.sparse.train import Train
+from stratagp.fitting.failures import with_failures
 from stratagp.fitting.pipeline import Table, carry_out, fit_model
 from stratagp.fitting.procedure import Context, Progress
 from stratagp.fitting.recipes.deep import DeepRecipe
@@ -52,7 +53,7 @@ def _both(name: str, new: np.ndarray | None, kept: Sequence[str] | np.ndarray | 
 def _with_coreset(new: Dataset, old: FittedModel, coreset: Coreset) -> tuple[Dataset, Float[np.ndarray, " rows"]]:
     """The new rows, first so that messages count rows as the user does, then the kept; and what each stands for."""
     frame, new = record(old.inputs, new.inputs), old.targets.conform(new)
-    if not new.used.any():
+    if not (new.used | new.has_failed).any():
         raise InputError("None of the new rows has a target and a weight above zero.")
     if new.fidelity is not None and coreset.has_fidelity_words not in (None, new.has_fidelity_words):
         kind = "words" if coreset.has_fidelity_words else "numbers"
@@ -63,7 +64,7 @@ def _with_coreset(new: Dataset, old: FittedModel, coreset: Coreset) -> tuple[Dat
     new.warn_of_empty_targets()
     new = replace(new, event_column=new.event_column or getattr(old.targets, "event_column", None))
     new = replace(new.with_weights_over(old.weighting.unit if new.has_weights else 1), weighting=old.weighting)
-    weight = new.weight * new.has_target
+    weight = new.weight * (new.has_target | new.has_failed)
     both = replace(
         new,
         inputs=joined(frame, coreset.inputs),
@@ -168,7 +169,7 @@ def update_model(old: FittedModel, new: Dataset, recipe: DeepRecipe, context: Co
         raise InputError("An emulator cannot take so many more rows. Fit a new model to all of them.")
     is_sparse = coreset.summary or data.stream or (policy.sparse_arguments(recipe.settings) and not is_emulator)
     if is_sparse and not recipe.knowledge.arguments(data):
-        fitted = _continued(old, coreset, data, stands_for, n_new, recipe, context)
+        fitted = with_failures(_continued(old, coreset, data, stands_for, n_new, recipe, context), data, context.seed)
     else:
         # Every row is here or has stand-ins. Exact components are fitted afresh as quickly as they could be changed.
         inputs = inputs_for(old.inputs, data.inputs, data.weight)
@@ -177,6 +178,8 @@ def update_model(old: FittedModel, new: Dataset, recipe: DeepRecipe, context: Co
         fitted = fit_model(data, recipe, context, inputs=inputs, inherited=inherited)
     if fitted.history.outcome == "interrupted":
         raise KeyboardInterrupt  # The old model is better than a half-updated one.
+    if old.failures:
+        fitted = with_failures(fitted, new, context.seed, old)
     if coreset is not old.coreset or coreset.n_left_out or not len(old.row_marks.smallest):
         # Marks of only some training rows would pass the others off as new.
         fitted = replace(fitted, row_marks=RowMarks.unknown())

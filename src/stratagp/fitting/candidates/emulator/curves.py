@@ -3,7 +3,12 @@
 import numpy as np
 from jaxtyping import Float
 
-from stratagp.common.shapes import Cells
+from stratagp.common.shapes import Cells, Rows
+from stratagp.core.deadline import Deadline
+from stratagp.fitting.candidates.emulator.ensembles import Judged, fit_ensemble
+from stratagp.fitting.kriging import Runs
+from stratagp.likelihoods.emulated import ScaledCurves
+from stratagp.models.collapsed import Ensemble
 
 Basis = Float[np.ndarray, "latent outputs"]
 FEWEST_OUTPUTS = 20
@@ -11,6 +16,8 @@ _MOST_KEPT, _MOST_KEPT_IF_EXACT = 16, 48
 # Shares of the variance: what they may leave, and what they must explain on new rows for y to count as curves.
 _NEGLIGIBLE, _LEAST_EXPLAINED = 1e-6, 0.75
 _FEWEST_ROWS = 10
+# In nats: how far a run's own errors may lie from the usual, for the factor on the variance, and their noise.
+_MOST_LOG_RATIO, _RATIO_NOISE = 7.0, 0.3
 
 
 def principal_components(y: Cells, is_exact: bool) -> Basis:
@@ -34,6 +41,25 @@ def remainder(y: Cells, is_exact: bool) -> Float[np.ndarray, " outputs"]:
         basis, tested = principal_components(y[folds != fold], is_exact), y[folds == fold]
         left[folds == fold] = tested - coefficients(tested, basis) @ basis
     return np.mean(left**2, axis=0)
+
+
+def scaled_curves(
+    x: Rows, y: Cells, basis: Basis, judged: list[Judged], is_exact: bool, deadline: Deadline
+) -> tuple[ScaledCurves, Ensemble]:
+    """The likelihood, and its last function, which follows the size of each run's held-out errors."""
+    means, variances = np.transpose([each.held_out for each in judged], (1, 2, 0))
+    is_judged, noise = ~np.isnan(means[:, 0]), np.array([each.noise for each in judged])
+    x, errors, latent = x[is_judged], (y - means @ basis)[is_judged], variances[is_judged] @ basis**2
+    left, floor = remainder(y, is_exact), np.mean((y - coefficients(y, basis) @ basis) ** 2, axis=0)
+    usual = float(np.median(whole := latent.sum(axis=1, keepdims=True))) + 1e-300
+    squares = errors**2 / ((latent + left * (2 * whole / (whole + usual)) ** is_exact) + 1e-300)
+    # The ninth decile, since a 90% interval is to hold it.
+    logs = np.log(np.quantile(squares, 0.9, axis=1) / 1.645**2 + 1e-300).clip(-_MOST_LOG_RATIO, _MOST_LOG_RATIO)
+    of_logs = fit_ensemble(Runs(x, logs, np.ones(len(x))), _RATIO_NOISE, deadline, is_thorough=False)
+    mean, variance = of_logs.held_out
+    factors = np.exp(mean + 0.5 * np.clip(variance - of_logs.noise, 0, 4))[:, None]
+    gain = float(np.quantile(squares / factors, 0.9) / 1.645**2)
+    return ScaledCurves(noise, basis, np.maximum(left - floor, 0), floor, usual, gain, is_exact), of_logs.ensemble
 
 
 def are_curves(y: Cells) -> bool:

@@ -1,0 +1,1 @@
+"""Questions put to a fitted model whose inputs are uncertain: sensitivity, rare events, and unknown parameters."""

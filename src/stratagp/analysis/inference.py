@@ -1,0 +1,176 @@
+"""The posterior of a simulator's parameters, given measurements. The field calls this calibration."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import special, stats
+
+from stratagp.analysis.distributions import Scores, even_scores
+from stratagp.analysis.estimate import Estimate
+from stratagp.analysis.measurements import Measurements
+from stratagp.analysis.misfit import Misfit
+from stratagp.analysis.tempering import sample_posterior
+from stratagp.common.checks import check_level
+from stratagp.common.errors import FitWarning, InputError
+from stratagp.common.messages import listed, quoted
+from stratagp.core.arrays import row_blocks
+from stratagp.core.runtime import one_blas_thread
+from stratagp.encoding.target_columns import read_noise
+from stratagp.encoding.targets import Numbers
+from stratagp.estimators.arguments import seed_from
+from stratagp.estimators.base import GPEstimator, fitted_model
+from stratagp.models import AutoregressiveGP
+
+_N_PRIOR_POINTS, _N_DRAWN_POINTS, _BLOCK_CELLS = 256, 8, 100_000
+# Two populations are run apart. If they disagree, by Kolmogorov's distance, larger ones are.
+_POPULATIONS, _MOST_DISTANCE = (160, 640), 0.2
+_SURE, _MARGIN, _SHARE_BEYOND = 0.95, 0.1, 0.02
+# Of the prior's probability, a 90% interval that is this wide has learnt next to nothing.
+_UNDETERMINED, _ENTANGLED = 0.7, 0.95
+# As a share of what the parameters can change, an inferred noise that can only be a misfit.
+_MOST_NOISE, _MOST_FAILURES = 1.0, 0.1
+
+
+@dataclass(frozen=True)
+class Inference:
+    """What the measurements say about the parameters.
+
+    Attributes:
+        parameters: for each name, the posterior's mean, with the `lower` and `upper` ends of its interval.
+        samples: a Polars frame of draws from the posterior, with a column for each parameter.
+        chance_of_discrepancy: that the simulator differs from the measured thing at any parameters. The prior's is 0.5.
+        cautions: what was also given as warnings.
+    """
+
+    parameters: dict[str, Estimate]
+    samples: pl.DataFrame = field(repr=False)
+    chance_of_discrepancy: float
+    cautions: tuple[str, ...]
+    level: float
+    measurements: Measurements = field(repr=False)
+    scores: Scores = field(repr=False)  # of the samples
+
+
+def _misfit(measured: Measurements, noise_std: Any, prior: Scores, seed: int) -> tuple[Misfit, np.ndarray]:
+    """And what the parameters can change in each cell."""
+    (means, stds), cells = measured.predicted(prior), measured.is_measured
+    variances = np.mean(means.var(axis=0) + np.mean(stds**2, axis=0), axis=None if measured.are_curves else 0)
+    spread = np.broadcast_to(np.sqrt(variances) + 1e-9 * measured.fitted.numbers.scale.scale, cells.shape)[cells]
+    noise = None if noise_std is None else read_noise(noise_std, cells.shape)[cells]
+    correlations = measured.error_correlations(prior[:_N_DRAWN_POINTS], seed), measured.discrepancy_correlations()
+    return Misfit.of(measured.values[cells], noise, spread, *correlations), spread
+
+
+def _sampled(measured: Measurements, misfit: Misfit, generator: np.random.Generator) -> tuple[Scores, bool]:
+    """The scores of the parameters, the noise and the discrepancy, and whether the sampler has converged."""
+
+    def of_block(scores: Scores) -> np.ndarray:
+        mean, std = measured.predicted(scores)[..., measured.is_measured]
+        return misfit.log_likelihood(mean, std, scores[:, -2:])
+
+    def log_likelihood(scores: Scores) -> np.ndarray:
+        blocks = row_blocks(len(scores), max(_BLOCK_CELLS // measured.values.size, 1))
+        return np.concatenate([of_block(scores[block]) for block in blocks])
+
+    for count in _POPULATIONS:
+        runs = [sample_posterior(log_likelihood, len(measured.priors) + 2, count, generator) for _ in range(2)]
+        (first, second), have_ended = zip(*runs, strict=True)
+        distance = stats.ks_2samp(first[:, :-2], second[:, :-2], method="asymp").statistic.max()
+        if has_converged := all(have_ended) and distance < _MOST_DISTANCE:
+            break
+    return generator.permutation(np.vstack([first, second])), bool(has_converged)
+
+
+def _about_parameters(names: list[str], scores: Scores) -> list[str]:
+    widths = np.ptp(np.quantile(special.ndtr(scores), [0.05, 0.95], axis=0), axis=0)
+    cautions = []
+    if vague := [quoted(name) for name, width in zip(names, widths, strict=True) if width > _UNDETERMINED]:
+        cautions.append(f"The measurements leave {listed(vague)} undetermined: the interval is mostly the prior's.")
+    for a, b in combinations(range(len(names)), 2):
+        if abs(stats.spearmanr(scores[:, a], scores[:, b]).statistic) > _ENTANGLED:
+            cautions.append(
+                f"{quoted(names[a])} and {quoted(names[b])} are determined only together: each can offset the other."
+            )
+    return cautions
+
+
+def _about_the_fit(measured: Measurements, misfit: Misfit, spread: np.ndarray, scores: Scores) -> list[str]:
+    (noise, discrepancy), cautions = misfit.sizes(scores[:, -2:]), []
+    is_all_noise = not misfit.is_noise_known and np.median(noise) * np.mean(misfit.unit / spread) > _MOST_NOISE
+    if is_all_noise or np.mean(discrepancy > 0) > _SURE:
+        size = f", by about {np.median(discrepancy / noise):.2g} times their noise" * (not is_all_noise)
+        cautions.append(
+            f"No parameters explain the measurements: the simulator differs from them{size}. The intervals allow for "
+            "that, but the parameters may be biased. Check the units, the priors and noise_std."
+        )
+    rows = measured.rows(scores[:_N_PRIOR_POINTS]).reshape(-1, measured.x.shape[1])
+    if (share := measured.fitted.chance_of_failure(rows).mean()) > _MOST_FAILURES:
+        cautions.append(f"About {share:.0%} of runs at these parameters would fail, so the emulator extrapolates.")
+    return cautions
+
+
+def _about_priors(measured: Measurements, prior: Scores) -> list[str]:
+    if (known := measured.fitted.known_rows) is None:
+        return []
+    rows = measured.rows(prior).reshape(-1, measured.x.shape[1])
+    is_beyond = known.cells_beyond(rows, _MARGIN).mean(axis=0) > _SHARE_BEYOND
+    return [
+        f"The {'prior of' if column.name in measured.priors else 'given'} {quoted(column.name)} reaches beyond the "
+        "runs, where the emulator only extrapolates. Add runs there, or narrow it."
+        for column in measured.fitted.inputs.columns
+        if is_beyond[list(column.features)].any()
+    ]
+
+
+def posterior_of(measured: Measurements, noise_std: Any, level: float, seed: int) -> Inference:
+    generator, names = np.random.default_rng(seed), [*measured.priors]
+    with one_blas_thread():
+        misfit, spread = _misfit(
+            measured, noise_std, prior := even_scores(_N_PRIOR_POINTS, len(names), generator), seed
+        )
+        scores, has_converged = _sampled(measured, misfit, generator)
+    samples, stuck = (
+        measured.parameters(scores),
+        "The sampler has not converged: two runs of it disagree. Narrow the priors.",
+    )
+    cautions = [*_about_priors(measured, prior), *_about_the_fit(measured, misfit, spread, scores)]
+    cautions += _about_parameters(names, scores[:, :-2]) + [stuck] * (not has_converged)
+    parameters = {column.name: Estimate.of(column.to_numpy(), level) for column in samples}
+    return Inference(parameters, samples, float(np.mean(scores[:, -1] > 0)), tuple(cautions), level, measured, scores)
+
+
+def infer_parameters(
+    model: GPEstimator,
+    observed: Any,
+    priors: Mapping[str, Any],
+    given: Any = None,
+    noise_std: Any = None,
+    *,
+    level: float = 0.95,
+    random_state: Any = 0,
+) -> Inference:
+    """Which values of some of an emulator's inputs explain measurements of the real thing.
+
+    The posterior holds the measurements' noise, the emulator's uncertainty, and any discrepancy of the simulator.
+
+    Args:
+        model: a regressor, fitted to runs of the simulator.
+        observed: a row for each measurement and a column for each target. Cells may be empty.
+        priors: for each unknown input's name, `(low, high)`, a distribution of `scipy.stats`, or a list of values.
+        given: the other inputs of those rows, as a frame, a dict or an array. By default they are in `observed`.
+        noise_std: of the measurements: one number, or one for each target, row or cell. By default it is inferred.
+        level: of the intervals.
+    """
+    fitted = fitted_model(model)
+    check_level("An interval's level", level)
+    if type(fitted.targets) is not Numbers or isinstance(fitted.model, AutoregressiveGP):
+        raise InputError("Parameters are inferred from a regressor of plain numbers or curves, and this model is none.")
+    found = posterior_of(Measurements.read(fitted, observed, priors, given), noise_std, level, seed_from(random_state))
+    for caution in found.cautions:
+        warnings.warn(caution, FitWarning, stacklevel=2)
+    return found

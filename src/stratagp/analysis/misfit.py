@@ -1,0 +1,87 @@
+"""The likelihood of measurements given a simulator's parameters (Kennedy and O'Hagan 2001). See docs/mathematics.md.
+
+A misfit has three causes: the noise of a measurement, the emulator's error, and the simulator's own discrepancy.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float
+from scipy import special
+
+from stratagp.common.shapes import Column
+from stratagp.gp.kernel import Matrix
+
+Cells = Float[np.ndarray, "points cells"]
+# The medians of the noise, if it is not known, and of any discrepancy, as shares of what the parameters can change,
+# and the stds of their logarithms.
+_NOISE, _NOISE_STD, _DISCREPANCY, _DISCREPANCY_STD = 0.05, 1.5, 0.15, 1.0
+_MOST_DIRECTIONS, _NEGLIGIBLE = 16, 1e-7
+
+
+def _factor(covariance: Matrix) -> Float[np.ndarray, "cells directions"]:
+    """Of its leading part."""
+    sizes, axes = (part[..., ::-1][..., :_MOST_DIRECTIONS] for part in np.linalg.eigh(covariance))
+    return (axes * np.sqrt(np.maximum(sizes, 0)))[:, sizes >= _NEGLIGIBLE * sizes[0]]
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """Cells are in units of their noise. Those beyond the `axes` are taken as independent, so curves may be long."""
+
+    measured: Column
+    unit: Column  # the noise's std, or its median under the prior
+    is_noise_known: bool
+    axes: Float[np.ndarray, "cells axes"]
+    errors: Float[np.ndarray, "cells directions"]  # a factor of the correlations of the emulator's errors
+    discrepancy: Float[np.ndarray, "axes axes"]  # its covariance, at the median size
+    rest: float  # its mean variance in any other direction
+
+    @classmethod
+    def of(
+        cls, measured: Column, noise_std: Column | None, spread: Column, errors: Matrix, discrepancy: Matrix
+    ) -> Self:
+        """`spread` is what the parameters can change in each cell. The two matrices are correlations."""
+        unit = _NOISE * spread if noise_std is None else np.maximum(noise_std, 1e-6 * spread)
+        sizes, shared = _DISCREPANCY * spread / unit, _factor(errors)
+        covariance = sizes[:, None] * discrepancy * sizes
+        axes = np.linalg.qr(np.c_[_factor(covariance), shared * sizes[:, None]])[0]
+        if len(measured) <= 2 * _MOST_DIRECTIONS:
+            axes = np.eye(len(measured))
+        inside = axes.T @ covariance @ axes
+        rest = max(covariance.trace() - inside.trace(), 0) / max(len(axes) - len(inside), 1)
+        return cls(measured, unit, noise_std is not None, axes, shared, inside, rest)
+
+    def factors(self, scores: Float[np.ndarray, "points 2"]) -> tuple[Column, Column]:
+        """On the noise and the discrepancy, from standard normal scores. With even odds, there is no discrepancy."""
+        noise = np.exp(_NOISE_STD * scores[:, 0] * (not self.is_noise_known))
+        level = np.clip(2 * special.ndtr(scores[:, 1]) - 1, 0, 1 - 1e-15)
+        return noise, np.exp(_DISCREPANCY_STD * special.ndtri(level))
+
+    def sizes(self, scores: Float[np.ndarray, "points 2"]) -> tuple[Column, Column]:
+        """The root mean squares of the noise and the discrepancy, in the cells' units."""
+        noise, discrepancy = self.factors(scores)
+        total = self.discrepancy.trace() + self.rest * (len(self.axes) - len(self.discrepancy))
+        return noise, discrepancy * np.sqrt(total / len(self.axes))
+
+    def log_likelihood(self, mean: Cells, std: Cells, scores: Float[np.ndarray, "points 2"]) -> Column:
+        (noise, discrepancy), (n_cells, width) = self.factors(scores), self.axes.shape
+        misfit, std = (self.measured - mean) / self.unit, std / self.unit
+        shared, inside = self.axes.T @ (std[..., None] * self.errors), misfit @ self.axes
+        own = std**2 * np.maximum(1 - np.sum(self.errors**2, axis=1), 0)
+        # With the misfit as a last row, a Cholesky factor holds the whitened misfit there.
+        bordered = np.zeros((len(mean), width + 1, width + 1))
+        bordered[:, :-1, :-1] = shared @ shared.mT + discrepancy[:, None, None] ** 2 * self.discrepancy
+        largest = bordered.max(axis=(1, 2))[:, None]
+        bordered[:, range(width), range(width)] += noise[:, None] ** 2 + own @ self.axes**2 + 1e-12 * largest
+        bordered[:, -1, :-1], bordered[:, -1, -1] = inside, 1e300
+        factor = np.linalg.cholesky(bordered)
+        logs = -0.5 * np.sum(factor[:, -1, :-1] ** 2, axis=1) - np.log(factor[:, range(width), range(width)]).sum(
+            axis=1
+        )
+        if n_other := n_cells - width:
+            left = np.sum(std**2, axis=1) - np.sum(shared**2, axis=(1, 2)) - np.sum(own @ self.axes**2, axis=1)
+            variance = noise**2 + discrepancy**2 * self.rest + np.maximum(left, 0) / n_other
+            logs -= 0.5 * (np.sum((misfit - inside @ self.axes.T) ** 2, axis=1) / variance + n_other * np.log(variance))
+        return logs

@@ -1,0 +1,208 @@
+"""How uncertain inputs pass through a model: Sobol indices, and the distribution of its output."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from scipy import stats
+
+from stratagp.analysis.distributions import Scores, even_scores, features_at
+from stratagp.analysis.estimate import Estimate
+from stratagp.analysis.rare_events import LEAST_CHANCE, proposal_for
+from stratagp.common.checks import check_level
+from stratagp.common.errors import FitWarning, InputError
+from stratagp.common.messages import listed, quoted
+from stratagp.common.names import resolve_name
+from stratagp.common.shapes import Column, Rows
+from stratagp.core.runtime import one_blas_thread
+from stratagp.encoding import ColumnEncoder
+from stratagp.encoding.targets import Counts, Labels
+from stratagp.estimators.arguments import seed_from
+from stratagp.estimators.base import GPEstimator, fitted_model
+from stratagp.fitted import FittedModel
+from stratagp.likelihoods.linked import Linked
+from stratagp.models.collapsed import CollapsedGP
+from stratagp.models.functions import Draws, draws_of
+
+ByDraw = Float[np.ndarray, "draws points"]
+# Each round has its own points and functions, so that an interval holds the error of both.
+_ROUNDS, _EMULATOR_ROUNDS, _N_DRAWS, _DRAWN_POINTS = 4, 12, 16, 512
+_MEAN_POINTS, _RARE_POINTS = 4096, 2048
+# Below this, random points are too few to measure a chance.
+_RARE = 0.05
+_NOTABLE_FAILURES = 0.002
+
+
+@dataclass(frozen=True)
+class _Output:
+    """One output of a model, as a function of the inputs' scores."""
+
+    fitted: FittedModel
+    forms: dict[str, Any]
+    place: int
+    seed: int
+
+    @property
+    def columns(self) -> list[ColumnEncoder]:
+        return [column for column in self.fitted.inputs.columns if column.features]
+
+    def rows(self, scores: Scores) -> Rows:
+        pairs = zip(scores.T, self.columns, strict=True)
+        return np.hstack([features_at(own, column, self.forms.get(column.name), self.fitted) for own, column in pairs])
+
+    def designs(self, count: int, generator: np.random.Generator) -> list[Rows]:
+        """Saltelli's: two samples A and B, and then A with each column in turn from B."""
+        a, b = map(self.rows, np.hsplit(even_scores(count, 2 * len(self.columns), generator), 2))
+        return [a, b, *(np.where(np.isin(np.arange(a.shape[1]), column.features), b, a) for column in self.columns)]
+
+    def rounds(self) -> Iterator[Draws]:
+        count = _EMULATOR_ROUNDS if isinstance(self.fitted.model, CollapsedGP) else _ROUNDS
+        for seed in np.random.default_rng(self.seed).integers(2**31, size=count):
+            yield draws_of(self.fitted.model, _N_DRAWS, int(seed))
+
+    def values(self, draws: Draws, x: Rows) -> ByDraw:
+        scale = self.fitted.latent_scale
+        values = scale.clipped(scale.to_units(draws.values(x)))[..., self.place]
+        return np.exp(values) if isinstance(self.fitted.targets, Counts) else values
+
+    def rare_chances(self, threshold: float, side: int) -> Float[np.ndarray, "2 draws"]:
+        """Of passing the threshold on that side, under each draw: anywhere, and where runs do not fail."""
+        generator, first, chances = np.random.default_rng([self.seed, 1]), next(self.rounds()), []
+        proposal = proposal_for(
+            lambda scores: side * (self.values(first, self.rows(scores)) - threshold), len(self.columns), generator
+        )
+        for draws in self.rounds():
+            scores, weights = proposal.sample(_RARE_POINTS, generator)
+            happens = side * (self.values(draws, x := self.rows(scores)) - threshold) > 0
+            chances.append([happens @ weights, happens @ (weights * (1 - self.fitted.chance_of_failure(x)))])
+        return np.hstack(chances)
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """Of the noise-free output, in its own units. Intervals hold the model's uncertainty about the function.
+
+    Attributes:
+        first: for each input's name, the share of the output's variance that it explains alone.
+        total: the same, with all its interactions.
+        samples: the output at random inputs, under each draw of the function.
+        chance_of_failure: that of a run which gives no result, if any did in training. There the output is
+            extrapolated, and the interval of each chance allows for any output at all.
+    """
+
+    first: dict[str, Estimate]
+    total: dict[str, Estimate]
+    samples: ByDraw = field(repr=False)
+    level: float
+    chance_of_failure: Estimate
+    _output: _Output = field(repr=False)
+    _failure_chances: ByDraw = field(repr=False)  # at each sample
+
+    @property
+    def mean(self) -> Estimate:
+        return Estimate.of(self.samples.mean(axis=1), self.level)
+
+    @property
+    def std(self) -> Estimate:
+        return Estimate.of(self.samples.std(axis=1), self.level)
+
+    def quantile(self, q: float) -> Estimate:
+        return Estimate.of(np.quantile(self.samples, q, axis=1), self.level)
+
+    def _chance(self, threshold: float, side: int) -> Estimate:
+        happens, failure = side * (self.samples - threshold) > 0, self.chance_of_failure
+        chances = np.array([happens.mean(axis=1), np.mean(happens * (1 - self._failure_chances), axis=1)])
+        with one_blas_thread():
+            if chances[0].mean() < _RARE:
+                chances = self._output.rare_chances(threshold, side)
+            elif chances[0].mean() > 1 - _RARE:
+                # A value on the threshold, as on a bound, is on neither side.
+                others = self._output.rare_chances(np.nextafter(threshold, side * np.inf), -side)
+                chances = np.maximum([[1], [1 - failure]] - others, 0)
+        anywhere, known = (Estimate.of(own.clip(0, 1), self.level, np.median(own)) for own in chances)
+        upper = max(anywhere.upper, known.upper + failure.upper, LEAST_CHANCE)
+        # Nothing is known of failed runs, so at least half of them are taken to count.
+        value = max(anywhere, known + failure / 2)
+        return Estimate.between(min(value, 1), min(known.lower, 1 - LEAST_CHANCE), min(upper, 1))
+
+    def chance_above(self, threshold: float) -> Estimate:
+        """Chances down to about 1e-9 are measured."""
+        return self._chance(threshold, 1)
+
+    def chance_below(self, threshold: float) -> Estimate:
+        return self._chance(threshold, -1)
+
+
+def _place(fitted: FittedModel, target: Any) -> int:
+    names = [*map(str, fitted.labels.classes if isinstance(fitted.targets, Labels) else fitted.targets.names)]
+    if target is None and len(names) > 1:
+        raise InputError(f"Name the target or class to study: one of {listed([*map(quoted, names)])}.")
+    return 0 if target is None else names.index(resolve_name(str(target), names))
+
+
+def _indices(f: Float[np.ndarray, "designs draws points"]) -> Float[np.ndarray, "2 draws columns"]:
+    # SciPy centres the values in place.
+    found = stats.sobol_indices(func={"f_A": f[0].copy(), "f_B": f[1].copy(), "f_AB": f[2:].copy()}, n=f.shape[2])
+    return np.reshape([found.first_order, found.total_order], (2, f.shape[1], -1))
+
+
+def _failure_shares(fitted: FittedModel, x: Rows, generator: np.random.Generator) -> Column:
+    """Of the rows, under each draw of where runs fail."""
+    if not (gp := fitted.failures):
+        return np.zeros(1)
+    drawn = gp.marginals(x)[0] + gp.deviations(_N_DRAWS * _EMULATOR_ROUNDS, generator)(x)
+    return stats.norm.cdf(drawn / np.sqrt(gp.kernel.noise)).mean(axis=1)
+
+
+def sensitivity(
+    model: GPEstimator, inputs: Mapping[str, Any], *, target: Any = None, level: float = 0.95, random_state: Any = 0
+) -> Sensitivity:
+    """First-order and total Sobol indices, and the output's distribution, when the inputs vary independently.
+
+    Args:
+        inputs: for each input's name, `(low, high)` for a uniform distribution, a distribution of `scipy.stats`, a
+            list of equally likely values, or one fixed value. An input that is left out varies as it did in training.
+        target: which of several targets to study, or which class's probability.
+        level: of the intervals.
+    """
+    fitted, generator = fitted_model(model), np.random.default_rng([seed := seed_from(random_state), 2])
+    check_level("An interval's level", level)
+    if isinstance(fitted.model.likelihood, Linked) and not isinstance(fitted.targets, Labels):
+        raise InputError("Sensitivity is for plain targets, not for one with exposure, trials, event or a period.")
+    forms = {resolve_name(str(name), fitted.inputs.names): form for name, form in inputs.items()}
+    if not (output := _Output(fitted, forms, _place(fitted, target), seed)).columns:
+        raise InputError("This model uses none of its inputs.")
+    designs, quick = output.designs(_MEAN_POINTS, generator), fitted.with_few_draws()
+    if fitted.known_rows:
+        fitted.known_rows.warn_of_rows_beyond(designs[0], fitted.inputs)
+    if (failure := Estimate.of(_failure_shares(fitted, designs[0], generator), level)) > _NOTABLE_FAILURES:
+        warnings.warn(
+            f"About {failure:.1%} of runs at these inputs would fail. The indices, the mean and the quantiles "
+            "extrapolate the output there. The interval of each chance allows for any output there.",
+            FitWarning,
+            stacklevel=2,
+        )
+    # Draws are rougher than the function is, so the estimates themselves come from the mean.
+    of_mean, of_draws, samples, fails = (
+        _indices(np.array([quick.means(x)[None, :, output.place] for x in designs])),
+        [],
+        [],
+        [],
+    )
+    for draws in output.rounds():
+        designs = output.designs(_DRAWN_POINTS, generator)
+        values = np.array(np.hsplit(output.values(draws, np.vstack(designs)), len(designs)))
+        of_draws.append(_indices(values))
+        samples.append(np.hstack([*values[:2]]))
+        fails.append(np.broadcast_to(fitted.chance_of_failure(np.vstack(designs[:2])), samples[-1].shape))
+    first, total = (
+        {
+            column.name: Estimate.of(np.clip(drawn[:, place], 0, 1), level, np.clip(centres[0, place], 0, 1))
+            for place, column in enumerate(output.columns)
+        }
+        for centres, drawn in zip(of_mean, np.concatenate(of_draws, axis=1), strict=True)
+    )
+    return Sensitivity(first, total, np.vstack(samples), level, failure, output, np.vstack(fails))

@@ -1,0 +1,79 @@
+"""Numbers in flags, and in a sheet of suggestions, as a table's own columns spell them: 2%, 0,5 or 20 °C."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from stratagp.cli.options import read_number
+from stratagp.common.errors import InputError
+from stratagp.common.messages import quoted
+from stratagp.common.names import match_names
+from stratagp.encoding.cells import plain_numbers, split_limits
+from stratagp.tables import Table
+from stratagp.tables.parsing.number_text import read_numbers
+from stratagp.tables.rules import Rules
+
+# A bare number this many times a column's largest percentage was surely meant as one too.
+_MOST_FRACTION = 5
+
+
+def is_numeric(text: str) -> bool:
+    return bool(read_numbers(pl.Series([text.strip()])).fits[0])
+
+
+@dataclass
+class Spelling:
+    units: dict[str, str] = field(default_factory=dict)
+    values: dict[str, np.ndarray] = field(default_factory=dict)  # of each column that holds some numbers
+    decimal: str = "."
+    separator: str = ","
+
+    @classmethod
+    def of(cls, table: Table) -> "Spelling":
+        rules, values = Rules.from_dict(table.rules), {}
+        numbers = [rule for rule in rules.columns if rule.kind == "number"]
+        for rule in numbers:
+            if len(cells := plain_numbers(split_limits(table.frame[rule.name].cast(pl.String))[0]).drop_nulls()):
+                values[rule.name] = cells.to_numpy()
+        decimal = "," if any(rule.decimal == "," for rule in numbers) and rules.dialect == ";" else "."
+        return cls({rule.name: rule.unit for rule in numbers}, values, decimal, ";" if rules.dialect == ";" else ",")
+
+    def number(self, name: str, text: str, flag: str, others: str = "") -> float:
+        name, readings = match_names([name], [*self.units]).get(name, name), read_numbers(pl.Series([text.strip()]))
+        marks = ",." if self.decimal == "," and "," in text else ".,"
+        found = [value for mark in marks if (value := readings.by_decimal[mark][0]) is not None]
+        value, unit = read_number(str(found[0]) if found else text, flag, others), readings.units[0]
+        if name not in self.values:
+            self.units[name] = self.units.get(name) or unit
+            return value
+        own, largest = self.units[name], np.abs(self.values[name]).max()
+        if unit and unit != own:
+            held = f"numbers in {quoted(own)}" if own else "numbers with no unit"
+            raise InputError(f"{flag} has {quoted(text)}, but {quoted(name)} holds {held}. Write it as they are.")
+        if own == "%" and not unit and (abs(value) > _MOST_FRACTION * largest > 0 or abs(value) > 1 >= largest):
+            raise InputError(
+                f"{quoted(name)} holds percentages of up to {100 * largest:g}%, so the {text} of {flag} would mean "
+                f"{100 * value:g}%. Write it with its sign, as {text}% or {100 * value:g}%."
+            )
+        return value
+
+    def ends(self, name: str, text: str, flag: str) -> tuple[float | None, float | None]:
+        """LOW:HIGH, with None for a side that is left empty."""
+        if text.count(":") == 1:
+            low, high = (self.number(name, end, flag) if end.strip() else None for end in text.split(":"))
+            if (-math.inf if low is None else low) <= (math.inf if high is None else high):
+                return low, high
+        raise InputError(
+            f"{flag} needs LOW:HIGH, with the lower number first and nothing for an open side, not {text!r}."
+        )
+
+    def spelt(self, name: str, cells: pl.Series) -> pl.Series:
+        """As text that is read back as the same numbers, if they need a unit or a decimal comma."""
+        unit = self.units.get(name, "")
+        if not cells.dtype.is_numeric() or not (unit or self.decimal == ","):
+            return cells
+        factor, suffix = (100, "%") if unit == "%" else (1, f" {unit}".rstrip())
+        texts = [None if x is None else f"{factor * x:.12g}".replace(".", self.decimal) + suffix for x in cells]
+        return pl.Series(cells.name, texts, pl.String)

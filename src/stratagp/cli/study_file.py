@@ -1,0 +1,84 @@
+"""A study file: the flags of `suggest` in TOML, under their long names."""
+
+import csv
+import inspect
+import io
+import tomllib
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any, get_args
+
+import pydantic
+import typer
+
+from stratagp.cli.spelling import is_numeric
+from stratagp.common.errors import InputError
+from stratagp.common.messages import printable, quoted
+from stratagp.common.names import fold, suggestion
+
+# Flags of the form NAME=VALUE, which a study may give as a table.
+_BY_NAME = ("bound", "limit", "step", "fix", "result-range")
+_FILES = ("data", "candidates", "levels", "out", "report")
+
+
+def _text(key: str, value: Any) -> str:
+    """A list is a range if it starts with two numbers, and else a category's levels."""
+    if not isinstance(value, list):
+        return str(value)
+    parts = [*map(str, value)]
+    if key != "bound" or (len(parts) > 1 and all(map(is_numeric, parts[:2])) and parts[2:] in ([], ["log"], ["int"])):
+        return ":".join(part * (part.lstrip("+-") != "inf") for part in parts)
+    csv.writer(levels := io.StringIO(), quoting=csv.QUOTE_ALL, lineterminator="").writerow(parts)
+    return levels.getvalue()
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        study = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"The study {quoted(path, 300)} is not TOML in UTF-8: {printable(str(error))}.") from None
+    study = {key.replace("_", "-"): value for key, value in study.items()}
+    if isinstance(study.get("goal"), dict) and "target" not in study:
+        study |= {"target": [*study["goal"]], "goal": [*study["goal"].values()]}
+    return study
+
+
+def _as_flag(key: str, value: Any, kind: Any, folder: Path) -> Any:
+    """`kind` is the flag's type."""
+    if isinstance(value, dict) and key in _BY_NAME:
+        value = [f"{name}={_text(key, own)}" for name, own in value.items()]
+    is_repeated = list[str] in get_args(kind)
+    values = value if isinstance(value, list) and is_repeated else [value]
+    texts = [
+        own if isinstance(own, list | dict) else str(folder / str(own) if key in _FILES else own) for own in values
+    ]
+    try:
+        return pydantic.TypeAdapter(kind).validate_python(texts if is_repeated else texts[0])
+    except pydantic.ValidationError as error:
+        raise InputError(
+            f"The study's key {quoted(key)} cannot be {quoted(value)}. {error.errors()[0]['msg']}."
+        ) from None
+
+
+def with_study(command: Callable[..., None]) -> Callable[..., None]:
+    """A flag on the command line replaces the study's, or for NAME=VALUE only that name's."""
+    flags = {
+        name: own for name, own in inspect.signature(command).parameters.items() if name not in ("context", "study")
+    }
+    kinds = {name.replace("_", "-"): get_args(flag.annotation)[0] for name, flag in flags.items()}
+
+    @wraps(command)
+    def run(context: typer.Context, study: Path | None, **arguments: Any) -> None:
+        for key, value in _read(study).items() if study else ():
+            if key not in kinds:
+                raise InputError(f"The study has the unknown key {quoted(key)}. {suggestion(key, [*kinds], 'keys')}")
+            name, converted = key.replace("-", "_"), _as_flag(key, value, kinds[key], Path(study or "").parent)
+            if getattr(context.get_parameter_source(name), "name", "") != "COMMANDLINE":
+                arguments[name] = converted
+            elif key in _BY_NAME:
+                given = {fold(text.partition("=")[0]) for text in arguments[name]}
+                arguments[name] = [*(t for t in converted if fold(t.partition("=")[0]) not in given), *arguments[name]]
+        command(context=context, study=study, **arguments)
+
+    return run

@@ -1,0 +1,57 @@
+"""The chance of an event, such as a run's failure, from a few hundred rows: a probit GP, by expectation propagation."""
+
+import numpy as np
+from jaxtyping import Bool, Int
+from scipy.special import log_ndtr, ndtr
+
+from stratagp.common.shapes import Column, Rows
+from stratagp.gp.evidence import KernelPrior, Layout, most_probable
+from stratagp.gp.posterior import Posterior
+from stratagp.gp.rules import Limits, Truncated, propagate
+from stratagp.gp.sites import settled
+from stratagp.gp.warps import InputWarp
+
+_MOST_ROWS, _MOST_FITTED_ROWS = 1000, 300
+_N_ROUNDS, _N_SWEEPS, _N_STEPS, _DEPTH = 5, 6, 8, 0.5
+# A sign has no scale, so the variance is fixed. The noise tells a sharp edge from failures by chance.
+_USUAL_NOISE, _SHARED_STDS, _STARTS = 0.1, (0.7, 0.0, 4.0, 2.0), (-2.0, 4.0)
+# In nats. An edge can be drawn around a few failures by chance.
+_SHARP_COST = 2.0
+
+
+def probit_gp(x: Rows, happened: Bool[np.ndarray, " rows"], columns: Int[np.ndarray, " width"]) -> Posterior:
+    """Of a function that, with its noise, lies above zero where the event happens."""
+    prior = KernelPrior(2.5, Layout(columns, columns), usual_noise=_USUAL_NOISE, shared_stds=_SHARED_STDS)
+    order, inputs = np.random.default_rng(0).permutation(len(x))[:_MOST_ROWS], InputWarp.identity(x.shape[1])
+    limits, some = Limits(np.zeros(len(order)), 2.0 * happened[order] - 1), slice(_MOST_FITTED_ROWS)
+    first, features = limits.first_sites(_DEPTH, np.ones(len(order))), inputs(x[order[some]])
+
+    def from_start(log_noise: float) -> tuple[Posterior, Truncated]:
+        sites, logs = first.take(some), log_noise * np.eye(sum(prior.sizes))[2]
+        for _ in range(_N_ROUNDS):
+            kernel = prior.hyperparameters(logs)
+            sites, _ = settled(
+                kernel.upper_triangle(kernel.scaled(features)), kernel, sites, limits.take(some), _N_SWEEPS
+            )
+            logs, _ = most_probable(prior, features, sites, logs, most_steps=_N_STEPS)
+        return propagate(Posterior(inputs, prior.hyperparameters(logs), x[order], first), limits, _DEPTH, 2 * _N_SWEEPS)
+
+    (sharp, sharp_left_out), (blurred, left_out) = map(from_start, _STARTS)
+    return sharp if np.sum(sharp_left_out.log_chance - left_out.log_chance) > _SHARP_COST else blurred
+
+
+def left_out_chances(posterior: Posterior) -> Column:
+    """Of the event at each row, given the others."""
+    mean, variance = posterior.leave_one_out()
+    return ndtr(mean / np.sqrt(np.maximum(variance - posterior.sites.variance, 1e-12)))
+
+
+def probits(posterior: Posterior, x: Rows) -> Column:
+    """The event's chance is the normal's mass below these."""
+    mean, variance = posterior.marginals(x)
+    return mean / np.sqrt(variance + posterior.kernel.noise)
+
+
+def log_chance_against(posterior: Posterior | None, x: Rows) -> Column:
+    """With no model, the event has never happened."""
+    return np.zeros(len(x)) if posterior is None else log_ndtr(-probits(posterior, x))
