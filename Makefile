@@ -26,7 +26,8 @@ lint: $(VENV)/.installed-for-tests
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.installed-for-docs
-	$(BIN)/mkdocs build
+	$(BIN)/python docs/site.py
+	$(BIN)/zensical build --strict --clean
 
 benchmark: $(VENV)/.installed .venv-gpflux/.installed .venv-gpytorch/.installed
 	$(BIN)/python benchmarks/training_step.py $(PEERS)

@@ -1,16 +1,11 @@
 site_name: stratagp
 site_description: Deep Gaussian processes, from a raw table to calibrated predictions
+docs_dir: build/pages
 site_dir: build/site
 use_directory_urls: false
-strict: true
-hooks: [docs/site.py]
-validation:
-  anchors: warn
-  omitted_files: warn
-  unrecognized_links: warn
 
 theme:
-  name: material
+  variant: classic
   font: false
   palette: {primary: blue grey, accent: deep orange}
   features: [navigation.sections, navigation.footer, content.code.copy]
@@ -37,35 +32,42 @@ plugins:
 
 nav:
   - Home: README.md
-  - Start:
+  - Get started:
+      - docs/installation.md
       - docs/tutorial.md
       - docs/concepts.md
-  - Guides:
+  - Predict from a table:
       - docs/choosing.md
+      - docs/classification.md
       - docs/error-bars.md
-      - docs/next-experiment.md
-      - docs/emulation.md
+      - docs/knowledge.md
       - docs/explaining.md
-      - docs/serving.md
-      - docs/updating.md
       - docs/several-targets.md
       - docs/images.md
+  - Plan experiments and simulations:
+      - docs/next-experiment.md
+      - docs/emulation.md
+      - docs/calibration.md
+  - Put a model to work:
+      - docs/serving.md
+      - docs/updating.md
       - docs/scale.md
-      - docs/kernels.md
-  - Reference:
+      - docs/model-file.md
+  - Look something up:
       - docs/tables.md
       - docs/command-line.md
       - Every flag: docs/flags.md
       - docs/python.md
       - docs/reference.md
-      - docs/model-file.md
-      - docs/datasets.md
       - docs/troubleshooting.md
       - docs/glossary.md
-  - Background:
+  - Check the evidence:
       - docs/results.md
       - docs/poster.md
       - docs/mathematics.md
+      - docs/datasets.md
       - docs/bibliography.md
+  - Extend it:
+      - docs/kernels.md
       - CHANGELOG.md
       - CONTRIBUTING.md

@@ -81,6 +81,35 @@ def first_fits(pythons: list[str], arguments: argparse.Namespace) -> None:
         report(name, *pair)
 
 
+def suggestions(pythons: list[str], arguments: argparse.Namespace) -> None:
+    """By the clock, from an empty cache and then from a warm one."""
+    x, times = np.random.default_rng(0).random((60, 8)), []
+    pl.DataFrame(x, [*"abcdefgh"]).with_columns(y=np.sin(4 * x[:, 0]) + x[:, 1] * x[:, 2] - x[:, 3] ** 2).write_csv(
+        "runs.csv"
+    )
+    command = [
+        "-m",
+        "stratagp",
+        "suggest",
+        "runs.csv",
+        "--target",
+        "y",
+        "--goal",
+        "maximize",
+        "-n",
+        8,
+        "--out",
+        "n.csv",
+    ]
+    command += [f"--bound={name}=0:1" for name in "abcdefgh"]
+    for python in pythons * arguments.repeats:
+        with tempfile.TemporaryDirectory() as cache:
+            times.append([seconds(python, *command, cache=cache) for _ in range(2)])
+    names = "First `stratagp suggest`, 8 runs from 60 × 8", "The same again"
+    for name, pair in zip(names, np.median(np.reshape(times, (-1, 2, 2)), axis=0).T, strict=True):
+        report(name, *pair)
+
+
 def larger_fit(pythons: list[str], arguments: argparse.Namespace) -> None:
     """In CPU time, from an empty cache, and without the imports."""
     table = pl.read_csv(arguments.table, infer_schema_length=None).sample(2000, shuffle=True, seed=0)
@@ -168,7 +197,7 @@ def few_rows(pythons: list[str], arguments: argparse.Namespace) -> None:
 
 
 PARTS: dict[str, Callable[[list[str], argparse.Namespace], None]] = {
-    part.__name__: part for part in (first_fits, larger_fit, models, many_rows, few_rows)
+    part.__name__: part for part in (first_fits, suggestions, larger_fit, models, many_rows, few_rows)
 }
 
 

@@ -1,17 +1,16 @@
-"""MkDocs's hooks. The site has the repository's layout, so that a link works in both."""
+"""Gathers the site's pages in build/pages. They keep the repository's layout, so that a link works in both."""
 
 import inspect
+import shutil
 import subprocess
 import sys
 from pathlib import Path
-
-from mkdocs.config.defaults import MkDocsConfig
-from mkdocs.structure.files import File, Files
 
 import stratagp
 from stratagp import reports
 
 ROOT = Path(__file__).parents[1]
+PAGES = ROOT / "build" / "pages"
 _SOURCES = ("README.md", "CONTRIBUTING.md", "CHANGELOG.md", "docs/*.md", "docs/**/*.png", "experiments/results/*.png")
 _ESTIMATORS = (
     "DeepGPRegressor",
@@ -22,7 +21,7 @@ _ESTIMATORS = (
 )
 _SECTIONS = {
     "Estimators": [*_ESTIMATORS, "load", "models.PredictiveDistribution"],
-    "Decisions and explanations": ["Optimizer", "most_informative", "sensitivity"],
+    "Decisions and explanations": ["Optimizer", "most_informative", "sensitivity", "infer_parameters"],
     "Reports": [f"reports.{name}" for name in reports.__all__ if name.islower()],
     "Large tables": ["TableFiles", "Checkpoint", "use_cpus", "use_cluster", "use_cache"],
     "The layer below": ["models.build_deep_gp", "training.fit"],
@@ -48,9 +47,14 @@ def _flags() -> str:
     return subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
 
 
-def on_files(files: Files, config: MkDocsConfig) -> Files:
-    paths = sorted(path.relative_to(ROOT).as_posix() for pattern in _SOURCES for path in ROOT.glob(pattern))
-    written = [File(path, str(ROOT), config.site_dir, config.use_directory_urls) for path in paths]
-    pages = {"docs/reference.md": _reference(), "docs/flags.md": _flags()}
-    generated = [File.generated(config, path, content=text) for path, text in pages.items()]
-    return Files([*(file for file in files if file.src_dir != config.docs_dir), *written, *generated])
+def main() -> None:
+    shutil.rmtree(PAGES, ignore_errors=True)
+    for path in (path for pattern in _SOURCES for path in ROOT.glob(pattern)):
+        (copy := PAGES / path.relative_to(ROOT)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+    for name, text in {"reference.md": _reference(), "flags.md": _flags()}.items():
+        (PAGES / "docs" / name).write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -144,7 +144,7 @@ def main() -> None:
     parser.add_argument("--shared", default="Temp_C")
     parser.add_argument("--problems", nargs="+", default=PROBLEMS, choices=PROBLEMS)
     parser.add_argument("--methods", nargs="*", default=list(METHODS), choices=list(METHODS))
-    parser.add_argument("--seeds", type=int, nargs=2, default=(0, 24), metavar=("FIRST", "END"))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(0, 40), metavar=("FIRST", "END"))
     arguments = parser.parse_args()
     results, runs = records.start(arguments, "campaigns"), reactions.read(arguments.file)
     warnings.simplefilter("ignore")

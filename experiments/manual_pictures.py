@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import simulators
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.stats import qmc
@@ -21,6 +23,7 @@ import stratagp
 from stratagp import DeepGPRegressor, ExactGPRegressor, reports
 from stratagp.models import Predictor
 from stratagp.reports.drawing import BLUE, GREY, ORANGE, PALE
+from stratagp.reports.inference import fit_plots, plot_pair
 from stratagp.reports.study_plots import plot_front, plot_progress
 
 FOLDER = Path(__file__).parents[1] / "docs" / "pictures"
@@ -154,10 +157,85 @@ def study(figure: Figure) -> None:
     plot_progress(optimizer, ax=right)
 
 
+def knowledge(figure: Figure) -> None:
+    generator, (left, middle, right) = np.random.default_rng(0), figure.subplots(1, 3)
+    x, size = generator.uniform(0, 0.75, (60, 1)), generator.integers(1, 40, 60)
+    y = 30 * np.exp(-3 * x[:, 0] + 0.2 * generator.normal(size=60))
+    band(left, "A price that only falls", DeepGPRegressor(monotonic_cst=[-1]).fit(x, y), x, y)
+    x = generator.random((60, 1))
+    totals = (
+        generator.poisson(size * np.exp(np.sin(5 * x[:, 0]) - 1)),
+        generator.binomial(size, 1 / (1 + np.exp(8 * x[:, 0] - 4))),
+    )
+    for ax, y, name, title in zip(
+        (middle, right), totals, ("exposure", "trials"), ("Claims a year", "Share of successes"), strict=True
+    ):
+        predicted = (
+            DeepGPRegressor(**{name: 1}).fit(np.c_[x, size], y).predict_distribution(np.c_[GRID, 0 * GRID + 1000])
+        )
+        ax.fill_between(GRID[:, 0], *np.divide(predicted.interval(0.9), 1000), color=PALE, linewidth=0)
+        ax.plot(GRID, predicted.mean / 1000, color=BLUE)
+        ax.scatter(x, y / size, size, "black", linewidths=0)
+        ax.set(title=f"{title}, dots by {name}", xticks=[])
+
+
+def knowledge_in_time(figure: Figure) -> None:
+    generator, (left, middle, right) = np.random.default_rng(0), figure.subplots(1, 3)
+    x, month = generator.random((400, 1)), np.arange(96.0)
+    lifetime, watched = generator.exponential(100 * np.exp(-2.5 * x[:, 0])), generator.uniform(1, 72, 400)
+    given, failed = (x, pd.Series(np.minimum(lifetime, watched), name="months")), lifetime < watched
+    reports.plot_survival(reports.assess(DeepGPRegressor().fit(*given, event=failed), *given, event=failed), left)
+    y = (250 + 220 * x[:80, 0] + 15 * generator.normal(size=80)) % 360
+    for quantile in (
+        DeepGPRegressor(circular={"y": 360}).fit(x[:80], y).predict_distribution(GRID).quantile([0.05, 0.5, 0.95])
+    ):
+        middle.plot(GRID, quantile, ".", color=BLUE, markersize=1)
+    middle.plot(x[:80], y, ".", color="black", markersize=3)
+    middle.set(title="An angle, and its 90% interval", xticks=[], yticks=range(0, 361, 90))
+    sales = (100 + 2 * month) * (1 + 0.2 * np.sin(np.pi * month / 6)) + 4 * generator.normal(size=96)
+    given = pd.DataFrame({"month": month}), pd.Series(sales, name="sales")
+    reports.plot_forecast(reports.assess(DeepGPRegressor().fit(*given, time="month"), *given), right)
+
+
+def sets(figure: Figure) -> None:
+    generator, ax, (a, b) = np.random.default_rng(0), figure.subplots(), np.mgrid[-4:4:300j, -2:2:100j]
+    x = np.array([[-2, -0.5], [0, 0.7], [2, -0.5]])[y := np.arange(240) % 3] + generator.normal(0, 0.9, (240, 2))
+    held = stratagp.DeepGPClassifier().fit(x, y).predict_set(np.c_[a.ravel(), b.ravel()])
+    shown = ax.pcolormesh(
+        a, b, held.sum(axis=1).reshape(a.shape), cmap=colormaps["Greys"].resampled(6), vmin=0.5, vmax=6.5
+    )
+    ax.scatter(*x.T, 12, np.array([BLUE, ORANGE, "black"])[y])
+    ax.set(xlim=(-4, 4), ylim=(-2, 2), xticks=[], yticks=[])
+    figure.colorbar(shown, label="classes in the set", ticks=[1, 2, 3]).ax.set_ylim(0.5, 3.5)
+
+
+def inference(figure: Figure) -> None:
+    (left, right), points = figure.subplots(1, 2), qmc.LatinHypercube(3, rng=0).random(50)
+    runs = pd.DataFrame(points * [8, 2, 0.5] + [0, 2, 0], columns=["load", "stiffness", "play"])
+    sag = (runs.load / runs.stiffness + runs.play * (1 - np.exp(-runs.load))).rename("sag")
+    measured = {"load": [0.5, 1, 2, 3, 4, 5], "sag": [0.24, 0.47, 0.83, 1.20, 1.52, 1.87]}
+    model, priors = DeepGPRegressor(likelihood="noise_free").fit(runs, sag), {"stiffness": (2, 4), "play": (0, 0.5)}
+    plot_pair(found := stratagp.infer_parameters(model, measured, priors, noise_std=0.02), ("stiffness", "play"), left)
+    fit_plots(found)["sag"](right)
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
     FOLDER.mkdir(exist_ok=True)
-    for draw in (step, layers, depth, tutorial, error_bars, emulation, explaining, study):
+    for draw in (
+        step,
+        layers,
+        depth,
+        tutorial,
+        error_bars,
+        emulation,
+        explaining,
+        study,
+        knowledge,
+        knowledge_in_time,
+        sets,
+        inference,
+    ):
         if draw.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             draw(figure := Figure(figsize=(11, 3.3), layout="constrained"))
             figure.savefig(FOLDER / f"{draw.__name__}.png", dpi=85)

@@ -14,7 +14,7 @@ from stratagp.fitting.recipes import tuned
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 QUICK = ("images.md",)
-EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+EXAMPLE = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize(
@@ -27,6 +27,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setattr(tuned, "_step_limit", lambda *_: 300)
     names = {"__name__": "example"}
     for language, code in EXAMPLE.findall(page.read_text()):
+        if language == "toml":
+            Path("study.toml").write_text(code)
         if language == "python":
             exec(code, names)
         for line in re.findall(r"^stratagp (.*)", code.replace("\\\n", ""), re.MULTILINE) if language == "sh" else ():

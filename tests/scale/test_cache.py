@@ -33,16 +33,15 @@ def test_a_program_with_its_own_cache_keeps_it(tmp_path):
 
 
 @pytest.mark.slow
-def test_compiled_code_is_reused_from_a_private_folder_and_damage_is_replaced(tmp_path):
+def test_compiled_code_is_reused_from_a_private_folder_also_after_a_kill(tmp_path):
     first = fit(STRATAGP_CACHE_DIR=tmp_path)
-    entries = sorted((tmp_path / "compiled").glob("*-cache"), key=lambda entry: entry.stat().st_size)
-    entries[-1].write_bytes(entries[-1].read_bytes()[:100])
+    entries = [*(tmp_path / "compiled").glob("*-cache")]
+    entries[0].unlink()
     # What a process leaves when it is killed just after writing an entry.
     (tmp_path / "compiled" / "other-cache").write_bytes(b"")
-    damaged, mended = (fit(STRATAGP_CACHE_DIR=tmp_path) for _ in range(2))
+    second = fit(STRATAGP_CACHE_DIR=tmp_path)
     assert "cache_hits" not in first
-    assert damaged.count("cache_hits") == len(entries) - 1
-    assert mended.count("cache_hits") == damaged.count("cache_hits") + damaged.count("cache_misses") >= len(entries)
+    assert second.count("cache_hits") == len(entries) - 1 and entries[0].exists()
     assert stat.S_IMODE((tmp_path / "compiled").stat().st_mode) == 0o700
 
 

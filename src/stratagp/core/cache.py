@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from threading import Lock
-from typing import Any
 
 import platformdirs
 
@@ -22,15 +21,6 @@ def cache_folder(name: str) -> Path:
 def _is_private(folder: Path) -> bool:
     status = folder.lstat()
     return not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o077)
-
-
-def _read_or_discard(read: Callable[..., object], folder: Path, key: str, *arguments: object) -> object:
-    """JAX never overwrites an entry, so it would warn of a damaged one, and compile anew, in every run."""
-    try:
-        return read(key, *arguments)
-    except Exception:
-        (folder / f"{key}-cache").unlink(missing_ok=True)
-        return None, None
 
 
 def _settings() -> dict[str, object]:
@@ -54,21 +44,16 @@ def _settings() -> dict[str, object]:
     }
 
 
-def _apply(settings: Mapping[str, object]) -> Callable[[], None]:
+def _apply(settings: Mapping[str, object]) -> Callable[[], object]:
     """Returns what undoes it."""
     from jax import config
-    from jax._src import compilation_cache
+    from jax.experimental.compilation_cache import compilation_cache
 
-    before, read = {name: config.values[name] for name in settings}, compilation_cache.get_executable_and_time
-
-    def switch(values: Mapping[str, object], reader: Callable[..., Any]) -> None:
-        for name, value in values.items():
-            config.update(name, value)
-        compilation_cache.get_executable_and_time = reader
-        compilation_cache.reset_cache()
-
-    switch(settings, partial(_read_or_discard, read, cache_folder("compiled")))
-    return partial(switch, before, read)
+    before = {name: config.values[name] for name in settings}
+    for name, value in settings.items():
+        config.update(name, value)
+    compilation_cache.reset_cache()
+    return partial(_apply, before)
 
 
 def use_cache() -> Path | None:

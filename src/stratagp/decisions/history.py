@@ -18,7 +18,7 @@ from stratagp.gp import Posterior
 from stratagp.gp.chances import probit_gp
 
 Mask = Bool[np.ndarray, " runs"]
-_FEWEST_OWN_RUNS = 5
+_FEWEST_OWN_RUNS, _LEAST_EXPLAINED = 5, 0.1
 # In nats. A model of a few runs alone has fitted its scale and its kernel to them, which flatters its evidence.
 _FLATTERY = 3.0
 
@@ -60,14 +60,23 @@ class History:
                 self._beliefs[key] = modeller(self.codes, y, self.censoring[:, place])
         return self._beliefs[key]
 
-    def belief_for(self, place: int, is_own: Mask) -> Belief:
-        """To search by, at the levels of the `is_own` runs: without the others, if they only mislead about these."""
+    def others_help(self, place: int, is_own: Mask) -> bool:
+        """Whether the other runs inform those at the `is_own` runs' levels. At first, whether they show any pattern."""
         joint, y = self.belief(place), self.results[is_own, place]
-        if is_own.all() or joint.is_binary or len(set(y[~np.isnan(y)])) < _FEWEST_OWN_RUNS:
-            return joint
+        if is_own.all() or joint.is_binary:
+            return True
+        if len(set(y[~np.isnan(y)])) < _FEWEST_OWN_RUNS:
+            seen = self.results[joint.runs, place]
+            return bool(np.mean((joint.held_out().mean - seen) ** 2) < (1 - _LEAST_EXPLAINED) * seen.var())
         alone = self.belief(place, is_own)
-        gain = (alone.mean_log_density(is_own) - joint.mean_log_density(is_own)) * len(alone.runs)
-        return alone if gain > _FLATTERY else joint
+        return (alone.mean_log_density(is_own) - joint.mean_log_density(is_own)) * len(alone.runs) < _FLATTERY
+
+    def belief_for(self, place: int, is_own: Mask) -> Belief:
+        """To search by, at the levels of the `is_own` runs."""
+        is_alone = not self.others_help(place, is_own) and self.outcomes[place].can_be_modelled(
+            self.results[is_own, place]
+        )
+        return self.belief(place, is_own if is_alone else None)
 
     @property
     def is_outlier(self) -> Mask:

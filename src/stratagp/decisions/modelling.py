@@ -36,6 +36,8 @@ _STRAY_COST, _STRAY_ERROR, _MOST_STRAYS = 6.0, 2.0, 10
 _GAPS, _LEAST_GAIN = (2.0, 0.3), 2.0
 _LEAST_NOISE = 1e-10
 _COLUMN_STD, _SHARED_STDS = 0.7, (0.7, 1.0, 5.0, 2.0)
+# With a few runs for each level, a column can seem irrelevant by chance.
+_STD_WITH_LEVELS = 0.4
 _N_UNITS, _N_STEPS, _N_DRAWS = 4, 80, 4
 
 
@@ -87,7 +89,8 @@ class Modeller:
 
     def _fit(self, codes: Codes, y: Column, runs: np.ndarray, scale: TargetScale, like: _Fit | None = None) -> _Fit:
         columns, z = self.space.columns, scale.to_model(y[runs, None])
-        prior = KernelPrior(2.5, Layout(columns, columns), _COLUMN_STD, 0.0, _LEAST_NOISE, shared_stds=_SHARED_STDS)
+        column_std = _STD_WITH_LEVELS if self.space.categories else _COLUMN_STD
+        prior = KernelPrior(2.5, Layout(columns, columns), column_std, 0.0, _LEAST_NOISE, shared_stds=_SHARED_STDS)
         x, sites, inputs = self.space.features(codes[runs]), Sites.of(z[:, 0]), InputWarp.identity(len(columns))
         # The evidence often has one peak with noise and one without.
         starts = [like.logs] if like else [np.pad([0, 0, noise], (0, sum(prior.sizes) - 3)) for noise in (0.0, -6.0)]

@@ -254,7 +254,11 @@ class Optimizer:
         chooser = Chooser(
             region, history.space.features, taken, options, untried, self._acquisition, self._seed, failures
         )
-        prospects = partial(self._prospects, history, region, self._is_own(region), pending) if self.can_model else None
+        is_own = self._is_own(region)
+        is_ready = self.can_model and (
+            history.has_result[is_own].sum() >= self.n_initial or history.others_help(0, is_own)
+        )
+        prospects = partial(self._prospects, history, region, is_own, pending) if is_ready else None
         with one_blas_thread():
             chooser = chooser.batch(n, prospects, self._shared)
         chosen = [

@@ -27,7 +27,7 @@ def _plot_parameter(found: Inference, name: str, ax: Axes) -> None:
         ax.axvline(end, color=BLUE, linestyle=":")
 
 
-def _plot_pair(found: Inference, pair: tuple[str, str], ax: Axes) -> None:
+def plot_pair(found: Inference, pair: tuple[str, str], ax: Axes) -> None:
     labelled(ax, *map(plain, pair)).plot(*(found.samples[name][:_N_SHOWN] for name in pair), ".", color=BLUE, alpha=0.4)
 
 
@@ -45,7 +45,7 @@ def _plot_fit(
     ax.legend(frameon=False, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
 
 
-def _fits(found: Inference) -> dict[str, partial[None]]:
+def fit_plots(found: Inference) -> dict[str, partial[None]]:
     """For each curve, or else for each target, along the one input that differs between the rows."""
     measured, names = found.measurements, found.measurements.fitted.targets.names
     means, stds = measured.predicted(found.scores[:_N_SHOWN])
@@ -86,8 +86,8 @@ def write_inference(found: Inference, path: str | os.PathLike[str]) -> None:
         ),
         singles=[picture(name, "", partial(_plot_parameter, found, name)) for name in names[:_MOST_PICTURES]],
         pairs=[
-            picture(" and ".join(pair), "", partial(_plot_pair, found, pair))
+            picture(" and ".join(pair), "", partial(plot_pair, found, pair))
             for pair in [*combinations(names, 2)][:_MOST_PICTURES]
         ],
-        fits=[picture(title, "", plot) for title, plot in [*_fits(found).items()][:_MOST_PICTURES]],
+        fits=[picture(title, "", plot) for title, plot in [*fit_plots(found).items()][:_MOST_PICTURES]],
     )
