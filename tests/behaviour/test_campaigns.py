@@ -102,6 +102,13 @@ def test_predictions_keep_to_the_range_that_is_given_or_shown():
         optimizer.tell(new[0], {"yield": 101, "impurity": 1})
 
 
+def test_a_recommendation_obeys_rules_that_the_runs_did_not():
+    optimizer = Optimizer(SQUARE, "maximize", constraints=["a + b <= 1"], steps={"a": 0.1, "b": 0.1}, model="exact")
+    optimizer.tell(points := random_points(14), [p["a"] + p["b"] for p in points])
+    tenths = 10 * np.array([*optimizer.recommend()[0].values()])
+    assert tenths.sum() == pytest.approx(10) and tenths == pytest.approx(tenths.round())
+
+
 def test_equal_results_are_no_reason_to_stop():
     optimizer = rounds(Optimizer(SQUARE, "maximize"), lambda _: 0, 5, 4)
     assert optimizer.expected_gain is None and not optimizer.little_is_left

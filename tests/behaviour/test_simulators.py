@@ -43,7 +43,7 @@ def test_crashes_are_modelled_and_no_chance_is_stated_without_them(likelihood, t
     assert found.chance_of_failure == pytest.approx(0.06, abs=0.025) and high > 0.02 and 0.056 < high.upper < 0.14
     pool = design(500, 2, 1)
     assert pool[most_informative(model, pool, 8)].sum(axis=1).max() < 1.7
-    model.partial_fit(0.5 * x[:9], solver(0.5 * x[:9]))
+    model = load(tmp_path / "m.gp", rows=False).partial_fit(corners[1:], ["failed"])
     assert model.chance_of_failure(corners) == pytest.approx([0, 1], abs=0.3)
 
 
@@ -73,12 +73,15 @@ def test_runs_for_a_threshold_lie_on_its_contour():
 def test_a_curves_rare_regime_is_covered_and_its_runs_are_certain():
     def curves(x):
         (a, b, c), t = x.T[:, :, None], np.linspace(0, 1, 40)
-        return (1 + a) * t + b * t * t + (a > 0.8) * 8 / (1 + np.exp(-40 * (t - 0.2 - 0.6 * c)))
+        return (1 + a) * t + b * t * t + (a > 0.8) * (t > 0) * 8 / (1 + np.exp(-40 * (t - 0.2 - 0.6 * c)))
 
     x, new = design(60, 3), design(600, 3, 1)
     lower, upper = (model := emulator(x, curves(x))).predict_distribution(new).interval(0.9)
     assert np.mean(((lower <= curves(new)) & (curves(new) <= upper))[new[:, 0] > 0.8]) > 0.8
     assert model.predict(x, return_std=True)[1].max() < 0.01
+    # Every curve starts at the same value.
+    found = infer_parameters(model, curves(np.array([[0.3, 0.6, 0.5]])), SQUARE, {"x2": 0.5}, np.full(40, 0.05))
+    assert found.parameters["x1"].lower < 0.6 < found.parameters["x1"].upper
 
 
 @pytest.fixture(scope="module")

@@ -61,6 +61,8 @@ def _misfit(measured: Measurements, noise_std: Any, prior: Scores, seed: int) ->
     (means, stds), cells = measured.predicted(prior), measured.is_measured
     variances = np.mean(means.var(axis=0) + np.mean(stds**2, axis=0), axis=None if measured.are_curves else 0)
     spread = np.broadcast_to(np.sqrt(variances) + 1e-9 * measured.fitted.numbers.scale.scale, cells.shape)[cells]
+    if np.shape(noise_std) == cells.shape[1:]:
+        noise_std = np.tile(noise_std, (len(cells), 1))
     noise = None if noise_std is None else read_noise(noise_std, cells.shape)[cells]
     correlations = measured.error_correlations(prior[:_N_DRAWN_POINTS], seed), measured.discrepancy_correlations()
     return Misfit.of(measured.values[cells], noise, spread, *correlations), spread
@@ -163,7 +165,7 @@ def infer_parameters(
         observed: a row for each measurement and a column for each target. Cells may be empty.
         priors: for each unknown input's name, `(low, high)`, a distribution of `scipy.stats`, or a list of values.
         given: the other inputs of those rows, as a frame, a dict or an array. By default they are in `observed`.
-        noise_std: of the measurements: one number, or one for each target, row or cell. By default it is inferred.
+        noise_std: of the measurements: a number, or one for each target, row or cell. By default it is inferred.
         level: of the intervals.
     """
     fitted = fitted_model(model)

@@ -128,7 +128,8 @@ class Measurements:
         drawn = scale.to_units(drawn).reshape(_N_DRAWS, len(scores), *self.values.shape)[..., self.is_measured]
         drawn -= drawn.mean(axis=0)
         # What the draws lack of the predicted variance is noise, which no two cells share.
-        drawn /= np.maximum(self.predicted(scores)[1][:, self.is_measured], drawn.std(axis=0)) + 1e-300
+        stds = (self.predicted(scores)[1] + 1e-9 * scale.scale)[:, self.is_measured]
+        drawn /= np.maximum(stds, drawn.std(axis=0))
         return (flat := drawn.reshape(-1, drawn.shape[2])).T @ flat / len(flat)
 
     def discrepancy_correlations(self) -> Matrix:

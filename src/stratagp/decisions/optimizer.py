@@ -207,7 +207,8 @@ class Optimizer:
         pending, features = np.vstack([pending, more]), history.space.features
         made = np.vstack([history.codes[history.has_succeeded], pending])
         moved = region.clipped(made)
-        moved = np.where(region.holds(moved, _WEIGHING_ERROR)[:, None], moved, region.nearest(moved))
+        if (is_barred := ~region.holds(moved, _WEIGHING_ERROR)).any():
+            moved[is_barred] = region.nearest(moved[is_barred])
         beliefs = [history.belief_for(place, is_own) for place in range(len(self.outcomes))]
         origins = None if np.array_equal(made, moved) else features(made)
         view = Acquisition(self.outcomes, beliefs, features(moved), origins, history.failures)

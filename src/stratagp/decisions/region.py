@@ -145,7 +145,7 @@ class Region:
 
     def nearest(self, codes: Codes) -> Codes:
         """For each point, a near one of the region, or else any."""
-        moved = self._projected(self._within_counts(self.clipped(codes), np.random.default_rng(0)), self.is_constrained)
+        moved = self._mended(codes, np.random.default_rng(0))
         anywhere = np.where(self.is_constrained, self._corners[0], moved) if len(self._corners) else moved
         return np.where(self.holds(moved)[:, None], moved, anywhere)
 
@@ -154,8 +154,8 @@ class Region:
         codes = self._projected(codes, self.is_constrained & ~np.isin(np.arange(codes.shape[1]), kept))
         return codes, self._sums_hold(codes, 1e-6)
 
-    def _obeying(self, codes: Codes, generator: np.random.Generator) -> Codes:
-        """One input at a time goes to its step, and the others make up for that. Points that fail are dropped."""
+    def _mended(self, codes: Codes, generator: np.random.Generator) -> Codes:
+        """One input at a time goes to its step, and the others make up for that. Some points fail."""
         is_free = self.is_constrained.copy()
         codes = self._projected(self._within_counts(self.clipped(codes), generator), is_free)
         for place in generator.permutation(list(self._numbers)):
@@ -163,7 +163,10 @@ class Region:
             if is_free[place] and self._step[place]:
                 is_free[place] = False
                 codes = self._projected(codes, is_free)
-        return codes[self.holds(codes)]
+        return codes
+
+    def _obeying(self, codes: Codes, generator: np.random.Generator) -> Codes:
+        return (mended := self._mended(codes, generator))[self.holds(mended)]
 
     def sample(self, count: int, generator: np.random.Generator) -> Codes:
         """About that many points, and at least one."""

@@ -18,6 +18,8 @@ from stratagp.likelihoods.mixtures import Components, NormalMixture, student_sca
 # An emulator's errors have heavier tails than its kernel expects.
 DEGREES_OF_FREEDOM = 6.0
 _N_SAMPLES, _MOST_LOG = 2048, 8.0
+# A value that all curves share would have none.
+_LEAST_VARIANCE = 1e-24
 
 
 class Emulated(NumberLikelihood):
@@ -91,6 +93,7 @@ class Curves(Emulated):
         return f @ self.basis
 
     def _mixture(self, mean: Draws, variance: Draws, own: Draws | float) -> CurveMixture:
+        own = own + _LEAST_VARIANCE
         means = (mean.transpose(0, 2, 1) @ self.basis).transpose(0, 2, 1)
         total = (variance.transpose(0, 2, 1) @ self.basis**2).transpose(0, 2, 1) + own
         return CurveMixture(means, total, latent_variances=variance, basis=self.basis)

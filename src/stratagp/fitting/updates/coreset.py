@@ -141,7 +141,8 @@ def choose_coreset(
     used = np.flatnonzero(data.used)
     weight = data.weight[used]
     stands_for = weight if stands_for is None else stands_for[used]
-    eligible = np.flatnonzero(stands_for)
+    if not len(eligible := np.flatnonzero(stands_for)):
+        return None
     kept, stands_for = _choose_rows(rows.take(eligible), stands_for[eligible], most_rows, data.labels is not None, seed)
     kept = eligible[kept]
     order, summary = _summary_of_the_rest(model, rows._replace(weight=weight), kept, earlier)
