@@ -4,17 +4,20 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PEERS := --gpflux .venv-gpflux/bin/python --gpytorch .venv-gpytorch/bin/python
 
-.PHONY: demo test test-slow test-all lint docs benchmark
+.PHONY: demo test test-quick test-slow test-all lint docs benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/stratagp demo
 
+test: $(VENV)/.installed-for-tests
+	$(MAKE) --jobs 2 --no-print-directory lint test-quick
+
 # A third worker, since the tests of signals and clusters mostly wait.
-test: lint
+test-quick: $(VENV)/.installed-for-tests
 	$(BIN)/pytest --quiet --numprocesses 3 --dist loadfile -m 'not slow'
 
 test-slow: $(VENV)/.installed-for-tests
-	$(BIN)/pytest --quiet --numprocesses 3 --dist loadfile -m slow
+	$(BIN)/pytest --quiet --numprocesses 3 --dist worksteal -m slow
 
 test-all: lint
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile

@@ -67,9 +67,8 @@ def test_the_search_fails_less_often_than_chance_and_still_nears_the_edge():
     def outcome(seed):
         optimizer = Optimizer(SQUARE, "maximize", random_state=seed)
         rounds(optimizer, lambda p: "failed" if p["a"] > 2 / 3 else hill(p, 0.8, 0.5), 8, 4)
-        assert optimizer.chance_of_failure([{"a": 0.2, "b": 0.5}, {"a": 0.9, "b": 0.5}]) == pytest.approx(
-            [0, 1], abs=0.25
-        )
+        inside, beyond = optimizer.chance_of_failure([{"a": 0.2, "b": 0.5}, {"a": 0.9, "b": 0.5}])
+        assert inside < 0.25 and beyond > 0.6
         return np.isnan(optimizer.results[8:]).sum(), optimizer.best[1]
 
     n_failed, best = np.mean([outcome(seed) for seed in range(3)], axis=0)

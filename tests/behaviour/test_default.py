@@ -16,6 +16,7 @@ from stratagp.training.schedule import Schedule
 (X, Y), (NEW, NEW_Y) = base(80), base(500, seed=1)
 
 
+@pytest.mark.slow
 def test_a_regression_compiles_nothing():
     program = """
 import jax, numpy as np, stratagp

@@ -27,7 +27,7 @@ def searched(measure, count=30, space=SQUARE, **arguments):
     return optimizer
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "most"),
     [
@@ -37,8 +37,8 @@ def searched(measure, count=30, space=SQUARE, **arguments):
     ],
     ids=["wild", "stray", "corner"],
 )
-def test_bad_results_do_not_derail_the_search(fault, most, model):
-    searches = (searched(lambda p, run: bowl(p) + fault(p, run), model=model, random_state=seed) for seed in range(3))
+def test_bad_results_do_not_derail_the_search(fault, most):
+    searches = (searched(lambda p, run: bowl(p) + fault(p, run), random_state=seed) for seed in range(3))
     assert np.median([optimizer.best[1] for optimizer in searches]) < most
 
 

@@ -52,6 +52,7 @@ def free_address():
         return f"127.0.0.1:{server.getsockname()[1]}"
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_gradient_of_one_and_listen_on_loopback_alone(tmp_path):
     address, on_linux = free_address(), sys.platform == "linux"
     program = f"{ONE_CORE}stratagp.use_cluster({address!r}, launcher='slurm'){GRADIENT}{LISTENING * on_linux}"

@@ -20,6 +20,12 @@ class StoredPart:
     fields: Contents
 
 
+def _narrowest(value: np.ndarray) -> type | None:
+    if value.dtype == np.int32 and np.array_equal(value, value.astype(np.int16)):
+        return np.int16
+    return np.float32 if _fits_float32(value) else None
+
+
 def _fits_float32(array: np.ndarray) -> bool:
     with np.errstate(over="ignore"):
         return array.dtype == np.float64 and array.size > 256 and np.array_equal(array, array.astype(np.float32))
@@ -39,7 +45,7 @@ def describe(value: object, path: str, arrays: Arrays, paths: dict[int, str] | N
             return {"part": name, "fields": each(fields)}
         case np.ndarray():
             if (first := path if paths is None else paths.setdefault(id(value), path)) == path:
-                arrays[path] = np.array(value, np.float32 if _fits_float32(value) else None, order="C")
+                arrays[path] = np.array(value, _narrowest(value), order="C")
             return {"array" if arrays[first].dtype == value.dtype else "widened": first}
         case dict():
             return {"dict": each(value)}
@@ -61,7 +67,7 @@ def rebuild(description: object, arrays: Arrays) -> Any:
         case {"array": name}:
             return arrays[name]
         case {"widened": name}:
-            arrays[name] = arrays[name].astype(np.float64, copy=False)
+            arrays[name] = arrays[name].astype(np.int32 if arrays[name].dtype.kind == "i" else np.float64, copy=False)
             return arrays[name]
         case {"dict": items}:
             return {key: rebuild(item, arrays) for key, item in items.items()}
