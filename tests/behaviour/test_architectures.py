@@ -71,6 +71,7 @@ def test_widths_and_kernels_fit(width, hidden_width, kernel):
 
 
 @pytest.mark.parametrize(("likelihood", "n_classes", "n_layers"), [("bernoulli", 2, 3), ("robustmax", 3, 1)])
+@pytest.mark.slow
 def test_the_published_classifiers_fit(likelihood, n_classes, n_layers):
     x, y = blobs()
     model = quick_classifier(likelihood=likelihood, n_layers=n_layers, recipe="published").fit(x, y % n_classes)

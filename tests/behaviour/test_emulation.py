@@ -125,6 +125,7 @@ def test_cheap_runs_help(likelihood, is_nested):
         assert model.predict(costly, return_std=True)[1].max() < 0.01 * y.std()
 
 
+@pytest.mark.slow
 def test_the_commands_take_a_fidelity(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x, mesh = design(40, 1)[:, 0], np.repeat([1, 2], [30, 10])

@@ -27,6 +27,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 SMALL_FILE = FIXTURES / "format1_classifier.gp"
 
 
+@pytest.mark.slow
 def test_a_new_process_gives_the_same_predictions(tmp_path):
     x, codes = blobs()
     frame = pl.DataFrame({"länge": x[:, 0], "side": np.where(x[:, 1] > 2, "high", "low")})
@@ -68,6 +69,7 @@ def test_files_of_format_1_still_open(name):
 
 
 @pytest.mark.filterwarnings("ignore::stratagp.FitWarning")
+@pytest.mark.slow
 def test_a_file_of_format_1_can_still_be_updated():
     model = load(FIXTURES / "format1_updatable.gp").partial_fit(pl.DataFrame({"dose": [9.0], "site": ["south"]}), [3.0])
     predicted = model.predict(pl.DataFrame({"dose": [1.5, 9.0], "site": "south"}))

@@ -28,6 +28,7 @@ def path(base_model, tmp_path):
     return tmp_path / "m.gp"
 
 
+@pytest.mark.slow
 def test_the_model_is_the_same_with_and_without_its_rows(base_model, tmp_path, capsys):
     base_model.save(path := tmp_path / "m.gp")
     assert f"Wrote the training rows to {path}.rows" in capsys.readouterr().err
@@ -96,6 +97,7 @@ def assert_knows_both_halves(model):
         assert 0.83 < np.mean(((lower < TRUTH) & (upper > TRUTH))[side]) < 0.96
 
 
+@pytest.mark.slow
 def test_an_update_without_rows_starts_from_the_posterior_and_says_so(tmp_path):
     first, second = halves(200)
     DeepGPRegressor().fit(*first).save(tmp_path / "m.gp")

@@ -72,6 +72,7 @@ def test_a_refit_equals_a_fresh_fit(duplicate):
     np.testing.assert_array_equal(duplicate(model).fit(X, -Y).predict(X), quick_regressor().fit(X, -Y).predict(X))
 
 
+@pytest.mark.slow
 def test_compilations_level_off():
     compiled = []
     jax.monitoring.register_event_duration_secs_listener(
@@ -86,6 +87,7 @@ def test_compilations_level_off():
     assert 1 <= np.count_nonzero(counts) <= 2
 
 
+@pytest.mark.slow
 def test_the_hosts_jax_settings_are_unchanged():
     program = """
 import jax, numpy as np

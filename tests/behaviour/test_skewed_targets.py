@@ -56,6 +56,7 @@ def test_function_draws_are_in_the_targets_units(model):
     np.testing.assert_allclose(functions.gradients(NEW[:6])[..., 0], slopes, rtol=0.01, atol=5)
 
 
+@pytest.mark.slow
 def test_an_update_keeps_the_logarithm(model):
     updated = copy.deepcopy(model).partial_fit(NEW[:200], price(NEW_LOGS[:200]))
     np.testing.assert_array_equal(updated.fitted_.numbers.scale.shifted_log, model.fitted_.numbers.scale.shifted_log)
@@ -63,6 +64,7 @@ def test_an_update_keeps_the_logarithm(model):
     assert after.mean() > before.mean() - 0.02
 
 
+@pytest.mark.slow
 def test_the_summary_survives_a_change_of_scale(model):
     """Naming the likelihood ends the logarithm, so the summary of the 200 forgotten rows has to be translated."""
     updated = copy.deepcopy(model).set_params(likelihood="gaussian").partial_fit(NEW[:2], price(NEW_LOGS[:2]))

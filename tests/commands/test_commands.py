@@ -182,6 +182,7 @@ def test_bad_input_exits_2_with_one_message_and_harms_nothing(folder, monkeypatc
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_compare_ranks_the_models_and_saves_the_winner(tmp_path):
     numbers(60, 0).write_csv(tmp_path / "t.csv")
     flags = ["--target", "yield", "--folds", 2, "--max-steps", 150, "--json", "--out", tmp_path / "w.gp"]

@@ -82,6 +82,7 @@ def test_an_update_adds_a_class_from_a_streamed_folder(tmp_path, monkeypatch):
     assert stratagp.load("new.gp").score(np.vstack([x, far]), [*y, *["far"] * 30]) > 0.98
 
 
+@pytest.mark.slow
 def test_predict_fills_the_empty_cells_of_chained_targets(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x, y = base(60, noise=1.0)

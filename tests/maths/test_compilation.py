@@ -33,6 +33,7 @@ def test_only_a_new_shape_or_constant_is_traced_again():
     assert len(traced) == 4
 
 
+@pytest.mark.slow
 def test_old_programs_are_freed_and_those_of_the_host_are_not(monkeypatch, caplog):
     def live_programs():
         gc.collect()

@@ -78,6 +78,7 @@ def test_a_run_killed_again_and_again_ends_in_the_same_model(tmp_path, monkeypat
     assert len(list(Path("run").iterdir())) == 1
 
 
+@pytest.mark.slow
 def test_minibatches_and_a_change_of_precision_are_resumed(tmp_path, monkeypatch):
     monkeypatch.setitem(globals(), "Y", 2 * X[:, 0])
     unbroken = quick_regressor(batch_size=100, max_steps=600).fit(X, Y)

@@ -41,6 +41,7 @@ in_child(lambda: stratagp.most_informative(model, words))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux forks safely.")
+@pytest.mark.slow
 def test_a_forked_child_works_until_the_parent_has_predicted_and_then_gives_the_remedy():
     done = subprocess.run([sys.executable, "-c", FORKING, MODELS / "sparse.gp"], capture_output=True, text=True)
     assert done.stdout.split() == ["works"] + ["remedy"] * (FORKING.count("in_child(lambda") - 1), done.stderr

@@ -78,6 +78,7 @@ def test_every_block_is_a_fair_sample_of_sorted_rows():
 
 
 @pytest.mark.parametrize("name", ["sorted.parquet", "folder"])
+@pytest.mark.slow
 def test_a_file_sorted_by_its_target_fits_as_well_as_shuffled_rows_in_memory(tmp_path, name):
     table = numbers(4000)
     table.sort("yield").write_parquet(tmp_path / "sorted.parquet", row_group_size=300)
@@ -138,6 +139,7 @@ def test_what_cannot_be_streamed_is_refused(tmp_path):
         quick_regressor().fit(tmp_path, np.zeros(1000))
 
 
+@pytest.mark.slow
 def test_the_commands_give_the_same_results_piece_by_piece(tmp_path, monkeypatch):
     numbers(2000).write_csv(tmp_path / "train.csv")
     test = numbers(700, 1).with_columns(pl.when(pl.int_range(700) > 200).then("yield"))

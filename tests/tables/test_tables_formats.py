@@ -52,6 +52,7 @@ def frames(draw):
 
 @settings(max_examples=15)
 @given(frames(), st.sampled_from(["utf-8", "utf-16", "utf-32"]))
+@pytest.mark.slow
 def test_any_table_reads_the_same_in_every_format_whole_or_streamed(tmp_path_factory, frame, encoding):
     path, text = tmp_path_factory.getbasetemp() / "any", frame.write_csv().encode(encoding)
     sheet = workbook(Data=[frame.columns, *frame.rows()])
