@@ -29,7 +29,7 @@ _N_FANTASIES = 4
 # The power of the chance of success. At 1, a large gain beyond an edge would draw most runs over it.
 CAUTION = 4.0
 # Gains differ by many orders of magnitude, so beyond a bearable chance of failure the cost rises steeply, in nats.
-_MOST_RISK, _RISK_FACTOR, _RISK_COST = 0.15, 1.5, 100.0
+_MOST_RISK, _RISK_FACTOR, _RISK_COST = 0.08, 1.5, 100.0
 # A run that has been moved to where the search is allowed counts as worse by this many stds of what the move adds.
 _MOVED_STDS = 2.0
 
