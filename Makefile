@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 PEERS := --gpflux .venv-gpflux/bin/python --gpytorch .venv-gpytorch/bin/python
 
 .PHONY: demo test test-quick test-slow test-all lint docs benchmark

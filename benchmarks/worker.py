@@ -72,10 +72,8 @@ def step(_: float, library: str, variant: str, layers: int, width: int, rows: in
     x, y = table(rows, width, n_classes)
     if library == "stratagp":
         # A fit also encodes, runs k-means and checks its result, so two lengths of fit are subtracted.
-        model, steps = (
-            like_the_peers(variant, layers, m, rows, n_classes),
-            20 * -(-(2 * 10**9) // (rows * m * m * width)),
-        )
+        model = like_the_peers(variant, layers, m, rows, n_classes)
+        steps = 20 * -(-(2 * 10**9) // (rows * m * m * width))
         model.set_params(max_steps=2).fit(x, y)
         is_on_gpu = sys.modules["jax"].default_backend() != "cpu"
         steps = max(steps, 600 if is_on_gpu else 100 if width > 100 and variant == "shared" else 20)

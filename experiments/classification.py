@@ -72,13 +72,7 @@ def main() -> None:
             for fold, (train, test) in enumerate(StratifiedKFold(5, shuffle=True, random_state=0).split(x, y)):
                 if records.lacks(data=name, method=method, fold=fold):
                     loss = log_loss(y.iloc[test], model.fit(x.iloc[train], y.iloc[train]).predict_proba(x.iloc[test]))
-                    records.add(
-                        ("stratagp", "jax", "scikit-learn"),
-                        data=name,
-                        method=method,
-                        fold=fold,
-                        log_loss=loss,
-                    )
+                    records.add(("stratagp", "jax", "scikit-learn"), data=name, method=method, fold=fold, log_loss=loss)
     print(table(records))
     if arguments.mnist and records.lacks(data="mnist"):
         data, began = stratagp.datasets.mnist(folder=arguments.mnist), time.process_time()

@@ -5,9 +5,7 @@ python experiments/emulation.py [--problems NAME...] [--methods METHOD...]
 Errors are in standard deviations of the output, at 2,000 random points. "default" is told nothing about the noise.
 """
 
-import itertools
 import time
-import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -103,17 +101,11 @@ def table(results: records.Records) -> str:
 
 
 def main() -> None:
-    parser = records.parser_for(__doc__, quick=False)
-    parser.add_argument("--problems", nargs="+", default=list(PROBLEMS), choices=list(PROBLEMS))
-    parser.add_argument("--methods", nargs="*", default=list(METHODS), choices=list(METHODS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
-    arguments = parser.parse_args()
+    arguments = records.comparison_parser(__doc__, PROBLEMS, METHODS).parse_args()
     results = records.start(arguments, "emulation")
-    warnings.simplefilter("ignore")
-    for seed, name, method in itertools.product(arguments.seeds, arguments.problems, arguments.methods):
-        if results.lacks(**(key := {"problem": name, "method": method, "seed": seed})):
-            package = "stratagp" if method in ("noise_free", "default") else method.split()[0]
-            results.add((package,), **key, **run(name, method, seed))
+    for key in records.lacking_runs(results, arguments):
+        package = "stratagp" if key["method"] in ("noise_free", "default") else key["method"].split()[0]
+        results.add((package,), **key, **run(*key.values()))
     print(table(results))
     print(f"\nThe largest miss at a run is {results.frame(method='noise_free').miss.max():.1g}.")
 

@@ -5,9 +5,7 @@ python experiments/fidelities.py [--problems NAME...] [--methods METHOD...]
 Each level has a Latin hypercube of its own. The error is in standard deviations of the output, at 1,000 points.
 """
 
-import itertools
 import time
-import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -97,16 +95,10 @@ def table(results: records.Records) -> str:
 
 
 def main() -> None:
-    parser = records.parser_for(__doc__, quick=False)
-    parser.add_argument("--problems", nargs="+", default=list(PROBLEMS), choices=list(PROBLEMS))
-    parser.add_argument("--methods", nargs="*", default=list(METHODS), choices=list(METHODS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
-    arguments = parser.parse_args()
+    arguments = records.comparison_parser(__doc__, PROBLEMS, METHODS).parse_args()
     results = records.start(arguments, "fidelities")
-    warnings.simplefilter("ignore")
-    for seed, name, method in itertools.product(arguments.seeds, arguments.problems, arguments.methods):
-        if results.lacks(**(key := {"problem": name, "method": method, "seed": seed})):
-            results.add((method.split()[0],), **key, **run(name, method, seed))
+    for key in records.lacking_runs(results, arguments):
+        results.add((key["method"].split()[0],), **key, **run(*key.values()))
     print(table(results))
 
 

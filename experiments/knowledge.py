@@ -225,10 +225,8 @@ def run(part: Callable, table: Table, methods: list[str], validates: bool) -> di
     """Each method's mean loss and CPU time, and the standard error of its difference from stratagp's."""
     losses, seconds = {method: [] for method in methods}, dict.fromkeys(methods, 0.0)
     for (train, test), method in product(splits(part, table, validates), methods):
-        began, given = (
-            time.process_time(),
-            [(each.drop(columns=table.target), each[table.target]) for each in (train, test)],
-        )
+        began = time.process_time()
+        given = [(each.drop(columns=table.target), each[table.target]) for each in (train, test)]
         losses[method] += np.asarray(part(method, table, *given[0], *given[1])).tolist()
         seconds[method] += time.process_time() - began
     cells = {method: np.reshape(own, (len(own), -1)) for method, own in losses.items()}

@@ -13,13 +13,13 @@ from pathlib import Path
 from records import RESULTS, Records
 
 PAGES = sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
-_TABLE = re.compile(r"^(<!-- (\w+)(?:: (\w+))? -->\n\n)(?:\|.*\n)*", re.MULTILINE)
+_TABLE = re.compile(r"^(<!-- (\w+)(?:: (\w+))? -->\n\n)(?:\|.*\n)*\n?", re.MULTILINE)
 
 
 def with_current_tables(page: str) -> str:
     def current(found: re.Match) -> str:
         mark, script, name = found.groups()
-        return f"{mark}{importlib.import_module(script).table(Records(RESULTS / f'{name or script}.jsonl'))}\n"
+        return f"{mark}{importlib.import_module(script).table(Records(RESULTS / f'{name or script}.jsonl'))}\n\n"
 
     return _TABLE.sub(current, page)
 

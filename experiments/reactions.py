@@ -104,11 +104,9 @@ def main() -> None:
     parser.add_argument("--methods", nargs="*", default=list(METHODS), choices=list(METHODS))
     parser.add_argument("--seeds", type=int, default=50)
     arguments = parser.parse_args()
-    results, runs, name = (
-        records.start(arguments, "reactions"),
-        read(arguments.file),
-        arguments.file.name.split(".")[0],
-    )
+    results = records.start(arguments, "reactions")
+    runs = read(arguments.file)
+    name = arguments.file.name.split(".")[0]
     warnings.simplefilter("ignore")
     for seed in range(1 if arguments.quick else arguments.seeds):
         for method in (method for method in arguments.methods if results.lacks(table=name, method=method, seed=seed)):

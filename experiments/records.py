@@ -3,9 +3,11 @@
 import argparse
 import json
 import subprocess
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +72,22 @@ def parser_for(description: str, quick: bool = True) -> argparse.ArgumentParser:
     if quick:
         parser.add_argument("--quick", action="store_true", help="only check that it runs")
     return parser
+
+
+def comparison_parser(description: str, problems: Collection[str], methods: Collection[str]) -> argparse.ArgumentParser:
+    parser = parser_for(description, quick=False)
+    parser.add_argument("--problems", nargs="+", default=list(problems), choices=list(problems))
+    parser.add_argument("--methods", nargs="*", default=list(methods), choices=list(methods))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    return parser
+
+
+def lacking_runs(results: Records, arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    """The key of each run of a comparison that is still to be made. The peers' warnings are silenced."""
+    warnings.simplefilter("ignore")
+    for seed, problem, method in product(arguments.seeds, arguments.problems, arguments.methods):
+        if results.lacks(**(key := {"problem": problem, "method": method, "seed": seed})):
+            yield key
 
 
 def start(arguments: argparse.Namespace, name: str) -> Records:

@@ -8,10 +8,8 @@ run at a time, and stratagp two. Each one's chance is that of its mean, by quadr
 stays within 10% of the truth until its 70th run. `sensitivity` is then asked too.
 """
 
-import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
-from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -101,16 +99,10 @@ def table(results: records.Records) -> str:
 
 
 def main() -> None:
-    parser = records.parser_for(__doc__, quick=False)
-    parser.add_argument("--problems", nargs="+", default=list(PROBLEMS), choices=list(PROBLEMS))
-    parser.add_argument("--methods", nargs="*", default=list(METHODS), choices=list(METHODS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
-    arguments = parser.parse_args()
+    arguments = records.comparison_parser(__doc__, PROBLEMS, METHODS).parse_args()
     results = records.start(arguments, "reliability")
-    warnings.simplefilter("ignore")
-    for seed, name, method in product(arguments.seeds, arguments.problems, arguments.methods):
-        if results.lacks(**(key := {"problem": name, "method": method, "seed": seed})):
-            results.add(**key, **search(name, method, seed))
+    for key in records.lacking_runs(results, arguments):
+        results.add(**key, **search(*key.values()))
     print(table(results))
 
 

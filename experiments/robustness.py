@@ -7,7 +7,6 @@ The tables, the first split and the loss are those of tables.py, whose records g
 
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import records
@@ -49,11 +48,7 @@ def table(results: records.Records) -> str:
 
 
 def main() -> None:
-    parser = records.parser_for(__doc__, quick=False)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--tables", nargs="+", metavar="NAME", help="default: all")
-    parser.add_argument("--methods", nargs="*", default=list(_METHODS), choices=list(_METHODS))
-    arguments = parser.parse_args()
+    arguments = tables.arguments_for(__doc__, _METHODS)
     results = records.start(arguments, "robustness")
     warnings.simplefilter("ignore", UserWarning)
     for name, splits in tables.in_folder(arguments.folder, arguments.tables):

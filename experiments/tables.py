@@ -6,10 +6,11 @@ Each table is a .csv or .csv.gz whose last column is the target. Text means clas
 index.csv with the columns `name` and `task`. The loss is the CRPS from 20 quantiles, or the log loss.
 """
 
+import argparse
 import resource
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -141,12 +142,16 @@ def table(results: records.Records) -> str:
     return records.markdown(header, lines)
 
 
-def main() -> None:
-    parser = records.parser_for(__doc__, quick=False)
+def arguments_for(description: str, methods: Collection[str]) -> argparse.Namespace:
+    parser = records.parser_for(description, quick=False)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tables", nargs="+", metavar="NAME", help="default: all")
-    parser.add_argument("--methods", nargs="*", default=list(METHODS), choices=list(METHODS))
-    arguments = parser.parse_args()
+    parser.add_argument("--methods", nargs="*", default=list(methods), choices=list(methods))
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = arguments_for(__doc__, METHODS)
     results = records.start(arguments, "tables")
     warnings.simplefilter("ignore", UserWarning)
     for name, own in in_folder(arguments.folder, arguments.tables):

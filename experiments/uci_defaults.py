@@ -38,11 +38,7 @@ def run(method: str, data: Split, split: int) -> dict[str, float]:
         model = stratagp.DeepGPRegressor(random_state=split).fit(x, y)
         seconds = time.perf_counter() - start
         predicted = model.predict_distribution(x_test)
-        rows = {
-            "mean": predicted.mean,
-            "log_prob": predicted.log_prob(y_test),
-            "crps": predicted.crps(y_test),
-        }
+        rows = {"mean": predicted.mean, "log_prob": predicted.log_prob(y_test), "crps": predicted.crps(y_test)}
         cdf = predicted.cdf
     else:
         rows, cdf = gaussian_scores(*getattr(baselines, method)(x, y, x_test, split), y_test)
@@ -82,18 +78,7 @@ def table(records: Records) -> str:
                         *(f"{column['coverage_90'].mean():.1%}", f"{column['seconds'].mean():.0f}"),
                     ]
                 )
-    header = [
-        "data",
-        "method",
-        "splits",
-        "LL",
-        "LL rounded",
-        "LL new rows",
-        "RMSE",
-        "CRPS",
-        "90% cover",
-        "seconds",
-    ]
+    header = ["data", "method", "splits", "LL", "LL rounded", "LL new rows", "RMSE", "CRPS", "90% cover", "seconds"]
     return markdown(header, rows)
 
 

@@ -31,6 +31,11 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The cluster's tests mostly wait. At the end of a run they would leave the cores idle."""
+    items.sort(key=lambda item: item.path.name != "test_cluster.py")
+
+
 @pytest.fixture
 def float64():
     with precision(np.float64):

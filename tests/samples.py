@@ -47,8 +47,7 @@ def perturbed(model, size=0.2):
 
     def move(posterior):
         return replace(
-            posterior,
-            **{name: a + size * generator.normal(size=a.shape) for name, a in vars(posterior).items()},
+            posterior, **{name: a + size * generator.normal(size=a.shape) for name, a in vars(posterior).items()}
         )
 
     return map_parts(Posterior, move, model)

@@ -53,12 +53,7 @@ def test_each_kernel_and_likelihood_has_finite_gradients(turn):
         (
             3,
             [5, 2, 7],
-            [
-                "periodic",
-                "linear",
-                "matern32",
-                kernels.RBF(2.0) * kernels.Matern52(2.0) + kernels.White(0.01),
-            ],
+            ["periodic", "linear", "matern32", kernels.RBF(2.0) * kernels.Matern52(2.0) + kernels.White(0.01)],
         ),
         (40, 1, ["white", "linear"]),
     ],

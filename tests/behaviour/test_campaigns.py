@@ -92,10 +92,8 @@ def test_predictions_keep_to_the_range_that_is_given_or_shown():
     points, new = random_points(8, 3), random_points(200, 4)
     optimizer = Optimizer(SQUARE, {"yield": "maximize", "impurity": "minimize"}, result_ranges={"yield": (0, 100)})
     optimizer.tell(points, [{"yield": 99 * hill(p) ** 0.5, "impurity": 40 * p["a"] ** 4} for p in points])
-    (low, high), impurity = (
-        optimizer.predict_distribution(new).interval(),
-        optimizer.predict_distribution(new, "impurity"),
-    )
+    low, high = optimizer.predict_distribution(new).interval()
+    impurity = optimizer.predict_distribution(new, "impurity")
     assert low.min() >= 0 and high.max() == 100 and impurity.interval()[0].min() == 0
     with pytest.raises(InputError, match="101 lies outside its range"):
         optimizer.tell(new[0], {"yield": 101, "impurity": 1})

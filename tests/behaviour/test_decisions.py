@@ -50,10 +50,8 @@ def test_a_batch_goes_to_each_unknown_region(base_model):
 @pytest.mark.slow
 def test_a_classifier_asks_about_its_boundaries():
     x, labels = blobs()
-    model, pool = (
-        quick_classifier().fit(x, labels),
-        np.vstack([0.3 * x[:30] + 0.7 * np.tile([[0, 0], [4, 0], [0, 4]], (10, 1)), [[2, 0], [0, 2]]]),
-    )
+    model = quick_classifier().fit(x, labels)
+    pool = np.vstack([0.3 * x[:30] + 0.7 * np.tile([[0, 0], [4, 0], [0, 4]], (10, 1)), [[2, 0], [0, 2]]])
     assert sorted(most_informative(model, pool, 2)) == [30, 31]
     np.testing.assert_allclose(model.sample_functions(500)(pool).mean(axis=0), model.predict_proba(pool), atol=0.05)
 

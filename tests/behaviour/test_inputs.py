@@ -7,14 +7,7 @@ import pytest
 from samples import base, blobs, quick_classifier, quick_regressor, rmse, slow
 from sklearn.base import clone
 
-from stratagp import (
-    DataWarning,
-    DeepGPRegressor,
-    ExactGPRegressor,
-    InputError,
-    SparseGPRegressor,
-    TrainingError,
-)
+from stratagp import DataWarning, DeepGPRegressor, ExactGPRegressor, InputError, SparseGPRegressor, TrainingError
 
 X, Y = base()
 NEW, NEW_Y = base(50, seed=1)

@@ -106,10 +106,8 @@ def test_counts_are_in_proportion_to_their_exposure(generator, tmp_path):
 def test_other_totals_of_an_exposure_are_covered(kind, generator, tmp_path):
     x, mean = claims(generator, 1400)
     if kind == "amounts":
-        y, mean = (
-            (events := generator.poisson(mean / 5)) * generator.gamma(2 * events + 1e-9, 1 / events.clip(1)),
-            mean / 2.5,
-        )
+        y = (events := generator.poisson(mean / 5)) * generator.gamma(2 * events + 1e-9, 1 / events.clip(1))
+        mean = mean / 2.5
     else:
         y = generator.poisson(mean * generator.gamma(2, 0.5, len(x)))
     model = reopened(DeepGPRegressor(exposure=2).fit(x[:400], y[:400]), x, tmp_path)

@@ -41,11 +41,7 @@ print(json.dumps([probabilities.tolist(), list(model.classes_), list(model.featu
 """
     sent = json.dumps(frame.to_dict(as_series=False))
     done = subprocess.run(
-        [sys.executable, "-c", program, tmp_path / "m.gp"],
-        input=sent,
-        capture_output=True,
-        text=True,
-        check=True,
+        [sys.executable, "-c", program, tmp_path / "m.gp"], input=sent, capture_output=True, text=True, check=True
     )
     probabilities, *names = json.loads(done.stdout)
     np.testing.assert_allclose(probabilities, model.predict_proba(frame), rtol=1e-10)
@@ -111,13 +107,7 @@ def test_other_kinds_of_file_are_refused_and_run_no_code(tmp_path):
 
     header = json.dumps({"x": {"dtype": "F64", "shape": [10**9, 10**9], "data_offsets": [0, 8 * 10**18]}}).encode()
     absurd = struct.pack("<Q", len(header)) + header
-    for content in (
-        pickle.dumps(Touch()),
-        b"a,b\n1,2\n",
-        b"",
-        safetensors.numpy.save({"x": np.ones(2)}),
-        absurd,
-    ):
+    for content in (pickle.dumps(Touch()), b"a,b\n1,2\n", b"", safetensors.numpy.save({"x": np.ones(2)}), absurd):
         (tmp_path / "m.gp").write_bytes(content)
         with pytest.raises(ModelFileError, match="not a stratagp model"):
             load(tmp_path / "m.gp")

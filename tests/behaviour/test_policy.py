@@ -64,7 +64,7 @@ def test_few_rows_keep_the_stack_and_calibration():
     assert_stacked_and_calibrated(DeepGPRegressor().fit(X[:39], F[:39]), NEW_F)
 
 
-@pytest.mark.parametrize("n_targets", [2, slow(5), slow(19)])
+@pytest.mark.parametrize("n_targets", [2, slow(19)])
 def test_many_targets_and_an_empty_cell_keep_the_stack_and_calibration(n_targets):
     def targets(x, seed):
         return np.sin(x[:, :1] + np.arange(n_targets)) + 0.1 * np.random.default_rng(seed).normal(

@@ -59,11 +59,7 @@ def test_the_latent_function_has_no_noise(base_model):
 
 def test_bad_levels_and_shapes_are_refused(base_model):
     predicted = base_model.predict_distribution(NEW)
-    for call in (
-        lambda: predicted.interval(90),
-        lambda: predicted.quantile(1),
-        lambda: predicted.log_prob(NEW_Y[:5]),
-    ):
+    for call in (lambda: predicted.interval(90), lambda: predicted.quantile(1), lambda: predicted.log_prob(NEW_Y[:5])):
         with pytest.raises(InputError):
             call()
     with pytest.raises(InputError, match="check its units"):

@@ -31,7 +31,7 @@ def test_a_step_is_fitted_better_than_by_a_sparse_gp(seed):
 def test_wide_inputs():
     projection = np.random.default_rng(0).normal(size=(2, 500))
     (x, y), (new, new_y) = blobs(), blobs(seed=1)
-    assert DeepGPClassifier().fit(x @ projection, y).score(new @ projection, new_y) > 0.95
+    assert DeepGPClassifier().fit(x[:90] @ projection, y[:90]).score(new @ projection, new_y) > 0.95
 
 
 @pytest.mark.slow
@@ -58,9 +58,7 @@ def test_the_default_interval_is_for_y():
 
 
 @pytest.mark.parametrize(
-    "model",
-    [DeepGPRegressor(), quick_regressor(likelihood="heteroscedastic", max_steps=800)],
-    ids=["auto", "joint"],
+    "model", [DeepGPRegressor(), quick_regressor(likelihood="heteroscedastic", max_steps=800)], ids=["auto", "joint"]
 )
 def test_the_std_follows_the_noise(model):
     y = base(noise=0)[1] + np.where(X[:, 1] > 0, 0.5, 0.05) * np.random.default_rng(1).normal(size=300)

@@ -135,10 +135,8 @@ def test_a_classifier_without_rows_remembers_its_classes_beside_a_new_one():
 @pytest.mark.parametrize("structure", ["groups", "time"])
 def test_an_update_without_rows_keeps_every_kind_of_column(structure):
     (x, f), rows = base(200), np.arange(200)
-    salt, day = (
-        np.array(["NaCl", "KCl", None])[rows % 3],
-        [dt.date(2024, 1, 1) + dt.timedelta(int(row)) for row in rows],
-    )
+    salt = np.array(["NaCl", "KCl", None])[rows % 3]
+    day = [dt.date(2024, 1, 1) + dt.timedelta(int(row)) for row in rows]
     heat = np.where(rows % 10 == 0, np.nan, 1e6 + 1e3 * x[:, 0])
     frame = pl.DataFrame({"heat": heat, "rate": x[:, 1], "salt": salt.tolist(), "day": day, "site": "north"})
     y, labels = np.where(np.isnan(heat), 5, f) + 2 * (rows % 3), {"groups": rows // 10, "time": rows}[structure]

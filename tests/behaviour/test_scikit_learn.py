@@ -32,7 +32,7 @@ ESTIMATORS = [
 EXCEPTIONS = {
     "check_sample_weight_equivalence_on_dense_data": (
         "Weights are relative, so a row of weight 2 is not two rows: it adds no certainty."
-    ),
+    )
 }
 
 

@@ -67,10 +67,8 @@ def test_each_rare_level_has_its_own_effect():
     generator = np.random.default_rng(0)
     sites, x = generator.integers(50, size=200), generator.uniform(-2, 2, 1200)
     sites = np.r_[sites, generator.choice(sites, 1000)]
-    X, f = (
-        pl.DataFrame({"site": [f"s{site}" for site in sites], "x": x}),
-        generator.normal(size=50)[sites] + np.sin(2 * x),
-    )
+    X = pl.DataFrame({"site": [f"s{site}" for site in sites], "x": x})
+    f = generator.normal(size=50)[sites] + np.sin(2 * x)
     assert rmse(fitted(X[:200], f[:200] + 0.2 * generator.normal(size=200)).predict(X[200:]), f[200:]) < 0.2
 
 

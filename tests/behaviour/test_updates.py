@@ -46,7 +46,7 @@ def test_a_sparse_model_begins_an_update_where_its_fit_ended():
 @pytest.mark.slow
 def test_a_model_that_keeps_rows_and_outgrows_its_memory_goes_on_with_a_sparse_lead():
     model, (x, f) = DeepGPRegressor(memory=150, keep_rows=True, max_steps=400), base(noise=0, seed=1)
-    for rows in np.split(np.argsort(X[:, 0]), 4):
+    for rows in np.split(np.argsort(X[:, 0]), [150, 400]):
         model.partial_fit(X[rows], Y[rows])
     assert "sparse deep GP leads" in model.summary()
     assert (len(model.fitted_.coreset.inputs), model.fitted_.coreset.n_seen) == (150, 600)

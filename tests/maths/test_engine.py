@@ -72,7 +72,8 @@ def test_function_draws_have_the_posteriors_covariance():
 def test_the_objective_and_its_gradient_on_a_block_are_those_of_jax(smoothness, float64):
     """The reference is written from docs/mathematics.md, with the public kernels."""
     view, block, groups = View.of("steps", X, n_steps=2), np.arange(40), np.arange(40) // 4
-    basis = Basis.of(features := view(X), (layout := view.layout(X)).linear, view.n_shaped, seed=0)
+    features, layout = view(X), view.layout(X)
+    basis = Basis.of(features, layout.linear, view.n_shaped, 0, features.stationary)
     prior = KernelPrior(smoothness, layout, 0.7, 0.2, least_noise=1e-3, has_groups=True, n_units=3)
     bound = Bound(prior, features, np.arange(120), basis(features), basis.groups)
     generator = np.random.default_rng(1)
@@ -107,7 +108,7 @@ def test_the_objective_and_its_gradient_on_a_block_are_those_of_jax(smoothness, 
 
 def test_a_stored_hidden_layer_gives_the_units_that_were_trained():
     view = View.of("rough", X)
-    basis = Basis.of(view(X), view.layout(X).linear, view.n_shaped, seed=0)
+    basis = Basis.of(view(X), view.layout(X).linear, view.n_shaped, 0, view(X).stationary)
     weights = GENERATOR.normal(size=(len(basis.groups), 3))
     np.testing.assert_allclose(basis.layer(view, weights)(NEW).stationary[:, 2:], basis(view(NEW)) @ weights, atol=1e-9)
 

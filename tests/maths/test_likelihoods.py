@@ -20,10 +20,7 @@ NUMBERS = {
     ),
     "student_t": (lk.StudentT(0.3, 5), lambda f: stats.t(5, f[:, 0], np.sqrt(0.3))),
     "poisson": (lk.Poisson(2), lambda f: stats.poisson(2 * np.exp(f[:, 0]))),
-    "negative_binomial": (
-        lk.NegativeBinomial(2, 0.25),
-        lambda f: stats.nbinom(4, 1 / (1 + 0.5 * np.exp(f[:, 0]))),
-    ),
+    "negative_binomial": (lk.NegativeBinomial(2, 0.25), lambda f: stats.nbinom(4, 1 / (1 + 0.5 * np.exp(f[:, 0])))),
 }
 CLASSES = {
     "bernoulli": (lk.Bernoulli(), 1, lambda f: 0.001 + 0.998 * special.ndtr(np.hstack([-f, f]))),
@@ -67,9 +64,7 @@ def test_class_likelihoods(name):
         np.log(given_f(f)[:, 1]).mean(), rel=5e-3
     )
     np.testing.assert_allclose(
-        jax.jit(type(likelihood).probabilities)(likelihood, mean, variance)[0],
-        given_f(f).mean(axis=0),
-        atol=3e-3,
+        jax.jit(type(likelihood).probabilities)(likelihood, mean, variance)[0], given_f(f).mean(axis=0), atol=3e-3
     )
 
 

@@ -92,9 +92,7 @@ def test_kaplan_meier_agrees_with_scipys():
 def test_sets_cover_even_when_the_probabilities_are_too_sure_or_too_shy(level, power):
     generator = np.random.default_rng(0)
     true = generator.dirichlet(np.ones(5), 8000)
-    codes, told = (
-        generator.multinomial(1, true).argmax(axis=1),
-        true**power / np.sum(true**power, axis=1, keepdims=True),
-    )
+    codes = generator.multinomial(1, true).argmax(axis=1)
+    told = true**power / np.sum(true**power, axis=1, keepdims=True)
     held = class_sets(told[4000:], level, set_thresholds(told[:4000], codes[:4000]))
     assert held[np.arange(4000), codes[4000:]].mean() == pytest.approx(level, abs=0.03)

@@ -35,15 +35,11 @@ def test_a_rare_event_with_two_sides_has_its_chance(width, edge):
 def test_the_misfit_is_a_joint_normal(n_cells, seed):
     generator, at = np.random.default_rng(seed), np.linspace(0, 1, n_cells)
     errors, discrepancy = (np.exp(-((at[:, None] - at) ** 2) / length) for length in (0.5, 2))
-    measured, means, scores = (
-        generator.normal(size=n_cells),
-        generator.normal(size=(2, n_cells)),
-        generator.normal(size=(2, 2)),
-    )
-    misfit, stds = (
-        Misfit.of(measured, np.full(n_cells, 0.5), np.full(n_cells, 4.0), errors, discrepancy),
-        np.c_[[0.2, 0.9]],
-    )
+    measured = generator.normal(size=n_cells)
+    means = generator.normal(size=(2, n_cells))
+    scores = generator.normal(size=(2, 2))
+    misfit = Misfit.of(measured, np.full(n_cells, 0.5), np.full(n_cells, 4.0), errors, discrepancy)
+    stds = np.c_[[0.2, 0.9]]
     exact = [
         stats.multivariate_normal(
             mean, 0.25 * np.eye(n_cells) + std**2 * errors + (0.6 * size) ** 2 * discrepancy

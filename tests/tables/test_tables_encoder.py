@@ -159,13 +159,7 @@ def test_zones_times_and_durations():
 def test_ids_and_free_text_are_left_out_but_counters_are_not():
     rows = range(30)
     frame = pl.DataFrame(
-        {
-            "PassengerId": rows,
-            "day": rows,
-            "humid": rows,
-            "NO": [i * i for i in rows],
-            "key": [f"k{i}" for i in rows],
-        }
+        {"PassengerId": rows, "day": rows, "humid": rows, "NO": [i * i for i in rows], "key": [f"k{i}" for i in rows]}
         | {"story": [f"a long tale about row {i}" for i in rows]}
     )
     with pytest.warns(DataWarning, match="'PassengerId'.*'key'.*'story' .free text"):
@@ -185,8 +179,7 @@ def test_an_encoder_survives_json_and_pickle():
 
 
 @pytest.mark.parametrize(
-    "damage",
-    [{"scale": 0}, {"centre": "1"}, {"features": [10**9]}, {"kind": "x"}, {"cycles": ["eon"]}, {"z": 1}],
+    "damage", [{"scale": 0}, {"centre": "1"}, {"features": [10**9]}, {"kind": "x"}, {"cycles": ["eon"]}, {"z": 1}]
 )
 def test_damaged_rules_are_refused(damage):
     stored = InputEncoder.fit(BASE).to_dict()

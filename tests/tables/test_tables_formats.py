@@ -163,10 +163,7 @@ def test_unusual_arrow_types_are_read_or_refused_by_name(read):
     offset = with_arrow_schema(parquet(PLAIN.with_columns(moments)), b"Israel", b"+05:30")
     assert values(read(offset))["c"] == moments.to_list()
     decimals = feather(PLAIN.with_columns(c=pl.Series([Decimal(1)] * 2, dtype=pl.Decimal(37, 2))))
-    for content in (
-        parquet(typed("pandas.period", [600, 601])),
-        decimals.replace(b"\x25\0\0\0", b"\x32\0\0\0"),
-    ):
+    for content in (parquet(typed("pandas.period", [600, 601])), decimals.replace(b"\x25\0\0\0", b"\x32\0\0\0")):
         with pytest.raises(InputError, match=r"Column 'c' holds .*--drop"):
             read(content)
         assert read(content, drop=["c"]).frame.equals(PLAIN)

@@ -28,11 +28,7 @@ def test_the_task_follows_from_the_target(series, task):
 
 @pytest.mark.parametrize(
     ("cells", "message"),
-    [
-        (["1", "2", "oops"], "Row 3.*'oops'"),
-        ([None, None], "empty"),
-        ([f"k{i}" for i in range(99)], "too many"),
-    ],
+    [(["1", "2", "oops"], "Row 3.*'oops'"), ([None, None], "empty"), ([f"k{i}" for i in range(99)], "too many")],
 )
 def test_an_unusable_target_is_refused(cells, message):
     with pytest.raises(InputError, match=message):

@@ -44,13 +44,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [
-        ("in.csv", "overwrite"),
-        ("soft", "overwrite"),
-        ("hard", "overwrite"),
-        (".", "folder"),
-        ("no/x", "not exist"),
-    ],
+    [("in.csv", "overwrite"), ("soft", "overwrite"), ("hard", "overwrite"), (".", "folder"), ("no/x", "not exist")],
 )
 def test_a_bad_destination_is_refused(tmp_path, name, message):
     (source := tmp_path / "in.csv").write_text("a\n1\n")

@@ -136,10 +136,8 @@ def posterior_of(measured: Measurements, noise_std: Any, level: float, seed: int
             measured, noise_std, prior := even_scores(_N_PRIOR_POINTS, len(names), generator), seed
         )
         scores, has_converged = _sampled(measured, misfit, generator)
-    samples, stuck = (
-        measured.parameters(scores),
-        "The sampler has not converged: two runs of it disagree. Narrow the priors.",
-    )
+    samples = measured.parameters(scores)
+    stuck = "The sampler has not converged: two runs of it disagree. Narrow the priors."
     cautions = [*_about_priors(measured, prior), *_about_the_fit(measured, misfit, spread, scores)]
     cautions += _about_parameters(names, scores[:, :-2]) + [stuck] * (not has_converged)
     parameters = {column.name: Estimate.of(column.to_numpy(), level) for column in samples}

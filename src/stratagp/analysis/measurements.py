@@ -73,10 +73,8 @@ class Measurements:
                 raise InputError(
                     f"A parameter must be a number that varies, and {quoted(column.name)} is {column.describe()}."
                 )
-        names, others = (
-            [*fitted.targets.names],
-            [c for c in fitted.inputs.columns if c.features and c.name not in forms],
-        )
+        names = [*fitted.targets.names]
+        others = [c for c in fitted.inputs.columns if c.features and c.name not in forms]
         table = _frame(observed, names, "observed")
         if lacking := [quoted(name) for name in names if name not in match_names(names, table.columns)]:
             raise InputError(

@@ -77,9 +77,8 @@ class Misfit:
         bordered[:, range(width), range(width)] += noise[:, None] ** 2 + own @ self.axes**2 + 1e-12 * largest
         bordered[:, -1, :-1], bordered[:, -1, -1] = inside, 1e300
         factor = np.linalg.cholesky(bordered)
-        logs = -0.5 * np.sum(factor[:, -1, :-1] ** 2, axis=1) - np.log(factor[:, range(width), range(width)]).sum(
-            axis=1
-        )
+        log_determinant = np.log(factor[:, range(width), range(width)]).sum(axis=1)
+        logs = -0.5 * np.sum(factor[:, -1, :-1] ** 2, axis=1) - log_determinant
         if n_other := n_cells - width:
             left = np.sum(std**2, axis=1) - np.sum(shared**2, axis=(1, 2)) - np.sum(own @ self.axes**2, axis=1)
             variance = noise**2 + discrepancy**2 * self.rest + np.maximum(left, 0) / n_other

@@ -129,7 +129,7 @@ class Sensitivity:
         return Estimate.between(min(value, 1), min(known.lower, 1 - LEAST_CHANCE), min(upper, 1))
 
     def chance_above(self, threshold: float) -> Estimate:
-        """Chances down to about 1e-9 are measured."""
+        """Chances down to 1e-7 are measured."""
         return self._chance(threshold, 1)
 
     def chance_below(self, threshold: float) -> Estimate:
@@ -186,12 +186,10 @@ def sensitivity(
             stacklevel=2,
         )
     # Draws are rougher than the function is, so the estimates themselves come from the mean.
-    of_mean, of_draws, samples, fails = (
-        _indices(np.array([quick.means(x)[None, :, output.place] for x in designs])),
-        [],
-        [],
-        [],
-    )
+    of_mean = _indices(np.array([quick.means(x)[None, :, output.place] for x in designs]))
+    of_draws = []
+    samples = []
+    fails = []
     for draws in output.rounds():
         designs = output.designs(_DRAWN_POINTS, generator)
         values = np.array(np.hsplit(output.values(draws, np.vstack(designs)), len(designs)))

@@ -37,10 +37,7 @@ _COLUMNS = ("log_likelihood", "rmse", "crps", "coverage_90", "concordance", "acc
 
 
 def _mean_and_error(values: list[float]) -> dict[str, float]:
-    return {
-        "mean": float(np.mean(values)),
-        "standard_error": float(np.std(values, ddof=1) / np.sqrt(len(values))),
-    }
+    return {"mean": float(np.mean(values)), "standard_error": float(np.std(values, ddof=1) / np.sqrt(len(values)))}
 
 
 @with_reading_flags

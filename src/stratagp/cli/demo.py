@@ -29,10 +29,7 @@ def demo(
     states, steps = stratagp.datasets.mountain_car(_GRID)
     X, y = pl.DataFrame(states, ["position", "velocity"], orient="row"), pl.Series("steps to the goal", steps)
     train, test, _ = np.split(np.random.default_rng(0).permutation(len(y)), np.cumsum([_TRAINING_ROWS, _TEST_ROWS]))
-    models = {
-        "sparse GP": stratagp.SparseGPRegressor(verbose=True),
-        "deep GP": stratagp.DeepGPRegressor(verbose=True),
-    }
+    models = {"sparse GP": stratagp.SparseGPRegressor(verbose=True), "deep GP": stratagp.DeepGPRegressor(verbose=True)}
     assessments = {}
     for name, model in models.items():
         tell(f"Fitting a {name} to {len(train):,} of the {len(y):,} states.")

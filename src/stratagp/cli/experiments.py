@@ -81,11 +81,9 @@ class Experiments:
                 {c.name: cells[c.name] if c.name in map(titles.get, labels) else c for c in table.frame}
             )
         else:
-            header, spelling, failed = (
-                _bare_header(source, replace(reading, categorical=())),
-                Spelling(),
-                np.zeros(0, bool),
-            )
+            header = _bare_header(source, replace(reading, categorical=()))
+            spelling = Spelling()
+            failed = np.zeros(0, bool)
             titles = {name: name for name in names} | match_names(names, header)
             frame = pl.DataFrame(schema=dict.fromkeys(titles.values(), pl.Float64))
         for flag, given in {"--target": targets, "--limit": ranges}.items():

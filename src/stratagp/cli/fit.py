@@ -1,6 +1,7 @@
 """stratagp fit"""
 
 import re
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -40,8 +41,9 @@ if TYPE_CHECKING:
 
     Estimator = GPRegressor | DeepGPClassifier
 
-_PANEL = "The model (the defaults suit most tables)"
-_LONG_RUNS = "Long runs and several machines (see docs/scale.md)"
+_of_model = partial(typer.Option, rich_help_panel="The model (the defaults suit most tables)")
+_of_run = partial(typer.Option, rich_help_panel="Long runs and several machines (see docs/scale.md)")
+_LIKELIHOODS = "`student_t` for outliers; `poisson` or `negative_binomial` for counts; `noise_free` for a simulator."
 _FLAGS = {
     "n_layers": "--layers",
     "n_inducing": "--inducing",
@@ -140,8 +142,7 @@ def fit(
     reading: ReadOptions,
     knowledge: dict[str, Any],
     target: Annotated[
-        list[str],
-        typer.Option(metavar="COLUMN", help="The column to predict. Repeat it for several numeric columns."),
+        list[str], typer.Option(metavar="COLUMN", help="The column to predict. Repeat it for several numeric columns.")
     ],
     out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model, such as model.gp.")],
     drop: Drop = None,
@@ -158,81 +159,33 @@ def fit(
     quiet: Quiet = False,
     model: Annotated[
         Literal["deep", "sparse", "exact", "autoregressive"],
-        typer.Option(
-            metavar="KIND",
-            help="`deep`, `sparse`, `exact`, or `autoregressive` for targets that inform each other.",
-            rich_help_panel=_PANEL,
+        _of_model(
+            metavar="KIND", help="`deep`, `sparse`, `exact`, or `autoregressive` for targets that inform each other."
         ),
     ] = "deep",
-    layers: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="The number of layers.", rich_help_panel=_PANEL)
-    ] = None,
-    inducing: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="Inducing points in each layer.", rich_help_panel=_PANEL),
-    ] = None,
-    kernel: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Such as `rbf` or `matern52`.", rich_help_panel=_PANEL)
-    ] = None,
-    likelihood: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="`student_t` for outliers; `poisson` or `negative_binomial` for counts; `noise_free` for a simulator.",
-            rich_help_panel=_PANEL,
-        ),
-    ] = None,
+    layers: Annotated[int | None, _of_model(min=1, metavar="N", help="The number of layers.")] = None,
+    inducing: Annotated[int | None, _of_model(min=1, metavar="N", help="Inducing points in each layer.")] = None,
+    kernel: Annotated[str | None, _of_model(metavar="NAME", help="Such as `rbf` or `matern52`.")] = None,
+    likelihood: Annotated[str | None, _of_model(metavar="NAME", help=_LIKELIHOODS)] = None,
     latent_dim: Annotated[
-        int | None,
-        typer.Option(min=0, metavar="N", help="1 lets the target have several modes.", rich_help_panel=_PANEL),
+        int | None, _of_model(min=0, metavar="N", help="1 lets the target have several modes.")
     ] = None,
-    image_shape: Annotated[
-        str | None,
-        typer.Option(
-            metavar="HxW", help="The inputs are pixels, such as `28x28` or `32x32x3`.", rich_help_panel=_PANEL
-        ),
-    ] = None,
-    keep_order: Annotated[
-        bool,
-        typer.Option("--keep-order", help="Chain autoregressive targets in the order given.", rich_help_panel=_PANEL),
-    ] = False,
+    image_shape: Annotated[str | None, _of_model(metavar="HxW", help="For pixels: `28x28`, or `32x32x3`.")] = None,
+    keep_order: Annotated[bool, _of_model("--keep-order", help="Chain autoregressive targets as given.")] = False,
     memory: Annotated[
-        int | None,
-        typer.Option(
-            min=0,
-            metavar="N",
-            help="The most training rows that are kept for `update`, in MODEL.rows. 0 writes no such file.",
-            rich_help_panel=_PANEL,
-        ),
+        int | None, _of_model(min=0, metavar="N", help="The most rows in MODEL.rows. 0 writes no such file.")
     ] = None,
-    keep_rows: Annotated[
-        bool,
-        typer.Option("--keep-rows", help="Do not compress: the model file holds the rows.", rich_help_panel=_PANEL),
-    ] = False,
-    checkpoint: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep the run in this folder.", rich_help_panel=_LONG_RUNS)
-    ] = None,
-    checkpoint_seconds: Annotated[
-        float, typer.Option(min=0, metavar="N", help="The time between checkpoints.", rich_help_panel=_LONG_RUNS)
-    ] = 30,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Go on from the checkpoint, if there is one.", rich_help_panel=_LONG_RUNS)
-    ] = False,
+    keep_rows: Annotated[bool, _of_model("--keep-rows", help="Hold the rows in the model, uncompressed.")] = False,
+    checkpoint: Annotated[Path | None, _of_run(metavar="DIR", help="Keep the run in this folder.")] = None,
+    checkpoint_seconds: Annotated[float, _of_run(min=0, metavar="N", help="The time between checkpoints.")] = 30,
+    resume: Annotated[bool, _of_run("--resume", help="Go on from the checkpoint, if there is one.")] = False,
     coordinator: Annotated[
-        str | None,
-        typer.Option(
-            metavar="HOST:PORT", help="Process 0's address. For trusted networks.", rich_help_panel=_LONG_RUNS
-        ),
+        str | None, _of_run(metavar="HOST:PORT", help="Process 0's address. For trusted networks.")
     ] = None,
-    processes: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="The number of processes.", rich_help_panel=_LONG_RUNS)
-    ] = None,
-    rank: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="This process's number, from 0.", rich_help_panel=_LONG_RUNS)
-    ] = None,
+    processes: Annotated[int | None, _of_run(min=1, metavar="N", help="The number of processes.")] = None,
+    rank: Annotated[int | None, _of_run(min=0, metavar="N", help="This process's number, from 0.")] = None,
     launcher: Annotated[
-        Literal["slurm", "mpi"] | None,
-        typer.Option(help="Take the rank and the number of processes from it.", rich_help_panel=_LONG_RUNS),
+        Literal["slurm", "mpi"] | None, _of_run(help="Take the rank and the number of processes from it.")
     ] = None,
 ) -> None:
     """Learn to predict a column from the others, and save the model.

@@ -46,9 +46,4 @@ def inspect(
     for name in problem.y.columns if problem else ():
         described[name] = f"target; {'numbers and limits' if name in table.censored else described[name]}"
     show(f"{counted(scan.n_rows, 'row')}, {counted(table.cells.width, 'column')}")
-    show_table(
-        [
-            ("column", "understood as"),
-            *((name, described.get(name, "dropped")) for name in table.cells.columns),
-        ]
-    )
+    show_table([("column", "understood as"), *((name, described.get(name, "dropped")) for name in table.cells.columns)])

@@ -80,10 +80,7 @@ _READING_FLAGS: dict[str, tuple[Any, ...]] = {
     "sheet": (str | None, "A workbook sheet's name, or its number from 1."),
     "date_order": (str | None, "`dmy`, `mdy` or `ymd`."),
     "missing": (list[str] | None, "One more spelling of an empty cell, such as `-999`. May be repeated."),
-    "categorical": (
-        list[str] | None,
-        "A column that holds categories, whatever they look like. May be repeated.",
-    ),
+    "categorical": (list[str] | None, "A column that holds categories, whatever they look like. May be repeated."),
     "ragged": (str | None, "Rows of the wrong length: `pad` short ones, or `skip` them."),
     "repeated_names": (str | None, "Columns with the same name: `number` them, or keep the `first`."),
 }
@@ -96,20 +93,24 @@ _KNOWLEDGE_FLAGS: dict[str, tuple[Any, ...]] = {
 }
 
 
-def read_range(text: str, flag: str) -> tuple[float | None, float | None]:
-    """LOW:HIGH, with None for a side that is left empty."""
-    with suppress(ValueError):
-        low, high = (float(end) if end.strip() else None for end in text.split(":"))
-        if (-math.inf if low is None else low) <= (math.inf if high is None else high):
-            return low, high
-    raise InputError(f"{flag} needs LOW:HIGH, with the lower number first and nothing for an open side, not {text!r}.")
-
-
 def read_number(text: str, flag: str, others: str = "") -> float:
     with suppress(ValueError):
         if math.isfinite(value := float(text)):
             return value
     raise InputError(f"{flag} needs {others}a number, not {text!r}.")
+
+
+def read_range(text: str, flag: str, number: Callable[[str], float] = float) -> tuple[float | None, float | None]:
+    """LOW:HIGH, with None for a side that is left empty."""
+    try:
+        low, high = (number(end) if end.strip() else None for end in text.split(":"))
+        if (-math.inf if low is None else low) <= (math.inf if high is None else high):
+            return low, high
+    except InputError:
+        raise
+    except ValueError:
+        pass
+    raise InputError(f"{flag} needs LOW:HIGH, with the lower number first and nothing for an open side, not {text!r}.")
 
 
 def _assignment(text: str, columns: Sequence[str]) -> tuple[str, str]:

@@ -139,8 +139,7 @@ def predict(
         bool, typer.Option("--novelty", help="Add `novelty`: the share of training rows that are more familiar.")
     ] = False,
     explain: Annotated[
-        bool,
-        typer.Option("--explain", help="Add `TARGET_average`, and each input's part, `TARGET_from_INPUT`."),
+        bool, typer.Option("--explain", help="Add `TARGET_average`, and each input's part, `TARGET_from_INPUT`.")
     ] = False,
 ) -> None:
     """Predict every row of a table.

@@ -92,10 +92,8 @@ def for_runs(space: dict[str, Any], inputs: pl.DataFrame, spelling: Spelling, fi
             spelt = match_names(form, _levels_of(inputs, name))
             space[name] = [spelt.get(level, level) for level in form]
         elif name not in fixed and len(runs := spelling.values.get(name, np.zeros(0))) >= _FEWEST_JUDGING_RUNS:
-            (low, high), (least, most) = (
-                (form[0], form[-1] if isinstance(form, range) else form[1]),
-                np.quantile(runs, [0, 1]),
-            )
+            low, high = (form[0], form[-1] if isinstance(form, range) else form[1])
+            least, most = np.quantile(runs, [0, 1])
             if low < high and max(low - most, least - high) > _FARTHEST_BOUNDS * (most - least) > 0:
                 raise InputError(
                     f"The runs of {quoted(name)} lie from {least:g} to {most:g}, far outside its --bound of {low:g} to "

@@ -1,14 +1,13 @@
 """Numbers in flags, and in a sheet of suggestions, as a table's own columns spell them: 2%, 0,5 or 20 °C."""
 
-import math
 from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
-from stratagp.cli.options import read_number
+from stratagp.cli.options import read_number, read_range
 from stratagp.common.errors import InputError
-from stratagp.common.messages import quoted
+from stratagp.common.messages import factor_and_suffix, quoted
 from stratagp.common.names import match_names
 from stratagp.encoding.cells import plain_numbers, split_limits
 from stratagp.tables import Table
@@ -60,20 +59,13 @@ class Spelling:
         return value
 
     def ends(self, name: str, text: str, flag: str) -> tuple[float | None, float | None]:
-        """LOW:HIGH, with None for a side that is left empty."""
-        if text.count(":") == 1:
-            low, high = (self.number(name, end, flag) if end.strip() else None for end in text.split(":"))
-            if (-math.inf if low is None else low) <= (math.inf if high is None else high):
-                return low, high
-        raise InputError(
-            f"{flag} needs LOW:HIGH, with the lower number first and nothing for an open side, not {text!r}."
-        )
+        return read_range(text, flag, lambda end: self.number(name, end, flag))
 
     def spelt(self, name: str, cells: pl.Series) -> pl.Series:
         """As text that is read back as the same numbers, if they need a unit or a decimal comma."""
         unit = self.units.get(name, "")
         if not cells.dtype.is_numeric() or not (unit or self.decimal == ","):
             return cells
-        factor, suffix = (100, "%") if unit == "%" else (1, f" {unit}".rstrip())
+        factor, suffix = factor_and_suffix(unit)
         texts = [None if x is None else f"{factor * x:.12g}".replace(".", self.decimal) + suffix for x in cells]
         return pl.Series(cells.name, texts, pl.String)

@@ -1,24 +1,16 @@
 """stratagp suggest"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
-import numpy as np
 import polars as pl
 import typer
 
 import stratagp
 from stratagp.cli.console import tell
 from stratagp.cli.experiments import CHANCES, Experiments, read_and_tell
-from stratagp.cli.options import (
-    Drop,
-    Level,
-    Seed,
-    Task,
-    read_assignments,
-    with_reading_flags,
-)
-from stratagp.cli.predictions import Columns, class_columns, number_columns, with_columns
+from stratagp.cli.options import Drop, Level, Seed, Task, read_assignments, with_reading_flags
+from stratagp.cli.predictions import Columns, with_columns
 from stratagp.cli.runtime import start_runtime
 from stratagp.cli.sheet import is_workbook, write_sheet
 from stratagp.cli.spaces import (
@@ -31,22 +23,18 @@ from stratagp.cli.spaces import (
     with_levels,
 )
 from stratagp.cli.study_file import with_study
+from stratagp.cli.suggestions import Request, tell_runs
 from stratagp.common.checks import check_level
 from stratagp.common.errors import InputError
 from stratagp.common.messages import counted, listed, quoted
 from stratagp.common.names import match_names
-from stratagp.encoding import as_classes, infer_task
-from stratagp.encoding.cells import FAILED
+from stratagp.encoding import infer_task
 from stratagp.tables import ReadOptions, check_output, output_format, write_tables
-
-if TYPE_CHECKING:
-    from stratagp.decisions import Optimizer
 
 # A name that no column of a table can have.
 _ROW = "\0row"
 # Above this, learning uses the estimators, which see every row.
 _MOST_OPTIMIZER_ROWS = 512
-_POOL_POINTS = 8000
 
 
 def _read_candidates(
@@ -61,53 +49,6 @@ def _read_candidates(
         raise InputError(f"The candidates lack {listed(lacking)}. Add each column, or ignore it with --drop.")
     renamed = table.frame.rename({title: name for name, title in found.items()})
     return table.cells, pl.DataFrame([column for column in renamed if column.name not in ignored])
-
-
-def _tell_runs(optimizer: "Optimizer", past: Experiments, space: dict[str, Any]) -> None:
-    runs = [*zip(typed_points(past.inputs, space, "experiments").to_dicts(), past.values(), strict=True)]
-    over = [row for row, (_, value) in enumerate(runs) if value is not None]
-    optimizer.tell([runs[row][0] for row in over], [runs[row][1] for row in over])
-    optimizer.pending += [point for point, value in runs if value is None]
-    if np.isfinite(optimizer.results).any(axis=1).sum() < optimizer.n_initial:
-        tell(f"Note: Until there are {optimizer.n_initial} results, suggestions are spread out, and predictions rough.")
-    if outliers := [f"row {over[run] + 1}" for run in np.flatnonzero(optimizer.is_outlier)]:
-        tell(f"Note: Set aside {listed(outliers)} (counting from 1), as far worse than the other results make likely.")
-
-
-def _predictions(optimizer: "Optimizer", points: list[dict[str, Any]], level: float) -> Columns:
-    """Cells are empty until an outcome has two different results."""
-    columns, are_known = Columns(), optimizer.history.can_predict
-    for outcome, is_known in zip(optimizer.outcomes, are_known, strict=True):
-        predicted = optimizer.predict_distribution(points, outcome.name) if is_known else None
-        columns |= number_columns([outcome.name], predicted, level, len(points))
-    if any(outcome.is_limited for outcome in optimizer.outcomes):
-        chances = optimizer.chance_of_limits(points) if all(are_known) else np.full(len(points), np.nan)
-        columns[CHANCES[0]] = pl.Series(chances, nan_to_null=True)
-    return columns
-
-
-def _by_estimator(
-    past: Experiments,
-    pool: pl.DataFrame,
-    classifies: bool,
-    count: int,
-    level: float,
-    seed: int,
-    threshold: float | None = None,
-) -> tuple[list[int], Columns]:
-    y = past.results.to_series()
-    y = as_classes(y) if classifies else y.cast(pl.String).set(pl.Series(past.failed), FAILED)
-    start_runtime()
-    model = (stratagp.DeepGPClassifier if classifies else stratagp.DeepGPRegressor)(random_state=seed)
-    fitted = model.fit(past.inputs, y).fitted_
-    seen, x = {row.tobytes() for row in fitted.inputs.transform(past.inputs).round(9)}, fitted.inputs.transform(pool)
-    untried = np.flatnonzero([row.tobytes() not in seen for row in x.round(9)])
-    if len(untried) < count:
-        raise InputError(f"{count} points were asked for, but only {len(untried)} of the candidates are still untried.")
-    rows = untried[stratagp.most_informative(model, pool[untried], count, seed, threshold=threshold)].tolist()
-    if classifies:
-        return rows, class_columns(fitted, x[rows])
-    return rows, number_columns(fitted.targets.names, fitted.distribution(x[rows]), level, count)
 
 
 def _holds_classes(past: Experiments, task: str | None) -> bool:
@@ -146,15 +87,12 @@ def _space(
     return space, fixed
 
 
-def _possible_points(
-    optimizer: "Optimizer", options: pl.DataFrame | None, fixed: dict[str, Any], seed: int
-) -> list[dict[str, Any]]:
-    """The candidates that obey the rules, or else many random points that do."""
-    region, space = optimizer.region(fixed), optimizer.space
-    if options is None:
-        return [space.decode(codes) | fixed for codes in region.sample(_POOL_POINTS, np.random.default_rng(seed))]
-    codes = space.encode(points := [fixed | point for point in options.to_dicts()])
-    return [points[place] for place in np.flatnonzero(region.holds(codes, 1e-6) & region.on_steps(codes))]
+def _as_written(cells: pl.DataFrame, predicted: Columns, drop: list[str], fixed: dict[str, Any]) -> list[pl.Series]:
+    """The chosen candidates' own columns, and then any fixed input that they lack."""
+    dropped = match_names(drop, cells.columns).values()
+    kept = [column for column in cells if column.name not in dropped or column.name not in predicted]
+    lacking = [name for name in fixed if not match_names([name], cells.columns)]
+    return kept + [pl.Series(name, [fixed[name]] * len(cells)) for name in lacking]
 
 
 def _repeated(metavar: str, text: str) -> Any:
@@ -242,12 +180,11 @@ def suggest(
     learns_pool = offered is not None and only_learns and not (constraint or step or fix)
     if (classifies := _holds_classes(past, task)) and not (learns_pool and threshold is None):
         raise InputError("A target that holds classes needs --goal learn and --candidates FILE, and no other rule.")
-    if offered is not None and (
-        classifies or (learns_pool and threshold is None and len(past.failed) > _MOST_OPTIMIZER_ROWS)
-    ):
-        rows, columns = _by_estimator(
-            past, pl.DataFrame([offered[c] for c in past.inputs.columns]), classifies, count, level, seed
-        )
+    value = None if threshold is None else past.spelling.number(past.results.columns[0], threshold, "--threshold")
+    request, fixed = Request(past, count, level, seed, value), dict[str, Any]()
+    is_long = learns_pool and threshold is None and len(past.failed) > _MOST_OPTIMIZER_ROWS
+    if offered is not None and (classifies or is_long):
+        rows, columns = request.by_estimator(pl.DataFrame([offered[name] for name in past.inputs.columns]), classifies)
     else:
         space, fixed = _space(past, bound or [], offered, fix or [], levels or [])
         steps = {
@@ -258,27 +195,17 @@ def suggest(
         options = offered if offered is None else typed_points(offered, space, "candidates").with_row_index(_ROW)
         start_runtime(trains=False)
         optimizer = stratagp.Optimizer(space, past.goals, **rules, acquisition=acquisition, random_state=seed)
-        _tell_runs(optimizer, past, space)
-        if threshold is not None and optimizer.can_model:
-            points = _possible_points(optimizer, options, fixed, seed)
-            value = past.spelling.number(past.results.columns[0], threshold, "--threshold")
-            places, columns = _by_estimator(past, pl.DataFrame(points)[[*space]], False, count, level, seed, value)
-            points = [points[place] for place in places]
-        else:
-            columns = _predictions(optimizer, points := optimizer.ask(count, options, fixed=fixed), level)
+        tell_runs(optimizer, past, space)
+        points, columns = request.by_optimizer(optimizer, options, fixed)
         if not optimizer.history.has_result.all() and (study or is_workbook(out)):
             columns[CHANCES[1]] = pl.Series(optimizer.chance_of_failure(points))
         rows = [point[_ROW] for point in points if candidates]
         if report:
             stratagp.reports.write_study(optimizer, report, level, past.spelling.units)
             tell(f"Wrote the report to {report}.")
-    if cells is None:
-        chosen = pl.DataFrame(points).get_columns()
-    else:
-        dropped = match_names(drop or [], cells.columns).values()
-        chosen = [column for column in cells[rows] if column.name not in dropped or column.name not in columns]
-        lacking = [name for name in fixed if not match_names([name], cells.columns)] if fix else []
-        chosen += [pl.Series(name, [fixed[name]] * count) for name in lacking]
+    chosen = (
+        pl.DataFrame(points).get_columns() if cells is None else _as_written(cells[rows], columns, drop or [], fixed)
+    )
     if study or is_workbook(out):
         write_sheet(with_columns(chosen, columns), len(chosen), past, out)
     else:

@@ -28,3 +28,8 @@ def listed(items: Sequence[str], limit: int = 8) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def factor_and_suffix(unit: str) -> tuple[int, str]:
+    """How a number is written in a column's unit. Percentages are held as fractions."""
+    return (100, "%") if unit == "%" else (1, f" {unit}".rstrip())

@@ -36,8 +36,7 @@ def is_new(space: Space, codes: Codes, taken: Codes, least_gap: float) -> Bool[n
 def usable_options(region: Region, options: Codes, taken: Codes, count: int, shared: list[int]) -> np.ndarray:
     """The places of the candidates that are untried, obey the rules, and have enough others to share a batch with."""
     places = first_rows(number_distinct(options))
-    # Candidates are typed with a few digits, so they get some room.
-    places = places[region.holds(options[places], 1e-6) & region.on_steps(options[places])]
+    places = places[region.admits(options[places])]
     places = places[is_new(region.space, options[places], taken, 1e-9)]
     plates = number_distinct(options[places][:, shared]) if shared and len(places) else 0 * places
     if (sizes := np.bincount(plates, minlength=1)).max() < count:
@@ -63,10 +62,8 @@ class Chooser:
 
     def _spread_out(self, generator: np.random.Generator) -> tuple[Codes, Column]:
         """Of a few random points, the one that is furthest from all others, and unlikely to fail, scores highest."""
-        space, scores = (
-            self.region.space,
-            generator.random(_SPREAD_POINTS if self.options is None else len(self.untried)),
-        )
+        space = self.region.space
+        scores = generator.random(_SPREAD_POINTS if self.options is None else len(self.untried))
         codes = self.region.sample(len(scores), generator) if self.options is None else self.options[self.untried]
         tries = np.argsort(-(scores := np.resize(scores, len(codes))))[:_SPREAD_TRIES]
         gaps = squared_distances(*map(space.features, (codes[tries], self.taken))).min(axis=1, initial=1e9)

@@ -33,6 +33,7 @@ class History:
     is_deep: bool
     seed: int
     _beliefs: dict[tuple[int, bytes], Belief] = field(default_factory=dict)
+    _verdicts: dict[tuple[int, bytes], bool] = field(default_factory=dict)
 
     @cached_property
     def space(self) -> Space:
@@ -62,6 +63,11 @@ class History:
 
     def others_help(self, place: int, is_own: Mask) -> bool:
         """Whether the other runs inform those at the `is_own` runs' levels. At first, whether they show any pattern."""
+        if (key := (place, is_own.tobytes())) not in self._verdicts:
+            self._verdicts[key] = self._others_help(place, is_own)
+        return self._verdicts[key]
+
+    def _others_help(self, place: int, is_own: Mask) -> bool:
         joint, y = self.belief(place), self.results[is_own, place]
         if is_own.all() or joint.is_binary:
             return True
@@ -73,9 +79,8 @@ class History:
 
     def belief_for(self, place: int, is_own: Mask) -> Belief:
         """To search by, at the levels of the `is_own` runs."""
-        is_alone = not self.others_help(place, is_own) and self.outcomes[place].can_be_modelled(
-            self.results[is_own, place]
-        )
+        can_stand_alone = self.outcomes[place].can_be_modelled(self.results[is_own, place])
+        is_alone = not self.others_help(place, is_own) and can_stand_alone
         return self.belief(place, is_own if is_alone else None)
 
     @property

@@ -19,7 +19,7 @@ from stratagp.gp.ascent import climb
 from stratagp.gp.bound import Bound
 from stratagp.gp.chances import probit_gp
 from stratagp.gp.evidence import KernelPrior, Layout, most_probable
-from stratagp.gp.hidden import Basis
+from stratagp.gp.hidden import N_INDUCING, Basis
 from stratagp.gp.views import View
 from stratagp.gp.warps import InputWarp
 
@@ -69,8 +69,10 @@ class _Fit(NamedTuple):
     def deep_draws(self, seed: int) -> list[Posterior]:
         """The same GP with hidden units besides, under antithetic draws of them. Each passes through the runs."""
         inputs, x, sites = self.posterior.inputs, self.posterior.x, self.posterior.sites
-        prior, basis = replace(self.prior, n_units=_N_UNITS), Basis.of(inputs(x), self.prior.layout.linear, 0, seed)
-        bound = Bound(prior, inputs(x), np.arange(len(x)), basis(inputs(x)), basis.groups)
+        prior, seen = replace(self.prior, n_units=_N_UNITS), inputs(x)
+        inducing = seen.stationary[np.random.default_rng(seed).permutation(len(x))[:N_INDUCING]]
+        basis = Basis.of(seen, prior.layout.linear, 0, seed, inducing)
+        bound = Bound(prior, seen, np.arange(len(x)), basis(seen), basis.groups)
         found = climb(bound, sites, _N_STEPS, seed, self.logs)
         halves = np.random.default_rng(seed).normal(size=(_N_DRAWS // 2, *found.mean.shape))
         layers = (basis.layer(inputs, bound.weights(found, base_samples)) for base_samples in (*halves, *-halves))

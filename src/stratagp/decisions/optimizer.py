@@ -140,10 +140,8 @@ class Optimizer:
             [o.number(value[o.name] if self._is_named else value) for o in self.outcomes] for _, value in self.runs
         ]
         codes, shape = self.space.encode([point for point, _ in self.runs]), (-1, len(self.outcomes))
-        results, sides = (
-            np.reshape(cells, shape),
-            np.reshape([getattr(c, "side", 0.0) for r in cells for c in r], shape),
-        )
+        results = np.reshape(cells, shape)
+        sides = np.reshape([getattr(c, "side", 0.0) for r in cells for c in r], shape)
         key = np.c_[codes, results, sides].tobytes() + self.space.columns.tobytes()
         if self._history is None or self._history[0] != key:
             self._history = key, History(self.space, self.outcomes, codes, results, sides, self._is_deep, self._seed)

@@ -26,10 +26,8 @@ class Region:
         names, self.fixed = list(space.axes), dict(fixed or {})
         self._texts = texts = [constraints] if isinstance(constraints, str) else constraints
         rules = [constraint for text in texts for constraint in parse_constraint(text, names)]
-        parsed, self._counts = (
-            [r for r in rules if isinstance(r, Constraint)],
-            [r for r in rules if isinstance(r, Count)],
-        )
+        parsed = [r for r in rules if isinstance(r, Constraint)]
+        self._counts = [r for r in rules if isinstance(r, Count)]
         self.space = space
         self._numbers = space.numbers | {p: Number(v, v) for p, v in self.fixed.items() if p in space.numbers}
         self._low, self._span, self._step = np.zeros((3, len(names)))
@@ -94,9 +92,8 @@ class Region:
 
     def holds(self, codes: Codes, tolerance: float = _TOLERANCE) -> Bool[np.ndarray, " points"]:
         """Whether each point obeys the constraints, and has the fixed values."""
-        is_met = self._sums_hold(codes, tolerance) & np.isclose(
-            codes[:, [*self.fixed]], [*self.fixed.values()], 1e-9, 0
-        ).all(axis=1)
+        is_met = self._sums_hold(codes, tolerance)
+        is_met &= np.isclose(codes[:, [*self.fixed]], [*self.fixed.values()], 1e-9, 0).all(axis=1)
         for places, least, most in self._counts:
             is_met &= np.sum(codes[:, places] != 0, axis=1) <= most
             is_met &= np.sum(codes[:, places] > 1e-3 * self._trace[places], axis=1) >= least
@@ -106,9 +103,10 @@ class Region:
         excess, rounding = self._excess(codes), 1e-15 * np.abs(codes) @ np.abs(self._matrix.T)
         return np.all(np.where(self._is_equality, np.abs(excess), excess) <= tolerance + rounding, axis=1)
 
-    def on_steps(self, codes: Codes) -> Bool[np.ndarray, " points"]:
-        counts = ((codes - self._low) / np.where(self._step, self._step, 1))[:, self._step > 0]
-        return np.all(np.abs(counts - counts.round()) < 1e-6, axis=1)
+    def admits(self, candidates: Codes) -> Bool[np.ndarray, " points"]:
+        """Whether each obeys the rules and lies on the steps. They are typed with few digits, so they get some room."""
+        counts = ((candidates - self._low) / np.where(self._step, self._step, 1))[:, self._step > 0]
+        return self.holds(candidates, 1e-6) & np.all(np.abs(counts - counts.round()) < 1e-6, axis=1)
 
     def _projected(self, codes: Codes, is_free: Bool[np.ndarray, " inputs"]) -> Codes:
         """Nearby points that obey the constraints. An input that meets its bound stays there, as does a constraint."""

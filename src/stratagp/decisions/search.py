@@ -36,9 +36,8 @@ def _climbed(score: Score, region: Region, starts: Codes, places: list[int]) -> 
 
     def loss(flat: Float[np.ndarray, " cells"]) -> tuple[float, Float[np.ndarray, " cells"]]:
         steps = _DIFFERENCE * np.eye(len(places) + 1, len(places), -1)[:, None]
-        values = np.maximum(scores_of(score, moved(flat.reshape(len(starts), -1) + steps)), -1e12).reshape(
-            len(steps), -1
-        )
+        values = scores_of(score, moved(flat.reshape(len(starts), -1) + steps))
+        values = np.maximum(values, -1e12).reshape(len(steps), -1)
         return -values[0].sum(), ((values[0] - values[1:]) / _DIFFERENCE).T.ravel()
 
     first = np.transpose([number.to_unit(starts[:, place]) for place, number in zip(places, numbers, strict=True)])
@@ -74,8 +73,7 @@ def promising_points(
     if len(leaders):
         codes, scores = with_more(near(generator.permutation(leaders), _NEARBY_POINTS, 0.003, 0.3))
     smooth = region.smooth_places
-    for most in np.geomspace(
-        0.3, 0.03, _FEW_ROUNDS if len({*smooth, *region.fixed}) == codes.shape[1] else _MANY_ROUNDS
-    ):
+    n_rounds = _FEW_ROUNDS if len({*smooth, *region.fixed}) == codes.shape[1] else _MANY_ROUNDS
+    for most in np.geomspace(0.3, 0.03, n_rounds):
         codes, scores = with_more(near(_leading(region, codes, scores), _N_STARTS * _N_NEIGHBOURS, most / 20, most))
     return with_more(_climbed(score, region, _leading(region, codes, scores), smooth)) if smooth else (codes, scores)

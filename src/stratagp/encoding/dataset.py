@@ -85,10 +85,8 @@ class Dataset:
         n_rows = view_inputs(X, image_shape).shape[0]
         weight = read_weights(sample_weight, n_rows)
         levels, has_words = read_fidelity(fidelity, n_rows)
-        belonging, given = (
-            (read_groups(groups, n_rows), read_times(time, n_rows), levels),
-            (sample_weight is not None, has_words, event is not None),
-        )
+        belonging = (read_groups(groups, n_rows), read_times(time, n_rows), levels)
+        given = (sample_weight is not None, has_words, event is not None)
         if not classifies:
             names, measured = read_numbers(y := read_columns(y, n_rows), n_rows)
             values, censoring = with_events(measured, event)

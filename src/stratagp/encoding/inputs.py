@@ -176,10 +176,7 @@ class InputEncoder(Stored):
         return {name: index[found[label]] for name, label in label_of.items() if label in found}
 
     def _encode_matrix(
-        self,
-        matrix: Float[np.ndarray, "rows columns"],
-        plan: _NumberPlan,
-        out: Float[np.ndarray, "rows width"],
+        self, matrix: Float[np.ndarray, "rows columns"], plan: _NumberPlan, out: Float[np.ndarray, "rows width"]
     ) -> dict[str, int]:
         empties = np.zeros(len(plan.sources), dtype=np.intp)
         # In blocks, so that the scratch arrays stay in cache and do not grow with the row count.

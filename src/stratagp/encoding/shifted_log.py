@@ -51,9 +51,8 @@ class ShiftedLog(NamedTuple):
         for node, weight in zip(_NODES, _WEIGHTS / _WEIGHTS.sum(), strict=True):
             change = self.curve(mean + np.sqrt(variance) * node) - centre
             first, second = first + weight * change, second + weight * change**2
-        return np.where(self.saturation, centre + first, moments[0]), np.where(
-            self.saturation, second - first**2, moments[1]
-        )
+        saturated = centre + first, second - first**2
+        return np.where(self.saturation, saturated[0], moments[0]), np.where(self.saturation, saturated[1], moments[1])
 
     def _unsaturated_moments(self, mean: Values, variance: Values) -> tuple[Values, Values]:
         rate, std = np.where(self.rate, self.rate, 1), np.sqrt(np.maximum(variance, 1e-100))

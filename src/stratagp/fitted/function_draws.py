@@ -35,7 +35,7 @@ class Functions:
         return values[..., 0] if values.shape[2] == 1 else values
 
     def gradients(self, X: Any) -> Float[np.ndarray, "functions rows *outputs columns"]:
-        """Each function's exact slope in each input column. A text or date column has slope NaN."""
+        """Each function's slope in each input column. A text or date column has slope NaN."""
         check_not_forked()
         x = self._encoder.transform(X)
         values = self._scale.to_units(z := self._draws.values(x))

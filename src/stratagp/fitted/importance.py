@@ -13,9 +13,7 @@ _MOST_PREDICTIONS = 2**16
 
 
 def shuffled_column_effects(
-    predict: Callable[[np.ndarray], np.ndarray],
-    x: Float[np.ndarray, "rows width"],
-    groups: Sequence[Sequence[int]],
+    predict: Callable[[np.ndarray], np.ndarray], x: Float[np.ndarray, "rows width"], groups: Sequence[Sequence[int]]
 ) -> Float[np.ndarray, " groups"]:
     """Jansen's estimate of each group's total Sobol effect: half the mean squared change when it is redrawn."""
     generator = np.random.default_rng(0)

@@ -21,6 +21,7 @@ from stratagp.models.collapsed import CollapsedGP
 from stratagp.models.stack import lead_of
 
 _MOST_LINES = 12
+_ENDINGS = {"converged": "converged", "interrupted": "was interrupted"}
 _HELD_OUT = {"rows": "rows", "groups": "whole groups", "later rows": "later rows"}
 
 
@@ -51,11 +52,8 @@ def _table(fitted: FittedModel) -> list[str]:
         classes = listed([quoted(label, 24) for label in fitted.labels.classes.tolist()])
         lines.append(f"The target {quoted(fitted.targets.names[0])} has the classes {classes}.")
     else:
-        lines.append(
-            f"The targets are {listed(list(map(quoted, fitted.targets.names)))}.".replace(
-                "s are", " is", len(fitted.targets.names) == 1
-            )
-        )
+        names = [quoted(name) for name in fitted.targets.names]
+        lines.append(f"The {'target is' if len(names) == 1 else 'targets are'} {listed(names)}.")
     columns = [] if fitted.inputs.image_shape else fitted.inputs.columns
     for kind in ("number", "category", "date", "angle", "exposure", "number of trials", "left out"):
         if names := [quoted(column.name, 24) for column in columns if column.kind == kind]:
@@ -80,19 +78,17 @@ def _of_targets(fitted: FittedModel) -> list[str]:
 
 def _told(fitted: FittedModel) -> list[str]:
     """What the user knew."""
-    likelihood, offsets, name = (
-        fitted.model.likelihood,
-        getattr(fitted.model, "offsets", None),
-        quoted(fitted.targets.names[0]),
-    )
+    likelihood = fitted.model.likelihood
+    offsets = getattr(fitted.model, "offsets", None)
+    name = quoted(fitted.targets.names[0])
     what = (
         f"The probability of {quoted(fitted.labels.classes[-1])}"
         if isinstance(fitted.targets, Labels)
         else "The prediction"
     )
-    lines, signs = (
-        [],
-        offsets.monotone[0].terms.signs.sum(axis=1) if offsets and offsets.monotone else np.zeros(fitted.inputs.width),
+    lines = []
+    signs = (
+        offsets.monotone[0].terms.signs.sum(axis=1) if offsets and offsets.monotone else np.zeros(fitted.inputs.width)
     )
     for sign, words in ((1, "never falls"), (-1, "never rises")):
         if names := [quoted(each.name) for each in fitted.inputs.columns if sign in signs[list(each.features)]]:
@@ -160,9 +156,7 @@ def _chosen(fitted: FittedModel) -> list[str]:
         what = "The probabilities" if isinstance(fitted.targets, Labels) else "The error bars"
         lines.append(f"{what} are calibrated on held-out {_HELD_OUT[fitted.held_out_unit]}{tails}.")
     if steps := len(history.objective):
-        ending = {"converged": "converged", "interrupted": "was interrupted"}.get(
-            history.outcome, f"reached its {history.outcome}"
-        )
+        ending = _ENDINGS.get(history.outcome, f"reached its {history.outcome}")
         lines.append(f"Training {ending} after {counted(steps, 'step')}.")
     return lines + history.events
 

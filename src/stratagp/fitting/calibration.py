@@ -1,4 +1,4 @@
-"""The last stage of a regression: error bars learnt from held-out errors.
+"""A regression's error bars, learnt from held-out errors.
 
 Fitting the noise after the mean, and not with it, keeps the model from giving up on rows that it could fit.
 """
@@ -24,7 +24,7 @@ from stratagp.gp.cliff import Cliff
 from stratagp.gp.pseudo_inputs import PseudoInputs
 from stratagp.likelihoods import Gaussian
 from stratagp.likelihoods.calibrated import Calibrated, Spread
-from stratagp.likelihoods.mixtures import NormalMixture
+from stratagp.likelihoods.mixtures import NormalMixture, total_variance
 from stratagp.models import Predictor, Stack
 from stratagp.models.stack import noise_inputs
 
@@ -85,7 +85,7 @@ def _with_shape(model: Any, held_out: HeldOutPredictions, design: Design, seed: 
     """The variance follows the inputs, and the tails are Student's."""
     data, gaussian = held_out.data, model.likelihood
     gaussian = replace(gaussian, variance=Positive(gaussian.variance.value + design.unseen_variance))
-    claimed = held_out.variance.mean(axis=2) + held_out.mean.var(axis=2) + gaussian.noise(0.0)
+    claimed = total_variance(held_out.mean, held_out.variance) + gaussian.noise(0.0)
     # The errors of a set share a part, so that its place would seem quiet or noisy by chance.
     sets, scores = design.sets[held_out.rows], held_out.errors / np.sqrt(claimed)
     weight = data.weight / data.weight.mean() / (1 + _likeness(scores, sets) ** 2 * (np.bincount(sets)[sets] - 1))
@@ -103,9 +103,8 @@ def _with_shape(model: Any, held_out: HeldOutPredictions, design: Design, seed: 
         return widened(factor).predict(mean, variance, data.known_variance)
 
     factor = held_out.optimism * design.inflation * _covering_factor(predict, data, reach=2)
-    return model.with_noise(replace(widened(factor), keeps_modes=bool(find_parts(Cliff, model))), noise.layer), predict(
-        factor
-    )
+    likelihood = replace(widened(factor), keeps_modes=bool(find_parts(Cliff, model)))
+    return model.with_noise(likelihood, noise.layer), predict(factor)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,10 +114,8 @@ class Calibrate:
     has_shape: bool
 
     def __call__(self, so_far: Progress[Any], rows: Batch, context: Context) -> Progress[Any]:
-        design, held_out = (
-            context.design_of(rows),
-            so_far.predictions or leave_one_out(so_far.model, rows, context.seed),
-        )
+        design = context.design_of(rows)
+        held_out = so_far.predictions or leave_one_out(so_far.model, rows, context.seed)
         held_out = held_out.of_measurements(design.measurements, design.merged.places)
         with one_blas_thread():
             given = so_far.model, held_out, design
@@ -129,6 +126,6 @@ class Calibrate:
                     *Predictor(model, 8).marginals(held_out.data.x), held_out.data.known_variance
                 )
         centre = predicted.mean() - (np.sqrt(held_out.optimism) - 1) * held_out.errors
-        squared_scale = (predicted.variances + predicted.heavy).mean(axis=2) + predicted.means.var(axis=2)
+        squared_scale = total_variance(predicted.means, predicted.variances + predicted.heavy)
         summary = HeldOut(row_hashes(held_out.data.x), centre, squared_scale)
         return dataclasses.replace(so_far.judged_by(held_out), model=model, held_out=summary)

@@ -102,7 +102,8 @@ def fit_model(
     context = with_stream(context.for_table(table.design, table.targets), inputs, table.targets, data)
     procedure = recipe.procedure(table.design.rows, inputs, table.targets, context)
     fitted = carry_out(procedure, procedure.initialise(table.design.rows, context), table, recipe, context, inherited)
-    fitted = with_failures(fitted, data, context.seed)
+    if inherited is NOTHING:  # An update has the earlier model's failures to add.
+        fitted = with_failures(fitted, data, context.seed)
     if data.stream and fitted.history.outcome != "interrupted":
         # The first process to end would take the coordinator with it.
         current_process_group().gather(b"")

@@ -37,6 +37,11 @@ _LARGEST_BLOCK = 1024
 _N_UNITS = 8
 # Compression tries ever more pseudo-inputs, up to two for each row, or four for a small table, and these bounds.
 _COMPRESSED_SIZES, _MOST_POINTS, _MOST_POINT_CELLS = (128, 512, 2048, 8192), 32_768, 8_000_000
+_SITES_IN_WORDS = {
+    "probit": " (probit)",
+    "indicator": " (regression on the classes)",
+    "student_t": " (Student's noise)",
+}
 _STACKED_LIKELIHOODS = ("auto", "gaussian", "student_t", "softmax")
 
 
@@ -61,10 +66,7 @@ class Candidate(NamedTuple):
     has_trend: bool = False
 
     def __str__(self) -> str:
-        link = {"probit": "probit", "indicator": "regression on the classes", "student_t": "Student's noise"}.get(
-            self.sites
-        )
-        return described(self.view, self.n_units) + (f" ({link})" if link else "")
+        return described(self.view, self.n_units) + _SITES_IN_WORDS.get(self.sites, "")
 
 
 @dataclass(frozen=True)
@@ -243,15 +245,8 @@ def plan_for(settings: DeepSettings, facts: Facts) -> Plan:
         f"exact components hold at most {most_rows:,} rows, and it learns from all": not is_whole,
         "it goes on from an earlier run": facts.continues_sparse,
     }
-    plan = Plan(
-        True,
-        (),
-        _training(settings, n_rows, facts.n_classes > 0),
-        most_rows,
-        n_ramps,
-        _calibration(settings, facts, False),
-        (),
-    )
+    training = _training(settings, n_rows, facts.n_classes > 0)
+    plan = Plan(True, (), training, most_rows, n_ramps, _calibration(settings, facts, False), ())
     if why := [reason for reason, holds in alone.items() if holds]:
         return replace(plan, reasons=(f"The sparse deep GP stands alone, since {why[0]}.",))
     candidates, calibration = _candidates(settings, facts, n_rows, n_ramps), _calibration(settings, facts, True)

@@ -82,13 +82,7 @@ class _Files:
 
 
 def read_dataset(
-    X: Any,
-    y: Any,
-    extras: PerRow,
-    *,
-    classifies: bool,
-    image_shape: tuple[int, ...],
-    reading_rules: Contents | None,
+    X: Any, y: Any, extras: PerRow, *, classifies: bool, image_shape: tuple[int, ...], reading_rules: Contents | None
 ) -> Dataset:
     if not isinstance(X, str | os.PathLike | TableFiles | Scan):
         event_column = extras.event if isinstance(extras.event, str) else getattr(extras.event, "name", None)

@@ -27,9 +27,8 @@ def _random_block(bound: Bound, sites: Sites, generator: np.random.Generator) ->
         return generator.choice(bound.rows, bound.block_rows, replace=False)
     order = generator.permutation(bound.rows)
     order = order[np.argsort(sites.groups[order], kind="stable")]
-    return order[np.argsort(generator.random(len(order))[np.arange(len(order)) // 4], kind="stable")][
-        : bound.block_rows
-    ]
+    turns = generator.random(len(order))[np.arange(len(order)) // 4]
+    return order[np.argsort(turns, kind="stable")[: bound.block_rows]]
 
 
 def _blocks(

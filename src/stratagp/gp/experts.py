@@ -176,10 +176,8 @@ def condition(
     for expert, rows in enumerate(held):
         scaled = kernel.scaled(inputs(x[rows]))
         own, solutions = _solved(kernel, scaled, sites.take(rows), rule and rule.take(rows), n_sweeps)
-        solved[expert], (mean, variance) = (
-            np.hstack([each.coefficients for each in solutions]),
-            own.leave_one_out(solutions),
-        )
+        solved[expert] = np.hstack([each.coefficients for each in solutions])
+        mean, variance = own.leave_one_out(solutions)
         sites.put(rows, own)
         slopes.append(scaled.linear.T @ solved[expert])
         in_cell = margins[rows, expert] == 0

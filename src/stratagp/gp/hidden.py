@@ -60,20 +60,11 @@ class Basis:
 
     @classmethod
     def of(
-        cls,
-        seen: Features,
-        columns: Int[np.ndarray, " linear"],
-        first_trend: int,
-        seed: int,
-        inducing: Rows | None = None,
+        cls, seen: Features, columns: Int[np.ndarray, " linear"], first_trend: int, seed: int, inducing: Rows
     ) -> Self:
-        """The principal components are those of the linear features from `first_trend` on.
-
-        The bumps sit on some of the rows, unless the stationary features of other `inducing` points are given.
-        """
+        """`inducing` holds stationary features. The principal components are of the linear ones from `first_trend`."""
         seen = seen.take(np.random.default_rng(seed).permutation(len(seen.linear))[:_MOST_DECOMPOSED_ROWS])
         seen, n_groups = seen.astype(np.float64), int(columns.max()) + 1
-        inducing = seen.stationary[:N_INDUCING] if inducing is None else inducing
         sharpness = 1 / max(seen.stationary.var(axis=0).sum(), 1)
         whitener = inverse_factor(_bumps(inducing, sharpness)(inducing) + 1e-3 * np.eye(len(inducing)))
         trends = seen.linear[:, first_trend:]

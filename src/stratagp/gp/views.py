@@ -36,9 +36,8 @@ class View(InputMap):
     categories: tuple[Levels, ...]
     cycles: Cycles | None
     number_levels: tuple[NumberLevels, ...] = ()  # each value gets an offset
-    marks_new_levels: bool = eqx.field(
-        static=True, default=True
-    )  # of categories, which gives them an offset's variance
+    # Whether a category's new level gets the variance of an offset.
+    marks_new_levels: bool = eqx.field(static=True, default=True)
 
     @classmethod
     def of(

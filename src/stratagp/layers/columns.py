@@ -73,15 +73,7 @@ class ColumnMaps(_MeanField):
             knots[:, place] = np.r_[used, used[-1] + np.arange(1, _N_BINS + 2 - len(used))]
             ranks[:, place] = np.interp(knots[:, place], used, rank_scores(x[:, feature], used))
         zeros = np.zeros(knots.shape)
-        return cls(
-            zeros,
-            zeros - 1,
-            tuple(features),
-            Fixed(knots),
-            Fixed(ranks),
-            zeros[0],
-            Positive(zeros[0] + 0.1),
-        )
+        return cls(zeros, zeros - 1, tuple(features), Fixed(knots), Fixed(ranks), zeros[0], Positive(zeros[0] + 0.1))
 
     def moments(self, x: Inputs, mean: Weights, variance: Weights) -> tuple[Outputs, Outputs]:
         x, knots = x[:, list(self.features)], self.knots.value

@@ -14,7 +14,14 @@ from stratagp.core.batch import Batch
 from stratagp.core.parameters import replace
 from stratagp.likelihoods.base import Cells, ClassLikelihood, Draws, Likelihood, Marginal, NumberLikelihood
 from stratagp.likelihoods.continuous import Known
-from stratagp.likelihoods.mixtures import Components, CountMixture, Mixture, NormalMixture, student_scales
+from stratagp.likelihoods.mixtures import (
+    Components,
+    CountMixture,
+    Mixture,
+    NormalMixture,
+    student_scales,
+    total_variance,
+)
 from stratagp.likelihoods.single_targets import AmountMixture, LifetimeMixture, SuccessMixture
 
 Vector = Float[np.ndarray, " parameters"]
@@ -47,7 +54,7 @@ class Linked(Likelihood):
 
     def _moments(self, mean: Draws, variance: Draws, known_variance: Known) -> tuple[Components, Components]:
         """Of centre + unit × f, over all draws."""
-        f, total = mean[:, :1], variance[:, :1].mean(axis=2) + mean[:, :1].var(axis=2)
+        f, total = mean[:, :1], total_variance(mean[:, :1], variance[:, :1])
         total = np.exp(self.logs[0]) * total + known_variance
         return self.centre + self.unit * f.mean(axis=2, keepdims=True), self.unit**2 * total[..., None]
 
@@ -127,7 +134,7 @@ class Direction(Linked, NumberLikelihood):
 
     def _polar(self, mean: Draws, variance: Draws, known_variance: Known | float) -> tuple[Components, ...]:
         """The angle, its variance, and R²."""
-        f, spread = mean.mean(axis=2), np.exp(self.logs[0]) * (variance.mean(axis=2) + mean.var(axis=2))
+        f, spread = mean.mean(axis=2), np.exp(self.logs[0]) * total_variance(mean, variance)
         squared = np.sum(f**2, axis=1, keepdims=True) + 1e-12
         across = np.sum((spread + known_variance) * (squared - f**2), axis=1, keepdims=True) / squared**2
         return self.in_targets(f)[..., None], across[..., None], squared[..., None]
@@ -137,10 +144,8 @@ class Direction(Linked, NumberLikelihood):
         return NormalMixture(angle, np.minimum(spread, _WIDEST_ANGLE**2))
 
     def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
-        (angle, spread, squared), (least, growth, df) = (
-            self._polar(mean, variance, known_variance),
-            np.exp(self.logs[1:]),
-        )
+        angle, spread, squared = self._polar(mean, variance, known_variance)
+        least, growth, df = np.exp(self.logs[1:])
         scale2 = np.minimum(spread + least - growth * np.log(np.minimum(squared, 1)), _WIDEST_ANGLE**2)
         return NormalMixture(angle, np.zeros((1, 1, 1)), scale2, *student_scales(np.array([3 + df * _ANGLE_DF])))
 

@@ -34,6 +34,11 @@ def _student_scales(df: tuple[float, ...], n_nodes: int) -> tuple[Scales, Scales
     return np.exp(-log_precision), weights
 
 
+def total_variance(means: Components, variances: Components) -> Cells:
+    """Of an even mixture over the draws."""
+    return variances.mean(axis=2) + means.var(axis=2)
+
+
 class Bracket(NamedTuple):
     low: Cells
     guess: Cells
@@ -78,7 +83,7 @@ class Mixture(ABC):
 
     def mean_and_variance(self) -> tuple[Cells, Cells]:
         means, variances = self.draw_moments()
-        return means.mean(axis=2), variances.mean(axis=2) + means.var(axis=2)
+        return means.mean(axis=2), total_variance(means, variances)
 
     def variance(self) -> Cells:
         return self.mean_and_variance()[1]

@@ -28,10 +28,7 @@ from stratagp.likelihoods import Likelihood
 from stratagp.models.deep import DeepGP
 from stratagp.models.image_stacks import patches_by_layer
 
-POSTERIORS: dict[str, type[FullPosterior | SharedPosterior]] = {
-    "full": FullPosterior,
-    "shared": SharedPosterior,
-}
+POSTERIORS: dict[str, type[FullPosterior | SharedPosterior]] = {"full": FullPosterior, "shared": SharedPosterior}
 _MOST_SAMPLED_ROWS = 10_000
 _MOST_SAMPLED_PATCHES = 300_000
 
@@ -43,10 +40,7 @@ def cluster_centres(x: Rows, count: int, seed: int) -> Float[np.ndarray, "m widt
     distinct = len(np.unique(x, axis=0))
     count = count if count <= distinct else bucket_below(distinct)
     # With more threads, the order of k-means's sums varies from run to run.
-    with (
-        threadpool_limits(1, "openmp"),
-        warnings.catch_warnings(category=ConvergenceWarning, action="ignore"),
-    ):
+    with threadpool_limits(1, "openmp"), warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
         return sklearn.cluster.KMeans(count, n_init=1, max_iter=20, random_state=seed).fit(x).cluster_centers_
 
 

@@ -1,6 +1,6 @@
 """An autoregressive GP's predictions, given any of the outputs.
 
-PerOutput that come before an unknown one are simply passed on. For those that come after it, the unknown one is
+Known outputs that come before an unknown one are simply passed on. For those that come after it, the unknown one is
 inferred by adaptive importance sampling.
 """
 

@@ -42,11 +42,6 @@ class ExactGP(Model):
     def data(self) -> Batch:
         return Batch(*(field.value for field in self.stored))
 
-    def with_data(self, data: Batch) -> Self:
-        """The same prior, conditioned on other rows. Unlike the constructor, this works inside a computation."""
-        stored = tuple(replace(fixed, array=field) for fixed, field in zip(self.stored, data, strict=True))
-        return replace(self, stored=stored, whiteners=None)
-
     @property
     def noise_width(self) -> int:
         return 0
@@ -84,9 +79,8 @@ class ExactGP(Model):
         prior_key, key = jax.random.split(key)
         data, whiteners, precision = self.data, self._whiteners(), self._precision().T
         white = xp.maximum(self.kernel.diagonal(data.x) - xp.diag(self.kernel(data.x, data.x)), 0)
-        noise = xp.sqrt(white[:, None] + 1 / xp.where(precision > 0, precision, 1)) * jax.random.normal(
-            key, data.y.shape
-        )
+        noise_std = xp.sqrt(white[:, None] + 1 / xp.where(precision > 0, precision, 1))
+        noise = noise_std * jax.random.normal(key, data.y.shape)
         prior = prior_function(self.kernel, xp.vstack([data.x, x]), prior_key, data.y.shape[1])
         errors = (precision > 0) * (data.y - noise - prior[: len(data.x)])
         weights = xp.einsum("onm,on->om", whiteners, xp.einsum("onm,mo->on", whiteners, errors))

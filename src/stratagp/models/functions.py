@@ -21,7 +21,7 @@ from stratagp.models.stack import Stack
 
 Rows = Float[Array, "rows width"]
 Values = Float[Array, "draws rows outputs"]
-_BLOCK_PATCHES = 256
+_BLOCK_PATCHES, _FEW_ROWS = 256, 8
 _BLOCK_DRAWS = 16
 _EXACT_BLOCK_ROWS = 1024
 _SLOPE_STEP = 1e-5
@@ -64,13 +64,13 @@ class Draws(ABC):
 class _CompiledDraws(Draws):
     def __init__(self, model: Model, count: int, seed: int) -> None:
         self.count, self.seed = count, seed
-        self.block_rows = max(_BLOCK_PATCHES // model.patches_per_row, 8)
+        self.block_rows = max(_BLOCK_PATCHES // model.patches_per_row, _FEW_ROWS)
         with precision(np.float64), one_blas_thread():
             self.model = jax.device_get(_prepare(model))
 
     def _over_blocks(self, function: Callable[..., Array], x: Rows) -> np.ndarray:
         # Each block pays for the inducing points again, so many rows get larger ones.
-        size = self.block_rows * (4 if len(x) >= 4 * self.block_rows else 1)
+        size = _FEW_ROWS if len(x) <= _FEW_ROWS else self.block_rows * (4 if len(x) >= 4 * self.block_rows else 1)
 
         def of_rows(rows: Rows) -> np.ndarray:
             padded, firsts = pad_rows(rows, size), np.arange(0, self.count, _BLOCK_DRAWS)

@@ -14,6 +14,7 @@ from stratagp.gp import LocalExperts
 from stratagp.layers import GPLayer
 from stratagp.layers.base import BaseSamples, Inputs, Outputs
 from stratagp.likelihoods import Likelihood, Softmax
+from stratagp.likelihoods.mixtures import total_variance
 from stratagp.models.base import ByDraw, Model
 from stratagp.models.collapsed import CollapsedGP
 from stratagp.models.deep import DeepGP
@@ -28,7 +29,7 @@ _FLOATS_PER_BLOCK = 2**18
 
 def softening(mean: ByDraw, variance: ByDraw) -> Float[np.ndarray, "rows 1"]:
     """The s for which E softmax(f) is about softmax(E f / s), by MacKay's approximation."""
-    return (1 + np.pi / 4 * (variance.mean(axis=2) + mean.var(axis=2)).mean(axis=1, keepdims=True)) ** 0.5
+    return (1 + np.pi / 4 * total_variance(mean, variance).mean(axis=1, keepdims=True)) ** 0.5
 
 
 class Departures(NamedTuple):
@@ -60,7 +61,7 @@ class Ceiling(Part):
 
 def noise_inputs(x: Rows, mean: ByDraw, variance: ByDraw) -> Rows:
     """What the noise may follow: the inputs, and the level and the uncertainty of the prediction."""
-    uncertainty = np.log(variance.mean(axis=2) + mean.var(axis=2) + 1e-4)
+    uncertainty = np.log(total_variance(mean, variance) + 1e-4)
     # The two count for several inputs each, since a wide table would drown them.
     emphasis = max(x.shape[1] / 4, 1) ** 0.5
     return np.hstack([x / np.hypot(1, x / 4), emphasis * mean.mean(axis=2), emphasis / 2 * uncertainty])
@@ -125,7 +126,7 @@ class Stack(Model):
         means = np.stack(np.broadcast_arrays(centre, *(gain * other(x) for other in self.others)), axis=2)
         shift, disagreement = Departures.of(self.weights + beyond * (self.far_weights - self.weights), means)
         # No held-out row has tested the kernel out there, so its variance counts twice.
-        own = (variance.mean(axis=2) + mean.var(axis=2))[:, : len(self.weights), None]
+        own = total_variance(mean, variance)[:, : len(self.weights), None]
         untested = beyond * own
         if self.tested_variance is not None:
             # Nor has any where it is unusually large, as between the levels of a grid.

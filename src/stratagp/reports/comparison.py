@@ -39,7 +39,7 @@ Results = dict[str, dict[str, list[float]]]
 def candidates(
     classifies: bool, n_rows: int, seed: int, max_steps: int | None, bounds: Any = None
 ) -> dict[str, Candidate]:
-    """The one-layer model is refined and calibrated like the deep ones, so that only their hidden layers differ."""
+    """The one-layer model is stacked and calibrated like the deep ones, so that only their hidden layers differ."""
     deep = DeepGPClassifier if classifies else DeepGPRegressor
     models: dict[str, Candidate] = {}
     if not classifies:
@@ -125,10 +125,8 @@ class Study:
         train, test = np.flatnonzero(fold.train & (self._is_highest | takes_levels)), np.flatnonzero(fold.test)
         event = None if self.event is None else self.event[test]
         if model is None:
-            return _constant_scores(self.classifies, self.y[train], self.y[test], event) | {
-                "seconds": 0.0,
-                "converged": 1.0,
-            }
+            scores = _constant_scores(self.classifies, self.y[train], self.y[test], event)
+            return scores | {"seconds": 0.0, "converged": 1.0}
         groups, times = (None if labels is None else labels[train] for labels in (self.groups, self.time))
         levels = {"fidelity": self.fidelity[train]} if takes_levels and self.fidelity is not None else {}
         levels |= {} if self.event is None else {"event": self.event[train]}

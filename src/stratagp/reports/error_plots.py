@@ -47,17 +47,10 @@ def plot_calibration(assessment: NumberAssessment, ax: Axes | None = None, outpu
     levels, n_rows = np.linspace(0, 1, 41), np.sum(~np.isnan(assessment.y[:, output]))
     low, high = binom.interval(0.95, n_rows, levels)
     ax.fill_between(
-        100 * levels,
-        100 * low / n_rows,
-        100 * high / n_rows,
-        color="#dfe2e6",
-        label="ideal, allowing for chance",
+        100 * levels, 100 * low / n_rows, 100 * high / n_rows, color="#dfe2e6", label="ideal, allowing for chance"
     )
     ax.plot(
-        100 * levels,
-        [100 * assessment.coverage(level, output) for level in levels],
-        color=BLUE,
-        label="this model",
+        100 * levels, [100 * assessment.coverage(level, output) for level in levels], color=BLUE, label="this model"
     )
     ax.legend(frameon=False, loc="upper left")
     return ax
@@ -101,13 +94,7 @@ def plot_confusion(assessment: ClassAssessment, ax: Axes | None = None) -> Axes:
         if count or len(shown) <= 6:
             colour = "white" if shares[row, column] > 0.55 else "black"
             ax.text(
-                column,
-                row,
-                f"{count:,}",
-                ha="center",
-                va="center",
-                color=colour,
-                fontsize=min(10, 80 / len(shown)),
+                column, row, f"{count:,}", ha="center", va="center", color=colour, fontsize=min(10, 80 / len(shown))
             )
     names = [plain(assessment.class_names[index], 16) for index in shown]
     slanted = sum(map(len, names)) > 28

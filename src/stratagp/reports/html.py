@@ -25,10 +25,7 @@ def picture(title: str, caption: str, plot: Callable[..., Any]) -> Picture:
     from matplotlib.figure import Figure
 
     # The browser draws the text, so that names in any script show, and Matplotlib's fonts do not matter.
-    with (
-        rc_context({"svg.fonttype": "none", "svg.hashsalt": "stratagp", "font.size": 10}),
-        warnings.catch_warnings(),
-    ):
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "stratagp", "font.size": 10}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure, image = Figure(figsize=(4.4, 3.4), layout="constrained"), io.BytesIO()
         plot(ax=(ax := figure.subplots()))

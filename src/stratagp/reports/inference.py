@@ -69,10 +69,8 @@ def fit_plots(found: Inference) -> dict[str, partial[None]]:
 
 def write_inference(found: Inference, path: str | os.PathLike[str]) -> None:
     """Write one page on the result of `infer_parameters`."""
-    names, fine = (
-        found.samples.columns,
-        Finding("good", "The simulator can explain the measurements.", "They narrow each parameter."),
-    )
+    names = found.samples.columns
+    fine = Finding("good", "The simulator can explain the measurements.", "They narrow each parameter.")
     write_page(
         "inference",
         path,

@@ -63,9 +63,7 @@ def _error_pictures(assessment: Any) -> list[Picture]:
         plots.insert(0, ("Forecast", caption, time_plots.plot_forecast))
     return [
         picture(
-            f"{title}: {names[output]}" if len(names) > 1 else title,
-            caption,
-            partial(plot, assessment, output=output),
+            f"{title}: {names[output]}" if len(names) > 1 else title, caption, partial(plot, assessment, output=output)
         )
         for output in assessment.some_outputs(_MOST_TARGETS)
         for title, caption, plot in plots
@@ -121,11 +119,7 @@ def _model_pictures(assessment: Assessment) -> list[Picture]:
 
 
 def write_report(
-    assessment: Assessment,
-    path: str | os.PathLike[str],
-    *,
-    title: str | None = None,
-    lines: np.ndarray | None = None,
+    assessment: Assessment, path: str | os.PathLike[str], *, title: str | None = None, lines: np.ndarray | None = None
 ) -> None:
     """Write the report. With `lines`, the source line of each row of X, rows are named by their line."""
     assessment = assessment.cross_validated()

@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from stratagp.common.checks import check_level
-from stratagp.common.messages import counted, listed
+from stratagp.common.messages import counted, factor_and_suffix, listed
 from stratagp.decisions import Optimizer
 from stratagp.decisions.outcomes import Outcome
 from stratagp.decisions.space import Point
@@ -59,7 +59,7 @@ class _Page:
     def shown(self, name: str, value: object, is_rough: bool = False) -> str:
         if not isinstance(value, float):
             return str(value)
-        factor, unit = (100, "%") if (unit := self.units.get(name, "")) == "%" else (1, f" {unit}".rstrip())
+        factor, unit = factor_and_suffix(self.units.get(name, ""))
         return "" if np.isnan(value) else (number(factor * value) if is_rough else f"{factor * value:.5g}") + unit
 
     def _limit(self, outcome: Outcome) -> str:
@@ -166,10 +166,8 @@ class _Page:
             rows.append([str(place + 1), *self._settings(point), *results])
         if rows and optimizer.can_model and any(outcome.is_limited for outcome in outcomes):
             chances = optimizer.chance_of_limits([optimizer.runs[place][0] for place in places])
-            header, rows = (
-                [*header, "chance that a repeat passes"],
-                [[*r, f"{c:.0%}"] for r, c in zip(rows, chances, strict=True)],
-            )
+            header = [*header, "chance that a repeat passes"]
+            rows = [[*r, f"{c:.0%}"] for r, c in zip(rows, chances, strict=True)]
         return header, rows
 
 

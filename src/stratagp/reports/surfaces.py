@@ -11,10 +11,7 @@ from stratagp.common.atomic_files import atomic_write
 
 
 def write_surfaces(
-    X: pl.DataFrame,
-    y: pl.Series,
-    predictions: dict[str, tuple[np.ndarray, np.ndarray]],
-    path: str | os.PathLike[str],
+    X: pl.DataFrame, y: pl.Series, predictions: dict[str, tuple[np.ndarray, np.ndarray]], path: str | os.PathLike[str]
 ) -> None:
     """X is a square grid whose second column varies fastest. `predictions` has each model's mean and std on it."""
     size = round(len(X) ** 0.5)

@@ -29,10 +29,8 @@ _FUTURE_SHARE = 0.2  # of the training span
 
 def plot_survival(assessment: LifetimeAssessment, ax: Axes | None = None) -> Axes:
     """The mean predicted survival beside Kaplan–Meier's, for each third of the units by their predicted lifetime."""
-    ax, order = (
-        labelled(ax, plain(assessment.fitted.targets.names[0]), "still running (%)"),
-        np.argsort(assessment.mean[:, 0]),
-    )
+    ax = labelled(ax, plain(assessment.fitted.targets.names[0]), "still running (%)")
+    order = np.argsort(assessment.mean[:, 0])
     names = (
         ["short-lived third", "middle third", "long-lived third"] if len(order) >= _FEWEST_TO_SPLIT else ["all units"]
     )

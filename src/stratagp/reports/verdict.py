@@ -125,10 +125,8 @@ def _lifetime_findings(assessment: LifetimeAssessment) -> list[Finding]:
 
 
 def _rare_class_findings(assessment: ClassAssessment) -> list[Finding]:
-    by_class, counts = (
-        scores_from(assessment.totals(), assessment.fitted.targets)[1]["classes"],
-        np.bincount(assessment.codes),
-    )
+    by_class = scores_from(assessment.totals(), assessment.fitted.targets)[1]["classes"]
+    counts = np.bincount(assessment.codes)
     if not by_class:
         return []
     name, scores = next(iter(by_class.items()))
@@ -201,9 +199,7 @@ def _training_finding(assessment: Assessment) -> Finding:
     if history.outcome == "interrupted":
         return Finding("bad", "Training was interrupted.", f"This is the model after {steps}.")
     return Finding(
-        "unsure",
-        "Training did not converge.",
-        f"It was still improving after {steps}. A larger --max-steps may help.",
+        "unsure", "Training did not converge.", f"It was still improving after {steps}. A larger --max-steps may help."
     )
 
 

@@ -55,10 +55,7 @@ def value_and_gradient(
         return on_tile(model, 0)
     # The work that does not depend on the rows, and its gradient, are done once for all tiles.
     prepared, pull_back = eqx.filter_vjp(lambda model: model.prepare(), model)
-    zeros = (
-        jnp.zeros((), tiles.x.dtype),
-        jax.tree.map(jnp.zeros_like, eqx.filter(prepared, eqx.is_inexact_array)),
-    )
+    zeros = (jnp.zeros((), tiles.x.dtype), jax.tree.map(jnp.zeros_like, eqx.filter(prepared, eqx.is_inexact_array)))
     value, gradient = jax.lax.fori_loop(
         0, n_tiles, lambda index, total: jax.tree.map(jnp.add, total, on_tile(prepared, index)), zeros
     )

@@ -4,7 +4,7 @@ from stratagp.common.migrations.version_2_columns import upgrade_inputs, upgrade
 from stratagp.common.stored_values import Contents
 
 
-def _renamed(fields: Contents, **new_names: str) -> Contents:
+def renamed(fields: Contents, **new_names: str) -> Contents:
     return {new_names.get(name, name): value for name, value in fields.items()}
 
 
@@ -13,11 +13,7 @@ def _targets(contents: Contents) -> Contents:
     if "classes" in stored:
         return stored | {"kind": "Labels", "names": names}
     has_counts = "rate" in contents["model"].fields["likelihood"].fields
-    return {
-        "kind": "Counts" if has_counts else "Numbers",
-        "names": names,
-        "scale": _renamed(stored, bend="shifted_log"),
-    }
+    return {"kind": "Counts" if has_counts else "Numbers", "names": names, "scale": renamed(stored, bend="shifted_log")}
 
 
 def model_1_to_2(contents: Contents) -> Contents:
@@ -25,7 +21,7 @@ def model_1_to_2(contents: Contents) -> Contents:
         "inputs": upgrade_inputs(contents["inputs"]),
         "reading_rules": contents["reading_rules"] and upgrade_reading_rules(contents["reading_rules"]),
         "targets": _targets(contents),
-        "history": _renamed(contents["history"], left_out_rmse="leave_one_out_rmse"),
+        "history": renamed(contents["history"], left_out_rmse="leave_one_out_rmse"),
         "coreset": contents["memory"],
         **dict.fromkeys(["familiar", "held_out", "group_variance", "added_variance", "n_draws"]),
         "dtype": "float64",

@@ -3,13 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from stratagp.common.migrations.version_2 import renamed
 from stratagp.common.stored_values import Contents, StoredPart
 
 _INFINITELY_SMOOTH = 1e6
-
-
-def _renamed(fields: Contents, **new_names: str) -> Contents:
-    return {new_names.get(name, name): value for name, value in fields.items()}
 
 
 def _posterior(old: Contents) -> StoredPart:
@@ -46,7 +43,7 @@ def _stack(old: Contents) -> StoredPart:
         "likelihood": old["likelihood"],
         "lead": StoredPart("DeepGP", {name: old[name] for name in ("likelihood", "hidden", "last")}),
         "others": tuple(
-            StoredPart("LocalExperts", _renamed(each.fields, view="inputs") | rows) for each in old["members"]
+            StoredPart("LocalExperts", renamed(each.fields, view="inputs") | rows) for each in old["members"]
         ),
     }
     return StoredPart("Stack", parts | arrays | dict.fromkeys(["noise", "ceiling", "tested_variance", "offsets"]))
@@ -55,9 +52,9 @@ def _stack(old: Contents) -> StoredPart:
 _NEW_PARTS: dict[str, Callable[[Contents], StoredPart]] = {
     "Calibrated": lambda old: StoredPart("Calibrated", old | {"keeps_modes": False}),
     "View": lambda old: StoredPart("View", old | {"number_levels": (), "marks_new_levels": False}),
-    "ColumnLayer": lambda old: StoredPart("ColumnLayer", _renamed(old, jump="cliff")),
+    "ColumnLayer": lambda old: StoredPart("ColumnLayer", renamed(old, jump="cliff")),
     "Emulator": lambda old: StoredPart("CollapsedGP", old),
-    "Ensemble": lambda old: StoredPart("Ensemble", _renamed(old, members="components")),
+    "Ensemble": lambda old: StoredPart("Ensemble", renamed(old, members="components")),
     "Interpolant": _component,
     "Jump": lambda old: StoredPart("CliffUnit", old),
     "Kriging": _posterior,
@@ -80,11 +77,11 @@ def _with_new_parts(value: Any) -> Any:
 
 
 def _column(old: Contents) -> Contents:
-    return _renamed(old, wild="outliers") | {"usual_range": []} if "wild" in old else old
+    return renamed(old, wild="outliers") | {"usual_range": []} if "wild" in old else old
 
 
 def model_2_to_3(contents: Contents) -> Contents:
-    contents = _renamed(contents, familiar="known_rows")
+    contents = renamed(contents, familiar="known_rows")
     model, dtype = _with_new_parts(contents["model"]), contents.pop("dtype")
     if model.name == "Stack":
         model = StoredPart(model.name, model.fields | {"dtype": dtype})

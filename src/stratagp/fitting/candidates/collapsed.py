@@ -188,10 +188,8 @@ class Trained(NamedTuple):
     def held_out_means(self, fold: Fold, x: Rows) -> Float[np.ndarray, "tested outputs draws"]:
         """x has the fold's tested rows as new rows would be. Those on which it is conditioned are left out in turn."""
         tested = np.flatnonzero(fold.test)
-        is_own, means = (
-            np.isin(tested, self.rows),
-            np.zeros((len(x), self.draws[0].sites.targets.shape[1], len(self.draws))),
-        )
+        is_own = np.isin(tested, self.rows)
+        means = np.zeros((len(x), self.draws[0].sites.targets.shape[1], len(self.draws)))
         for place, draw in enumerate(self.draws):
             means[is_own, :, place] = draw.left_out.mean[np.searchsorted(self.rows, tested[is_own])]
             if not is_own.all():

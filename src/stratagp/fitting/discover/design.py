@@ -74,13 +74,7 @@ class Design:
 
     @classmethod
     def of(
-        cls,
-        rows: Batch,
-        data: Dataset,
-        inputs: InputEncoder,
-        targets: TargetEncoder,
-        is_gaussian: bool,
-        seed: int,
+        cls, rows: Batch, data: Dataset, inputs: InputEncoder, targets: TargetEncoder, is_gaussian: bool, seed: int
     ) -> Self:
         """`rows` are the used rows of `data`. Under Gaussian noise, repeats are averaged and groups get offsets."""
         used, design = data.used, replace(cls.independent(rows), categories=inputs.categories)
@@ -95,10 +89,8 @@ class Design:
         repeats = describe_repeats(sets)
         if (censoring := targets.censoring(data)[used]).any():
             related = sets if groups is None and repeats else groups
-            view, piled = (
-                View.of("smooth", rows.x, inputs.categories),
-                censoring - targets.conform(data).censoring[used],
-            )
+            view = View.of("smooth", rows.x, inputs.categories)
+            piled = censoring - targets.conform(data).censoring[used]
             imputer = Imputer.fit(view, rows, censoring, piled, related, seed)
             design = replace(design, measurements=rows._replace(y=imputer.for_judging), impute=imputer)
             design = design._finding(
@@ -130,10 +122,8 @@ class Design:
             return self
         view = View.of("smooth", rows.x, self.categories)
         for output, seen in enumerate(rows.observed.T > 0):
-            sites = Sites(rows.y[:, [output]], rows.weight, rows.known_variance[:, output], groups).take(
-                np.flatnonzero(seen)
-            )
-            pilots[output] = Pilot.fit(view, rows.x[seen], sites, seed)
+            sites = Sites(rows.y[:, [output]], rows.weight, rows.known_variance[:, output], groups)
+            pilots[output] = Pilot.fit(view, rows.x[seen], sites.take(np.flatnonzero(seen)), seed)
         return replace(self, pilots=pilots)
 
     def groups_of(self, rows: Places) -> Int[np.ndarray, " some"] | None:

@@ -49,18 +49,14 @@ class Teacher:
     @cached_property
     def _runs(self) -> list[tuple[Problem, Bound, Ascent]]:
         design, rows, runs, training = self.design, self.rows, [], self.plan.training
-        inducing, groups = (
-            design.pseudo_inputs.draw(min(N_INDUCING, len(rows.x)), seed=self.seed),
-            design.groups_of(self._held),
-        )
+        inducing = design.pseudo_inputs.draw(min(N_INDUCING, len(rows.x)), seed=self.seed)
+        groups = design.groups_of(self._held)
         for candidate in self.plan.candidates:
             view = View.of(candidate.view, rows.x, design.categories, None, self.plan.n_ramps)
             given = groups, 0, SMALLEST_NOISE, training, self.seed, inducing
             problem = Problem.of(candidate, view, rows, *given, rule=design.rule_of(self._held))
-            bound, steps = (
-                problem.bound(problem.is_observed),
-                min(training.fewest_steps + _MORE_STEPS, training.max_steps),
-            )
+            bound = problem.bound(problem.is_observed)
+            steps = min(training.fewest_steps + _MORE_STEPS, training.max_steps)
             flat = climb(bound, problem.sites, steps, self.seed).flat()
             runs.append((problem, bound, Ascent(flat, flat, flat, problem.sites)))
         return runs

@@ -18,6 +18,7 @@ from stratagp.gp.trend import condition_around_trend
 from stratagp.gp.views import View
 from stratagp.likelihoods.base import Draws
 from stratagp.likelihoods.linked import Direction, Exposure, Lifetime, Linked, Logistic, Trials
+from stratagp.likelihoods.mixtures import total_variance
 from stratagp.likelihoods.wrapped import WrappedMixture
 
 _MOST_PILOT_ROWS, _MOST_FITTED_ROWS, _N_SWEEPS = 6000, 4000, 4
@@ -60,7 +61,7 @@ def fitted(likelihood: Linked, mean: Draws, variance: Draws, known: Cells, rows:
     def loss(scores: np.ndarray) -> float:
         moved = likelihood.moved(stds * scores)
         if isinstance(moved, Logistic):
-            chances = moved.probabilities(mean.mean(axis=2), variance.mean(axis=2) + mean.var(axis=2) + known)
+            chances = moved.probabilities(mean.mean(axis=2), total_variance(mean, variance) + known)
             logs = np.log(chances[np.arange(len(chances)), rows.y[:, 0].astype(int)])
         else:
             mixture = moved.predict(mean, variance, known)  # type: ignore[attr-defined]

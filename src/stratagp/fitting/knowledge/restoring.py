@@ -17,6 +17,7 @@ from stratagp.fitting.procedure import Context, Progress
 from stratagp.fitting.stacking.blend import Blend
 from stratagp.likelihoods.calibrated import Calibrated
 from stratagp.likelihoods.linked import Exposure, Logistic
+from stratagp.likelihoods.mixtures import total_variance
 from stratagp.models import Predictor, Stack
 from stratagp.models.offsets import Offsets
 
@@ -41,10 +42,8 @@ def _with_link(stack: Stack, judged: HeldOutPredictions, design: Design, reducti
     assert reduction.likelihood is not None and stack.offsets is not None
     mean, variance = stack.offsets.applied_to(judged.data.x, judged.mean, judged.variance, np.zeros(1))
     likelihood = links.fitted(reduction.likelihood, mean, variance, known, judged.data, reduction.censoring[is_judged])
-    stack, moments = (
-        replace(stack, likelihood=likelihood),
-        (mean.mean(axis=2), variance.mean(axis=2) + mean.var(axis=2)),
-    )
+    stack = replace(stack, likelihood=likelihood)
+    moments = (mean.mean(axis=2), total_variance(mean, variance))
     if isinstance(likelihood, Exposure) and design.held_out_unit == "rows":
         stack = _balanced(stack, given)
     summary = [likelihood.probabilities(*moments)] if isinstance(likelihood, Logistic) else moments
@@ -55,7 +54,7 @@ def _with_own_variance(offsets: Offsets, judged: HeldOutPredictions | None) -> O
     """The monotone part is as uncertain as its teacher was, less what the stack accounts for."""
     if judged is None or not offsets.monotone:
         return offsets
-    of_stack = np.median(judged.variance.mean(axis=2) + judged.mean.var(axis=2), axis=0)
+    of_stack = np.median(total_variance(judged.mean, judged.variance), axis=0)
     return replace(offsets, variance=np.maximum(offsets.variance - of_stack, 0))
 
 

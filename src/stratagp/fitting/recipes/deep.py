@@ -58,10 +58,7 @@ class DeepRecipe(Recipe[Any]):
         self.sets_outliers_aside = likelihood in ("auto", "student_t") and not (
             classifies or policy.sparse_arguments(settings)
         )
-        obstacles = {
-            "latent variables": settings.latent_dim,
-            "AEP": settings.inference == "aep",
-        }
+        obstacles = {"latent variables": settings.latent_dim, "AEP": settings.inference == "aep"}
         self.why_not_updatable = next((reason for reason, holds in obstacles.items() if holds), "")
 
     def for_data(self, data: Dataset, context: Context) -> Recipe[Any]:

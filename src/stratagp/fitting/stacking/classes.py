@@ -41,12 +41,10 @@ def lead_alone(final: Trained, bias: PerOutput, gain: float = _LOGITS_PER_PROBIT
 
 def blend_classes(trials: Trials, lead: HeldOutPredictions, sparse: DeepGP | None, n_classes: int) -> Blend:
     """`lead` holds the lead's predictions, for some of the rows that the trials have tested."""
-    codes, weight, some, [own] = (
-        lead.data.y[:, 0].astype(int),
-        lead.data.weight,
-        trials.places(lead.rows),
-        trials.by_output,
-    )
+    codes = lead.data.y[:, 0].astype(int)
+    weight = lead.data.weight
+    some = trials.places(lead.rows)
+    [own] = trials.by_output
     mean, variance, mixing = lead.mean, lead.variance, _mixing(n_classes)
     if (model := sparse) is None:
         mean, variance = mixing.T @ mean, _logit_variance(n_classes) * variance[:, :1]

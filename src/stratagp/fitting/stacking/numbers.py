@@ -16,6 +16,7 @@ from stratagp.fitting.stacking.blend import Blend, Weighted, collapsed_lead
 from stratagp.fitting.stacking.weights import favouring_the_first, least_squares_weights
 from stratagp.gp.cliff import Cliff
 from stratagp.likelihoods import Gaussian
+from stratagp.likelihoods.mixtures import total_variance
 from stratagp.models import DeepGP
 from stratagp.models.stack import Departures, noise_inputs
 
@@ -66,9 +67,5 @@ def blend_numbers(
         noise: Any = sparse.likelihood
         likelihood, model = Gaussian(noise.variance.value, floor), sparse
     # A cliff's variance lies between its modes, and would blur them.
-    tested = (
-        None
-        if find_parts(Cliff, model)
-        else np.quantile(lead.variance.mean(axis=2) + lead.mean.var(axis=2), 0.95, axis=0)
-    )
+    tested = None if find_parts(Cliff, model) else np.quantile(total_variance(lead.mean, lead.variance), 0.95, axis=0)
     return Blend(likelihood, model, np.array(lead_weights), others, predictions, tuple(tried), tested)

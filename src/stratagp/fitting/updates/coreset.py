@@ -98,9 +98,8 @@ def _anchors_first(model: DeepGP, x: np.ndarray) -> tuple[Indices, int]:
     while model.signal.noise_width * most**2 > 4 * _MOST_ANCHORS**2:
         most //= 2
     most = min(most, 128) if isinstance(model.likelihood, ClassLikelihood) else most
-    candidates = np.random.default_rng(0).permutation(len(x))[
-        : min(_MOST_CANDIDATE_PATCHES // patches, _MOST_CANDIDATES)
-    ]
+    count = min(_MOST_CANDIDATE_PATCHES // patches, _MOST_CANDIDATES)
+    candidates = np.random.default_rng(0).permutation(len(x))[:count]
     gram = last_inputs_and_gram(model, x[candidates])[1]
     anchors = candidates[greedy_pivots(gram, max(min(most, bucket_below(len(candidates))), 1), enough=-1)]
     return np.concatenate([anchors, np.setdiff1d(np.arange(len(x)), anchors)]), len(anchors)
@@ -126,13 +125,7 @@ def _summary_of_the_rest(
 
 
 def choose_coreset(
-    model: Model,
-    rows: Batch,
-    data: Dataset,
-    inputs: InputEncoder,
-    most_rows: int,
-    seed: int,
-    inherited: Inherited,
+    model: Model, rows: Batch, data: Dataset, inputs: InputEncoder, most_rows: int, seed: int, inherited: Inherited
 ) -> Coreset | None:
     """`rows` are the used rows of `data`, encoded."""
     if not (most_rows and isinstance(lead_of(model), DeepGP | CollapsedGP)):

@@ -169,7 +169,7 @@ def update_model(old: FittedModel, new: Dataset, recipe: DeepRecipe, context: Co
         raise InputError("An emulator cannot take so many more rows. Fit a new model to all of them.")
     is_sparse = coreset.summary or data.stream or (policy.sparse_arguments(recipe.settings) and not is_emulator)
     if is_sparse and not recipe.knowledge.arguments(data):
-        fitted = with_failures(_continued(old, coreset, data, stands_for, n_new, recipe, context), data, context.seed)
+        fitted = _continued(old, coreset, data, stands_for, n_new, recipe, context)
     else:
         # Every row is here or has stand-ins. Exact components are fitted afresh as quickly as they could be changed.
         inputs = inputs_for(old.inputs, data.inputs, data.weight)
@@ -178,8 +178,9 @@ def update_model(old: FittedModel, new: Dataset, recipe: DeepRecipe, context: Co
         fitted = fit_model(data, recipe, context, inputs=inputs, inherited=inherited)
     if fitted.history.outcome == "interrupted":
         raise KeyboardInterrupt  # The old model is better than a half-updated one.
-    if old.failures:
-        fitted = with_failures(fitted, new, context.seed, old)
+    fitted = (
+        with_failures(fitted, new, context.seed, old) if old.failures else with_failures(fitted, data, context.seed)
+    )
     if coreset is not old.coreset or coreset.n_left_out or not len(old.row_marks.smallest):
         # Marks of only some training rows would pass the others off as new.
         fitted = replace(fitted, row_marks=RowMarks.unknown())

@@ -54,10 +54,8 @@ class Pieces:
         kinds: dict[str, str] = {}
         formats: set[str] = set()
         for path in files[rank::n_processes] if by_file else files:
-            name, partition = (
-                str(path.relative_to(root)) if root.is_dir() else "",
-                partition_values(path.relative_to(root)),
-            )
+            name = str(path.relative_to(root)) if root.is_dir() else ""
+            partition = partition_values(path.relative_to(root))
             notes = [f"Took {listed([*map(quoted, partition)])} from the folders' names."] if partition else []
             rules = reader.rules and reader.rules.without(partition)
             with errors_naming(name):

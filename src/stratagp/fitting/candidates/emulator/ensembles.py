@@ -90,9 +90,8 @@ def _of_inputs(runs: Runs, usual_noise: float, is_thorough: bool) -> Iterator[Ca
         yield _with_cliff(sided(template), runs, *found)
         smoother = sided(smooth_template)
         yield _with_cliff(smoother, runs, sides, smoother.best_fit(with_sides(runs, sides)), latent)
-        if with_cliff.evidence > max(fit.evidence, smooth.evidence) + _CLEAR_CLIFF + 0.5 * min(
-            len(sides), MOST_FITTED_RUNS
-        ):
+        lead = with_cliff.evidence - max(fit.evidence, smooth.evidence)
+        if lead > _CLEAR_CLIFF + 0.5 * min(len(sides), MOST_FITTED_RUNS):
             return
     if len(runs.y) >= _FEWEST_WARPED_RUNS:
         yield _warped(smooth_template.warped_by_column(runs.x, 3, 0.5), runs, smooth)

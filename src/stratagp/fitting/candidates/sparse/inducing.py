@@ -57,9 +57,8 @@ def greedy_pivots(gram: Float[np.ndarray, "n n"], most: int, enough: float) -> l
         if count >= 64 and count.bit_count() == 1 and np.maximum(remaining, 0).sum() <= enough:
             break
         pivot = int(remaining.argmax())
-        factor[count] = (gram[pivot] - factor[:count, pivot] @ factor[:count]) / np.sqrt(
-            max(remaining[pivot], 0) + jitter
-        )
+        unexplained = gram[pivot] - factor[:count, pivot] @ factor[:count]
+        factor[count] = unexplained / np.sqrt(max(remaining[pivot], 0) + jitter)
         remaining -= factor[count] ** 2
         remaining[pivot] = -np.inf
         pivots.append(pivot)

@@ -1,0 +1,100 @@
+"""From the runs so far to the next ones, with their predictions: by the optimiser, or by an estimator."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+import stratagp
+from stratagp.cli.console import tell
+from stratagp.cli.experiments import CHANCES, Experiments
+from stratagp.cli.predictions import Columns, class_columns, number_columns
+from stratagp.cli.runtime import start_runtime
+from stratagp.cli.spaces import typed_points
+from stratagp.common.errors import InputError
+from stratagp.common.messages import listed
+from stratagp.encoding import as_classes
+from stratagp.encoding.cells import FAILED
+
+if TYPE_CHECKING:
+    from stratagp.decisions import Optimizer
+
+_POOL_POINTS = 8000
+
+
+def tell_runs(optimizer: "Optimizer", past: Experiments, space: dict[str, Any]) -> None:
+    runs = [*zip(typed_points(past.inputs, space, "experiments").to_dicts(), past.values(), strict=True)]
+    over = [row for row, (_, value) in enumerate(runs) if value is not None]
+    optimizer.tell([runs[row][0] for row in over], [runs[row][1] for row in over])
+    optimizer.pending += [point for point, value in runs if value is None]
+    if np.isfinite(optimizer.results).any(axis=1).sum() < optimizer.n_initial:
+        tell(f"Note: Until there are {optimizer.n_initial} results, suggestions are spread out, and predictions rough.")
+    if outliers := [f"row {over[run] + 1}" for run in np.flatnonzero(optimizer.is_outlier)]:
+        tell(f"Note: Set aside {listed(outliers)} (counting from 1), as far worse than the other results make likely.")
+
+
+def _possible_points(
+    optimizer: "Optimizer", options: pl.DataFrame | None, fixed: dict[str, Any], seed: int
+) -> list[dict[str, Any]]:
+    """The candidates that obey the rules, or else many random points that do."""
+    region, space = optimizer.region(fixed), optimizer.space
+    if options is None:
+        return [space.decode(codes) | fixed for codes in region.sample(_POOL_POINTS, np.random.default_rng(seed))]
+    points = [fixed | point for point in options.to_dicts()]
+    return [points[place] for place in np.flatnonzero(region.admits(space.encode(points)))]
+
+
+def _predictions(optimizer: "Optimizer", points: list[dict[str, Any]], level: float) -> Columns:
+    """Cells are empty until an outcome has two different results."""
+    columns, are_known = Columns(), optimizer.history.can_predict
+    for outcome, is_known in zip(optimizer.outcomes, are_known, strict=True):
+        predicted = optimizer.predict_distribution(points, outcome.name) if is_known else None
+        columns |= number_columns([outcome.name], predicted, level, len(points))
+    if any(outcome.is_limited for outcome in optimizer.outcomes):
+        chances = optimizer.chance_of_limits(points) if all(are_known) else np.full(len(points), np.nan)
+        columns[CHANCES[0]] = pl.Series(chances, nan_to_null=True)
+    return columns
+
+
+@dataclass(frozen=True)
+class Request:
+    past: Experiments
+    count: int
+    level: float
+    seed: int
+    threshold: float | None
+
+    def by_estimator(self, pool: pl.DataFrame, classifies: bool = False) -> tuple[list[int], Columns]:
+        """The places in the pool of the rows that would tell most."""
+        past, count, y = self.past, self.count, self.past.results.to_series()
+        y = as_classes(y) if classifies else y.cast(pl.String).set(pl.Series(past.failed), FAILED)
+        start_runtime()
+        model = (stratagp.DeepGPClassifier if classifies else stratagp.DeepGPRegressor)(random_state=self.seed)
+        fitted = model.fit(past.inputs, y).fitted_
+        seen, x = (
+            {row.tobytes() for row in fitted.inputs.transform(past.inputs).round(9)},
+            fitted.inputs.transform(pool),
+        )
+        untried = np.flatnonzero([row.tobytes() not in seen for row in x.round(9)])
+        if len(untried) < count:
+            raise InputError(
+                f"{count} points were asked for, but only {len(untried)} of the candidates are still untried."
+            )
+        rows = untried[
+            stratagp.most_informative(model, pool[untried], count, self.seed, threshold=self.threshold)
+        ].tolist()
+        if classifies:
+            return rows, class_columns(fitted, x[rows])
+        return rows, number_columns(fitted.targets.names, fitted.distribution(x[rows]), self.level, count)
+
+    def by_optimizer(
+        self, optimizer: "Optimizer", options: pl.DataFrame | None, fixed: dict[str, Any]
+    ) -> tuple[list[dict[str, Any]], Columns]:
+        """For a threshold it only supplies the points, once it has enough results."""
+        if self.threshold is None or not optimizer.can_model:
+            points = optimizer.ask(self.count, options, fixed=fixed)
+            return points, _predictions(optimizer, points, self.level)
+        points = _possible_points(optimizer, options, fixed, self.seed)
+        places, columns = self.by_estimator(pl.DataFrame(points)[optimizer.input_names])
+        return [points[place] for place in places], columns
