@@ -32,6 +32,8 @@ _ELEMENTWISE = {
     np.bitwise_or: "Or",
     np.invert: "Not",
 }
+# The second operand that leaves the first as it is. A row's time goes by the number of operators.
+_NEUTRAL = {np.add: 0, np.subtract: 0, np.multiply: 1, np.divide: 1, np.maximum: -np.inf, np.minimum: np.inf}
 _REDUCTIONS = {np.sum: "ReduceSum", np.mean: "ReduceMean", np.max: "ReduceMax", np.min: "ReduceMin"}
 
 
@@ -52,6 +54,10 @@ def _elementwise(function: np.ufunc, *values: Any) -> Symbol:
     examples = _examples(values)
     example = function(*examples)
     dtype = np.result_type(*examples) if example.dtype == bool else example.dtype
+    if function in (np.add, np.multiply) and not isinstance(values[0], Symbol):
+        values = values[::-1]
+    if function in _NEUTRAL and not isinstance(values[1], Symbol) and np.all(values[1] == _NEUTRAL[function]):
+        return _broadcast_to(values[0].astype(dtype), example.shape)
     return _recorded(_ELEMENTWISE[function], [_as_type(value, dtype) for value in values], example)
 
 
@@ -80,6 +86,13 @@ def _where(condition: Any, chosen: Any, other: Any) -> Any:
     example = np.where(*_examples([condition, chosen, other]))
     condition = _as_type(condition, np.dtype(bool))
     return _recorded("Where", [condition, _as_type(chosen, example.dtype), _as_type(other, example.dtype)], example)
+
+
+def _clip(x: Any, low: Any, high: Any, out: None = None) -> Any:
+    if not all(isinstance(end, float | int) for end in (low, high)):
+        return np.minimum(np.maximum(x, low), high)
+    example = np.clip(x.example, low, high)
+    return _recorded("Clip", [_as_type(value, example.dtype) for value in (x, low, high)], example)
 
 
 def _concatenate(parts: Sequence[Any], axis: int = 0) -> Any:
@@ -146,12 +159,12 @@ RECORDERS.update(
         np.stack: lambda parts, axis=0: _concatenate([np.expand_dims(part, axis) for part in parts], axis),
         np.split: lambda x, n, axis: [x.taken(places, axis) for places in np.split(np.arange(x.shape[axis]), n)],
         np.broadcast_arrays: lambda *xs: [np.broadcast_to(x, np.broadcast_shapes(*map(np.shape, xs))) for x in xs],
-        np.clip: lambda x, low, high, out=None: np.minimum(np.maximum(x, low), high),
+        np.clip: _clip,
         np.var: lambda x, axis, **kept: np.mean((x - x.mean(axis, keepdims=True)) ** 2, axis, **kept),
         np.any: lambda x, axis=None: np.max(x.astype(np.float32), axis) > 0,
         np.round: lambda x, digits: np.rint(x * 10.0**digits) / 10.0**digits,
         np.remainder: lambda x, period: x - np.floor(x / period) * period,
-        np.isnan: lambda x: ~(x == x),
+        np.isnan: lambda x: _recorded("IsNaN", [x], np.isnan(x.example)),
         np.isin: lambda x, values: reduce(np.bitwise_or, (x == value for value in values), np.zeros(x.shape, bool)),
         np.nan_to_num: lambda x: np.where(x == x, x, 0),
     }

@@ -54,23 +54,32 @@ class _Experts:
     """Stands in for `LocalExperts`, whose features are worked out from their points once, when the file is opened."""
 
     ready: Any
+    tables: dict[str, Any]  # the fields that `of_expert` reads, each with a first axis for the experts
 
     @classmethod
     def of(cls, graph: Graph, dtype: str, experts: LocalExperts) -> "_Experts":
-        return cls(
-            replace(experts, x=Symbol(graph, graph.constant(experts.x), experts.x), prepared=None).prepare(dtype)
-        )
+        points = Symbol(graph, graph.constant(experts.x), experts.x)
+        ready: Any = replace(experts, x=points, prepared=None).prepare(dtype)
+        tables = {name: getattr(ready, name) for name in ("coefficients", "slopes", "intercepts")}
+        return cls(ready, tables | {"prepared": np.stack(ready.prepared[:-1])})
 
-    def _share(self, expert: int, left: Any, linear: Any, gate: Any) -> Any:
-        nothing = np.zeros((len(gate), self.ready.intercepts.shape[1]))
-        has_say: Any = np.any(gate > 0)
-        return branch(has_say, lambda: [gate * self.ready.of_expert(expert, left, linear)], lambda: [nothing])[0]
+    def _of_expert(self, expert: Symbol, left: Any, linear: Any) -> Any:
+        own = {name: [expert.looked_up(table)] for name, table in self.tables.items()}
+        return replace(self.ready, **own).of_expert(0, left, linear)
 
     def __call__(self, x: Any) -> Any:
         left, linear, gates = self.ready.gated(x)
         if gates.shape[1] == 1:
             return self.ready.of_expert(0, left, linear)
-        return sum(self._share(expert, left, linear, gate[:, None]) for expert, gate in enumerate(gates.T))
+        # Only a few experts have a say, and they come first.
+        says = gates.max(axis=0)
+        order, count = np.argsort(-says, axis=0, kind="stable"), np.sum(says > 0)
+
+        def step(turn: Symbol, total: Any) -> list[Any]:
+            share = (expert := turn.looked_up(order)).looked_up(gates.T)[:, None]
+            return [turn + 1 < count, total + share * self._of_expert(expert, left, linear)]
+
+        return loop(step, [0 * gates[:, :1] * self.ready.intercepts[:1].astype(np.float64)], gates.shape[1])[0]
 
 
 class _Predictor(Predictor):

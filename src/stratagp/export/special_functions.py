@@ -15,11 +15,10 @@ _TAIL = np.polynomial.Chebyshev.interpolate(
 
 def _log_tail(z: Any) -> Any:
     """The log probability of lying further out than z, on its side of zero."""
-    t = 1 / (1 + np.abs(z) / np.sqrt(8))
-    total = _TAIL.coef[-1]
-    for coefficient in _TAIL.coef[-2::-1]:
-        total = total * t + coefficient
-    return np.log(t) + total - 0.5 * z * z
+    log_inverse = np.log(1 + np.abs(z) / np.sqrt(8))
+    # One product, since each operator costs far more than its arithmetic.
+    powers = np.exp(log_inverse[..., None] * -np.arange(len(_TAIL.coef)))
+    return powers @ _TAIL.coef - log_inverse - 0.5 * z**2
 
 
 def _ndtr(z: Any) -> Any:

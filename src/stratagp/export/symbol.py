@@ -99,6 +99,10 @@ class Symbol(NDArrayOperatorsMixin):
             return self
         return self.result_of("Gather", [self, integers(places)], self.example.take(places, axis), axis=axis)
 
+    def looked_up(self, table: Any) -> "Symbol":
+        """table[self], for a single place."""
+        return self.result_of("Gather", [table, self], getattr(table, "example", table)[self.example])
+
     def __getitem__(self, key: Any) -> "Symbol":
         parts = [part for part in (key if isinstance(key, tuple) else (key,)) if part is not None]
         if (dots := next((place for place, part in enumerate(parts) if part is ...), None)) is not None:
