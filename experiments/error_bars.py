@@ -1,9 +1,9 @@
-"""Cover and CRPS on unseen groups and on later rows of real tables, beside conformal CatBoost.
+"""Coverage and CRPS on unseen groups and on later rows of real tables, beside conformal CatBoost.
 
 python experiments/error_bars.py FOLDER [--methods METHOD...]
 
 FOLDER holds the tables as NAME.csv.gz, with the target last. The method "plain" is a fit that is told nothing about
-groups or time. With the source of a release on PYTHONPATH, `--methods plain --label release` scores that release.
+groups or time.
 """
 
 import warnings
@@ -27,6 +27,7 @@ DESIGNS = {
     "king_county_housing": ("time", "date"),
     "gas_turbine_nox": ("time", None),
 }
+METHODS = ("stratagp", "plain", "catboost")
 _MOST_TRAINING_ROWS, _MOST_TEST_ROWS = 8000, 4000
 
 
@@ -64,7 +65,7 @@ def draw(cover: pd.DataFrame, path: Path) -> None:
     ax.axvspan(85, 95, color="#eef7f0")
     for method, marker, colour in zip(cover, "xso+", ("#7a7f87", "#c8500a", "#1f5fa8", "#2c7a43"), strict=False):
         ax.plot(100 * cover[method], cover.index, marker, color=colour, label=method)
-    ax.set(xlabel="cover of the 90% interval, in %")
+    ax.set(xlabel="coverage of the 90% interval, in %")
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(path, dpi=90)
 
@@ -73,7 +74,7 @@ def table(results: records.Records) -> str:
     def cell(runs: pd.DataFrame) -> str:
         return f"{runs.cover.mean():.1%}, {float(f'{runs.loss.mean():.3g}'):,g}"
 
-    columns = {"stratagp": "stratagp", "release": "first release", "catboost": "CatBoost"}
+    columns = {"stratagp": "stratagp", "plain": "stratagp, not told", "catboost": "CatBoost"}
     return records.grid(results, "table", columns, cell)
 
 
@@ -81,10 +82,7 @@ def main() -> None:
     parser = records.parser_for(__doc__, quick=False)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tables", nargs="+", default=list(DESIGNS), choices=list(DESIGNS))
-    parser.add_argument(
-        "--methods", nargs="*", default=["stratagp", "catboost"], choices=["stratagp", "plain", "catboost"]
-    )
-    parser.add_argument("--label", help="the name to record the runs under")
+    parser.add_argument("--methods", nargs="*", default=METHODS, choices=METHODS)
     arguments = parser.parse_args()
     results, generator = records.start(arguments, "error_bars"), np.random.RandomState
     warnings.simplefilter("ignore", UserWarning)
@@ -96,12 +94,11 @@ def main() -> None:
             train = np.sort(generator(0).permutation(np.flatnonzero(~is_test))[:_MOST_TRAINING_ROWS])
             test = np.sort(generator(0).permutation(np.flatnonzero(is_test))[:_MOST_TEST_ROWS])
             for method in arguments.methods:
-                if not results.lacks(**(key := {"table": name, "fold": fold, "method": arguments.label or method})):
+                if not results.lacks(**(key := {"table": name, "fold": fold, "method": method})):
                     continue
                 extras, verdicts = {} if argument == "repeats" else {argument: labels[train]}, []
-                fit = {"stratagp": partial(told, extras, verdicts, y[test]), "plain": deep_gp, "catboost": catboost}[
-                    method
-                ]
+                fits = partial(told, extras, verdicts, y[test]), deep_gp, catboost
+                fit = fits[METHODS.index(method)]
                 # As on the command line, the column that names a group is no input once it is given as the group.
                 inputs = X.drop(columns=column) if method == "stratagp" and argument == "groups" else X
                 scores = score(fit, inputs.iloc[train], y[train], inputs.iloc[test], y[test])

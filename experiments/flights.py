@@ -77,7 +77,12 @@ def run_ngboost(family: str, train: np.ndarray, test: np.ndarray) -> Scored:
 
 
 def table(records: Records) -> str:
-    columns = {"model": "{model}", "LL": "{log_likelihood:.3f}", "RMSE": "{rmse:.1f}", "90% cover": "{coverage_90:.1%}"}
+    columns = {
+        "model": "{model}",
+        "LL": "{log_likelihood:.3f}",
+        "RMSE": "{rmse:.1f}",
+        "90% coverage": "{coverage_90:.1%}",
+    }
     runs = sorted(records.where(), key=lambda run: -run["log_likelihood"])
     return listing(runs, columns | {"CPU s": "{cpu_seconds:.0f}"})
 

@@ -60,7 +60,7 @@ def draw(records: Records, steps: np.ndarray, path: Path) -> None:
 
 
 def table(records: Records) -> str:
-    columns = {"": "{model}", "LL": "{log_likelihood:.2f}", "RMSE": "{rmse:.2f}", "90% cover": "{coverage_90:.1%}"}
+    columns = {"": "{model}", "LL": "{log_likelihood:.2f}", "RMSE": "{rmse:.2f}", "90% coverage": "{coverage_90:.1%}"}
     return listing(records.where(), columns)
 
 

@@ -78,7 +78,7 @@ def table(records: Records) -> str:
                         *(f"{column['coverage_90'].mean():.1%}", f"{column['seconds'].mean():.0f}"),
                     ]
                 )
-    header = ["data", "method", "splits", "LL", "LL rounded", "LL new rows", "RMSE", "CRPS", "90% cover", "seconds"]
+    header = ["data", "method", "splits", "LL", "LL rounded", "LL new rows", "RMSE", "CRPS", "90% coverage", "seconds"]
     return markdown(header, rows)
 
 

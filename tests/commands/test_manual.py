@@ -4,8 +4,9 @@ import re
 import shlex
 from pathlib import Path
 
+import polars as pl
 import pytest
-from samples import slow
+from samples import base
 from typer.testing import CliRunner
 
 from stratagp.cli.app import app
@@ -13,19 +14,19 @@ from stratagp.fitting.recipes import tuned
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-QUICK = ("images.md",)
 EXAMPLE = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize(
-    "page",
-    [page if page.name in QUICK else slow(page) for page in PAGES if "```python" in page.read_text()],
-    ids=lambda page: page.name,
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
 )
+@pytest.mark.slow
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(tuned, "_step_limit", lambda *_: 300)
-    names = {"__name__": "example"}
+    names, (x, y) = {"__name__": "example"}, base(40)
+    for own_file in ("measurements.csv", "new.csv", "test.csv") if page.name == "README.md" else ():
+        pl.DataFrame(x).with_columns(strength=y).write_csv(own_file)
     for language, code in EXAMPLE.findall(page.read_text()):
         if language == "toml":
             Path("study.toml").write_text(code)
