@@ -15,11 +15,12 @@ from stratagp.core.deadline import Deadline
 from stratagp.core.parameters import Positive, find_parts, map_parts, replace
 from stratagp.core.runtime import one_blas_thread
 from stratagp.fitting import policy
+from stratagp.fitting.discover.design import Design
 from stratagp.fitting.procedure import Context, Progress
 from stratagp.gp import LocalExperts
 from stratagp.gp.cliff import Cliff
 from stratagp.gp.compression import imitated_marginals, imitated_mean
-from stratagp.gp.pseudo_inputs import BETWEEN, LIKE_NEW, Kind, PseudoInputs
+from stratagp.gp.pseudo_inputs import BETWEEN, LIKE_NEW, Kind
 from stratagp.gp.views import View
 from stratagp.layers.cliff import CliffUnit
 from stratagp.likelihoods import Gaussian
@@ -33,15 +34,33 @@ _TOLERANCE, _LOGIT_ERROR = 0.1, 0.6
 _SITE_ERROR = 2.0  # in standard deviations of f
 _FLOAT32_TOLERANCE = 0.005  # a smaller one needs float64
 _MOST_REPEATS = 8
+# A row with this many times the usual variance is unlike the training rows, and keeps all of it.
+_UNSURE_FACTOR = 4.0
 _USUAL_COMPONENTS = 4  # which share the time that is left
 # In spacings of the rows: how far a recalled label reaches, once it has no row to sit on.
 _RECALL_LENGTHSCALE = 3.0
 
 
+def _as_sure_at_the_rows(student: Component, teacher: Component) -> Component:
+    """Where columns depend on each other, new rows keep to that and pseudo-inputs do not, so those are less sure."""
+    left_out, variance = teacher.left_out_variances(), student.last.marginals(teacher.last.x)[1]
+    kernel, wanted = teacher.last.kernel, left_out * teacher.narrowing(left_out) / teacher.inflation
+
+    def excess(own: Component) -> float:
+        narrowed = variance * own.narrowing(variance) / own.inflation
+        return float(np.mean(np.log((narrowed + kernel.noise) / (wanted + kernel.noise))))
+
+    if excess(student) <= 0:
+        return student
+    ceiling = max(_UNSURE_FACTOR * float(np.median(variance)) / kernel.variance, 1.0)
+    return replace(student, ceiling=ceiling, contraction=0.0).contracted(excess)
+
+
 class _Compression:
     """Of one model, whose components share their points, so that its file holds them once."""
 
-    def __init__(self, pseudo_inputs: PseudoInputs, deadline: Deadline) -> None:
+    def __init__(self, design: Design, deadline: Deadline) -> None:
+        pseudo_inputs, self.expects_like_rows = design.pseudo_inputs, design.held_out_unit == "rows"
         self.pseudo_inputs, self.deadline, self.draw = pseudo_inputs, deadline, cache(self._draw)
         # Rows that repeat will come up again, so they need more points.
         self.n_rows = min(len(pseudo_inputs.hashes), _MOST_REPEATS * len(pseudo_inputs.rows))
@@ -107,7 +126,8 @@ class _Compression:
         wanted, variance = teacher.marginals(probes)[1], last.marginals(probes)[1]
         excess = np.log(wanted * component.narrowing(wanted) / (component.inflation * variance))
         logs = np.log(np.minimum(variance / teacher.kernel.variance, 1))
-        return replace(component, last=last, contraction=float(logs @ excess / (logs @ logs + 1e-3)))
+        student = replace(component, last=last, contraction=float(logs @ excess / (logs @ logs + 1e-3)))
+        return _as_sure_at_the_rows(student, replace(component, last=teacher)) if self.expects_like_rows else student
 
     def component(self, component: Component, tolerance: float) -> tuple[Component, float]:
         cliff = component.cliff and replace(component.cliff, latent=component.cliff.latent.prepare())
@@ -153,7 +173,7 @@ class Compress:
             return so_far
         with one_blas_thread():
             deadline = Deadline.after(0) if self.hurried else context.deadline
-            compression = _Compression(context.design_of(rows).pseudo_inputs, deadline)
+            compression = _Compression(context.design_of(rows), deadline)
             model = map_parts(CliffUnit, lambda unit: CliffUnit.of(compression.cliff(unit.cliff)), model)
             if isinstance(model, Stack):
                 noises = find_parts(Gaussian, model.likelihood)

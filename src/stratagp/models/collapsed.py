@@ -5,10 +5,11 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
+from scipy.optimize import brentq
 from scipy.special import ndtr
 
 from stratagp.common.shapes import Cells, Column, Rows
-from stratagp.core.parameters import Part, map_parts
+from stratagp.core.parameters import Part, map_parts, replace
 from stratagp.gp import LocalExperts, Posterior
 from stratagp.gp.cliff import Cliff
 from stratagp.gp.posterior import Draws
@@ -16,6 +17,7 @@ from stratagp.layers.base import BaseSamples, Inputs, Outputs
 from stratagp.models.base import ByDraw, Model
 
 MOST_RUNS = 4000
+_MOST_CONTRACTION = 4.0
 Functions = Callable[[Rows], Float[np.ndarray, "draws rows outputs"]]
 
 
@@ -56,13 +58,31 @@ class Component(Part):
     inflation: float = 1.0  # of the variance
     draws: tuple[LocalExperts, ...] = ()
     contraction: float = 0.0
+    ceiling: float = 1.0  # the variance from which nothing is taken off, as a multiple of the kernel's
 
     def _sides(self, x: Rows) -> list[Rows]:
         return [x] if self.cliff is None else [np.hstack([x, np.full((len(x), 1), side)]) for side in (-1, 1)]
 
     def narrowing(self, variance: Column) -> Column:
         """The factor on the variance of `last`. Far from the rows nothing is taken off."""
-        return self.inflation * np.minimum(variance / self.last.kernel.variance, 1) ** self.contraction
+        return self.inflation * np.minimum(variance / (self.ceiling * self.last.kernel.variance), 1) ** self.contraction
+
+    def contracted(self, excess: Callable[[Self], float]) -> Self:
+        """With the least further contraction that leaves no `excess`, or else with the most."""
+
+        def of(contraction: float) -> float:
+            return excess(replace(self, contraction=contraction))
+
+        if excess(self) <= 0:
+            return self
+        is_within_reach = of(_MOST_CONTRACTION) < 0
+        found = brentq(of, self.contraction, _MOST_CONTRACTION, xtol=1e-6) if is_within_reach else _MOST_CONTRACTION
+        return replace(self, contraction=found)
+
+    def left_out_variances(self) -> Column:
+        """Of `last` at each of its rows, given the others."""
+        variance = (last := self.last.prepare()).leave_one_out().variance[:, 0]
+        return np.maximum(variance - last.sites.noise(last.kernel)[0], 1e-14)
 
     def _given_side(self, x: Rows) -> tuple[Float[np.ndarray, "draws rows outputs"], Column]:
         """The means, and the variance of `last`."""

@@ -32,7 +32,7 @@ def _component(old: Contents) -> StoredPart:
     cliff = old["boundary"] and StoredPart(
         "Cliff", {"latent": old["boundary"], "sides": old["last"].fields["x"][:, -1], "blur": 0.0, "sharpening": 0.0}
     )
-    added = {"cliff": cliff, "draws": (), "contraction": 0.0}
+    added = {"cliff": cliff, "draws": (), "contraction": 0.0, "ceiling": 1.0}
     return StoredPart("Component", {"last": old["last"], "inflation": old["inflation"]} | added)
 
 

@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.optimize import brentq
 
 from stratagp.common.shapes import Cells, Rows
 from stratagp.core.arrays import row_blocks
@@ -211,19 +210,13 @@ class Trained(NamedTuple):
         if not (count := min(len(self.rows) - len(sites), policy.MOST_VARIANCE_ROWS)):
             return component
         sparse, exact = last.marginals(first.experts.x[:count])[1], first.left_out.variance[:count].mean()
-
-        def excess(contraction: float) -> float:
-            return np.mean(sparse * replace(component, contraction=contraction).narrowing(sparse)) - exact
-
-        most = 4.0
-        contraction = 0.0 if excess(0) <= 0 else most if excess(most) >= 0 else brentq(excess, 0, most, xtol=1e-6)
-        return replace(component, contraction=contraction)
+        return component.contracted(lambda own: np.mean(sparse * own.narrowing(sparse)) - exact)
 
     def held_out_variances(self, fold: Fold, x: Rows) -> Cells:
         """As the lead would give them."""
         component, tested = self.component(1), np.flatnonzero(fold.test)
         last, sampled = component.last.prepare(), self.rows[-policy.MOST_VARIANCE_ROWS :]
         variance, is_own = last.marginals(self._with_sides(x, tested))[1], np.isin(tested, sampled)
-        left_out = np.maximum(last.leave_one_out().variance[:, 0] - last.sites.noise(self.kernel)[0], 1e-14)
+        left_out = replace(component, last=last).left_out_variances()
         variance[is_own] = left_out[np.searchsorted(sampled, tested[is_own])]
         return (variance * component.narrowing(variance))[:, None]
