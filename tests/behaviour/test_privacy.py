@@ -124,3 +124,16 @@ def test_a_model_that_passes_through_its_rows_says_that_it_holds_them(model, tmp
 def test_keeping_all_rows_and_none_is_refused():
     with pytest.raises(InputError, match=r"keep_rows=True.*memory=0"):
         DeepGPRegressor(keep_rows=True, memory=0).fit(*base(30))
+
+
+@pytest.mark.slow
+def test_compression_keeps_the_intervals_narrow_where_columns_depend_on_each_other():
+    """Five columns describe one of 25 sites, so most combinations of their values never occur."""
+    generator = np.random.default_rng(0)
+    sites, site = generator.normal(size=(25, 5)), generator.integers(25, size=400)
+    x = np.c_[sites[site], generator.normal(size=(400, 4))]
+    y = generator.normal(size=25)[site] * (1 + 0.3 * x[:, -1]) + 0.1 * generator.normal(size=400)
+    models = (DeepGPRegressor(keep_rows=keeps).fit(x[:200], y[:200]) for keeps in (False, True))
+    compressed, exact = (model.predict_distribution(x[200:]) for model in models)
+    assert np.median(compressed.std / exact.std) == pytest.approx(1, abs=0.2)
+    assert 0.82 < np.mean(np.abs(compressed.cdf(y[200:]) - 0.5) < 0.45) < 0.94
