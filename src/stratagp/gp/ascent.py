@@ -54,10 +54,10 @@ class Ascent(NamedTuple):
 
     @classmethod
     def start(cls, bound: Bound, sites: Sites, generator: np.random.Generator, logs: Vector | None = None) -> Self:
-        """From the kernel's `logs`, or else from the best of a few."""
+        """From the kernel's `logs`, or the bound's own start, or else from the best of a few."""
         parameters, block = bound.filled(0, 0, 0, 0, _FIRST_LOG_STD), _random_block(bound, sites, generator)
         parameters = parameters._replace(mean=_FIRST_MEAN_STD * generator.normal(size=parameters.mean.shape))
-        if logs is None:
+        if (logs := bound.start if logs is None else logs) is None:
             stds, weights, own = bound.prior.stds, bound.weights(parameters), sites.take(block)
             starts = [np.pad(first, (0, len(stds) - len(first))) * (stds > 0) for first in _STARTS]
             # A short lengthscale must win clearly, or it would stand in for the noise.

@@ -44,6 +44,7 @@ class Bound:
     rule: SiteRule | None = None
     most_block_rows: int = BLOCK_ROWS
     dtype: str = "auto"
+    start: Vector | None = None  # the kernel's, if a good one is known
 
     @property
     def block_rows(self) -> int:

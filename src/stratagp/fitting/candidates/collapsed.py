@@ -79,6 +79,7 @@ class Problem:
     seed: int
     inducing: Rows  # for the hidden layer
     cliff: Cliff | None = None
+    fine_columns: tuple[int, ...] = ()  # whose lengthscales start short
 
     @classmethod
     def of(
@@ -151,7 +152,9 @@ class Problem:
         """The `shift` is a known part of f."""
         rule = self.rule and self.rule.less(np.asarray(shift))
         groups, steps = self._basis.groups if self._basis else None, (self.training.block_rows, self.training.dtype)
-        return Bound(self.prior, self._features, self.rows_among(is_seen), self._basis_values, groups, rule, *steps)
+        start = self.prior.favouring(self.fine_columns) if self.fine_columns else None
+        rows = self.rows_among(is_seen)
+        return Bound(self.prior, self._features, rows, self._basis_values, groups, rule, *steps, start)
 
     def conditioned(self, bound: Bound, ascent: Ascent, rows: Places, n_draws: int) -> "Trained":
         """On some rows, under antithetic draws of the hidden layer. A single draw is its mean."""

@@ -19,6 +19,7 @@ from stratagp.fitting.discover.branches import find_branches
 from stratagp.fitting.discover.cliffs import find_cliff
 from stratagp.fitting.discover.cycles import find_cycles
 from stratagp.fitting.discover.design import Design
+from stratagp.fitting.discover.fine_detail import find_fine_detail
 from stratagp.fitting.discover.levels import find_levels
 from stratagp.fitting.discover.seasons import find_seasons
 from stratagp.fitting.policy import Plan
@@ -117,11 +118,11 @@ def _problems(
             view: View = ForecastView.over(own.x, design.categories, clock.features, seasons)
         else:
             view = View.of(candidate.view, own.x, design.categories, cycles, plan.n_ramps).with_levels(levels)
-        problems.append(
-            Problem.of(
-                candidate, view, own, groups, n_classes, least_noise, plan.training, seed, inducing, own_cliff, rule
-            )
-        )
+        given = groups, n_classes, least_noise, plan.training, seed, inducing, own_cliff, rule
+        problem = Problem.of(candidate, view, own, *given)
+        if candidate.view == "steps" and design.held_out_unit == "rows" and not (n_classes or rule):
+            problem = dataclasses.replace(problem, fine_columns=tuple(find_fine_detail(rows, design.numbers)))
+        problems.append(problem)
     return problems
 
 
