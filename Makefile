@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 PEERS := --gpflux .venv-gpflux/bin/python --gpytorch .venv-gpytorch/bin/python
 
+# Modules are compiled as they are first used, and kept. Many tests start a process, which would compile them all again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-quick test-slow test-all lint docs benchmark
 
 demo: $(VENV)/.installed

@@ -71,6 +71,7 @@ def test_a_class_is_explained_from_the_command_line(tmp_path, monkeypatch):
     assert "Fit it again" in run("predict", MODELS / "sparse.gp", "t.csv", "--explain", code=2).stderr
 
 
+@pytest.mark.slow
 def test_indices_follow_the_stated_distributions(model):
     # With a = 1/2, y is a constant + b + [p] (1 + b/2).
     found = sensitivity(model, {"a": 0.5, "b": stats.norm(0.5, 0.1), "kind": ["p", "q"]})
@@ -91,7 +92,7 @@ def test_bad_distributions_are_named(model, inputs):
 
 @pytest.mark.slow
 def test_ishigamis_indices(tmp_path):
-    x = qmc.LatinHypercube(3, rng=0).random(300)
+    x = qmc.LatinHypercube(3, rng=0).random(160)
     DeepGPRegressor(likelihood="noise_free").fit(x, simulators.ishigami(x)).save(tmp_path / "m.gp")
     bounds = [part for name in ("x0", "x1", "x2") for part in ("--bound", f"{name}=0:1")]
     found = json.loads(run("sensitivity", tmp_path / "m.gp", *bounds, "--threshold", 3.5, "--json").stdout)

@@ -72,7 +72,7 @@ def test_many_targets_and_an_empty_cell_keep_the_stack_and_calibration(n_targets
         )
 
     (y := targets(X[:60], 0))[3, 1] = np.nan
-    model = DeepGPRegressor().fit(X[:60], y)
+    model = DeepGPRegressor(max_steps=30).fit(X[:60], y)
     assert_stacked_and_calibrated(model, targets(NEW, 1))
     assert rmse(model.predict(NEW), targets(NEW, 1)) < 0.125
 

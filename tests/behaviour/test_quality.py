@@ -120,7 +120,7 @@ def test_a_rating_cannot_be_spiked_on():
 @pytest.mark.slow
 def test_a_latent_variable_finds_both_modes():
     generator = np.random.default_rng(0)
-    x, model = generator.uniform(-2, 2, (2300, 1)), DeepGPRegressor(latent_dim=1, n_inducing=32, batch_size=128)
+    x, model = generator.uniform(-2, 2, (2300, 1)), DeepGPRegressor(latent_dim=1, n_inducing=32, batch_size=64)
     size = 1 + 0.5 * np.sin(3 * x[:, 0])
     y = generator.choice([-1, 1], 2300) * size + 0.1 * generator.normal(size=2300)
     predicted = model.fit(x[:2000], y[:2000]).predict_distribution(x[2000:])

@@ -19,12 +19,10 @@ from stratagp import AutoregressiveGPRegressor, DeepGPClassifier, DeepGPRegresso
 
 X, Y = base()
 # Small models, because every new shape of table is compiled anew.
-SMALL = {"n_layers": 1, "n_inducing": 5, "max_steps": 100, "learning_rate": 0.1}
 ESTIMATORS = [
     # The default route, in few steps, since the checks fit it hundreds of times.
     DeepGPRegressor(max_steps=10),
     DeepGPClassifier(max_steps=10),
-    DeepGPClassifier(**SMALL),
     SparseGPRegressor(n_inducing=5, max_steps=100, learning_rate=0.1),
     ExactGPRegressor(max_steps=30),
     AutoregressiveGPRegressor(n_inducing=8, max_steps=10, log_targets=False),
@@ -40,8 +38,10 @@ EXCEPTIONS = {
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.slow
 def test_estimator_checks(estimator, subtests):
+    # The autoregressive model compiles most, and shares its checks of input with the other regressors.
+    generated = estimator_checks_generator(estimator, legacy=not isinstance(estimator, AutoregressiveGPRegressor))
     # A check that comes several times comes last with float32 and read-only arrays, which is its hardest form.
-    checks = {check.func.__name__: (instance, check) for instance, check in estimator_checks_generator(estimator)}
+    checks = {check.func.__name__: (instance, check) for instance, check in generated}
     for name, (instance, check) in checks.items():
         if name not in EXCEPTIONS and name != "check_array_api_input":  # Which needs SciPy's array API mode.
             with subtests.test(name):

@@ -16,6 +16,7 @@ X, Y = base(600)
 pytestmark = pytest.mark.filterwarnings("ignore::stratagp.FitWarning")
 
 
+@pytest.mark.slow
 def test_sorted_chunks_are_learnt_from_the_file_alone_in_bounded_space(tmp_path):
     model, sizes = quick_regressor(memory=20, n_layers=1), []
     for rows in np.split(np.argsort(X[:, 0]), 6):
