@@ -90,7 +90,7 @@ class Assessment(ABC):
         names = [column.name for column in encoder.columns if column.kind == "category"]
         (inputs, places), is_covered = encoder.locate(self.inputs, names), self.is_covered
         for name in names:
-            levels = as_labels(inputs.column(places[name]))[self.rows].fill_null("")
+            levels = as_labels(inputs.column(places[name]))[self.rows].fill_null("(empty)")
             cells = pl.DataFrame({"level": levels, "covered": is_covered})
             tally = (
                 cells.group_by("level").agg(pl.len(), pl.mean("covered")).sort("len", "level", descending=[True, False])
