@@ -103,9 +103,7 @@ class _Page:
         optimizer, findings = self.optimizer, []
         for run in optimizer.pareto[:1] if sum(o.is_optimised for o in optimizer.outcomes) == 1 else ():
             if (chance := optimizer.chance_of_limits(run[0])[0]) < _SURE_PASS:
-                detail = (
-                    f"Run {optimizer.runs.index(run) + 1} met the limits, but a repeat's chance is {chance:.0%}."
-                )
+                detail = f"Run {optimizer.runs.index(run) + 1} met the limits, but a repeat's chance is {chance:.0%}."
                 findings.append(Finding("unsure", "The best run may not pass again.", detail))
         return findings
 
