@@ -179,15 +179,10 @@ def _candidates(settings: DeepSettings, facts: Facts, n_rows: int, n_ramps: int)
         ]
         views: list[Kind] = ["smooth", "rough", "steps"]
         tried += [Candidate(view, 0, "indicator") for view in views[n_rows > SMALL_TABLE_ROWS :]]
-    elif facts.has_sites:
-        tried = [Candidate("smooth", units, "normal"), Candidate("rough", units, "normal")]
-        tried += [Candidate("steps", units, "normal", has_trend=True), Candidate("linear", 0, "normal")]
     else:
-        noise: SiteKind = "student_t" if settings.likelihood == "student_t" else "normal"
-        # One candidate lets rows with large errors count for less, which also makes its errors unlike the others'.
-        heavy: SiteKind = "normal" if settings.likelihood == "gaussian" else "student_t"
-        tried = [Candidate("smooth", units, noise), Candidate("rough", units, noise), Candidate("steps", units, heavy)]
-        tried += [Candidate("linear", 0, noise)]
+        noise: SiteKind = "student_t" if settings.likelihood == "student_t" and not facts.has_sites else "normal"
+        tried = [Candidate("smooth", units, noise), Candidate("rough", units, noise)]
+        tried += [Candidate("steps", units, noise, has_trend=facts.has_sites), Candidate("linear", 0, noise)]
     tried.insert(1, Candidate("forecast", 0, tried[0].sites, has_trend=n_rows > MOST_DENSE_ROWS))
     suits = {
         "forecast": facts.has_clock and not facts.n_classes,

@@ -17,6 +17,9 @@ _MOMENTUM, _MEMORY = 0.8, 0.95
 # short lengthscale or from a strong linear term.
 _STARTS = (0, 0, 0, 0), (0, -2, 2.2, 0), (1.5, 0, 0, 0), (3, 0, 0, 0), (0, -2, -2, 4), (0, -2, -2, 8), (0, -2, -2, 12)
 _FIRST_MEAN_STD, _FIRST_LOG_STD = 0.1, -1.0
+# Neighbours that were most of the table would be the same each time, and leave out the rows at its edge.
+_BLOCKS_FOR_NEIGHBOURS = 1.5
+_RANDOM_EVERY = 4
 
 
 def _random_block(bound: Bound, sites: Sites, generator: np.random.Generator) -> Places:
@@ -34,14 +37,15 @@ def _random_block(bound: Bound, sites: Sites, generator: np.random.Generator) ->
 def _blocks(
     bound: Bound, parameters: Parameters, sites: Sites, count: int, generator: np.random.Generator
 ) -> list[Places]:
-    """Random blocks show the trend. On a large table they take turns with neighbours, which show the detail."""
+    """Blocks of neighbours show the detail. A few random ones show the trend, but would take the detail for noise."""
     blocks = [_random_block(bound, sites, generator) for _ in range(count)]
-    if len(bound.rows) > 2 * bound.block_rows and len(bound.prior.layout.stationary):
-        places = bound.last_inputs(bound.rows, bound.weights(parameters)).stationary
-        places *= bound.prior.hyperparameters(parameters.logs).inverse_lengthscales
-        distances = squared_distances(places[generator.integers(len(places), size=count // 2)], places)
-        blocks[1::2] = bound.rows[np.argpartition(distances, bound.block_rows)[:, : bound.block_rows]]
-    return blocks
+    if len(bound.rows) <= _BLOCKS_FOR_NEIGHBOURS * bound.block_rows or not len(bound.prior.layout.stationary):
+        return blocks
+    places = bound.last_inputs(bound.rows, bound.weights(parameters)).stationary
+    places *= bound.prior.hyperparameters(parameters.logs).inverse_lengthscales
+    distances = squared_distances(places[generator.integers(len(places), size=count)], places)
+    near = bound.rows[np.argpartition(distances, bound.block_rows)[:, : bound.block_rows]]
+    return [near[step] if step % _RANDOM_EVERY else blocks[step] for step in range(count)]
 
 
 class Ascent(NamedTuple):
