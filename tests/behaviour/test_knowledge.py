@@ -47,7 +47,8 @@ def greatest_rise(predict, x, column, generator):
     """Also far beyond the data."""
     x = np.vstack([x, 4 * x])
     moved = x + np.eye(x.shape[1])[column] * 10 ** generator.uniform(-2, 0.5, (len(x), 1))
-    return np.max(predict(moved) / predict(x) - 1)
+    before = predict(x)
+    return np.max((predict(moved) - before) / np.maximum(before, 1e-100))
 
 
 def cars(generator, n_rows):

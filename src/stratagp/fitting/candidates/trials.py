@@ -75,7 +75,9 @@ class Trial:
 
     @property
     def variances(self) -> Float[np.ndarray, "tested outputs draws"]:
-        parts = [each.held_out_variances(*fold) for each, fold in zip(self._by_fold, self.folds, strict=True)]
+        """Calibration scales the final run's, and another run may share the errors otherwise between f and noise."""
+        runs = [self.final] * len(self.folds) if self.leaves_out_rows else self._by_fold
+        parts = [each.held_out_variances(*fold) for each, fold in zip(runs, self.folds, strict=True)]
         return np.concatenate(parts)[..., None] + 0 * self.means
 
     def at_once(self) -> Trained:
