@@ -124,3 +124,13 @@ def test_a_large_table_finds_fine_detail_in_a_few_columns():
     x, y = _fine_in_three_of_twelve(7000)
     # The noise is 0.3. Training from the usual starts ends at 0.59.
     assert np.std(DeepGPRegressor(n_layers=1).fit(x[:6000], y[:6000]).predict(x[6000:]) - y[6000:]) < 0.36
+
+
+@slow
+def test_a_factorials_local_interactions_are_not_taken_for_noise():
+    generator = np.random.default_rng(1)
+    a, b, c, d = (x := generator.permutation(np.indices((12, 4, 4, 4)).reshape(4, -1).T)).T
+    interactions = (a > 7) * 0.3 * generator.normal(size=(12, 4, 4))[a, c, d]
+    y = np.sin(a / 3) * (1 + b) + 0.5 * c + interactions + 0.02 * generator.normal(size=len(x))
+    errors = DeepGPRegressor(n_layers=1).fit(x[:620], y[:620]).predict(x[620:]) - y[620:]
+    assert errors.std() < 0.7 * interactions.std()
