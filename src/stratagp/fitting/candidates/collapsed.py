@@ -215,6 +215,11 @@ class Trained(NamedTuple):
         sparse, exact = last.marginals(first.experts.x[:count])[1], first.left_out.variance[:count].mean()
         return component.contracted(lambda own: np.mean(sparse * own.narrowing(sparse)) - exact)
 
+    def usual_variance(self) -> float:
+        """Of f at its own rows, each left out in turn, as the lead would give it."""
+        variance = (component := self.component(1)).left_out_variances()
+        return float(np.mean(variance * component.narrowing(variance)))
+
     def held_out_variances(self, fold: Fold, x: Rows) -> Cells:
         """As the lead would give them."""
         component, tested = self.component(1), np.flatnonzero(fold.test)

@@ -75,9 +75,11 @@ class Trial:
 
     @property
     def variances(self) -> Float[np.ndarray, "tested outputs draws"]:
-        """Calibration scales the final run's, and another run may share the errors otherwise between f and noise."""
-        runs = [self.final] * len(self.folds) if self.leaves_out_rows else self._by_fold
-        parts = [each.held_out_variances(*fold) for each, fold in zip(runs, self.folds, strict=True)]
+        parts = [each.held_out_variances(*fold) for each, fold in zip(self._by_fold, self.folds, strict=True)]
+        if self.leaves_out_rows and len(self.runs) > len(self.folds):
+            # Calibration will scale the final run, which may share the errors otherwise between f and the noise.
+            usual = self.final.usual_variance()
+            parts = [part * usual / each.usual_variance() for part, each in zip(parts, self._by_fold, strict=True)]
         return np.concatenate(parts)[..., None] + 0 * self.means
 
     def at_once(self) -> Trained:
