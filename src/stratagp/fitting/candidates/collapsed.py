@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from stratagp.common.shapes import Cells, Rows
+from stratagp.common.shapes import Cells, Column, Rows
 from stratagp.core.arrays import row_blocks
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import replace
@@ -177,7 +177,8 @@ class Problem:
         return Trained(self, kernel, rows, draws)
 
 
-class Trained(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Trained:
     problem: Problem
     kernel: Hyperparameters
     rows: Places
@@ -215,16 +216,22 @@ class Trained(NamedTuple):
         sparse, exact = last.marginals(first.experts.x[:count])[1], first.left_out.variance[:count].mean()
         return component.contracted(lambda own: np.mean(sparse * own.narrowing(sparse)) - exact)
 
+    @cached_property
+    def _as_lead(self) -> tuple[Component, Column]:
+        """With the variance of f at the rows of its last layer, each left out in turn."""
+        component = self.component(1)
+        component = replace(component, last=component.last.prepare())
+        return component, component.left_out_variances()
+
     def usual_variance(self) -> float:
-        """Of f at its own rows, each left out in turn, as the lead would give it."""
-        variance = (component := self.component(1)).left_out_variances()
-        return float(np.mean(variance * component.narrowing(variance)))
+        """Of f at its own rows, as the lead would give it."""
+        component, left_out = self._as_lead
+        return float(np.mean(left_out * component.narrowing(left_out)))
 
     def held_out_variances(self, fold: Fold, x: Rows) -> Cells:
         """As the lead would give them."""
-        component, tested = self.component(1), np.flatnonzero(fold.test)
-        last, sampled = component.last.prepare(), self.rows[-policy.MOST_VARIANCE_ROWS :]
-        variance, is_own = last.marginals(self._with_sides(x, tested))[1], np.isin(tested, sampled)
-        left_out = replace(component, last=last).left_out_variances()
+        (component, left_out), tested = self._as_lead, np.flatnonzero(fold.test)
+        sampled = self.rows[-policy.MOST_VARIANCE_ROWS :]
+        variance, is_own = component.last.marginals(self._with_sides(x, tested))[1], np.isin(tested, sampled)
         variance[is_own] = left_out[np.searchsorted(sampled, tested[is_own])]
         return (variance * component.narrowing(variance))[:, None]
