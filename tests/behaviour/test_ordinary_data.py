@@ -12,6 +12,7 @@ from commanding import run
 from samples import rmse
 from scipy import stats
 from scipy.special import expit
+from sklearn.datasets import load_breast_cancer
 
 from stratagp import DataWarning, DeepGPClassifier, DeepGPRegressor, FitWarning, InputError, load
 
@@ -365,3 +366,11 @@ def test_a_forecast_draws_no_false_warning(generator):
     X, y = pl.DataFrame({"week": week, "price": generator.normal(size=130)}), 0.2 * week + generator.normal(size=130)
     with warnings.catch_warnings(action="error"):
         assert rmse(DeepGPRegressor().fit(X[:70], y[:70], time=week[:70]).predict(X[70:]), y[70:]) < 2.5
+
+
+def test_classes_that_a_few_rows_separate_are_not_certain(generator):
+    X, y = load_breast_cancer(return_X_y=True)
+    train, test = np.split(generator.permutation(len(y)), [40])
+    chances = DeepGPClassifier().fit(X[train], y[train]).predict_proba(X[test])
+    of_truth = chances[np.arange(len(test)), y[test]]
+    assert of_truth.min() > 1e-3 and -np.log(of_truth).mean() < 0.25

@@ -9,6 +9,7 @@ from samples import KEY
 from scipy import integrate, special, stats
 
 from stratagp import likelihoods as lk
+from stratagp.likelihoods.classes import CalibratedSoftmax
 from stratagp.likelihoods.mixtures import CountMixture, NormalMixture, student_scales
 from stratagp.objectives import Batch
 
@@ -66,6 +67,17 @@ def test_class_likelihoods(name):
     np.testing.assert_allclose(
         jax.jit(type(likelihood).probabilities)(likelihood, mean, variance)[0], given_f(f).mean(axis=0), atol=3e-3
     )
+
+
+@pytest.mark.parametrize(("margin", "variance"), [(0.7, 0.2), (6, 3), (38, 77)])
+def test_a_calibrated_softmax_keeps_the_small_chances(margin, variance):
+    gap = stats.norm(margin, np.sqrt(2 * variance))
+    exact = gap.expect(lambda f: special.expit(-f), lb=gap.ppf(1e-12), ub=gap.isf(1e-12))
+    moments = np.array([[0.0, margin]]), np.full((1, 2), variance)
+    [[chance, _]] = CalibratedSoftmax(2, np.zeros(2)).probabilities(*moments)
+    assert 0.98 * exact < chance < exact + 0.015
+    floored = CalibratedSoftmax(2, np.array([0.01, 0.03])).probabilities(*moments)
+    np.testing.assert_allclose(floored, [[0.01 + 0.96 * chance, 0.99 - 0.96 * chance]])
 
 
 def test_a_mixture_of_two_narrow_normals():

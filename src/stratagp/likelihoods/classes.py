@@ -3,6 +3,7 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import ndtr
 from jaxtyping import Float, PRNGKeyArray
 
@@ -104,3 +105,20 @@ class Softmax(_FunctionPerClass):
     def probabilities(self, mean: Marginal, variance: Marginal) -> Probabilities:
         base_samples = quasi_normals(64, self.n_classes, stream=1).astype(mean.dtype)
         return softmax(mean[:, None] + xp.sqrt(variance)[:, None] * base_samples, axis=2).mean(axis=1)
+
+
+def softening(variance: Marginal) -> Float[Array, "rows 1"]:
+    """The s for which E softmax(f) is about softmax(E f / s), by MacKay's approximation."""
+    return (1 + np.pi / 4 * variance.mean(axis=1, keepdims=True)) ** 0.5
+
+
+class CalibratedSoftmax(Softmax):
+    """A stack's. It predicts by the formula that was calibrated, since draws of f would miss the small chances."""
+
+    floors: Float[np.ndarray, " classes"]  # each class's least probability
+
+    def probabilities_given(self, f: Marginal) -> Probabilities:
+        return self.floors + (1 - self.floors.sum()) * softmax(f, axis=1)
+
+    def probabilities(self, mean: Marginal, variance: Marginal) -> Probabilities:
+        return self.probabilities_given(mean / softening(variance))

@@ -14,6 +14,7 @@ from stratagp.gp import LocalExperts
 from stratagp.layers import GPLayer
 from stratagp.layers.base import BaseSamples, Inputs, Outputs
 from stratagp.likelihoods import Likelihood, Softmax
+from stratagp.likelihoods.classes import softening
 from stratagp.likelihoods.mixtures import total_variance
 from stratagp.models.base import ByDraw, Model
 from stratagp.models.collapsed import CollapsedGP
@@ -25,11 +26,6 @@ Means = Float[np.ndarray, "rows outputs components"]
 _HANDOVER = 0.5
 # The lead's largest array stays in the cache.
 _FLOATS_PER_BLOCK = 2**18
-
-
-def softening(mean: ByDraw, variance: ByDraw) -> Float[np.ndarray, "rows 1"]:
-    """The s for which E softmax(f) is about softmax(E f / s), by MacKay's approximation."""
-    return (1 + np.pi / 4 * total_variance(mean, variance).mean(axis=1, keepdims=True)) ** 0.5
 
 
 class Departures(NamedTuple):
@@ -121,12 +117,13 @@ class Stack(Model):
         (low, high), are_logits = self.extent, isinstance(self.likelihood, Softmax)
         beyond = np.clip(np.max(np.maximum(low - x, x - high), axis=1) / _HANDOVER, 0, 1)[:, None, None]
         centre = mean[:, : len(self.weights)].mean(axis=2)
+        spread = total_variance(mean, variance)
         # The others' logits allow for their uncertainty already, so the lead's spread must not soften them again.
-        gain = softening(mean, variance) if are_logits else 1.0
+        gain = softening(spread) if are_logits else 1.0
         means = np.stack(np.broadcast_arrays(centre, *(gain * other(x) for other in self.others)), axis=2)
         shift, disagreement = Departures.of(self.weights + beyond * (self.far_weights - self.weights), means)
         # No held-out row has tested the kernel out there, so its variance counts twice.
-        own = total_variance(mean, variance)[:, : len(self.weights), None]
+        own = spread[:, : len(self.weights), None]
         untested = beyond * own
         if self.tested_variance is not None:
             # Nor has any where it is unusually large, as between the levels of a grid.

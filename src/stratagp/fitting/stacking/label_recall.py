@@ -4,6 +4,8 @@ The others are weighed with all repeats left out, and so for new inputs. Where r
 than that explains, a row that comes up again is likely to have its old label.
 """
 
+from typing import cast
+
 import numpy as np
 from jaxtyping import Float
 from scipy.optimize import minimize_scalar
@@ -15,6 +17,7 @@ from stratagp.fitting.held_out import HeldOutPredictions
 from stratagp.fitting.stacking.blend import Weighted
 from stratagp.gp import LocalExperts
 from stratagp.gp.warps import InputWarp
+from stratagp.likelihoods.classes import CalibratedSoftmax
 from stratagp.models import Predictor, Stack
 
 Counts = Float[np.ndarray, "sets classes"]
@@ -50,7 +53,7 @@ def label_recall(stack: Stack, design: Design, judged: HeldOutPredictions) -> We
         return None
     x, width = measured.x[first_rows(sets)], measured.x.shape[1]
     # The stack has seen these labels already, so what it says is taken back.
-    chances = (said := Predictor(stack).probabilities(x)).copy()
+    chances = (said := Predictor(stack).probabilities(x) - cast(CalibratedSoftmax, stack.likelihood).floors).copy()
     chances[own] = left_out
     shifts = np.log((_recalled(counts, chances, concentration) + 1e-6) / (said + 1e-6))
     experts = LocalExperts(

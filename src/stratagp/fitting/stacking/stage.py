@@ -2,10 +2,9 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
-from scipy.special import softmax
 
 from stratagp.common.shapes import PerOutput
 from stratagp.core.batch import Batch
@@ -24,6 +23,7 @@ from stratagp.fitting.stacking import classes, numbers
 from stratagp.fitting.stacking.blend import Blend
 from stratagp.fitting.stacking.label_recall import label_recall
 from stratagp.gp.sites import Places
+from stratagp.likelihoods import Softmax
 from stratagp.models.stack import Ceiling
 from stratagp.training import Interrupted
 
@@ -98,5 +98,6 @@ class Stacking:
         if len(held) == len(rows.x) and (recall := label_recall(blend.stack(rows.x), design, predictions)):
             blend = blend._replace(others=[*blend.others, recall])
             notes = notes.adding(["Repeated rows keep their labels, so a row that comes up again recalls its own."])
-        held_out = HeldOut(row_hashes(predictions.data.x), softmax(predictions.mean[..., 0], axis=1))
+        chances = np.asarray(cast(Softmax, blend.likelihood).probabilities_given(predictions.mean[..., 0]))
+        held_out = HeldOut(row_hashes(predictions.data.x), chances)
         return Progress(blend.stack(rows.x), history, predictions, held_out, notes)

@@ -17,8 +17,9 @@ from stratagp.fitting.policy import SMALL_TABLE_ROWS
 from stratagp.fitting.procedure import Context, Progress, Stage, in_turn
 from stratagp.layers import LatentLayer
 from stratagp.likelihoods import Gaussian
+from stratagp.likelihoods.classes import softening
+from stratagp.likelihoods.mixtures import total_variance
 from stratagp.models import DeepGP, Predictor
-from stratagp.models.stack import softening
 
 _MOST_CELLS = 12_000
 # Measured on validation rows of large tables. On a small one, `optimism` makes up for this and for the kernels.
@@ -56,7 +57,7 @@ def leave_one_out(model: DeepGP, data: Batch, seed: int = 0, extra_noise: ArrayL
     # The kernels and warps have seen these rows. The size of this factor was measured on validation rows.
     optimism = min(1 + 10 * data.x.shape[1] / len(rows), 2)
     if not isinstance(model.likelihood, Gaussian):
-        chances = softmax(mean.mean(axis=2) / softening(mean, variance), axis=1)
+        chances = softmax(mean.mean(axis=2) / softening(total_variance(mean, variance)), axis=1)
         weight, pull = data.weight[:, None], np.eye(mean.shape[1])[data.y[:, 0].astype(int)] - chances
         # A row has drawn the hidden layers towards itself too, by as much as they are uncertain there.
         reach = explained + mean.var(axis=2)
