@@ -76,7 +76,7 @@ def step(_: float, library: str, variant: str, layers: int, width: int, rows: in
         steps = 20 * -(-(2 * 10**9) // (rows * m * m * width))
         model.set_params(max_steps=2).fit(x, y)
         is_on_gpu = sys.modules["jax"].default_backend() != "cpu"
-        steps = max(steps, 600 if is_on_gpu else 100 if width > 100 and variant == "shared" else 20)
+        steps = max(steps, 600 if is_on_gpu or width > 100 else 60)  # Enough to outweigh the noise of the rest.
         short, long = (least_seconds(lambda n=n: model.set_params(max_steps=n).fit(x, y)) for n in (2, 2 + steps))
         return {"ms": 1000 * (long - short) / steps, "precision": "float32"}
     model = peer(library, variant, layers, x[:m], rows, n_classes)
