@@ -47,7 +47,7 @@ nav:
   - Plan experiments and simulations:
       - docs/next-experiment.md
       - docs/emulation.md
-      - docs/calibration.md
+      - docs/simulators.md
   - Put a model to work:
       - docs/what-if.md
       - docs/serving.md
