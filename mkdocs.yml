@@ -60,6 +60,7 @@ nav:
       - Every flag: docs/flags.md
       - docs/python.md
       - docs/reference.md
+      - docs/defaults.md
       - docs/troubleshooting.md
       - docs/glossary.md
   - Check the evidence:
