@@ -19,7 +19,9 @@ plugins:
         python:
           options:
             force_inspection: true
-            inherited_members: true
+            separate_signature: true
+            merge_init_into_class: true
+            line_length: 100
             heading_level: 3
             show_root_heading: true
             show_root_full_path: false

@@ -1,60 +1,51 @@
-"""Gathers the site's pages in build/pages. They keep the repository's layout, so that a link works in both."""
+"""Gather the site's pages in build/pages, and generate its two reference pages.
 
+The pages keep the repository's layout, so that their links work both in the repository and on the site.
+"""
+
+import importlib
 import inspect
-import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import stratagp
-from stratagp import reports
+from public_names import EVERY_METHOD, RESULTS, SECTIONS, TYPE_ALIASES
 
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "build" / "pages"
 _SOURCES = ("README.md", "CONTRIBUTING.md", "CHANGELOG.md", "docs/*.md", "docs/**/*.png", "experiments/results/*.png")
-_LAYERS_GUIDE = (ROOT / "docs" / "layers.md").read_text(encoding="utf-8")
-_ESTIMATORS = (
-    "DeepGPRegressor",
-    "DeepGPClassifier",
-    "AutoregressiveGPRegressor",
-    "SparseGPRegressor",
-    "ExactGPRegressor",
-)
-_SECTIONS = {
-    "Estimators": [*_ESTIMATORS, "load", "models.PredictiveDistribution"],
-    "Decisions and explanations": ["Optimizer", "most_informative", "sensitivity", "infer_parameters"],
-    "Reports": [f"reports.{name}" for name in reports.__all__ if name.islower()],
-    "Large tables": ["TableFiles", "Checkpoint", "use_cpus", "use_cluster", "use_cache"],
-    "The layer below": [
-        *("kernels.Kernel", "kernels.Stationary", "kernels.Positive", "kernels.Fixed", "likelihoods.ScalarLikelihood"),
-        *("layers.GPLayer", "layers.FullPosterior", "layers.SharedPosterior", "layers.LinearMean"),
-        *("models.DeepGP", "models.build_deep_gp", "models.Predictor", "objectives.Batch", "objectives.Terms"),
-        *("objectives.elbo", "training.fit", "training.History", "as_estimator"),
-    ],
-}
 
 
-def _entry(name: str, manual: str) -> str:
-    """With only the methods that the manual names, since the others are internal."""
-    package, _, own = name.rpartition(".")
-    thing = getattr(getattr(stratagp, package) if package else stratagp, own)
-    is_below = name in _SECTIONS["The layer below"]  # Its guide names methods in its examples.
-    methods = [
-        method
-        for method, _ in inspect.getmembers(thing, inspect.isroutine if is_below else inspect.isfunction)
-        if f"`{method}(" in manual or (is_below and re.search(rf"(\.|def ){method}\(", _LAYERS_GUIDE))
-    ]
-    return f"::: {thing.__module__}.{own}\n    options:\n      members: {methods or False}\n"
+def _methods(kind: type) -> list[str]:
+    """Return the class's methods that have no leading underscore, without those that scikit-learn adds."""
+    functions = inspect.getmembers(kind, inspect.isfunction)
+    return [name for name, method in functions if name[0] != "_" and method.__module__.startswith("stratagp")]
+
+
+def _entry(name: str, members: str, heading: str) -> str:
+    """Return the directive from which mkdocstrings writes the documentation of one name."""
+    module, _, own_name = f"stratagp.{name}".rpartition(".")
+    thing = getattr(importlib.import_module(module), own_name)
+    shown = _methods(thing) if members == EVERY_METHOD else members.split()
+    # With no members named, `inherited_members` would bring in all the internal ones.
+    options = {"members": shown or False, "inherited_members": bool(shown), "heading": heading, "toc_label": heading}
+    return f"::: {thing.__module__}.{thing.__name__}\n    options: {options}\n"
 
 
 def _reference() -> str:
-    manual = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
-    sections = (f"## {title}\n\n" + "\n".join(_entry(n, manual) for n in names) for title, names in _SECTIONS.items())
-    return "# Signatures and arguments\n\n" + "\n".join(sections)
+    """Return the page that documents every public name."""
+    parts = ["# Python reference\n", "Import each name from `stratagp`, or from the package that its heading gives.\n"]
+    for title, names in SECTIONS.items():
+        parts += [f"## {title}\n", *(_entry(name, members, name) for name, members in names.items())]
+    parts += ["## Type aliases\n", *(f"`{name}`: {text}\n" for name, text in TYPE_ALIASES.items())]
+    parts += ["## Results\n", "The functions above return objects of these classes. You need not import them.\n"]
+    parts += [_entry(name, members, name.rpartition(".")[2]) for name, members in RESULTS.items()]
+    return "\n".join(parts)
 
 
 def _flags() -> str:
+    """Return the page that lists every command's flags."""
     command = [sys.executable, "-X", "utf8", "-m", "typer", "stratagp.cli.app", "utils", "docs", "--name", "stratagp"]
     return subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
 
