@@ -6,7 +6,7 @@ import sys
 import numpy as np
 from samples import base
 
-PROGRAM = """
+START = """
 import sys
 from stratagp.cli import main
 from stratagp.core import runtime
@@ -22,9 +22,14 @@ def command(line):
         assert not end.code
 
 runtime._has_plugin = lambda: False  # As on a machine without a GPU.
+"""
+PREDICTING = """
+command("stratagp predict model.gp table.csv --out predicted.csv")
+assert not (found := imported("jax", "sklearn", "scipy.stats", "scipy.optimize", "matplotlib", "pandas")), found
+"""
+FITTING = """
 command("stratagp fit table.csv --target y --out model.gp")
 assert not (found := imported("jax", "sklearn", "scipy.stats", "matplotlib", "pandas")), found
-command("stratagp predict model.gp table.csv --out predicted.csv")
 
 import numpy as np
 import stratagp
@@ -40,5 +45,6 @@ assert not (found := imported("jax", "equinox", "optax", "matplotlib")), found
 
 def test_the_default_model_fits_saves_loads_and_predicts_without_jax(tmp_path):
     np.savetxt(tmp_path / "table.csv", np.column_stack(base(60)), delimiter=",", header="a,b,y", comments="")
-    subprocess.run([sys.executable, "-c", PROGRAM], check=True, cwd=tmp_path)
+    for program in (FITTING, PREDICTING):
+        subprocess.run([sys.executable, "-c", START + program], check=True, cwd=tmp_path)
     assert len((tmp_path / "predicted.csv").read_text().splitlines()) == 61

@@ -10,7 +10,7 @@ import typer
 from stratagp.cli.console import tell
 from stratagp.cli.options import Data, Drop, Level, ModelFile, TableOut, read_range, with_reading_flags
 from stratagp.cli.problem import table_files
-from stratagp.cli.saved_model import load_estimator, tables_for
+from stratagp.cli.saved_model import load_model, tables_for
 from stratagp.common.archive import rows_path
 from stratagp.common.checks import check_level
 from stratagp.common.errors import InputError
@@ -80,7 +80,7 @@ def predict(
     check_level("--level", level)
     check_output(out, model, rows_path(model), data)
     typed = output_format(out) in ("parquet", "jsonl")
-    fitted, n_rows = load_estimator(model).fitted_, 0
+    fitted, n_rows = load_model(model).fitted, 0
     from stratagp.fitted.contributions import Explainer
 
     if set_level is not None:

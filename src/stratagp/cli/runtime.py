@@ -22,9 +22,9 @@ def _keep_freed_memory() -> None:
 
 
 @contextmanager
-def _lasting_objects() -> Iterator[None]:
+def _lasting_objects(module: str) -> Iterator[None]:
     """Modules live until the end, and the garbage collector would spend 7% of a small fit on looking through them."""
-    is_first = "stratagp.estimators.fitters" not in sys.modules
+    is_first = module not in sys.modules
     gc.disable()
     try:
         yield
@@ -36,10 +36,11 @@ def _lasting_objects() -> Iterator[None]:
 
 def start_runtime(trains: bool = True) -> None:
     """A command calls this before it trains or writes."""
-    with _lasting_objects():
+    module = "stratagp.estimators.fitters" if trains else "stratagp.fitted.opening"
+    with _lasting_objects(module):
         stratagp.use_cache()
         _keep_freed_memory()
         if trains:
             stratagp.use_cpus()
-        import_module("stratagp.estimators.fitters")  # Now, since from here on Ctrl-C waits for an import to end.
+        import_module(module)  # Now, since from here on Ctrl-C waits for an import to end.
     unwind_from_now_on()

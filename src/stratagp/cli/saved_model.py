@@ -22,6 +22,7 @@ from stratagp.tables import Table, TableFiles, check_output
 if TYPE_CHECKING:
     from stratagp.estimators.base import GPEstimator
     from stratagp.fitted import FittedModel
+    from stratagp.fitted.opening import SavedModel
     from stratagp.reports import Assessment
 
 TrueValues = Annotated[
@@ -39,6 +40,14 @@ def check_model_output(out: Path | None, *inputs: str | Path) -> None:
 def load_estimator(path: Path, rows: bool = False) -> "GPEstimator":
     start_runtime(trains=False)
     return stratagp.load(path, rows=rows)
+
+
+def load_model(path: Path, rows: bool = False) -> "SavedModel":
+    """Open a model without its estimator, since importing scikit-learn takes longer than most commands do."""
+    start_runtime(trains=False)
+    from stratagp.fitted.opening import open_model
+
+    return open_model(path, rows)
 
 
 def tables_for(fitted: "FittedModel", files: TableFiles) -> Iterator[Table]:

@@ -7,8 +7,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # Its optimisers load at first use, so a prediction does not wait for them.
 from jaxtyping import Float, Int
-from scipy.optimize import Bounds, minimize
 
 from stratagp.core.parameters import replace
 from stratagp.gp.kernel import Features, Hyperparameters, Matrix, matern_among
@@ -142,5 +142,5 @@ def most_probable(
 
     units, options = np.minimum(stds, 2), {"maxiter": most_steps, "maxfun": 2 * most_steps, "ftol": 1e-6}
     start = np.pad(start, (0, len(stds) - len(start))) / np.maximum(units, 1e-9)
-    found = minimize(loss, start, jac=True, bounds=Bounds(-12, 6), options=options)
+    found = scipy.optimize.minimize(loss, start, jac=True, bounds=scipy.optimize.Bounds(-12, 6), options=options)
     return units * found.x, -found.fun

@@ -8,8 +8,8 @@ from itertools import combinations, product
 from typing import Any, Self
 
 import numpy as np
+import scipy  # Its optimisers load at first use, so a prediction does not wait for them.
 from jaxtyping import Float, Int
-from scipy.optimize import minimize, nnls
 
 from stratagp.common.shapes import Column, Rows
 from stratagp.core.arrays import by_blocks, even_cells
@@ -137,7 +137,7 @@ class Imitation:
         """With the best constant slopes."""
         ridge = np.sqrt(_PRODUCT_RIDGE * len(wanted)) * np.eye(self.shapes[1])
         triangle: Any = np.linalg.qr(np.block([[self.changes, wanted[:, None]], [ridge, 0 * ridge[:, :1]]]), mode="r")
-        slopes = nnls(triangle[:, :-1], triangle[:, -1], maxiter=50 * len(ridge))[0]
+        slopes = scipy.optimize.nnls(triangle[:, :-1], triangle[:, -1], maxiter=50 * len(ridge))[0]
         slopes = np.maximum(slopes / _SLOPE_UNIT, 0.02)
         return np.r_[self.start[: -len(slopes)], slopes - 0.25 / slopes]
 
@@ -159,7 +159,8 @@ class Imitation:
             return 100 * value, 100 * (np.concatenate([part.ravel() for part in gradient]) + _SLOPE_RIDGE * shrunk)
 
         start, steps = (self._first(wanted), _N_STEPS) if self.found is None else (self.found, _N_STEPS // 6)
-        found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": steps, "maxfun": 2 * steps}).x
+        options = {"maxiter": steps, "maxfun": 2 * steps}
+        found = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x
         self.found = found if self.found is None else self.found
         weights, mixing, intercepts = self._split(found)
         layer = self.basis.layer(self.view, weights)
