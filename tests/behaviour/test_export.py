@@ -86,7 +86,9 @@ def special_table(kind, n_rows, seed=0):
         "lifetimes": (X, np.exp(f), {}, {"event": level > 9}, "lifetimes"),
         "angles": (X, f % 2, {"circular": {"y": 2}}, {}, "circular"),
         "two modes": (X, f + 3 * (level % 2), {}, {}, "two branches"),
-        "three modes": (X, f + 3 * (level % 3), {}, {}, "calibrated"),
+        "three modes": (X, f + 3 * (level % 3), {}, {}, "three branches"),
+        "modes in one target": (X, np.c_[f + 3 * (level % 3), f], {}, {}, "calibrated"),
+        "zeros": (X, (level % 2) * (9 + f), {}, {}, "lies on a bound"),
         "cliff in one target": (X, np.c_[f, f + 8 * (x[:, 1] > 0.3)], {}, {}, "cliff"),
         "one layer": (X, f, {"n_layers": 1, "likelihood": "gaussian"}, {}, "1 layer"),
         "rows kept": (X, f, {"keep_rows": True}, {"noise_std": level / 100}, "holds training rows"),
@@ -98,7 +100,8 @@ def special_table(kind, n_rows, seed=0):
     [
         "forecast",
         *map(slow, ["dates", "cycles", "many levels", "coded numbers", "groups", "monotone", "exposure", "lifetimes"]),
-        *map(slow, ["angles", "two modes", "three modes", "cliff in one target", "one layer", "rows kept"]),
+        *map(slow, ["angles", "two modes", "three modes", "modes in one target", "zeros"]),
+        *map(slow, ["cliff in one target", "one layer", "rows kept"]),
     ],
 )
 def test_each_kind_of_default_model_agrees(kind, tmp_path):
@@ -106,7 +109,7 @@ def test_each_kind_of_default_model_agrees(kind, tmp_path):
     model, new = quick_regressor(max_steps=30, **arguments).fit(X, y, **extras), special_table(kind, 30, seed=1)[0]
     assert words in model.summary()
     assert kind != "many levels" or model.model_.committees[0].columns.lookups
-    assert kind != "three modes" or model.model_.likelihood.shapes[0].tables.shape[2] > 1
+    assert kind != "modes in one target" or model.model_.likelihood.shapes[0].tables.shape[2] > 1
     new = new.with_columns(new["a"].scatter([0, 1], [np.nan, 9.0]))
     if kind == "coded numbers":
         new = new.with_columns(new["code"].scatter(2, 77))

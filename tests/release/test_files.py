@@ -187,7 +187,8 @@ def test_a_stack_of_format_3_updates_to_todays_model(name):
     model, (X, y, _) = load(format_3.FOLDER / f"{name}.gp"), runs.rows_of(name, 100)
     n_seen = model.rows_.coreset.n_seen
     model.set_params(effort="quick").partial_fit(X, y)
-    assert (type(model.model_), model.rows_.coreset.n_seen) == (Stack, n_seen + len(y))
+    assert isinstance(model.model_, Stack)
+    assert model.rows_.coreset.n_seen == n_seen + len(y)
     X, y, _ = runs.rows_of(name, 200)
     assert np.mean(np.abs(model.predict_distribution(X).cdf(y) - 0.5) < 0.45) > 0.75
 

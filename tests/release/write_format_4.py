@@ -32,6 +32,8 @@ NAMES = {
     "forecast": (DeepGPRegressor(**SMALL), 48),
     "groups": (DeepGPRegressor(likelihood="gaussian", **SMALL), 20),
     "experts": (DeepGPRegressor(**SMALL), 30),
+    "zeros": (DeepGPRegressor(**SMALL), 48),
+    "pair": (DeepGPRegressor(**SMALL), 20),
     "sparse": (DeepGPRegressor(n_inducing=4, n_layers=1, max_steps=40), 20),
 }
 EXTRAS = {"forecast": {"time": "n"}, "groups": {"groups": np.arange(20) % 5}}
@@ -43,7 +45,8 @@ def table(name, first=0, n_rows=48):
     if name in write_format_3.NAMES:
         return write_format_3.table(name, first, n_rows)
     X, y = write_format_2.table("cliff", first, n_rows)
-    return X, y - 3 * (X["a"].to_numpy() > 0.6)
+    y = y - 3 * (X["a"].to_numpy() > 0.6)
+    return X, {"zeros": (y + 9) * (np.arange(n_rows) % 2), "pair": np.c_[y, y + np.arange(n_rows) % 2 / 9]}.get(name, y)
 
 
 def new_rows(name):

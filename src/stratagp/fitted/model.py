@@ -29,6 +29,7 @@ from stratagp.likelihoods.base import NumberLikelihood
 from stratagp.likelihoods.counts import CountLikelihood
 from stratagp.likelihoods.linked import Linked
 from stratagp.likelihoods.mixtures import Mixture, NormalMixture, student_scales
+from stratagp.likelihoods.multimodal import MultimodalErrors
 from stratagp.likelihoods.shaped import ShapedErrors
 from stratagp.models import Model, PredictiveDistribution, Predictor
 from stratagp.models.base import lead_of
@@ -135,18 +136,23 @@ class FittedModel:
 
     def held_out_distribution(self, held_out: HeldOut, places: Int[np.ndarray, " rows"]) -> PredictiveDistribution:
         """What was predicted for the rows at these places in `held_out`, in the user's units."""
+        mixture = self.held_out_mixture(held_out, places)
+        return PredictiveDistribution([slice(0, len(places))], lambda block: mixture, self.numbers.scale)
+
+    def held_out_mixture(self, held_out: HeldOut, places: Int[np.ndarray, " rows"]) -> Mixture:
+        """Return what was predicted for the rows at these places in `held_out`, on the model's scale."""
         df = getattr(self.model.likelihood, "df", np.full(1, np.inf))
         assert held_out.squared_scale is not None
         centre, heavy = held_out.centre[places, :, None], held_out.squared_scale[places, :, None]
         if isinstance(link := self.model.likelihood, Linked) and isinstance(link, NumberLikelihood):
-            mixture = link.predict(
+            return link.predict(
                 centre, heavy, np.zeros((1, 1)) if self.added_variance is None else self.added_variance[None]
             )
-        elif isinstance(link, ShapedErrors):
-            mixture = link.around(centre, heavy[..., 0], self.known_variance(len(places)))
-        else:
-            mixture = NormalMixture(centre, 0 * centre, heavy, *student_scales(df))
-        return PredictiveDistribution([slice(0, len(places))], lambda block: mixture, self.numbers.scale)
+        if isinstance(link, MultimodalErrors):
+            return link.predict(centre, heavy, self.known_variance(len(places)))
+        if isinstance(link, ShapedErrors):
+            return link.around(centre, heavy[..., 0], self.known_variance(len(places)))
+        return NormalMixture(centre, 0 * centre, heavy, *student_scales(df))
 
     def mixture(self, x: Rows, known: Cells, latent: bool = False, predictor: Predictor | None = None) -> Mixture:
         """For a few rows without gaps, whose measurements have `known` variances in the standardised units."""

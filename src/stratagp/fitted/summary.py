@@ -13,6 +13,7 @@ from stratagp.gp.deep.columns import Columns
 from stratagp.likelihoods import Softmax
 from stratagp.likelihoods.calibrated import Calibrated
 from stratagp.likelihoods.linked import Direction, Exposure, Lifetime, Trials
+from stratagp.likelihoods.multimodal import MultimodalErrors
 from stratagp.likelihoods.shaped import ShapedErrors
 from stratagp.models import Model, Stack
 from stratagp.models.base import lead_of
@@ -28,7 +29,8 @@ def _description(model: Model) -> str:
         members = model.committees[0].members
         depth = 1 + sum(name.startswith("frequencies") for name in members[0].weights)
         last = f"{counted(len(members[0].held), 'local expert')} on {counted(len(members[0].points), 'point')}"
-        each = " for each target" * (len(model.committees) > 1)
+        unit = "mode" if isinstance(model.likelihood, MultimodalErrors) else "target"
+        each = f" for each {unit}" * (len(model.committees) > 1)
         return f"the mean of {len(members)} GPs of {counted(depth, 'layer')}{each}. The last layer has {last}"
     if hasattr(model, "gp_layers"):
         layers, count = len(model.gp_layers) - model.likelihood.has_noise_gp, len(model.signal.inducing)  # type: ignore[attr-defined]
@@ -119,6 +121,17 @@ def _has_cliff_unit(model: Model) -> bool:
     return any(getattr(layer, "cliff", None) for layer in getattr(lead_of(model), "hidden", ()))
 
 
+def _of_modes(model: Model) -> list[str]:
+    count = 1 + any(cliff.blur for cliff in find_parts(Cliff, model))
+    if isinstance(model.likelihood, MultimodalErrors):
+        if len(model.likelihood.piles):
+            return ["The chance that the target lies on a bound is modelled apart from its value elsewhere."]
+        count = len(model.likelihood.within.shapes)
+    word = {2: "two", 3: "three", 4: "four"}.get(count)
+    line = f"The target has {word} branches that the inputs do not tell apart, so a prediction has {word} modes."
+    return [line] if word else []
+
+
 def _found(fitted: FittedModel) -> list[str]:
     lines = [*fitted.notes.found, *([] if isinstance(fitted.targets, Labels) else _of_targets(fitted))]
     bases = find_parts(Columns, fitted.model)
@@ -132,8 +145,7 @@ def _found(fitted: FittedModel) -> list[str]:
         lines.append(f"Each value of {listed(names)} has an effect of its own, so a new value is more uncertain.")
     clocks = getattr(fitted.model, "clocks", None) or find_parts(Clock, fitted.model)
     lines += [line for clock in clocks[:1] for line in _forecast(fitted, clock)]
-    if any(cliff.blur for cliff in find_parts(Cliff, fitted.model)):
-        lines.append("The target has two branches that the inputs do not tell apart, so a prediction has two modes.")
+    lines += _of_modes(fitted.model)
     if any(not cliff.blur for cliff in find_parts(Cliff, fitted.model)) or _has_cliff_unit(fitted.model):
         lines.append("The target has a cliff. Near it, a prediction has a mode on each side.")
     return lines

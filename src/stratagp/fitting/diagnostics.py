@@ -19,7 +19,10 @@ from stratagp.encoding.repeats import nearest_rows
 from stratagp.encoding.targets import Counts, Labels
 from stratagp.fitted import FittedModel
 from stratagp.fitting.contracts import HeldOutPredictions, Recipe, Trained
+from stratagp.fitting.default.calibration import shaped_errors
 from stratagp.fitting.discover.design import Design
+from stratagp.likelihoods.multimodal import MultimodalErrors
+from stratagp.likelihoods.shaped import ShapedErrors
 from stratagp.models import Stack
 
 _FEWEST_SORTED_ROWS, _MOST_COMPARED_ROWS = 20, 1000
@@ -106,6 +109,20 @@ def _beats_constant_when_held_out(predictions: HeldOutPredictions, rows: Batch, 
     return bool(constant.max() < 1e-6 or np.any(predictions.rmse < constant * np.exp(-0.002 - 1 / len(data.x))))
 
 
+def _beats_constant_distribution(fitted: FittedModel, design: Design, trained: Trained[Any]) -> bool:
+    """Return whether the inputs tell the target's spread or its modes, even if they do not tell its mean."""
+    judged, summary = trained.predictions, trained.held_out
+    if not (judged and summary and isinstance(fitted.model.likelihood, ShapedErrors | MultimodalErrors)):
+        return False
+    # The targets are standardised, and the constant's errors get a shape just as the model's did.
+    data, ones = judged.data, np.ones(judged.data.y.shape[1])
+    zeros, y = np.zeros((*data.y.shape, 1)), np.where(data.observed, data.y, np.nan)
+    constant = shaped_errors(replace(judged, mean=zeros, variance=zeros, noise=0 * data.y), design, ones, ones)[0]
+    gains = fitted.held_out_mixture(summary, np.arange(len(y))).log_prob(y)
+    gains -= constant.around(zeros, ones + 0 * data.y, data.known_variance).log_prob(y)
+    return bool(np.average(gains, weights=data.weight) > 0.02 + 3 * gains.std() / np.sqrt(len(y)))
+
+
 def _by_precision(sites: Batch) -> Batch:
     """A faint site's target may lie far out."""
     return sites._replace(weight=sites.weight / (1 + sites.known_variance[:, 0]))
@@ -138,6 +155,7 @@ def warn_of_weak_fit(fitted: FittedModel, design: Design, trained: Trained[Any],
         has_learnt = _beats_constant_when_held_out(replace(predictions, data=weighted), weighted, False)
     elif predictions and isinstance(fitted.model, Stack):
         has_learnt = _beats_constant_when_held_out(predictions, rows, classifies)
+        has_learnt = has_learnt or _beats_constant_distribution(fitted, design, trained)
     else:
         has_learnt = _beats_class_shares(fitted, rows, trained.kl_weight) if classifies else _beats_mean(fitted, rows)
     if not has_learnt:

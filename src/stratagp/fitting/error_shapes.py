@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import softmax
 
-from stratagp.common.shapes import Column
+from stratagp.common.shapes import Cells, Column
+from stratagp.core.batch import Batch
 from stratagp.core.parameters import replace
 from stratagp.likelihoods.shaped import ErrorShape, anchor_weights
 
@@ -145,3 +146,21 @@ def with_equal_sizes(shapes: list[ErrorShape]) -> list[ErrorShape]:
         tables[0] /= np.bincount(sources)[sources]
         padded.append(replace(shape, tables=tables))
     return padded
+
+
+def fit_correlation(scores: Cells, data: Batch) -> Float[np.ndarray, "outputs outputs"]:
+    """Return the correlations of the targets' normal scores, each shrunk by as much as chance could explain it.
+
+    Each pair is judged by the rows of `data` that have both targets.
+    """
+    scores, weight = scores * data.observed, data.weight[:, None] * data.observed
+    squares, is_pair = (weight * scores**2).T @ data.observed, ~np.eye(scores.shape[1], dtype=bool)
+    measured = (weight * scores).T @ scores / np.sqrt(squares * squares.T + 1e-300)
+    # Fisher's z has a variance of 1 / (rows - 3). Its prior is normal, with the variance that the pairs show.
+    z = np.arctanh(measured.clip(-0.9999, 0.9999))
+    precision = np.maximum((weight.T @ data.observed) ** 2 / (weight.T @ weight + 1e-300) - 3, 0)
+    prior = max(np.sum((precision * z**2 - 1)[is_pair]), 0) / (np.sum(precision[is_pair]) + 1e-300)
+    shrunk = np.where(is_pair, np.tanh(z * prior * precision / (1 + prior * precision)), 1)
+    # Pairs from different rows can contradict each other, and then need more shrinking.
+    excess = max(1e-4 - np.linalg.eigvalsh(shrunk)[0], 0)
+    return np.where(is_pair, shrunk / (1 + 2 * excess), 1)

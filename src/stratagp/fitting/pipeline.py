@@ -30,7 +30,8 @@ from stratagp.fitting.failures import with_failures
 from stratagp.fitting.knowledge.reduction import reduced_design
 from stratagp.fitting.resuming import with_stored_run
 from stratagp.fitting.rows import training_rows, with_table
-from stratagp.fitting.totals import balanced, warn_of_missed_totals
+from stratagp.fitting.totals import with_calibrated_totals
+from stratagp.likelihoods.multimodal import MultimodalErrors
 from stratagp.likelihoods.shaped import ShapedErrors
 
 _AVERAGED_ROWS = 1024
@@ -124,9 +125,8 @@ def finished(trained: Trained[Any], table: Table, recipe: Recipe, seed: int) -> 
     design, fitted = table.design, _assembled(trained, table, recipe, seed)
     if not trained.is_interrupted:
         warn_of_weak_fit(fitted, design, trained, recipe)
-        if trained.predictions and type(table.targets) is Numbers:
-            fitted = balanced(fitted, design.given)
-            warn_of_missed_totals(fitted, trained.held_out, trained.predictions.data, table.targets.scale)
+        if trained.predictions and trained.held_out and type(table.targets) is Numbers:
+            fitted = with_calibrated_totals(fitted, trained.held_out, trained.predictions.data)
         if fitted.known_rows and not fitted.holds_rows:
             means = replace(fitted).means(design.x[design.rows.sampled(_AVERAGED_ROWS, seed)])
             fitted = replace(fitted, average=fitted.latent_scale.mean_of(means))
@@ -169,7 +169,9 @@ def _assembled(trained: Trained[Any], table: Table, recipe: Recipe, seed: int) -
         data.reading_rules,
         known_rows,
         group_variance=between_groups if between_groups.any() else None,
-        added_variance=None if isinstance(model.likelihood, ShapedErrors) or not unseen.any() else unseen,
+        added_variance=None
+        if isinstance(model.likelihood, ShapedErrors | MultimodalErrors) or not unseen.any()
+        else unseen,
         notes=Notes(design.found, reasons=(recipe.reason,) * bool(recipe.reason)),
         weighting=data.weighting,
         n_rows=n_rows,

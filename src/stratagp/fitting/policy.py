@@ -10,7 +10,7 @@ from stratagp.common.messages import listed
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.targets import Counts, Labels, TargetEncoder
 from stratagp.fitting.contracts import Context, Recipe, Table, Trained
-from stratagp.fitting.default.fit import fit_stack
+from stratagp.fitting.default.multimodal import fit_with_modes
 from stratagp.fitting.default.plan import plan_for
 from stratagp.fitting.emulator.fit import emulator_recipe
 from stratagp.fitting.knowledge.arguments import Knowledge, refuse_with
@@ -106,7 +106,7 @@ def _fit_default(settings: DeepSettings, table: Table, context: Context) -> Trai
     n_rows, width = table.design.rows.x.shape
     n_rows, is_streamed = max(n_rows, context.n_streamed_rows), context.stream is not None
     plan = plan_for(settings, n_rows, width, is_streamed, classifies=table.n_classes > 0)
-    return fit_stack(table.design, table.n_classes, plan, context)
+    return fit_with_modes(table.design, table.n_classes, plan, context)
 
 
 @dataclass(frozen=True, eq=False)

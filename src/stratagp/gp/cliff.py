@@ -30,7 +30,7 @@ def side_scores(mean: Column, variance: Column, x: Rows, known: Rows, sides: Sid
 class Cliff(Part):
     latent: Posterior
     sides: Sides  # of its rows, or zeros for pseudo-inputs
-    blur: float = 0.0  # the std of noise on the GP. With any, the sides are branches that a row takes by chance
+    blur: float = 0.0  # the std of noise on the GP. Only files of format 3 have any, for a target with two branches
     # The GP's true posterior is skewed away from zero, so a Gaussian leaves far too much chance of the wrong side.
     sharpening: float = 0.0
 

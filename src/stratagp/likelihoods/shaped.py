@@ -14,6 +14,7 @@ from stratagp.core.parameters import Part, replace
 from stratagp.likelihoods.base import Draws, Marginal, NumberLikelihood
 from stratagp.likelihoods.classes import Probabilities, Softmax, softening
 from stratagp.likelihoods.continuous import Gaussian, Known
+from stratagp.likelihoods.copula import CopulaMixture
 from stratagp.likelihoods.mixtures import NormalMixture, student_scales
 
 ByComponent = Float[np.ndarray, "rows components"]
@@ -71,6 +72,7 @@ class ShapedErrors(NumberLikelihood):
     gaussian: Gaussian  # the noise that the training rows do not show, and the least that a rounded target has
     shapes: tuple[ErrorShape, ...]  # with equally many components
     shares_draws: bool = True  # whether the scatter between the draws is part of the calibrated variance
+    correlation: Float[np.ndarray, "outputs outputs"] | None = None  # of several targets' normal scores
 
     @property
     def df(self) -> Float[np.ndarray, " outputs"]:
@@ -107,7 +109,8 @@ class ShapedErrors(NumberLikelihood):
             claimed = claimed * (1 - ratio * np.exp(-ratio))
         by_node = (part.reshape(*centre.shape, 1, -1) for part in (scales, weights, shifts + 0 * scales))
         known = known_variance[..., None] + self.gaussian.floor.value[..., None]
-        return NormalMixture(means, known, claimed[..., None], *by_node)
+        mixture = NormalMixture(means, known, claimed[..., None], *by_node)
+        return mixture if self.correlation is None else CopulaMixture(**vars(mixture), correlation=self.correlation)
 
 
 class ShapedGaussian(ShapedErrors):

@@ -96,7 +96,7 @@ class Committee(Part):
         features = [member.error_features([*seed, place]) for place, member in enumerate(used)]
         moves = self.cliff and self.cliff.latent.deviations(count, np.random.default_rng([*seed, len(self.members)]))
 
-        shared, chance = np.random.default_rng([*seed, len(self.members), 1]).normal(size=(count, 2)).T[..., None]
+        shared = np.random.default_rng([*seed, len(self.members), 1]).normal(size=(count, 1))
 
         def given_side(x: Rows) -> Float[np.ndarray, "draws rows outputs"]:
             (means, variances, _), values = self.by_member(x), np.empty((count, len(x), n_outputs))
@@ -111,9 +111,7 @@ class Committee(Part):
             if not (self.cliff and moves):
                 return given_side(x)
             scores, std = self.cliff.scores(x)
-            return np.where(
-                (scores + (moves(x) + self.cliff.blur * chance) / std < 0)[..., None], *map(given_side, self._sides(x))
-            )
+            return np.where((scores + moves(x) / std < 0)[..., None], *map(given_side, self._sides(x)))
 
         return of_rows
 

@@ -4,19 +4,20 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from stratagp.common.shapes import PerOutput
+from stratagp.core.parameters import replace
 from stratagp.encoding.repeats import row_hashes
 from stratagp.fitted.held_out import HeldOut
 from stratagp.fitting.contracts import HeldOutPredictions, Trained
 from stratagp.fitting.coverage import covering_factor, rounding_variance, scaled_noise
 from stratagp.fitting.default.plan import Plan
 from stratagp.fitting.discover.design import Design
-from stratagp.fitting.error_shapes import fit_error_shape, with_equal_sizes
+from stratagp.fitting.error_shapes import fit_correlation, fit_error_shape, with_equal_sizes
 from stratagp.fitting.knowledge.restoring import restored, with_own_variance
 from stratagp.likelihoods.base import Likelihood
 from stratagp.likelihoods.continuous import Gaussian
-from stratagp.likelihoods.mixtures import total_variance
+from stratagp.likelihoods.copula import normal_scores
+from stratagp.likelihoods.mixtures import NormalMixture, total_variance
 from stratagp.likelihoods.shaped import ShapedErrors, TemperedSoftmax
-from stratagp.models.predictor import Predictor
 from stratagp.models.stack import Committee, Stack
 from stratagp.training import History
 
@@ -59,8 +60,13 @@ def shaped_errors(
         scaled = tuple(shape.widened(factor) for shape, factor in zip(with_equal_sizes(shapes), factors, strict=True))
         return ShapedErrors(gaussian, scaled, shares_draws=not is_monotone)
 
-    factors = covering_factor(lambda by: widened(by).around(held_out.mean, claimed, data.known_variance), data, reach=2)
-    return widened(design.inflation * factors), HeldOut(row_hashes(data.x), centre, claimed)
+    def predict(factors: PerOutput) -> NormalMixture:
+        return widened(factors).around(held_out.mean, claimed, data.known_variance)
+
+    factors = covering_factor(predict, data, reach=2)
+    correlation = fit_correlation(normal_scores(predict(factors), data.y), data) if len(shapes) > 1 else None
+    likelihood = replace(widened(design.inflation * factors), correlation=correlation)
+    return likelihood, HeldOut(row_hashes(data.x), centre, claimed)
 
 
 def calibrated(
@@ -87,11 +93,6 @@ def calibrated(
         )
     else:
         likelihood, summary = shaped_errors(measured, design, between_groups + of_offsets, between_groups)
-    if any(each.cliff and each.cliff.blur for each in committees):
-        # The held-out predictions were given each row's true branch, so they would flatter a report.
-        assert summary is not None and summary.squared_scale is not None
-        mean = Predictor(Stack(likelihood, committees)).marginals(measured.data.x)[0][:, : len(committees)]
-        summary = HeldOut(summary.hashes, mean.mean(axis=2), summary.squared_scale + mean.var(axis=2))
     result = Trained(Stack(likelihood, committees), history, held_out=summary, group_variance=between_groups)
     if offsets:
         return restored(result.judged_by(held_out), design, offsets, design.merged.scatter + between_groups)

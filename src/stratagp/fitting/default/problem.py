@@ -11,7 +11,6 @@ from stratagp.common.shapes import Rows
 from stratagp.core.arrays import row_blocks
 from stratagp.core.batch import Batch
 from stratagp.fitting.default.plan import Plan
-from stratagp.fitting.discover.branches import find_branches
 from stratagp.fitting.discover.cliffs import find_cliff
 from stratagp.fitting.discover.cycles import find_cycles
 from stratagp.fitting.discover.design import Design
@@ -103,11 +102,6 @@ class Problem:
             x = cliff.with_sides(x)
         elif design.held_out_unit == "rows":
             coded = find_levels(sample.x, targets.y[rows[:_MOST_SEARCHED_ROWS]], design.categories)
-        # Branches come last, since the values of a coded number can look like them.
-        may_branch = may_have_cliff and not (cliff or coded) and plan.likelihood != "gaussian"
-        if may_branch and (branches := find_branches(table.take(rows), design.categories)):
-            cliff, x = branches[0], np.c_[x, np.zeros(len(x))]
-            x[rows, -1] = branches[1]
 
         columns = Columns.of(x[rows[:_MOST_SEARCHED_ROWS]], design.categories, coded, cycles, clock)
         shares = None

@@ -88,7 +88,7 @@ def _calibrated(
             noise = gaussian.variance.value + design.unseen_variance
             shaped, summary = shaped_errors(held_out, design, noise, noise)
             shapes = tuple(shape.widened(held_out.optimism) for shape in shaped.shapes)
-            likelihood = ShapedGaussian(shaped.gaussian, shapes)
+            likelihood = ShapedGaussian(shaped.gaussian, shapes, correlation=shaped.correlation)
         else:
             likelihood, predicted = scaled_noise(gaussian, held_out, design.unseen_variance)
             variance = total_variance(predicted.means, predicted.variances)
