@@ -190,6 +190,8 @@ def test_compare_ranks_the_models_and_saves_the_winner(tmp_path):
     flags = ["--target", "yield", "--folds", 2, "--max-steps", 150, "--json", "--out", tmp_path / "w.gp"]
     result = json.loads(run("compare", tmp_path / "t.csv", *flags).stdout)
     scores = {name: judged["log_likelihood"]["mean"] for name, judged in result["models"].items()}
+    assert scores.pop("linear model") < scores.pop("boosted trees") < max(scores.values())
+    assert "'boosted trees'" in result["baseline_verdict"]
     assert list(scores) == ["constant", "exact GP", "sparse GP", "1 layer", "deep GP, 2 layers", "deep GP, 3 layers"]
     assert (max(scores, key=scores.get), min(scores, key=scores.get)) == (result["winner"], "constant")
     assert set(result["models"]["constant"]) == {"log_likelihood", "rmse", "crps", "coverage_90", "seconds"}

@@ -26,6 +26,8 @@ runtime._has_plugin = lambda: False  # As on a machine without a GPU.
 PREDICTING = """
 command("stratagp predict model.gp table.csv --out predicted.csv")
 assert not (found := imported("jax", "sklearn", "scipy.stats", "scipy.optimize", "matplotlib", "pandas")), found
+command("stratagp report model.gp table.csv --out report.html")
+assert not (found := imported("jax", "sklearn", "scipy.stats", "pandas")), found
 """
 FITTING = """
 command("stratagp fit table.csv --target y --out model.gp")

@@ -169,6 +169,13 @@ def test_a_model_of_format_3_answers_every_question_as_it_did(name):
     for question, expected in EXPECTED_RUNS[name].items():
         if isinstance(expected, list):
             np.testing.assert_allclose(answers[question], expected, rtol=1e-4, atol=1e-5, err_msg=question)
+        elif question == "summary":
+            # It now says which of the two it is.
+            vague, exact = (
+                "is modelled through a logarithm or a logit",
+                "is skewed, so the model works on its logarithm after a shift",
+            )
+            assert answers[question] == expected.replace(vague, exact)
         else:
             assert answers[question] == expected
 

@@ -38,8 +38,8 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(InputError, match="Cannot write Parquet"):
         write_tables([pl.DataFrame({"a": pl.Series([object()], dtype=pl.Object)})], path)
     assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "old")]
-    with pytest.raises(InputError, match=r"'\.xlsx'"):
-        write_tables([FRAME], tmp_path / "out.xlsx")
+    with pytest.raises(InputError, match=r"'\.xls'"):
+        write_tables([FRAME], tmp_path / "out.xls")
 
 
 @pytest.mark.parametrize(

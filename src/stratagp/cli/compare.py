@@ -31,6 +31,7 @@ from stratagp.cli.options import (
 from stratagp.cli.problem import Problem
 from stratagp.cli.runtime import start_runtime
 from stratagp.cli.saved_model import check_model_output
+from stratagp.common.names import match_names
 from stratagp.common.process_group import ALONE
 from stratagp.encoding import InputEncoder
 from stratagp.tables import ReadOptions
@@ -70,9 +71,10 @@ def compare(
     device: Device = None,
     as_json: Json = False,
 ) -> None:
-    """Cross-validate a constant, shallow GPs and deep GPs, and say whether depth helps.
+    """Cross-validate shallow and deep GPs beside a constant, a linear model and boosted trees.
 
-    Each score is a mean over the folds, with its standard error. The winner has the highest log-likelihood.
+    Each score is a mean over the folds, with its standard error. The winner has the highest log-likelihood. The linear
+    model and the trees are baselines only: they cannot win or be saved, and the last line says if one does better.
     """
     check_model_output(out, data)
     problem = Problem.read(data, reading, [target], drop, task, ALONE, group, time, fidelity, event, knowledge)
@@ -102,14 +104,22 @@ def compare(
         tell(f"Comparing on {len(rows):,} of {n_rows:,} rows: each needs a target, and --max-rows is {max_rows:,}.")
     names = problem.group, problem.time, problem.fidelity, problem.event
     labels = (None if name is None else problem.scan.table.frame[name][rows] for name in names)
-    study = comparison.Study(problem.X[rows], y[rows], problem.classifies, *labels)
+    # The baselines would take a running unit for a failed one, and 359 degrees for the opposite of 1.
+    is_plain = not event and not match_names(list(knowledge.get("circular", ())), [y.name])
+    study = comparison.Study(
+        problem.X[rows], y[rows], problem.classifies, *labels, baselines=comparison.BASELINES * is_plain
+    )
     results = comparison.cross_validate(models, study, folds, seed, tell)
 
     scores = {
         name: {score: _mean_and_error(by_fold[score]) for score in _COLUMNS if len(by_fold.get(score, ())) > 1}
         for name, by_fold in results.items()
     }
-    winner, (depth_helped, sentence) = comparison.best_of(results, results), comparison.depth_verdict(results)
+    winner = comparison.best_of(results, [comparison.CONSTANT, *models])
+    (depth_helped, sentence), against_baseline = (
+        comparison.depth_verdict(results),
+        comparison.baseline_verdict(results, winner),
+    )
     if as_json:
         show(
             json.dumps(
@@ -119,6 +129,7 @@ def compare(
                     "winner": winner,
                     "depth_helped": depth_helped,
                     "verdict": sentence,
+                    "baseline_verdict": against_baseline,
                 }
             )
         )
@@ -134,6 +145,8 @@ def compare(
         show_table([["model", *shown], *cells])
         show("")
         show(f"Winner: {winner}. {sentence}")
+        if against_baseline:
+            show(against_baseline)
     if unconverged := [name for name, by_fold in results.items() if not all(by_fold["converged"])]:
         tell(f"Warning: Some folds did not converge for: {'; '.join(unconverged)}. A larger --max-steps may help.")
     if out is not None:

@@ -8,7 +8,7 @@ import numpy as np
 from stratagp.cli.console import show, show_table, tell
 from stratagp.cli.options import Data, Event, Json, ModelFile, with_reading_flags
 from stratagp.cli.problem import table_files
-from stratagp.cli.saved_model import TrueValues, assess_table, load_estimator, tables_for
+from stratagp.cli.saved_model import Cost, TrueValues, assess_table, load_model, tables_for
 from stratagp.common.errors import InputError, NothingToJudge
 from stratagp.tables import ReadOptions
 
@@ -20,6 +20,7 @@ def evaluate(
     reading: ReadOptions,
     target: TrueValues = None,
     event: Event = None,
+    cost: Cost = None,
     as_json: Json = False,
 ) -> None:
     """Score a model on a table that has the true values, best one that it was not fitted on.
@@ -30,21 +31,22 @@ def evaluate(
 
     * `accuracy`: the share of right classes. `ece`: the gap between confidence and accuracy, ideally 0.
     * `auc`, `average_precision`, `recall`: of the rarer of two classes, or the mean over more, and then of each.
+    * `mean_cost`: with --cost, what the mistakes cost per row. `constant_cost`: the same for the best constant.
     * `concordance`: for lifetimes, how often the unit that failed first was predicted to.
     * A score that cannot use every row is followed by its own `_n_rows`.
     """
-    estimator, n_seen = load_estimator(model, rows=True), 0.0
+    saved, n_seen = load_model(model, rows=True), 0.0
     from stratagp.reports.scores import Totals, added, scores_from
 
     totals: Totals = {}
-    for table in tables_for(estimator.fitted_, table_files(data, reading)):
+    for table in tables_for(saved.fitted, table_files(data, reading)):
         with suppress(NothingToJudge):
-            assessment = assess_table(estimator, table, target, event)
+            assessment = assess_table(saved, table, target, event, cost)
             totals = added(totals, assessment.totals())
             n_seen += (assessment.share_seen or 0) * len(assessment.rows)
     if not totals:
         raise NothingToJudge
-    scores, parts = scores_from(totals, estimator.fitted_.targets)
+    scores, parts = scores_from(totals, saved.fitted.targets)
     if not np.isfinite(scores["log_likelihood"]):
         raise InputError(
             "A target has probability zero under this model, such as one outside its bounds, or a negative count."

@@ -67,7 +67,7 @@ Bounds = Annotated[
 ]
 TableOut = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .jsonl file. Default: CSV on standard output."),
+    typer.Option(metavar="FILE", help="A .csv, .tsv, .xlsx, .parquet or .jsonl file. Default: CSV on standard output."),
 ]
 Level = Annotated[float, typer.Option(help="The probability between `_lower` and `_upper`.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -11,6 +11,7 @@ import typer
 
 import stratagp
 from stratagp.cli.console import FirstOfEachKind
+from stratagp.cli.options import read_number
 from stratagp.cli.runtime import start_runtime
 from stratagp.common.archive import rows_path
 from stratagp.common.errors import DataWarning, InputError
@@ -29,17 +30,25 @@ TrueValues = Annotated[
     list[str] | None,
     typer.Option(metavar="COLUMN", help="The true values, if not under the target's name. One for each target."),
 ]
+Cost = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="CLASS=N",
+        help="What missing this class costs, where others cost 1. The class of least expected cost is then predicted.",
+    ),
+]
 
 
 def check_model_output(out: Path | None, *inputs: str | Path) -> None:
-    """A model is written as two files."""
+    """Refuse a destination that either of a model's two files cannot be written to."""
     for path in (out, rows_path(out)) if out else ():
         check_output(path, *inputs)
 
 
-def load_estimator(path: Path, rows: bool = False) -> "GPEstimator":
+def load_estimator(path: Path) -> "GPEstimator":
+    """Open a model as an estimator, without its training rows."""
     start_runtime(trains=False)
-    return stratagp.load(path, rows=rows)
+    return stratagp.load(path, rows=False)
 
 
 def load_model(path: Path, rows: bool = False) -> "SavedModel":
@@ -50,16 +59,30 @@ def load_model(path: Path, rows: bool = False) -> "SavedModel":
     return open_model(path, rows)
 
 
-def tables_for(fitted: "FittedModel", files: TableFiles) -> Iterator[Table]:
+def costs_by_class(texts: Sequence[str] | None) -> dict[str, float] | None:
+    """Read each CLASS=N of --cost. A class's name may hold "=" too."""
+    costs: dict[str, float] = {}
+    for text in texts or ():
+        label, _, cost = text.rpartition("=")
+        if not label:
+            raise InputError(f"--cost needs CLASS=N, such as bad=10, not {quoted(text)}.")
+        if label in costs:
+            raise InputError(f"The class {quoted(label)} has more than one --cost.")
+        costs[label] = read_number(cost, "--cost")
+    return costs or None
+
+
+def tables_for(fitted: "FittedModel", files: TableFiles, marks_bad_rows: bool = False) -> Iterator[Table]:
+    """Yield the pieces of a table, read as the training file was, and show the reader's notes."""
     said = FirstOfEachKind()
-    for table in files.tables(fitted.reading_rules):
+    for table in files.tables(fitted.reading_rules, marks_bad_rows):
         for note in table.notes:
             said.tell(f"Note: {note}")
         yield table
 
 
 def event_column(fitted: "FittedModel", table: Table, given: str | None) -> str | None:
-    """For a model of lifetimes: the one given, or else the one that it was fitted with."""
+    """For a model of lifetimes, return the column that says which units failed: as given, or else as in the fit."""
     if not hasattr(fitted.targets, "event_column") and given is None:
         return None
     try:
@@ -69,13 +92,17 @@ def event_column(fitted: "FittedModel", table: Table, given: str | None) -> str 
 
 
 def assess_table(
-    estimator: "GPEstimator",
+    model: "SavedModel",
     table: Table,
     targets: Sequence[str] | None,
     event: str | None,
+    costs: Sequence[str] | None,
     most_rows: int | None = None,
 ) -> "Assessment":
-    fitted = estimator.fitted_
+    """Judge a model on a table that has the true values, given the flags --target, --event and --cost."""
+    from stratagp.reports.assessment import assess_saved
+
+    fitted = model.fitted
     try:
         names = list(dict.fromkeys(map(table.column, targets or fitted.targets.names)))
         # An unnamed target is called y, and so may an input be.
@@ -83,11 +110,11 @@ def assess_table(
             raise InputError(f"{quoted(name)} is one of its inputs.")
     except InputError as error:
         raise InputError(f"Judging a model needs the true values, whose column --target can name. {error}") from None
-    if (kept := estimator.rows_.coreset) and kept.fidelity is not None and np.ptp(kept.fidelity):
+    if (kept := model.rows.coreset) and kept.fidelity is not None and np.ptp(kept.fidelity):
         message = "Every row is judged as a run of the highest fidelity, so leave out the cheaper runs."
         warnings.warn(message, DataWarning, stacklevel=2)
     y = table.target(names[0]) if len(names) == 1 else pl.DataFrame([table.target(name) for name in names])
     event = event_column(fitted, table, event)
     X = inputs_for(fitted, table, [*names, event or ""])
     with table.naming_rows():
-        return stratagp.reports.assess(estimator, X, y, most_rows, event=event and table.frame[event])
+        return assess_saved(model, X, y, most_rows, event and table.frame[event], costs_by_class(costs))

@@ -1,5 +1,7 @@
 """The errors and warnings that stratagp raises on purpose."""
 
+from collections.abc import Sequence
+
 
 class StrataGPError(Exception):
     """A failure whose message gives the symptom, the likely cause and the next step."""
@@ -11,6 +13,20 @@ class InputError(StrataGPError, ValueError):
 
 class NestedCell(InputError, TypeError):
     """A cell holds a list or a dict. It is a TypeError too, which scikit-learn expects of this fault."""
+
+
+class BadCells(InputError):
+    """Some cells of one column cannot be used, for the same reason. The message names the first.
+
+    Attributes:
+        column: the column's name.
+        rows: the positions of the cells, counted from 0.
+        problem: what is wrong, as the end of a sentence that quotes a cell, and then any advice.
+    """
+
+    def __init__(self, message: str, column: str = "", rows: Sequence[int] = (), problem: str = "") -> None:
+        super().__init__(message)
+        self.column, self.rows, self.problem = column, rows, problem
 
 
 class NoRows(InputError):

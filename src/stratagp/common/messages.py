@@ -30,6 +30,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def number(value: float, sign: str = "") -> str:
+    """Write a value with three digits, or from 1,000 up whole and with commas. A `sign` of "+" forces a sign."""
+    return f"{value:{sign},.0f}" if 999.5 <= abs(value) < 1e12 else f"{value:{sign}.3g}"
+
+
 def factor_and_suffix(unit: str) -> tuple[int, str]:
     """How a number is written in a column's unit. Percentages are held as fractions."""
     return (100, "%") if unit == "%" else (1, f" {unit}".rstrip())

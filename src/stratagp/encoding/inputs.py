@@ -20,6 +20,7 @@ from stratagp.encoding.validation import Stored
 from stratagp.encoding.values import refuse_infinity
 
 _BLOCK_CELLS = 1 << 16
+_MAY_BE_EMPTY = "If their values are unknown, add the columns and leave their cells empty."
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,7 @@ class InputEncoder(Stored):
             hint = suggestion(missing[0], spare) if spare else ""
             raise InputError(
                 f"The data lacks {counted(len(missing), 'column')} that {self.owner} was fitted with: "
-                f"{listed([quoted(name) for name in missing])}. {hint if hint.endswith('?') else ''}".strip()
+                f"{listed([quoted(name) for name in missing])}. {hint if hint.endswith('?') else _MAY_BE_EMPTY}"
             )
         index = {name: place for place, name in enumerate(available)}
         return {name: index[found[label]] for name, label in label_of.items() if label in found}

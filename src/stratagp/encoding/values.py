@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from jaxtyping import Float
 
-from stratagp.common.errors import InputError
+from stratagp.common.errors import BadCells
 from stratagp.common.messages import quoted
 from stratagp.common.row_numbers import named_row
 from stratagp.encoding.cells import FAILED, blank_out, first_unread, plain_numbers, split_limits, truth_values
@@ -17,7 +17,7 @@ ZONE_UNCLEAR = "which has no time zone, though other cells of the column have on
 
 
 def refuse_cell(row: int, name: str, value: object, problem: str) -> NoReturn:
-    raise InputError(f"{named_row(row)} of column {quoted(name)} holds {quoted(value)}, {problem}")
+    raise BadCells(f"{named_row(row)} of column {quoted(name)} holds {quoted(value)}, {problem}", name, [row], problem)
 
 
 def refuse_infinity(row: int, name: str, value: float) -> NoReturn:

@@ -29,6 +29,7 @@ _PLAIN = (
     "average",
     "holds_rows",
     "set_thresholds",
+    "class_thresholds",
     "failures",
 )
 
@@ -41,7 +42,7 @@ def to_contents(fitted: FittedModel) -> Contents:
         "history": asdict(fitted.history) | {"objective": np.array(fitted.history.objective)},
         "reading_rules": fitted.reading_rules,
         "known_rows": fitted.known_rows and vars(fitted.known_rows),
-        "notes": vars(fitted.notes),
+        "notes": fitted.notes.to_dict(),
         "study": fitted.study and fitted.study.to_dict(),
         "weighting": vars(fitted.weighting),
         **{name: getattr(fitted, name) for name in _PLAIN},
@@ -90,7 +91,7 @@ def from_contents(contents: Contents) -> FittedModel:
         History(**contents["history"] | {"objective": contents["history"]["objective"].tolist()}),
         reading_rules=contents["reading_rules"],
         known_rows=contents["known_rows"] and KnownRows(**contents["known_rows"]),
-        notes=Notes(**contents["notes"]),
+        notes=Notes.from_dict(contents["notes"]),
         study=contents["study"] and Study.from_dict(contents["study"]),
         weighting=Weighting(**contents["weighting"]),
         **{name: contents[name] for name in _PLAIN},

@@ -5,34 +5,38 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from jaxtyping import Float
 
+from stratagp.core.arrays import row_blocks
 from stratagp.fitted.model import FittedModel
 from stratagp.models import Predictor
 
 _ROWS = 512
-_MOST_PREDICTIONS = 2**16
+_MOST_PREDICTIONS, _BLOCK_CELLS = 2**16, 2**22
 
 
 def shuffled_column_effects(
     predict: Callable[[np.ndarray], np.ndarray], x: Float[np.ndarray, "rows width"], groups: Sequence[Sequence[int]]
 ) -> Float[np.ndarray, " groups"]:
-    """Jansen's estimate of each group's total Sobol effect: half the mean squared change when it is redrawn."""
+    """Estimate each group of features' total Sobol effect as Jansen did: half the mean squared change on a shuffle."""
     generator = np.random.default_rng(0)
     count = int(np.clip(_MOST_PREDICTIONS // len(groups), 64, _ROWS))
     rows, donors = (x[np.resize(generator.permutation(len(x))[:count], count)] for _ in range(2))
     donors = generator.permutation(donors)
-    before = predict(rows)
-    effects = np.zeros(len(groups))
-    for index, group in enumerate(map(list, groups)):
-        if group:
-            changed = rows.copy()
-            changed[:, group] = donors[:, group]
-            effects[index] = 0.5 * np.mean((predict(changed) - before) ** 2)
-    return effects
+    before, is_in_group = predict(rows), np.zeros((len(groups), x.shape[1]), bool)
+    for marks, group in zip(is_in_group, groups, strict=True):
+        marks[list(group)] = True
+    # Only rows whose donor has another value can change, and they are predicted in a few large calls.
+    which, changed = np.nonzero(is_in_group.astype(float) @ (rows != donors).T)
+    squares = np.zeros(len(which))
+    for block in row_blocks(len(which), max(_BLOCK_CELLS // x.shape[1], 1)) if len(which) else ():
+        mixed = np.where(is_in_group[which[block]], donors[changed[block]], rows[changed[block]])
+        squares[block] = np.mean((predict(mixed) - before[changed[block]]) ** 2, axis=1)
+    return np.bincount(which, squares, len(groups)) / (2 * count)
 
 
 def input_shares(fitted: FittedModel, x: Float[np.ndarray, "rows width"]) -> dict[str, float]:
-    """Each source column's share of the total effect, largest first, from encoded rows."""
-    quick, columns = Predictor(fitted.model, n_draws=8), fitted.inputs.columns
+    """Return each input column's share of the total effect on the predictions for encoded rows, largest first."""
+    quick = Predictor(fitted.model, n_draws=8) if fitted.model.noise_width else fitted.predictor
+    columns = fitted.inputs.columns
     groups = [column.features for column in columns]
 
     def predict(rows: np.ndarray) -> np.ndarray:

@@ -61,6 +61,7 @@ class FittedModel:
     average: PerOutput | None = None  # of its means for the training rows, if `known_rows` are not those
     holds_rows: bool = True  # whether the model itself is conditioned on training rows
     set_thresholds: Float[np.ndarray, " levels"] | None = None  # see `class_sets`
+    class_thresholds: Float[np.ndarray, "classes levels"] | None = None  # see `per_class_sets`
     failures: Posterior | None = None  # see `probit_gp`
     study: Study | None = None  # the rules of the search, for a model from `suggest --save`
     predictor: Predictor = field(init=False, repr=False)

@@ -1,15 +1,20 @@
-"""A fitted model in words: what was found in the table, and which model was fitted."""
+"""A fitted model in words: how well it predicts, what was found in the table, and which model was fitted."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from stratagp.common.messages import counted, listed, printable, quoted
+from stratagp.common.messages import counted, listed, number, printable, quoted
 from stratagp.core.parameters import find_parts
 from stratagp.encoding.targets import Labels
+from stratagp.fitted.costs import RARE_SHARE
 from stratagp.fitted.model import FittedModel
+from stratagp.fitted.notes import HeldOutScores
 from stratagp.gp.cliff import Cliff
 from stratagp.gp.column_bases import Cycles
 from stratagp.gp.deep.clock import Clock
 from stratagp.gp.deep.columns import Columns
+from stratagp.gp.deep.member import Member
 from stratagp.likelihoods import Softmax
 from stratagp.likelihoods.calibrated import Calibrated
 from stratagp.likelihoods.linked import Direction, Exposure, Lifetime, Trials
@@ -21,7 +26,51 @@ from stratagp.models.collapsed import CollapsedGP
 
 _MOST_LINES = 12
 _ENDINGS = {"converged": "converged", "interrupted": "was interrupted"}
+_LEFT_OUT = {
+    "rows": "by a model fitted without it",
+    "groups": "by a model fitted without its whole group",
+    "later rows": "from earlier rows alone",
+}
 _HELD_OUT = {"rows": "rows", "groups": "whole groups", "later rows": "later rows"}
+
+
+def _number_scores(scores: HeldOutScores) -> str:
+    error = scores.loss
+    linear = "" if error.linear is None else f", and a linear model {number(error.linear)}"
+    return (
+        f"The typical error (RMSE) in {quoted(scores.target)} is {number(error.model)}. A constant gets "
+        f"{number(error.constant)}{linear}. The 90% intervals hold {scores.coverage:.0%} of the values."
+    )
+
+
+def _class_scores(scores: HeldOutScores) -> list[str]:
+    loss, accuracy = scores.loss, scores.accuracy
+    assert accuracy is not None
+    return [
+        f"The log loss is {loss.model:.3f}, and lower is better. A constant gets {loss.constant:.3f}, and a linear "
+        f"model {loss.linear:.3f}.",
+        f"The accuracy is {accuracy.model:.1%}. A constant gets {accuracy.constant:.1%}, and a linear model "
+        f"{accuracy.linear:.1%}. The 90% sets hold {scores.coverage:.0%} of the true classes.",
+    ]
+
+
+def _held_out_scores(fitted: FittedModel) -> list[str]:
+    if not (scores := fitted.notes.scores):
+        return []
+    lines = _class_scores(scores[0]) if isinstance(fitted.targets, Labels) else list(map(_number_scores, scores))
+    if len(scores) < len(fitted.targets.names):
+        lines.append(f"Only {len(scores)} of the {len(fitted.targets.names):,} targets were scored.")
+    rows, unit = counted(max(each.n_rows for each in scores), "training row"), fitted.held_out_unit or "rows"
+    return [
+        *lines,
+        f"These scores are from {rows}, each predicted {_LEFT_OUT[unit]}. The final model has learnt from all rows, "
+        "so its error is usually a little lower. Only new rows can test the coverage, which was tuned on these.",
+    ]
+
+
+def _count_members(members: Sequence[Member]) -> int:
+    """Count the trained members. One may be served twice, at two draws of its weights, with one kernel variance."""
+    return len({(member.points.tobytes(), member.weights["smooth_variance"].tobytes()) for member in members})
 
 
 def _description(model: Model) -> str:
@@ -31,7 +80,8 @@ def _description(model: Model) -> str:
         last = f"{counted(len(members[0].held), 'local expert')} on {counted(len(members[0].points), 'point')}"
         unit = "mode" if isinstance(model.likelihood, MultimodalErrors) else "target"
         each = f" for each {unit}" * (len(model.committees) > 1)
-        return f"the mean of {len(members)} GPs of {counted(depth, 'layer')}{each}. The last layer has {last}"
+        gps = counted(_count_members(members), "GP")
+        return f"the mean of {gps} of {counted(depth, 'layer')}{each}. The last layer of each has {last}"
     if hasattr(model, "gp_layers"):
         layers, count = len(model.gp_layers) - model.likelihood.has_noise_gp, len(model.signal.inducing)  # type: ignore[attr-defined]
         return f"one sparse GP of {counted(layers, 'layer')}, with {counted(count, 'inducing point')} in the last"
@@ -45,6 +95,11 @@ def _table(fitted: FittedModel) -> list[str]:
     if isinstance(fitted.targets, Labels):
         classes = listed([quoted(label, 24) for label in fitted.labels.classes.tolist()])
         lines.append(f"The target {quoted(fitted.targets.names[0])} has the classes {classes}.")
+        if (shares := fitted.notes.class_shares) and min(shares) <= RARE_SHARE * max(shares):
+            lines.append(
+                f"The class {quoted(fitted.labels.classes[np.argmin(shares)], 24)} is rare, with {min(shares):.1%} of "
+                "the rows. If missing it is costly, predict with costs (--cost) or with per_class (--per-class)."
+            )
     else:
         names = [quoted(name) for name in fitted.targets.names]
         lines.append(f"The {'target is' if len(names) == 1 else 'targets are'} {listed(names)}.")
@@ -58,8 +113,14 @@ def _table(fitted: FittedModel) -> list[str]:
 
 def _of_targets(fitted: FittedModel) -> list[str]:
     names, bounds = fitted.targets.names, fitted.numbers.scale.bounds
+    curve = fitted.numbers.scale.shifted_log
+    is_logit = dict(zip(names, np.broadcast_to(curve.saturation if curve else 0, len(names)), strict=True))
+    how = [
+        "is skewed, so the model works on its logarithm after a shift",
+        "lies between two bounds, so the model works on its logit",
+    ]
     lines = [
-        f"{quoted(name)} is modelled through a logarithm or a logit. Predictions are in its own units."
+        f"{quoted(name)} {how[bool(is_logit[name])]}. Predictions are in its own units."
         for name in fitted.numbers.logged
     ]
     for name, low, high in zip(names, bounds.low, bounds.high, strict=True) if bounds else ():
@@ -71,7 +132,7 @@ def _of_targets(fitted: FittedModel) -> list[str]:
 
 
 def _told(fitted: FittedModel) -> list[str]:
-    """What the user knew."""
+    """Repeat what the user said of the table: directions, exposure, trials, lifetimes and angles."""
     likelihood = fitted.model.likelihood
     offsets = getattr(fitted.model, "offsets", None)
     name = quoted(fitted.targets.names[0])
@@ -132,13 +193,26 @@ def _of_modes(model: Model) -> list[str]:
     return [line] if word else []
 
 
+def _parts_by_target(fitted: FittedModel) -> list[tuple[str, object]]:
+    """Return each target's name with its own part of the model. If the targets share a model, none can be named."""
+    names = [quoted(name) for name in fitted.targets.names]
+    parts = getattr(fitted.model, "committees", None) or getattr(fitted.model, "ensembles", ())
+    if len(names) > 1 and len(parts) == len(names):
+        return list(zip(names, parts, strict=True))
+    return [("The target" if len(names) == 1 else "At least one target", fitted.model)]
+
+
+def _cycles(fitted: FittedModel, name: str, part: object) -> list[str]:
+    periodic = {feature for cycles in find_parts(Cycles, part) for feature in cycles.features}
+    periodic |= {int(feature) for basis in find_parts(Columns, part) for feature in np.nonzero(basis.cycles)[0]}
+    inputs = [quoted(column.name) for column in fitted.inputs.columns if periodic.intersection(column.features)]
+    return [f"{name} goes in cycles along {listed(inputs)}."] if inputs else []
+
+
 def _found(fitted: FittedModel) -> list[str]:
     lines = [*fitted.notes.found, *([] if isinstance(fitted.targets, Labels) else _of_targets(fitted))]
-    bases = find_parts(Columns, fitted.model)
-    periodic = {feature for cycles in find_parts(Cycles, fitted.model) for feature in cycles.features}
-    periodic |= {int(feature) for basis in bases for feature in np.nonzero(basis.cycles)[0]}
-    if names := [quoted(column.name) for column in fitted.inputs.columns if periodic.intersection(column.features)]:
-        lines.append(f"The target goes in cycles along {listed(names)}.")
+    bases, parts = find_parts(Columns, fitted.model), _parts_by_target(fitted)
+    lines += [line for name, part in parts for line in _cycles(fitted, name, part)]
     coded = {lookup.features[0] for basis in bases for lookup in basis.lookups if len(lookup.features) == 1}
     coded |= getattr(fitted.model, "coded_features", set())
     if names := [quoted(column.name) for column in fitted.inputs.columns if coded.intersection(column.features)]:
@@ -146,8 +220,9 @@ def _found(fitted: FittedModel) -> list[str]:
     clocks = getattr(fitted.model, "clocks", None) or find_parts(Clock, fitted.model)
     lines += [line for clock in clocks[:1] for line in _forecast(fitted, clock)]
     lines += _of_modes(fitted.model)
-    if any(not cliff.blur for cliff in find_parts(Cliff, fitted.model)) or _has_cliff_unit(fitted.model):
-        lines.append("The target has a cliff. Near it, a prediction has a mode on each side.")
+    for name, part in parts:
+        if any(not cliff.blur for cliff in find_parts(Cliff, part)) or _has_cliff_unit(fitted.model):
+            lines.append(f"{name} has a cliff. Near it, a prediction has a mode on each side.")
     return lines
 
 
@@ -180,13 +255,14 @@ def rows_in_model(fitted: FittedModel) -> str:
 
 
 def summary_sections(fitted: FittedModel) -> dict[str, list[str]]:
-    """Lines under their headings."""
+    """Return the summary's sentences under their headings, with what a user needs most first."""
     scores = (
         "Tried, with the log loss"
         if isinstance(fitted.model.likelihood, Softmax)
         else "Tried, with the RMSE in standard deviations"
     )
     sections = {
+        "Held-out scores": _held_out_scores(fitted),
         "Table": _table(fitted),
         "Told": _told(fitted),
         "Found": _found(fitted)

@@ -5,16 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from stratagp.common.shapes import Rows
 from stratagp.core.cluster import current_process_group
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.dataset import Dataset
-from stratagp.encoding.targets import Labels, Numbers, TargetEncoder
+from stratagp.encoding.targets import Numbers, TargetEncoder
 from stratagp.fitted import FittedModel
-from stratagp.fitted.class_sets import set_thresholds
 from stratagp.fitted.known_rows import KnownRows
 from stratagp.fitted.notes import Notes
 from stratagp.fitted.row_marks import RowMarks
@@ -30,6 +27,7 @@ from stratagp.fitting.failures import with_failures
 from stratagp.fitting.knowledge.reduction import reduced_design
 from stratagp.fitting.resuming import with_stored_run
 from stratagp.fitting.rows import training_rows, with_table
+from stratagp.fitting.scoring import with_held_out_results
 from stratagp.fitting.totals import with_calibrated_totals
 from stratagp.likelihoods.multimodal import MultimodalErrors
 from stratagp.likelihoods.shaped import ShapedErrors
@@ -130,18 +128,12 @@ def finished(trained: Trained[Any], table: Table, recipe: Recipe, seed: int) -> 
         if fitted.known_rows and not fitted.holds_rows:
             means = replace(fitted).means(design.x[design.rows.sampled(_AVERAGED_ROWS, seed)])
             fitted = replace(fitted, average=fitted.latent_scale.mean_of(means))
+    fitted = with_held_out_results(fitted, trained, table, seed)
     is_sample = table.data.stream is not None and table.data.stream.n_rows > len(table.data) - table.data.n_earlier
     marks = RowMarks.unknown() if is_sample else RowMarks.of(design.given.x)
     if table.data.has_failed.any():
         fitted = with_failures(fitted, table.data, seed)
     return Fit(fitted, TrainingRows(None, marks, trained.held_out), design.given)
-
-
-def _set_thresholds(trained: Trained[Any], design: Design) -> np.ndarray | None:
-    if trained.held_out is None or trained.predictions is None:
-        return None
-    judged = trained.predictions.of_measurements(design.given, design.merged.places).data
-    return set_thresholds(trained.held_out.centre, judged.y[:, 0].astype(int))
 
 
 def _assembled(trained: Trained[Any], table: Table, recipe: Recipe, seed: int) -> FittedModel:
@@ -177,5 +169,4 @@ def _assembled(trained: Trained[Any], table: Table, recipe: Recipe, seed: int) -
         n_rows=n_rows,
         held_out_unit=design.held_out_unit if trained.held_out else None,
         holds_rows=recipe.holds_rows,
-        set_thresholds=_set_thresholds(trained, design) if isinstance(table.targets, Labels) else None,
     )

@@ -1,7 +1,7 @@
 """Each kind of prediction as named columns."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ from stratagp.common.shapes import Rows
 
 if TYPE_CHECKING:
     from stratagp.fitted.contributions import Explainer
+    from stratagp.fitted.costs import Costs
     from stratagp.fitted.model import FittedModel
     from stratagp.models import PredictiveDistribution
 
@@ -21,24 +22,40 @@ Specification = Float[np.ndarray, "2 outputs"]  # the least and the greatest val
 PARTS = ("mean", "std", "lower", "upper")
 
 
-def class_columns(fitted: "FittedModel", x: "Rows", set_level: float | None = None) -> Columns:
-    from stratagp.fitted.class_sets import class_sets
+class ClassChoices(NamedTuple):
+    """How a classifier's probabilities are turned into a class, and into a set of classes."""
+
+    costs: "Costs | None" = None
+    set_level: float | None = None
+    per_class: bool = False
+
+
+MOST_PROBABLE = ClassChoices()
+
+
+def class_columns(fitted: "FittedModel", x: "Rows", choices: ClassChoices = MOST_PROBABLE) -> Columns:
+    """Return the predicted class, each class's probability, and whether it is in the set, if sets are asked for."""
+    from stratagp.fitted.class_sets import class_sets, per_class_sets
+    from stratagp.fitted.costs import cheapest_classes
 
     probabilities, classes, name = fitted.probabilities(x), fitted.labels.classes, fitted.labels.names[0]
-    columns = {f"{name}_predicted": pl.Series(classes[probabilities.argmax(axis=1)].tolist())} | {
+    columns = {f"{name}_predicted": pl.Series(classes[cheapest_classes(probabilities, choices.costs)].tolist())} | {
         f"{name}_prob_{label}": pl.Series(values, nan_to_null=True)
         for label, values in zip(classes, probabilities.T, strict=True)
     }
-    if set_level is not None:
-        sets = class_sets(probabilities, set_level, fitted.set_thresholds)
-        columns |= {f"{name}_set_{label}": pl.Series(values) for label, values in zip(classes, sets.T, strict=True)}
-    return columns
+    if choices.set_level is None:
+        return columns
+    if choices.per_class:
+        sets = per_class_sets(probabilities, choices.set_level, fitted.class_thresholds)
+    else:
+        sets = class_sets(probabilities, choices.set_level, fitted.set_thresholds)
+    return columns | {f"{name}_set_{label}": pl.Series(values) for label, values in zip(classes, sets.T, strict=True)}
 
 
 def number_columns(
     targets: Sequence[str], distribution: "PredictiveDistribution | None", level: float, n_rows: int
 ) -> Columns:
-    """With no distribution, the cells are empty."""
+    """Return each target's mean, standard deviation and interval. With no distribution, the cells are empty."""
     shape = (len(PARTS), n_rows, len(targets))
     values = distribution.summary(level).reshape(shape) if distribution else np.full(shape, np.nan)
     return {
@@ -48,14 +65,12 @@ def number_columns(
     }
 
 
-def contribution_columns(fitted: "FittedModel", explainer: "Explainer", x: "Rows", classifies: bool) -> Columns:
-    """For classes, the contributions are to the probability of each row's predicted one."""
-    found, names, columns = explainer(x), fitted.targets.names, Columns()
-    averages = np.broadcast_to(explainer.average, found.shape[:2])
-    if classifies:
-        chosen = np.arange(len(x))[:, None], fitted.probabilities(x).argmax(axis=1)[:, None]
-        found, averages = found[chosen], averages[chosen]
-    for output, name in enumerate(names):
+def contribution_columns(explainer: "Explainer", x: "Rows", costs: "Costs | None") -> Columns:
+    """Return each target's average and each used input's contribution, and for classes which one they explain."""
+    fitted, (found, averages, classes), columns = explainer.fitted, explainer.by_target(x, costs), Columns()
+    for output, name in enumerate(fitted.targets.names):
+        if classes is not None:
+            columns[f"{name}_explained"] = pl.Series(fitted.labels.classes[classes].tolist())
         columns[f"{name}_average"] = pl.Series(averages[:, output])
         for place, column in enumerate(fitted.inputs.columns):
             columns |= {f"{name}_from_{column.name}": pl.Series(found[:, output, place])} if column.features else {}

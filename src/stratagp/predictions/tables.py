@@ -1,17 +1,21 @@
 """A table with its predictions, as `stratagp predict` writes it and the server returns it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
 from jaxtyping import Float
 
+from stratagp.common.errors import BadCells
 from stratagp.common.names import match_names, resolve_name
 from stratagp.common.shapes import Rows
 from stratagp.encoding.cells import blank_out
 from stratagp.encoding.values import measured_values
 from stratagp.predictions.columns import (
+    MOST_PROBABLE,
+    ClassChoices,
     Columns,
     Specification,
     class_columns,
@@ -20,11 +24,14 @@ from stratagp.predictions.columns import (
     with_columns,
 )
 from stratagp.tables import Table
+from stratagp.tables.bad_rows import same_cells, with_reasons
 from stratagp.tables.rules import Rules
 
 if TYPE_CHECKING:
     from stratagp.fitted import FittedModel
     from stratagp.fitted.contributions import Explainer
+
+SKIP_REASON = "skip_reason"
 
 
 class Asked(NamedTuple):
@@ -34,7 +41,7 @@ class Asked(NamedTuple):
     specification: Specification | None = None
     novelty: bool = False
     explainer: "Explainer | None" = None
-    set_level: float | None = None
+    classes: ClassChoices = MOST_PROBABLE
 
 
 def unneeded_columns(fitted: "FittedModel") -> list[str]:
@@ -53,7 +60,7 @@ def inputs_for(fitted: "FittedModel", table: Table, targets: Sequence[str]) -> p
 
 
 def _filled(cells: pl.Series, read: pl.Series, mean: Float[np.ndarray, " rows"], typed: bool) -> pl.Series:
-    """A target's column, with the predicted mean in each empty cell."""
+    """Return a target's column, with the predicted mean in each empty cell."""
     values = measured_values(read, cells.name)[0]
     filled = pl.Series(cells.name, np.where(np.isnan(values), mean, values))
     if typed or cells.dtype != pl.String:
@@ -62,7 +69,7 @@ def _filled(cells: pl.Series, read: pl.Series, mean: Float[np.ndarray, " rows"],
 
 
 def _typed(cells: pl.Series, read: pl.Series | None) -> pl.Series:
-    """For a format with types: the column as it was read for the model, or as numbers if that loses nothing."""
+    """Give a column of text its type: the one that the model read it with, or else numbers, if that loses nothing."""
     if cells.dtype != pl.String:
         return cells
     if read is not None:
@@ -78,7 +85,7 @@ def _typed(cells: pl.Series, read: pl.Series | None) -> pl.Series:
 def _echoed(fitted: "FittedModel", table: Table, typed: bool) -> list[pl.Series]:
     if not typed:
         return table.cells.get_columns()
-    measured = [column.name for column in fitted.inputs.columns if column.kind not in ("category", "left out")]
+    measured = [column.name for column in fitted.inputs.columns if column.kind not in ("category", "text", "left out")]
     written = match_names([name for name in measured if name in table.frame], table.cells.columns)
     read = {title: table.frame[name] for name, title in written.items()}
     return [_typed(cells, read.get(cells.name)) for cells in table.cells]
@@ -90,9 +97,9 @@ def prediction_columns(fitted: "FittedModel", x: Rows, asked: Asked, known: Colu
 
     extra = {"novelty": pl.Series(fitted.novelty(x))} if asked.novelty else {}
     if asked.explainer:
-        extra |= contribution_columns(fitted, asked.explainer, x, isinstance(fitted.targets, Labels))
+        extra |= contribution_columns(asked.explainer, x, asked.classes.costs)
     if isinstance(fitted.targets, Labels):
-        return class_columns(fitted, x, asked.set_level) | extra
+        return class_columns(fitted, x, asked.classes) | extra
     distribution = fitted.distribution(x, known=pl.DataFrame(known) if known else None)
     added = number_columns(fitted.targets.names, distribution, asked.level, len(x))
     if fitted.failures:
@@ -109,15 +116,8 @@ def encode_table(fitted: "FittedModel", table: Table) -> Rows:
         return fitted.encode(inputs_for(fitted, table, list(targets.values())))
 
 
-def with_predictions(
-    fitted: "FittedModel", table: Table, x: Rows, drop: list[str], typed: bool, asked: Asked
-) -> pl.DataFrame:
-    """Return the table's own columns, less those in `drop`, followed by the predictions for its encoded rows x.
-
-    With `typed`, numbers and dates get their types. Otherwise each cell stays as the file wrote it.
-    """
-    dropped = [resolve_name(name, table.cells.columns) for name in drop]
-    echoed = [cells for cells in _echoed(fitted, table, typed) if cells.name not in dropped]
+def _added_columns(fitted: "FittedModel", table: Table, x: Rows, typed: bool, asked: Asked) -> tuple[Columns, Columns]:
+    """Return the predictions, and any of the table's own target columns that an autoregressive model has filled."""
     targets = match_names(fitted.targets.names, table.frame.columns)
     known = {name: table.frame[title] for name, title in targets.items()} if fitted.is_autoregressive else {}
     added = prediction_columns(fitted, x, asked, known)
@@ -125,4 +125,63 @@ def with_predictions(
         title: _filled(table.cells[title], known[name], added[f"{name}_mean"].to_numpy(), typed)
         for name, title in match_names(list(known), table.cells.columns).items()
     }
+    return added, filled
+
+
+def _joined(
+    fitted: "FittedModel", table: Table, drop: list[str], typed: bool, added: Columns, filled: Columns
+) -> pl.DataFrame:
+    dropped = [resolve_name(name, table.cells.columns) for name in drop]
+    echoed = [cells for cells in _echoed(fitted, table, typed) if cells.name not in dropped]
     return with_columns([filled.get(cells.name, cells) for cells in echoed], added)
+
+
+def with_predictions(
+    fitted: "FittedModel", table: Table, x: Rows, drop: list[str], typed: bool, asked: Asked
+) -> pl.DataFrame:
+    """Return the table's own columns, less those in `drop`, followed by the predictions for its encoded rows x.
+
+    With `typed`, numbers and dates get their types. Otherwise each cell stays as the file wrote it.
+    """
+    return _joined(fitted, table, drop, typed, *_added_columns(fitted, table, x, typed, asked))
+
+
+def _some_rows(table: Table, is_kept: pl.Series) -> Table:
+    frame, cells = table.frame.filter(is_kept), table.cells.filter(is_kept)
+    return replace(table, frame=frame, cells=cells, lines=table.lines[is_kept.to_numpy()])
+
+
+def _encode_good_rows(fitted: "FittedModel", table: Table) -> tuple[Rows, pl.Series]:
+    """Encode the rows that were read whole. Return them, and the reasons, now with those that the model refuses."""
+    reasons = table.skip_reasons
+    assert reasons is not None
+    while (is_good := reasons.is_null()).any():
+        try:
+            return encode_table(fitted, _some_rows(table, is_good)), reasons
+        except BadCells as bad:
+            inputs = inputs_for(fitted, table, list(match_names(fitted.targets.names, table.frame.columns).values()))
+            view, places = fitted.inputs.locate(inputs, [bad.column])
+            cells = view.column(places[bad.column])
+            is_bad = is_good & same_cells(cells, is_good.arg_true().gather(list(bad.rows)))
+            if not is_bad.any():
+                raise
+            reasons = with_reasons(reasons, is_bad, bad.column, cells, bad.problem)
+    return np.zeros((0, fitted.inputs.width)), reasons
+
+
+def with_predictions_of_good_rows(
+    fitted: "FittedModel", table: Table, drop: list[str], typed: bool, asked: Asked
+) -> pl.DataFrame:
+    """Do as `with_predictions` does, but give a row with a bad cell empty predictions and a reason in a last column."""
+    x, reasons = _encode_good_rows(fitted, table)
+    is_good = reasons.is_null()
+    if len(x):
+        added, filled = _added_columns(fitted, _some_rows(table, is_good), x, typed, asked)
+    else:
+        # The columns and their types must still be those of the file's other pieces.
+        added, filled = prediction_columns(fitted, np.zeros((1, x.shape[1])), asked), {}
+    places = (is_good.cum_sum().cast(pl.Int64) - 1).set(~is_good, None)
+    added = {name: column.gather(places) for name, column in added.items()} | {SKIP_REASON: reasons}
+    for title, column in filled.items():
+        filled[title] = column.gather(places).fill_null(table.cells[title].cast(column.dtype, strict=False))
+    return _joined(fitted, table, drop, typed, added, filled)

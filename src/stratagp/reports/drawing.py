@@ -18,13 +18,13 @@ BLUE, PALE, ORANGE, GREY = "#1f5fa8", "#a9c7e8", "#c8500a", "#7a7f87"
 
 
 def plain(text: object, most: int = 40) -> str:
-    """A user's text as a label: short, with nothing that SVG forbids, and never read as mathematics."""
+    """Turn a user's text into a label: short, with nothing that SVG forbids, and never read as mathematics."""
     shown = printable(str(text)).translate({0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"})
     return (shown if len(shown) <= most else shown[: most - 1] + "…").replace("$", r"\$")
 
 
 def labelled(ax: Axes | None, x_label: str, y_label: str) -> Axes:
-    """The given axis, or a new one, with its labels set."""
+    """Return the given axis, or a new one, with its labels set."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -34,8 +34,18 @@ def labelled(ax: Axes | None, x_label: str, y_label: str) -> Axes:
     return ax
 
 
+def with_plain_numbers(axis: Axis) -> None:
+    """Write large ticks in full, as 1,500,000, where Matplotlib would put a power of ten in a corner."""
+    from matplotlib.ticker import ScalarFormatter
+
+    low, high = sorted(axis.get_view_interval())
+    is_large = 1e4 <= max(-low, high) < 1e10 and high - low >= 10
+    if is_large and isinstance(axis.get_major_formatter(), ScalarFormatter):
+        axis.set_major_formatter(lambda value, _: f"{value:,.10g}".replace("-", "−"))
+
+
 def ticks_overlap(axis: Axis) -> bool:
-    """After drawing. Slanted labels are parallel, so they need only their height between them."""
+    """Whether, in the present layout, two tick labels touch. Slanted labels are parallel, so they never do."""
     low, high = sorted(axis.get_view_interval())
     shown = [label for label, at in zip(axis.get_ticklabels(), axis.get_ticklocs(), strict=False) if low <= at <= high]
     if any(label.get_rotation() for label in shown):
@@ -46,11 +56,15 @@ def ticks_overlap(axis: Axis) -> bool:
 
 
 def separate_ticks(ax: Axes) -> None:
-    """Use fewer ticks, or else smaller named ones, until no labels overlap."""
+    """Lay the figure out. While tick labels overlap, use fewer ticks, or smaller labels if the ticks are named."""
+    from matplotlib.layout_engine import TightLayoutEngine
     from matplotlib.ticker import MaxNLocator
 
+    # A page's figures have no engine of their own, which would draw and lay them out again when they are saved.
+    figure = ax.figure.canvas.figure
+    engine = figure.get_layout_engine() or TightLayoutEngine(pad=0.5)
     for n_bins, size in ((5, 8), (3, 6), (2, 5), (1, 5)):
-        ax.figure.canvas.figure.draw_without_rendering()
+        engine.execute(figure)
         if not (crowded := [axis for axis in (ax.xaxis, ax.yaxis) if ticks_overlap(axis)]):
             return
         for axis in crowded:
@@ -61,5 +75,5 @@ def separate_ticks(ax: Axes) -> None:
 
 
 def some_of(rows: Int[np.ndarray, " rows"], most: int) -> Int[np.ndarray, " some"]:
-    """A fixed random choice, so that a plot of a large table stays readable."""
+    """Return the same random choice of rows on every call, so that a plot of a large table stays readable."""
     return np.random.default_rng(0).permutation(rows)[:most]

@@ -68,11 +68,25 @@ def _sweep(assessment: Assessment, column: ColumnEncoder) -> tuple[Any, np.ndarr
 
 
 def plot_effect(assessment: Assessment, column: str, ax: Axes | None = None, output: int = 0) -> Axes:
-    """The prediction as one input varies, from the most typical row. Others move only if a rule ties them to it."""
+    """Plot the prediction, with its 90% band, as one input varies and the others stay at the most typical row.
+
+    Inputs that the data ties to this one, such as the other parts of a mixture, move along.
+
+    Args:
+        assessment: the model's assessment.
+        column: the input's name.
+        ax: the Matplotlib axis to draw on. By default a new figure is made.
+        output: which of several targets to show, counted from 0.
+
+    Returns:
+        The axis.
+    """
     fitted = assessment.fitted
     info = fitted.inputs.columns[fitted.inputs.names.index(resolve_name(column, fitted.inputs.names))]
     if not info.features:
         raise InputError(f"The model does not use {info.name!r}: {info.reason}.")
+    if info.kind == "text":
+        raise InputError(f"{info.name!r} holds free text, which has no order to vary it along.")
     values, rows = _sweep(assessment, info)
     classifies, discrete = isinstance(assessment, ClassAssessment), info.kind == "category"
     unit = " (hours)" if info.clock in ("time", "duration") else ""
@@ -91,14 +105,16 @@ def plot_effect(assessment: Assessment, column: str, ax: Axes | None = None, out
     if isinstance(assessment, ClassAssessment):
         probabilities = fitted.predictor.probabilities(rows)
         lower, upper = np.quantile(fitted.predictor.probability_draws(rows), [0.05, 0.95], axis=2)
-        for code in np.sort(np.argsort(-probabilities.max(axis=0))[:_MOST_LINES]):
+        # One of two classes says it all, and a rare one then gets a scale of its own.
+        shown = np.argsort(-probabilities.max(axis=0))[:_MOST_LINES]
+        for code in [assessment.key_class] if len(assessment.class_names) == 2 else np.sort(shown).tolist():
             # The space keeps Matplotlib from hiding a label that starts with an underscore.
             draw(
                 probabilities[:, code],
                 lower[:, code],
                 upper[:, code],
                 label=" " + plain(assessment.class_names[code], 18),
-                color=f"C{code}",
+                color=BLUE if len(assessment.class_names) == 2 else f"C{code}",
             )
         ax.legend(frameon=False, fontsize=8, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     else:

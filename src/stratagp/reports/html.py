@@ -11,7 +11,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stratagp.common.atomic_files import atomic_write
 from stratagp.common.messages import printable
-from stratagp.reports.drawing import separate_ticks
+from stratagp.reports.drawing import separate_ticks, with_plain_numbers
+
+_STYLE: dict[Any, Any] = {
+    # The browser draws the text, so that names in any script show, and Matplotlib's fonts do not matter.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "stratagp",
+    "font.size": 10,
+    # `separate_ticks` lays each figure out, whatever the user's own settings are.
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
+}
 
 
 class Picture(NamedTuple):
@@ -21,14 +31,18 @@ class Picture(NamedTuple):
 
 
 def picture(title: str, caption: str, plot: Callable[..., Any]) -> Picture:
+    """Draw a plot, which takes an axis as `ax`, into an SVG image that a page can hold."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    # The browser draws the text, so that names in any script show, and Matplotlib's fonts do not matter.
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "stratagp", "font.size": 10}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure, image = Figure(figsize=(4.4, 3.4), layout="constrained"), io.BytesIO()
+    with rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", "Glyph .* missing|Matplotlib currently does not support|Tight layout not applied"
+        )
+        figure, image = Figure(figsize=(4.4, 3.4)), io.BytesIO()
         plot(ax=(ax := figure.subplots()))
+        for axis in (ax.xaxis, ax.yaxis):
+            with_plain_numbers(axis)
         separate_ticks(ax)
         figure.savefig(image, format="svg", dpi=160, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return Picture(title, caption, "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode())

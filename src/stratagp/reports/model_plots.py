@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+import stratagp  # Its layers load JAX at first use, which the default model never needs.
 from stratagp.common.errors import InputError
 from stratagp.common.shapes import Rows
 from stratagp.encoding import ColumnEncoder
-from stratagp.layers import GPLayer, Layer, WarpLayer
-from stratagp.layers.columns import ColumnLayer
-from stratagp.models import DeepGP, Predictor, Stack
+from stratagp.models import Predictor, Stack
 from stratagp.models.base import lead_of
 from stratagp.reports.assessment import Assessment
 from stratagp.reports.drawing import BLUE, GREY, PALE, labelled, plain, some_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from stratagp.layers import Layer
 
 _MOST_BARS = 12
 _GRID_POINTS = 80
@@ -31,7 +32,15 @@ def leading_columns(assessment: Assessment) -> list[ColumnEncoder]:
 
 
 def plot_importance(assessment: Assessment, ax: Axes | None = None) -> Axes:
-    """The leading inputs' shares of the variation in the predictions."""
+    """Plot the twelve most important inputs' shares of the variation in the predictions.
+
+    Args:
+        assessment: the model's assessment.
+        ax: the Matplotlib axis to draw on. By default a new figure is made.
+
+    Returns:
+        The axis.
+    """
     ax = labelled(ax, "share of the variation (%)", "")
     names = [column.name for column in leading_columns(assessment)[:_MOST_BARS]]
     ax.barh(range(len(names)), [100 * assessment.importance[name] for name in names], color=BLUE, height=0.6)
@@ -46,9 +55,17 @@ def _grid_over(values: np.ndarray) -> np.ndarray:
 
 
 def plot_training(assessment: Assessment, ax: Axes | None = None) -> Axes:
-    """The objective per row at each step. The steep start is cut off."""
+    """Plot the training objective per row at each step. Its steep start is cut off.
+
+    Args:
+        assessment: the model's assessment.
+        ax: the Matplotlib axis to draw on. By default a new figure is made.
+
+    Returns:
+        The axis.
+    """
     ax = labelled(ax, "step", "objective per row")
-    history = assessment.model.history_
+    history = assessment.fitted.history
     objective = np.array(history.objective)
     for stage, (start, stop) in enumerate(pairwise([*history.stage_starts, len(objective)])):
         steps = np.arange(start, stop)
@@ -69,11 +86,20 @@ def plot_training(assessment: Assessment, ax: Axes | None = None) -> Axes:
 
 def shown_layers(assessment: Assessment) -> list[Layer | Literal["hidden", "last"]]:
     """The layers in order, as `plot_layer` numbers them. Those of the default model are its first member's."""
-    if isinstance(model := lead_of(assessment.model.model_), DeepGP):
+    if not (model := lead_of(assessment.fitted.model)).only_numpy and isinstance(model, stratagp.models.DeepGP):
         return [*model.hidden, model.signal]
     if not isinstance(model, Stack):
         return []
     return ["hidden", "last"] if "frequencies0" in model.committees[0].members[0].weights else ["last"]
+
+
+def maps_columns(layer: Layer | str) -> bool:
+    """Whether a layer transforms each column on its own."""
+    if isinstance(layer, str):
+        return False
+    from stratagp.layers.columns import ColumnLayer
+
+    return isinstance(layer, stratagp.layers.WarpLayer | ColumnLayer)
 
 
 def _member_outputs(assessment: Assessment, layer: str, x: Rows) -> Rows:
@@ -86,13 +112,13 @@ def _member_outputs(assessment: Assessment, layer: str, x: Rows) -> Rows:
 
 
 def _sparse_layer_means(assessment: Assessment, x: Rows) -> list[Rows]:
-    return Predictor(lead_of(assessment.model.model_)).layer_means(x)
+    return Predictor(lead_of(assessment.fitted.model)).layer_means(x)
 
 
 def _places(assessment: Assessment, index: int) -> dict[int, int]:
     """Where each encoded feature lies among the inputs of layer `index`."""
-    first = shown_layers(assessment)[0]
-    sources = first.sources if index and isinstance(first, ColumnLayer) else list(range(assessment.x.shape[1]))
+    sources = getattr(shown_layers(assessment)[0], "sources", None) if index else None
+    sources = list(range(assessment.x.shape[1])) if sources is None else sources
     return {feature: sources.index(feature) for feature in sources}
 
 
@@ -101,7 +127,7 @@ def _plot_column_maps(assessment: Assessment, index: int, ax: Axes | None) -> Ax
     grid = _grid_over(assessment.x)
     warped, places = _sparse_layer_means(assessment, grid)[index], _places(assessment, index + 1)
     ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle=":")
-    numbers = [column for column in leading_columns(assessment) if column.kind != "category"][:4]
+    numbers = [column for column in leading_columns(assessment) if column.kind not in ("category", "text")][:4]
     for column in numbers:
         ax.plot(grid[:, column.features[0]], warped[:, places[column.features[0]]], label=" " + plain(column.name, 20))
     if numbers:
@@ -110,12 +136,21 @@ def _plot_column_maps(assessment: Assessment, index: int, ax: Axes | None) -> Ax
 
 
 def plot_layer(assessment: Assessment, index: int, ax: Axes | None = None) -> Axes:
-    """What layer `index` does: the curves of a warp or a column map, or a GP's strongest function over its input."""
+    """Plot what one layer has learnt: a curve for each column that it warps, or else its strongest function.
+
+    Args:
+        assessment: the model's assessment.
+        index: the layer, counted from 0 at the inputs. The default model's are those of its first member.
+        ax: the Matplotlib axis to draw on. By default a new figure is made.
+
+    Returns:
+        The axis.
+    """
     layers = shown_layers(assessment)
     if not 0 <= index < len(layers):
         raise InputError(f"The model has {len(layers)} layers, numbered from 0, so there is no layer {index}.")
     layer = layers[index]
-    if isinstance(layer, WarpLayer | ColumnLayer):
+    if maps_columns(layer):
         return _plot_column_maps(assessment, index, ax)
     x = assessment.x[some_of(np.arange(len(assessment.x)), 1500)] * ~assessment.fitted.hidden_features
     if isinstance(layer, str):
@@ -123,13 +158,13 @@ def plot_layer(assessment: Assessment, index: int, ax: Axes | None = None) -> Ax
         inputs, learnt = x, _member_outputs(assessment, layer, x)
     else:
         inputs, outputs = [x, *_sparse_layer_means(assessment, x)][index : index + 2]
-        if isinstance(layer, GPLayer) and layer.mean_function is not None:
+        if isinstance(layer, stratagp.layers.GPLayer) and layer.mean_function is not None:
             outputs = outputs - layer.mean_function(inputs)
         learnt = outputs[:, : layer.noise_width]
     learnt = learnt[:, learnt.std(axis=0).argmax()]
 
     # The identity means keep each input's meaning from layer to layer, as long as the width stays.
-    numbers_first = sorted(leading_columns(assessment), key=lambda column: column.kind == "category")
+    numbers_first = sorted(leading_columns(assessment), key=lambda column: column.kind in ("category", "text"))
     place_of = _places(assessment, index)
     numbers_first = [column for column in numbers_first if not assessment.fitted.hidden_features[column.features[0]]]
     leading = numbers_first[:2] if inputs.shape[1] > max(place_of.values()) else []

@@ -48,7 +48,7 @@ def _lifetime_scores(totals: Totals) -> Scores:
 
 
 def _ranking_scores(own: np.ndarray, others: np.ndarray, n_recalled: int) -> Scores:
-    """Of one class against the rest, from the counts of their rows by its probability, the highest first."""
+    """Score one class against the rest, from the counts of their rows in bins of its probability, the highest first."""
     found, false = np.cumsum(own), np.cumsum(others)
     return {
         "auc": float(others @ (found - own / 2) / (found[-1] * false[-1])),
@@ -60,7 +60,12 @@ def _ranking_scores(own: np.ndarray, others: np.ndarray, n_recalled: int) -> Sco
 def _class_scores(totals: Totals, names: Sequence[str]) -> tuple[Scores, dict[str, Scores]]:
     """With two classes, the pooled ranking scores are the rarer one's. With more, they are the mean over them."""
     n_rows, counts, gaps = totals["rows"], totals["own"].sum(axis=1), np.abs(totals["right"] - totals["confidence"])
-    scores = {"accuracy": float(totals["right"].sum() / n_rows), "ece": float(gaps.sum() / n_rows)}
+    scores = {"accuracy": float(totals["recalled"].sum() / n_rows), "ece": float(gaps.sum() / n_rows)}
+    if "at_stake" in totals:
+        # For each class, this is what missing all its rows would cost. The best constant avoids the largest of them.
+        at_stake, recall = totals["at_stake"], totals["recalled"] / np.maximum(counts, 1)
+        scores["mean_cost"] = float(at_stake @ (1 - recall) / n_rows)
+        scores["constant_cost"] = float((at_stake.sum() - at_stake.max()) / n_rows)
     present = sorted(np.flatnonzero((counts > 0) & (counts < n_rows)).tolist(), key=lambda code: (counts[code], -code))
     by_class = {
         names[c]: _ranking_scores(totals["own"][c], totals["others"][c], totals["recalled"][c]) for c in present

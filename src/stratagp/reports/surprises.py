@@ -1,7 +1,11 @@
 """The rows that a model found least likely, as a table."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
+from stratagp.common.messages import number
 from stratagp.common.names import match_names
 from stratagp.fitted.contributions import Explainer
 from stratagp.reports.assessment import Assessment, ClassAssessment, NumberAssessment
@@ -13,8 +17,14 @@ _MOST_ROWS, _MOST_EXPLAINED_COLUMNS = 10, 200
 
 
 def _short(value: object) -> str:
-    text = "" if value is None else f"{value:.8g}" if isinstance(value, float) else str(value)
+    """Write a cell as a file would have it, and cut a long one."""
+    text = "" if value is None else f"{value:.10g}" if isinstance(value, float) else str(value)
     return text if len(text) <= 28 else text[:27] + "…"
+
+
+def _amount(value: float) -> str:
+    """Write a value of the target, with commas from 10,000 up."""
+    return f"{value:,.0f}" if 1e7 <= abs(value) < 1e12 else f"{value:{',' if abs(value) >= 1e4 else ''}.8g}"
 
 
 def _tails(assessment: NumberAssessment) -> np.ndarray:
@@ -29,13 +39,11 @@ def _of_numbers(assessment: NumberAssessment) -> Surprises:
         output = tails[row].argmin()
         # As many digits as the interval's width can vouch for.
         digits = 2 - int(np.floor(np.log10(abs(upper[output] - lower[output]) or 1)))
-        mean, low, high = (
-            _short(round(float(by_output[output]), digits)) for by_output in (assessment.mean[row], lower, upper)
-        )
+        mean, low, high = (_amount(round(float(each[output]), digits)) for each in (assessment.mean[row], lower, upper))
         cells.append(
             [
-                _short(assessment.model.target_names_[output]),
-                " ><"[int(assessment.censoring[row, output])].strip() + _short(assessment.y[row, output]),
+                _short(assessment.fitted.targets.names[output]),
+                " ><"[int(assessment.censoring[row, output])].strip() + _amount(assessment.y[row, output]),
                 mean,
                 f"{low} to {high}",
             ]
@@ -54,12 +62,26 @@ def _of_classes(assessment: ClassAssessment) -> Surprises:
     return rows, ["true class", "its probability", "predicted"], cells
 
 
-def _reasons(assessment: Assessment, rows: np.ndarray, outputs: np.ndarray) -> list[str]:
-    """The inputs that move each row's prediction most."""
-    found = Explainer(assessment.fitted)(assessment.x_with_gaps[rows])[np.arange(len(rows)), outputs]
-    names, form = assessment.fitted.inputs.names, "+.0%" if isinstance(assessment, ClassAssessment) else "+.3g"
-    return [
-        ", ".join(f"{_short(names[place])} {row[place]:{form}}" for place in np.argsort(-np.abs(row))[:3] if row[place])
+def _reasons(assessment: Assessment, rows: np.ndarray) -> tuple[str, list[str]]:
+    """Return a heading, and for each row the three inputs that move its prediction most."""
+    explainer, x, heading = Explainer(assessment.fitted), assessment.x_with_gaps[rows], "the prediction"
+    written: Callable[[float], str]
+    if isinstance(assessment, ClassAssessment):
+        explanation = explainer.by_target(x, assessment.costs)
+        found, written = explanation.contributions[:, 0], "{:+.1%}".format
+        if len(assessment.class_names) == 2 and explanation.classes is not None:
+            heading = f"the probability of {_short(assessment.class_names[explanation.classes[0]])}"
+    else:
+        assert isinstance(assessment, NumberAssessment)
+        found, written = (
+            explainer(x)[np.arange(len(rows)), _tails(assessment)[rows].argmin(axis=1)],
+            partial(number, sign="+"),
+        )
+    names = assessment.fitted.inputs.names
+    return f"what moves {heading} from its average", [
+        "; ".join(
+            f"{_short(names[place])} {written(row[place])}" for place in np.argsort(-np.abs(row))[:3] if row[place]
+        )
         for row in found
     ]
 
@@ -75,8 +97,8 @@ def surprises(assessment: Assessment) -> Surprises:
         for line, value in zip(cells, assessment.frame[name][rows], strict=True):
             line.append(_short(value))
     if assessment.fitted.known_rows is not None and len(assessment.fitted.inputs.names) <= _MOST_EXPLAINED_COLUMNS:
-        outputs = assessment.predicted if isinstance(assessment, ClassAssessment) else _tails(assessment).argmin(axis=1)
-        header.append("what moves the prediction from its average")
-        for line, reason in zip(cells, _reasons(assessment, rows, outputs[rows]), strict=True):
+        heading, reasons = _reasons(assessment, rows)
+        header.append(heading)
+        for line, reason in zip(cells, reasons, strict=True):
             line.append(reason)
     return rows, header, cells

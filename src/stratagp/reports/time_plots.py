@@ -13,7 +13,6 @@ from stratagp.encoding import ColumnEncoder
 from stratagp.encoding.date_column import DateColumn
 from stratagp.encoding.folds import time_folds
 from stratagp.fitted import FittedModel
-from stratagp.fitting.discover.design import N_FOLDS
 from stratagp.models import PredictiveDistribution
 from stratagp.reports.assessment import Assessment
 from stratagp.reports.assessment.lifetimes import LifetimeAssessment
@@ -28,7 +27,17 @@ _FUTURE_SHARE = 0.2  # of the training span
 
 
 def plot_survival(assessment: LifetimeAssessment, ax: Axes | None = None) -> Axes:
-    """The mean predicted survival beside Kaplan–Meier's, for each third of the units by their predicted lifetime."""
+    """Plot the predicted share of units that still run beside Kaplan–Meier's estimate of it, against time.
+
+    The units are split into thirds by their predicted lifetime, if there are enough.
+
+    Args:
+        assessment: the assessment of a model of lifetimes.
+        ax: the Matplotlib axis to draw on. By default a new figure is made.
+
+    Returns:
+        The axis.
+    """
     ax = labelled(ax, plain(assessment.fitted.targets.names[0]), "still running (%)")
     order = np.argsort(assessment.mean[:, 0])
     names = (
@@ -74,7 +83,20 @@ def _future(column: ColumnEncoder, x: Rows) -> Rows:
 
 
 def plot_forecast(assessment: Assessment, ax: Axes | None = None, output: int = 0) -> Axes:
-    """The history, the backtests from each origin, and the forecast: for new rows, or if time is the only input."""
+    """Plot the history, the backtests that the fit made, and the forecast.
+
+    The forecast is for the assessed rows if they are new. Otherwise there is one only if time is the only input.
+
+    Args:
+        assessment: the assessment of a model that was fitted with `time`.
+        ax: the Matplotlib axis to draw on. By default a new figure is made.
+        output: which of several targets to show, counted from 0.
+
+    Returns:
+        The axis.
+    """
+    from stratagp.fitting.discover.design import N_FOLDS  # Other reports should not wait for the fitting code.
+
     fitted, is_new = assessment.fitted, not assessment.is_of_training_rows
     if (column := clock_of(fitted)) is None:
         raise InputError("A forecast needs a model that was fitted with `time`, and has it among its inputs.")

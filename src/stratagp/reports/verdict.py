@@ -5,13 +5,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from stratagp.common.messages import quoted
+from stratagp.common.messages import number, quoted
 from stratagp.reports.assessment import Assessment, ClassAssessment, NumberAssessment
+from stratagp.reports.assessment.base import FEWEST_JUDGED_ROWS
 from stratagp.reports.assessment.lifetimes import LifetimeAssessment
 from stratagp.reports.scores import scores_from
 
-_RARE_SHARE = 0.25  # of the commonest class's rows
-_FEWEST_JUDGED_ROWS, _MOST_JUDGED_TARGETS = 30, 12
+_MOST_JUDGED_TARGETS = 12
 _FIT_ONLY = "Judge the model on rows that it has not seen, or cross-validate with stratagp compare."
 
 _DRIFT = (
@@ -27,15 +27,13 @@ _LEFT_OUT = {
     "later rows": "Each of the later rows was predicted from earlier rows alone.",
 }
 
+Mood = Literal["good", "unsure", "bad"]
+
 
 class Finding(NamedTuple):
-    mood: Literal["good", "unsure", "bad"]
+    mood: Mood
     headline: str
     detail: str
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
 def _gain(error: float, constant_error: float, detail: str) -> Finding:
@@ -47,7 +45,7 @@ def _gain(error: float, constant_error: float, detail: str) -> Finding:
 
 def _interval_finding(coverage: float, n_rows: int, name: str) -> Finding:
     detail = f"The 90% interval holds {coverage:.1%} of the {n_rows:,} values of {name}."
-    if n_rows < _FEWEST_JUDGED_ROWS:
+    if n_rows < FEWEST_JUDGED_ROWS:
         return Finding("unsure", "There are too few rows to judge the intervals.", detail)
     # Within three points, or within what chance allows.
     if abs(coverage - 0.9) <= max(0.03, 2 * np.sqrt(0.09 / n_rows)):
@@ -58,9 +56,9 @@ def _interval_finding(coverage: float, n_rows: int, name: str) -> Finding:
 
 
 def _bias_findings(levels: Float[np.ndarray, " rows"], errors: Float[np.ndarray, " rows"], name: str) -> list[Finding]:
-    """By the share of values above their predicted median, which a skewed target does not mislead."""
+    """Look for bias in the share of values above their predicted median, which is a half for skewed targets too."""
     share = np.mean(levels > 0.5)
-    if len(levels) < _FEWEST_JUDGED_ROWS or abs(share - 0.5) <= max(0.08, 1.5 / np.sqrt(len(levels))):
+    if len(levels) < FEWEST_JUDGED_ROWS or abs(share - 0.5) <= max(0.08, 1.5 / np.sqrt(len(levels))):
         return []
     side, verdict = ("above", "low") if share > 0.5 else ("below", "high")
     detail = f"{max(share, 1 - share):.0%} of the values of {name} lie {side} their predicted median, not half."
@@ -70,8 +68,8 @@ def _bias_findings(levels: Float[np.ndarray, " rows"], errors: Float[np.ndarray,
 
 
 def _range_findings(levels: Float[np.ndarray, " rows"], mean: Float[np.ndarray, " rows"], name: str) -> list[Finding]:
-    """The quarter of the predictions in which the interval holds least, if it fails there."""
-    if len(levels) < 4 * _FEWEST_JUDGED_ROWS:
+    """Name the quarter of the predictions in which the interval holds least often, if it fails there."""
+    if len(levels) < 4 * FEWEST_JUDGED_ROWS:
         return []
     is_inside = np.abs(levels - 0.5) <= 0.45
     worst = min(np.array_split(np.argsort(mean), 4), key=lambda rows: is_inside[rows].mean())
@@ -87,7 +85,7 @@ def _range_findings(levels: Float[np.ndarray, " rows"], mean: Float[np.ndarray, 
 def _number_findings(assessment: NumberAssessment) -> list[Finding]:
     findings = []
     for output in assessment.some_outputs(_MOST_JUDGED_TARGETS):
-        name, rows = assessment.model.target_names_[output], ~np.isnan(assessment.y[:, output])
+        name, rows = assessment.fitted.targets.names[output], ~np.isnan(assessment.y[:, output])
         exact, mean, levels = (cells[rows, output] for cells in (assessment.exact, assessment.mean, assessment.levels))
         if not np.isnan(exact).all():
             scale, values = assessment.fitted.numbers.scale, exact[~np.isnan(exact), None]
@@ -124,47 +122,62 @@ def _lifetime_findings(assessment: LifetimeAssessment) -> list[Finding]:
     return [order, Finding("good" if is_level else "bad", f"The failures are {headline}.", detail), interval]
 
 
+def _cost_findings(assessment: ClassAssessment) -> list[Finding]:
+    if assessment.costs is None:
+        return []
+    cost, constant = (assessment.pooled_scores[name] for name in ("mean_cost", "constant_cost"))
+    best = quoted(assessment.class_names[np.argmax(assessment.costs * assessment.counts)])
+    detail = f"The mistakes cost {number(cost)} per row. The best constant, always {best}, costs {number(constant)}."
+    if not cost < 0.98 * constant:
+        return [Finding("bad", "At these costs, the model saves nothing.", detail)]
+    saved = min(1 - cost / constant, 0.99) if cost else 1
+    return [Finding("good" if saved >= 0.1 else "unsure", f"At these costs, the model saves {saved:.0%}.", detail)]
+
+
 def _rare_class_findings(assessment: ClassAssessment) -> list[Finding]:
-    by_class = scores_from(assessment.totals(), assessment.fitted.targets)[1]["classes"]
-    counts = np.bincount(assessment.codes)
-    if not by_class:
+    by_class, code = scores_from(assessment.totals(), assessment.fitted.targets)[1]["classes"], assessment.key_class
+    if not (assessment.is_rare(code) and (scores := by_class.get(assessment.class_names[code]))):
         return []
-    name, scores = next(iter(by_class.items()))
-    if (count := counts[assessment.class_names.index(name)]) > _RARE_SHARE * counts.max():
-        return []
-    share = count / counts.sum()
+    name, count, chances = (
+        quoted(assessment.class_names[code]),
+        assessment.counts[code],
+        assessment.probabilities[:, code],
+    )
+    share = count / len(chances)
     detail = (
         f"It has {share:.1%} of the rows. Its recall is {scores['recall']:.0%}: `predict` names it for "
         f"{round(scores['recall'] * count):,} of its {count:,} rows. Its AUC is {scores['auc']:.2f}, and its average "
         f"precision {scores['average_precision']:.2f}, where chance gives {share:.2f}."
     )
     if scores["recall"] >= 0.5:
-        return [Finding("good", f"The rare class {quoted(name)} is mostly found.", detail)]
-    advice = " To flag more of them, set a lower threshold on its probability."
-    return [
-        Finding(
-            "unsure" if scores["auc"] > 0.6 else "bad",
-            f"The rare class {quoted(name)} is mostly missed.",
-            detail + advice,
+        findings = [Finding("good", f"The rare class {name} is mostly found.", detail)]
+    else:
+        advice = " To flag more of them, say what missing one costs: --cost, or in Python `costs`." * (
+            assessment.costs is None
         )
-    ]
+        mood: Mood = "unsure" if scores["auc"] > 0.6 else "bad"
+        findings = [Finding(mood, f"The rare class {name} is mostly missed.", detail + advice)]
+    # The check of all classes together would pass a rare class whose probabilities are half of what they should be.
+    if abs(count - (expected := chances.sum())) > max(0.25 * expected, 1 + 3 * np.sqrt(chances @ (1 - chances))):
+        detail = f"They add up to {expected:,.0f} rows, and {count:,} are of that class. Its share may have changed."
+        findings.append(
+            Finding("bad", f"The probabilities of {name} are too {'low' if count > expected else 'high'}.", detail)
+        )
+    return findings
 
 
 def _category_findings(assessment: Assessment) -> list[Finding]:
-    """The level in which the coverage falls furthest below that of all rows, if that is beyond chance."""
-    usual = min(float(assessment.is_covered.mean()), 0.9)
-    failing = [
-        each
-        for each in assessment.coverage_by_category()
-        if each[2] >= _FEWEST_JUDGED_ROWS and each[3] < usual - max(0.08, 1 / np.sqrt(each[2]))
-    ]
+    """Name the level whose coverage is the lowest, among those that miss by more than chance."""
+    missing = sorted(
+        (each for each in assessment.coverage_by_category() if each.misses), key=lambda each: each.coverage
+    )
     return [
         Finding(
             "bad",
             "The coverage fails in one category.",
             f"Where {quoted(column)} is {quoted(level)}, it is {share:.0%} of {count:,} rows, not 90%.",
         )
-        for column, level, count, share in sorted(failing, key=lambda each: each[3])[:1]
+        for column, level, count, share, _ in missing[:1]
     ]
 
 
@@ -180,20 +193,20 @@ def _class_findings(assessment: ClassAssessment) -> list[Finding]:
         f"alone. {scores['accuracy']:.1%} of the rows are classed correctly; always naming the commonest class gets "
         f"{shares.max():.1%}.",
     )
-    counts, confidence, accuracy = assessment.reliability()
-    chance = np.sum(np.sqrt(counts * confidence * (1 - confidence))) / counts.sum()
+    counts, confidence, right = assessment.confidence_sums()
+    chance = np.sum(np.sqrt(confidence * (1 - confidence / np.maximum(counts, 1)).clip(0))) / counts.sum()
     detail = f"The stated confidence is on average {100 * scores['ece']:.1f} points from the share of right answers."
-    if scores["n_rows"] < _FEWEST_JUDGED_ROWS:
+    if scores["n_rows"] < FEWEST_JUDGED_ROWS:
         return [gain, Finding("unsure", "There are too few rows to judge the probabilities.", detail)]
     if scores["ece"] <= max(0.03, 2 * chance):
         return [gain, Finding("good", "The probabilities hold.", detail)]
-    if counts @ (confidence - accuracy) > 0:
+    if confidence.sum() > right.sum():
         return [gain, Finding("bad", "The model is too confident.", detail)]
     return [gain, Finding("unsure", "The model is more cautious than these rows need.", detail)]
 
 
 def _training_finding(assessment: Assessment) -> Finding:
-    history, steps = assessment.model.history_, f"{assessment.model.n_iter_:,} steps"
+    history, steps = assessment.fitted.history, f"{len(assessment.fitted.history.objective):,} steps"
     if history.converged:
         return Finding("good", "Training converged.", f"It ran to its end, in {steps}.")
     if history.outcome == "interrupted":
@@ -223,7 +236,7 @@ def rows_finding(assessment: Assessment) -> Finding:
 def verdict(assessment: Assessment) -> list[Finding]:
     assert isinstance(assessment, NumberAssessment | ClassAssessment)
     if isinstance(assessment, ClassAssessment):
-        fit = _class_findings(assessment) + _rare_class_findings(assessment)
+        fit = _cost_findings(assessment) + _class_findings(assessment) + _rare_class_findings(assessment)
     else:
         fit = (
             _lifetime_findings(assessment)
@@ -231,4 +244,5 @@ def verdict(assessment: Assessment) -> list[Finding]:
             else _number_findings(assessment)
         )
     fit += _category_findings(assessment)
-    return [*fit, *[_training_finding(assessment)][: assessment.model.n_iter_], rows_finding(assessment)]
+    training = [_training_finding(assessment)] if assessment.fitted.history.objective else []
+    return [*fit, *training, rows_finding(assessment)]

@@ -14,7 +14,8 @@ from stratagp.common.names import match_names, resolve_name
 from stratagp.encoding.targets import Labels
 from stratagp.fitted import FittedModel
 from stratagp.fitted.contributions import Explainer
-from stratagp.predictions.columns import PARTS, Columns, Specification
+from stratagp.fitted.costs import read_costs
+from stratagp.predictions.columns import PARTS, ClassChoices, Columns, Specification
 from stratagp.predictions.tables import Asked, prediction_columns
 from stratagp.server import limits
 from stratagp.server.rows import BadCell, Row, encode_rows
@@ -33,6 +34,8 @@ class Options(BaseModel):
         {}, description="Each target's [low, high], with null for an open side. Adds `spec_probability`."
     )
     set: Level | None = Field(None, description="Adds `TARGET_set_CLASS`: sets that hold the true class this often.")
+    per_class: bool = Field(False, description="Makes the level of `set` hold among the rows of each class.")
+    cost: dict[str, FiniteFloat] = Field({}, description="What missing each class costs, for `TARGET_predicted`.")
     novelty: bool = Field(False, description="Adds `novelty`: the share of training rows that are more familiar.")
     explain: bool = Field(False, description="Adds `TARGET_average`, and each input's part, `TARGET_from_INPUT`.")
 
@@ -93,8 +96,11 @@ class Api:
     def _asked(self, options: Options) -> Asked:
         if options.set is not None and not isinstance(self.fitted.targets, Labels):
             raise InputError("`set` is for classes. A number has the interval of `level`.")
+        if options.per_class and options.set is None:
+            raise InputError("`per_class` needs `set`, the level that is to hold within each class.")
+        classes = ClassChoices(read_costs(self.fitted.targets, options.cost or None), options.set, options.per_class)
         explainer = self.explainer if options.explain else None
-        return Asked(options.level, specification(self.fitted, options.spec), options.novelty, explainer, options.set)
+        return Asked(options.level, specification(self.fitted, options.spec), options.novelty, explainer, classes)
 
     def answer(self, requests: list[PredictRequest]) -> list[dict[str, Any]]:
         """Answer requests that have the same options by one prediction. Each is encoded alone, for its own warnings."""

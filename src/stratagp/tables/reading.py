@@ -43,6 +43,7 @@ class Table:
     notes: list[str]
     censored: dict[str, pl.Series]  # each column that has detection limits or failed runs, as plain text such as "<0.5"
     line_word: str = "Line"
+    skip_reasons: pl.Series | None = None  # if bad cells were read as empty ones: what was wrong with each row, or null
 
     def naming_rows(self) -> AbstractContextManager[None]:
         """A block in which messages about these rows give their lines in the file, or their rows on the sheet."""
@@ -73,9 +74,15 @@ def read_table(
     no header may leave them out.
     """
     learnt = None if rules is None else Rules.from_dict(rules)
+    body, notes = whole_body(source, reader_for(options, learnt, [*targets, *drop]))
+    return typed_table(body, options, learnt, drop, targets, notes)
+
+
+def whole_body(source: Location, reader: Reader) -> tuple[Body, list[str]]:
+    """Return all cells of a file before they have types, and the reader's notes."""
     notes: list[str] = []
-    for body in reader_for(options, learnt, [*targets, *drop]).pieces(Source.of(source), notes):
-        return typed_table(body, options, learnt, drop, targets, notes)
+    for body in reader.pieces(Source.of(source), notes):
+        return body, notes
     raise NoRows("The file has no data rows.")
 
 

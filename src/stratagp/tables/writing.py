@@ -16,9 +16,10 @@ from stratagp.common.errors import InputError
 from stratagp.common.messages import UNPRINTABLE, printable, quoted
 from stratagp.encoding.cells import nameless
 from stratagp.tables.grid import FORMULA
+from stratagp.tables.workbook_writing import one_sheet, write_workbook
 
 _FORMATS = {"": "csv", ".csv": "csv", ".txt": "csv", ".tsv": "tsv", ".tab": "tsv"}
-_FORMATS |= {".parquet": "parquet", ".pq": "parquet", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_FORMATS |= {".parquet": "parquet", ".pq": "parquet", ".jsonl": "jsonl", ".ndjson": "jsonl", ".xlsx": "xlsx"}
 _SIGNED_NUMBER = r"^\s*[-+]([0-9.,'\s]*([eE][-+]?[0-9]+)?%?|-+)$"
 
 
@@ -53,10 +54,10 @@ def _is_same_file(path: Path, source: str | os.PathLike[str]) -> bool:
 
 
 def output_format(destination: str | os.PathLike[str] | None) -> str:
-    """The format that the suffix names: csv, tsv, parquet or jsonl. Any other suffix is refused."""
+    """The format that the suffix names: csv, tsv, xlsx, parquet or jsonl. Any other suffix is refused."""
     suffix = "" if destination is None else Path(destination).suffix.lower()
     if suffix not in _FORMATS:
-        raise InputError(f"Cannot write a table as {quoted(suffix)}. Use .csv, .tsv, .parquet or .jsonl.")
+        raise InputError(f"Cannot write a table as {quoted(suffix)}. Use .csv, .tsv, .xlsx, .parquet or .jsonl.")
     return _FORMATS[suffix]
 
 
@@ -72,6 +73,9 @@ def write_tables(frames: Iterable[pl.DataFrame], destination: Path | None, comma
             else:
                 sys.stdout.write(text)
         sys.stdout.flush()
+        return
+    if kind == "xlsx":
+        write_workbook(one_sheet(frames), destination)
         return
     with atomic_write(destination) as stream:
         if kind == "parquet":

@@ -28,7 +28,7 @@ def _component(old: Contents) -> StoredPart:
 def model_3_to_4(contents: Contents) -> Contents:
     """The name `Stack` goes to today's default model. A model that holds its rows has the keys of a rows file too."""
     changes = {"Stack": lambda old: StoredPart("BlendedStack", old), "Component": _component}
-    contents = contents | {"model": with_new_parts(contents["model"], changes), "study": None}
+    contents = contents | {"model": with_new_parts(contents["model"], changes), "study": None, "class_thresholds": None}
     return rows_1_to_2(contents)
 
 

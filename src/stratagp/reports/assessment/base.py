@@ -4,7 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -14,26 +14,37 @@ from stratagp.common.errors import DataWarning, NothingToJudge
 from stratagp.common.messages import counted
 from stratagp.encoding import as_frame
 from stratagp.encoding.cells import as_labels
-from stratagp.estimators.base import GPEstimator, fitted_model
 from stratagp.fitted.importance import input_shares
+from stratagp.fitted.opening import SavedModel
 from stratagp.reports.scores import Scores, Totals, scores_from
 
-_MOST_LEVELS = 12
+FEWEST_JUDGED_ROWS = 30
+
+
+class LevelCoverage(NamedTuple):
+    """How often the 90% intervals or sets hold the truth among the rows of one level of a category."""
+
+    column: str
+    level: str
+    n_rows: int
+    coverage: float
+    misses: bool  # whether it lies further below that of all rows than chance explains
 
 
 class Assessment(ABC):
-    """Predictions and scores, each computed once. `rows` are the positions in X that are being judged."""
+    """A fitted model's predictions for rows whose targets are known, as `assess` returns them.
+
+    Attributes:
+        rows: the positions in X of the rows that are judged, of shape (rows,).
+    """
 
     # If set, each row is judged by what was predicted for it while it was left out, at this place in `HeldOut`.
     held_out_places: Int[np.ndarray, " rows"] | None = None
 
-    def __init__(
-        self, model: GPEstimator, X: Any, x: np.ndarray, has_target: np.ndarray, most_rows: int | None
-    ) -> None:
+    def __init__(self, model: SavedModel, X: Any, x: np.ndarray, has_target: np.ndarray, most_rows: int | None) -> None:
         if not has_target.any():
             raise NothingToJudge
-        self.model, self.fitted, self.inputs = model, fitted_model(model), X
-        self.training = model.rows_
+        self.estimator_name, self.fitted, self.training, self.inputs = model.estimator, model.fitted, model.rows, X
         self.rows: Int[np.ndarray, " rows"] = np.flatnonzero(has_target)
         self.n_available = len(self.rows)
         if most_rows is not None and len(self.rows) > most_rows:
@@ -42,7 +53,7 @@ class Assessment(ABC):
         self.x = np.nan_to_num(self.x_with_gaps)
 
     def cross_validated(self) -> Self:
-        """For training rows, the same with the predictions from the fit's own validation, if it had one."""
+        """For training rows, return an assessment of the predictions that were made while each was held out."""
         if self.training.held_out is None or self.held_out_places is not None or not self.is_of_training_rows:
             return self
         places = self.training.held_out.places(self.x)
@@ -85,18 +96,20 @@ class Assessment(ABC):
     def is_covered(self) -> Float[np.ndarray, " rows"]:
         """The share of each row's targets that its 90% intervals or its 90% set hold."""
 
-    def coverage_by_category(self) -> list[tuple[str, str, int, float]]:
-        """For the commonest levels of each category: its column, the level, its rows, and their coverage."""
+    def coverage_by_category(self) -> list[LevelCoverage]:
+        """Return the coverage of every level that has enough rows to judge, the commonest first in each category."""
         encoder, found = self.fitted.inputs, []
         names = [column.name for column in encoder.columns if column.kind == "category"]
         (inputs, places), is_covered = encoder.locate(self.inputs, names), self.is_covered
+        usual = min(float(is_covered.mean()), 0.9)
         for name in names:
             levels = as_labels(inputs.column(places[name]))[self.rows].fill_null("(empty)")
             cells = pl.DataFrame({"level": levels, "covered": is_covered})
             tally = (
-                cells.group_by("level").agg(pl.len(), pl.mean("covered")).sort("len", "level", descending=[True, False])
+                cells.group_by("level").agg(pl.len(), pl.mean("covered")).filter(pl.col("len") >= FEWEST_JUDGED_ROWS)
             )
-            found += [(name, level, count, share) for level, count, share in tally.head(_MOST_LEVELS).rows()]
+            for level, count, share in tally.sort("len", "level", descending=[True, False]).rows():
+                found.append(LevelCoverage(name, level, count, share, share < usual - max(0.08, count**-0.5)))
         return found
 
     @abstractmethod
@@ -107,7 +120,11 @@ class Assessment(ABC):
         return scores_from(self.totals(), self.fitted.targets)[0]
 
     def scores(self) -> Mapping[str, float | dict[str, Scores]]:
-        """What `stratagp evaluate` prints."""
+        """Compute the scores that `stratagp evaluate` prints.
+
+        Returns:
+            Each score by its name. Several targets, or classes, also have their own under "targets" or "classes".
+        """
         pooled, parts = scores_from(self.totals(), self.fitted.targets)
         return {**pooled, **parts}
 

@@ -6,20 +6,25 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from stratagp.common.errors import DataWarning
+from stratagp.common.errors import DataWarning, InputError
 from stratagp.common.messages import counted, listed, quoted
 from stratagp.encoding.target_columns import class_codes, label_texts, read_labels
-from stratagp.estimators.base import GPEstimator, fitted_model
-from stratagp.fitted.class_sets import class_sets
+from stratagp.fitted.class_sets import class_sets, per_class_sets
+from stratagp.fitted.contributions import rarer_class
+from stratagp.fitted.costs import RARE_SHARE, Costs, cheapest_classes
+from stratagp.fitted.opening import SavedModel
 from stratagp.reports.assessment.base import Assessment, warn_of_missing
 from stratagp.reports.scores import Totals
 
 _MOST_BINS, _MOST_CELLS = 2**16, 2**21
+_ROWS_PER_BIN, _MOST_SHOWN_BINS = 50, 20
 
 
 class ClassAssessment(Assessment):
-    def __init__(self, model: GPEstimator, X: Any, y: Any, most_rows: int | None = None) -> None:
-        fitted = fitted_model(model)
+    """A classifier's assessment. A class's code is its place among the model's classes."""
+
+    def __init__(self, model: SavedModel, X: Any, y: Any, most_rows: int | None, costs: Costs | None) -> None:
+        fitted, self.costs = model.fitted, costs
         x = fitted.encode(X)
         _, labels, has_target = read_labels(y, len(x))
         warn_of_missing(has_target)
@@ -40,29 +45,95 @@ class ClassAssessment(Assessment):
 
     @property
     def predicted(self) -> Int[np.ndarray, " rows"]:
-        return self.probabilities.argmax(axis=1)
+        return cheapest_classes(self.probabilities, self.costs)
+
+    @property
+    def counts(self) -> Int[np.ndarray, " classes"]:
+        return np.bincount(self.codes, minlength=len(self.class_names))
+
+    @property
+    def costs_or_ones(self) -> Costs:
+        return np.ones(len(self.class_names)) if self.costs is None else self.costs
+
+    @property
+    def key_class(self) -> int:
+        """The class that a user looks for: the rarer of two, or of more the costliest and then the rarest."""
+        if len(counts := self.counts) == 2:
+            return rarer_class(np.array(self.fitted.notes.class_shares or counts))
+        return int(np.lexsort((counts, -self.costs_or_ones, counts == 0))[0])
+
+    def is_rare(self, code: int) -> bool:
+        return bool(self.counts[code] <= RARE_SHARE * self.counts.max())
+
+    def code_of(self, label: Any) -> int:
+        """Return the code of a class, or for None that of the `key_class`."""
+        if label is None:
+            return self.key_class
+        if (code := class_codes(self.fitted.labels.classes, np.array([label], object))[0]) < 0:
+            raise InputError(
+                f"{quoted(label)} is no class. The classes are {listed([*map(quoted, self.class_names)])}."
+            )
+        return int(code)
 
     @property
     def log_probs(self) -> Float[np.ndarray, " rows"]:
         return np.log(np.maximum(self.probabilities[np.arange(len(self.codes)), self.codes], np.finfo(float).tiny))
 
-    def _bin_sums(self, n_bins: int) -> list[Float[np.ndarray, " bins"]]:
-        confidence = self.probabilities.max(axis=1)
-        bins = np.minimum((confidence * n_bins).astype(int), n_bins - 1)
-        return [np.bincount(bins, values, n_bins) for values in (None, confidence, self.predicted == self.codes)]
+    def _top_class(self) -> tuple[Float[np.ndarray, " rows"], Bool[np.ndarray, " rows"]]:
+        """Return the probability of each row's most probable class, and whether that is the true one."""
+        return self.probabilities.max(axis=1), self.probabilities.argmax(axis=1) == self.codes
 
-    def reliability(self, n_bins: int = 10) -> tuple[Float[np.ndarray, " bins"], ...]:
-        """For each filled bin of the top class's probability: its rows, mean probability and accuracy."""
-        counts, *sums = self._bin_sums(n_bins)
-        return counts[counts > 0], *(total[counts > 0] / counts[counts > 0] for total in sums)
+    def confidence_sums(self) -> list[Float[np.ndarray, " bins"]]:
+        """In ten even bins of the top class's probability, sum the rows, that probability and the right rows."""
+        confidence, is_right = self._top_class()
+        bins = np.minimum((confidence * 10).astype(int), 9)
+        return [np.bincount(bins, values, 10) for values in (None, confidence, is_right)]
+
+    def reliability(self, code: int | None) -> tuple[Float[np.ndarray, " bins"], ...]:
+        """Sort the rows by a class's probability into bins of equal counts. None stands for each row's top class.
+
+        Returns:
+            Each bin's number of rows, its mean probability, and the number of its rows that are of the class.
+        """
+        chances, is_hit = self._top_class() if code is None else (self.probabilities[:, code], self.codes == code)
+        n_bins = int(np.clip(len(chances) // _ROWS_PER_BIN, 3, _MOST_SHOWN_BINS))
+        # By edges, so that rows with the same probability share a bin, whatever their order.
+        bins = np.searchsorted(np.quantile(chances, np.arange(1, n_bins) / n_bins), chances)
+        counts, sums, hits = (np.bincount(bins, values)[np.unique(bins)] for values in (None, chances, is_hit))
+        return counts, sums / counts, hits
+
+    def sums_above(
+        self, code: int, values: Float[np.ndarray, "kinds rows"]
+    ) -> tuple[Float[np.ndarray, " steps"], Float[np.ndarray, "kinds steps"]]:
+        """Return a class's distinct probabilities from the top down, and the values' sums over rows that reach each."""
+        negated, places = np.unique(-self.probabilities[:, code], return_inverse=True)
+        return -negated, np.cumsum([np.bincount(places, each) for each in values], axis=1)
+
+    def costs_by_threshold(self, code: int, thresholds: Float[np.ndarray, " some"]) -> Float[np.ndarray, "2 some"]:
+        """Return the observed and the expected mean cost, if a class is predicted wherever it reaches a threshold.
+
+        The other rows get the cheapest of the other classes.
+        """
+        classes, rows = np.arange(len(self.class_names)), np.arange(len(self.codes))
+        at_stake = np.stack([self.codes[:, None] == classes, self.probabilities]) * self.costs_or_ones
+        avoided_otherwise = at_stake[:, rows, np.where(classes == code, -1, at_stake[1]).argmax(axis=1)]
+        steps, savings = self.sums_above(code, at_stake[..., code] - avoided_otherwise)
+        savings = np.pad(savings, ((0, 0), (1, 0)))[:, np.searchsorted(-steps, -thresholds, side="right")]
+        return (np.sum(at_stake.sum(axis=2) - avoided_otherwise, axis=1, keepdims=True) - savings) / len(rows)
 
     @property
     def is_covered(self) -> Float[np.ndarray, " rows"]:
         sets = class_sets(self.probabilities, 0.9, self.fitted.set_thresholds)
         return 1.0 * sets[np.arange(len(sets)), self.codes]
 
+    @property
+    def is_covered_per_class(self) -> Bool[np.ndarray, " rows"]:
+        """Whether each row's class is in its 90% set with `per_class`."""
+        sets = per_class_sets(self.probabilities, 0.9, self.fitted.class_thresholds)
+        return sets[np.arange(len(sets)), self.codes]
+
     def _counts_by_probability(self) -> Float[np.ndarray, "2 classes bins"]:
-        """Of the rows of other classes, and of each class's own, in narrow bins of its logit from the top down."""
+        """For each class, count the rows of other classes and then its own, in narrow bins of falling logit."""
         n_classes, chances = len(self.class_names), self.probabilities.clip(1e-12, 1 - 1e-12)
         n_bins = min(_MOST_BINS, _MOST_CELLS // n_classes)
         bins = ((0.5 - np.arcsinh(np.log(chances / (1 - chances))) / 8.1) * n_bins).astype(int)
@@ -71,8 +142,9 @@ class ClassAssessment(Assessment):
         return counts
 
     def totals(self) -> Totals:
-        (_, confidence, right), (others, own) = self._bin_sums(10), self._counts_by_probability()
-        return {
+        (_, confidence, right), (others, own) = self.confidence_sums(), self._counts_by_probability()
+        at_stake = {} if self.costs is None else {"at_stake": self.costs * self.counts}
+        return at_stake | {
             "rows": np.array(len(self.codes)),
             "log_probs": self.log_probs.sum(),
             "confidence": confidence,

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from stratagp.common.shapes import Cells
 from stratagp.encoding.target_columns import Measurements
 from stratagp.encoding.targets import Amounts, Counts
-from stratagp.estimators.base import GPEstimator, fitted_model
+from stratagp.fitted.opening import SavedModel
 from stratagp.models import PredictiveDistribution
 from stratagp.reports.assessment.base import Assessment, warn_of_missing
 from stratagp.reports.scores import Totals
@@ -27,8 +27,8 @@ class _Summaries(NamedTuple):
 class NumberAssessment(Assessment):
     """Arrays here are (rows, outputs), also for one target."""
 
-    def __init__(self, model: GPEstimator, X: Any, y: Any, most_rows: int | None = None, event: Any = None) -> None:
-        fitted = fitted_model(model)
+    def __init__(self, model: SavedModel, X: Any, y: Any, most_rows: int | None = None, event: Any = None) -> None:
+        fitted = model.fitted
         x = fitted.encode(X)
         values, censoring = fitted.numbers.align(y, len(x), event)
         has_target = ~np.isnan(values).all(axis=1)

@@ -4,7 +4,7 @@ from typing import NoReturn, cast
 
 import polars as pl
 
-from stratagp.common.errors import InputError
+from stratagp.common.errors import BadCells, InputError
 from stratagp.common.messages import quoted
 from stratagp.common.names import name_words
 from stratagp.encoding.cells import MISSING, as_labels, first_unread, truth_values
@@ -35,7 +35,14 @@ def _cell(body: Body, name: str, row: int) -> str:
     return f"{line_word(body.dialect)} {body.lines[row]}, column {quoted(name)} holds {quoted(body.column(name)[row])}"
 
 
-def _refuse(body: Body, name: str, row: int, problem: str) -> NoReturn:
+def _refuse(body: Body, name: str, row: int, problem: str, alike: pl.Series | None = None) -> NoReturn:
+    """Refuse a cell. `alike` marks all cells of its column that have the same problem."""
+    rows = [row] if alike is None else alike.arg_true().to_list()
+    raise BadCells(f"{_cell(body, name, row)}, {problem}", name, rows, problem)
+
+
+def _refuse_ambiguity(body: Body, name: str, row: int, problem: str) -> NoReturn:
+    """Refuse a cell that leaves it open how the whole file is to be read."""
     raise InputError(f"{_cell(body, name, row)}, {problem}")
 
 
@@ -118,7 +125,7 @@ class Converter:
         values = readings.by_decimal[decimal]
         if (row := first_unread(column.text, values)) is not None:
             problem = f"but the column's decimal mark is taken to be '{decimal}'. Mend the cell, or give --decimal."
-            _refuse(self.body, column.name, row, problem)
+            _refuse(self.body, column.name, row, problem, column.text.is_not_null() & values.is_null())
         marks = "".join(mark for mark in ".," if column.text.str.contains(mark, literal=True).any())
         if decimal == "," and marks:
             self._note("Numbers have a decimal comma, so 1.234,5 is 1234.5. --decimal changes that.")
@@ -171,7 +178,7 @@ class Converter:
             return "."
         point, comma = (f"{readings.by_decimal[mark][doubtful[0]]:.12g}" for mark in ".,")
         problem = f"which is {point} with --decimal point, but {comma} with --decimal comma. Give one of them."
-        _refuse(self.body, column.name, doubtful[0], problem)
+        _refuse_ambiguity(self.body, column.name, doubtful[0], problem)
 
     def _unit(self, column: TextColumn, units: pl.Series, values: pl.Series, learnt: ColumnRule | None) -> str:
         """The one unit of the column. A cell in another unit would be a silently wrong number."""
@@ -195,9 +202,9 @@ class Converter:
         if unit != "%" and learnt and learnt.largest > 1:
             units = units.set(shows_percent, "%")
         may_omit = (values == 0) | (self.stores_fractions if unit == "%" else learnt is not None)
-        for row in ((units != unit) & ~((units == "") & may_omit)).arg_true():
+        for row in (is_other := (units != unit) & ~((units == "") & may_omit)).arg_true():
             expected = f"are in {quoted(unit)}" if unit else "have no unit"
-            _refuse(self.body, column.name, row, f"but the column's numbers {expected}. {self._advice(row)}")
+            _refuse(self.body, column.name, row, f"but the column's numbers {expected}. {self._advice(row)}", is_other)
         return unit
 
     def _check_fractions(self, name: str, bare: pl.Series, largest: float) -> None:
@@ -241,13 +248,14 @@ class Converter:
             return "dmy"  # The month is not written first with full stops.
         for row in (read_dates(column.text, "dmy") != read_dates(column.text, "mdy")).arg_true():
             problem = "in which the day could be first or second. Give --date-order dmy or --date-order mdy."
-            _refuse(self.body, column.name, row, problem)
+            _refuse_ambiguity(self.body, column.name, row, problem)
         return ""
 
     def _all_read(self, column: TextColumn, values: pl.Series, expected: str) -> pl.Series:
         if (row := first_unread(column.text, values)) is not None:
             others = "as the column's other cells are" if self.training else "as the column was in training"
-            _refuse(self.body, column.name, row, f"which is not {expected}, {others}. {self._advice(row)}")
+            problem = f"which is not {expected}, {others}. {self._advice(row)}"
+            _refuse(self.body, column.name, row, problem, column.text.is_not_null() & values.is_null())
         return values
 
     def _advice(self, row: int) -> str:

@@ -13,10 +13,12 @@ from stratagp.common.background import one_ahead
 from stratagp.common.errors import InputError
 from stratagp.common.process_group import ALONE, ProcessGroup
 from stratagp.common.stored_values import Contents
+from stratagp.tables.bad_rows import marking_bad_rows
 from stratagp.tables.formats.reader import is_large
 from stratagp.tables.formats.sources import Location, Source
+from stratagp.tables.grid import Body
 from stratagp.tables.options import ReadOptions
-from stratagp.tables.reading import Table, read_table, reader_for, typed_table
+from stratagp.tables.reading import Table, read_table, reader_for, typed_table, whole_body
 from stratagp.tables.rules import Rules
 from stratagp.tables.streaming.pieces import Pieces, errors_naming
 from stratagp.tables.streaming.sampling import sample_rows
@@ -90,20 +92,30 @@ class TableFiles:
         is_whole = processes.n_processes == 1 and table.frame.height == n_rows
         return Scan(table, n_rows, n_own_rows, None if is_whole else pieces, is_extra)
 
-    def tables(self, rules: Contents | None) -> Iterator[Table]:
-        """Every row, in order. The next table is read while the last is in use."""
+    def tables(self, rules: Contents | None, marks_bad_rows: bool = False) -> Iterator[Table]:
+        """Yield every row, in order. The next table is read while the last is in use.
+
+        With `marks_bad_rows`, a cell that cannot be read is no error. See `Table.skip_reasons`.
+        """
+        learnt = None if rules is None else Rules.from_dict(rules)
+
+        def table_of(body: Body, notes: list[str]) -> Table:
+            def convert(body: Body) -> Table:
+                return typed_table(body, self.options, learnt, self.drop, notes=[*notes])
+
+            return marking_bad_rows(body, convert) if marks_bad_rows else convert(body)
+
         # With rules, pieces lose nothing, and what is made of each row takes several times its room.
         if not self._streams(lambda source: is_large(source, 0.25 if rules else 1)):
-            yield read_table(self.path, self.options, rules, self.drop)
+            yield table_of(*whole_body(self.path, reader_for(self.options, learnt, self.drop)))
             return
-        learnt = None if rules is None else Rules.from_dict(rules)
         # With no rules, each piece would draw its own conclusions about decimal marks and dates.
         learnt = learnt or Rules.from_dict(self.scan().table.rules)
 
         def typed() -> Iterator[Table]:
             for piece in self._pieces(learnt if rules else None):
                 with errors_naming(piece.file):
-                    yield typed_table(piece.body, self.options, learnt, self.drop, notes=[*piece.notes])
+                    yield table_of(piece.body, piece.notes)
 
         is_empty = True
         for table in one_ahead(typed()):
