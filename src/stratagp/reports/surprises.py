@@ -1,7 +1,6 @@
 """The rows that a model found least likely, as a table."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -25,6 +24,11 @@ def _short(value: object) -> str:
 def _amount(value: float) -> str:
     """Write a value of the target, with commas from 10,000 up."""
     return f"{value:,.0f}" if 1e7 <= abs(value) < 1e12 else f"{value:{',' if abs(value) >= 1e4 else ''}.8g}"
+
+
+def _contribution(value: float) -> str:
+    """Write three digits of a contribution, which is only an estimate."""
+    return number(float(f"{value:.3g}"), "+")
 
 
 def _tails(assessment: NumberAssessment) -> np.ndarray:
@@ -75,7 +79,7 @@ def _reasons(assessment: Assessment, rows: np.ndarray) -> tuple[str, list[str]]:
         assert isinstance(assessment, NumberAssessment)
         found, written = (
             explainer(x)[np.arange(len(rows)), _tails(assessment)[rows].argmin(axis=1)],
-            partial(number, sign="+"),
+            _contribution,
         )
     names = assessment.fitted.inputs.names
     return f"what moves {heading} from its average", [

@@ -185,13 +185,14 @@ def _class_findings(assessment: ClassAssessment) -> list[Finding]:
     scores = assessment.pooled_scores
     shares = np.bincount(assessment.codes) / len(assessment.codes)
     constant_loss = -np.mean(np.log(shares[assessment.codes]))
+    by_cost = " at these costs" * (assessment.costs is not None)
     # Log loss, since accuracy cannot show a gain when one class dominates.
     gain = _gain(
         -scores["log_likelihood"],
         constant_loss,
         f"The log loss is {abs(scores['log_likelihood']):.3f}, against {abs(constant_loss):.3f} from the class shares "
-        f"alone. {scores['accuracy']:.1%} of the rows are classed correctly; always naming the commonest class gets "
-        f"{shares.max():.1%}.",
+        f"alone. {scores['accuracy']:.1%} of the rows are classed correctly{by_cost}; always naming the commonest "
+        f"class gets {shares.max():.1%}.",
     )
     counts, confidence, right = assessment.confidence_sums()
     chance = np.sum(np.sqrt(confidence * (1 - confidence / np.maximum(counts, 1)).clip(0))) / counts.sum()
