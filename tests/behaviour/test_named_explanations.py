@@ -10,6 +10,8 @@ import pytest
 from samples import base, blobs, quick_classifier, quick_regressor
 from sklearn.feature_selection import SelectFromModel
 
+from stratagp.fitted.contributions import _members
+
 X, Y = base(100)
 FRAME = pd.DataFrame({"a": X[:, 0], "junk": np.cos(np.arange(100)), "average": X[:, 1]}, np.arange(100)[::-1])
 
@@ -26,6 +28,13 @@ def test_a_frame_has_the_library_the_index_and_the_columns_of_x(model):
     np.testing.assert_array_equal(frame[rows.columns], model.explain(rows))
     np.testing.assert_allclose(frame.sum(axis=1), model.predict(rows))
     assert model.explain(FRAME.to_numpy()[:1], as_frame=True).schema.names()[:2] == ["a", "junk"]
+
+
+def test_the_members_that_share_the_work_differ_and_average_to_the_model(model):
+    x = model.fitted_.encode(FRAME)
+    alone = np.hstack([member.means(x) for member in _members(model.fitted_)])
+    assert alone.std(axis=1).mean() > 1e-3
+    np.testing.assert_allclose(alone.mean(axis=1), model.predict(FRAME), atol=0.01)
 
 
 def test_several_targets_or_classes_have_one_frame():

@@ -39,7 +39,7 @@ def representative_rows(x: Rows, count: int) -> Int[np.ndarray, " count"]:
 
 def _members(fitted: FittedModel) -> list[FittedModel]:
     """Split the default model into a model for each member. Any other model stays whole, with few draws."""
-    committees = getattr(stack := fitted.predictor.prepared, "committees", ())
+    committees = getattr(stack := fitted.model, "committees", ())
     if len({len(each.members) for each in committees}) != 1:
         return [fitted.with_few_draws()]
     alone = ([parameters.replace(each, members=(member,)) for member in each.members] for each in committees)

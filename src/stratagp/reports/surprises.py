@@ -77,10 +77,7 @@ def _reasons(assessment: Assessment, rows: np.ndarray) -> tuple[str, list[str]]:
             heading = f"the probability of {_short(assessment.class_names[explanation.classes[0]])}"
     else:
         assert isinstance(assessment, NumberAssessment)
-        found, written = (
-            explainer(x)[np.arange(len(rows)), _tails(assessment)[rows].argmin(axis=1)],
-            _contribution,
-        )
+        found, written = (explainer(x)[np.arange(len(rows)), _tails(assessment)[rows].argmin(axis=1)], _contribution)
     names = assessment.fitted.inputs.names
     return f"what moves {heading} from its average", [
         "; ".join(
