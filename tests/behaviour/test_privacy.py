@@ -21,7 +21,7 @@ from stratagp.common.archive import MODEL
 from stratagp.core.parameters import find_parts
 from stratagp.encoding.repeats import row_hashes
 from stratagp.gp import Posterior
-from stratagp.gp.deep.columns import Lookup
+from stratagp.gp.deep.columns import Code
 from stratagp.gp.deep.member import Member
 from stratagp.tables.formats import reader
 from stratagp.tables.streaming import sampling
@@ -177,7 +177,7 @@ def test_a_code_that_the_model_looks_up_is_named_and_one_that_a_single_row_has_i
     assert "Each value of 'supplier'" in model.summary()
     arrays, encoded = saved_arrays(model, tmp_path), model.fitted_.inputs.transform(X)[:, 2]
     assert capsys.readouterr().err.count("lists labels or values of 'supplier'") == 2
-    stored = [lookup.codes for lookup in find_parts(Lookup, model.model_)]
+    stored = [code.values for code in find_parts(Code, model.model_)]
     assert np.isin(encoded.round(6), stored).tolist() == [True] * 160 + [False]
     assert share_found(encoded[-1:], arrays) == share_found(encoded[-1:].round(6), arrays) == 0
 

@@ -34,6 +34,7 @@ NAMES = {
     "experts": (DeepGPRegressor(**SMALL), 30),
     "zeros": (DeepGPRegressor(**SMALL), 48),
     "pair": (DeepGPRegressor(**SMALL), 20),
+    "words": (DeepGPRegressor(text="note", **SMALL), 48),
     "sparse": (DeepGPRegressor(n_inducing=4, n_layers=1, max_steps=40), 20),
 }
 EXTRAS = {"forecast": {"time": "n"}, "groups": {"groups": np.arange(20) % 5}}
@@ -45,6 +46,12 @@ def table(name, first=0, n_rows=48):
     if name in write_format_3.NAMES:
         return write_format_3.table(name, first, n_rows)
     X, y = write_format_2.table("cliff", first, n_rows)
+    if name == "words":
+        rows = first + np.arange(n_rows)
+        X = X.with_columns(
+            note=np.array([f"n{row % 3} m{row % 5}" for row in rows]), shop=np.char.mod("s%d", rows % 22)
+        )
+        return X, y + rows % 3 + rows % 22 / 5
     y = y - 3 * (X["a"].to_numpy() > 0.6)
     return X, {"zeros": (y + 9) * (np.arange(n_rows) % 2), "pair": np.c_[y, y + np.arange(n_rows) % 2 / 9]}.get(name, y)
 

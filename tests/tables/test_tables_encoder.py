@@ -83,7 +83,7 @@ def test_constant_columns_are_left_out():
         (pd.Series([1, 2]), "Reshape your data"),
         (BASE + 1j, "Complex data not supported"),
         (pd.DataFrame(BASE + 1j), "Complex data not supported"),
-        (scipy.sparse.csr_array(BASE), "Sparse"),
+        (scipy.sparse.csr_array((10**5, 10**5)), "pass those columns themselves"),
         (np.empty((0, 3)), r"0 sample\(s\)"),
         (np.empty((12, 0)), r"0 feature\(s\) \(shape=\(12, 0\)\) while a minimum of 1 is required."),
         ([[1, 2], [3]], "same length"),
@@ -127,7 +127,7 @@ def test_categories_are_narrow_and_evenly_weighted():
     rare = encode(pl.DataFrame({"c": ["a"] * 500 + ["b"] * 499 + ["c"]}))
     assert np.linalg.norm(rare[0] - rare[-1]) == pytest.approx(np.sqrt(2))
     many = encode(pl.DataFrame({"c": [f"level{i}" for i in range(500)] * 4}))
-    assert many.shape[1] == 9
+    assert many.shape[1] == 10
     assert len(np.unique(many, axis=0)) == 500
 
 
@@ -166,6 +166,36 @@ def test_ids_and_free_text_are_left_out_but_counters_are_not():
     with pytest.warns(DataWarning, match="'PassengerId'.*'key'.*'story' .free text"):
         encoder = InputEncoder.fit(frame)
     assert [column.name for column in encoder.columns if column.features] == ["day", "humid", "NO"]
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.coo_array, scipy.sparse.dok_array])
+def test_a_sparse_matrix_is_encoded_as_the_dense_one(kind):
+    assert_array_equal(encode(kind(BASE)), encode(BASE))
+
+
+def test_a_list_of_dicts_is_encoded_as_the_frame_and_a_missing_key_is_an_empty_cell():
+    rows = [{"size": 1.5, "colour": "red"}, {"colour": "blue", "size": 2}, {"colour": "red"}]
+    with pytest.warns(DataWarning, match="1 in 'size'"):
+        assert_array_equal(encode(rows), encode(pl.DataFrame(rows)))
+
+
+def test_sentences_are_text_while_repeated_labels_and_names_are_not():
+    rows = range(240)
+    frame = pl.DataFrame(
+        {
+            "review": [f"Tasted {row % 7} times, and batch {row} was fine" for row in rows],
+            "firm": [f"Firm number {row % 60} Ltd" for row in rows],
+            "name": [f"Ann{row % 9} Lee{row}" for row in rows],
+        }
+    )
+    with pytest.warns(DataWarning, match="'name'"):
+        encoder = InputEncoder.fit(frame)
+    assert [column.kind for column in encoder.columns] == ["text", "category", "left out"]
+    assert InputEncoder.from_dict(json.loads(json.dumps(encoder.to_dict()))) == encoder
+    spellings = frame[:2].with_columns(
+        review=pl.Series(["tasted 3 TIMES", " Ｔａｓｔｅｄ\n3  times."]), firm=pl.first("firm")
+    )
+    assert_array_equal(*encoder.transform(spellings))
 
 
 def test_an_encoder_survives_json_and_pickle():

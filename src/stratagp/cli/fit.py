@@ -59,6 +59,7 @@ _FLAGS = {
     "order": "--keep-order",
     "monotonic_cst": "--increasing or --decreasing",
     "circular": "--circular",
+    "text": "--text",
     "exposure": "--exposure",
     "trials": "--trials",
 }

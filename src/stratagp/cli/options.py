@@ -97,6 +97,7 @@ _KNOWLEDGE_FLAGS: dict[str, tuple[Any, ...]] = {
     "exposure": (str | None, "Each row's time or population at risk, of which the target is a total."),
     "trials": (str | None, "Each row's number of trials, of which the target counts the successes."),
     "circular": (list[str] | None, "An input or target that is an angle, with its period: `wind=360`."),
+    "text": (list[str] | None, "An input that holds free text, if that is not found by itself. May be repeated."),
 }
 
 
@@ -174,16 +175,18 @@ def _in_panel(panel: str, flags: dict[str, tuple[Any, ...]], **settings: Any) ->
 
 
 def _knowledge(
-    increasing: list[str] | None, decreasing: list[str] | None, circular: list[str] | None, **sizes: str | None
+    increasing: list[str] | None, decreasing: list[str] | None, circular: list[str] | None, **others: Any
 ) -> dict[str, Any]:
-    """As an estimator's arguments."""
+    """Turn the flags that say what the user knows into an estimator's arguments."""
     for name in set(increasing or ()) & set(decreasing or ()):
         raise InputError(f"{name!r} cannot be both --increasing and --decreasing.")
     directions = dict.fromkeys(increasing or (), 1) | dict.fromkeys(decreasing or (), -1)
     periods = {
         name: read_number(text, "--circular") for name, text in read_assignments(circular or (), "--circular").items()
     }
-    return {name: value for name, value in {"monotonic_cst": directions, "circular": periods, **sizes}.items() if value}
+    return {
+        name: value for name, value in {"monotonic_cst": directions, "circular": periods, **others}.items() if value
+    }
 
 
 with_reading_flags = with_flags("reading", ReadOptions, _in_panel("Reading the table (rarely needed)", _READING_FLAGS))

@@ -126,7 +126,7 @@ def space_from_candidates(candidates: pl.DataFrame, inputs: pl.DataFrame) -> dic
     """Each column that varies, and that is no ID, spans the candidates' numbers, or the levels in the two tables."""
     both, space = pl.concat([candidates, inputs], how="diagonal_relaxed"), {}
     for series in both:
-        column = learn_column(series.alias("values"), series.name, named=True)
+        column = learn_column(series.alias("values"), series.name, named=True, finds_text=False)
         if column.kind == "date":
             raise InputError(f"Experiments cannot be chosen by the date {quoted(series.name)}. Ignore it with --drop.")
         if column.kind == "number":

@@ -20,7 +20,7 @@ _PARTS_BY_MODULE = {
     "gp.cliff": ("Cliff",),
     "gp.column_bases": ("Cycles", "Levels"),
     "gp.deep.clock": ("Clock",),
-    "gp.deep.columns": ("Columns", "Lookup"),
+    "gp.deep.columns": ("Code", "Columns", "Lookup"),
     "gp.deep.member": ("Member",),
     "gp.hidden": ("HiddenLayer",),
     "gp.kernel": ("Hyperparameters",),

@@ -16,6 +16,8 @@ from stratagp.encoding.columns import CONSTANT, EMPTY, ColumnEncoder, Encoded, L
 
 MAX_ONE_HOT = 20
 MAX_LEVELS = 100_000
+# A level's number times this survives rounding to six decimals and to float32, and adds little to a distance.
+LEVEL_UNIT = 2.0**-18
 _CODE_WIDTH = 8
 _FEW_ROWS = 256
 
@@ -31,6 +33,7 @@ class CategoryColumn(ColumnEncoder):
     features: tuple[int, ...] = ()
     kind: Literal["category"] = "category"
     fewest_coded_rows: RowCount = 1  # among many levels, those with fewer share one point
+    is_numbered: bool = False  # whether the last feature is the level's number, by which a model can look it up
 
     def __post_init__(self) -> None:
         if not len(set(self.levels)) == len(self.levels) == len(self.counts) > 0:
@@ -65,7 +68,10 @@ class CategoryColumn(ColumnEncoder):
             points = np.array([[0.0], [np.sqrt(2)]]) if len(counts) == 2 else np.eye(len(counts))
         else:
             points = _hashed_points([*self._rows], counts, self.fewest_coded_rows)
-        return np.vstack([points - np.average(points, axis=0, weights=counts), np.zeros(points.shape[1])])
+        points = points - np.average(points, axis=0, weights=counts)
+        if self.is_numbered:
+            points = np.c_[points, LEVEL_UNIT * (1 + np.arange(len(points)))]
+        return np.vstack([points, np.zeros(points.shape[1])])
 
     @cached_property
     def _respelt(self) -> dict[str, str]:
@@ -101,6 +107,11 @@ class CategoryColumn(ColumnEncoder):
     def summary(self) -> str:
         examples = listed([quoted(level, 24) for level in self.levels], 3)
         return f"category: {counted(len(self.levels), 'level')} ({examples})"
+
+
+def is_numbered(features: Float[np.ndarray, "rows width"]) -> bool:
+    """Whether a category's features end in its levels' numbers. A centred indicator would be negative in places."""
+    return features.shape[1] == _CODE_WIDTH + 2 and features[:, -1].min() >= 0 and features[:, -1].max() > 0
 
 
 def _hashed_points(

@@ -49,6 +49,11 @@ class ColumnEncoder:
         return 0
 
     @property
+    def label_features(self) -> range:
+        """The features that stand for a category's level, or for a text's words."""
+        return range(self.features[0], self.features[-1] + 1)
+
+    @property
     def lists_values(self) -> bool:
         """Whether a model's file holds labels or values of the column, beyond its range and its quantiles."""
         return bool(self.levels or self.outliers)

@@ -1,4 +1,4 @@
-"""One view of whatever a user passes as X: an array, nested lists, or any library's frame."""
+"""One view of whatever a user passes as X: an array, a sparse matrix, lists, dicts, or any library's frame."""
 
 import datetime as dt
 import math
@@ -20,6 +20,7 @@ from stratagp.encoding.cells import as_labels, nameless
 from stratagp.encoding.values import ZONE_UNCLEAR, refuse_cell
 
 _COMPLEX = "Complex data not supported. Pass the real and imaginary parts as two columns."
+_MOST_SPARSE_CELLS = 250_000_000  # 2 GB, once the matrix is dense
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,10 @@ def view_inputs(X: Any, image_shape: tuple[int, ...] = ()) -> Inputs:
     # One of SciPy's sparse formats is a dict too.
     if isinstance(X, Mapping) and not hasattr(X, "shape"):
         return _view_mapping(X)
+    if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
+        # A key that a row lacks is an empty cell.
+        names = dict.fromkeys(name for row in X for name in row)
+        return _view_mapping({name: np.fromiter((row.get(name) for row in X), object) for name in names})
     if image_shape and np.ndim(X[:1] if isinstance(X, list | tuple) else np.empty((0,) * getattr(X, "ndim", 2))) > 2:
         images = np.asanyarray(X)
         if images.shape[1:] not in (image_shape, (*image_shape, 1)):
@@ -106,7 +111,12 @@ def _narwhals_frame(X: Any) -> nw.DataFrame[Any] | None:
 
 def _view_array(X: Any) -> Inputs:
     if hasattr(X, "nnz"):
-        raise InputError("Sparse input is not supported. Make X dense with X.toarray().")
+        if math.prod(X.shape) > _MOST_SPARSE_CELLS:
+            raise InputError(
+                f"The sparse matrix of shape {X.shape} has more than {_MOST_SPARSE_CELLS:,} cells. If it encodes text "
+                "or categories, pass those columns themselves, which take far less time and memory."
+            )
+        X = X.toarray()
     try:
         array = np.asarray(X)
     except ValueError as error:

@@ -96,8 +96,8 @@ class InputEncoder(Stored):
 
     @property
     def categories(self) -> tuple[range, ...]:
-        """The features of each category."""
-        return tuple(range(c.features[0], c.features[-1] + 1) for c in self.columns if c.kind == "category")
+        """The features that hold labels and no amounts: those of each category, and the slots of each text."""
+        return tuple(column.label_features for column in self.columns if column.kind in ("category", "text"))
 
     def locate(self, X: Any, needed: Sequence[str]) -> tuple[Inputs, dict[str, int]]:
         """X, and the place in it of each column: by name if both sides have names, and else by position."""

@@ -21,16 +21,17 @@ from stratagp.encoding.declared_columns import AngleColumn, SizeColumn
 from stratagp.encoding.frames import Inputs
 from stratagp.encoding.iso_dates import ISO_DATE, ISO_TIME
 from stratagp.encoding.number_column import NumberColumn, outlying_values
+from stratagp.encoding.text_column import NO_SHARED_WORDS, TextColumn, usual_length
 from stratagp.encoding.values import clock_of, is_categorical, number_values, seconds_of
 
-Column = NumberColumn | CategoryColumn | DateColumn | AngleColumn | SizeColumn | LeftOut
+Column = NumberColumn | CategoryColumn | TextColumn | DateColumn | AngleColumn | SizeColumn | LeftOut
 # A resumed run must go on with the rows that it started with, which each format of checkpoint made in its own way.
 # From format 4, rows without a target or a weight have no say in how columns are encoded.
 ROW_FORMAT = 4
 ROW_ID = "a row ID"
 FREE_TEXT = "free text"
 SELDOM_REPEATS = f"{ROW_ID}, or text that seldom repeats"
-_FEWEST_ALIKE = 100
+_FEWEST_ALIKE, _FEWEST_TEXTS = 100, 50
 _MOST_SCALED_IMAGES = 5000
 
 _ID_NAME = re.compile(
@@ -42,12 +43,15 @@ _COUNTER_NAMES = ("", "#", "index", "obs", "no", "no.", "nr", "nr.")
 _NOTE_NAME = re.compile(r"(.* )?(comment|note|remark|description)s?")
 
 
-def learn_column(series: pl.Series, name: str, named: bool, row_format: int = ROW_FORMAT) -> Column:
-    """The encoder for one column, without its place in the encoded matrix.
+def learn_column(
+    series: pl.Series, name: str, named: bool, row_format: int = ROW_FORMAT, finds_text: bool = True
+) -> Column:
+    """Return the encoder for one column, without its place in the encoded matrix.
 
-    Format 1 has no outliers, and one point for all rare levels. In format 2, outliers count as empty.
+    Format 1 has no outliers, and one point for all rare levels. In format 2, outliers count as empty. Before format 4,
+    or without `finds_text`, free text is a category or is left out.
     """
-    column = _learn_column(series, name, named, row_format)
+    column = _learn_column(series, name, named, row_format, finds_text and row_format >= 4)
     if not (isinstance(column, LeftOut) and column.reason == CONSTANT):
         return column
     # An update needs the value, in case the column varies in later rows.
@@ -59,12 +63,14 @@ def learn_column(series: pl.Series, name: str, named: bool, row_format: int = RO
     return replace(column, value=float(np.nanmax(number_values(filled, name))))
 
 
-def _learn_column(series: pl.Series, name: str, named: bool, row_format: int) -> Column:
+def _learn_column(series: pl.Series, name: str, named: bool, row_format: int, finds_text: bool) -> Column:
     def category(labels: pl.Series) -> Column:
         column = CategoryColumn.fit(labels, name)
-        return (
-            replace(column, fewest_coded_rows=3) if row_format == 1 and isinstance(column, CategoryColumn) else column
-        )
+        if isinstance(column, LeftOut):
+            return column
+        has_many_levels = len(column.levels) + bool(column.n_empty) > MAX_ONE_HOT
+        fewest_rows = 3 if row_format == 1 else 1
+        return replace(column, fewest_coded_rows=fewest_rows, is_numbered=has_many_levels and row_format >= 4)
 
     if is_categorical(series):
         return category(as_labels(series))
@@ -78,6 +84,8 @@ def _learn_column(series: pl.Series, name: str, named: bool, row_format: int) ->
             return DateColumn.fit(series, name, "time")
         if not mostly(text, plain_numbers(text).is_not_null()):
             labels = as_labels(series)
+            if finds_text and _is_free_text(labels.drop_nulls(), name):
+                return TextColumn.fit(labels, name)
             reason = _why_not_categories(labels.drop_nulls(), name)
             return LeftOut(name, reason) if reason else category(labels)
     values = number_values(series, name)
@@ -114,11 +122,19 @@ def learn_pixels(inputs: Inputs, image_shape: tuple[int, ...]) -> list[NumberCol
     return [NumberColumn(name, each.centre, each.scale) for name, each in zip(inputs.names, scalings, strict=False)]
 
 
+def _is_free_text(labels: pl.Series, name: str) -> bool:
+    """Whether a column has enough texts of several words to learn from, and later rows will often bring new ones."""
+    if labels.n_unique() < _FEWEST_TEXTS or usual_length(labels) < 3:
+        return False
+    is_often_new = labels.is_unique().sum() >= len(labels) / 10
+    return is_often_new or bool(_why_not_categories(labels, name))
+
+
 def _why_not_categories(labels: pl.Series, name: str) -> str:
     if labels.is_empty():
         return EMPTY
     distinct = labels.n_unique()
-    words = 1 + float(labels.str.count_matches(" +").to_numpy().mean())
+    words = usual_length(labels)
     if words >= 3 and _NOTE_NAME.fullmatch(name_words(name)):
         return FREE_TEXT
     never_repeats = distinct == len(labels) >= (3 if _ID_NAME.fullmatch(name_words(name)) else 10)
@@ -130,7 +146,7 @@ def _why_not_categories(labels: pl.Series, name: str) -> str:
 def identifies_rows(column: Column) -> bool:
     """Whether a column was left out as free text, or as an ID that its name shows to be one."""
     is_named_id = column.reason == SELDOM_REPEATS and _ID_NAME.fullmatch(name_words(column.name))
-    return bool(is_named_id) or column.reason in (ROW_ID, FREE_TEXT)
+    return bool(is_named_id) or column.reason in (ROW_ID, FREE_TEXT, NO_SHARED_WORDS)
 
 
 def _numbers_the_rows(values: Float[np.ndarray, " rows"], name: str) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, UInt64
 
 from stratagp.common.shapes import Cells, Rows
+from stratagp.encoding.text_column import word_slots
 
 Sets = Int[np.ndarray, " rows"]
 # More rows with the same inputs are a cell of a coarse table, whose count says much.
@@ -106,7 +107,8 @@ def find_repeats(x: Rows, y: Cells | None = None) -> Sets:
     """A number for each row, which repeats share. Near repeats are sought only with numeric targets `y`."""
     alone, sets = np.arange(len(x)), number_distinct(x)
     if y is not None and _FEWEST_SEARCHED_ROWS <= len(firsts := first_rows(sets)) <= _MOST_SEARCHED_ROWS:
-        sets = _near_repeats(x[firsts], y[firsts])[sets]
+        # No distance sees a text's words, and their numbers cannot be averaged.
+        sets = number_distinct(_near_repeats(x[firsts], y[firsts])[sets], x[:, word_slots(x)])
     sets = number_distinct(np.where(np.bincount(sets)[sets] > MOST_REPEATS, len(x) + alone, sets))
     return sets if sets.max() + 1 <= (1 - _LEAST_SHARE) * len(x) else alone
 

@@ -17,6 +17,7 @@ from stratagp.encoding.date_column import DateColumn
 from stratagp.encoding.declared_columns import AngleColumn, SizeColumn
 from stratagp.encoding.inputs import InputEncoder
 from stratagp.encoding.learning import Column, identifies_rows, learn_column, with_shared_scale
+from stratagp.encoding.text_column import TextColumn
 from stratagp.encoding.values import clock_of, has_zone, is_categorical, number_values, seconds_of
 
 _Amounts = float | Float[np.ndarray, " columns"]
@@ -58,7 +59,7 @@ def _from_seconds(seconds: Float[np.ndarray, " rows"], kind: str) -> pl.Series:
 def record(encoder: InputEncoder, X: Any, counts: Bool[np.ndarray, " rows"] | None = None) -> pl.DataFrame:
     """X with the encoder's columns in its order, in the types that a rows file holds.
 
-    Columns that were left out are recorded too, since later rows may make them useful. Only IDs and free text are
+    Columns that were left out are recorded too, since later rows may make them useful. Only IDs and unused text are
     emptied, and so are the rows that `counts` does not mark.
     """
     needed = [column.name for column in encoder.columns if column.reason in ("", CONSTANT, EMPTY)]
@@ -94,6 +95,8 @@ def _decoded(column: Column, features: Float[np.ndarray, "rows width"], like: pl
         distinct, places = np.unique(features, axis=0, return_inverse=True)
         nearest = [np.sum((points - point) ** 2, axis=1).argmin() for point in distinct]
         return labels[np.array(nearest)[places]].cast(pl.Categorical)
+    if isinstance(column, TextColumn):
+        return column.texts_of(features)
     if isinstance(column, LeftOut):
         return _constant(column, len(features), like)
     values = np.where(bool(column.n_empty) & (features[:, -1] > 0.5), np.nan, column.values_of(features))
@@ -126,6 +129,8 @@ def relearnt(encoder: InputEncoder, recorded: pl.DataFrame) -> InputEncoder:
     def relearn(series: pl.Series, old: Column) -> Column:
         if isinstance(old, AngleColumn | SizeColumn):
             return AngleColumn.fit(series, old.name, old.period) if isinstance(old, AngleColumn) else old
+        if isinstance(old, TextColumn):
+            return TextColumn.fit(nameless(series), old.name)
         new = old if identifies_rows(old) else learn_column(nameless(series), old.name, named=False)
         # Recorded rows cannot tell what a model of format 1 left open.
         return replace(new, zoned=old.zoned) if isinstance(new, DateColumn) and isinstance(old, DateColumn) else new

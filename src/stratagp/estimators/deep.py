@@ -70,6 +70,7 @@ class DeepGPRegressor(RegressionFitter, _DeepGP, GPRegressor):
         monotonic_cst: 1 for an input with which the prediction may only rise, and -1 for one with which it may only
             fall. Give a dict by the inputs' names, or a list for all inputs with 0 for those that are free.
         circular: a dict from each input or target that is an angle or a time of day to its period, such as 360.
+        text: the names or positions of inputs that hold free text. Columns of sentences are found without it.
         memory: the most training rows that are kept for `partial_fit`, in a file beside the model's. 0 keeps none.
         keep_rows: whether to build the model on the training rows themselves, and not on points that resemble them.
             The model's own file then holds the rows.
@@ -178,6 +179,7 @@ class DeepGPClassifier(ClassifierMixin, ClassFitter, _DeepGP):
         monotonic_cst: for two classes, 1 for an input with which the probability of the second class may only rise,
             and -1 for one with which it may only fall. Give a dict by the inputs' names, or a list for all inputs.
         circular: a dict from each input that is an angle or a time of day to its period.
+        text: the names or positions of inputs that hold free text. Columns of sentences are found without it.
         memory: the most training rows that are kept for `partial_fit`. 0 keeps none.
         keep_rows: whether to build the model on the training rows themselves, which its file then holds.
         recipe: "tuned" or "published", the sparse model's other settings.

@@ -141,7 +141,7 @@ class Fitter:
 class DeepFitter(DeepSettings, Fitter):
     def _request(self) -> DeepRequest:
         sizes = (getattr(self, name, None) for name in ("exposure", "trials"))
-        knowledge = Knowledge(self.monotonic_cst, self.circular, *sizes)
+        knowledge = Knowledge(self.monotonic_cst, self.circular, self.text, *sizes)
         return DeepRequest(self, self._classifies, getattr(self, "bounds", None), knowledge)
 
     def _check_combination(self) -> None:

@@ -95,6 +95,11 @@ def write_onnx(fitted: FittedModel, path: str | os.PathLike[str], level: float) 
             f"This model cannot be exported, since it uses {type(obstacle).__name__}. Only emulators, and deep GPs "
             "for tables with the built-in kernels, no latent inputs, and numbers, counts or the softmax, can be."
         )
+    for name in (column.name for column in fitted.inputs.columns if column.kind == "text"):
+        raise InputError(
+            f"This model cannot be exported, since the column {quoted(name)} holds free text, which a graph cannot "
+            "split into words. Use `stratagp serve`, or fit again without that column."
+        )
     if not (columns := [column for column in fitted.inputs.columns if column.features]):
         raise InputError("This model uses none of its inputs, so there is nothing to export.")
     graph, classifies = Graph(), isinstance(fitted.targets, Labels)

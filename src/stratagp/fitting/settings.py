@@ -31,6 +31,7 @@ class DeepSettings:
     image_shape: Sequence[int] | None = None
     monotonic_cst: Any = None
     circular: Any = None
+    text: Any = None
     memory: int | None = None
     keep_rows: bool = False
     recipe: str = "tuned"

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from jaxtyping import Bool, Int, UInt64
+from jaxtyping import Bool, Float, Int, UInt64
 
 from stratagp.common.shapes import Rows
 from stratagp.core.arrays import by_blocks, even_cells, row_blocks
 from stratagp.encoding.repeats import first_rows, nearest_rows, number_distinct, row_hashes
+from stratagp.encoding.text_column import word_slots
 from stratagp.gp.kernel import squared_distances
 
 _N_NEIGHBOURS, _CELL_ROWS, _N_TRIED = 6, 1024, 384
@@ -31,10 +32,11 @@ _STEP_RANGE, _N_BISECTIONS = (0.1, 6.0), 6
 class Kind:
     lean: float  # the weight of one neighbour in a step. The other has the rest of 1
     distance: float  # from the rows, by median, as a share of their distance from each other
+    has_words: bool  # the GP's kernel sees only a text's topics
 
 
 # A GP is best held by points between the rows, and best checked on points that scatter as new rows would.
-BETWEEN, LIKE_NEW = Kind(lean=0.5, distance=0.58), Kind(lean=2.0, distance=1.0)
+BETWEEN, LIKE_NEW = Kind(lean=0.5, distance=0.58, has_words=False), Kind(lean=2.0, distance=1.0, has_words=True)
 
 
 def _neighbours(rows: Rows) -> Int[np.ndarray, "rows near"]:
@@ -75,6 +77,8 @@ class PseudoInputs:
     is_label: Bool[np.ndarray, "rows width"]
     steps: dict[Kind, float]
     spacing: float  # the median distance from a row to the nearest other
+    slots: Bool[np.ndarray, " width"]  # the features that hold the words of texts. In `rows` they are rounded to zero
+    words: Float[np.ndarray, "some slots"]
 
     @classmethod
     def of(cls, x: Rows, categories: Sequence[range] = (), seed: int = 0, coded: Sequence[int] = ()) -> Self:
@@ -95,7 +99,8 @@ class PseudoInputs:
         parts = _grid(rows, columns, are_numbers), _neighbours(rows), is_label
         among = np.sort(squared_distances(rows[:_N_TRIED], rows), axis=1)[:, min(1, len(rows) - 1)]
         spacing = max(float(np.quantile(among, 0.5 + _DOUBT)) ** 0.5, 1e-3)
-        made = cls(rows, by_blocks(lambda block: row_hashes(block.round(6)), x), columns, *parts, {}, spacing)
+        hashes, slots = by_blocks(lambda block: row_hashes(block.round(6)), x), word_slots(x)
+        made = cls(rows, hashes, columns, *parts, {}, spacing, slots, x[np.ix_(order, slots)])
         return made if made.grid else replace(made, steps={kind: made._step(kind) for kind in (BETWEEN, LIKE_NEW)})
 
     def _step(self, kind: Kind) -> float:
@@ -145,10 +150,16 @@ class PseudoInputs:
         return np.ascontiguousarray(np.hstack(parts)[:, np.argsort(np.argsort(self.columns, kind="stable"))])
 
     def draw(self, count: int, kind: Kind = BETWEEN, seed: int = 0) -> Rows:
-        """Distinct points, of which a table with few levels may have less than `count`."""
+        """Return distinct points, of which a table with few levels may have fewer than `count`."""
         generator = np.random.default_rng(seed)
-        if self.grid:
-            return self._from_grid(count, generator)
+        points = self._from_grid(count, generator) if self.grid else self._between_rows(count, kind, generator)
+        if kind.has_words:
+            # Each word comes from another row, chosen at random, so that no point holds a part of anyone's text.
+            donors = generator.integers(len(self.words), size=(len(points), self.words.shape[1]))
+            points[:, self.slots] = np.take_along_axis(self.words, donors, axis=0)
+        return points
+
+    def _between_rows(self, count: int, kind: Kind, generator: np.random.Generator) -> Rows:
         points, step = self.rows[:0], self.steps[kind]
         starts = np.resize(generator.permutation(len(self.rows)), 4 * count + _N_TRIED)
         for block in row_blocks(len(starts), max(min(count, 8192, _BLOCK_CELLS // len(self.columns)), _N_TRIED)):

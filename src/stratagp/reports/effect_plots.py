@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import polars as pl
 
 from stratagp.common.errors import InputError
 from stratagp.common.names import resolve_name
 from stratagp.encoding import ColumnEncoder
 from stratagp.encoding.cells import as_labels
+from stratagp.encoding.text_column import TextColumn
+from stratagp.fitted.words import telling_words
 from stratagp.reports.assessment import Assessment, ClassAssessment
 from stratagp.reports.drawing import BLUE, labelled, plain
 
@@ -47,6 +50,9 @@ def _sweep(assessment: Assessment, column: ColumnEncoder) -> tuple[Any, np.ndarr
         common = labels.drop_nulls().alias("level").value_counts().sort(["count", "level"], descending=[True, False])
         values: Any = common["level"].head(10).to_list()
         encoded = x[[(labels == value).arg_true()[0] for value in values]][:, features]
+    elif isinstance(column, TextColumn):
+        values = telling_words(assessment.fitted, column, typical)
+        encoded = column.encode(pl.Series(values)).features
     elif column.kind == "date":
         filled = x[x[:, features[-1]] == 0] if column.n_empty else x
         encoded = np.unique(filled[:, features], axis=0)
@@ -88,7 +94,7 @@ def plot_effect(assessment: Assessment, column: str, ax: Axes | None = None, out
     if info.kind == "text":
         raise InputError(f"{info.name!r} holds free text, which has no order to vary it along.")
     values, rows = _sweep(assessment, info)
-    classifies, discrete = isinstance(assessment, ClassAssessment), info.kind == "category"
+    classifies, discrete = isinstance(assessment, ClassAssessment), info.kind in ("category", "text")
     unit = " (hours)" if info.clock in ("time", "duration") else ""
     ax = labelled(ax, plain(info.name) + unit, "probability" if classifies else plain(fitted.targets.names[output], 30))
     if not len(rows):

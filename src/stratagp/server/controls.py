@@ -15,8 +15,10 @@ from stratagp.common.messages import quoted
 from stratagp.common.shapes import Rows
 from stratagp.encoding import ColumnEncoder
 from stratagp.encoding.declared_columns import AngleColumn, SizeColumn
+from stratagp.encoding.text_column import TextColumn
 from stratagp.fitted import FittedModel
 from stratagp.fitted.importance import input_shares
+from stratagp.fitted.words import telling_words
 from stratagp.tables.rules import Rules
 
 # A number, a label, or None for "unknown". Dates count seconds since 1970, and times and durations count seconds.
@@ -215,7 +217,10 @@ def make_controls(fitted: FittedModel) -> list[Control]:
     central, units, controls = _central_rows(rows), units_of(fitted), []
     for column in (column for column in fitted.inputs.columns if column.features):
         own, share = list(column.features), shares.get(column.name, 0.0)
-        if column.levels:
+        if isinstance(column, TextColumn):
+            words = telling_words(fitted, column, central[0])
+            controls.append(Control(column.name, "text", words[-1], share, levels=words, plotted_levels=words))
+        elif column.levels:
             controls.append(_label_control(column, central[:, own], share))
         else:
             arrays = rows[:, own], central[:, own], extent[:, own]

@@ -68,8 +68,7 @@ class Conditioner:
         cls, problem: Problem, rows: Indices, plan: Plan, categories: Sequence[range], stream: Blocks | None = None
     ) -> Self:
         inputs = problem.x[rows[: plan.most_points], : -1 if problem.cliff else None]
-        coded = [lookup.features[0] for lookup in problem.columns.lookups if len(lookup.features) == 1]
-        pseudo_inputs = None if plan.keep_rows else PseudoInputs.of(inputs, categories, coded=coded)
+        pseudo_inputs = None if plan.keep_rows else PseudoInputs.of(inputs, categories, coded=problem.columns.coded)
         return cls(problem, rows, plan, pseudo_inputs, stream)
 
     def _points(self, seed: int) -> Rows:
@@ -172,6 +171,7 @@ def cross_fit(
         members, x = conditioner.members(trained[run], seed + run), design.as_new(fold)
         with_sides = np.c_[x, problem.x[fold.test, x.shape[1] :]]
         draws = problem.committee(members).prepare().draws(with_sides, len(members))
+        draws = problem.with_held_out_effects(draws, with_sides, fold)
         return members, draws if shift is None else draws._replace(mean=draws.mean + shift[fold.test, None])
 
     members, draws = zip(*_for_each(of_fold, len(folds), len(problem.rows) >= HUGE_TABLE_ROWS), strict=True)

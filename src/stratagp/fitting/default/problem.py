@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 from stratagp.common.shapes import Rows
 from stratagp.core.arrays import row_blocks
 from stratagp.core.batch import Batch
+from stratagp.encoding.folds import Fold
 from stratagp.fitting.default.plan import Plan
 from stratagp.fitting.discover.cliffs import find_cliff
 from stratagp.fitting.discover.cycles import find_cycles
@@ -25,13 +26,14 @@ from stratagp.gp.deep.objective import Targets
 from stratagp.gp.deep.prior import Architecture
 from stratagp.gp.deep.training import State
 from stratagp.gp.deep.weights import Layout, Prior, Weights, flattened
-from stratagp.models.stack import Committee
+from stratagp.models.stack import Committee, Draws
 
 Indices = Int[np.ndarray, " some"]
 
 # Leave-one-out scores reward what predicts well. A little evidence keeps the variances honest.
 _EVIDENCE_SHARE = 0.15
 _MOST_SEARCHED_ROWS = 200_000
+_EFFECT_FOLDS = 8
 
 
 def basis_of(columns: Columns, x: Rows, dtype: str) -> Basis:
@@ -57,6 +59,15 @@ def _scatter_of_repeats(design: Design, output: int) -> Float[np.ndarray, "rows 
     squares = np.bincount(places, measured.observed[:, output] * (measured.y - rows.y[places])[:, output] ** 2)
     # Exact copies say nothing about the noise.
     return np.c_[squares, (squares > 1e-20) * (np.bincount(places, measured.observed[:, output]) - 1)]
+
+
+def _covering_folds(design: Design, output: int, seed: int) -> list[Fold]:
+    """Return folds that test each row with this target once. The earliest rows are tested against all later ones."""
+    folds = design.folds(_EFFECT_FOLDS, seed, -(-len(design.x) // _EFFECT_FOLDS))
+    is_tested = np.any([fold.test for fold in folds], axis=0)
+    is_observed = design.merged.rows.observed[:, output] > 0
+    parts = [Fold(train & is_observed, test & is_observed) for train, test in [*folds, (is_tested, ~is_tested)]]
+    return [fold for fold in parts if fold.test.any()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +115,13 @@ class Problem:
             coded = find_levels(sample.x, targets.y[rows[:_MOST_SEARCHED_ROWS]], design.categories)
 
         columns = Columns.of(x[rows[:_MOST_SEARCHED_ROWS]], design.categories, coded, cycles, clock)
+        basis = basis_of(columns, x, plan.dtype)
+        if columns.lookups:
+            from stratagp.fitting.default.effects import with_effects  # It imports SciPy's sparse solvers.
+
+            columns, basis = with_effects(columns, x, basis, targets, _covering_folds(design, output, seed))
+            # What is unsure about a row's effect is no part of the noise.
+            targets = targets._replace(known_variance=targets.known_variance + basis.effects[:, -1:] * (not n_classes))
         shares = None
         if n_classes:
             counts = targets.weight[rows, 0] @ targets.y[rows] + 0.5
@@ -113,7 +131,6 @@ class Problem:
         # Leaving out single rows says little about new groups or later rows, or where a row's own error is known.
         is_plain = design.held_out_unit == "rows" and not table.known_variance.any()
         share = _EVIDENCE_SHARE if is_plain else 1.0
-        basis = basis_of(columns, x, plan.dtype)
         weights, scatter = (
             flattened(architecture.blocks(), plan.dtype, architecture.starts),
             float(design.merged.scatter[output]),
@@ -136,6 +153,13 @@ class Problem:
         shared = float(np.mean([member.weights["group_variance"] for member in members])) / n_groups
         committee = Committee(self.columns, members, cliff, shared_variance=shared)
         return committee if self.n_classes else committee.with_level_variances()
+
+    def with_held_out_effects(self, draws: Draws, x: Rows, fold: Fold) -> Draws:
+        """In the predictions for a fold's rows `x`, put effects that have not seen them in place of those that have."""
+        if not self.columns.lookups:
+            return draws
+        change = (self.basis.effects[fold.test] - self.columns(x).effects)[..., None]
+        return draws._replace(mean=draws.mean + change[:, :-1], variance=draws.variance + change[:, -1:])
 
     def with_unseen_variances(self, w: Weights) -> Weights:
         """Add to a member's weights what its rows do not show: the scatter of repeats, and a new level's variance."""

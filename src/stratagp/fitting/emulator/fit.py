@@ -47,6 +47,7 @@ _HEEDED = (
     "early_stopping",
     "keep_rows",
     "circular",
+    "text",
 )
 
 

@@ -16,7 +16,9 @@ from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.declared_columns import AngleColumn, SizeColumn
 from stratagp.encoding.frames import view_inputs
+from stratagp.encoding.learning import Column
 from stratagp.encoding.targets import Amounts, Angles, Counts, Lifetimes, Numbers
+from stratagp.encoding.text_column import TextColumn
 
 
 def _name_of(key: Any, names: Sequence[str], argument: str) -> str:
@@ -38,6 +40,7 @@ class Knowledge:
 
     monotonic_cst: Any = None
     circular: Any = None
+    text: Any = None
     exposure: Any = None
     trials: Any = None
 
@@ -77,8 +80,12 @@ class Knowledge:
         if self.monotonic_cst is not None and data.labels is not None and len(data.labels) > 2:
             raise InputError(f"monotonic_cst needs two classes, and there are {len(data.labels)}.")
 
-    def declared_columns(self, data: Dataset) -> dict[str, AngleColumn | SizeColumn]:
-        declared: list[AngleColumn | SizeColumn] = []
+    def declared_columns(self, data: Dataset) -> dict[str, Column]:
+        declared: list[Column] = []
+        for key in () if self.text is None else np.ravel(np.array(self.text, object)):
+            inputs = view_inputs(data.inputs)
+            name = _name_of(key, inputs.names, "text")
+            declared.append(TextColumn.fit(inputs.column(inputs.names.index(name)).filter(data.counts), name))
         for key, period in self._periods(data)[0].items():
             inputs = view_inputs(data.inputs)
             name = _name_of(key, inputs.names, "circular")
@@ -89,7 +96,7 @@ class Knowledge:
             name = _name_of(self.trials, view_inputs(data.inputs).names, "trials")
             declared.append(SizeColumn(name, "number of trials"))
         if len(by_name := {column.name: column for column in declared}) < len(declared):
-            raise InputError("A column can be only one of circular, the exposure and the trials.")
+            raise InputError("A column can be only one of text, circular, the exposure and the trials.")
         return by_name
 
     def target_encoder(self, data: Dataset, counts: bool) -> Numbers | None:

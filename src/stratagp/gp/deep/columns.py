@@ -7,9 +7,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from stratagp.common.shapes import Column, Rows
-from stratagp.core.arrays import Array, by_blocks
+from stratagp.core.arrays import Array
 from stratagp.core.parameters import Part
-from stratagp.encoding.category_column import MAX_ONE_HOT
+from stratagp.encoding.category_column import LEVEL_UNIT, is_numbered
+from stratagp.encoding.text_column import WORD_UNIT, word_slots
 from stratagp.gp.deep.algebra import gathered
 from stratagp.gp.deep.clock import Clock
 
@@ -17,8 +18,9 @@ from stratagp.gp.deep.clock import Clock
 _SOFT_LIMIT = 4.0
 _RANK_KNOTS = 33
 RANK_SCALE = 3.4  # Ranks times this have a standard deviation of about 1.
-# Far above the rounding of a stored code, and far below the distance between two levels' codes.
+# Far above the rounding of a stored code, and far below the distance between two codes.
 _SAME_CODE = 3e-5
+_MOST_EMBEDDED = 2000  # levels of one category. Every training step updates all embeddings
 
 
 class Basis(NamedTuple):
@@ -27,13 +29,14 @@ class Basis(NamedTuple):
     scores: Float[Array, "*batch rows features"]  # standard scores with their tails pulled in, indicators and cycles
     ranks: Float[Array, "*batch rows numbers"]  # from 0 to 1 within the training range
     linear: Float[Array, "*batch rows linear"]  # what the last layer's linear term sees
-    levels: Int[Array, "*batch rows lookups"]  # the row's places in the table of embeddings
+    levels: Int[Array, "*batch rows embedded"]  # the row's places in the table of embeddings
+    effects: Float[Array, "*batch rows #outputs+1"]  # of its levels and words: their sum's mean, and then its variance
 
     def take(self, rows: Int[np.ndarray, "..."] | slice | int | None) -> "Basis":
         return Basis(*(part[rows] for part in self))
 
     def astype(self, dtype: str) -> "Basis":
-        return Basis(self.scores.astype(dtype), self.ranks.astype(dtype), self.linear.astype(dtype), self.levels)
+        return Basis(*(part if part is self.levels else part.astype(dtype) for part in self))
 
 
 def softened(scores: Rows) -> Rows:
@@ -48,28 +51,67 @@ def straightened(scores: Rows) -> Rows:
 
 
 class Lookup(Part):
-    """Finds each row's level of one column, from the features that encode it."""
+    """Finds the effect of a text's words, or of a category's level, which is a bag of one."""
 
-    features: Int[np.ndarray, " code"]
-    codes: Float[np.ndarray, "levels code"]
-    # The least variance of a new level's effect. A hidden layer can learn a number's few values by heart, and hide it.
+    features: Int[np.ndarray, " slots"]  # each holds a word's or a level's number, from 1
+    unit: float  # by which those numbers are multiplied
+    # The inverse document frequency of each number. The first is that of a new level, or zero for a text's empty slot.
+    rarities: Float[np.ndarray, " numbers"]
+    effects: Float[np.ndarray, "numbers outputs+1"]  # their posterior means, and then their variance
+    n_embedded: int  # the commonest levels have an embedding too. All others share one
+
+    @classmethod
+    def of(cls, x: Rows, features: Sequence[int], unit: float) -> Self:
+        """Count the levels or words. Their effects are still zero."""
+        counts = np.bincount(np.rint(x[:, features] / unit).astype(int).ravel())[1:]
+        is_category = unit == LEVEL_UNIT
+        rarities = np.r_[is_category, np.log(len(x) / np.maximum(counts, 1)) + 1]
+        n_embedded = is_category * min(int(np.sum(counts > 1)), _MOST_EMBEDDED)
+        return cls(np.array(features), unit, rarities, np.zeros((len(rarities), 2)), n_embedded)
+
+    def _numbers(self, x: Rows, largest: int) -> Int[np.ndarray, "rows slots"]:
+        numbers = np.rint(x[:, self.features] / self.unit)
+        return np.where((numbers > 0) & (numbers <= largest), numbers, 0).astype(np.int64)
+
+    def __call__(self, x: Rows) -> tuple[Int[np.ndarray, "rows slots"], Float[np.ndarray, "rows slots"]]:
+        """Return the number in each slot, and its weight. A row's weights have length 1, unless it has no words."""
+        weights = gathered(self.rarities, numbers := self._numbers(x, len(self.rarities) - 1))
+        return numbers, weights / np.sqrt(np.maximum(np.vecdot(weights, weights), 1))[:, None]
+
+    def effect(self, x: Rows) -> Float[np.ndarray, "rows outputs+1"]:
+        """Return the mean of each row's effect, and then its variance."""
+        numbers, weights = self(x)
+        terms = weights[..., None] * gathered(self.effects, numbers)
+        return np.hstack([terms[..., :-1].sum(axis=1), np.vecdot(weights, terms[..., -1])[:, None]])
+
+    def embedding(self, x: Rows) -> Int[np.ndarray, " rows"]:
+        """Return each row's embedding, counted from 1, or 0 for a rare or a new level."""
+        return self._numbers(x, self.n_embedded)[:, 0]
+
+
+class Code(Part):
+    """A number whose values stand for levels, as a supplier's code does. Each value has an embedding."""
+
+    feature: int
+    values: Float[np.ndarray, " levels"]  # in rising order
+    # The least variance of a new value's effect. A hidden layer can learn a number's few values by heart, and hide it.
     new_variance: float
 
     @classmethod
-    def of(cls, x: Rows, features: Sequence[int], new_variance: float = 0.0) -> Self:
-        """Learn the levels that at least two rows share. One row could teach nothing, and its value is not kept."""
-        codes, counts = np.unique(x[:, list(features)].round(6), axis=0, return_counts=True)
-        return cls(np.array(features), codes[counts >= min(2, counts.max())], new_variance)
+    def of(cls, x: Rows, feature: int, new_variance: float) -> Self:
+        """Learn the values that at least two rows share, so that no single row's value is kept."""
+        values, counts = np.unique(x[:, feature].round(6), return_counts=True)
+        return cls(feature, values[counts >= min(2, counts.max())], new_variance)
 
-    def __call__(self, x: Rows) -> Int[np.ndarray, " rows"]:
-        """Return each row's level, counted from 1, or 0 if it is a new one."""
+    @property
+    def n_embedded(self) -> int:
+        return len(self.values)
 
-        def of_block(given: Rows) -> Int[np.ndarray, " rows"]:
-            nearest = np.argmax(given @ self.codes.T - np.sum(self.codes**2, axis=1) / 2, axis=1)
-            is_known = np.max(np.abs(given - gathered(self.codes, nearest)), axis=1) < _SAME_CODE
-            return np.where(is_known, nearest + 1, 0)
-
-        return by_blocks(of_block, x[:, self.features], max(2**18 // len(self.codes), 1))
+    def embedding(self, x: Rows) -> Int[np.ndarray, " rows"]:
+        """Return each row's embedding, counted from 1, or 0 for a new value."""
+        given = x[:, self.feature]
+        nearest = np.rint(np.interp(given, self.values, np.arange(self.n_embedded, dtype=float))).astype(np.int64)
+        return np.where(np.abs(given - gathered(self.values, nearest)) < _SAME_CODE, nearest + 1, 0)
 
 
 def _rank_curve(values: Column) -> tuple[Column, Column]:
@@ -95,6 +137,7 @@ class Columns(Part):
     knots: tuple[Float[np.ndarray, " _"], ...]
     ranks: tuple[Float[np.ndarray, " _"], ...]  # at the knots
     lookups: tuple[Lookup, ...]
+    codes: tuple[Code, ...]
     cycles: Float[np.ndarray, "width cycles"]  # a row times these gives angles, whose sines and cosines are scores
     clock: Clock | None
     indicators: Float[np.ndarray, "width categories"]  # 1 for the features of each category that has no lookup
@@ -112,7 +155,7 @@ class Columns(Part):
 
         Args:
             x: the encoded rows.
-            categories: the features of each category.
+            categories: the features of each category, and the slots of each text.
             coded: the numeric features in which each value has an effect of its own, with that effect's variance.
             cycles: the angular frequency of each feature in which the target is periodic.
             clock: the trend and the seasons along the rows' time, if that is an input.
@@ -125,28 +168,46 @@ class Columns(Part):
         is_number = inside.any(axis=0) & ~is_category
         # The clock's own seasons stand for the cycles of a date.
         is_used = ~np.isin(np.arange(x.shape[1]), clock.features[1:] if clock else [])
+        lookups, small, is_word = [], [], word_slots(x)
+        for features in categories:
+            if is_word[features.start]:
+                lookups.append(Lookup.of(x, features, WORD_UNIT))
+                is_used[features] = False
+            elif is_numbered(x[:, features]):
+                lookups.append(Lookup.of(x, features[-1:], LEVEL_UNIT))
+                is_used[features[-1]] = False
+            else:
+                small.append(features.start)
         numbers, others = np.flatnonzero(is_number & is_used), np.flatnonzero(~is_number & is_used)
         curves = [_rank_curve(x[:, feature]) for feature in numbers]
-        large = [features for features in categories if _has_many_levels(x[:, features])]
-        indicators = 1.0 * (column[:, None] == [features.start for features in categories if features not in large])
-        lookups = [Lookup.of(x, features) for features in large]
-        lookups += [Lookup.of(x, [feature], variance) for feature, variance in (coded or {}).items()]
+        indicators = 1.0 * (column[:, None] == small)
+        codes = tuple(Code.of(x, feature, variance) for feature, variance in (coded or {}).items())
         cycles = cycles or {}
         angles = (np.arange(x.shape[1])[:, None] == list(cycles)) * np.array(list(cycles.values()))
         of_cycles = np.tile(x.shape[1] + np.arange(len(cycles)), 2)
         sources = np.unique(np.r_[column[numbers], column[others], of_cycles], return_inverse=True)[1]
         knots, ranks = (tuple(curve[part] for curve in curves) for part in (0, 1))
-        return cls(numbers, others, sources, knots, ranks, tuple(lookups), angles, clock, indicators)
+        return cls(numbers, others, sources, knots, ranks, tuple(lookups), codes, angles, clock, indicators)
+
+    @property
+    def embedded(self) -> list[Lookup | Code]:
+        """The columns whose levels have embeddings, in the order of the table of embeddings."""
+        return [*(lookup for lookup in self.lookups if lookup.n_embedded), *self.codes]
+
+    @property
+    def coded(self) -> list[int]:
+        """The numeric features in which each value has an effect of its own."""
+        return [code.feature for code in self.codes]
 
     @property
     def level_sources(self) -> Int[np.ndarray, " levels"]:
-        """The lookup to which each row of the table of embeddings belongs."""
-        return np.repeat(np.arange(len(self.lookups)), [len(lookup.codes) + 1 for lookup in self.lookups])
+        """The place in `embedded` of the column to which each row of the table of embeddings belongs."""
+        return np.repeat(np.arange(len(self.embedded)), [each.n_embedded + 1 for each in self.embedded])
 
     @property
     def least_level_variances(self) -> Float[np.ndarray, "levels 1"]:
-        """For each row of the table of embeddings. Only those of new levels have any."""
-        parts = [np.r_[lookup.new_variance, np.zeros(len(lookup.codes))] for lookup in self.lookups]
+        """The least variance for each row of the table of embeddings. Only the new values of a code have any."""
+        parts = [np.r_[getattr(each, "new_variance", 0.0), np.zeros(each.n_embedded)] for each in self.embedded]
         return np.concatenate([np.zeros(0), *parts])[:, None]
 
     @property
@@ -165,16 +226,12 @@ class Columns(Part):
         # Beyond the training range, scores and ranks go on rising, so that trends go on and the variance grows.
         low, high = (np.array([knots[end] for knots in self.knots]) for end in (0, -1))
         beyond = straightened(numbers - (inside := np.clip(numbers, low, high)))
-        starts = np.searchsorted(self.level_sources, np.arange(len(self.lookups)))
-        levels = [start + lookup(x) for start, lookup in zip(starts, self.lookups, strict=True)]
+        starts = np.searchsorted(self.level_sources, np.arange(len(self.embedded)))
+        levels = [start + each.embedding(x) for start, each in zip(starts, self.embedded, strict=True)]
         return Basis(
             np.hstack([softened(inside) + beyond, softened(others)]),
             ranks + beyond / RANK_SCALE,
             np.hstack([straightened(np.hstack([numbers, others])), *(self.clock.terms(x) if self.clock else [])]),
             np.stack(levels, axis=1) if levels else np.zeros((len(x), 0), int),
+            np.sum(np.stack([each.effect(x) for each in self.lookups]), 0) if self.lookups else np.zeros((len(x), 2)),
         )
-
-
-def _has_many_levels(codes: Rows) -> bool:
-    """Whether a category has too many levels for indicators, so that the encoder gave it hashed codes."""
-    return len(np.unique(codes @ np.cos(np.arange(codes.shape[1])))) > MAX_ONE_HOT + 1

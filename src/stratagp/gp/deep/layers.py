@@ -96,12 +96,13 @@ def propagate(w: Weights, basis: Basis) -> tuple[Features, Callable[[Features], 
     heads = xp.tanh(outputs[..., n_outputs : n_outputs + 2] / _HEAD_LIMIT)
     noise = w["noise"] * xp.exp(_HEAD_LIMIT * heads[..., :1])
 
+    of_levels = embedded[..., :n_outputs] + basis.effects[..., :-1]
     smooth, steps = _joined(columns, units), _joined(ramps, others, units)
     features = Features(
         smooth * w["smooth_scales"],
         steps * w["step_scales"],
         basis.linear * w["linear_scales"],
-        w["bias"] + basis.linear @ w["trends"] + outputs[..., :n_outputs] + embedded[..., :n_outputs],
+        w["bias"] + basis.linear @ w["trends"] + outputs[..., :n_outputs] + of_levels,
         noise,
         xp.exp(_HEAD_LIMIT / 2 * heads[..., 1:]),
     )

@@ -101,7 +101,7 @@ class Member(Part):
     def __call__(self, basis: Basis) -> Marginals:
         w, rows = self.weights, propagate(self.weights, basis)[0]
         last = self.last_layer(rows)
-        of_levels = looked_up(w["level_variances"], basis.levels)
+        of_levels = looked_up(w["level_variances"], basis.levels) + basis.effects[:, -1:]
         noise = w["noise_factor"] * rows.noise + least_noise(w)
         return Marginals(rows.mean + w["gain"] * last[:, :-1], w["gain"] ** 2 * last[:, -1:] + of_levels, noise)
 

@@ -81,7 +81,7 @@ class Architecture:
     def _sources(self) -> Int[np.ndarray, " outputs"]:
         """The column from which each output of the column layer comes. All embeddings count as one more."""
         sources = self.columns.sources
-        return np.r_[sources, np.full(_EMBEDDING_WIDTH * bool(self.columns.lookups), sources.max() + 1)]
+        return np.r_[sources, np.full(_EMBEDDING_WIDTH * bool(self.columns.embedded), sources.max() + 1)]
 
     @property
     def _per_column(self) -> float:
