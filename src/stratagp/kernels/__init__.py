@@ -1,4 +1,4 @@
-"""Covariance functions. Add and multiply them with + and *."""
+"""Covariance functions (kernels) in JAX. Kernels can be added and multiplied with + and *."""
 
 import lazy_loader
 

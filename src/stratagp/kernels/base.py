@@ -1,4 +1,4 @@
-"""What every kernel does, and sums and products of kernels."""
+"""The base class of kernels, and kernels that are built from others."""
 
 from abc import abstractmethod
 from typing import Self
@@ -14,31 +14,82 @@ from stratagp.core.parts import static_field
 
 
 class Kernel(Module):
-    """A covariance function k(a, b). A subclass needs only `__call__`."""
+    """The base class of covariance functions k(a, b).
+
+    A subclass must define `__call__`. The other methods have defaults that work for any kernel. `k1 + k2` gives a
+    `Sum`, and `k1 * k2` a `Product`.
+    """
 
     @abstractmethod
     def __call__(self, a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
-        """The covariance between two different sets of points. Layers pass their inducing points as `a`."""
+        """Compute the covariance between two different sets of points.
+
+        Args:
+            a: the first set, of shape (n, inputs). Layers pass their inducing inputs here.
+            b: the second set, of shape (m, inputs).
+
+        Returns:
+            The covariance matrix, of shape (n, m). For a set with itself, use `gram`, which includes white noise.
+        """
 
     def gram(self, a: Float[Array, "n width"]) -> Float[Array, "n n"]:
-        """The covariance of a set of points with itself."""
+        """Compute the covariance of a set of points with itself.
+
+        Args:
+            a: the points, of shape (n, inputs).
+
+        Returns:
+            The Gram matrix, of shape (n, n).
+        """
         return self(a, a)
 
     def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:
-        """The variance at each point."""
+        """Compute the prior variance at each point, without forming the Gram matrix.
+
+        Args:
+            a: the points, of shape (n, inputs).
+
+        Returns:
+            The diagonal of `gram(a)`, of shape (n,).
+        """
         return jax.vmap(lambda row: self.gram(row[None])[0, 0])(a)
 
     @property
     def among_inducing(self) -> "Kernel":
-        """The covariance of inducing values. It differs from this kernel if they live in another space."""
+        """The kernel between two inducing points.
+
+        It is this kernel itself, unless inducing points lie in another space than the inputs, as image patches do.
+        """
         return self
 
     def from_inducing(self, inducing: Float[Array, "m _"], x: Float[Array, "n width"]) -> Float[Array, "m n"]:
-        """The covariance between inducing values and the function at x."""
+        """Compute the covariance between the inducing values and the function's values at x.
+
+        Args:
+            inducing: the inducing inputs, one in each of m rows.
+            x: the function's inputs, of shape (n, inputs).
+
+        Returns:
+            The cross-covariance matrix, of shape (m, n).
+        """
         return self(inducing, x)
 
     def random_features(self, x: Float[Array, "n width"], key: PRNGKeyArray, count: int) -> Float[Array, "n count"]:
-        """`count` independent random functions φ with mean 0 and E φ(a) φ(b) = k(a, b). Function draws need them."""
+        """Evaluate independent random functions φ that have mean 0 and E φ(a) φ(b) = k(a, b).
+
+        Drawing whole functions from a model needs these features.
+
+        Args:
+            x: the points, of shape (n, inputs).
+            key: a JAX random key. The same key gives the same functions at any x.
+            count: the number of functions.
+
+        Returns:
+            Each function's value at each point, of shape (n, count).
+
+        Raises:
+            InputError: the kernel does not define random features.
+        """
         raise InputError(
             f"Function draws need random features, and the {type(self).__name__} kernel has none. Give it a "
             "`random_features` method, or `frequency_scales` if it is Stationary."
@@ -65,12 +116,15 @@ class Kernel(Module):
 
 
 def check_kernels(*kernels: object) -> None:
+    """Raise `InputError` unless every argument is a `Kernel`."""
     for kernel in kernels:
         if not isinstance(kernel, Kernel):
             raise InputError(f"Kernels are built from Kernel objects, such as RBF(), not from {kernel!r}.")
 
 
 class _Pair(Kernel):
+    """The base class of kernels that combine two others elementwise."""
+
     left: Kernel
     right: Kernel
 
@@ -78,7 +132,8 @@ class _Pair(Kernel):
         check_kernels(self.left, self.right)
 
     @abstractmethod
-    def combine(self, left: Array, right: Array) -> Array: ...
+    def combine(self, left: Array, right: Array) -> Array:
+        """Combine the two kernels' values elementwise."""
 
     def __call__(self, a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
         return self.combine(self.left(a, b), self.right(a, b))
@@ -98,21 +153,37 @@ class _Pair(Kernel):
 
 
 class Sum(_Pair):
-    """k = left + right."""
+    """The sum of two kernels, k = left + right. It is usually written as `left + right`.
+
+    Args:
+        left: the first kernel.
+        right: the second kernel.
+    """
 
     def combine(self, left: Array, right: Array) -> Array:
         return left + right
 
 
 class Product(_Pair):
-    """k = left × right."""
+    """The product of two kernels, k = left × right. It is usually written as `left * right`.
+
+    Args:
+        left: the first kernel.
+        right: the second kernel.
+    """
 
     def combine(self, left: Array, right: Array) -> Array:
         return left * right
 
 
 class OnColumns(Kernel):
-    """`kernel`, applied to the inputs from `start` up to but not including `stop`."""
+    """A kernel that sees only a range of the input columns.
+
+    Args:
+        kernel: the kernel to apply to those columns.
+        start: the index of the first column.
+        stop: one more than the index of the last column, as in a slice.
+    """
 
     kernel: Kernel
     start: int = static_field()

@@ -1,4 +1,4 @@
-"""The weighted patch kernel (van der Wilk et al. 2017), and its position-aware form (Dutordoir et al. 2020)."""
+"""Convolutional kernels for images (van der Wilk et al. 2017, Dutordoir et al. 2020)."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -15,11 +15,17 @@ from stratagp.core.parameters import numbers, replace, whole_number
 from stratagp.core.parts import static_field
 from stratagp.kernels.base import Kernel, OnColumns, check_kernels
 
-_MOST_PAIRS = 2**22
+_MOST_PAIRS = 2**22  # The most pairs of patches whose covariances are held in memory at once.
 
 
 class Patches(Module):
-    """How an image, flattened from (height, width) or (height, width, channels), is cut into patches."""
+    """A description of how images are cut into rectangular patches. Images are passed as flattened rows.
+
+    Args:
+        image_shape: (height, width) or (height, width, channels).
+        size: the height and width of a patch, in pixels.
+        stride: the distance in pixels between neighbouring patches.
+    """
 
     needs_jax = True
 
@@ -53,19 +59,29 @@ class Patches(Module):
 
     @property
     def count(self) -> int:
+        """The number of patches in one image."""
         return self.grid[0] * self.grid[1]
 
     @property
     def width(self) -> int:
+        """The number of values in one patch, over all channels."""
         return self.size[0] * self.size[1] * self.image_shape[2]
 
     @property
     def positions(self) -> Float[np.ndarray, "count 2"]:
-        """Each patch's top left pixel."""
+        """The row and column of each patch's top left pixel, of shape (patches, 2)."""
         return float(self.stride) * np.indices(self.grid).reshape(2, -1).T
 
     def cut(self, x: Float[Array, "rows pixels"]) -> Float[Array, "rows*count width"]:
-        # Slices, since the gradient of a gather is a slow scatter.
+        """Cut images into patches.
+
+        Args:
+            x: the flattened images, of shape (rows, pixels).
+
+        Returns:
+            The flattened patches, of shape (rows × `count`, `width`). Those of the first image come first.
+        """
+        # Use slices and not an index array, because the gradient of indexing is a slow scatter operation.
         stack, images = (np.stack if isinstance(x, np.ndarray) else jnp.stack), x.reshape(len(x), *self.image_shape)
         (height, width), (down, across), step = self.size, self.grid, self.stride
         strips = stack([images[:, step * row : step * row + height] for row in range(down)], axis=1)
@@ -76,10 +92,16 @@ class Patches(Module):
 
 
 class Convolutional(Kernel):
-    """The kernel of f(x) = Σ_p weights_p g(x[p]), where g is a GP on patches with the kernel `base`.
+    """A kernel for images: that of f(x) = Σ_p weights_p g(x[p]), where g is a GP on the patches x[p].
 
-    With `position`, g's kernel is base × position, on a patch and its top left pixel (TICK). A layer's inducing
-    points are then patches followed by those two coordinates, and otherwise patches alone.
+    The weights are learnt (van der Wilk et al. 2017). A layer with this kernel has patches as its inducing inputs.
+
+    Args:
+        base: the kernel of g, between two patches.
+        patches: how an image is cut into patches.
+        position: a kernel between the positions of two patches, or None. If given, the kernel of g is base × position,
+            which is the translation-insensitive convolutional kernel of Dutordoir et al. (2020). Each inducing input is
+            then a patch followed by the two coordinates of its top left pixel.
     """
 
     base: Kernel
@@ -105,22 +127,23 @@ class Convolutional(Kernel):
         return jnp.asarray(self.patches.positions, jnp.asarray(self.weights).dtype)
 
     def _pair_weights(self) -> Float[Array, "count count"]:
+        """Return the weight of each pair of patches, which includes the kernel between their positions."""
         weights = jnp.outer(self.weights, self.weights)
         return weights if self.position is None else weights * self.position(self._positions(), self._positions())
 
     def __call__(self, a: Float[Array, "n pixels"], b: Float[Array, "m pixels"]) -> Float[Array, "n m"]:
         weights, others, count = self._pair_weights(), self.patches.cut(b), self.patches.count
 
-        # A few images at a time, since all pairs of patches would not fit in memory.
+        # Take a few images at a time, since all pairs of patches would not fit in memory.
         @jax.checkpoint
-        def with_some(images: Float[Array, "some pixels"]) -> Float[Array, "some m"]:
+        def covariance_of_group(images: Float[Array, "some pixels"]) -> Float[Array, "some m"]:
             pairs = self.base(self.patches.cut(images), others).reshape(len(images), count, len(b), count)
             return jnp.sum(pairs * weights[:, None], axis=(1, 3))
 
         if (size := max(_MOST_PAIRS // (count * len(others)), 1)) >= len(a):
-            return with_some(a)
+            return covariance_of_group(a)
         groups = jnp.pad(a, ((0, -len(a) % size), (0, 0))).reshape(-1, size, a.shape[1])
-        return jax.lax.map(with_some, groups).reshape(-1, len(b))[: len(a)]
+        return jax.lax.map(covariance_of_group, groups).reshape(-1, len(b))[: len(a)]
 
     def diagonal(self, a: Float[Array, "n pixels"]) -> Float[Array, " n"]:
         grams = jax.vmap(self.base.gram)(self.patches.cut(a).reshape(len(a), self.patches.count, -1))

@@ -1,4 +1,4 @@
-"""Kernels that are not a function of the distance."""
+"""The periodic, linear and white-noise kernels, which are not subclasses of `Stationary`."""
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,15 @@ from stratagp.kernels.waves import random_waves
 
 
 class Periodic(Kernel):
-    """k = variance × exp(-2 Σ_d sin²(π (a_d - b_d) / period_d) / lengthscale_d²)."""
+    """The periodic kernel, k = variance × exp(-2 Σ_d sin²(π (a_d - b_d) / period_d) / lengthscale_d²).
+
+    Each parameter is learnt from the given start, unless it is given as `Fixed(value)`.
+
+    Args:
+        lengthscale: one number, or one for each input. A smaller one allows more detail within a period.
+        variance: the prior variance of the function.
+        period: one number, or one for each input.
+    """
 
     lengthscale: PerInput | Fixed
     variance: Positive | Fixed
@@ -25,6 +33,7 @@ class Periodic(Kernel):
         self.period = PerInput.of(period, "period")
 
     def _on_circles(self, a: Float[Array, "n width"]) -> Float[Array, "n 2*width"]:
+        """Map each input to a point on a circle. The periodic kernel is an RBF kernel on these points."""
         angle, scale = 2 * jnp.pi * a / self.period.value, self.lengthscale.value
         return xp.concatenate([xp.cos(angle) / scale, xp.sin(angle) / scale], axis=1)
 
@@ -40,7 +49,11 @@ class Periodic(Kernel):
 
 
 class Linear(Kernel):
-    """k = Σ_d variance_d a_d b_d."""
+    """The linear kernel, k = Σ_d variance_d a_d b_d, whose functions are planes through the origin.
+
+    Args:
+        variance: the prior variance of the slopes: one number, or one for each input. It may be `Fixed`.
+    """
 
     variance: PerInput | Fixed
 
@@ -58,7 +71,13 @@ class Linear(Kernel):
 
 
 class White(Kernel):
-    """Independent noise at every evaluation: k = variance between a point and itself, else 0."""
+    """The white-noise kernel, which adds independent noise to every evaluation of the function.
+
+    `gram` gives variance × I. The covariance between two different sets of points is zero, even where points coincide.
+
+    Args:
+        variance: the variance of the noise. It may be `Fixed`.
+    """
 
     variance: Positive | Fixed
 
@@ -72,7 +91,7 @@ class White(Kernel):
         return xp.diag(self.diagonal(a))
 
     def random_features(self, x: Float[Array, "n width"], key: PRNGKeyArray, count: int) -> Float[Array, "n count"]:
-        """Noise is no part of a function."""
+        """Return zeros, so that function draws are free of this noise."""
         return xp.zeros_like(x, shape=(len(x), count))
 
     def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:

@@ -14,16 +14,19 @@ from stratagp.core.parameters import Fixed, Given, PerInput, Positive
 from stratagp.kernels.base import Kernel
 from stratagp.kernels.waves import random_waves
 
-_WIDEST_NARROW = 64
+# With more inputs than this, distances come from `wide_squared_distances`, whose gradient is cheaper for wide inputs.
+_MANY_INPUTS = 64
 Scales = tuple[Float[Array, " count"], Float[Array, " count"]]
 
 
 class Stationary(Kernel):
-    """k = variance × correlation(r²). A subclass needs only `correlation`.
+    """The base class of kernels of the form k = variance × correlation(r²). A subclass must define `correlation`.
+
+    r is the distance between two points after each input is divided by its lengthscale.
 
     Args:
-        lengthscale: one number, or one for each input. r is the distance between the inputs divided by it.
-        variance: the prior variance of the function. Either argument may be `Fixed`.
+        lengthscale: one number, or one for each input. It is learnt from this start, unless it is `Fixed`.
+        variance: the prior variance of the function. It is learnt from this start, unless it is `Fixed`.
     """
 
     lengthscale: PerInput | Fixed
@@ -46,7 +49,7 @@ class Stationary(Kernel):
 
     def _squared_distances(self, a: Array, b: Array) -> Array:
         inverse = 1 / self.lengthscale.value
-        if a.shape[1] > _WIDEST_NARROW:
+        if a.shape[1] > _MANY_INPUTS:
             return wide_squared_distances(a, b, inverse**2)
         return squared_distances(a * inverse, b * inverse)
 
@@ -61,7 +64,18 @@ class Stationary(Kernel):
         return self.variance.value * xp.ones_like(a, shape=len(a))
 
     def frequency_scales(self, key: PRNGKeyArray, count: int) -> Scales | None:
-        """Draws of s and their importance weights, where the spectral density is that of s × N(0, I), if known."""
+        """Sample the kernel's spectral density, for random Fourier features.
+
+        The density must be a scale mixture of normals: a frequency is s × N(0, I) for a random scale s.
+
+        Args:
+            key: a JAX random key.
+            count: the number of scales to draw.
+
+        Returns:
+            The scales s and their importance weights, each of shape (count,). The default returns None, which means
+                that the density is not known.
+        """
         return None
 
     def random_features(self, x: Float[Array, "n width"], key: PRNGKeyArray, count: int) -> Float[Array, "n count"]:
@@ -73,10 +87,11 @@ class Stationary(Kernel):
 
 
 def _student_scales(key: PRNGKeyArray, count: int, df: int) -> Scales:
-    """A Matérn kernel's spectral density is Student's t, with twice its smoothness as degrees of freedom.
+    """Draw the frequency scales of a Matérn kernel, with importance weights.
 
-    Near data, the variance that is left comes from the far tail. A plain sample would seldom reach it, and most
-    draws would be too tight, so half of the scales are stretched.
+    Its spectral density is Student's t with `df` = 2ν degrees of freedom. Near the data, the posterior variance comes
+    from the highest frequencies. A plain sample would seldom include them, and most function draws would vary too
+    little. So half of the scales are enlarged, and the weights correct for that.
     """
     stretches = np.array([1, 1, 1, 1, 3, 9, 27, 81], np.float32)
     precision = xp.mean(jax.random.normal(key, (df, count)) ** 2, axis=0) / np.resize(stretches, count) ** 2
@@ -89,9 +104,14 @@ def _distance(r2: Array) -> Array:
     return xp.sqrt(xp.maximum(r2, np.finfo(r2.dtype).eps ** 2))
 
 
-# Each repeats __init__, since type checkers would otherwise assume a dataclass's.
+# Each subclass repeats __init__, because type checkers would otherwise assume the one that a dataclass generates.
 class RBF(Stationary):
-    """k = variance × exp(-r² / 2)."""
+    """The squared-exponential kernel, k = variance × exp(-r² / 2), for infinitely smooth functions.
+
+    Args:
+        lengthscale: one number, or one for each input. r is the distance measured in lengthscales.
+        variance: the prior variance of the function. Either argument may be `Fixed`.
+    """
 
     __init__ = Stationary.__init__
 
@@ -103,7 +123,12 @@ class RBF(Stationary):
 
 
 class Matern12(Stationary):
-    """k = variance × exp(-r)."""
+    """The Matérn 1/2 kernel, k = variance × exp(-r), for continuous functions that have no derivative.
+
+    Args:
+        lengthscale: one number, or one for each input. r is the distance measured in lengthscales.
+        variance: the prior variance of the function. Either argument may be `Fixed`.
+    """
 
     __init__ = Stationary.__init__
 
@@ -115,7 +140,12 @@ class Matern12(Stationary):
 
 
 class Matern32(Stationary):
-    """k = variance × (1 + s) exp(-s), with s = √3 r."""
+    """The Matérn 3/2 kernel, k = variance × (1 + s) exp(-s) with s = √3 r, for once differentiable functions.
+
+    Args:
+        lengthscale: one number, or one for each input. r is the distance measured in lengthscales.
+        variance: the prior variance of the function. Either argument may be `Fixed`.
+    """
 
     __init__ = Stationary.__init__
 
@@ -128,7 +158,14 @@ class Matern32(Stationary):
 
 
 class Matern52(Stationary):
-    """k = variance × (1 + s + s² / 3) exp(-s), with s = √5 r."""
+    """The Matérn 5/2 kernel, k = variance × (1 + s + s² / 3) exp(-s) with s = √5 r.
+
+    Its functions are twice differentiable.
+
+    Args:
+        lengthscale: one number, or one for each input. r is the distance measured in lengthscales.
+        variance: the prior variance of the function. Either argument may be `Fixed`.
+    """
 
     __init__ = Stationary.__init__
 
@@ -141,7 +178,15 @@ class Matern52(Stationary):
 
 
 class RationalQuadratic(Stationary):
-    """k = variance × (1 + r² / (2 alpha))^-alpha."""
+    """The rational quadratic kernel, k = variance × (1 + r² / (2 alpha))^-alpha.
+
+    It is a mixture of RBF kernels with many lengthscales. Each argument may be `Fixed`.
+
+    Args:
+        lengthscale: one number, or one for each input. r is the distance measured in lengthscales.
+        variance: the prior variance of the function.
+        alpha: how alike the lengthscales in the mixture are. As it grows, the kernel tends to `RBF`.
+    """
 
     alpha: Positive | Fixed
 

@@ -1,4 +1,4 @@
-"""The layers of a deep GP, and the families of q(u)."""
+"""The layers of a deep GP, their mean functions, and the families of the variational posterior q(u)."""
 
 import lazy_loader
 

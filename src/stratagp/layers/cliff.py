@@ -1,4 +1,4 @@
-"""A sparse model's hidden unit that says which side of a cliff a row lies on."""
+"""A hidden unit that tells the sparse model on which side of a cliff (a jump in the target) a row lies."""
 
 from typing import Any, Self
 
@@ -16,12 +16,16 @@ from stratagp.gp.solution import Solution
 from stratagp.gp.warps import InputWarp
 from stratagp.layers.base import BaseSamples, Inputs
 
-# Steep, but so that a mean over a few draws has no steps of its own.
+# The slope of the unit across the cliff. It is finite so that the mean over a few draws does not jump at each draw.
 _STEEPNESS = 5.0
 
 
 class CliffUnit(Module):
-    """A `Cliff` with an RBF kernel on the plain inputs, whose arrays are fixed, so that training leaves them alone."""
+    """A hidden unit that gives -1 on one side of a cliff and 1 on the other, with a steep ramp between.
+
+    It holds the arrays of a fitted `Cliff` that has an RBF kernel and no warp. They are `Fixed`, so training leaves
+    them alone.
+    """
 
     rows: Fixed
     sides: Fixed
@@ -34,6 +38,7 @@ class CliffUnit(Module):
 
     @classmethod
     def of(cls, cliff: Cliff) -> Self:
+        """Copy the arrays of a fitted `Cliff`."""
         kernel, rows = cliff.latent.kernel, (cliff.latent.x, cliff.sides, reaches(cliff.latent.x))
         arrays: tuple[Any, ...] = (
             *rows,
@@ -51,7 +56,7 @@ class CliffUnit(Module):
 
     @property
     def cliff(self) -> Cliff:
-        """It can predict, but its sites are lost."""
+        """The `Cliff` rebuilt from the stored arrays. It can predict, but its Gaussian sites are not the fitted ones."""
         (kernel, solution), rows, sides = self._kernel_and_solution(), self.rows.value, self.sides.value
         prepared = Prepared(kernel.scaled(Features(rows, rows)), solution)
         return Cliff(

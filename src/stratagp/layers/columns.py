@@ -1,7 +1,7 @@
-"""The first layer for a table: a map of its own for each number, and an embedding for each category.
+"""The sparse model's first layer for a table: a learnt map of each number, and an embedding of each category.
 
-Both are linear in weights with a standard normal prior and a mean-field Gaussian posterior. So they are small GPs,
-and a rare level or a needless step shrinks to the prior.
+Both are linear in weights that have a standard normal prior and a mean-field Gaussian posterior. So they are small GPs,
+and the weights of a rare level, or of a bend that the data does not need, shrink to the prior.
 """
 
 from abc import abstractmethod
@@ -29,45 +29,53 @@ _N_BINS = 24
 
 
 class _MeanField(Module):
+    """The base class of maps that are linear in weights with independent Gaussian posteriors."""
+
     mean: Weights
     log_std: Weights
 
     @abstractmethod
     def moments(self, x: Inputs, mean: Weights, variance: Weights) -> tuple[Outputs, Outputs]:
-        """Each output's mean and variance, for independent weights."""
+        """Return each output's mean and variance at x, given the means and variances of the weights."""
 
     def kl(self) -> Float[Array, ""]:
+        """Return the KL divergence from the weights' posterior to their standard normal prior."""
         return 0.5 * xp.sum(self.mean**2 + xp.exp(2 * self.log_std) - 1 - 2 * self.log_std)
 
 
 class Embedding(_MeanField):
-    """A point for each level of a category. The last row of weights is for all other levels."""
+    """A learnt vector for each level of a categorical column. The last row of weights serves all other levels."""
 
     levels: Levels
 
     @classmethod
     def of(cls, levels: Levels, generator: np.random.Generator) -> Self:
+        """Make an untrained embedding, with random vectors for the known levels and zero for the others."""
         mean = np.vstack([generator.normal(size=(levels.count, EMBEDDING_WIDTH)), np.zeros(EMBEDDING_WIDTH)])
         return cls(0.7 * mean, np.full(mean.shape, -2.0), levels)
 
     def moments(self, x: Inputs, mean: Weights, variance: Weights) -> tuple[Outputs, Outputs]:
         known = self.levels.indicators(x).astype(x.dtype)
         basis = xp.hstack([known, 1 - xp.max(known, axis=1, keepdims=True)])
-        # Two levels lie as far apart as two values of a number.
+        # The scaling puts two levels about as far apart as two values of a standardised number.
         return basis @ mean / EMBEDDING_WIDTH**0.5, basis @ variance / EMBEDDING_WIDTH
 
 
 class ColumnMaps(_MeanField):
-    """For each number: a learnt blend of its value and its rank, plus a free piecewise-linear term that can fold."""
+    """A learnt one-dimensional map for each numeric column.
+
+    Each is a weighted mean of the column's value and its rank, plus a piecewise-linear term that need not be monotone.
+    """
 
     features: tuple[int, ...] = static_field()
     knots: Fixed  # (basis, width_out)
-    ranks: Fixed  # at the knots
+    ranks: Fixed  # The rank score at each knot.
     rank_logit: Float[Array, " width_out"]
     amplitude: Positive
 
     @classmethod
     def of(cls, x: Float[np.ndarray, "rows width"], features: Sequence[int]) -> Self:
+        """Make untrained maps for the columns `features` of x, with knots at their quantiles."""
         knots, ranks = np.zeros((2, _N_BINS + 1, len(features)))
         for place, feature in enumerate(features):
             used = quantile_knots(x[:, feature], _N_BINS)
@@ -93,7 +101,11 @@ class ColumnMaps(_MeanField):
 
 
 class ColumnLayer(Layer):
-    """Its outputs are those of the `maps`, then the `plain` features as they are, and last any cycles and cliff."""
+    """A layer that transforms each column of a table on its own.
+
+    Its outputs are, in order: those of `maps`, the `plain` features unchanged, the sines and cosines of any `cycles`,
+    and the unit for any `cliff`.
+    """
 
     maps: tuple[ColumnMaps | Embedding, ...]
     plain: tuple[int, ...] = static_field()
@@ -106,7 +118,10 @@ class ColumnLayer(Layer):
 
     @property
     def sources(self) -> list[int]:
-        """For each output, the feature that it comes from. That of a category is its first, and of a cliff 0."""
+        """The index of the input feature behind each output.
+
+        An embedding counts as its category's first indicator, and the cliff unit as feature 0.
+        """
         mapped = [
             part.features if isinstance(part, ColumnMaps) else [part.levels.start] * EMBEDDING_WIDTH
             for part in self.maps
@@ -118,6 +133,7 @@ class ColumnLayer(Layer):
         ]
 
     def _joined(self, mapped: list[Outputs], x: Inputs, base_samples: BaseSamples) -> Outputs:
+        """Append the plain features, the cycles and the cliff unit to the outputs of the maps."""
         plain, cycles = x[:, np.array(self.plain, int)], [self.cycles(x)] if self.cycles else []
         return xp.hstack([*mapped, plain, *cycles, *([self.cliff(x, base_samples[:, -1:])] if self.cliff else [])])
 
@@ -125,7 +141,7 @@ class ColumnLayer(Layer):
         mapped, start = [], 0
         for part in self.maps:
             mean, variance = part.moments(x, part.mean, xp.exp(2 * part.log_std))
-            # The square root needs a finite slope.
+            # The small constant keeps the square root's gradient finite at zero.
             mapped.append(mean + xp.sqrt(variance + 1e-12) * base_samples[:, start : start + mean.shape[1]])
             start += mean.shape[1]
         return self._joined(mapped, x, base_samples), xp.zeros_like(x, shape=len(x))

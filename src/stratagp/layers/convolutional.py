@@ -12,9 +12,14 @@ from stratagp.layers.gp import GPLayer
 
 
 class ConvolutionalLayer(GaussianLayer):
-    """Applies one GP to every patch. Its outputs are the channels of an image with one pixel for each patch.
+    """A hidden layer that applies one GP to every patch of an image (Blomqvist et al. 2018).
 
-    As is usual, training and prediction draw the patches of an image independently. Function draws do not.
+    Its output is a flattened image with one pixel for each patch, and one channel for each output of the GP. Training
+    and prediction draw the patches of an image independently, as is usual. Function draws are joint over the patches.
+
+    Args:
+        gp: the GP, whose inputs are flattened patches.
+        patches: how an image is cut into patches.
     """
 
     gp: GPLayer

@@ -20,12 +20,14 @@ from stratagp.layers.base import GaussianLayer, Inputs, JointBaseSamples, JointD
 from stratagp.layers.means import IdentityMean, MeanFunction
 from stratagp.layers.posteriors import DiagonalForm, Features, FullPosterior, Posterior
 
-# Rounding can take a variance below zero, and its square root needs a finite slope.
+# Rounding can make a variance negative, and the square root's gradient is infinite at zero.
 SMALLEST_VARIANCE = 1e-12
 USUAL_JITTER = 1e-6
 
 
 class Prepared(NamedTuple):
+    """The results that all rows and draws of a GP layer share: L⁻¹, the prepared arrays of q(v), and the KL term."""
+
     whitener: Float[Array, "m m"]
     posterior: tuple[Array, ...]
     kl: Float[Array, ""]
@@ -83,36 +85,42 @@ class GPLayer(GaussianLayer):
 
     @property
     def n_inputs(self) -> int | None:
-        """The width of the rows that the layer takes. None if its inducing inputs are patches, and so do not tell."""
+        """The number of input columns, or None if the inducing inputs are patches, whose width differs from it."""
         return self.inducing.shape[-1] if self.kernel.among_inducing is self.kernel else None
 
     @property
     def floats_per_row(self) -> int:
+        """The size of the largest array that the layer makes for one row, from which block sizes are chosen."""
         n_covariances = self.noise_width if isinstance(self.posterior, FullPosterior) else 1
         return max(len(self.inducing) * n_covariances, self.inducing.shape[1], self.noise_width)
 
     def whitener(self) -> Float[Array, "m m"]:
-        """L⁻¹."""
+        """Return L⁻¹, the inverse of the Cholesky factor of k(Z, Z) with its jitter."""
         if self.prepared is not None:
             return self.prepared.whitener
         gram = self.kernel.among_inducing.gram(self.inducing)
         return inverse_cholesky(gram + self._added_jitter() * xp.of(gram).eye(len(gram), dtype=gram.dtype))
 
     def prior_variance(self) -> Float[Array, ""]:
+        """Return the kernel's variance, averaged over the inducing inputs."""
         return xp.mean(self.kernel.among_inducing.diagonal(self.inducing))
 
     def _added_jitter(self) -> Float[Array, ""]:
         return self.jitter.value * (self.prior_variance() + SMALLEST_VARIANCE)
 
     def shared_work(self) -> Prepared:
-        """What all rows and draws share: the whitener, the prepared q(u) and the KL."""
+        """Return what all rows and draws share, and compute it first if the layer is not prepared."""
         return self.prepared or Prepared(self.whitener(), self.posterior.prepare(), self.posterior.kl())
 
     def prepare(self) -> Self:
         return replace(self, prepared=self.shared_work())
 
     def diagonalised(self) -> Self:
-        """A prepared layer that gives the same marginals at half the cost, if it has one output."""
+        """Return a prepared layer for prediction only, whose `marginals` cost half as much.
+
+        The saving comes from rotating q(v) to the eigenbasis of its covariance, so it needs one output and a
+        `FullPosterior`. Any other layer is only prepared.
+        """
         whitener, ready, kl = self.shared_work()
         if self.noise_width > 1 or not isinstance(self.posterior, FullPosterior):
             return self.prepare()
@@ -124,7 +132,10 @@ class GPLayer(GaussianLayer):
         return self.posterior.kl() if self.prepared is None else self.prepared.kl
 
     def features(self, x: Inputs) -> Features:
-        """a = L⁻¹ k(Z, x), with a column for each row of x. That order spares the gradient its large transposes."""
+        """Compute the whitened features a = L⁻¹ k(Z, x), of shape (inducing inputs, rows).
+
+        With the rows on the second axis, the gradient needs no transpose of a large matrix.
+        """
         return product(self.whitener(), self.kernel.from_inducing(self.inducing, x))
 
     def _mean(self, x: Array, features: Array) -> Array:
@@ -180,7 +191,7 @@ class GPLayer(GaussianLayer):
         """
         layer = self.prepare()
         mean, covariance = layer.marginals(x)[0], layer.covariance(x)
-        # Near rows make the covariance singular, which a Cholesky factorisation would not bear.
+        # Rows that lie close together make the covariance singular, so a Cholesky factorisation would fail.
         variances, axes = xp.of(covariance).linalg.eigh(covariance)
         scores = xp.sqrt(xp.maximum(variances, 0)) * jax.random.normal(key, variances.shape)
         return mean + jnp.einsum("dnk,dk->nd", axes, scores)
@@ -204,23 +215,34 @@ class GPLayer(GaussianLayer):
         return jax.vmap(self._mean)(x, features) + spread, jnp.zeros(x.shape[:2], spread.dtype)
 
     def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
-        """A draw g from the prior, moved by k(x, Z) K⁻¹ (u - g(Z)) to pass through a draw of u (Wilson et al. 2020)."""
+        """Evaluate at x one whole function from the posterior, by pathwise conditioning (Wilson et al. 2020).
+
+        A draw g from the prior is corrected by k(x, Z) K⁻¹ (u - g(Z)), so that it passes through a draw u from q(u).
+        """
         prior_key, key = jax.random.split(key)
         among, z, whitener = self.kernel.among_inducing, self.inducing, self.whitener()
-        base_samples, blur = jax.random.normal(key, (2, *self.posterior.mean.shape))
+        base_samples, noise_samples = jax.random.normal(key, (2, *self.posterior.mean.shape))
         # Jitter and white noise are in K, so they must be in g(Z) too.
         white = xp.maximum(among.diagonal(z) - xp.diag(among(z, z)), 0) + self._added_jitter()
         if among is self.kernel:
             at_z, at_x = jnp.split(prior_function(among, xp.vstack([z, x]), prior_key, self.noise_width), [len(z)])
         else:
             at_z, at_x = (prior_function(*pair, prior_key, self.noise_width) for pair in ((among, z), (self.kernel, x)))
-        weights = (self.posterior.draw(base_samples) - whitener @ (at_z + xp.sqrt(white)[:, None] * blur)).T @ whitener
+        weights = (
+            self.posterior.draw(base_samples) - whitener @ (at_z + xp.sqrt(white)[:, None] * noise_samples)
+        ).T @ whitener
         values = at_x + (weights @ self.kernel.from_inducing(z, x)).T
         return values if self.mean_function is None else values + self.mean_function(x)
 
 
 class Heads(GaussianLayer):
-    """A last layer of GPs side by side, each with its own kernel, such as one for the signal and one for the noise."""
+    """A last layer made of several GP layers with the same inputs, whose outputs are put side by side.
+
+    Each has its own kernel, so one can model the signal and another the noise.
+
+    Args:
+        heads: a tuple of the GP layers. The first models the signal.
+    """
 
     heads: tuple[GPLayer, ...]
 
@@ -247,4 +269,4 @@ class Heads(GaussianLayer):
 
 
 class CalibratedHeads(Heads):
-    """The signal, and a noise GP that was fitted afterwards. That one takes `DeepGP.noise_inputs`."""
+    """A signal GP, and a GP for the noise that was fitted after it and whose inputs are `DeepGP.noise_inputs`."""

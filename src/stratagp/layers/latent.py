@@ -12,7 +12,17 @@ from stratagp.layers.base import BaseSamples, Draw, Inputs, Layer
 
 
 class LatentLayer(Layer):
-    """Appends w ~ N(0, I) to each row. In training, w comes from a small network q(w | x, y) instead."""
+    """A layer that appends latent variables w ~ N(0, I) to each row (Salimbeni et al. 2019).
+
+    They let the target have several modes at one input. In training, w is drawn from q(w | x, y), which a small neural
+    network computes. Train such a model with `importance_weighted_bound`.
+
+    Args:
+        width_in: the number of the layer's inputs.
+        n_outputs: the number of target columns, which the network also sees.
+        latent_dim: the number of latent variables. The layer has `width_in + latent_dim` outputs.
+        seed: the seed of the network's initial weights.
+    """
 
     needs_jax = True
 
@@ -23,7 +33,7 @@ class LatentLayer(Layer):
         generator = np.random.default_rng(seed)
         shapes = list(pairwise([width_in + n_outputs, 32, 32, 2 * latent_dim]))
         weights = [generator.normal(size=shape) / np.sqrt(shape[0]) for shape in shapes]
-        # The targets weigh as much as all the inputs, so that w starts out telling the modes apart.
+        # Give the targets as much initial weight as all inputs together, so that w separates the modes from the start.
         weights[0][width_in:] *= np.sqrt((width_in + n_outputs) / n_outputs)
         self.weights = tuple(weights)
         self.biases = tuple(np.zeros(shape[1]) for shape in shapes)

@@ -11,11 +11,21 @@ from stratagp.core.parameters import Fixed
 
 
 class MeanFunction(Module):
-    """The prior mean of a GP layer. A subclass needs only `__call__`, and its floating-point arrays are learnt."""
+    """The base class of a GP layer's prior mean.
+
+    A subclass must define `__call__`. Its floating-point arrays are learnt, unless they are `Fixed`.
+    """
 
     @abstractmethod
     def __call__(self, x: Float[Array, "rows width_in"]) -> Float[Array, "rows width_out"]:
-        """Compute the mean of each output at each row."""
+        """Compute the prior mean.
+
+        Args:
+            x: the layer's inputs, of shape (rows, inputs).
+
+        Returns:
+            The mean of each output at each row, of shape (rows, outputs).
+        """
 
 
 class IdentityMean(MeanFunction):
@@ -42,7 +52,11 @@ class LinearMean(MeanFunction):
 
 
 def published_mean(x: Float[np.ndarray, "rows width_in"], width_out: int) -> IdentityMean | LinearMean:
-    """The identity at equal width, the top principal directions when narrowing, and zeros when widening."""
+    """Return the mean function that Salimbeni and Deisenroth (2017) give a hidden layer with inputs x.
+
+    It is the identity if the width stays the same. A narrower layer projects onto the top principal directions of x,
+    and a wider one pads its inputs with zeros.
+    """
     width_in = x.shape[1]
     if width_out == width_in:
         return IdentityMean()
@@ -50,6 +64,6 @@ def published_mean(x: Float[np.ndarray, "rows width_in"], width_out: int) -> Ide
         return LinearMean(np.eye(width_in, width_out))
     centred = x - x.mean(axis=0)
     directions = np.linalg.svd(centred, full_matrices=False).Vh[:width_out].T
-    # A direction's sign is arbitrary, so fix it, or rounding could change the whole fit.
+    # A principal direction's sign is arbitrary. Fix it, or else rounding could flip it and change the whole fit.
     directions *= np.sign(directions[np.abs(directions).argmax(axis=0), np.arange(directions.shape[1])])
     return LinearMean(np.pad(directions, ((0, 0), (0, width_out - directions.shape[1]))))

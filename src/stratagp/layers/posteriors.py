@@ -12,10 +12,13 @@ from stratagp.core.modules import Module
 from stratagp.core.namespace import xp
 
 Features = Float[Array, "m rows"]
+# For many inducing points, products with the triangular factor are computed in strips of this many columns.
 _STRIP = 128
 
 
 class Posterior(Module):
+    """The base class of Gaussian posteriors q(v), with a mean and a covariance S_d for each output d."""
+
     mean: Float[Array, "m width"]
 
     @classmethod
@@ -34,44 +37,49 @@ class Posterior(Module):
 
     @abstractmethod
     def log_det(self) -> Float[Array, ""]:
-        """log|S|, summed over the outputs."""
+        """Return the log determinant of S_d, summed over the outputs."""
 
     @abstractmethod
     def kl(self) -> Float[Array, ""]:
-        """KL[q ‖ N(0, I)], summed over the outputs."""
+        """Return KL[q(v) ‖ N(0, I)], summed over the outputs."""
 
     @abstractmethod
     def draw(self, base_samples: Float[Array, "m width"]) -> Float[Array, "m width"]:
-        """v, from standard normals."""
+        """Turn standard normal values into a draw of v."""
 
     @abstractmethod
     def prepare(self) -> tuple[Array, ...]:
-        """The row-independent arrays that `variance_change` needs."""
+        """Compute the arrays that do not depend on the rows, which the static methods take as `prepared`."""
 
     @staticmethod
     @abstractmethod
     def changes(prepared: tuple[Array, ...]) -> Float[Array, "width m m"]:
-        """S_d - I."""
+        """Return S_d - I for each output d, which is how the posterior covariance differs from the prior's."""
 
     @staticmethod
     @abstractmethod
     def variance_change(prepared: tuple[Array, ...], features: Features) -> Float[Array, "width rows"]:
-        """aᵀ (S_d - I) a for each column a and output d."""
+        """Return aᵀ (S_d - I) a for each column a of `features` and each output d.
+
+        Adding it to the prior variance gives the posterior variance.
+        """
 
     @staticmethod
     @abstractmethod
     def covariance_change(
         prepared: tuple[Array, ...], features: Float[Array, "samples rows m"]
     ) -> Float[Array, "samples samples rows width"]:
-        """aᵀ (S_d - I) b for each pair of a row's importance samples."""
+        """Return aᵀ (S_d - I) b for the features a and b of each pair of a row's importance samples."""
 
 
 def _log_det(factor: Array) -> Array:
+    """Return the log determinant of R Rᵀ, summed over a stack of triangular factors R."""
     size = factor.shape[-1]
     return xp.sum(xp.log(xp.reshape(factor, (-1, size * size))[:, :: size + 1] ** 2))
 
 
 def _less_identity(factor: Float[Array, "width m m"]) -> Float[Array, "width m m"]:
+    """Return R Rᵀ - I for each factor R."""
     return factor @ factor.mT - xp.of(factor).eye(factor.shape[-1], dtype=factor.dtype)
 
 
@@ -100,7 +108,7 @@ class FullPosterior(Posterior):
         return self.mean + xp.einsum("dmk,kd->md", xp.tril(self.factor), base_samples)
 
     def prepare(self) -> tuple[Array, ...]:
-        """S - I, or for many inducing points None and R, since forming S would cost as much as the rows do."""
+        """Return (S - I,), or (None, R) for many inducing points, where forming S would cost as much as it saves."""
         factor = xp.tril(self.factor)
         return (None, factor) if len(self.mean) > 2 * _STRIP else (_less_identity(factor),)
 
@@ -113,7 +121,7 @@ class FullPosterior(Posterior):
         if prepared[0] is not None:
             return quadratic_forms(features, prepared[0])
         factor, forms = prepared[1], -xp.sum(features**2, axis=0)
-        # |Rᵀ a|² by strips of R's columns, which skips most of its zeros.
+        # Compute |Rᵀ a|² in strips of R's columns, which skips most of the zeros above its diagonal.
         for strip in row_blocks(len(features), _STRIP):
             rows = factor[:, strip.start :, strip].mT.reshape(-1, len(features) - strip.start)
             squares = product(rows, features[strip.start :]) ** 2
@@ -177,7 +185,7 @@ class SharedPosterior(Posterior):
 
 
 class DiagonalForm(Module):
-    """One output's q(v) in the eigenbasis of its covariance, where a variance needs no product. For prediction."""
+    """One output's q(v) in the eigenbasis of its covariance, where variances are cheaper. It can only predict."""
 
     mean: Float[Array, "m 1"]
 

@@ -11,10 +11,15 @@ from stratagp.layers.base import BaseSamples, Draw, Inputs, Layer
 
 
 class WarpLayer(Layer):
-    """Warps each input by a function whose slope is linear between knots and constant beyond them.
+    """A layer that applies a learnt, increasing function to each input. It starts as the identity.
 
-    It starts as the identity. The log slopes are point estimates under a random-walk prior whose steps
-    have standard deviation `flexibility`.
+    The function's slope is linear between knots and constant beyond them. The logarithms of the slopes at the knots are
+    point estimates under a random-walk prior.
+
+    Args:
+        x: the training inputs, of shape (rows, inputs). The knots are placed near their quantiles.
+        n_knots: the number of knots for each input.
+        flexibility: the prior standard deviation of the change in log slope from one knot to the next.
     """
 
     knots: Fixed
@@ -22,7 +27,7 @@ class WarpLayer(Layer):
     log_slopes: Float[Array, "knots width"]
 
     def __init__(self, x: Float[np.ndarray, "rows width"], n_knots: int = 6, flexibility: float = 0.2) -> None:
-        # Mostly quantiles, with enough of an even grid that tied values cannot make knots coincide.
+        # The knots are quantiles, mixed with a little of an even grid so that tied values cannot make them coincide.
         even = np.linspace(x.min(axis=0) - 1e-3, x.max(axis=0) + 1e-3, n_knots)
         self.knots = Fixed(0.9 * np.quantile(x, np.linspace(0, 1, n_knots), axis=0) + 0.1 * even)
         self.flexibility = Fixed(flexibility)
@@ -33,7 +38,7 @@ class WarpLayer(Layer):
         return 0
 
     def _integrals(self, x: Inputs) -> Float[Array, "knots rows width"]:
-        """The integral up to x of each knot's hat function."""
+        """Integrate each knot's hat function (its weight in linear interpolation) from the first knot up to x."""
         knots = self.knots.value[:, None, :]
         gaps = knots[1:] - knots[:-1]
         along = xp.clip((x - knots[:-1]) / gaps, 0, 1)
@@ -43,7 +48,7 @@ class WarpLayer(Layer):
         return xp.concatenate([below, rising]) + xp.concatenate([falling, above])
 
     def draw(self, x: Inputs, base_samples: BaseSamples, batch: Batch | None = None) -> Draw:
-        # Zero stays in place and the slopes' level is fixed, so the next layer's inputs do not drift.
+        # Zero maps to zero and the slopes' geometric mean is 1, so that the next layer's inputs cannot drift.
         slopes = xp.exp(self.log_slopes - xp.mean(self.log_slopes, axis=0))
         integrals = self._integrals(x) - self._integrals(xp.zeros_like(x[:1]))
         return xp.sum(integrals * slopes[:, None, :], axis=0), xp.zeros_like(slopes, shape=len(x))

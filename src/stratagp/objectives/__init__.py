@@ -1,4 +1,4 @@
-"""What training maximises. An objective is a function from (model, batch, key) to `Terms`."""
+"""The objectives that training maximises. An objective is a function from (model, batch, key) to `Terms`."""
 
 import lazy_loader
 

@@ -27,19 +27,23 @@ _TILE_ROWS = 2048
 
 
 class GaussianSites(NamedTuple):
-    """Σ_n weight_n E log p(y_n | f_n) = constant - ½ Σ precision (y - f)²."""
+    """A Gaussian likelihood as a quadratic in f: Σ_n weight_n E log p(y_n | f_n) = constant - ½ Σ precision (y - f)²."""
 
     precision: Float[Array, "rows outputs"]
     constant: Float[Array, ""]
 
     @classmethod
     def of(cls, precision: Array, log_noise: Array, batch: Batch) -> "GaussianSites":
+        """Make the quadratic from the noise's expected precision and log variance, and the batch's weights."""
         weight = batch.weight[:, None] * batch.observed
         return cls(weight * precision, -0.5 * xp.sum(weight * (xp.log(2 * jnp.pi) + log_noise)))
 
 
 def gaussian_sites(model: DeepGP, inputs: Float[Array, "rows width"], batch: Batch) -> GaussianSites:
-    """The likelihood as a function of f alone, given the last layer's inputs."""
+    """Write the model's likelihood as a quadratic in f, given the last layer's inputs.
+
+    If a GP models the noise, the expectation is taken over it.
+    """
     if not isinstance(model.likelihood, NormalNoise):
         raise InputError(f"A collapsed bound needs Gaussian noise, not {type(model.likelihood).__name__}. Use elbo.")
     mean, variance = (None, None) if isinstance(model.likelihood, Gaussian) else model.last.marginals(inputs)
@@ -47,7 +51,7 @@ def gaussian_sites(model: DeepGP, inputs: Float[Array, "rows width"], batch: Bat
 
 
 class _Statistics(NamedTuple):
-    """The expected log-likelihood is constant + Σ_d (linear_dᵀ v_d - ½ v_dᵀ quadratic_d v_d)."""
+    """The expected log-likelihood as a quadratic in v: constant + Σ_d (linear_dᵀ v_d - ½ v_dᵀ quadratic_d v_d)."""
 
     quadratic: Float[Array, "outputs m m"]
     linear: Float[Array, "outputs m"]
@@ -55,6 +59,7 @@ class _Statistics(NamedTuple):
 
 
 def _tile_statistics(model: DeepGP, batch: Batch, base_samples: BaseSamples) -> _Statistics:
+    """Compute the statistics of some rows, for one draw of the hidden layers."""
     inputs = model.propagate(batch.x, base_samples)[0]
     precision, constant = gaussian_sites(model, inputs, batch)
     features = model.signal.features(inputs)
@@ -67,7 +72,7 @@ def _tile_statistics(model: DeepGP, batch: Batch, base_samples: BaseSamples) -> 
 
 
 def _statistics(model: DeepGP, batch: Batch, base_samples: Draws) -> _Statistics:
-    """Summed over tiles of rows and averaged over draws, one tile at a time."""
+    """Sum the statistics over the rows and average them over the draws, in tiles of rows to bound the memory."""
     rows, n_draws = len(batch.x), len(base_samples)
     n_tiles = rows // math.gcd(rows, _TILE_ROWS) if rows > 2 * _TILE_ROWS else 1
     if n_tiles * n_draws == 1:
@@ -87,6 +92,7 @@ def _statistics(model: DeepGP, batch: Batch, base_samples: Draws) -> _Statistics
 
 
 def _with_summary(statistics: _Statistics, model: ContinuedGP, base_samples: Draws) -> _Statistics:
+    """Add to the statistics the Gaussian factor that summarises the model's earlier rows."""
     summary, n_anchors = model.summary, len(model.summary.anchors.value)
 
     def add(total: _Statistics, draw: BaseSamples) -> tuple[_Statistics, None]:
@@ -101,7 +107,7 @@ def _with_summary(statistics: _Statistics, model: ContinuedGP, base_samples: Dra
 
 
 def _optimum(statistics: _Statistics) -> tuple[Float[Array, "outputs m m"], Float[Array, "outputs m"]]:
-    """R, where R Rᵀ is the optimal covariance, and Rᵀ linear."""
+    """Return R and Rᵀ linear, where the optimal q(v) has covariance R Rᵀ and mean R Rᵀ linear."""
     identity = xp.of(statistics).eye(statistics.linear.shape[1], dtype=statistics.linear.dtype)
     factor = mapped(covariance_factor, identity + statistics.quadratic)
     return factor, xp.einsum("dmk,dm->dk", factor, statistics.linear)
@@ -109,7 +115,36 @@ def _optimum(statistics: _Statistics) -> tuple[Float[Array, "outputs m m"], Floa
 
 @whole_table
 def collapsed_bound(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> Terms:
-    """log N(y | 0, Q + noise) - ½ tr((K - Q) / noise), with Q = K_xz K_zz⁻¹ K_zx (Titsias 2009)."""
+    """Compute the collapsed bound of Titsias (2009), which is the ELBO at the last layer's optimal q(u).
+
+    The bound is log N(y | 0, Q + Σ) - ½ tr Σ⁻¹ (K - Q), where Q = K_xz K_zz⁻¹ K_zx and Σ is the covariance of the
+    noise. Hidden layers are drawn once, and their KL terms are subtracted. Training on this bound does not change the
+    last layer's q(u), so call `with_optimal_signal` before you predict.
+
+    Args:
+        model: a sparse or deep GP with Gaussian noise.
+        batch: the whole table. The bound is not a sum over rows, so a minibatch will not do.
+        key: a JAX random key for the draw of any hidden layers.
+
+    Returns:
+        The terms. The whole bound is in `shared`.
+
+    Examples:
+        At the optimal q(u), the ELBO equals the collapsed bound.
+
+        >>> import jax
+        >>> import numpy as np
+        >>> from stratagp.likelihoods import Gaussian
+        >>> from stratagp.models import build_deep_gp
+        >>> from stratagp.objectives import Batch, collapsed_bound, elbo, with_optimal_signal
+        >>> x = np.linspace(-2, 2, 30)[:, None]
+        >>> batch, key = Batch.of(x, np.sin(x)), jax.random.key(0)
+        >>> model = build_deep_gp(x, Gaussian(0.1), n_inducing=5)
+        >>> bound = jax.jit(collapsed_bound)(model, batch, key).total(batch)
+        >>> best = jax.jit(with_optimal_signal)(model, batch)
+        >>> bool(abs(jax.jit(elbo)(best, batch, key).total(batch) - bound) < 0.01)
+        True
+    """
     model = model.prepare()
     statistics = _statistics(model, batch, hidden_base_samples(model, batch, key, 1))
     factor, white = _optimum(statistics)
@@ -118,9 +153,18 @@ def collapsed_bound(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> Terms:
 
 
 def with_optimal_signal(model: DeepGP, batch: Batch, noise: Draws | None = None) -> DeepGP:
-    """The model with the last layer's q(u) set to the maximum of the ELBO, or of the streaming bound.
+    """Set the last layer's q(u) to the one that maximises the ELBO, in closed form.
 
-    `noise` holds the base samples to average over. With None, the hidden layers pass on their means.
+    For a `ContinuedGP` it maximises the streaming bound. If another GP models the noise, that one is left as it is.
+
+    Args:
+        model: a sparse or deep GP with Gaussian noise.
+        batch: the whole table.
+        noise: standard normal values for the draws of the hidden layers, over which the ELBO is averaged. Their shape
+            is (draws, rows or 1, `model.noise_width`). With None, the hidden layers pass on their means.
+
+    Returns:
+        A copy of the model, whose last layer has a `FullPosterior`.
     """
     base_samples = jnp.zeros((1, 1, model.noise_width)) if noise is None else noise
     prepared = model.prepare()

@@ -15,10 +15,11 @@ from stratagp.objectives.terms import Terms
 
 
 def _cavity(layer: GPLayer, share: float) -> tuple[GPLayer, Float[Array, ""]]:
-    """The layer with `share` of its data taken out of q(v) = N(m, S), and its part of the energy.
+    """Return the layer with its cavity distribution in place of q(v), and the layer's term of the energy.
 
-    With A = I + share (S - I), the cavity is N((1 - share) A⁻¹ m, A⁻¹ S). The published φ terms nearly
-    cancel. Their sum is ½ log|S| - log|A| / (2 share) - ½ (1 - share) mᵀ A⁻¹ m, which does not.
+    The cavity is q(v) = N(m, S) with the fraction `share` of the data's factor divided out. With A = I + share (S - I),
+    it is N((1 - share) A⁻¹ m, A⁻¹ S). The paper's log normalisers φ nearly cancel, which loses precision. So their sum
+    is computed directly, as ½ log|S| - log|A| / (2 share) - ½ (1 - share) mᵀ A⁻¹ m.
     """
     prepared, mean = layer.shared_work(), layer.posterior.mean
     change = layer.posterior.changes(prepared.posterior)
@@ -33,10 +34,21 @@ def _cavity(layer: GPLayer, share: float) -> tuple[GPLayer, Float[Array, ""]]:
 
 
 def ep_energy(model: MomentMatchedGP, batch: Batch, key: PRNGKeyArray, n_rows: float, alpha: float = 1.0) -> Terms:
-    """Σ_n log E_cavity[p(y_n | f_n)^α] / α, plus the normalisers of the tied factors.
+    """Compute the energy of approximate expectation propagation (Bui et al. 2016).
 
-    It is no bound, and tends to the ELBO as α tends to 0. Bind `n_rows`, the table's total weight, with
-    functools.partial, and train in float64.
+    The energy is Σ_n log E_cavity[p(y_n | f_n)^α] / α, plus a term for each GP that takes the place of its KL
+    divergence. It is not a bound on the evidence, but it tends to the ELBO as α tends to 0. To train on it, bind
+    `n_rows` with `functools.partial`, and use float64.
+
+    Args:
+        model: a deep GP that passes on means and variances, from `MomentMatchedGP.of`.
+        batch: a whole table or a minibatch.
+        key: unused, since nothing is drawn.
+        n_rows: the number of rows in the whole table, or their total weight.
+        alpha: the power α, above 0 and at most 1. The default, 1, gives ordinary expectation propagation.
+
+    Returns:
+        The terms, whose `total(batch)` estimates the energy.
     """
     if not isinstance(model, MomentMatchedGP):
         raise InputError("ep_energy needs a model that passes on moments. Use MomentMatchedGP.of(model).")

@@ -1,4 +1,4 @@
-"""What a recipe adds to an objective: a weak prior that keeps ARD from chasing noise, and a summary of old rows."""
+"""Terms that the sparse model's fit adds to an objective: a prior on lengthscales, and a summary of earlier rows."""
 
 from functools import cache, partial, update_wrapper
 
@@ -12,12 +12,13 @@ from stratagp.objectives.streaming import streaming_bound
 from stratagp.objectives.terms import Objective, Terms
 
 
-# Cached, so that fits share one function and therefore its compiled code.
+# The cache gives every fit the same function object, so that fits share compiled code.
 @cache
 def with_lengthscale_prior(objective: Objective, std: float = 1.0, kl_weight: float = 1.0) -> Objective:
-    """The objective plus the log of a prior: in each kernel, a log lengthscale is N(their mean, std²).
+    """Add a weak prior on the lengthscales to an objective, so that they do not overfit the noise.
 
-    `kl_weight` multiplies what the objective's rows share, which for the ELBO is minus the KL terms.
+    Within each kernel, a log lengthscale is normal around the mean of them all, with standard deviation `std`.
+    `kl_weight` multiplies the objective's shared term, which for the ELBO is minus the KL divergences.
     """
 
     def penalised(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> Terms:
@@ -30,5 +31,8 @@ def with_lengthscale_prior(objective: Objective, std: float = 1.0, kl_weight: fl
 
 @cache
 def with_summary(objective: Objective) -> Objective:
-    """The streaming form of an objective. The summary stands for rows, so the KL's weight does not touch it."""
+    """Add to an objective the expected log-likelihood of the earlier rows that a `ContinuedGP` summarises.
+
+    The term is added outside the objective, so that any `kl_weight` in it does not scale the earlier rows.
+    """
     return partial(streaming_bound, objective=objective)

@@ -13,16 +13,18 @@ from stratagp.objectives.terms import Terms
 def hidden_base_samples(
     model: DeepGP, batch: Batch, key: PRNGKeyArray, *samples: int
 ) -> Float[Array, "*samples rows _"]:
+    """Draw the standard normal values that the hidden layers need for each row, with leading axes `samples`."""
     return jax.random.normal(key, (*samples, len(batch.x), model.noise_width), batch.x.dtype)
 
 
 def _expected_log_likelihood(model: DeepGP, features: Array, batch: Batch, key: PRNGKeyArray) -> Float[Array, " rows"]:
+    """Return each row's E log p(y | f), summed over its observed targets, given the last layer's inputs."""
     cells = model.likelihood.expected_log_prob(*model.last.marginals(features), batch, jax.random.fold_in(key, 1))
     return jnp.sum(batch.observed * cells, axis=1)
 
 
 def elbo(model: DeepGP, batch: Batch, key: PRNGKeyArray, n_draws: int = 1) -> Terms:
-    """Estimate the doubly stochastic evidence lower bound of Salimbeni and Deisenroth (2017).
+    """Estimate the doubly stochastic evidence lower bound (ELBO) of Salimbeni and Deisenroth (2017).
 
     The bound is Σ_n E_q log p(y_n | f_n) - Σ_layers KL[q(u) ‖ p(u)]. Each row is drawn through the hidden layers, and
     the likelihood integrates over the last one.
@@ -35,6 +37,19 @@ def elbo(model: DeepGP, batch: Batch, key: PRNGKeyArray, n_draws: int = 1) -> Te
 
     Returns:
         The terms, whose `total(batch)` is an unbiased estimate of the bound.
+
+    Examples:
+        >>> import jax
+        >>> import numpy as np
+        >>> from stratagp.likelihoods import Gaussian
+        >>> from stratagp.models import build_deep_gp
+        >>> from stratagp.objectives import Batch, elbo
+        >>> x = np.linspace(-2, 2, 30)[:, None]
+        >>> batch = Batch.of(x, np.sin(x))
+        >>> model = build_deep_gp(x, Gaussian(), hidden_widths=[1], n_inducing=5)
+        >>> terms = jax.jit(elbo)(model, batch, jax.random.key(0))
+        >>> terms.per_row.shape, terms.total(batch).shape
+        ((30,), ())
     """
     model = model.prepare()
 
@@ -47,10 +62,20 @@ def elbo(model: DeepGP, batch: Batch, key: PRNGKeyArray, n_draws: int = 1) -> Te
 
 
 def importance_weighted_bound(model: DeepGP, batch: Batch, key: PRNGKeyArray, n_copies: int = 5) -> Terms:
-    """Σ_n log mean_k exp(E log p(y_n | f_nk) + log p(w_nk) - log q(w_nk)) - Σ KL.
+    """Estimate the importance-weighted bound of Salimbeni et al. (2019), for a deep GP with latent variables w.
 
-    A row's `n_copies` importance samples differ only in their latent variables: they share one draw of each
-    hidden function.
+    The bound is Σ_n log mean_k exp(E log p(y_n | f_nk) + log p(w_nk) - log q(w_nk)) - Σ KL. The importance samples k of
+    a row differ only in their latent variables, and share one draw of each hidden function. So without a `LatentLayer`
+    it equals the ELBO.
+
+    Args:
+        model: the deep GP.
+        batch: a whole table or a minibatch.
+        key: a JAX random key for the draws.
+        n_copies: the number of importance samples for each row. More give a tighter bound.
+
+    Returns:
+        The terms, whose `total(batch)` is an unbiased estimate of the bound.
     """
     model = model.prepare()
     repeated = jnp.broadcast_to(batch.x, (n_copies, *batch.x.shape))

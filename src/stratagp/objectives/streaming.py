@@ -1,6 +1,6 @@
-"""The streaming bound (Bui et al. 2017), in which a Gaussian factor stands for rows that are gone.
+"""The streaming bound (Bui et al. 2017), in which a Gaussian factor replaces the likelihood of earlier rows.
 
-The factor is on the values of the whole deep function at a few anchor inputs. So it keeps its meaning when the
+The factor is a function of the whole deep GP's values at a few fixed inputs, called anchors. So it stays valid when the
 kernels, the inducing points or the layers change.
 """
 
@@ -28,40 +28,66 @@ _BLOCK_ROWS, _BLOCK_PATCHES = 1024, 9216
 
 
 class Summary(Module):
-    """The log-likelihood of earlier rows, up to a constant, as a quadratic in a = f(anchors).
+    """The log-likelihood of earlier rows, approximated by a quadratic in a = f(anchors). `summarise` makes one.
 
-    For each output it is slopeᵀ (a - centre) - ½ (a - centre)ᵀ precision (a - centre).
+    For each output it is slopeᵀ (a - centre) - ½ (a - centre)ᵀ precision (a - centre), up to a constant.
+
+    Attributes:
+        anchors: the inputs at which f is evaluated, of shape (anchors, inputs).
+        centre: the values of f around which the quadratic is expanded, of shape (outputs, anchors).
+        slope: the gradient there, of shape (outputs, anchors).
+        precision: minus the Hessian, of shape (outputs, anchors, anchors), or with one matrix for all outputs.
     """
 
     needs_jax = True
 
-    anchors: Fixed  # (anchors, width)
-    centre: Fixed  # (outputs, anchors)
-    slope: Fixed  # (outputs, anchors)
-    precision: Fixed  # (outputs, anchors, anchors), or one matrix for all outputs
+    anchors: Fixed
+    centre: Fixed
+    slope: Fixed
+    precision: Fixed
 
 
 class ContinuedGP(DeepGP):
-    """A deep GP together with the summary of the rows that it no longer has."""
+    """A deep GP with a summary of rows that are no longer available, to be trained on `streaming_bound`.
+
+    Make one with `ContinuedGP.of`.
+
+    Attributes:
+        summary: the approximate log-likelihood of the earlier rows.
+        hidden_summaries: for each hidden layer, None or a like factor on that layer's own GP values, with anchors in
+            that layer's input space.
+    """
 
     summary: Summary
-    # For each hidden layer, None or a factor on that layer's own GP values, at anchors in its own input space.
     hidden_summaries: tuple[Summary | None, ...]
 
     @classmethod
     def of(cls, model: DeepGP, summary: Summary, hidden_summaries: Sequence[Summary | None] = ()) -> "ContinuedGP":
+        """Attach a summary of earlier rows to a deep GP.
+
+        Args:
+            model: the deep GP from which training goes on.
+            summary: the result of `summarise`.
+            hidden_summaries: optional factors on the hidden layers' own values, one or None for each layer.
+
+        Returns:
+            A model with the same layers and likelihood.
+        """
         return cls(model.likelihood, model.hidden, model.last, summary, tuple(hidden_summaries))
 
 
 def projected(summary: Summary, layer: GPLayer, inputs: Float[Array, "anchors width"]) -> tuple[Array, Array, Array]:
-    """The layer's features A at the anchors, A precision, and A precision Aᵀ."""
+    """Return the layer's whitened features A at the anchors, A P and A P Aᵀ, where P is the summary's precision."""
     features = layer.features(inputs)
     weighted = jnp.stack([product(features, matrix) for matrix in summary.precision.value])
     return features, weighted, weighted @ features.T
 
 
 def _expected(summary: Summary, layer: GPLayer, inputs: Float[Array, "anchors width"]) -> Float[Array, ""]:
-    """E_q of the factor. Up to a constant, it is KL[q(a) ‖ p_old(a)] - KL[q(a) ‖ q_old(a)]."""
+    """Return the summary's expectation under the layer's posterior, given the layer's inputs at the anchors.
+
+    Up to a constant, it is KL[q(a) ‖ p_old(a)] - KL[q(a) ‖ q_old(a)].
+    """
     precision, (features, _, quadratic) = summary.precision.value, projected(summary, layer, inputs)
     shift = layer.posterior.mean.T @ features - summary.centre.value
     changes = layer.posterior.changes(layer.shared_work().posterior)
@@ -71,6 +97,7 @@ def _expected(summary: Summary, layer: GPLayer, inputs: Float[Array, "anchors wi
 
 
 def _expected_summary(model: ContinuedGP, key: PRNGKeyArray) -> Float[Array, ""]:
+    """Estimate the expectation of all of the model's summaries, from one draw of the hidden layers."""
     anchors = model.summary.anchors.value
     base_samples = jax.random.normal(key, (len(anchors), model.noise_width), anchors.dtype)
     total = _expected(model.summary, model.signal, model.propagate(anchors, base_samples)[0])
@@ -80,19 +107,33 @@ def _expected_summary(model: ContinuedGP, key: PRNGKeyArray) -> Float[Array, ""]
 
 
 def streaming_bound(model: ContinuedGP, batch: Batch, key: PRNGKeyArray, objective: Objective = elbo) -> Terms:
-    """The objective of the rows at hand, plus the expected summary of the others."""
+    """Estimate the streaming bound of Bui, Nguyen and Turner (2017), for learning new rows without the old ones.
+
+    It is the objective of the new rows, plus the expectation under q of the model's `Summary` of the old ones.
+
+    Args:
+        model: the deep GP with its summary, from `ContinuedGP.of`.
+        batch: the new rows, or a minibatch of them.
+        key: a JAX random key for the draws.
+        objective: the objective of the new rows.
+
+    Returns:
+        The terms of `objective`, with the summary's expectation added to `shared`.
+    """
     model = model.prepare()
     per_row, shared = objective(model, batch, key)
     return Terms(per_row, shared + _expected_summary(model, jax.random.fold_in(key, 2)))
 
 
 def _at_mean(model: DeepGP, x: Array) -> tuple[Array, Array, Array]:
+    """Pass x through the hidden layers' means, and return the last layer's inputs, means and variances."""
     inputs = model.propagate(x, jnp.zeros((1, model.noise_width)))[0]
     return inputs, *model.last.marginals(inputs)
 
 
 @compiled
 def _anchored(model: DeepGP, anchors: Array) -> tuple[Array, Array, Array]:
+    """Return the last layer's inputs at the anchors, the mean of f there, and the inverse Cholesky factor of K."""
     inputs, mean, _ = _at_mean(model, anchors)
     gram = model.signal.kernel.gram(inputs)
     whitener = inverse_cholesky(gram + model.signal.jitter.value * jnp.mean(jnp.diag(gram)) * jnp.eye(len(gram)))
@@ -101,7 +142,11 @@ def _anchored(model: DeepGP, anchors: Array) -> tuple[Array, Array, Array]:
 
 @compiled
 def _row_factors(model: DeepGP, anchored: tuple[Array, ...], batch: Batch) -> tuple[Array, ...]:
-    """The weights that interpolate f from the anchors, f's mean, and the log-likelihood's slope and curvature in f."""
+    """Return what the rows contribute to a summary.
+
+    That is the weights that interpolate f from the anchors to each row, the mean of f at each row, and the slope and
+    curvature of the row's expected log-likelihood in f.
+    """
     (inputs, mean, variance), (anchor_inputs, _, whitener) = _at_mean(model, batch.x), anchored
 
     def fit(mean: Array, variance: Array, key: PRNGKeyArray) -> Array:
@@ -109,7 +154,7 @@ def _row_factors(model: DeepGP, anchored: tuple[Array, ...], batch: Batch) -> tu
             batch.weight[:, None] * batch.observed * model.likelihood.expected_log_prob(mean, variance, batch, key)
         )
 
-    # The softmax's expectation is sampled.
+    # Average over 16 keys, because the softmax likelihood estimates its expectation by sampling.
     slopes = jax.vmap(jax.grad(fit, (0, 1)), (None, None, 0))(mean, variance, jax.random.split(jax.random.key(0), 16))
     mean, by_mean, by_variance = (
         cells[:, : model.signal.noise_width].T for cells in (mean, *(slope.mean(0) for slope in slopes))
@@ -119,9 +164,18 @@ def _row_factors(model: DeepGP, anchored: tuple[Array, ...], batch: Batch) -> tu
 
 
 def summarise(model: DeepGP, rows: Batch, anchors: Float[np.ndarray, "anchors width"]) -> Summary:
-    """The summary of `rows` under a trained model, and of the model's own summary if it has one.
+    """Approximate the log-likelihood of some rows by a Gaussian factor, so that the rows can be discarded.
 
-    With one layer, Gaussian noise and the inducing inputs as anchors, this is exactly q(u) / p(u).
+    With one layer, Gaussian noise and the inducing inputs as anchors, the factor is exactly q(u) / p(u).
+
+    Args:
+        model: a deep GP that was trained on the rows. If it is a `ContinuedGP`, its own summary is included.
+        rows: the rows to summarise.
+        anchors: the inputs at whose function values the factor is placed, of shape (anchors, inputs). They should cover
+            the rows, as inducing inputs do.
+
+    Returns:
+        The summary, for `ContinuedGP.of`.
     """
     plain = DeepGP(model.likelihood, model.hidden, model.last)
     block_rows = int(np.clip(_BLOCK_PATCHES // model.patches_per_row, 16, _BLOCK_ROWS))
@@ -152,5 +206,5 @@ def summarise(model: DeepGP, rows: Batch, anchors: Float[np.ndarray, "anchors wi
 
 
 def without_summary(model: Model) -> Model:
-    """What is left of a `ContinuedGP` once training is over. A stack's lead may be one."""
+    """Replace each `ContinuedGP` inside the model by a plain `DeepGP`, for use once training is over."""
     return map_parts(ContinuedGP, lambda part: DeepGP(part.likelihood, part.hidden, part.last), model)

@@ -1,4 +1,4 @@
-"""The contract between objectives and training."""
+"""What an objective returns, and how training adds it up."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -39,6 +39,6 @@ Function = TypeVar("Function", bound=Callable[..., Terms])
 
 
 def whole_table(objective: Function) -> Function:
-    """Mark an objective that is no sum over rows, so that training never splits its table."""
+    """Mark an objective that is not a sum over rows, so that training always gives it the whole table at once."""
     objective.needs_whole_table = True  # type: ignore[attr-defined]
     return objective
