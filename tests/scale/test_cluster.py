@@ -131,7 +131,7 @@ def test_the_default_model_learns_from_the_rows_of_both_processes_and_resumes(tm
     [
         (["--rank", 0], "need --coordinator"),
         (["--coordinator", "127.0.0.1", "--processes", 2, "--rank", 0], "must be HOST:PORT"),
-        (["--coordinator", "127.0.0.1:1", "--processes", 2, "--rank", 2], "a rank from 0 below it"),
+        (["--coordinator", "127.0.0.1:1", "--processes", 2, "--rank", 2], "a rank below that number"),
         (["--coordinator", "127.0.0.1:1", "--launcher", "mpi"], "OMPI_COMM_WORLD_RANK is not set"),
         (["--resume"], "--resume needs --checkpoint"),
     ],

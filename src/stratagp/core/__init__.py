@@ -1,1 +1,1 @@
-"""Parameters, linear algebra, errors and the runtime. This file imports nothing, so that start-up is quick."""
+"""Parameters, linear algebra, compilation and the runtime. This file imports nothing, so that start-up is quick."""

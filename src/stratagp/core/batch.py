@@ -52,7 +52,7 @@ class Batch(NamedTuple):
         known = np.asarray(known_variance, np.float64)
         return cls(
             inputs,
-            # A NaN would poison the gradients even at weight zero.
+            # A NaN would make the gradients NaN, even with a weight of zero.
             np.where(observed, targets, 0.0),
             observed.astype(np.float64),
             np.broadcast_to(known[:, None] if known.ndim == 1 else known, targets.shape),
@@ -60,9 +60,11 @@ class Batch(NamedTuple):
         )
 
     def take(self, rows: np.ndarray | slice) -> "Batch":
+        """Select rows by their indices, a mask or a slice. Each keeps its weight."""
         return Batch(*(field[rows] for field in self))
 
     def of_output(self, output: int) -> "Batch":
+        """Keep only one of the target columns."""
         return self._replace(**{name: getattr(self, name)[:, [output]] for name in ("y", "observed", "known_variance")})
 
     def sampled(self, most_rows: int, seed: int = 0) -> Int[np.ndarray, " some"]:
@@ -74,7 +76,15 @@ class Batch(NamedTuple):
         return self.take(self.sampled(most_rows, seed))
 
     def sample(self, most_rows: int, seed: int = 0) -> "Batch":
-        """Pick up to `most_rows` of the rows at random, weighted so that `Terms.total` estimates the whole table's."""
+        """Pick rows at random without replacement, in NumPy.
+
+        Args:
+            most_rows: the number of rows to pick. A smaller batch gives all of its rows.
+            seed: the seed of the choice.
+
+        Returns:
+            The rows, weighted so that `Terms.total` on them estimates the objective of the whole table.
+        """
         rows = self.subset(most_rows, seed)
         return rows._replace(weight=rows.weight * (len(self.x) / len(rows.x)))
 
@@ -95,6 +105,7 @@ class Batch(NamedTuple):
         return rows._replace(weight=rows.weight * (len(self.x) / n_rows))
 
     def padded(self, n_rows: int) -> "Batch":
+        """Extend the batch to `n_rows` with copies of its last row that have weight zero."""
         index = np.arange(n_rows)
         batch = self.take(np.minimum(index, len(self.x) - 1))
         return batch._replace(weight=batch.weight * (index < len(self.x)))

@@ -1,4 +1,4 @@
-"""The user's own cache, for downloads and compiled code."""
+"""The per-user cache folder, for downloads and for JAX's compiled code."""
 
 import os
 import warnings
@@ -17,26 +17,28 @@ _SWITCHING = Lock()
 
 
 def cache_folder(name: str) -> Path:
+    """Return the path of a subfolder of the cache. STRATAGP_CACHE_DIR overrides the platform's usual place."""
     return Path(os.environ.get("STRATAGP_CACHE_DIR") or platformdirs.user_cache_dir("stratagp"), name)
 
 
 def _is_private(folder: Path) -> bool:
+    """Return whether this user owns the folder and nobody else has access. On Windows it is assumed."""
     status = folder.lstat()
     return not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o077)
 
 
 def _settings() -> dict[str, object]:
-    """JAX's, for a cache in the private folder. Empty if the user has turned it off."""
+    """Create the folder for compiled code, and return the JAX settings that use it, or {} if the cache is off."""
     megabytes, folder = os.environ.get("STRATAGP_CACHE_MB") or str(_DEFAULT_MEGABYTES), cache_folder("compiled")
     if not megabytes.isdecimal():
         raise ValueError(f"STRATAGP_CACHE_MB must be a whole number, not {megabytes!r}")
     if int(megabytes) == 0:
         return {}
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # Whoever can write there can run code as this user.
+    # Anyone who can write to this folder could run code as this user.
     if not _is_private(folder):
         raise ValueError(f"{folder} must be your own folder, with mode 700")
-    # One entry without its time of use, as a killed process leaves it, would stop JAX from adding any other.
+    # A killed process can leave an entry without its access-time file, which would stop JAX from adding any more.
     for entry in folder.glob("*-cache"):
         entry.with_name(entry.name.removesuffix("cache") + "atime").touch()
     return {
@@ -47,7 +49,7 @@ def _settings() -> dict[str, object]:
 
 
 def _apply(settings: Mapping[str, object]) -> Callable[[], object]:
-    """Returns what undoes it."""
+    """Apply JAX settings, and return a function that restores the previous ones."""
     from jax import config
     from jax.experimental.compilation_cache import compilation_cache
 
@@ -59,9 +61,13 @@ def _apply(settings: Mapping[str, object]) -> Callable[[], object]:
 
 
 def use_cache() -> Path | None:
-    """Keep all of JAX's compiled code between processes, and return its folder, or None if the cache is off.
+    """Keep all of JAX's compiled code on disk, so that later processes need not compile it again.
 
-    Training does so by itself. STRATAGP_CACHE_MB caps the size (default 500), and 0 turns the cache off.
+    Training already does this for its own code. The environment variable STRATAGP_CACHE_MB limits the size of the cache
+    (500 by default), and 0 turns it off.
+
+    Returns:
+        The cache's folder, or None if the cache is off or cannot be used.
     """
     try:
         settings = _settings()
@@ -76,7 +82,10 @@ def use_cache() -> Path | None:
 
 @contextmanager
 def private_cache() -> Iterator[None]:
-    """Inside the block only, and not if the program has a cache of its own. Nobody asked, so a failure is silent."""
+    """Cache compiled code on disk within the block, unless the program has set up a JAX cache of its own.
+
+    The user did not ask for this cache, so a failure to set it up is not reported.
+    """
     from jax import config
 
     with ExitStack() as undo:

@@ -1,4 +1,4 @@
-"""Several processes on JAX's distributed runtime. See docs/scale.md."""
+"""Training with several processes, through JAX's distributed runtime. docs/scale.md is the guide."""
 
 import os
 import socket
@@ -30,23 +30,27 @@ _HEARTBEAT_SECONDS = 30
 
 
 def _from_launcher(launcher: str) -> tuple[int, int, list[int] | None]:
+    """Read this process's rank, the number of processes, and any GPU to use, from the launcher's variables."""
     if launcher not in _LAUNCHERS:
         raise InputError(f'The launcher must be "slurm" or "mpi", not {launcher!r}.')
     for rank, count, local in _LAUNCHERS[launcher]:
         if all(os.environ.get(name, "").isdecimal() for name in (rank, count)):
-            # Each process takes one GPU, unless the launcher has already shown it only one.
+            # Each process takes one GPU, unless the launcher has already made only one visible to it.
             picks = os.environ.get(local, "").isdecimal() and "," in os.environ.get("CUDA_VISIBLE_DEVICES", ",")
             return int(os.environ[rank]), int(os.environ[count]), [int(os.environ[local])] if picks else None
     raise InputError(f"{_LAUNCHERS[launcher][0][0]} is not set. Start each process with srun or mpirun.")
 
 
 def _local_address(coordinator: str, rank: int) -> str:
-    """This machine's address on the route to the coordinator, once that can be bound or reached."""
+    """Return this machine's address on the route to the coordinator.
+
+    Process 0 checks that it can listen at the coordinator's address, and the others wait until they can connect.
+    """
     host, _, port = coordinator.rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 65536):
         raise InputError(f"The coordinator must be HOST:PORT, such as 10.0.0.1:7700, not {coordinator!r}.")
     address, deadline = (host.strip("[]"), int(port)), time.monotonic() + _JOIN_SECONDS
-    # JAX ends the whole process on either failure, with a message that does not name the cause.
+    # Check this here, because JAX would end the whole process with a message that does not name the cause.
     while True:
         try:
             if rank:
@@ -67,7 +71,10 @@ def _local_address(coordinator: str, rank: int) -> str:
 
 
 def _warn_if_unreachable(coordinator: str, address: str) -> None:
-    """Debian maps a machine's own name to 127.0.1.1. That still serves processes on the one machine."""
+    """Warn if the coordinator's name resolves to a loopback address, as a machine's own name does on Debian.
+
+    It is not an error, since it works if all processes are on one machine.
+    """
     host = coordinator.rpartition(":")[0].strip("[]").lower()
     if ip_address(address).is_loopback and host not in (address, "localhost"):
         warnings.warn(
@@ -78,7 +85,10 @@ def _warn_if_unreachable(coordinator: str, address: str) -> None:
 
 
 def _bind_gloo(address: str) -> None:
-    """Gloo would listen wherever the machine's name points. JAX has no public setting for that."""
+    """Make Gloo, JAX's library for communication between CPUs, listen on `address`.
+
+    By default it listens on the address of the machine's name, and JAX has no public setting to change that.
+    """
     from jax._src import distributed, xla_bridge
     from jax._src.lib import _jax
     from jax.extend.backend import register_backend_factory
@@ -94,14 +104,22 @@ def _bind_gloo(address: str) -> None:
 def use_cluster(
     coordinator: str, n_processes: int | None = None, rank: int | None = None, *, launcher: str | None = None
 ) -> int:
-    """Join other processes, so that a fit to files is shared between them. Returns this process's rank.
+    """Join a cluster of processes, so that they share the work of a fit to `TableFiles`.
 
-    Call it before anything else computes with JAX. The traffic is neither authenticated nor encrypted.
+    Call it in every process, before anything else computes with JAX. The traffic between the processes is neither
+    authenticated nor encrypted.
 
     Args:
-        coordinator: HOST:PORT of process 0, which listens on that address alone.
-        n_processes, rank: how many processes there are, and this one's number from 0.
-        launcher: "slurm" or "mpi", to take those two from the launcher's environment.
+        coordinator: the HOST:PORT of process 0, which listens on that address only.
+        n_processes: the number of processes.
+        rank: this process's number, from 0.
+        launcher: "slurm" or "mpi", to read `n_processes` and `rank` from that launcher's environment variables.
+
+    Returns:
+        This process's rank.
+
+    Raises:
+        ClusterError: the coordinator did not answer, or the processes could not join.
     """
     import jax
 
@@ -111,11 +129,11 @@ def use_cluster(
     if launcher is not None and n_processes is rank is None:
         rank, n_processes, devices = _from_launcher(launcher)
     elif launcher is not None or n_processes is None or rank is None or not 0 <= rank < n_processes:
-        raise InputError("A cluster needs either a launcher, or the number of processes and a rank from 0 below it.")
+        raise InputError("A cluster needs either a launcher, or the number of processes and a rank below that number.")
     address = _local_address(coordinator, rank)
     if rank == 0 and n_processes > 1:
         _warn_if_unreachable(coordinator, address)
-    # That service would take over SIGTERM, on which a checkpoint is due.
+    # JAX's preemption service would take over SIGTERM, which is needed here to save a checkpoint.
     jax.config.update("jax_enable_preemption_service", False)
     # JAX 0.12 hangs if one process finds a shared step in its cache and another does not.
     jax.config.update("jax_enable_compilation_cache", False)
@@ -141,6 +159,7 @@ def use_cluster(
 
 @contextmanager
 def lost_peers_explained() -> Iterator[None]:
+    """Turn a communication error from Gloo or NCCL within the block into a `ClusterError` that says what to do."""
     try:
         yield
     except (RuntimeError, ValueError) as error:
@@ -153,29 +172,32 @@ def lost_peers_explained() -> Iterator[None]:
 
 
 def _gather(content: bytes) -> list[bytes]:
+    """Send bytes to all processes, and return what each process sent, in the order of their ranks."""
     from jax.experimental import multihost_utils
 
-    def everyones(array: np.ndarray) -> np.ndarray:
+    def from_all(array: np.ndarray) -> np.ndarray:
         return interruptibly(lambda: multihost_utils.process_allgather(array), np.float64)
 
     with lost_peers_explained():
-        sizes = everyones(np.array(len(content)))
-        # Each length is compiled anew, so there are few.
+        sizes = from_all(np.array(len(content)))
+        # Pad to a power of two, because each new length needs a compilation.
         padded = content.ljust(1 << max(int(sizes.max()).bit_length(), 12))
-        rows = everyones(np.frombuffer(padded, np.uint8))
+        rows = from_all(np.frombuffer(padded, np.uint8))
     return [row[:size].tobytes() for row, size in zip(rows, sizes, strict=True)]
 
 
 @cache
 def _connect() -> None:
-    """Gloo connects at the first collective, and gives up on a peer that is 30 s late for it.
+    """Open the connections between the processes with an empty exchange.
 
-    So that comes as JAX starts, which the processes do together. In `use_cluster` it would rule out a later `use_cpus`.
+    Gloo connects at the first exchange, and gives up on a process that is 30 s late for it. So this is called as JAX
+    starts, which the processes do together. `use_cluster` cannot call it, as that would rule out a later `use_cpus`.
     """
     _gather(b"")
 
 
 def current_process_group() -> ProcessGroup:
+    """Return the cluster's processes, or a group of this process alone if it has not joined a cluster."""
     if (jax := loaded_jax()) is None or not jax.distributed.is_initialized():
         return ALONE
     backend()

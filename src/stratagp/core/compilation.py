@@ -1,7 +1,7 @@
-"""Compiled programs, of which only the most recently used are kept.
+"""Compiling functions with JAX, while keeping only the most recently used programs.
 
-JAX keeps a jitted function's code for every shape for as long as the function lives. A fit's programs hold about
-2,000 memory maps, and Linux ends a process at 65,530. So each shape gets a function of its own, which can be let go.
+JAX keeps a jitted function's code for every shape for as long as the function exists. One fit's programs hold about
+2,000 memory maps, and Linux allows a process 65,530. So each shape gets a function of its own, which can be discarded.
 """
 
 from collections.abc import Callable
@@ -20,27 +20,29 @@ from stratagp.core.parts import leaves_of
 from stratagp.core.runtime import backend, pick_device
 
 Result = TypeVar("Result")
-# A default fit takes 6, and other models up to 16 with their predictions. Several can take turns.
+# One fit with its predictions needs up to 16 programs, so several models can be used in turn without compiling again.
 MOST_PROGRAMS = 96
-# Beside "full", "light" compiles 2.5 times as fast and runs 15% slower. "least": 5.5 times, and 2.5 times as slow.
+# Compared with "full", "light" compiles 2.5 times as fast and runs 15% slower, and "least" compiles 5.5 times as fast
+# and runs 2.5 times as slowly.
 Effort = Literal["least", "light", "full"]
 Options = tuple[tuple[str, Any], ...]
 _QUICKER_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False, "xla_llvm_disable_expensive_passes": True}
 # XLA would time many versions of each matrix product, for 30 s or more. These leave the products to cuBLAS.
 _GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
-# On fewer numbers than this, NumPy is done in about the seconds that compiling for an accelerator takes.
+# With fewer numbers than this, NumPy finishes in about the time that compiling for an accelerator would take.
 _FEWEST_ACCELERATED_NUMBERS = 2**21
 
 
 @dataclass(frozen=True)
 class _Form:
-    """All of a tree but the contents of its arrays."""
+    """A hashable description of a pytree, with everything except the values in its arrays."""
 
-    layout: Any  # a PyTreeDef
-    # An array's (None, shape, dtype), or another leaf's (type, value), since 1 == 1.0 == True.
+    layout: Any  # A PyTreeDef.
+    # (None, shape, dtype) for an array, and (type, value) for any other leaf. The type tells 1, 1.0 and True apart.
     leaves: tuple[tuple[object, ...], ...]
 
     def filled(self, arrays: list[Array]) -> Any:
+        """Rebuild the pytree with these arrays."""
         remaining = iter(arrays)
         return self.layout.unflatten([leaf[1] if leaf[0] else next(remaining) for leaf in self.leaves])
 
@@ -49,6 +51,7 @@ when_jax_loads(lambda: import_module("jax.tree_util").register_static(_Form))
 
 
 def _taken_apart(tree: object) -> tuple[_Form, list[Array]]:
+    """Split a pytree into its hashable description and its arrays."""
     import jax
 
     arrays = (np.ndarray, np.generic, jax.Array)
@@ -77,6 +80,7 @@ def _options(effort: Effort, platform: str) -> Options:
 def _program(
     function: Callable[..., object], options: Options, bound: _Form, given: _Form
 ) -> Callable[..., tuple[_Form, list[Array]]]:
+    """Return a new jitted function for arguments of exactly these forms. Evicting it from the cache frees its code."""
     import jax
 
     def program(bound_arrays: list[Array], given_arrays: list[Array]) -> tuple[_Form, list[Array]]:
@@ -88,12 +92,12 @@ def _program(
 
 
 def compiled(function: Callable[..., Result], *bound: object, effort: Effort = "light") -> Callable[..., Result]:
-    """Like `eqx.filter_jit`: arrays are traced, and a change in anything else compiles anew.
+    """Compile a function as `eqx.filter_jit` does: arrays are traced, and any other change compiles it again.
 
-    `bound` are the first arguments of every call. They are taken apart once, which for a model costs more than
-    predicting one row.
+    `bound` are leading arguments for every call, as in `functools.partial`. They are flattened only once, because
+    flattening a model takes longer than predicting one row.
     """
-    # Only on the first call, so that decorating a function imports no JAX.
+    # This is put off until the first call, so that decorating a function does not import JAX.
     bound_parts = cache(lambda: _taken_apart(bound))
 
     @wraps(function)
@@ -109,12 +113,12 @@ def compiled(function: Callable[..., Result], *bound: object, effort: Effort = "
 
 
 def needs_compiling(tree: object) -> bool:
-    """Whether work on a model is left to JAX: since a part of it needs that, or since there is an accelerator."""
+    """Return whether JAX should do the work on a model, because a part of it needs JAX or there is an accelerator."""
     return bool(parts_needing_jax(tree)) or pick_device() is not None
 
 
 def one_off(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Decorate work that is done too seldom to repay a compilation.
+    """Decorate a function that is called too seldom to be worth compiling.
 
     It runs in NumPy, unless a part among its arguments needs JAX, or they are large and there is an accelerator.
     """

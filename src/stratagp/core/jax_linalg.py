@@ -1,4 +1,4 @@
-"""The JAX side of `linalg`: matrix products only, with gradients that reuse the forward pass."""
+"""JAX versions of the functions in `linalg`, with custom gradients that reuse results of the forward pass."""
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,11 @@ _LARGEST_UNSPLIT = 300
 
 @jax.custom_vjp
 def product(left: Float[Array, "n k"], right: Float[Array, "k m"]) -> Float[Array, "n m"]:
-    """left @ right, for a small `left`. No transpose can be folded into it, or into the left side of its gradient."""
+    """Compute left @ right, for a small `left`.
+
+    The barriers stop XLA from fusing a transpose into the left side of this product or of its gradient, which would
+    halve its speed on CPUs.
+    """
     return jax.lax.optimization_barrier(left @ right)
 
 
@@ -28,12 +32,13 @@ product.defvjp(lambda left, right: (product(left, right), (left, right)), _produ
 
 
 def _blocks(lower: Array) -> tuple[Array, Array, Array]:
+    """Split a lower triangular matrix into its top left, bottom left and bottom right blocks."""
     half = len(lower) // 2
     return lower[:half, :half], lower[half:, :half], lower[half:, half:]
 
 
 def invert_lower(factor: Float[Array, "m m"]) -> Float[Array, "m m"]:
-    """Large factors go by halves, which skips the zeros and uses XLA's faster products."""
+    """Invert a lower triangular matrix. A large one is split into blocks, so most of the work is matrix products."""
     if len(factor) <= _LARGEST_UNSPLIT:
         return solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
     top, corner, bottom = _blocks(factor)
@@ -42,7 +47,7 @@ def invert_lower(factor: Float[Array, "m m"]) -> Float[Array, "m m"]:
 
 
 def _lower_gram(lower: Float[Array, "m m"]) -> Float[Array, "m m"]:
-    """Wᵀ W for a lower triangular W, in half the operations."""
+    """Compute Wᵀ W for a lower triangular W, by blocks, which skips the zeros."""
     top, corner, bottom = _blocks(lower)
     left = transposed(xp.concatenate([top, corner]))
     side = left[:, len(top) :] @ bottom
@@ -50,14 +55,15 @@ def _lower_gram(lower: Float[Array, "m m"]) -> Float[Array, "m m"]:
 
 
 def lower_with_half_diagonal(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
+    """Return the matrix's lower triangle, with its diagonal halved."""
     size = len(matrix)
     return matrix * (jnp.tri(size, dtype=matrix.dtype) - jnp.eye(size, dtype=matrix.dtype) / 2)
 
 
 @jax.custom_vjp
 def inverse_cholesky(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
-    """W = L⁻¹, where L Lᵀ = matrix. All NaN if the matrix is not positive definite."""
-    # LAPACK wants columns first. The matrix is symmetric, and its transpose is in that order at no cost.
+    """Compute W = L⁻¹, where L Lᵀ = matrix. It is all NaN if the matrix is not positive definite."""
+    # LAPACK needs column-major order. The matrix is symmetric, so its transpose gives that without a copy.
     return invert_lower(jnp.linalg.cholesky(matrix.T, symmetrize_input=False))
 
 
@@ -76,7 +82,10 @@ inverse_cholesky.defvjp(_inverse_cholesky_forward, _inverse_cholesky_backward)
 
 
 def correlate(covariance: Float[Array, "k k *batch"], noise: Float[Array, "k *batch"]) -> Float[Array, "k *batch"]:
-    """L noise, with L Lᵀ = covariance, for very many tiny matrices. A LAPACK call for each would be far slower."""
+    """Compute L @ noise, where L Lᵀ = covariance, for a large batch of very small matrices.
+
+    The Cholesky factorisation is written out in array operations, since a LAPACK call for each would be far slower.
+    """
     result = xp.zeros_like(noise)
     for index in range(len(noise)):
         pivot = xp.maximum(covariance[index, index], jnp.finfo(noise.dtype).eps ** 2)
@@ -90,7 +99,7 @@ def correlate(covariance: Float[Array, "k k *batch"], noise: Float[Array, "k *ba
 
 @jax.custom_vjp
 def quadratic_forms(columns: Float[Array, "m n"], matrices: Float[Array, "d m m"]) -> Float[Array, "d n"]:
-    """aᵀ C_d a for each column a and each symmetric matrix C_d."""
+    """Compute aᵀ C_d a for each column a and each symmetric matrix C_d."""
     return quadratic_forms_forward(columns, matrices)[0]
 
 
@@ -106,7 +115,7 @@ quadratic_forms.defvjp(quadratic_forms_forward, _quadratic_forms_backward)
 
 @jax.custom_vjp
 def gaussian_log_density(y: Float[Array, " n"], covariance: Float[Array, "n n"]) -> Float[Array, ""]:
-    """log N(y | 0, covariance)."""
+    """Compute log N(y | 0, covariance)."""
     return _gaussian_log_density_forward(y, covariance)[0]
 
 

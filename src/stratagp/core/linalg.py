@@ -21,9 +21,10 @@ def product(left: Float[Array, "n k"], right: Float[Array, "k m"]) -> Float[Arra
 
 
 def squared_distances(a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
-    """|a - b|², as one product of [a, |a|², 1] and [-2b, 1, |b|²].
+    """Compute |a - b|² for all pairs of rows, as one matrix product of [a, |a|², 1] and [-2b, 1, |b|²].
 
-    Centring limits cancellation. The centre comes from `a` alone, so rows of `b` do not affect each other.
+    The points are centred first, to limit cancellation. The centre comes from `a` alone, so that the result for one row
+    of `b` does not depend on the others.
     """
     centre = stop_gradient(xp.mean(a, axis=0))
     a, b = a - centre, b - centre
@@ -36,7 +37,10 @@ def squared_distances(a: Float[Array, "n width"], b: Float[Array, "m width"]) ->
 def wide_squared_distances(
     a: Float[Array, "n width"], b: Float[Array, "m width"], weights: Float[Array, " #width"]
 ) -> Float[Array, "n m"]:
-    """Σ_d weights_d (a_d - b_d)². The weights go with `a`, so their gradient needs no second product with `b`."""
+    """Compute Σ_d weights_d (a_d - b_d)² for all pairs of rows, in a form that suits many columns.
+
+    The weights multiply `a` only, so their gradient needs no second matrix product with `b`.
+    """
     centre = stop_gradient(xp.mean(a, axis=0))
     a, b = a - centre, b - centre
     weights = xp.broadcast_to(weights, centre.shape)
@@ -44,12 +48,12 @@ def wide_squared_distances(
 
 
 def transposed(matrix: Float[Array, "n m"]) -> Float[Array, "m n"]:
-    """A transpose that is really carried out. Folded into a product's left side, it halves XLA's speed on CPUs."""
+    """Transpose a matrix in memory. XLA would otherwise fuse that into a product, which is half as fast on CPUs."""
     return import_module("jax.lax").optimization_barrier(matrix.T) if in_jax(matrix) else matrix.T
 
 
 def inverse_factor(covariance: Float[np.ndarray, "m m"]) -> Float[np.ndarray, "m m"]:
-    """The inverse of the lower Cholesky factor, in the place of `covariance`. Only its upper triangle is read."""
+    """Return the inverse of the lower Cholesky factor. This overwrites `covariance`, and reads its upper triangle."""
     factorise, invert = get_lapack_funcs(("potrf", "trtri"), (covariance,))
     factor, failed = factorise(covariance.T, lower=True, overwrite_a=True)
     if failed:
@@ -68,7 +72,10 @@ def inverse_cholesky(matrix: Float[Array, "m m"]) -> Float[Array, "m m"]:
 
 
 def covariance_factor(precision: Float[Array, "m m"]) -> Float[Array, "m m"]:
-    """The lower triangular R with R Rᵀ = precision⁻¹. Reversing the order spares a second factorisation."""
+    """Return the lower triangular R with R Rᵀ = precision⁻¹.
+
+    Reversing the order of the rows and columns gives it from one Cholesky factorisation, where two would be usual.
+    """
     return inverse_cholesky(precision[::-1, ::-1])[::-1, ::-1].T
 
 

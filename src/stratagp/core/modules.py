@@ -8,5 +8,6 @@ from stratagp.core.parts import Part
 class Module(eqx.Module, Part):
     """A `Part` that is also an Equinox module. List it before any other base class."""
 
-    # Equinox makes a tree of each bound method, which would take a third of a small step, or of one row's prediction.
+    # Equinox wraps each bound method in a pytree, which would take a third of the time of a small step or prediction.
+    # So its attribute lookup is replaced by the plain one.
     __getattribute__ = object.__getattribute__

@@ -1,4 +1,7 @@
-"""The building blocks of a model. Every floating-point array in a `Part` is learnt, unless it is `Fixed`."""
+"""A model's parameters, and functions that find and change its parts.
+
+Every floating-point array in a `Part` is learnt, unless it is `Fixed`.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -19,7 +22,7 @@ Kind = TypeVar("Kind")
 
 
 def numbers(value: object, name: str) -> Float[np.ndarray, "..."]:
-    """A copy of the numbers that a user gave for a parameter, bare or `Fixed`."""
+    """Convert a user's value for the argument `name`, which may be `Fixed`, to a new float64 array."""
     if isinstance(value, Positive):
         raise InputError(f"{name} is not learnt, so it cannot be Positive. Give a number.")
     with suppress(TypeError, ValueError):
@@ -29,6 +32,7 @@ def numbers(value: object, name: str) -> Float[np.ndarray, "..."]:
 
 
 def whole_number(value: object, name: str, least: int) -> int:
+    """Convert a user's value for the argument `name` to an int, which must be at least `least`."""
     array = numbers(value, name)
     if array.ndim or not (least <= array < np.inf and array % 1 == 0):
         raise InputError(f"{name} must be a whole number of at least {least}, not {array}.")
@@ -36,6 +40,7 @@ def whole_number(value: object, name: str, least: int) -> int:
 
 
 def positive_numbers(value: object, name: str) -> Float[np.ndarray, "..."]:
+    """Convert a user's value for the argument `name` to an array, which must be positive and finite."""
     array = numbers(value.value if isinstance(value, Positive) else value, name)
     if not np.all(np.isfinite(array) & (array > 0)):
         raise InputError(f"{name} must be positive and finite, not {array}.")
@@ -56,7 +61,10 @@ class Positive(Part):
 
     @classmethod
     def of(cls, value: "Given", name: str, single: bool = False) -> "Self | Fixed":
-        """The parameter that a constructor's argument `name` asks for. It is learnt, unless that is `Fixed`."""
+        """Make the parameter for a constructor's argument `name`. It is learnt, unless `value` is `Fixed`.
+
+        With `single`, the value must be one number.
+        """
         array = positive_numbers(value, name)
         if single and array.size != 1:
             raise InputError(f"{name} must be one number, not {array}.")
@@ -64,12 +72,19 @@ class Positive(Part):
 
     @property
     def value(self) -> Float[Array, "..."]:
-        # NumPy keeps a stored model in float64 outside JAX's precision scope.
+        """The parameter's current value, as an array."""
+        # A NumPy array is exponentiated by NumPy, because JAX would round it to float32 outside a float64 scope.
         return xp.asarray(xp.exp(self.log))
 
 
 class PerInput(Positive):
-    """A positive parameter that ARD repeats for each input, such as a lengthscale."""
+    """A positive parameter, such as a lengthscale, of which `Kernel.for_width` makes one copy for each input.
+
+    This is automatic relevance determination (ARD). Read the parameter as `.value`.
+
+    Args:
+        value: a positive number, or one for each input, from which training starts.
+    """
 
 
 class Fixed(Part):
@@ -86,10 +101,12 @@ class Fixed(Part):
 
     @property
     def value(self) -> Float[Array, "..."]:
+        """The array, through which no gradient flows."""
         return stop_gradient(self.array)
 
     @property
     def log(self) -> Float[Array, "..."]:
+        """The logarithm of the value, so that a `Fixed` can be used wherever a `Positive` is."""
         return xp.asarray(xp.log(self.value))
 
 
@@ -97,8 +114,8 @@ Given: TypeAlias = ArrayLike | Positive | Fixed
 
 
 def replace(part: Tree, **fields: object) -> Tree:
-    """Copy a part with some fields changed, whatever its constructor takes."""
-    # What a part has cached may no longer hold.
+    """Copy a part with some fields changed, without calling its constructor."""
+    # Copy only the declared fields, because cached values may be wrong for the new ones.
     kept = fields_of(part) if isinstance(part, Part) else vars(part)
     return assembled(type(part), (kept | fields).items())
 
@@ -119,6 +136,7 @@ def find_parts(kind: type[Kind], tree: object) -> list[Kind]:
 
 
 def parts_needing_jax(tree: object) -> list[Part]:
+    """List the parts inside `tree` that cannot predict in NumPy: those that set `needs_jax`, and users' own."""
     found = []
     for part in find_parts(Part, tree):
         is_plain = is_own(type(part)) and not part.needs_jax
@@ -127,7 +145,10 @@ def parts_needing_jax(tree: object) -> list[Part]:
 
 
 def repeated(part: AnyPart, kind: type[Positive], count: int, mismatch: str) -> AnyPart:
-    """`part`, with `count` values in each parameter of a kind, and in each `Fixed` that stands in for one."""
+    """Copy `part` with every parameter of class `kind` broadcast to `count` values, even if it is given as `Fixed`.
+
+    `mismatch` is the error message for a parameter of another size, with {} in place of that size.
+    """
 
     def repeat(array: Array) -> Array:
         if array.shape not in ((), (1,), (count,)):
@@ -140,14 +161,14 @@ def repeated(part: AnyPart, kind: type[Positive], count: int, mismatch: str) -> 
 
 
 def to_numpy(tree: Tree, dtype: DTypeLike = np.float64) -> Tree:
-    """A tree with its floating-point arrays on the host, at one precision. Shared arrays stay shared."""
+    """Convert a tree's floating-point arrays to NumPy arrays of one dtype, copying only where that is needed."""
 
     def convert(leaf: Array) -> Array:
-        # In the order of a file, since the order changes how products round.
+        # Use C order, as a model file does, because the memory layout changes how matrix products round.
         return np.asarray(leaf, dtype, order="C") if isinstance(leaf, np.ndarray) else np.array(leaf, dtype)
 
     def is_floating(leaf: Array) -> bool:
         is_array = isinstance(leaf, np.ndarray | np.generic) or in_jax(leaf)
-        return is_array and getattr(leaf.dtype, "kind", None) == "f"  # The type of a random key has no kind.
+        return is_array and getattr(leaf.dtype, "kind", None) == "f"  # The dtype of a JAX random key has no `kind`.
 
     return map_leaves(lambda leaf: convert(leaf) if is_floating(leaf) else leaf, tree)

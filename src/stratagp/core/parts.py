@@ -19,7 +19,8 @@ _under_construction: set[int] = set()
 
 def static_field(*, default: Any = dataclasses.MISSING, converter: Callable[[Any], Any] | None = None) -> Any:
     """Declare a field that is structure and not data: JAX does not trace it, and compiles anew when it changes."""
-    metadata = {"static": True, "converter": converter} if converter else {"static": True}  # As Equinox has it.
+    # These keys are the ones that Equinox uses.
+    metadata = {"static": True, "converter": converter} if converter else {"static": True}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -36,7 +37,7 @@ class Part(ABC):
     of its own, and any `__check_init__` runs afterwards.
     """
 
-    needs_jax: ClassVar[bool] = False  # even to predict. So does any part from outside this package
+    needs_jax: ClassVar[bool] = False  # Whether the part needs JAX even to predict. Users' own parts always do.
     _has_own_init: ClassVar[bool] = False
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
 
@@ -64,7 +65,7 @@ class Part(ABC):
         return hash(tuple(fields_of(self).values()))
 
     def __repr__(self) -> str:
-        import wadler_lindig  # As Equinox prints a module: with each array's shape in place of its values.
+        import wadler_lindig  # Print as Equinox does, with each array's shape in place of its values.
 
         return wadler_lindig.pformat(self)
 
@@ -123,6 +124,7 @@ def _unflatten(kind: type, static_values: tuple[Any, ...], children: Iterable[An
 
 
 def _register_pytree(kind: type) -> None:
+    """Register a class of parts with JAX as a pytree, whose static fields are not leaves."""
     from jax import tree_util
 
     keys = [tree_util.GetAttrKey(name) for name in _field_names(kind)[0]]
@@ -135,7 +137,7 @@ def _register_pytree(kind: type) -> None:
 
 
 def _opened(node: Any) -> tuple[Sequence[Any], Callable[[list[Any]], Any]] | None:
-    """Return a node's children in JAX's order, and a function that makes such a node from new ones. None for a leaf."""
+    """Return a node's children in JAX's order and a function that rebuilds it from new ones, or None for a leaf."""
     match node:
         case np.ndarray() | float() | int() | str():
             return None
@@ -179,6 +181,7 @@ def leaves_of(tree: object, is_leaf: Callable[[Any], bool] | None = None) -> lis
 
 
 def _are_equal(one: Any, other: Any) -> bool:
+    """Return whether two trees have the same structure, the same types of node and equal leaves."""
     if isinstance(one, Part):
         return type(one) is type(other) and _are_equal(fields_of(one), fields_of(other))
     if (opened := _opened(one)) is None:

@@ -1,4 +1,4 @@
-"""Fixed nodes that stand in for a standard normal."""
+"""Fixed points for expectations under a normal distribution: Gauss-Hermite nodes, and quasi-random samples."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -17,17 +17,21 @@ NORMAL_WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
 def gauss_hermite(
     function: Callable[[Array], Array], mean: Float[Array, "*batch"], variance: Float[Array, "*batch"]
 ) -> Float[Array, "*batch"]:
-    """E function(f) for f ~ N(mean, variance). `function` gets the 20 nodes along a new last axis."""
+    """Compute E function(f) for f ~ N(mean, variance). `function` is given the 20 nodes on a new last axis."""
     nodes = mean[..., None] + xp.sqrt(variance)[..., None] * NORMAL_NODES.astype(mean.dtype)
     return function(nodes) @ NORMAL_WEIGHTS.astype(mean.dtype)
 
 
 @lru_cache(maxsize=32)
 def quasi_normals(count: int, width: int, stream: int = 0) -> Float[np.ndarray, "count width"]:
-    """Quasi-random standard normals. Each column has mean 0 and variance 1 exactly, if count > 1."""
+    """Return quasi-random standard normal samples from a Sobol sequence, of shape (count, width).
+
+    If `count` is above 1, each column has exactly mean 0 and variance 1. `stream` seeds the sequence's scrambling. The
+    result is cached, so it must not be changed.
+    """
     if width == 0 or count == 1:
         return np.zeros((count, width))
-    from scipy.stats import qmc  # It takes half a second to import, and a model without draws never needs it.
+    from scipy.stats import qmc  # Imported here because it takes half a second, and some models never need it.
 
     if width > qmc.Sobol.MAXDIM:
         return np.hstack(

@@ -1,4 +1,4 @@
-"""Precision, threads and devices. Only `use_cpus` changes anything beyond the call that it is in."""
+"""Floating-point precision, threads and devices. Only `use_cpus` has an effect that lasts beyond its call."""
 
 import os
 import threading
@@ -24,20 +24,22 @@ _FEWEST_SHARED_ITEMS = 3
 _BLAS_LOCK = threading.Lock()
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 _KEEPS_TO_CPU = ContextVar("keeps_to_cpu", default=False)
-# The process that first started threads of JAX or Polars.
+# The ID of the process in which JAX's threads were first seen running.
 _threads_pid: int | None = None
 _chosen_cpus: int | None = None
 
 
 def default_cpus() -> int:
+    """Return STRATAGP_CPUS if it is set, and otherwise the number of usable cores, up to 16."""
     chosen = os.environ.get("STRATAGP_CPUS")
     if chosen and not (chosen.isdecimal() and int(chosen)):
         raise InputError(f"STRATAGP_CPUS must be a whole number from 1 up, not {chosen!r}.")
-    # Unlike os, joblib knows a container's quota.
+    # Unlike os.cpu_count, joblib respects a container's CPU quota.
     return int(chosen) if chosen else min(joblib.cpu_count(), 16)
 
 
 def _set_cpu_devices(count: int) -> None:
+    """Make JAX treat the CPU as `count` devices, or raise an error if it has already started with another number."""
     import jax
 
     if jax.config.values["jax_num_cpu_devices"] != count:
@@ -52,10 +54,16 @@ def _set_cpu_devices(count: int) -> None:
 
 
 def use_cpus(count: int | None = None) -> int:
-    """Spread training and prediction over `count` CPU cores, and return that count.
+    """Spread training and prediction over several CPU cores.
 
-    The default is STRATAGP_CPUS, or else all that the process may use, up to 16. JAX fixes its devices for the whole
-    process, so call this before anything else computes with JAX.
+    JAX fixes its devices for the whole process, so call this before anything else computes with JAX.
+
+    Args:
+        count: the number of cores. The default is the environment variable STRATAGP_CPUS, or else all cores that the
+            process may use, up to 16.
+
+    Returns:
+        The number of cores that will be used.
     """
     global _chosen_cpus
     count = default_cpus() if count is None else count
@@ -67,7 +75,10 @@ def use_cpus(count: int | None = None) -> int:
 
 
 def check_not_forked() -> None:
-    """Refuse to work in a fork of a process that had started JAX. It has the threads' locks, and would hang."""
+    """Raise an error in a fork of a process that had started JAX.
+
+    Such a fork inherits the locks of JAX's threads without the threads, so it would hang.
+    """
     global _threads_pid
     jax = loaded_jax()
     if _threads_pid is None and jax and jax._src.xla_bridge.backends_are_initialized():
@@ -105,7 +116,7 @@ def _has_plugin() -> bool:
 
 
 def pick_device(device: str = "auto") -> Any | None:
-    """Return the JAX accelerator that an estimator's `device` argument stands for, or None for the CPU.
+    """Return the JAX accelerator that an estimator's `device` argument selects, or None for the CPU.
 
     JAX is imported only if a plugin for an accelerator is installed.
     """
@@ -158,9 +169,13 @@ def _thread_pools() -> ThreadpoolController:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """After each LAPACK call, OpenBLAS's idle threads spin against XLA's, so one thread is faster."""
+    """Limit BLAS to one thread within the block.
+
+    That is faster here, because OpenBLAS's idle threads keep spinning after each call and compete with XLA's.
+    """
     with ExitStack() as held:
-        # The setting is the process's. A second thread would take the first one's limit for the value to restore.
+        # The limit applies to the whole process, so only one thread sets it. A second would save the first one's limit
+        # as the value to restore.
         if _BLAS_LOCK.acquire(blocking=False):
             held.callback(_BLAS_LOCK.release)
             held.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
@@ -173,7 +188,10 @@ def n_cpus() -> int:
 
 
 def on_all_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """The first item goes alone, so that it can fill any caches."""
+    """Apply `function` to the items on a pool of threads, and return the results in order.
+
+    The first item is done alone, so that it fills any caches before the threads share them.
+    """
     with one_blas_thread():
         results = [function(item) for item in items[:1]]
         if len(items) < _FEWEST_SHARED_ITEMS or (count := n_cpus()) == 1:
@@ -183,9 +201,9 @@ def on_all_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> l
 
 
 def awaited(future: Future[Result]) -> Result:
-    """Return a future's result, waiting in short turns so that Ctrl-C can get through.
+    """Wait for a future's result in short intervals, so that Ctrl-C can interrupt the wait.
 
-    It cannot end a wait without a limit on Windows, or once Polars handles the signal.
+    Ctrl-C cannot interrupt a wait without a timeout on Windows, or once Polars has installed its signal handler.
     """
     while not future.done():
         wait([future], timeout=0.1)
@@ -193,9 +211,9 @@ def awaited(future: Future[Result]) -> Result:
 
 
 def interruptibly(compute: Callable[[], Result], dtype: DTypeLike | None) -> Result:
-    """Run `compute` on another thread, because Ctrl-C cannot reach one that is compiling or inside XLA.
+    """Run `compute` on another thread and wait for it, so that Ctrl-C works even while XLA compiles or computes.
 
-    With no `dtype`, JAX is neither imported nor started.
+    It runs at the precision `dtype`. If that is None, JAX is neither imported nor started.
     """
 
     def run() -> Result:

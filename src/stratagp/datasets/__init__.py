@@ -1,4 +1,4 @@
-"""Data sets for the demo and the experiments. See docs/datasets.md."""
+"""Loaders and generators for the data sets of the demo and the experiments. docs/datasets.md credits their sources."""
 
 from stratagp.datasets.files import Split
 from stratagp.datasets.mnist import mnist

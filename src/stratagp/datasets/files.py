@@ -17,6 +17,15 @@ _TIMEOUT_SECONDS = 30
 
 
 class Split(NamedTuple):
+    """A data set divided into training and test rows. It unpacks in the order of its attributes.
+
+    Attributes:
+        X_train: the training inputs, of shape (training rows, inputs).
+        y_train: the training targets, of shape (training rows,).
+        X_test: the test inputs, of shape (test rows, inputs).
+        y_test: the test targets, of shape (test rows,).
+    """
+
     X_train: Shaped[np.ndarray, "train width"]
     y_train: Shaped[np.ndarray, " train"]
     X_test: Shaped[np.ndarray, "test width"]
@@ -24,13 +33,15 @@ class Split(NamedTuple):
 
 
 class Remote(NamedTuple):
-    name: str  # in the cache, in a user's folder and on a mirror
+    """A file that can be downloaded."""
+
+    name: str  # The file's name in the cache, in a user's folder and on a mirror.
     url: str
-    checksum: str  # as "algorithm:digest"
+    checksum: str  # In the form "algorithm:digest".
 
 
 def download(remote: Remote) -> Path:
-    """The cached file. It enters the cache only once its checksum is right."""
+    """Return the file's path in the cache, after downloading it if necessary and verifying its checksum."""
     mirror = os.environ.get("STRATAGP_DATA_MIRROR")
     url = f"{mirror.rstrip('/')}/{remote.name}" if mirror else remote.url
     downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
@@ -44,7 +55,7 @@ def download(remote: Remote) -> Path:
 
 
 def locate(remote: Remote, folder: Folder, other_names: Sequence[str] = ()) -> Path:
-    """A named folder is the only place that is looked in: nothing is downloaded then."""
+    """Return the file's path in `folder`, under its own name or one of `other_names`. With no folder, download it."""
     if folder is None:
         return download(remote)
     names = [remote.name, *other_names]

@@ -19,6 +19,7 @@ _SHA256 = {
 
 
 def _read_idx(name: str, folder: Folder) -> UInt8[np.ndarray, "rows *pixels"]:
+    """Read one of MNIST's files, which are in the IDX format and may be gzipped."""
     path = locate(Remote(f"{name}.gz", f"{_ADDRESS}{name}.gz", f"sha256:{_SHA256[name]}"), folder, [name])
     n_axes = 3 if "images" in name else 1
     try:
@@ -32,9 +33,13 @@ def _read_idx(name: str, folder: Folder) -> UInt8[np.ndarray, "rows *pixels"]:
 
 
 def mnist(*, folder: Folder = None) -> Split:
-    """60,000 and 10,000 rows of 784 pixels from 0 to 1, with their digits.
+    """Load the MNIST handwritten digits.
 
-    `folder` holds the four IDX files, gzipped or not. None downloads them.
+    Args:
+        folder: a folder that holds the four IDX files, gzipped or not. With None, they are downloaded and cached.
+
+    Returns:
+        60,000 training rows and 10,000 test rows of 784 pixels from 0 to 1, with their digits as targets.
     """
     arrays = [_read_idx(name, folder) for name in _SHA256]
     parts = []

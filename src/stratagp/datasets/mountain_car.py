@@ -1,4 +1,4 @@
-"""The mountain car's value function, whose cliffs are hard for an ordinary GP."""
+"""The value function of the mountain car problem, whose jumps are hard for an ordinary GP to fit."""
 
 import numpy as np
 from jaxtyping import Float
@@ -9,9 +9,16 @@ _MOST_SWEEPS = 5000
 
 
 def mountain_car(size: int = 100) -> tuple[Float[np.ndarray, "points 2"], Float[np.ndarray, " points"]]:
-    """(position, velocity) on a size × size grid, and the fewest steps from each state to the goal.
+    """Compute the fewest steps that the mountain car needs to reach its goal, from each state on a grid.
 
-    Found by value iteration, with bilinear interpolation between grid points. Velocity varies fastest.
+    The values come from value iteration, with bilinear interpolation between grid points.
+
+    Args:
+        size: the number of grid points along each of the two axes.
+
+    Returns:
+        The states as (position, velocity), of shape (size², 2) with velocity varying fastest, and the number of steps
+            from each, of shape (size²,).
     """
     position, velocity = np.meshgrid(
         np.linspace(_WALL, _END, size), np.linspace(-_TOP_SPEED, _TOP_SPEED, size), indexing="ij"

@@ -1,4 +1,4 @@
-"""Rectangles-Images (Larochelle et al. 2007): is the rectangle tall or wide?"""
+"""The Rectangles-Images data set (Larochelle et al. 2007), whose task is to tell tall rectangles from wide ones."""
 
 import zipfile
 
@@ -20,9 +20,14 @@ _LEAST_PATCH_STD = 0.05
 
 
 def rectangles(*, folder: Folder = None) -> Split:
-    """The published 12,000 and 50,000 rows of 784 pixels, with labels 0 and 1.
+    """Load the published Rectangles-Images data set.
 
-    `folder` holds rectangles_images.zip, or the two .amat files from it. None downloads the archive.
+    Args:
+        folder: a folder that holds rectangles_images.zip, or the two .amat files from it. With None, the archive is
+            downloaded and cached.
+
+    Returns:
+        12,000 training rows and 50,000 test rows of 784 pixels, with labels 0 and 1.
     """
     path, parts = locate(_ARCHIVE, folder, _MEMBERS[:1]), []
     for name in _MEMBERS:
@@ -38,7 +43,7 @@ def rectangles(*, folder: Folder = None) -> Split:
 
 
 def _patches(count: int, generator: np.random.Generator) -> Float[np.ndarray, "count side side"]:
-    """Random grey patches that are not flat, from scikit-learn's two photographs."""
+    """Cut random grey patches from scikit-learn's two sample photographs, rejecting nearly uniform ones."""
     photographs = np.stack(load_sample_images().images).mean(axis=3) / 255
     windows = np.lib.stride_tricks.sliding_window_view(photographs, (_SIDE, _SIDE), axis=(1, 2))
     patches, missing = np.empty((count, _SIDE, _SIDE)), np.arange(count)
@@ -49,9 +54,18 @@ def _patches(count: int, generator: np.random.Generator) -> Float[np.ndarray, "c
 
 
 def generated_rectangles(n_train: int = 12_000, n_test: int = 50_000, *, seed: int = 0) -> Split:
-    """Images made by the published recipe, with 1 for tall. Results on them are not comparable with published ones.
+    """Generate images in the manner of Rectangles-Images, with no download.
 
-    The rectangle is filled with one patch of a photograph, and the background with another.
+    Each rectangle is filled with one patch of a photograph, and its background with another. The photographs differ
+    from the original ones, so results are not comparable with published figures.
+
+    Args:
+        n_train: the number of training images.
+        n_test: the number of test images.
+        seed: the seed of the random shapes and patches.
+
+    Returns:
+        Rows of 784 pixels from 0 to 1, with the label 1 for a tall rectangle and 0 for a wide one.
     """
     generator, count = np.random.default_rng(seed), n_train + n_test
     sides = range(10, _SIDE + 1)

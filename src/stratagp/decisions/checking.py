@@ -1,4 +1,4 @@
-"""How well the model of an outcome predicts runs that it has not seen in any way."""
+"""Cross-validation of an outcome's model, with the hyperparameters refitted in every fold."""
 
 from typing import NamedTuple
 
@@ -11,27 +11,29 @@ from stratagp.decisions.space import Column
 from stratagp.encoding.folds import group_folds
 
 _N_FOLDS, _N_FOLDS_OF_MANY, _MANY_RUNS = 8, 4, 40
-# An effect shows if the model beats a constant by this many standard errors, and by this share of its squared error.
+# The inputs count as having an effect if the model beats a constant prediction by this many standard errors, and
+# removes at least this share of its squared error.
 _LEAST_STANDARD_ERRORS, _LEAST_EXPLAINED = 1.28, 0.15
 
 
 class HeldOut(NamedTuple):
-    """Results beside their predictions from the other folds, in the user's units."""
+    """Measured results, with their predicted means and intervals from the other folds, in the user's units."""
 
     runs: Int[np.ndarray, " some"]
     measured: Column
     mean: Column
     lower: Column
     upper: Column
-    constant: Column  # the mean result in the other folds
+    constant: Column  # The mean result in the other folds, which is the baseline prediction.
 
     @property
     def _gains(self) -> Column:
+        """For each run, how much smaller the model's squared error is than the constant prediction's."""
         return (self.measured - self.constant) ** 2 - (self.measured - self.mean) ** 2
 
     @property
     def explained(self) -> float:
-        """The share of a constant's squared error that the model removes."""
+        """The share of the constant prediction's squared error that the model removes, like R²."""
         return float(self._gains.sum() / (np.sum((self.measured - self.constant) ** 2) or 1))
 
     @property
@@ -42,14 +44,18 @@ class HeldOut(NamedTuple):
 
     @property
     def n_covered(self) -> int:
+        """The number of results that lie inside their intervals."""
         return int(np.sum((self.lower <= self.measured) & (self.measured <= self.upper)))
 
 
-def cross_fit(history: History, place: int, level: float) -> HeldOut:
-    """Predict each fold of an outcome's results by a model, hyperparameters included, of the other folds alone."""
-    belief, modeller, y = history.belief(place), history.modeller(place), history.results[:, place]
+def cross_fit(history: History, index: int, level: float) -> HeldOut:
+    """Predict each fold of an outcome's results from a model that is fitted to the other folds alone.
+
+    `index` is the outcome's index, and `level` is the probability of the intervals.
+    """
+    belief, modeller, y = history.belief(index), history.modeller(index), history.results[:, index]
     runs = np.flatnonzero(~np.isnan(y) & ~history.is_misplaced) if belief.is_binary else belief.runs
-    codes, sides, y = history.codes[runs], history.censoring[runs, place], y[runs]
+    codes, sides, y = history.codes[runs], history.censoring[runs, index], y[runs]
     predicted, constant = np.empty((4, len(runs))), np.empty(len(runs))
     n_folds = _N_FOLDS if len(runs) <= _MANY_RUNS else _N_FOLDS_OF_MANY
     for train, test in group_folds(np.arange(len(runs)), n_folds, history.seed):
@@ -59,6 +65,6 @@ def cross_fit(history: History, place: int, level: float) -> HeldOut:
                 fold = modeller(codes[train], y[train], sides[train])
             predicted[:, test] = fold.distribution(history.space.features(codes[test])[None]).summary(level)
     mean, _, lower, upper = predicted
-    # A prediction beyond a detection limit has made no error.
+    # If a result is beyond a detection limit and so is its prediction, the error counts as zero.
     measured = np.where(sides * (mean - y) > 0, mean, y)
     return HeldOut(runs, measured, mean, lower, upper, constant)

@@ -1,4 +1,4 @@
-"""Linear constraints on the inputs, and limits on how many are used, from text. It is parsed, and never evaluated."""
+"""Parsing constraints on the inputs, such as "a + b <= 1" or "count(a, b, c) <= 2". The text is never evaluated."""
 
 import ast
 import math
@@ -14,7 +14,7 @@ from stratagp.common.errors import InputError
 from stratagp.common.messages import quoted
 from stratagp.common.names import suggestion
 
-# A coefficient for each input, and then a constant.
+# A linear expression: a coefficient for each input, followed by a constant.
 Linear = Float[np.ndarray, " inputs+1"]
 _FORM = 'It must compare sums of inputs times numbers, such as "a + 2 * b <= 1", or be like "count(a, b, c) <= 2".'
 _PLACEHOLDER = "_input_"
@@ -22,7 +22,7 @@ _MOST_CHARACTERS = 10_000
 
 
 class Constraint(NamedTuple):
-    """coefficients · x is at most `limit`, or below it, or equal to it."""
+    """A linear constraint: coefficients · x <= limit, or < if `is_strict`, or == if `is_equality`."""
 
     coefficients: Float[np.ndarray, " inputs"]
     limit: float
@@ -31,7 +31,7 @@ class Constraint(NamedTuple):
 
 
 class Count(NamedTuple):
-    """How many of these inputs may differ from zero."""
+    """A limit on how many of the inputs with the indices `places` differ from zero: from `least` to `most`."""
 
     places: Int[np.ndarray, " some"]
     least: int
@@ -39,7 +39,7 @@ class Count(NamedTuple):
 
 
 def _counted(node: ast.expr, names: Sequence[str]) -> list[int]:
-    """The places of the inputs in count(...), if that is what the node is."""
+    """Return the indices of the inputs in a count(...) expression, or an empty list for any other expression."""
     match node:
         case ast.Call(func=ast.Name(id="count"), args=[_, *_] as given, keywords=[]):
             rows = np.array([_linear(each, names) for each in given])
@@ -50,7 +50,7 @@ def _counted(node: ast.expr, names: Sequence[str]) -> list[int]:
 
 
 def _count(places: list[int], rule: Constraint) -> Count:
-    """The rule's last coefficient is that of the count."""
+    """Turn a comparison of a count with a number into a `Count`. The rule's last coefficient is the count's."""
     if rule.coefficients[:-1].any():
         raise ValueError(_FORM)
     edge, is_upper = rule.limit / rule.coefficients[-1], rule.coefficients[-1] > 0
@@ -60,6 +60,7 @@ def _count(places: list[int], rule: Constraint) -> Count:
 
 
 def _linear(node: ast.expr, names: Sequence[str]) -> Linear:
+    """Turn a parsed expression into its coefficients and constant, or raise `ValueError` if it is not linear."""
     match node:
         case ast.Constant(value=int() | float() as value):
             return np.r_[np.zeros(len(names)), float(value)]
@@ -81,7 +82,8 @@ def _linear(node: ast.expr, names: Sequence[str]) -> Linear:
 
 
 def _comparisons(text: str, names: Sequence[str]) -> list[Constraint | Count]:
-    # Names may hold spaces and brackets, so they are taken out first, the longest before the others.
+    """Parse one comparison, or a chain such as "0 < a + b <= 1", into a rule for each operator."""
+    # Names may contain spaces and brackets, so they are replaced by placeholders before parsing, longest first.
     pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     plain = re.sub(
         rf"""(?<![\w.])([`'"]?)({pattern})\1(?![\w.]|\()""",
@@ -94,7 +96,7 @@ def _comparisons(text: str, names: Sequence[str]) -> list[Constraint | Count]:
         raise ValueError(_FORM)
     constraints: list[Constraint | Count] = []
     for pair, operator in zip(pairwise((tree.left, *tree.comparators)), tree.ops, strict=True):
-        # A count stands as one more input.
+        # A count is treated as one extra input.
         counts = [_counted(side, names) for side in pair]
         left, right = (
             np.eye(len(names) + 2)[-2] if places else np.insert(_linear(side, names), -1, 0)
@@ -111,7 +113,7 @@ def _comparisons(text: str, names: Sequence[str]) -> list[Constraint | Count]:
 
 
 def parse_constraint(text: object, names: Sequence[str]) -> list[Constraint | Count]:
-    """One for each comparison in the text."""
+    """Parse a user's constraint into a rule for each comparison, or raise `InputError` with the reason."""
     try:
         if not isinstance(text, str) or len(text) > _MOST_CHARACTERS:
             raise ValueError(_FORM)

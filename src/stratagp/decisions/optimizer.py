@@ -1,4 +1,4 @@
-"""Bayesian optimisation by ask and tell."""
+"""Bayesian optimisation with an ask-and-tell interface."""
 
 import math
 import warnings
@@ -30,12 +30,12 @@ from stratagp.estimators.arguments import seed_from
 from stratagp.gp.chances import log_chance_against
 from stratagp.models import PredictiveDistribution
 
-# A number, or with named goals a dict of them.
+# A run's result: a number, or a dict of numbers if the goals have names.
 Value = Any
 Run = tuple[Point, Value]
-# As a share of the results' range.
+# `ask` warns if the expected gain is below this share of the results' range.
 _LITTLE_GAIN = 1e-4
-# How far a run may miss a constraint and still count, as a share of what its left side can vary.
+# A past run may miss a constraint by this share of the range of its left side, since amounts are weighed inexactly.
 _WEIGHING_ERROR = 2e-3
 _MOST_FAILURES = 512
 # A run repeats another if no input that can be chosen differs by more than this share of its range.
@@ -43,38 +43,55 @@ _SAME_SETTINGS = 0.02
 
 
 def _listed(rows: Any) -> list[Any]:
+    """Turn a frame, a single dict or any iterable into a list of rows."""
     if hasattr(rows, "columns"):
         return as_frame(rows).to_dicts()
     return [dict(rows)] if isinstance(rows, Mapping) else list(rows)
 
 
 class Optimizer:
-    """Suggests which experiments to run, from those run so far.
+    """Bayesian optimisation: it suggests which experiments to run next, given the results so far.
+
+    Call `ask` for points to run, and `tell` with their results. The first points are spread over the space. Once there
+    are enough results, a Gaussian process models each outcome and guides the search.
 
     Args:
-        space: for each input's name, `(low, high)`, `(low, high, "log")`, a `range` of integers, a set of
-            numbers, a list of categories, or a dict from each category to the numbers that describe it.
-        goal: "minimize", "maximize", a value to reach, or "learn", which asks where the function is least known.
-            A dict gives one for each outcome's name, and results are then dicts too.
-        limits: for some outcomes' names, the `(low, high)` that a run must meet, with None for an open side,
-            or for a result in words the one that passes, such as "yes".
-        constraints: linear equalities and inequalities on the inputs, such as "a + b + c == 1", and limits on how
-            many differ from zero, such as "count(a, b, c) <= 2".
-        same_in_batch: the inputs that all points of one `ask` must share.
-        result_ranges: for some outcomes' names, the `(low, high)` that no result can leave.
-        steps: for some inputs' names, the step of which every suggestion is a multiple.
-        tolerances: for some inputs' names, the std with which the input wanders from its setting. The suggestions and
-            the recipe are then those that do best in spite of that.
-        acquisition: "ei", log expected improvement, or "thompson", Thompson sampling.
-        model: "deep", a deep GP mixed with an exact one, or "exact" for that one alone.
+        space: a dict from each input's name to its possible values. These may be `(low, high)`, `(low, high, "log")`, a
+            `range` of integers, a set of numbers, a list of categories, or a dict from each category to the numbers
+            that describe it.
+        goal: "minimize", "maximize", a value to reach, or "learn", which asks for points where the function is most
+            uncertain. For several outcomes, give a dict from each one's name to its goal. Results are then dicts too.
+        limits: a dict from an outcome's name to the `(low, high)` that a run must meet, with None for an open side. For
+            a result in words, give the word that passes, such as "yes".
+        constraints: linear equalities and inequalities on the inputs, such as "a + b + c == 1", and limits on how many
+            inputs differ from zero, such as "count(a, b, c) <= 2".
+        same_in_batch: the names of inputs that must have the same value in all points of one `ask`.
+        result_ranges: a dict from an outcome's name to the `(low, high)` outside which no result is possible.
+        steps: a dict from an input's name to a step size. Suggested values are multiples of it.
+        tolerances: a dict from an input's name to the standard deviation with which its real value differs from its
+            setting. The search then looks for settings that do well in spite of that variation.
+        acquisition: "ei" for log expected improvement, or "thompson" for Thompson sampling.
+        model: "deep" for a mixture of a deep GP and an exact GP, or "exact" for the exact GP alone.
         random_state: the seed. The same calls give the same suggestions.
 
     Attributes:
-        runs: each (point, value) told so far. A missing result is NaN. A run has failed if it has no result, or if
-            one was told as "failed".
-        pending: the points asked for and not yet told. Append runs that you started, or remove abandoned ones.
-        expected_gain: that of the last `ask`'s first point, as a share of the results' range. None at the start.
-        fixed: the inputs that the last `ask` could not choose.
+        runs: the (point, value) pairs told so far. A missing result is NaN. A run has failed if it has no result, or if
+            one of its results was told as "failed".
+        pending: the points that were asked for and have no result yet. Append runs that you started yourself, and
+            remove those that you abandon.
+        expected_gain: the improvement expected from the first point of the last `ask`, as a share of the results'
+            range. It is None until a model has chosen a point.
+        fixed: the inputs that the last `ask` could not choose, with their values.
+
+    Examples:
+        >>> import stratagp
+        >>> optimizer = stratagp.Optimizer({"temperature": (20, 100)}, "maximize")
+        >>> for _ in range(7):
+        ...     [point] = optimizer.ask()
+        ...     optimizer.tell(point, -((point["temperature"] - 70) ** 2))
+        >>> recipe, predicted = optimizer.recommend()
+        >>> 65 < recipe["temperature"] < 75
+        True
     """
 
     def __init__(
@@ -95,7 +112,7 @@ class Optimizer:
         check_choice("acquisition", acquisition, ("ei", "thompson"))
         check_choice("model", model, ("deep", "exact"))
         self.space, self._seed, self._is_deep = Space(space, steps), seed_from(random_state), model == "deep"
-        only_levels = {place: 0.0 for place, category in self.space.categories.items() if category.is_open}
+        only_levels = {index: 0.0 for index, category in self.space.categories.items() if category.is_open}
         self._region = Region(self.space, constraints, only_levels)
         shared = [same_in_batch] if isinstance(same_in_batch, str) else same_in_batch
         self._shared = self.space.places(shared, "same_in_batch")
@@ -110,11 +127,11 @@ class Optimizer:
         self.expected_gain: float | None = None
         self.fixed: Point = {}
         self._has_varied = np.zeros(len(space), bool)
-        self._options: Codes | None = None  # the last `ask`'s candidates
+        self._options: Codes | None = None  # The codes of the last `ask`'s candidates.
         self._history: tuple[bytes, History] | None = None
 
     def _read(self, value: Any) -> Value:
-        """Numbers, but the words of a result that passes or fails stay."""
+        """Check one run's value, and convert its results to numbers. The words of a pass-or-fail result are kept."""
         if not self._is_named:
             return self.outcomes[0].number(value)
         names = [outcome.name for outcome in self.outcomes]
@@ -130,10 +147,15 @@ class Optimizer:
         return {o.name: value[o.name] if o.label and not math.isnan(n) else n for o, n in numbers.items()}
 
     def tell(self, points: Any, values: Any) -> None:
-        """Record a point's value, or those of a list or a frame of points.
+        """Record the results of one or more runs, and remove their points from `pending`.
 
-        None or NaN marks a missing result, and text such as "<0.5" one beyond a detection limit. "failed" marks a run
-        that went wrong, even if it has other results.
+        The points need not come from `ask`, and their numbers may lie outside the bounds.
+
+        Args:
+            points: a dict with a value for each input, or a list or a frame of such points.
+            values: the result at each point. If the goals have names, a result is a dict with a value for each outcome,
+                and a frame may hold them all. None or NaN marks a missing result, and text such as "<0.5" one beyond a
+                detection limit. "failed" marks a run that went wrong, even if it has other results.
         """
         is_one = np.ndim(values) == 0
         points, values = _listed(points), [*map(self._read, [values] if is_one else _listed(values))]
@@ -147,7 +169,7 @@ class Optimizer:
 
     @property
     def history(self) -> History:
-        """The runs as arrays, with their models. It is made anew whenever `runs` has changed."""
+        """The runs as arrays, with the models that are fitted to them. It is rebuilt whenever `runs` has changed."""
         cells = [
             [o.number(value[o.name] if self._is_named else value) for o in self.outcomes] for _, value in self.runs
         ]
@@ -163,6 +185,7 @@ class Optimizer:
 
     @property
     def results(self) -> Float[np.ndarray, "runs outcomes"]:
+        """Each run's result for each outcome, with NaN where there is none."""
         return self.history.results
 
     @property
@@ -172,34 +195,40 @@ class Optimizer:
 
     @property
     def is_outlier(self) -> Bool[np.ndarray, " runs"]:
-        """Whether each run has a result that is set aside, as far worse than the others make likely."""
+        """Whether each run has a result so much worse than the others predict that the model leaves it out."""
         return self.history.is_outlier if self.can_model else np.zeros(len(self.runs), bool)
 
     @property
     def can_model(self) -> bool:
+        """Whether there are enough results to model every outcome."""
         return all((history := self.history).can_predict) and history.has_result.sum() >= self.n_initial
 
     def region(self, fixed: Mapping[str, Any] | None = None) -> Region:
-        """What can be run, by default with the last `ask`'s fixed inputs."""
+        """Return the points that may be run, given the `fixed` inputs, or by default those of the last `ask`."""
         return self._region.fixing(self.space.encode_some(self.fixed if fixed is None else fixed, "fixed"))
 
     def _is_own(self, region: Region) -> Bool[np.ndarray, " runs"]:
-        levels = {place: code for place, code in region.fixed.items() if place in self.space.categories}
+        """Mark the runs that have the same level as the region in every category that it fixes."""
+        levels = {index: code for index, code in region.fixed.items() if index in self.space.categories}
         return np.all(self.history.codes[:, [*levels]] == [*levels.values()], axis=1)
 
     @property
     def is_own(self) -> Bool[np.ndarray, " runs"]:
-        """Whether each run has the levels that the last `ask` fixed."""
+        """Whether each run has the same level as the last `ask` in every category that it fixed."""
         return self._is_own(self.region())
 
     def _is_repeated(self, runs: Int[np.ndarray, " some"], region: Region, among: Codes) -> Bool[np.ndarray, " some"]:
-        """Whether each of these runs is twice `among` some points. A repeat on another day has other fixed values."""
+        """Return whether the settings of each of `runs` occur at least twice in `among`.
+
+        All points are first moved into the region, so that a repeat counts even if its fixed inputs were different.
+        """
         if not len(runs):
             return np.zeros(0, bool)
         gaps = self.space.gaps(region.nearest(self.history.codes[runs]), region.nearest(among))
         return np.sum(gaps < _SAME_SETTINGS, axis=1) > 1
 
     def _is_refuted(self, region: Region) -> Bool[np.ndarray, " runs"]:
+        """Mark the runs at the region's fixed levels whose result is still doubted although they were repeated."""
         history, is_own = self.history, self._is_own(region)
         is_refuted = is_own & history.doubted_results.any(axis=1)
         is_refuted[is_refuted] = self._is_repeated(np.flatnonzero(is_refuted), region, history.codes[is_own])
@@ -207,7 +236,7 @@ class Optimizer:
 
     @property
     def is_refuted(self) -> Bool[np.ndarray, " runs"]:
-        """Whether each run has a result that is far better than all others, and that a repeat did not bear out."""
+        """Whether each run has a result that is far better than all others, and that a repeat did not confirm."""
         return self._is_refuted(self.region())
 
     @property
@@ -218,7 +247,7 @@ class Optimizer:
 
     @property
     def pareto_places(self) -> Int[np.ndarray, " some"]:
-        """The places in `runs` of the `pareto` ones."""
+        """The indices in `runs` of the runs that `pareto` lists."""
         results, goals, history = self.results, self._goals or self.outcomes[:1], self.history
         is_sound = ~(history.is_misplaced | self.is_refuted | np.isnan(results[:, : len(goals)]).any(axis=1))
         usable = np.flatnonzero(self.meets_limits & self.is_own & is_sound)
@@ -227,16 +256,20 @@ class Optimizer:
 
     @property
     def pareto(self) -> list[Run]:
-        """The runs that are measured to meet every limit, and that no other such run beats in every goal.
+        """The Pareto front, as a list of (point, value) pairs.
 
-        If the last `ask` fixed a category, only the runs at that level count. Nor does one whose input looks mistyped,
-        or whose great result a repeat did not bear out.
+        These are the runs that were measured to meet every limit, and that no other such run beats in every goal. If
+        the last `ask` fixed a category, only the runs at that level count. A run is left out if one of its inputs looks
+        mistyped, or if its result was far better than all others and a repeat did not confirm it.
         """
-        return [self.runs[place] for place in self.pareto_places]
+        return [self.runs[index] for index in self.pareto_places]
 
     @property
     def best(self) -> Run:
-        """The run with the best measured value, among those that meet the limits."""
+        """The (point, value) of the run with the best measured result, among those that meet the limits.
+
+        Reading it raises `InputError` if there are several goals, or if no run has succeeded within the limits.
+        """
         if len(self._goals) > 1:
             raise InputError("With several goals, no one run is best. Use `pareto` or `recommend()`.")
         if not (front := self.pareto):
@@ -244,47 +277,50 @@ class Optimizer:
         return front[0]
 
     def wandering(self, region: Region) -> Wandering:
-        """From settings to the features of where the inputs may really lie, given the tolerances."""
+        """Return the map from settings to the features of the values that the inputs may take, given the tolerances."""
         return Wandering.of(self.history.space, region, self.tolerances)
 
-    def _view(self, history: History, region: Region, pending: Codes, is_trusting: bool) -> Acquisition:
-        """The models, with the successful and the pending runs moved to where the search is allowed."""
+    def _build_acquisition(self, history: History, region: Region, pending: Codes, is_trusting: bool) -> Acquisition:
+        """Build the acquisition function, with the successful and the pending runs moved into the region.
+
+        If `is_trusting`, the models also see a doubted result, unless a repeat has refuted it.
+        """
         made = np.vstack([history.codes[history.has_succeeded], pending])
         moved = region.clipped(made)
         if (is_barred := ~region.holds(moved, _WEIGHING_ERROR)).any():
             moved[is_barred] = region.nearest(moved[is_barred])
         is_own, origins = self._is_own(region), None if np.array_equal(made, moved) else made
         trusted = ~self._is_refuted(region) if is_trusting else None
-        beliefs = [history.belief_for(place, is_own, trusted) for place in range(len(self.outcomes))]
+        beliefs = [history.belief_for(index, is_own, trusted) for index in range(len(self.outcomes))]
         return Acquisition(history.outcomes, beliefs, self.wandering(region), moved, origins, history.failures)
 
     def _prospects(
         self, history: History, region: Region, is_trusting: bool, pending: Codes, more: Codes
     ) -> tuple[Acquisition, Codes]:
-        """What a run is worth given the pending points and `more`, and the successful runs from best to worst."""
+        """Return the acquisition function given the pending points and `more`, and the successful runs, best first."""
         pending, failed = np.vstack([pending, more]), history.codes[history.has_failed][-_MOST_FAILURES:]
-        view = self._view(history, region, pending, is_trusting).thinned().supposing(pending, failed)
+        view = self._build_acquisition(history, region, pending, is_trusting).thinned().supposing(pending, failed)
         return view, view.runs[view.ranking(history.has_succeeded.sum())]
 
     def _repeats(self, history: History, region: Region, pending: Codes) -> Codes:
-        """The runs with a doubted result of a goal that are still to be repeated, moved into the region."""
+        """Return the runs that should be repeated because a goal's result looks too good, moved into the region."""
         is_own = self._is_own(region)
         runs = np.flatnonzero(history.doubted_results[:, : len(self._goals)].any(axis=1) & is_own)
         runs = runs[~self._is_repeated(runs, region, np.vstack([history.codes[is_own], pending]))]
         return region.nearest(history.codes[runs]) if len(runs) else pending[:0]
 
     def _candidates(self, candidates: Any, fixed: Point) -> tuple[Codes, Callable[[int], Point]]:
-        """Their codes, and each as it was given."""
+        """Return the candidates' codes, and a function from a candidate's index to the point as the user gave it."""
         if not hasattr(candidates, "columns"):
             points = _listed(candidates)
-            return self.space.encode([fixed | point for point in points]), lambda place: dict(points[place])
+            return self.space.encode([fixed | point for point in points]), lambda index: dict(points[index])
         table = view_inputs(candidates)
         rows = getattr(candidates, "iloc", candidates)
-        return self.space.encode_table(table, fixed), lambda place: _listed(rows[place : place + 1])[0]
+        return self.space.encode_table(table, fixed), lambda index: _listed(rows[index : index + 1])[0]
 
     @property
     def little_is_left(self) -> bool:
-        """Whether the last `ask` expected next to no gain, after enough differing results at its fixed levels."""
+        """Whether the last `ask` expected almost no improvement, and there are enough results to believe that."""
         own = self.results[self.is_own & self.history.has_result, : len(self._goals)]
         is_known = len(own) >= self.n_initial and len(np.unique(own[~np.isnan(own)])) > len(self._goals)
         is_known &= not self.awaits_repeat
@@ -292,20 +328,27 @@ class Optimizer:
         return is_weighed and is_known and bool(self.pareto) and self.expected_gain < _LITTLE_GAIN  # type: ignore[operator]
 
     def ask(self, n: int = 1, candidates: Any = None, *, fixed: Mapping[str, Any] | None = None) -> list[Point]:
-        """The next `n` points to run, each chosen given the pending ones, which it then joins.
+        """Suggest the next points to run, and add them to `pending`.
 
-        With `candidates`, a list of points or a frame, they are chosen among those not yet run or asked for.
-        `fixed` gives the inputs that cannot be chosen this time, such as the humidity or the substrate. Candidates
-        may lack those.
+        Each point is chosen given the pending ones, so the points of a batch differ. Without `candidates`, a run whose
+        result is far better than all others is suggested once more, to confirm it.
 
-        Without candidates, a run whose result is far better than all others is asked for once more.
+        Args:
+            n: the number of points.
+            candidates: a list of points or a frame. If given, the points are chosen among those of them that have not
+                been run or asked for.
+            fixed: the values of inputs that cannot be chosen this time, such as the day's humidity. Candidates need not
+                have these inputs.
+
+        Returns:
+            A list of `n` points. Each is a dict from every input's name to its value.
         """
         check_count("n", n)
         codes = self.space.encode_some(fixed or {}, "fixed")
-        given = {self.input_names[place]: value for place, value in zip(codes, (fixed or {}).values(), strict=True)}
+        given = {self.input_names[index]: value for index, value in zip(codes, (fixed or {}).values(), strict=True)}
         options, as_given = (None, None) if candidates is None else self._candidates(candidates, given)
         if options is not None and len(options) > 1:
-            # What the candidates have always shared cannot be chosen either.
+            # An input that has had the same value in all candidates so far cannot be chosen, so treat it as fixed.
             self._has_varied |= np.ptp(options, axis=0) > 0
             shared = zip(self.space.decode(options[0]).items(), self._has_varied, strict=True)
             given = dict(item for item, has_varied in shared if not has_varied) | given
@@ -320,14 +363,14 @@ class Optimizer:
         is_ready = self.can_model and (
             history.has_result[is_own].sum() >= self.n_initial or history.others_help(0, is_own)
         )
-        # Candidates are never repeated, so only runs near a lone great result can bear it out.
+        # A candidate cannot be run twice. So the models trust a doubted result, and runs near it test it.
         prospects = partial(self._prospects, history, region, options is not None, pending) if is_ready else None
         repeats = self._repeats(history, region, pending) if options is None else taken[:0]
         with one_blas_thread():
             chooser = chooser.batch(n, prospects, self._shared, repeats)
         chosen = [
-            self.space.decode(codes) | given if as_given is None or place is None else given | as_given(place)
-            for codes, place in chooser.chosen
+            self.space.decode(codes) | given if as_given is None or index is None else given | as_given(index)
+            for codes, index in chooser.chosen
         ]
         self.expected_gain, self.fixed = next(iter(chooser.gains), None), given
         self._options = options
@@ -342,30 +385,32 @@ class Optimizer:
         return [dict(point) for point in chosen]
 
     def recipe_search(self, fixed: Mapping[str, Any] | None = None) -> RecipeSearch:
-        """The search behind `recommend` and `window`."""
+        """Set up the search for the best point, which `recommend` and `window` share."""
         region, history, options = self.region(fixed), self.history, self._options
-        view = self._view(history, region, history.codes[:0], False)
+        view = self._build_acquisition(history, region, history.codes[:0], False)
         runs = view.runs[view.ranking(len(view.runs))]
         if options is not None:
             options = region.clipped(options) if fixed else options
             options = options[region.admits(options)]
         else:
             runs = region.nearest(runs)
-        # With too few results, the model cannot be trusted between the runs.
+        # With too few results the model cannot be trusted between the runs, so only the runs may be chosen.
         return RecipeSearch(view, region, runs, options if self.can_model else runs[:0], self._seed)
 
     def recommend(self, *, fixed: Mapping[str, Any] | None = None) -> Run:
-        """The best recipe by the model, and its predicted value. The measured `best` is usually partly luck.
+        """Return the point that the model expects to do best, and its predicted result.
 
-        The whole region is searched, under its constraints and steps, or else the last `ask`'s candidates and the runs.
-        The recipe meets the limits with a chance of 98%, or as near to that as can be. With several goals it is the
-        best compromise. Until there are enough results to model, it is one of the runs.
+        Prefer this to `best`, since the best measured run is usually partly luck. The whole space is searched, under
+        its constraints and steps. If the last `ask` had candidates, only those and the runs are considered. The point
+        meets the limits with a probability of 98%, or as near to that as is possible. With several goals it is the best
+        compromise. Until there are enough results to model, it is one of the runs.
 
         Args:
-            fixed: the inputs that cannot be chosen, by default those of the last `ask`.
+            fixed: the values of inputs that cannot be chosen. The default is those of the last `ask`.
 
         Returns:
-            The value of each input, and the mean result at exactly those values: a dict if the goals have names.
+            The point, as a dict, and the predicted mean result at exactly those settings. The result is a dict if the
+                goals have names.
         """
         if not self._goals:
             raise InputError("With the goal 'learn', no run is better than another.")
@@ -377,21 +422,21 @@ class Optimizer:
         return point, means if self._is_named else means[""]
 
     def window(self, level: float = 0.95, *, fixed: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """A range for each input, around the recommended recipe, within which all limits hold.
+        """Find a range for each input, around the recommended point, within which all limits hold.
 
-        The inputs may move within their ranges all at once, as long as they obey the constraints. The chance counts the
-        measurements' noise, the model's uncertainty and the tolerances. Above a level of 97%, the recipe may be a safer
-        one than `recommend` gives.
+        The inputs may all move within their ranges at once, as long as they obey the constraints. The probability
+        allows for measurement noise, the model's uncertainty and the tolerances. For a `level` above 0.97, the window
+        may lie around a safer point than the one that `recommend` gives.
 
         Args:
-            level: the least chance, anywhere in the window, that a run is measured to meet every limit.
-            fixed: the inputs that cannot be chosen, by default those of the last `ask`.
+            level: the lowest probability, anywhere in the window, that a run is measured to meet every limit.
+            fixed: the values of inputs that cannot be chosen. The default is those of the last `ask`.
 
         Returns:
-            For each input's name, `(low, high)`, or for a category the list of its levels that may be used.
+            A dict from each input's name to `(low, high)`, or for a category to the list of levels that may be used.
 
         Raises:
-            InputError: if there are no limits, or no recipe meets them with that chance yet.
+            InputError: there are no limits, or no point is yet known to meet them with that probability.
         """
         check_level("A window's level", level)
         if not any(outcome.is_limited for outcome in self.outcomes):
@@ -412,18 +457,40 @@ class Optimizer:
         return self.history.space.features(codes)
 
     def predict_distribution(self, points: Any, outcome: str | None = None) -> PredictiveDistribution:
-        """The distribution of what a run at each point would measure, for an outcome's name or else the first goal."""
+        """Predict what a run at each point would measure, including the noise.
+
+        Args:
+            points: a point, or a list or a frame of points.
+            outcome: the name of the outcome to predict. The default is the first goal.
+
+        Returns:
+            The predictive distribution, whose `mean`, `std` and intervals have the shape (points,).
+        """
         names = [each.name for each in self.outcomes]
-        x, place = self._features(points), 0 if outcome is None else names.index(resolve_name(outcome, names))
-        return self.history.belief(place).distribution(x[None])
+        x, index = self._features(points), 0 if outcome is None else names.index(resolve_name(outcome, names))
+        return self.history.belief(index).distribution(x[None])
 
     def chance_of_failure(self, points: Any) -> Float[np.ndarray, " points"]:
-        """The probability that a run at each point gives no result. It is zero until one has failed."""
+        """Predict how likely a run at each point is to fail.
+
+        Args:
+            points: a point, or a list or a frame of points.
+
+        Returns:
+            The probabilities, of shape (points,). They are zero until some run has failed.
+        """
         x = self._features(points)
         return -np.expm1(log_chance_against(self.history.failures, x))
 
     def chance_of_limits(self, points: Any) -> Float[np.ndarray, " points"]:
-        """The probability that a run at each point is measured to meet every limit."""
+        """Predict how likely a run at each point is to be measured within every limit.
+
+        Args:
+            points: a point, or a list or a frame of points.
+
+        Returns:
+            The probabilities, of shape (points,). The outcomes are treated as independent.
+        """
         limited = [outcome for outcome in self.outcomes if outcome.is_limited]
         chances = [self.predict_distribution(points, o.name).chance_between([o.low], [o.high]) for o in limited]
         return np.prod([np.ones(len(_listed(points))), *chances], axis=0)

@@ -1,4 +1,4 @@
-"""Trade-offs between losses, of which lower ones are better."""
+"""Pareto fronts and hypervolumes, for losses of which lower values are better."""
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -8,14 +8,15 @@ _MOST_BOXES = 4000
 
 
 def is_pareto_optimal(losses: Losses) -> Bool[np.ndarray, " points"]:
-    """Whether no other point is as good in every loss, and better in one."""
+    """Mark the points that no other point dominates, by being at least as good in every loss and better in one."""
     return np.array([not np.any(np.all(losses <= row, axis=1) & np.any(losses < row, axis=1)) for row in losses], bool)
 
 
 def open_boxes(front: Losses, reference: Float[np.ndarray, " goals"]) -> tuple[Losses, Losses]:
-    """The lower and upper corners of disjoint boxes that fill what the front does not beat, below the reference.
+    """Split the region below `reference` that the front does not dominate into disjoint boxes.
 
-    With very many goals they would be too many. The points that beat least are then left out.
+    Return their lower and upper corners. If there would be more than 4,000 boxes, the remaining points of the front are
+    ignored. With four or more goals, those are the points that dominate the least volume.
     """
     front = front[np.all(front < reference, axis=1)]
     front = front[np.argsort(-np.prod(reference - front, axis=1), kind="stable")]
@@ -34,7 +35,7 @@ def open_boxes(front: Losses, reference: Float[np.ndarray, " goals"]) -> tuple[L
 
 
 def hypervolume(losses: Losses, reference: Float[np.ndarray, " goals"]) -> float:
-    """The volume below the reference that the points beat."""
+    """Return the volume below the reference point that the points dominate."""
     best = np.vstack([losses, reference]).min(axis=0)
     low, high = open_boxes(losses, reference)
     return float(np.prod(reference - best) - np.prod(np.maximum(high - np.maximum(low, best), 0), axis=1).sum())

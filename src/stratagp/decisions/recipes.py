@@ -1,4 +1,4 @@
-"""The recipe to recommend: the point of the region that the model expects to do best, and to meet the limits."""
+"""Finding the recipe to recommend: the allowed point that the model expects to do best while meeting the limits."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,30 +14,32 @@ from stratagp.decisions.space import Codes, Column
 
 # The chance of meeting the limits that a recipe should have. It is above 95%, to leave room for a window around it.
 USUAL_CHANCE = 0.98
-# Where no point has that chance, the recipe needs this power of the highest one.
+# If no point has that chance, the required chance is the highest one raised to this power, which is a little lower.
 _SHORTFALL_POWER = 1.5
-# A point counts as worse by this many stds of its mean, so that of two equal recipes the better known one wins.
+# A point's loss is raised by this many stds, so that of two equally good points the more certain one wins.
 _CAUTION = 0.5
-# The cost of falling short of a chance, for each std, and of exceeding the bearable risk of failure, for each unit.
+# The penalties for missing the required chance, per unit of its probit, and for each unit of excess risk of failure.
 _CHANCE_COST, _RISK_COST = 50.0, 500.0
 _SHORTLIST = 512
 
 
 def _probits(log_chances: Column | float) -> Column:
-    """Chances as normal scores, which fall about evenly as a point moves towards a limit."""
+    """Convert log probabilities to probits, which change roughly linearly as a point moves towards a limit."""
     return ndtri_exp(np.minimum(log_chances, -1e-12))
 
 
 @dataclass(frozen=True, eq=False)
 class RecipeSearch:
-    view: Acquisition  # with every model of each outcome
+    """The search for the best point under the models."""
+
+    view: Acquisition  # It holds all GPs of each outcome, and not only a few.
     region: Region
-    runs: Codes  # the successful ones, moved into the region, best first
-    options: Codes | None  # the only other points that may be chosen, or None for the whole region
+    runs: Codes  # The successful runs, moved into the region, best first.
+    options: Codes | None  # The only other points that may be chosen, or None to search the whole region.
     seed: int
 
     def _best(self, score_by: Callable[[Acquisition], Score]) -> Float[np.ndarray, " inputs"]:
-        """A few of the models search, and all of them judge the points that those find."""
+        """Return the point with the highest score. A few of the GPs find a shortlist, and all of them then score it."""
         rough, generator = score_by(self.view.thinned()), np.random.default_rng(self.seed)
         if self.options is None:
             codes, scores = promising_points(rough, self.region, self.runs[:3], generator)
@@ -51,14 +53,20 @@ class RecipeSearch:
         return codes[scores.argmax()]
 
     def _merit(self, losses: Float[np.ndarray, "points goals"]) -> Column:
-        """With several goals, the best compromise beats the reference point by the largest volume."""
+        """Combine each point's losses into one score, for which higher is better.
+
+        With several goals it is the log of the volume between the point and the reference point.
+        """
         if losses.shape[1] < 2:
             return -losses.sum(axis=1)
         gains = self.view.reference - losses
         return np.sum(np.log(np.maximum(gains, 1e-3)) + np.minimum(gains, 0), axis=1)
 
     def _score(self, view: Acquisition, log_chance: float | None) -> Score:
-        """Judge points by their merit, given that they meet the limits with this chance, or else by that chance."""
+        """Return the function that scores points by their merit, less a penalty for missing the required chance.
+
+        If `log_chance` is None, the score is the chance of meeting the limits alone, as a probit.
+        """
 
         def score(codes: Codes) -> Column:
             predicted = view.predict(codes)
@@ -72,11 +80,15 @@ class RecipeSearch:
         return score
 
     def log_chance(self, codes: Codes) -> Column:
-        """The log probability that a run at each point is measured to meet every limit."""
+        """Return the log probability that a run at each point is measured to meet every limit."""
         return self.view.log_chance_of_passing(self.view.predict(codes))
 
     def margin(self, recipe: Float[np.ndarray, " inputs"], level: float) -> Score:
-        """A score that is negative where a run is less likely to pass than `level`, or may well fail."""
+        """Return a score that is negative at unsafe points.
+
+        A point is unsafe if its chance of meeting the limits is below `level`, or if its excess risk of failure is
+        higher than the recipe's.
+        """
         own_risk = self.view.excess_risk(recipe[None])
 
         def score(codes: Codes) -> Column:
@@ -86,7 +98,7 @@ class RecipeSearch:
         return score
 
     def recipe(self, chance: float = USUAL_CHANCE) -> Float[np.ndarray, " inputs"]:
-        """The best point that meets the limits with this chance. If none does, it comes near the highest chance."""
+        """Return the best point that meets the limits with this chance, or else with nearly the highest chance."""
         needed = np.log(chance)
         if self.log_chance(self.runs).max() >= needed:
             return self._best(lambda view: self._score(view, needed))

@@ -1,4 +1,4 @@
-"""An optimiser's models as one fitted model, which a model file can hold and every command can use."""
+"""Converting an optimiser's models to one fitted model, which can be saved and used by every command."""
 
 from dataclasses import replace
 from typing import Any
@@ -34,12 +34,13 @@ from stratagp.models.collapsed import Component, Ensemble
 from stratagp.training.history import History
 
 _N_DRAWS = 32
-# A pass or a fail is this multiple of its probit function, clipped to lie from 0 to 1.
+# A pass-or-fail result is stored as its latent function times this factor, clipped to 0 to 1, which makes a step.
 _STEEPNESS = 1e4
 _REASON = "This is the model of a study. It averages exact GPs over their hyperparameters, for each result."
 
 
 def _encoder(space: Space) -> InputEncoder:
+    """Make an encoder for tables whose columns are the space's inputs."""
     columns: list[Any] = []
     for name, axis in space.axes.items():
         if isinstance(axis, Number):
@@ -52,6 +53,7 @@ def _encoder(space: Space) -> InputEncoder:
 
 
 def _encoded(space: Space, inputs: InputEncoder, codes: Codes) -> Rows:
+    """Convert points from the optimiser's codes to the encoder's rows."""
     columns = {
         name: cells if isinstance(axis, Number) else [str(axis.decode(code)) for code in cells]
         for (name, axis), cells in zip(space.axes.items(), codes.T, strict=True)
@@ -60,24 +62,24 @@ def _encoded(space: Space, inputs: InputEncoder, codes: Codes) -> Rows:
 
 
 def _space_features(space: Space, inputs: InputEncoder) -> SpaceFeatures:
-    """The map from encoded rows to the space's features, with no inner map yet."""
+    """Make the map from the encoder's rows to the features that the optimiser's GPs see, with no warp after it."""
     n_features, start = len(space.columns), 0
     is_log, matrix, offset = np.zeros(inputs.width, bool), np.zeros((inputs.width, n_features)), np.zeros(n_features)
     points, categories, tables = [np.zeros((0, inputs.width))], list[int](), [np.zeros((0, n_features))]
-    for place, (axis, column) in enumerate(zip(space.axes.values(), inputs.columns, strict=True)):
+    for index, (axis, column) in enumerate(zip(space.axes.values(), inputs.columns, strict=True)):
         if isinstance(axis, Number):
-            # The feature is linear in the encoded number, or in its logarithm, so two values fix it.
+            # The feature is linear in the encoded number or in its logarithm, so two values determine the line.
             values = column.centre + column.scale * np.array([0, np.e - 1 if axis.is_log else 1])
             (first, second), at = axis.features(values)[0][:, 0], column.features[0]
             is_log[at], matrix[at, start], offset[start] = axis.is_log, second - first, first
             start += 1
             continue
         assert isinstance(column, CategoryColumn)
-        # The last row stands for a new level, which has no indicator, and average descriptors.
+        # The extra row of zeros is for an unseen level, which has no indicator and has average descriptors.
         table = np.pad(np.hstack(axis.features(np.arange(len(axis.levels)))), ((0, 1), (0, 0)))
         points.append(np.pad(column.points, ((0, 0), (column.features[0], inputs.width - column.features[-1] - 1))))
         tables.append(np.pad(table, ((0, 0), (start, n_features - start - table.shape[1]))))
-        categories, start = categories + [place] * len(table), start + table.shape[1]
+        categories, start = categories + [index] * len(table), start + table.shape[1]
     identity = InputWarp.identity(n_features)
     return SpaceFeatures(
         identity, is_log, matrix, offset, np.vstack(points), np.array(categories, int), np.vstack(tables)
@@ -85,6 +87,7 @@ def _space_features(space: Space, inputs: InputEncoder) -> SpaceFeatures:
 
 
 def _scale(beliefs: list[Belief]) -> TargetScale:
+    """Join the scales and bounds of all outcomes into one scale with a column for each."""
     passing = TargetScale(np.array([0.5]), np.array([_STEEPNESS]), np.zeros(1))
     scale = side_by_side([passing if belief.is_binary else belief.scale for belief in beliefs])
     ranges = [
@@ -99,8 +102,9 @@ def _scale(beliefs: list[Belief]) -> TargetScale:
 
 
 def _study(optimizer: Optimizer) -> Study:
+    """Describe the optimiser's space, goals, limits and recommended recipe in plain values that a file can hold."""
     names, space, outcomes = optimizer.input_names, optimizer.space, optimizer.outcomes
-    numbers = {names[place]: axis for place, axis in space.numbers.items()}
+    numbers = {names[index]: axis for index, axis in space.numbers.items()}
 
     def plain(name: str, value: Any) -> Any:
         return float(value) if name in numbers else str(value)
@@ -126,11 +130,14 @@ def _study(optimizer: Optimizer) -> Study:
 
 
 def study_regressor(optimizer: Optimizer, reading_rules: Contents | None = None) -> StudyRegressor:
-    """An estimator that predicts as the optimiser does, and that knows its space, its goals and its limits.
+    """Make an estimator that predicts as the optimiser does, and that records its space, goals and limits.
 
     Args:
-        optimizer: a search whose goals have names, and which can predict every result.
-        reading_rules: those of the table of runs, by which later tables are then read.
+        optimizer: an optimiser whose goals have names, and which has enough results to model every outcome.
+        reading_rules: the rules by which the table of runs was read, so that later tables are read in the same way.
+
+    Returns:
+        The fitted estimator.
     """
     history, space = optimizer.history, optimizer.history.space
     if not all(history.can_predict):
@@ -140,11 +147,11 @@ def study_regressor(optimizer: Optimizer, reading_rules: Contents | None = None)
     rows_by_features: dict[bytes, Rows] = {}
 
     def on_encoded_rows(gp: Posterior) -> Posterior:
-        # The GPs of one result share one array of rows, which the file then holds once.
+        # GPs with the same runs share one array of rows, so that the file stores it only once.
         rows = rows_by_features.setdefault(gp.x.tobytes(), x[squared_distances(gp.x, features).argmin(axis=1)])
         return changed(gp, inputs=changed(to_features, inner=gp.inputs), x=rows, prepared=None)
 
-    beliefs = [history.belief(place) for place in range(len(optimizer.outcomes))]
+    beliefs = [history.belief(index) for index in range(len(optimizer.outcomes))]
     components = [tuple(Component(on_encoded_rows(gp)) for gp in belief.posteriors) for belief in beliefs]
     noises = np.array([belief.noises[:, 0].repeat(_N_DRAWS // len(belief.posteriors)) for belief in beliefs])
     ensembles = tuple(Ensemble(own, np.full(len(own), 1 / len(own))) for own in components)

@@ -1,4 +1,4 @@
-"""Finding the points that score highest: among many random ones, then among their neighbours, and last by slope."""
+"""Maximising a score over a region: by random points, then by random local moves, and finally by gradients."""
 
 from collections.abc import Callable
 
@@ -14,18 +14,19 @@ Score = Callable[[Codes], Column]
 _BLOCK_POINTS = 1024
 _RANDOM_POINTS, _NEARBY_POINTS = 768, 256
 _N_STARTS, _N_NEIGHBOURS = 6, 24
-# Where slopes can finish the work, and where they cannot.
+# The rounds of local moves: few if gradients can refine every input afterwards, and otherwise many.
 _FEW_ROUNDS, _MANY_ROUNDS = 2, 10
 _MOST_ITERATIONS, _DIFFERENCE = 20, 1e-5
 
 
 def scores_of(score: Score, codes: Codes) -> Column:
+    """Score points in blocks, with a very low finite score in place of NaN or -inf."""
     blocks = [score(codes[block]) for block in row_blocks(len(codes), _BLOCK_POINTS)]
     return np.nan_to_num(np.concatenate([[], *blocks]), nan=-1e300, neginf=-1e300)
 
 
 def _climbed(score: Score, region: Region, starts: Codes, places: list[int]) -> Codes:
-    """By L-BFGS in the inputs at `places`, for all starts at once."""
+    """Improve all starting points at once by L-BFGS with finite differences, in the inputs with indices `places`."""
     numbers = [region.space.numbers[place] for place in places]
 
     def moved(units: Float[np.ndarray, "... starts places"]) -> Codes:
@@ -49,7 +50,7 @@ def _climbed(score: Score, region: Region, starts: Codes, places: list[int]) -> 
 
 
 def _leading(region: Region, codes: Codes, scores: Column) -> Codes:
-    """The best few that lie apart."""
+    """Return the few points with the highest scores that are not close to each other."""
     codes, chosen = codes[np.argsort(-scores)[:256]], list[np.ndarray]()
     while len(codes) and len(chosen) < _N_STARTS:
         chosen.append(codes[0])
@@ -60,7 +61,10 @@ def _leading(region: Region, codes: Codes, scores: Column) -> Codes:
 def promising_points(
     score: Score, region: Region, leaders: Codes, generator: np.random.Generator, is_local: bool = False
 ) -> tuple[Codes, Column]:
-    """Points of the region, with their scores: near the `leaders`, and unless the search `is_local`, everywhere."""
+    """Search the region for high scores, and return all points that were tried with their scores.
+
+    The search starts near the `leaders`, and also from random points everywhere unless `is_local`.
+    """
 
     def near(centres: Codes, count: int, least: float, most: float) -> Codes:
         distances = np.exp(generator.uniform(np.log(least), np.log(most), count))

@@ -1,4 +1,7 @@
-"""The inputs that an optimiser may choose. A point's codes are its numbers, and the places of its categories."""
+"""The inputs that an optimiser may choose, and the conversion of points to arrays.
+
+A point's codes are the value of each numeric input, and the index of each category's level.
+"""
 
 import copy
 import math
@@ -26,39 +29,44 @@ _OTHER_LEVELS = "To learn from runs at a level that cannot be chosen, list it to
 
 
 def is_number(value: Any) -> bool:
+    """Return whether the value is a finite real number, and not a bool."""
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 @dataclass(frozen=True)
 class Number:
+    """A numeric input, with its bounds and any restriction to steps or to a set of values."""
+
     low: float
     high: float
     is_log: bool = False
-    step: float = 0  # if it is not zero, the values are low, low + step, and so on up to high
-    levels: tuple[float, ...] = ()  # if there are any, these rising values are the only ones that may be chosen
+    step: float = 0  # If it is not zero, the allowed values are low, low + step, and so on up to high.
+    levels: tuple[float, ...] = ()  # If there are any, these values, in rising order, are the only ones allowed.
 
     @classmethod
     def of_levels(cls, values: Collection[float]) -> "Number":
-        """A number that may be set only to these values. Levels such as 0.01, 0.1 and 1 get a log scale."""
+        """Make an input that may take only these values. If they span a factor of 50, it gets a log scale."""
         levels = tuple(sorted(values))
         return cls(levels[0], levels[-1], 0 < _LOG_RATIO * levels[0] <= levels[-1], levels=levels)
 
     def to_unit(self, values: Column) -> Column:
+        """Map values to the unit scale, on which `low` is 0 and `high` is 1."""
         if self.is_log:
             return np.log(values / self.low) / (np.log(self.high / self.low) or 1)
         return (values - self.low) / (self.high - self.low or 1)
 
     def from_unit(self, places: Column) -> Column:
+        """Map positions on the unit scale back to values."""
         if self.is_log:
             return self.low * (self.high / self.low) ** places
         return self.low + places * (self.high - self.low)
 
     def level_places(self, values: Column) -> Int[np.ndarray, " points"]:
-        """The place among `levels` of the one that is nearest to each value."""
+        """Return the index in `levels` of the level that is nearest to each value."""
         return np.abs(values[:, None] - self.levels).argmin(axis=1)
 
     def inner_settings(self, low: float, high: float) -> tuple[float, float]:
-        """The least and the greatest value from `low` to `high` that may be chosen, or else those two."""
+        """Return the least and the greatest allowed value from `low` to `high`, or those two if none lies between."""
         if self.levels:
             inside = [level for level in self.levels if low <= level <= high] or [low, high]
             return inside[0], inside[-1]
@@ -68,42 +76,52 @@ class Number:
         return (self.low + first * self.step, self.low + last * self.step) if first <= last else (low, high)
 
     def snapped(self, values: Column) -> Column:
-        """The nearest values that may be chosen."""
+        """Round each value to the nearest allowed one."""
         if self.levels:
             return np.array(self.levels, float)[self.level_places(values)]
         values = self.low + self.step * np.round((values - self.low) / self.step) if self.step else values
         return np.clip(values, self.low, self.high)
 
     def features(self, values: Column) -> list[Float[np.ndarray, "points 1"]]:
+        """Scale values so that a uniform distribution over the bounds has mean 0 and variance 1."""
         return [(self.to_unit(values)[:, None] - 0.5) * np.sqrt(12)]
 
     def encode(self, value: Any) -> float:
-        """A number may lie outside its bounds, since such a run still says something about the inside."""
+        """Check a user's value. It may lie outside the bounds, since such a run is still informative."""
         if not is_number(value) or (self.is_log and value <= 0):
             raise ValueError("a positive number" if self.is_log else "a finite number")
         return value
 
     def decode(self, code: float) -> float:
+        """Convert a code to the value that the user sees, which is an int for an integer input."""
         if code in self.levels:
             return self.levels[self.levels.index(code)]
         if isinstance(self.low, int) and isinstance(self.step, int) and self.step and code == round(code):
             return round(code)
-        # A step of 0.05 is to give 0.15, and not 0.15000000000000002.
+        # Round, so that a step of 0.05 gives 0.15 and not 0.15000000000000002.
         return round(float(code), 9 - math.floor(math.log10(self.step))) + 0.0 if self.step else float(code)
 
 
 @dataclass(frozen=True, eq=False)
 class Category:
+    """A categorical input, with any numeric descriptors of its levels."""
+
     levels: list[object]
-    descriptors: Float[np.ndarray, "levels descriptors"]  # standardised
-    is_open: bool = False  # whether earlier runs may have other levels, which then follow the one that was given
+    descriptors: Float[np.ndarray, "levels descriptors"]  # They are standardised.
+    # Whether unknown levels are accepted and appended, as they are when only one level was given.
+    is_open: bool = False
 
     def features(self, places: Column) -> list[Float[np.ndarray, "points _"]]:
-        """Two levels lie as far apart as two random numbers do. Descriptors do not say all about a level."""
+        """Return the levels' indicators and any descriptors.
+
+        With indicators, two levels are as far apart as two random values of a number. They are kept even when there are
+        descriptors, which may not capture every difference between levels.
+        """
         tables = (np.eye(len(self.levels)), self.descriptors)
         return [table[places.astype(int)] for table in tables if table.size]
 
     def encode(self, value: Any) -> float:
+        """Return the index of a user's level, or raise `ValueError` with what was expected and some advice."""
         if value not in self.levels and self.is_open:
             self.levels.append(value)
         if value not in self.levels:
@@ -116,6 +134,7 @@ class Category:
 
 
 def _described(name: str, form: Mapping[Any, Any]) -> Category:
+    """Make a category from a dict of each level's descriptors, of which those that vary are standardised."""
     first = next(iter(form.values()))
     try:
         rows = [[row[key] for key in first] if isinstance(first, Mapping) else row for row in form.values()]
@@ -127,12 +146,13 @@ def _described(name: str, form: Mapping[Any, Any]) -> Category:
 
 
 def _axis(name: str, form: Any) -> Number | Category:
+    """Make an input from one value of the `space` argument of `Optimizer`."""
     match form:
         case set() | frozenset() if form and all(map(is_number, form)):
             return Number.of_levels(form)
         case range() if len(form):
             return Number(min(form[0], form[-1]), max(form[0], form[-1]), step=abs(form.step))
-        case list() if form and all(form.index(level) == place for place, level in enumerate(form)):
+        case list() if form and all(form.index(level) == index for index, level in enumerate(form)):
             return Category(list(form), np.zeros((len(form), 0)), is_open=len(form) == 1)
         case Mapping() if form:
             return _described(name, form)
@@ -144,7 +164,7 @@ def _axis(name: str, form: Any) -> Number | Category:
 
 
 def _stepped(name: str, axis: Number | Category, step: Any) -> Number:
-    """The multiples of the step that lie within the bounds."""
+    """Restrict a numeric input to the multiples of `step` that lie within its bounds."""
     if not (isinstance(axis, Number) and is_number(step) and step > 0) or axis.levels or step % (axis.step or step):
         raise InputError(f"A step must be a positive number that suits its input, and {step!r} for {name!r} is not.")
     first, last = math.ceil(axis.low / step - 1e-9), math.floor(axis.high / step + 1e-9)
@@ -155,6 +175,8 @@ def _stepped(name: str, axis: Number | Category, step: Any) -> Number:
 
 
 class Space:
+    """All inputs of a search, in `axes` by name. Elsewhere an input is identified by its index in that order."""
+
     def __init__(self, forms: Mapping[str, Any], steps: Mapping[str, float] | None = None) -> None:
         if not isinstance(forms, Mapping) or not forms:
             raise InputError(f"The space must be a dict from each input's name to {_FORMS}.")
@@ -165,47 +187,53 @@ class Space:
 
     @property
     def numbers(self) -> dict[int, Number]:
-        return {place: axis for place, axis in enumerate(self.axes.values()) if isinstance(axis, Number)}
+        """The numeric inputs, by their index."""
+        return {index: axis for index, axis in enumerate(self.axes.values()) if isinstance(axis, Number)}
 
     @property
     def categories(self) -> dict[int, Category]:
-        return {place: axis for place, axis in enumerate(self.axes.values()) if isinstance(axis, Category)}
+        """The categorical inputs, by their index."""
+        return {index: axis for index, axis in enumerate(self.axes.values()) if isinstance(axis, Category)}
 
     @property
     def level_counts(self) -> dict[int, int]:
-        """By place, the number of levels of each category, and of each number that has levels."""
-        return {place: len(axis.levels) for place, axis in enumerate(self.axes.values()) if axis.levels}
+        """The number of levels of each input that has levels, by the input's index."""
+        return {index: len(axis.levels) for index, axis in enumerate(self.axes.values()) if axis.levels}
 
-    def level_places(self, codes: Codes, place: int) -> Int[np.ndarray, " points"]:
-        """Which of one input's levels each point has."""
-        number = self.numbers.get(place)
-        return number.level_places(codes[:, place]) if number else codes[:, place].astype(int)
+    def level_places(self, codes: Codes, index: int) -> Int[np.ndarray, " points"]:
+        """Return the index of each point's level of one input."""
+        number = self.numbers.get(index)
+        return number.level_places(codes[:, index]) if number else codes[:, index].astype(int)
 
     def with_numbers(self, numbers: Mapping[int, Number]) -> Self:
+        """Copy the space with some numeric inputs, given by their index, replaced."""
         changed = copy.copy(self)
-        changed.axes = {name: numbers.get(place, axis) for place, (name, axis) in enumerate(self.axes.items())}
+        changed.axes = {name: numbers.get(index, axis) for index, (name, axis) in enumerate(self.axes.items())}
         return changed
 
     def spanning(self, codes: Codes) -> Self:
-        """With each number scaled by the runs. Its bounds serve only if the runs have not varied it."""
+        """Copy the space with each number's bounds set to the range of the runs, unless they all have one value."""
         spans = {}
-        for place, axis in self.numbers.items():
-            cells = codes[:, place]
+        for index, axis in self.numbers.items():
+            cells = codes[:, index]
             cells = cells if len(set(cells)) > 1 else np.r_[cells, axis.low, axis.high]
-            spans[place] = Number(cells.min(), cells.max(), axis.is_log)
+            spans[index] = Number(cells.min(), cells.max(), axis.is_log)
         return self.with_numbers(spans)
 
     def places(self, names: Sequence[str], argument: str) -> list[int]:
+        """Return the indices of the named inputs. An error names `argument` as the source of a wrong name."""
         try:
             return [list(self.axes).index(resolve_name(name, list(self.axes))) for name in names]
         except InputError as error:
             raise InputError(f"{argument} must name inputs. {error}") from None
 
     def encode_some(self, values: Mapping[str, Any], argument: str) -> dict[int, float]:
+        """Convert a dict with values for some inputs to a dict from each one's index to its code."""
         pairs = zip(self.places([*values], argument), values.values(), strict=True)
-        return {place: self._encoded(list(self.axes)[place], [value])[0] for place, value in pairs}
+        return {index: self._encoded(list(self.axes)[index], [value])[0] for index, value in pairs}
 
     def _encoded(self, name: str, values: Sequence[Any]) -> list[float]:
+        """Convert values of one input to codes, or raise `InputError`."""
         axis, codes = self.axes[name], []
         for value in values:
             try:
@@ -216,6 +244,7 @@ class Space:
         return codes
 
     def encode(self, points: Sequence[Point]) -> Codes:
+        """Convert a list of points to codes."""
         for point in points:
             if not isinstance(point, Mapping) or (missing := [name for name in self.axes if name not in point]):
                 lack = f"lacks {missing}" if isinstance(point, Mapping) else f"is a {type(point).__name__}"
@@ -223,46 +252,55 @@ class Space:
         return np.array([self._encoded(name, [point[name] for point in points]) for name in self.axes], float).T
 
     def encode_table(self, table: Inputs, defaults: Point) -> Codes:
-        """Each distinct value is checked once, so that a million rows are quick."""
+        """Convert a table of points to codes, with `defaults` for the inputs that have no column.
+
+        Each distinct value is checked only once, so that a million rows are quick.
+        """
         if missing := [quoted(name) for name in self.axes if name not in (*table.names, *defaults)]:
             raise InputError(f"The table of points lacks {listed(missing)}.")
         codes = np.empty((table.shape[0], len(self.axes)))
-        for place, name in enumerate(self.axes):
+        for index, name in enumerate(self.axes):
             if name not in table.names:
-                codes[:, place] = self._encoded(name, [defaults[name]])
+                codes[:, index] = self._encoded(name, [defaults[name]])
                 continue
             cells = table.column(table.names.index(name))
             distinct = cells.unique(maintain_order=True)
             known = np.array(self._encoded(name, distinct.to_list()), float)
-            codes[:, place] = known[cells.replace_strict(distinct, np.arange(len(distinct))).to_numpy()]
+            codes[:, index] = known[cells.replace_strict(distinct, np.arange(len(distinct))).to_numpy()]
         return codes
 
     def decode(self, codes: Float[np.ndarray, " inputs"]) -> Point:
+        """Convert one point's codes to a dict of its inputs' values."""
         return {name: axis.decode(code) for (name, axis), code in zip(self.axes.items(), codes, strict=True)}
 
     def _by_column(self, codes: Codes) -> list[Float[np.ndarray, "points _"]]:
+        """Return the features in groups: one for each number, and a category's indicators and descriptors apart."""
         return [
             group for axis, cells in zip(self.axes.values(), codes.T, strict=True) for group in axis.features(cells)
         ]
 
     def features(self, codes: Codes) -> Float[np.ndarray, "points width"]:
-        """What a kernel sees: standard scores and indicators."""
+        """Convert codes to what a kernel sees: standardised numbers, indicators and descriptors."""
         return np.hstack(self._by_column(codes))
 
     @property
     def columns(self) -> Int[np.ndarray, " width"]:
-        """The features of one number share a lengthscale."""
+        """The group of each feature. The features of one group share a lengthscale."""
         widths = [group.shape[1] for group in self._by_column(np.empty((0, len(self.axes))))]
         return np.repeat(np.arange(len(widths)), widths)
 
     @property
     def is_number_feature(self) -> Bool[np.ndarray, " width"]:
+        """Whether each feature comes from a numeric input."""
         empty = np.zeros(0)
         widths = [sum(group.shape[1] for group in axis.features(empty)) for axis in self.axes.values()]
         return np.repeat([isinstance(axis, Number) for axis in self.axes.values()], widths)
 
     def gaps(self, codes: Codes, others: Codes) -> Float[np.ndarray, "points others"]:
-        """The largest difference in any input, as a share of its range. A whole step or level counts as 1."""
+        """Return the distance between each pair of points: their largest difference in any input.
+
+        A difference is measured as a share of the input's range. Different steps or categories count as 1.
+        """
         gaps = np.zeros((len(codes), len(others)))
         for axis, left, right in zip(self.axes.values(), codes.T, others.T, strict=True):
             if isinstance(axis, Category) or axis.step:

@@ -1,4 +1,4 @@
-"""The operating window: a box of settings around a recipe, in all of which a run is likely to meet every limit."""
+"""The operating window: a box of settings around a recipe, throughout which a run is likely to meet every limit."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,24 +13,26 @@ from stratagp.decisions.space import Codes, Number
 
 # For each input, how far a box reaches below and above the recipe, as shares of the input's range.
 Reach = Float[np.ndarray, "2 inputs"]
-# For each category, the places of the levels that a box holds.
+# For each category's index, the indices of the levels that a box includes.
 Levels = dict[int, list[int]]
 _N_CORNERS, _N_INNER = 64, 48
 _N_SWEPT, _MOST_SPEED = 16, 20.0
-# A side is to blame if the box is unsafe once it alone moves on by this share of its speed.
+# The steps of each bisection, and the share of its speed by which one side is moved to test if it limits the box.
 _N_HALVINGS, _PROBE = 6, 0.05
 _MOST_LEVELS_TRIED = 32
 
 
 @dataclass(frozen=True, eq=False)
 class WindowSearch:
+    """The search for a large box around a recipe in which `margin` is nowhere negative."""
+
     region: Region
     recipe: Float[np.ndarray, " inputs"]
-    margin: Score  # at least zero where a run is safe enough
+    margin: Score  # It is at least zero where a run is safe enough.
 
     @cached_property
     def _axes(self) -> dict[int, Number]:
-        """The numbers that may vary. An ingredient that the recipe leaves out stays out."""
+        """The numeric inputs that may vary, by index. An ingredient that the recipe leaves out is not among them."""
         is_unused = self.region.is_counted & (self.recipe == 0)
         numbers = self.region.space.numbers.items()
         return {
@@ -39,30 +41,36 @@ class WindowSearch:
 
     @cached_property
     def _room(self) -> Reach:
+        """How far each input can move down and up from the recipe before it reaches its bounds."""
         room = np.zeros((2, len(self.recipe)))
-        for place, axis in self._axes.items():
-            centre = axis.to_unit(self.recipe[[place]])[0]
-            room[:, place] = np.maximum([centre, 1 - centre], 0)
+        for index, axis in self._axes.items():
+            centre = axis.to_unit(self.recipe[[index]])[0]
+            room[:, index] = np.maximum([centre, 1 - centre], 0)
         return room
 
     @cached_property
     def _shares(self) -> Float[np.ndarray, "points inputs"]:
-        """Where a box is checked, from 0 to 1 in each input: at corners, on faces and inside."""
+        """The points at which a box is checked, scaled to the unit cube: at corners, on faces and inside."""
         generator, width = np.random.default_rng(0), len(self.recipe)
         corners = np.unique(generator.integers(2, size=(_N_CORNERS, width)), axis=0)
         return np.vstack([corners, np.clip(generator.uniform(-0.25, 1.25, (_N_INNER, width)), 0, 1)])
 
     def _ends(self, reach: Reach) -> Float[np.ndarray, "2 inputs"]:
+        """Return the box's lower and upper corners, in the inputs' own units."""
         ends = np.tile(self.recipe, (2, 1))
-        for place, axis in self._axes.items():
-            values = axis.from_unit(axis.to_unit(self.recipe[[place]]) + reach[:, place] * [-1, 1])
-            # Rounding must not move an end off its bound, nor off the recipe.
-            values = np.where(reach[:, place] >= self._room[:, place], [axis.low, axis.high], values)
-            ends[:, place] = np.where(reach[:, place] > 0, values, self.recipe[place])
+        for index, axis in self._axes.items():
+            values = axis.from_unit(axis.to_unit(self.recipe[[index]]) + reach[:, index] * [-1, 1])
+            # Set an end that lies on a bound, or on the recipe, exactly, so that rounding cannot move it.
+            values = np.where(reach[:, index] >= self._room[:, index], [axis.low, axis.high], values)
+            ends[:, index] = np.where(reach[:, index] > 0, values, self.recipe[index])
         return ends
 
     def _checkpoints(self, reach: Reach) -> Codes:
-        """Random corners can miss the worst of many, so one more takes the less safe end of each input."""
+        """Return the points at which to check a box, moved onto the constraints.
+
+        With many inputs, random corners can miss the worst one. So one more corner takes the less safe end of each
+        input.
+        """
         (low, high), is_moved = self._ends(reach), np.eye(len(self.recipe), dtype=bool)
         at_low, at_high = self.margin(np.vstack([np.where(is_moved, end, self.recipe) for end in (low, high)])).reshape(
             2, -1
@@ -71,32 +79,38 @@ class WindowSearch:
         return self.region.within(codes, low, high)
 
     def _holds(self, codes: Codes) -> bool:
+        """Return whether all of the points are safe."""
         return bool(np.all(scores_of(self.margin, codes) >= 0))
 
     @cached_property
     def _speeds(self) -> Reach:
-        """How far each side could move on its own. If it could pass its bound, that is extrapolated.
+        """The relative speed at which each side of the box grows: how far it could safely move on its own.
 
-        For effects that are linear, a box with sides in these proportions has the largest volume.
+        If a side is still safe at its bound, that distance is extrapolated. Where the inputs' effects are linear, a box
+        with sides in these proportions has the largest volume.
         """
         speeds, shares = 0 * self._room, np.linspace(0, 1, _N_SWEPT + 1)[1:] ** 2
         [slack] = self.margin(self.recipe[None]) + 1e-9
-        for side, place in np.argwhere(self._room > 0):
-            axis, codes = self._axes[place], np.tile(self.recipe, (len(shares), 1))
-            distances = shares * self._room[side, place]
-            codes[:, place] = axis.from_unit(axis.to_unit(codes[:, place]) + (2 * side - 1) * distances)
-            codes, is_allowed = self.region.balanced(codes, [place], only_mixtures=True)
+        for side, index in np.argwhere(self._room > 0):
+            axis, codes = self._axes[index], np.tile(self.recipe, (len(shares), 1))
+            distances = shares * self._room[side, index]
+            codes[:, index] = axis.from_unit(axis.to_unit(codes[:, index]) + (2 * side - 1) * distances)
+            codes, is_allowed = self.region.balanced(codes, [index], only_mixtures=True)
             used = is_allowed * (1 - self.margin(codes) / slack)
             is_reached = np.r_[True, np.maximum.accumulate(used)[:-1] < 1]
             last = np.flatnonzero(is_reached)[-1]
-            speeds[side, place] = distances[last] / max(used[is_reached].max(), 1 / _MOST_SPEED)
+            speeds[side, index] = distances[last] / max(used[is_reached].max(), 1 / _MOST_SPEED)
         return speeds
 
     def _widened(self, reach: Reach, by: float, sides: Bool[np.ndarray, "2 inputs"]) -> Reach:
+        """Move the marked `sides` outwards by `by` times their speeds, but not beyond the bounds."""
         return np.minimum(reach + by * self._speeds * sides, self._room)
 
     def _grown(self) -> Reach:
-        """All sides move out together. When the box is no longer safe, the sides that are to blame stop."""
+        """Grow the box from the recipe until no side can move further.
+
+        All sides move outwards together. Whenever the box is about to become unsafe, the sides that cause that stop.
+        """
         reach, is_growing = 0 * self._room, self._room > 0
         while is_growing.any():
             if self._holds(self._checkpoints(whole := np.where(is_growing, self._room, reach))):
@@ -116,26 +130,26 @@ class WindowSearch:
         return reach
 
     def _levels(self, codes: Codes) -> Levels:
-        """Each category's other levels join the recipe's, if the whole box stays safe with them."""
-        levels = {place: [int(self.recipe[place])] for place in self.region.space.categories}
-        for place, category in self.region.space.categories.items():
+        """Choose each category's levels: the recipe's own, and any other at which all of the points are still safe."""
+        levels = {index: [int(self.recipe[index])] for index in self.region.space.categories}
+        for index, category in self.region.space.categories.items():
             copies = [codes]
-            for level in range(len(category.levels))[:_MOST_LEVELS_TRIED] if place not in self.region.fixed else ():
-                changed = np.where(np.arange(codes.shape[1]) == place, level, codes)
-                if level not in levels[place] and self._holds(changed):
-                    levels[place].append(level)
+            for level in range(len(category.levels))[:_MOST_LEVELS_TRIED] if index not in self.region.fixed else ():
+                changed = np.where(np.arange(codes.shape[1]) == index, level, codes)
+                if level not in levels[index] and self._holds(changed):
+                    levels[index].append(level)
                     copies.append(changed)
             codes = np.vstack(copies)
         return levels
 
     def window(self) -> dict[str, Any]:
-        """For each input's name, `(low, high)` or a list of levels."""
+        """Return a dict from each input's name to its `(low, high)`, or to its list of levels."""
         reach, window = self._grown(), dict[str, Any]()
         ends, levels = self._ends(reach), self._levels(np.vstack([self.recipe, self._checkpoints(reach)]))
-        for place, (name, axis) in enumerate(self.region.space.axes.items()):
+        for index, (name, axis) in enumerate(self.region.space.axes.items()):
             if isinstance(axis, Number):
-                pair = axis.inner_settings(*ends[:, place]) if place in self._axes else ends[:, place]
+                pair = axis.inner_settings(*ends[:, index]) if index in self._axes else ends[:, index]
                 window[name] = tuple(map(axis.decode, pair))
             else:
-                window[name] = [*map(axis.decode, sorted(levels[place]))]
+                window[name] = [*map(axis.decode, sorted(levels[index]))]
         return window

@@ -2,5 +2,5 @@
 
 import lazy_loader
 
-# Each is imported on first use, since all but the deep ones import JAX.
+# Each estimator is imported on first use, because all but the deep ones load JAX, which is slow to import.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

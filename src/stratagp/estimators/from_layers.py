@@ -39,6 +39,7 @@ def _input_encoder(data: Dataset, standardised: bool) -> InputEncoder:
 
 
 def _check_shapes(model: DeepGP, fitted: FittedModel, x: Rows) -> None:
+    """Raise `InputError` unless the model's inputs and outputs match the columns of X and y."""
     first, targets = model.layers[0], fitted.targets
     if isinstance(first, GPLayer) and first.n_inputs not in (None, x.shape[1]):
         raise InputError(f"The model takes {first.n_inputs} inputs, but X has {counted(x.shape[1], 'column')}.")
@@ -72,7 +73,7 @@ def as_estimator(
     data = Dataset.parse(X, y, classifies=classifies)
     inputs = _input_encoder(data, standardised)
     x, inducing = inputs.transform(data.inputs), model.gp_layers[0].inducing
-    # Inducing inputs that were started on training rows and have not moved would give those rows away.
+    # If inducing inputs still equal training rows, a saved model would reveal those rows, so record that.
     holds_rows = not set(map(bytes, inducing.astype(np.float32))).isdisjoint(map(bytes, x.astype(np.float32)))
     fitted = FittedModel(
         inputs,

@@ -14,16 +14,37 @@ from stratagp.kernels import Kernel
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class ExactGPRegressor(GPRegressor):
-    """The exact GP, for up to a few thousand rows. Its model file holds the training rows.
+    """Regression with an exact Gaussian process, for up to a few thousand rows.
+
+    The kernel and the noise are fitted by maximising the marginal likelihood. The fitted model, and so its file, holds
+    the training rows.
 
     Args:
-        kernel: a name such as "rbf", or a `stratagp.kernels.Kernel` for standardised inputs.
-        ard: whether each input gets its own lengthscale.
-        max_steps: the most Adam steps. Training stops sooner once it converges.
-        learning_rate: Adam's rate.
-        random_state: has no effect, since nothing here is random.
-        verbose: show progress on standard error.
-        bounds: as for `DeepGPRegressor`.
+        kernel: a name such as "rbf" or "matern52", or a `stratagp.kernels.Kernel` for standardised inputs.
+        ard: whether each input gets its own lengthscale (automatic relevance determination).
+        max_steps: the largest number of Adam steps. Training stops sooner once it converges.
+        learning_rate: the learning rate of Adam.
+        random_state: accepted for compatibility with the other estimators. Training is not random.
+        verbose: whether to show progress on standard error.
+        bounds: the range that the targets cannot leave, as for `DeepGPRegressor`.
+
+    Attributes:
+        model_: the fitted `stratagp.models.ExactGP`, which works on standardised data.
+        history_: the `stratagp.training.History` of the fit.
+        converged_: whether training converged.
+        n_iter_: the number of training steps that were taken.
+        target_names_: the names of the target columns.
+        n_features_in_: the number of input columns.
+        feature_names_in_: the names of the input columns, if X was a frame.
+
+    Examples:
+        >>> import numpy as np
+        >>> from stratagp import ExactGPRegressor
+        >>> X = np.linspace(0, 1, 20)[:, None]
+        >>> model = ExactGPRegressor().fit(X, np.sin(6 * X[:, 0]))
+        >>> mean, std = model.predict([[0.25], [2.0]], return_std=True)
+        >>> print(f"{mean[0]:.1f}", std[1] > 10 * std[0])
+        1.0 True
     """
 
     kernel: str | Kernel = "matern52"
@@ -44,17 +65,37 @@ class ExactGPRegressor(GPRegressor):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class SparseGPRegressor(GPRegressor):
-    """Titsias's collapsed sparse GP. Every step uses all rows, at a cost of rows × n_inducing².
+    """Regression with the sparse variational Gaussian process of Titsias (2009).
+
+    It maximises the collapsed bound. Every step uses all rows, at a cost of rows × n_inducing².
 
     Args:
-        n_inducing: the number of inducing points, started by k-means and then learnt.
-        kernel: a name such as "rbf", or a `stratagp.kernels.Kernel` for standardised inputs.
-        ard: whether each input gets its own lengthscale.
-        max_steps: the most Adam steps. Training stops sooner once it converges.
-        learning_rate: Adam's rate.
-        random_state: seeds k-means.
-        verbose: show progress on standard error.
-        bounds: as for `DeepGPRegressor`.
+        n_inducing: the number of inducing points. They start at k-means centres, and are then learnt.
+        kernel: a name such as "rbf" or "matern52", or a `stratagp.kernels.Kernel` for standardised inputs.
+        ard: whether each input gets its own lengthscale (automatic relevance determination).
+        max_steps: the largest number of Adam steps. Training stops sooner once it converges.
+        learning_rate: the learning rate of Adam.
+        random_state: the seed of k-means.
+        verbose: whether to show progress on standard error.
+        bounds: the range that the targets cannot leave, as for `DeepGPRegressor`.
+
+    Attributes:
+        model_: the fitted `stratagp.models.DeepGP`, which has one layer and works on standardised data.
+        history_: the `stratagp.training.History` of the fit.
+        converged_: whether training converged.
+        n_iter_: the number of training steps that were taken.
+        n_inducing_: the number of inducing points, which is below `n_inducing` if there are few distinct rows.
+        target_names_: the names of the target columns.
+        n_features_in_: the number of input columns.
+        feature_names_in_: the names of the input columns, if X was a frame.
+
+    Examples:
+        >>> import numpy as np
+        >>> from stratagp import SparseGPRegressor
+        >>> X = np.linspace(0, 1, 100)[:, None]
+        >>> model = SparseGPRegressor(n_inducing=10, max_steps=300).fit(X, np.sin(6 * X[:, 0]))
+        >>> model.predict([[0.25], [0.75]]).round(1)
+        array([ 1., -1.])
     """
 
     n_inducing: int = 128

@@ -8,18 +8,18 @@ from stratagp.estimators.regressor import GPRegressor
 
 
 class StudyRegressor(GPRegressor):
-    """The model that `stratagp suggest --save` writes. It predicts every result of the study, as its report does.
+    """The model that `stratagp suggest --save` writes. It predicts every result of the study, as the report does.
 
-    A result that passes or fails is 1 for a pass, so its mean is the chance of passing. The study's bounds, goals,
-    limits and recipe are in `fitted_.study`.
+    A pass-or-fail result is 1 for a pass, so its predicted mean is the chance of passing. The study's bounds, goals,
+    limits and recommended recipe are in `fitted_.study`.
     """
 
     random_state, verbose = None, False
 
     def fit(self, X: Any, y: Any, *arguments: Any, **named: Any) -> NoReturn:
-        """Refuse, since the model follows from the study and its runs."""
+        """Raise `InputError`, because a study's model can be fitted only by `stratagp suggest`."""
         raise InputError("A study's model is not fitted here. Add the runs to its table, and repeat suggest --save.")
 
     def export(self, path: str | os.PathLike[str], level: float = 0.95) -> NoReturn:
-        """Refuse, since a study's model has no form in ONNX."""
+        """Raise `InputError`, because a study's model cannot be expressed in ONNX."""
         raise InputError("A study's model cannot be exported to ONNX. Use stratagp predict or stratagp serve.")

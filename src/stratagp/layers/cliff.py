@@ -56,7 +56,7 @@ class CliffUnit(Module):
 
     @property
     def cliff(self) -> Cliff:
-        """The `Cliff` rebuilt from the stored arrays. It can predict, but its Gaussian sites are not the fitted ones."""
+        """The `Cliff` rebuilt from the stored arrays. It can predict, but its sites are not the fitted ones."""
         (kernel, solution), rows, sides = self._kernel_and_solution(), self.rows.value, self.sides.value
         prepared = Prepared(kernel.scaled(Features(rows, rows)), solution)
         return Cliff(

@@ -1,4 +1,4 @@
-"""Models, and the distribution that they predict."""
+"""The GP models, and the predictive distribution that they give."""
 
 import lazy_loader
 

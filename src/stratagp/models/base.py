@@ -1,4 +1,4 @@
-"""What training and prediction need from a model."""
+"""The base class of models, with the methods that training and prediction call."""
 
 from abc import abstractmethod
 from functools import partial
@@ -16,24 +16,33 @@ ByDraw = Float[Array, "rows latent draws"]
 
 
 class Model(Part):
-    block_rows: ClassVar[int] = 0  # that it predicts best at a time, if `floats_per_row` does not tell
-    only_numpy: ClassVar[bool] = False  # whether it predicts without JAX, on any machine
+    """The base class of models: a distribution over functions f, and a likelihood of the targets given f.
+
+    Given one draw of its hidden layers, a model's f is Gaussian at each row. `Predictor` averages over such draws.
+
+    Attributes:
+        likelihood: how the targets scatter around f.
+    """
+
+    # The best number of rows to predict at once. With 0 it follows from `floats_per_row`.
+    block_rows: ClassVar[int] = 0
+    only_numpy: ClassVar[bool] = False  # Whether the model always predicts in NumPy, even where there is a GPU.
 
     likelihood: Likelihood
 
     @property
     @abstractmethod
     def noise_width(self) -> int:
-        """How many standard normals one draw needs for each row. Zero if f is Gaussian."""
+        """The number of standard normal values that one draw needs for each row. It is zero if f is Gaussian."""
 
     @property
     @abstractmethod
     def floats_per_row(self) -> int:
-        """Roughly the size of the largest array that one draw makes for one row."""
+        """The rough size of the largest array that one draw makes for one row, from which block sizes are chosen."""
 
     @property
     def patches_per_row(self) -> int:
-        """The most rows that a GP sees for each row of the data. Above 1 only for images."""
+        """The largest number of patches that a layer cuts from one row. It is 1 unless the rows are images."""
         if not parts_needing_jax(self):
             return 1
         from stratagp.kernels import Patches
@@ -42,32 +51,40 @@ class Model(Part):
 
     @abstractmethod
     def marginals(self, x: Inputs, base_samples: BaseSamples) -> tuple[Outputs, Outputs]:
-        """The mean and variance of f, given one draw of the hidden layers."""
+        """Compute the distribution of f at each row, given one draw of the hidden layers.
+
+        Args:
+            x: the inputs, of shape (rows, inputs).
+            base_samples: standard normal values, of shape (rows, `noise_width`), or one row of them for all rows.
+
+        Returns:
+            The means and the variances of f, each of shape (rows, outputs).
+        """
 
     def marginals_by_draw(self, x: Inputs, base_samples: Float[Array, "draws noise_width"]) -> tuple[ByDraw, ByDraw]:
-        """`marginals` for each draw, whose base samples all rows share."""
+        """Compute `marginals` for each row of `base_samples`, and stack the results on a last axis of draws."""
         mean, variance = mapped(partial(self.marginals, x), base_samples[:, None, :])
         return mean.transpose(1, 2, 0), variance.transpose(1, 2, 0)
 
     def function_values(self, x: Inputs, key: Key) -> Outputs:
-        """The values at x of the one draw of f, through all layers, that `key` stands for."""
+        """Evaluate at x one whole function drawn through all layers. The same key gives the same function at any x."""
         raise InputError(
             f"Under {type(self).__name__}, f is not a function of the inputs alone, so it cannot be drawn."
         )
 
     @abstractmethod
     def prepare(self) -> Self:
-        """This model with all work done that does not depend on the rows."""
+        """Return a copy that holds the results that all rows and draws share, such as Cholesky factors."""
 
     def for_prediction(self) -> Self:
-        """Like `prepare`, with work that pays only if the parameters stay as they are."""
+        """Prepare the model as `prepare` does, with extra work that pays off only once the parameters are final."""
         return self.prepare()
 
     @abstractmethod
     def signal_variance(self) -> Float[Array, ""]:
-        """The prior variance of f."""
+        """Return the prior variance of f."""
 
 
 def lead_of(model: Model) -> Model:
-    """Return the model itself, or for a weighted mean of models from an earlier release, the one that leads it."""
+    """Return the model itself, or the main member (the `lead`) if it is a weighted ensemble from an older file."""
     return getattr(model, "lead", model)

@@ -1,4 +1,4 @@
-"""Stacking the layers of a deep GP, so that nobody sets a shape by hand."""
+"""Building an untrained deep GP from data, with every layer's shapes worked out."""
 
 import warnings
 from collections.abc import Sequence
@@ -34,24 +34,24 @@ _MOST_SAMPLED_PATCHES = 300_000
 
 
 def cluster_centres(x: Rows, count: int, seed: int) -> Float[np.ndarray, "m width"]:
-    """k-means centres. There are fewer than `count` if x has fewer distinct rows."""
-    # Rounding keeps a change of units, which moves the last digits, from breaking ties differently.
+    """Return `count` k-means centres of x, or fewer if x has fewer distinct rows."""
+    # A change of units alters the last digits of standardised inputs. Rounding keeps that from changing the centres.
     x = x.round(6)
     distinct = len(np.unique(x, axis=0))
     count = count if count <= distinct else bucket_below(distinct)
-    # With more threads, the order of k-means's sums varies from run to run.
+    # One thread keeps the result repeatable. With more, the order of the sums in k-means varies from run to run.
     with threadpool_limits(1, "openmp"), warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
         return sklearn.cluster.KMeans(count, n_init=1, max_iter=20, random_state=seed).fit(x).cluster_centers_
 
 
 def noise_gp(x: Rows, n_outputs: int, seed: int, n_inducing: int = 32) -> GPLayer:
-    """A small, smooth GP for the logarithm of the noise."""
+    """Make a small, smooth GP layer to model the logarithm of the noise variance."""
     inducing = cluster_centres(x, n_inducing, seed)
     kernel = Matern52(lengthscale=np.sqrt(x.shape[1]), variance=0.3).for_width(x.shape[1])
     return GPLayer(kernel, inducing, SharedPosterior.start(len(inducing), n_outputs, scale=0.5))
 
 
-def _some_of(x: Rows, count: int, generator: np.random.Generator) -> Rows:
+def _subsample(x: Rows, count: int, generator: np.random.Generator) -> Rows:
     return x[generator.choice(len(x), count, replace=False)] if len(x) > count else x
 
 
@@ -64,9 +64,12 @@ def _convolutional_layer(
     n_inducing: int,
     seed: int,
 ) -> tuple[ConvolutionalLayer, Rows]:
-    """The layer, and its mean at x: the patches' principal components, scaled to a mean variance of 1."""
+    """Make a hidden convolutional layer, and return it with the values of its mean function at x.
+
+    The mean function gives the principal components of each patch, scaled to a mean variance of 1.
+    """
     cut = patches.cut(x)
-    sample = _some_of(cut, _MOST_SAMPLED_ROWS, np.random.default_rng(seed))
+    sample = _subsample(cut, _MOST_SAMPLED_ROWS, np.random.default_rng(seed))
     filters = published_mean(sample, channels)(np.eye(patches.width))
     mean = LinearMean(filters / (np.sqrt(np.var(sample @ filters, axis=0).mean()) or 1))
     inducing = cluster_centres(sample, n_inducing, seed)
@@ -75,8 +78,9 @@ def _convolutional_layer(
 
 
 def _inducing_patches(x: Rows, patches: Patches, n_inducing: int, seed: int) -> Rows:
+    """Choose the last layer's inducing inputs, by k-means on the patches with their positions appended."""
     located = np.hstack([patches.cut(x), np.tile(patches.positions, (len(x), 1))])
-    return cluster_centres(_some_of(located, _MOST_SAMPLED_ROWS, np.random.default_rng(seed)), n_inducing, seed)
+    return cluster_centres(_subsample(located, _MOST_SAMPLED_ROWS, np.random.default_rng(seed)), n_inducing, seed)
 
 
 def build_deep_gp(
@@ -117,6 +121,21 @@ def build_deep_gp(
 
     Returns:
         The model, with NumPy float64 arrays.
+
+    Examples:
+        Build a model with two layers, train it and predict.
+
+        >>> import numpy as np
+        >>> from stratagp.kernels import Matern52
+        >>> from stratagp.likelihoods import Gaussian
+        >>> from stratagp.models import Predictor, build_deep_gp
+        >>> from stratagp.objectives import Batch
+        >>> from stratagp.training import fit
+        >>> x = np.linspace(-2, 2, 30)[:, None]
+        >>> start = build_deep_gp(x, Gaussian(), hidden_widths=[1], kernel=Matern52(), n_inducing=8)
+        >>> model, history = fit(start, Batch.of(x, np.sin(x)), learning_rate=0.05, max_steps=300)
+        >>> Predictor(model).distribution(np.array([[-1.5], [1.5]])).mean.round()
+        array([-1.,  1.])
     """
     depth = len(hidden_widths) + 1
     kernels = [kernel or RBF()] * depth if kernel is None or isinstance(kernel, Kernel) else list(kernel)
@@ -125,15 +144,16 @@ def build_deep_gp(
     if not {covariance, last_covariance or covariance} <= set(POSTERIORS):
         raise InputError('A covariance family must be "full" or "shared".')
     generator = np.random.default_rng(seed)
-    x = _some_of(x, _MOST_SAMPLED_ROWS, generator)
+    x = _subsample(x, _MOST_SAMPLED_ROWS, generator)
     hidden: list[Layer] = [WarpLayer(x)] if warp else []
     if image_shape is not None:
         if warp or latent_dim:
             raise InputError("A model of images takes no warp and no latent variables.")
         *all_patches, last_patches = patches_by_layer(image_shape, hidden_widths, x.shape[1])
-        x = _some_of(x, max(_MOST_SAMPLED_PATCHES // [*all_patches, last_patches][0].count, 2), generator)
+        x = _subsample(x, max(_MOST_SAMPLED_PATCHES // [*all_patches, last_patches][0].count, 2), generator)
         for patches, channels, layer_kernel in zip(all_patches, hidden_widths, kernels, strict=False):
-            # Each patch of the first layer costs the square of this count, and small patches need few.
+            # The first layer gets half as many inducing patches. It has the most patches, each of which costs the
+            # square of this count, and its patches are small.
             count = n_inducing if hidden else -(-n_inducing // 2)
             layer_kernel = layer_kernel.for_width(patches.width, ard)
             layer, x = _convolutional_layer(x, patches, channels, layer_kernel, POSTERIORS[covariance], count, seed)
@@ -152,7 +172,7 @@ def build_deep_gp(
             x, inducing = mean(x), mean(inducing)
 
     likelihood, width = likelihood.for_outputs(n_outputs), likelihood.n_functions(n_outputs)
-    # At width 1 the families coincide, and the full one can take natural gradients.
+    # With one output the two families are the same, and only `FullPosterior` can take natural-gradient steps.
     family = FullPosterior if width == 1 else POSTERIORS[last_covariance or covariance]
     last = GPLayer(kernels[-1].for_width(x.shape[1], ard), inducing, family.start(len(inducing), width))
     if likelihood.has_noise_gp:

@@ -1,7 +1,8 @@
-"""An autoregressive GP's predictions, given any of the outputs.
+"""Predictions of an autoregressive GP, given the values of any of its outputs.
 
-Known outputs that come before an unknown one are simply passed on. For those that come after it, the unknown one is
-inferred by adaptive importance sampling.
+The model predicts its outputs one after another, each from the inputs and the earlier outputs. A known output is used
+as it is. An unknown one is drawn, once for each particle (Monte Carlo sample). If a later output is known, it carries
+information about the unknown one, which is then inferred by adaptive importance sampling.
 """
 
 import warnings
@@ -31,45 +32,53 @@ _CHANCE_SAMPLES = 2000
 _BLOCK_ROWS = 64
 _MOST_ADAPTATIONS = 8
 _FEWEST_EFFECTIVE = 3
-# An inferred output's particles are smoothed by this share of their variance.
+# Each particle of an inferred output becomes a normal with this share of the particles' variance.
 _SMOOTHING = 0.05
 
 
 def _walk(model: AutoregressiveGP, packed: Array) -> tuple[Array, Array, Array]:
+    """Call `model.walk` on one array that holds x, the outputs, their mask and the base samples side by side."""
     outputs = len(model.order)
     return model.walk(packed[:, : -3 * outputs], *jnp.split(packed[:, -3 * outputs :], 3, axis=1))
 
 
-def _effective(log_weights: Float[np.ndarray, "rows particles"]) -> Float[np.ndarray, " rows"]:
+def _effective_sample_size(log_weights: Float[np.ndarray, "rows particles"]) -> Float[np.ndarray, " rows"]:
+    """Return each row's effective sample size, from its particles' log weights."""
     return 1 / np.sum(softmax(log_weights, axis=1) ** 2, axis=1)
 
 
 def _tempered(log_weights: Float[np.ndarray, "rows particles"]) -> Float[np.ndarray, "rows particles"]:
-    """The weights to the largest power, up to 1, that leaves enough particles to estimate a covariance from."""
+    """Raise the weights to the largest power, up to 1, that leaves enough effective particles to fit a covariance."""
     low, high = np.full((len(log_weights), 1), -30.0), np.zeros((len(log_weights), 1))
     for _ in range(20):
         middle = (low + high) / 2
-        enough = _effective(np.exp(middle) * log_weights)[:, None] >= _N_PARTICLES / 6
+        enough = _effective_sample_size(np.exp(middle) * log_weights)[:, None] >= _N_PARTICLES / 6
         low, high = np.where(enough, middle, low), np.where(enough, high, middle)
     return softmax(np.exp(low) * log_weights, axis=1)
 
 
 class _Particles(NamedTuple):
+    """Each row's weighted draws of all outputs. `filled` holds the known outputs, and draws of the others."""
+
     base_samples: ByParticle
     mean: ByParticle
-    variance: ByParticle  # of y
+    variance: ByParticle  # The variance of y, which includes the noise.
     filled: ByParticle
-    log_weights: Float[np.ndarray, "rows particles"]  # their mean is the density of the given cells
+    log_weights: Float[np.ndarray, "rows particles"]  # The mean of a row's weights is the density of its known outputs.
 
 
 class Chain:
-    """In what it is given, NaN marks an output that is not known."""
+    """A predictor for an autoregressive GP that is conditional on known outputs.
+
+    In each method, `given` has a value for every row and output, and NaN where the output is not known.
+    """
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
         self.model = cast(AutoregressiveGP, predictor.model)
 
     def walk(self, x: Rows, given: Cells, base_samples: ByParticle) -> _Particles:
+        """Draw the outputs in order for each particle, and weight it by the density of the known outputs."""
         known = ~np.isnan(given)
         each = np.repeat(np.hstack([x, np.where(known, given, 0), known]), base_samples.shape[1], axis=0)
         results = self.predictor.run(_walk, np.hstack([each, base_samples.reshape(len(each), -1)]))
@@ -79,22 +88,26 @@ class Chain:
         return _Particles(base_samples, mean, variance, filled, np.sum(known[:, None] * log_probs, axis=2))
 
     def inferred(self, given: Cells) -> Mask:
-        """The unknown cells that come before a known one."""
+        """Mark the unknown outputs that come before a known one in the model's order."""
         rank = np.argsort(self.model.order)
         return np.isnan(given) & (rank < np.max(np.where(np.isnan(given), 0, rank), axis=1, keepdims=True))
 
     def particles(self, x: Rows, given: Cells) -> _Particles:
+        """Draw weighted particles from the posterior of the unknown outputs.
+
+        For rows with too few effective particles, the Gaussian proposal is refitted to them, and they are drawn again.
+        """
         base, inferred = quasi_normals(_N_PARTICLES, given.shape[1]), self.inferred(given)
         found = self.walk(x, given, np.tile(base, (len(x), 1, 1)))
         identity = np.eye(given.shape[1])
         proposals = np.tile(identity, (len(x), 1, 1))
         for _ in range(_MOST_ADAPTATIONS):
-            if not len(rows := np.flatnonzero(_effective(found.log_weights) < 0.6 * _N_PARTICLES)):
+            if not len(rows := np.flatnonzero(_effective_sample_size(found.log_weights) < 0.6 * _N_PARTICLES)):
                 break
             weights, adapted = _tempered(found.log_weights[rows])[..., None], inferred[rows, None]
             centre = adapted * np.sum(weights * found.base_samples[rows], axis=1, keepdims=True)
             spread = found.base_samples[rows] - centre
-            # A little wider than the particles, so that the weights have light tails.
+            # The proposal is a little wider than the particles, so that the importance weights have light tails.
             covariance = 1.2 * (weights * spread).mT @ spread + 0.02 * proposals[rows]
             proposals[rows] = np.where(adapted & adapted.mT, covariance, identity)
             factor = np.linalg.cholesky(proposals[rows])
@@ -105,7 +118,7 @@ class Chain:
             again = self.walk(x[rows], given[rows], base_samples)
             for field, values in zip(found, again._replace(log_weights=again.log_weights + log_ratio), strict=True):
                 field[rows] = values
-        if count := int(np.sum(_effective(found.log_weights) < _FEWEST_EFFECTIVE)):
+        if count := int(np.sum(_effective_sample_size(found.log_weights) < _FEWEST_EFFECTIVE)):
             warnings.warn(
                 f"In {count:,} rows, an unknown output could not be reliably inferred from later ones, so its "
                 "interval may be too narrow. Put the outputs that are usually known first in the order.",
@@ -115,9 +128,10 @@ class Chain:
         return found
 
     def mixture(self, x: Rows, given: Cells) -> "ChainMixture":
+        """Resample the particles to equal weights, and return them as a mixture of normals."""
         found = self.particles(x, given)
         inferred = self.inferred(given)[:, None]
-        # Evenly spaced picks are far more accurate from sorted particles.
+        # Systematic resampling is far more accurate if the particles are sorted first.
         order = np.argsort(np.sum(inferred * found.base_samples, axis=2), axis=1, kind="stable")
         edges = np.cumsum(np.take_along_axis(softmax(found.log_weights, axis=1), order, 1), axis=1)[:, None, :-1]
         picks = np.sum((np.arange(_N_PARTICLES)[:, None] + 0.5) / _N_PARTICLES > edges, axis=2)
@@ -139,13 +153,17 @@ class Chain:
         return self.mixture(x[block], given[block])
 
     def distribution(self, x: Rows, given: Cells, scale: TargetScale) -> PredictiveDistribution:
-        """In the user's units, though `given` is on the model's scale."""
+        """Return the predictive distribution in the user's units. `x` and `given` must be on the model's scale."""
         return PredictiveDistribution(row_blocks(len(x), _BLOCK_ROWS), partial(self._mixture_of, x, given), scale)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ChainMixture(NormalMixture):
-    """The components give each output's adapted distribution. Joint densities and samples follow the chain."""
+    """The predictive distribution of an autoregressive GP for a block of rows.
+
+    Its normal components give each output's marginal distribution. Joint densities and samples must respect the
+    dependence between outputs, so they run the model again.
+    """
 
     chain: Chain
     x: Rows
@@ -154,10 +172,14 @@ class ChainMixture(NormalMixture):
     log_given: Float[np.ndarray, " rows"]
 
     def counted(self, y: Cells) -> Mask:
+        """Mark the cells that a score includes: those that have a value in y and were not given."""
         return ~np.isnan(y) & np.isnan(self.given)
 
     def log_prob(self, y: Cells, censoring: Cells | float = 0.0) -> Float[np.ndarray, " rows"]:
-        """Given the exact cells, the censored ones are taken as independent within a particle."""
+        """Return each row's joint log density of y, conditional on the given outputs.
+
+        Censored cells are treated as independent within a particle, once the exact cells are conditioned on.
+        """
         both = np.where(np.isnan(self.given), np.where(censoring, np.nan, y), self.given)
         if not np.any(censoring):
             return logsumexp(self.chain.particles(self.x, both).log_weights, axis=1) - self.log_given

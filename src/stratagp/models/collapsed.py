@@ -1,4 +1,7 @@
-"""The emulator: a weighted set of exact GPs, each behind its own warp of the inputs, or its own cliff."""
+"""The emulator's model: a weighted ensemble of exact GPs, each with its own input warp or its own cliff.
+
+A cliff is a boundary in the inputs across which the function jumps.
+"""
 
 from typing import ClassVar, Self
 
@@ -19,21 +22,26 @@ MOST_RUNS = 4000
 
 
 class Component(Part):
-    """An exact last layer. With a `cliff`, the side of it is one more input, so that the function can jump."""
+    """One exact GP of an ensemble.
+
+    If it has a `cliff`, the side of the cliff (-1 or 1) is one more input of the GP, so that the function can jump.
+    """
 
     last: Posterior
     cliff: Cliff | None = None
-    inflation: float = 1.0  # of the variance
+    inflation: float = 1.0  # A factor on the predictive variance.
 
     def _sides(self, x: Rows) -> list[Rows]:
+        """Return the GP's inputs for each side of the cliff, or x alone if there is no cliff."""
         return [x] if self.cliff is None else [np.hstack([x, np.full((len(x), 1), side)]) for side in (-1, 1)]
 
     def given_side(self, x: Rows) -> tuple[Float[np.ndarray, "draws rows outputs"], Column, Column | float]:
-        """Return the mean, the variance of `last`, and the factor on that variance."""
+        """Return the GP's mean, its variance and the factor on that variance, for inputs that include the side."""
         mean, variance = self.last.marginals(x)
         return mean.reshape(1, len(x), -1), variance.astype(np.float64), self.inflation
 
     def modes(self, x: Rows) -> Modes:
+        """Return the prediction at x as a mixture, with a normal for each side of the cliff, weighted by its chance."""
         parts, chances = [], [np.ones(len(x))] if self.cliff is None else ndtr(self.cliff.scores(x)[0] * np.c_[[-1, 1]])
         for rows, chance in zip(self._sides(x), chances, strict=True):
             means, variance, factor = self.given_side(rows)
@@ -42,6 +50,7 @@ class Component(Part):
         return Modes.joined(parts, np.ones(len(parts)))
 
     def function_draws(self, count: int, generator: np.random.Generator) -> Functions:
+        """Draw `count` whole functions, each with its own position of the cliff, as one function of x."""
         streams = generator.spawn(3)
         deviations = self.last.deviations(count, streams[0])
         moves = self.cliff and self.cliff.latent.deviations(count, streams[1])
@@ -63,13 +72,18 @@ class Component(Part):
 
 
 class Ensemble(Part):
-    """With a `cheaper` fidelity, the components model the change from its mean, and see every cheaper level's mean."""
+    """A weighted mixture of exact GPs for one target, at one level of fidelity.
+
+    If there is a `cheaper` level, the components model the difference from its mean, and the means of all cheaper
+    levels are extra inputs.
+    """
 
     components: tuple[Component, ...]
     shares: Float[np.ndarray, " components"]
     cheaper: "Ensemble | None" = None
 
     def _inputs_and_base(self, x: Rows) -> tuple[Rows, Cells]:
+        """Return the components' inputs, and the cheaper level's mean, to which their predictions are added."""
         if self.cheaper is None:
             return x, np.zeros((len(x), 1))
         return (inputs := self.cheaper.with_means(x)), inputs[:, -1:]
@@ -79,14 +93,16 @@ class Ensemble(Part):
         return modes._replace(means=base + modes.means)
 
     def with_means(self, x: Rows) -> Rows:
-        """x, and then each level's mean up to this one's."""
+        """Append to x a column with the predicted mean of each level of fidelity, from the cheapest up to this one."""
         inputs, base = self._inputs_and_base(x)
         return np.hstack([inputs, self._modes(inputs, base).mean_and_variance()[0]])
 
     def modes(self, x: Rows) -> Modes:
+        """Return the prediction at x as a weighted mixture of normals."""
         return self._modes(*self._inputs_and_base(x))
 
     def function_draws(self, count: int, generator: np.random.Generator) -> Functions:
+        """Draw `count` whole functions, each from a component that is picked by its weight, as one function of x."""
         streams = generator.spawn(len(self.components))
         chosen = np.searchsorted(np.cumsum(self.shares[:-1]), generator.random(count))
         drawn = [self.components[k].function_draws(np.sum(chosen == k), streams[k]) for k in np.unique(chosen)]
@@ -100,7 +116,7 @@ class Ensemble(Part):
 
 
 class CollapsedGP(Model):
-    """An ensemble for each target, or for each principal component of a curve."""
+    """The emulator, which has an `Ensemble` for each target, or for each principal component of a curve."""
 
     only_numpy: ClassVar[bool] = True
 
@@ -121,7 +137,7 @@ class CollapsedGP(Model):
         return np.ones(())
 
     def marginals_by_draw(self, x: Inputs, base_samples: BaseSamples) -> tuple[ByDraw, ByDraw]:
-        """The draws are strata of the exact mixture, so only the number of base samples matters."""
+        """Represent the exact mixture by equally weighted draws. Only the number of base samples is used."""
         draws = [ensemble.modes(x).as_draws(len(base_samples)) for ensemble in self.ensembles]
         mean, variance = (np.concatenate(parts, axis=2).transpose(1, 2, 0) for parts in zip(*draws, strict=True))
         return mean, variance
@@ -131,6 +147,7 @@ class CollapsedGP(Model):
         return mean[..., 0], variance[..., 0]
 
     def function_draws(self, count: int, seed: int) -> Functions:
+        """Draw `count` whole functions, and return a function from inputs to their values for each target."""
         streams = np.random.default_rng(seed).spawn(len(self.ensembles))
         drawn = [each.function_draws(count, own) for each, own in zip(self.prepare().ensembles, streams, strict=True)]
         return lambda x: self.likelihood.in_targets(np.dstack([draws(x) for draws in drawn]))

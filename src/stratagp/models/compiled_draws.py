@@ -19,16 +19,19 @@ _prepare = compiled(lambda model: model.prepare())
 
 
 def _one_draw(model: Model, x: Rows, key: Array) -> Float[Array, "rows outputs"]:
+    """Evaluate the function that `key` selects, as class probabilities for a classifier."""
     return linked(model, model.function_values(x, key))
 
 
 def _one_draws_slopes(model: Model, x: Rows, key: Array) -> Float[Array, "rows outputs width"]:
+    """Return the gradient of `_one_draw` with respect to each row's inputs."""
     # Rows do not affect each other, so one backward pass gives the slopes of them all.
     return jax.jacrev(lambda rows: _one_draw(model, rows, key).sum(axis=0))(x).transpose(1, 0, 2)
 
 
 @compiled
 def _block(function: Callable[..., Array], model: Model, x: Rows, seed: Array, first: Array) -> Array:
+    """Apply `function` for a fixed number of consecutive draws, starting with the draw numbered `first`."""
     key = jax.random.key(seed)
     return jax.lax.map(
         lambda index: function(model, x, jax.random.fold_in(key, index)), first + jnp.arange(_BLOCK_DRAWS)
@@ -36,6 +39,8 @@ def _block(function: Callable[..., Array], model: Model, x: Rows, seed: Array, f
 
 
 class CompiledDraws(Draws):
+    """Function draws of a JAX model. They are evaluated in blocks of fixed shapes, so that little is compiled."""
+
     def __init__(self, model: Model, count: int, seed: int) -> None:
         self.count, self.seed = count, seed
         self.block_rows = max(_BLOCK_PATCHES // model.patches_per_row, _FEW_ROWS)
@@ -43,7 +48,8 @@ class CompiledDraws(Draws):
             self.model = jax.device_get(_prepare(model))
 
     def _over_blocks(self, function: Callable[..., Array], x: Rows) -> np.ndarray:
-        # Each block pays for the inducing points again, so many rows get larger ones.
+        """Apply `function` to every draw and every block of rows, in float64, and join the results."""
+        # Each block repeats the work on the inducing points, so a long table gets larger blocks.
         size = _FEW_ROWS if len(x) <= _FEW_ROWS else self.block_rows * (4 if len(x) >= 4 * self.block_rows else 1)
 
         def of_rows(rows: Rows) -> np.ndarray:

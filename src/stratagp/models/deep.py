@@ -1,4 +1,4 @@
-"""The deep GP."""
+"""The deep GP that is built from layers and trained in JAX."""
 
 from itertools import pairwise, takewhile
 from typing import Self
@@ -27,6 +27,22 @@ class DeepGP(Module, Model):
         likelihood: how the targets scatter around the last layer's outputs.
         hidden: a tuple of the hidden layers, from the inputs onwards.
         last: the last layer.
+
+    Examples:
+        This model has a hidden layer with two outputs. `build_deep_gp` works out such shapes from the data.
+
+        >>> import numpy as np
+        >>> from stratagp.kernels import RBF
+        >>> from stratagp.layers import FullPosterior, GPLayer, LinearMean
+        >>> from stratagp.likelihoods import Gaussian
+        >>> from stratagp.models import DeepGP
+        >>> inducing, widen = np.linspace(-2, 2, 8)[:, None], np.array([[1.0, 0.0]])
+        >>> first = GPLayer(RBF(), inducing, FullPosterior.start(8, 2, scale=1e-5), LinearMean(widen))
+        >>> last = GPLayer(RBF().for_width(2), inducing @ widen, FullPosterior.start(8, 1))
+        >>> model = DeepGP(Gaussian(), hidden=(first,), last=last)
+        >>> mean, variance = model.layers[0].marginals(np.array([[0.5]]))
+        >>> mean
+        array([[0.5, 0. ]])
     """
 
     hidden: tuple[Layer, ...]
@@ -71,15 +87,17 @@ class DeepGP(Module, Model):
 
     @property
     def signal(self) -> GPLayer:
-        """The GP in the last layer that explains the targets, as opposed to their noise."""
+        """The GP in the last layer that models f, as opposed to one that models the noise."""
         return self.last.heads[0] if isinstance(self.last, Heads) else self.last
 
     def with_signal(self, signal: GPLayer) -> Self:
+        """Copy the model with `signal` as the last layer's GP for f."""
         last = replace(self.last, heads=(signal, *self.last.heads[1:])) if isinstance(self.last, Heads) else signal
         return replace(self, last=last)
 
     @property
     def gp_layers(self) -> list[GPLayer]:
+        """Every `GPLayer` in the model, including those inside other layers and any GP for the noise."""
         return find_parts(GPLayer, self)
 
     @property
@@ -92,6 +110,7 @@ class DeepGP(Module, Model):
         return patches * max(patches, *(layer.floats_per_row for layer in self.gp_layers))
 
     def _by_layer(self, base_samples: Array) -> list[tuple[Layer, Array]]:
+        """Pair each hidden layer with its own columns of the base samples."""
         ends = np.cumsum([layer.noise_width for layer in self.hidden], dtype=int)
         return [
             (layer, base_samples[..., end - layer.noise_width : end])
@@ -99,7 +118,16 @@ class DeepGP(Module, Model):
         ]
 
     def propagate(self, x: Inputs, base_samples: BaseSamples, batch: Batch | None = None) -> Draw:
-        """One draw through the hidden layers: the last layer's inputs, and each row's log ratio."""
+        """Draw each row through the hidden layers once.
+
+        Args:
+            x: the model's inputs, of shape (rows, inputs).
+            base_samples: standard normal values, of shape (rows, `noise_width`), or one row of them for all rows.
+            batch: the rows with their targets during training, and None in prediction.
+
+        Returns:
+            The last layer's inputs, and each row's log p - log q of any latent variables, of shape (rows,).
+        """
         total = xp.zeros_like(base_samples, shape=len(x))
         for layer, layer_samples in self._by_layer(base_samples):
             x, log_ratio = layer.draw(x, layer_samples, batch)
@@ -107,6 +135,7 @@ class DeepGP(Module, Model):
         return x, total
 
     def propagate_jointly(self, x: JointInputs, base_samples: JointBaseSamples, batch: Batch) -> JointDraw:
+        """Draw as `propagate` does, but pass all importance samples of a row through the same hidden functions."""
         total = jnp.zeros(x.shape[:2], base_samples.dtype)
         for layer, layer_samples in self._by_layer(base_samples):
             x, log_ratio = layer.draw_jointly(x, layer_samples, batch)
@@ -118,7 +147,11 @@ class DeepGP(Module, Model):
         return mean[0], variance[0]
 
     def noise_inputs(self, x: Inputs, hidden: JointInputs) -> Inputs:
-        """The last layer's mean inputs and the first GP's, since hidden GPs blur what only the noise depends on."""
+        """Return the inputs of a noise GP that is fitted after the rest of the model.
+
+        They are the last layer's inputs, averaged over the draws, and the first hidden GP's inputs. The latter are
+        needed because hidden GPs can drop an input that affects only the noise.
+        """
         front = list(takewhile(lambda layer: not isinstance(layer, GPLayer), self.hidden))
         if len(front) == len(self.hidden):
             return hidden.mean(axis=0)
@@ -127,7 +160,7 @@ class DeepGP(Module, Model):
         return xp.hstack([hidden.mean(axis=0), x])
 
     def _last_marginals(self, x: Inputs, hidden: JointInputs) -> list[Float[Array, "draws rows latent"]]:
-        """At each draw of the hidden layers' output."""
+        """Return the last layer's means and variances at each draw of the hidden layers' outputs."""
         drawn = self.signal if isinstance(self.last, CalibratedHeads) else self.last
         moments = [part.reshape(*hidden.shape[:2], -1) for part in drawn.marginals(hidden.reshape(-1, hidden.shape[2]))]
         if not isinstance(self.last, CalibratedHeads):
@@ -140,13 +173,17 @@ class DeepGP(Module, Model):
         return mean.transpose(1, 2, 0), variance.transpose(1, 2, 0)
 
     def propagate_each(self, x: Inputs, base_samples: Float[Array, "draws noise_width"]) -> JointInputs:
-        """After the first random layer, draws go on as more rows, since one long product beats many short ones."""
-        n_rows, has_spread = len(x), False
+        """Draw all rows through the hidden layers once for each row of `base_samples`.
+
+        From the first random layer on, the draws are stacked as extra rows, because one large matrix product is faster
+        than many small ones.
+        """
+        n_rows, is_stacked = len(x), False
         for layer, layer_samples in self._by_layer(base_samples):
-            if has_spread or not layer.noise_width:
-                x = layer.draw(x, xp.repeat(layer_samples, n_rows, axis=0) if has_spread else layer_samples[:1])[0]
+            if is_stacked or not layer.noise_width:
+                x = layer.draw(x, xp.repeat(layer_samples, n_rows, axis=0) if is_stacked else layer_samples[:1])[0]
             else:
-                x, has_spread = layer.draw_each(x, layer_samples), True
+                x, is_stacked = layer.draw_each(x, layer_samples), True
         return x.reshape(-1, n_rows, x.shape[1])
 
     def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
@@ -155,7 +192,11 @@ class DeepGP(Module, Model):
         return x
 
     def penalty(self) -> Float[Array, ""]:
-        """Return the sum of the layers' KL divergences."""
+        """Add up what the layers subtract from the bound.
+
+        Returns:
+            The sum of the layers' KL divergences, as a scalar.
+        """
         return xp.sum(xp.stack([layer.penalty() for layer in (*self.hidden, self.last)]))
 
     def prepare(self) -> Self:

@@ -20,13 +20,21 @@ from stratagp.models.base import Model
 
 
 def noisy_gram(gram: Float[Array, "n n"], precision: Float[Array, " n"]) -> Float[Array, "n n"]:
-    """K + diag(1 / precision). A row of precision zero is cut off from the rest and gets variance 1."""
+    """Return K + diag(1 / precision). A row of precision zero gets variance 1 and no covariance with the others."""
     used = precision > 0
     return xp.where(used[:, None] & used, gram, 0) + xp.diag(1 / xp.where(used, precision, 1))
 
 
 class ExactGP(Module, Model):
-    """A GP with Gaussian noise, conditioned on every row of `data`. Outputs share the kernel."""
+    """An exact GP with Gaussian noise, conditioned on every training row. All outputs share the kernel.
+
+    Train it on `log_marginal_likelihood`. Its cost grows with the cube of the number of rows.
+
+    Args:
+        likelihood: the Gaussian noise.
+        kernel: the covariance function.
+        data: the training rows, which the model keeps.
+    """
 
     likelihood: Gaussian
     kernel: Kernel
@@ -41,6 +49,7 @@ class ExactGP(Module, Model):
 
     @property
     def data(self) -> Batch:
+        """The training rows."""
         return Batch(*(field.value for field in self.stored))
 
     @property
@@ -52,10 +61,12 @@ class ExactGP(Module, Model):
         return self.data.y.size
 
     def _precision(self) -> Float[Array, "outputs n"]:
+        """Return each training cell's weight divided by its noise variance, which is zero for a missing target."""
         data = self.data
         return (data.weight[:, None] * data.observed / self.likelihood.noise(data.known_variance)).T
 
     def _whiteners(self) -> Float[Array, "outputs n n"]:
+        """Return the inverse Cholesky factor of K + noise for each output."""
         if self.whiteners is not None:
             return self.whiteners
         gram = self.kernel.gram(self.data.x)
@@ -72,11 +83,22 @@ class ExactGP(Module, Model):
         return mean, xp.maximum(variance, SMALLEST_VARIANCE)
 
     def covariance(self, x: Inputs) -> Float[Array, "outputs rows rows"]:
+        """Compute the posterior covariance of f between rows. Different outputs are independent.
+
+        Args:
+            x: the inputs, of shape (rows, inputs).
+
+        Returns:
+            A covariance matrix for each output, in an array of shape (outputs, rows, rows).
+        """
         features = (self.kernel(self.data.x, x).T * (self._precision() > 0)[:, None, :]) @ self._whiteners().mT
         return self.kernel.gram(x) - features @ features.mT
 
     def function_values(self, x: Inputs, key: PRNGKeyArray) -> Outputs:
-        """A draw from the prior, moved by what the GP makes of its errors on the data."""
+        """Evaluate at x one whole function from the posterior, by pathwise conditioning (Wilson et al. 2020).
+
+        It is a draw from the prior, plus the GP's regression on that draw's residuals at the training rows.
+        """
         prior_key, key = jax.random.split(key)
         data, whiteners, precision = self.data, self._whiteners(), self._precision().T
         white = xp.maximum(self.kernel.diagonal(data.x) - xp.diag(self.kernel(data.x, data.x)), 0)

@@ -1,4 +1,4 @@
-"""Whole functions drawn from a fitted model: of f, or of a classifier's probabilities."""
+"""Whole functions drawn from a fitted model. They give f, or a classifier's probabilities."""
 
 from abc import ABC, abstractmethod
 
@@ -18,22 +18,30 @@ _SLOPE_STEP = 1e-5
 
 
 def linked(model: Model, f: Float[Array, "rows outputs"]) -> Float[Array, "rows outputs"]:
+    """Turn f into class probabilities if the model is a classifier, and otherwise return it unchanged."""
     return model.likelihood.probabilities_given(f) if isinstance(model.likelihood, ClassLikelihood) else f
 
 
 class Draws(ABC):
-    """For a model's own inputs. Draw i does not depend on `count`."""
+    """A set of `count` functions from a model's posterior, which take encoded inputs.
+
+    The function with a given index is the same whatever `count` is.
+    """
 
     count: int
 
     @abstractmethod
-    def values(self, x: Rows) -> Values: ...
+    def values(self, x: Rows) -> Values:
+        """Evaluate every function at every row."""
 
     @abstractmethod
-    def slopes(self, x: Rows) -> Float[np.ndarray, "draws rows outputs width"]: ...
+    def slopes(self, x: Rows) -> Float[np.ndarray, "draws rows outputs width"]:
+        """Return the gradient of every function at every row."""
 
 
 class _NumPyDraws(Draws):
+    """Function draws of a model that predicts in NumPy. Their gradients come from central differences."""
+
     def __init__(self, model: Model, functions: Functions, count: int) -> None:
         self.model, self.functions, self.count = model, functions, count
 
@@ -47,18 +55,20 @@ class _NumPyDraws(Draws):
 
 
 def joined_if_finite(parts: list[Values]) -> Values:
+    """Join blocks of rows of function values, and raise `InputError` if any value is not finite."""
     if not np.isfinite(values := np.concatenate(parts, axis=1)).all():
         raise InputError("A function draw is not finite. Check the units of the inputs.")
     return values
 
 
 def _compiled_draws(model: Model, count: int, seed: int) -> Draws:
-    from stratagp.models.compiled_draws import CompiledDraws  # It imports JAX.
+    from stratagp.models.compiled_draws import CompiledDraws  # Imported here because it loads JAX.
 
     return CompiledDraws(model, count, seed)
 
 
 def draws_of(model: Model, count: int, seed: int) -> Draws:
+    """Draw `count` functions from the model's posterior, in NumPy if the model allows it and otherwise in JAX."""
     if model.only_numpy:
         return _NumPyDraws(model, model.function_draws(count, seed), count)  # type: ignore[attr-defined]
     return _compiled_draws(model, count, seed)

@@ -27,7 +27,7 @@ _TILE_ROWS = 2048
 
 
 class GaussianSites(NamedTuple):
-    """A Gaussian likelihood as a quadratic in f: Σ_n weight_n E log p(y_n | f_n) = constant - ½ Σ precision (y - f)²."""
+    """A Gaussian likelihood as a quadratic in f: Σ_n weight_n log p(y_n | f_n) = constant - ½ Σ precision (y - f)²."""
 
     precision: Float[Array, "rows outputs"]
     constant: Float[Array, ""]

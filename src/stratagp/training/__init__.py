@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The training loop for models in JAX, with its history and checkpoints."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""Cutting rows into batches of one shape, and each batch into tiles for the devices."""
+"""Cutting the rows into minibatches of one shape, and each minibatch into tiles that a device works on in turn."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -13,15 +13,16 @@ from stratagp.training.blocks import Blocks
 
 _MOST_TILE_ROWS = 1024
 _MOST_TILE_PATCHES = 4608
-# Below this, a second device costs more in waiting than it saves.
+# With fewer rows than this on each device, synchronising the devices takes more time than they save.
 _FEWEST_DEVICE_ROWS = 128
 
 
 class Batches:
-    """The batch of each step: a function of the seed and the step's number alone.
+    """The minibatch of each training step, which depends only on the seed and the step's number.
 
-    Blocks take turns. In its turn, a block is shuffled and cut into equal batches, whose weights make each an
-    unbiased stand-in for this process's rows. Arrays have the leading axes (steps, devices, tiles, rows).
+    The blocks of rows are used one after another, and one pass over a block is called a turn. In each turn the block is
+    shuffled and cut into equal minibatches, weighted so that each gives an unbiased estimate for all of this process's
+    rows. Arrays have the leading axes (steps, devices, tiles, rows).
     """
 
     def __init__(
@@ -50,7 +51,7 @@ class Batches:
         self._order: tuple[int, Int[np.ndarray, " rows"]] = (-1, np.arange(0))
 
     def _block(self, turn: int, dtype: np.dtype) -> Batch:
-        """The turn's block. The next one is read meanwhile."""
+        """Return the block of this turn, and start reading the next one in the background."""
 
         def load(index: int) -> Batch:
             return Batch(*(np.ascontiguousarray(field, dtype) for field in self.blocks.load(index)))
@@ -60,6 +61,7 @@ class Batches:
         return self._loaded[keys[0]].result()
 
     def _for_step(self, step: int, dtype: np.dtype) -> Batch:
+        """Return one step's minibatch, padded to the common size with rows of weight zero."""
         turn, position = divmod(step, self.per_turn)
         block = self._block(turn, dtype)
         if self._order[0] != turn:
@@ -73,5 +75,6 @@ class Batches:
         return batch._replace(weight=batch.weight * self.per_turn)
 
     def for_steps(self, first: int, count: int, dtype: DTypeLike) -> Batch:
+        """Return the minibatches of `count` steps from step `first`, with the axes (steps, devices, tiles, rows)."""
         fields = zip(*(self._for_step(first + offset, np.dtype(dtype)) for offset in range(count)), strict=True)
         return Batch(*(np.stack(by_step).reshape(count, *self.layout, *by_step[0].shape[1:]) for by_step in fields))

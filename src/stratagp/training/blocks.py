@@ -16,29 +16,39 @@ _BLOCK_CELLS = 1 << 21
 
 
 def _digest(batch: Batch, first_row: int) -> Float[np.ndarray, " columns"]:
-    """A sum that changes with any cell or with their order, but hardly with rounding, as a hash would."""
+    """Return a checksum of each column, which changes if a cell changes or the rows are reordered.
+
+    It is a weighted sum and not a hash, so that differences in rounding hardly change it.
+    """
     signs = np.cos(np.arange(first_row, first_row + len(batch.x)) * 2.399963)
     return np.hstack([signs @ field for field in batch])
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """This process's rows. Each block is a fair sample, weighted to stand for all of them."""
+    """This process's training rows, in blocks that are loaded one at a time.
+
+    Each block is a random sample of the rows, weighted to represent all of them.
+    """
 
     load: Callable[[int], Batch]
     n_blocks: int
-    most_rows: int  # in one block
+    most_rows: int  # The most rows in one block.
     total_weight: float
     digest: Callable[[], Float[np.ndarray, " columns"]]
     processes: ProcessGroup = ALONE
 
     @classmethod
     def of(cls, data: Batch, processes: ProcessGroup = ALONE) -> "Blocks":
+        """Hold a table that is in memory as a single block."""
         return cls(lambda _: data, 1, len(data.x), float(data.weight.sum()), lambda: _digest(data, 0), processes)
 
     @classmethod
     def shuffled(cls, pieces: Iterable[Batch], most_rows: int, seed: int, processes: ProcessGroup = ALONE) -> "Blocks":
-        """Deal up to `most_rows` rows out like cards to blocks in a temporary file, so their order does not matter."""
+        """Shuffle a stream of at most `most_rows` rows into blocks in a temporary file.
+
+        The rows of each piece are spread evenly over all blocks, so the order of the stream does not matter.
+        """
         generator, file, digest, total_weight = np.random.default_rng(seed), None, np.zeros(()), 0.0
         for piece in pieces:
             file = file or _BlockFile(piece, most_rows)
@@ -56,7 +66,10 @@ class Blocks:
 
 
 class _BlockFile:
-    """Row j goes to place j // count of block j % count. The file has no name, so it cannot outlive the process."""
+    """A temporary file of `count` blocks, in which row j is stored at position j // count of block j % count.
+
+    The file has no name, so the system removes it when the process ends.
+    """
 
     def __init__(self, example: Batch, most_rows: int) -> None:
         *self.edges, self.width = np.cumsum([field.shape[1] for field in example[:-1]] + [1]).tolist()
@@ -69,6 +82,7 @@ class _BlockFile:
         self.file.seek(8 * self.width * (block * self.capacity + place))
 
     def deal(self, rows: Float[np.ndarray, "rows width"]) -> None:
+        """Append the rows to the blocks in rotation."""
         try:
             for offset in range(min(self.count, len(rows))):
                 place, block = divmod(self.n_rows + offset, self.count)
@@ -83,6 +97,7 @@ class _BlockFile:
         self.n_rows += len(rows)
 
     def read(self, block: int) -> Batch:
+        """Read one block back as a `Batch`."""
         self._seek(block, 0)
         content = self.file.read(8 * self.width * len(range(block, self.n_rows, self.count)))
         *fields, weight = np.split(np.frombuffer(content).reshape(-1, self.width), self.edges, axis=1)

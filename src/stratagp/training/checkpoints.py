@@ -1,4 +1,4 @@
-"""Keeping a run on disk, so that it can go on after the process has ended."""
+"""Saving a training run to disk, so that it can be resumed after the process has ended."""
 
 import os
 import signal
@@ -31,26 +31,33 @@ _FILE_NAME = "checkpoint.safetensors"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Where `fit` keeps its state: every `seconds`, at the end, and on SIGTERM, Ctrl-C or a lost process.
+    """Settings for saving a fit's progress, so that an interrupted fit can be resumed.
 
-    With `resume`, training goes on from the folder's checkpoint if there is one, and ends in the same model as
-    an unbroken run. Without it, a folder that holds a checkpoint is refused.
+    The state is saved at regular intervals, at the end, and on SIGTERM, Ctrl-C or the loss of another process in a
+    cluster. A resumed fit ends with the same model as an uninterrupted one.
+
+    Args:
+        folder: the folder that holds the checkpoint file. It is created if necessary.
+        resume: whether to go on from the folder's checkpoint, if it has one. If False, a folder that already holds a
+            checkpoint is refused.
+        seconds: the time between saves.
     """
 
     folder: str | os.PathLike[str]
     resume: bool = False
     seconds: float = 30.0
-    # What an estimator was given, which a resumed run must match. The estimator fills it in.
+    # The estimator's arguments, which a resumed run must match. The estimator sets this.
     arguments: Mapping[str, object] = field(default_factory=dict, repr=False)
-    # Whether pilot GPs had a hand in the targets. The fit fills it in.
+    # Whether the targets were changed using pilot GPs (small preliminary fits). The fit sets this.
     has_pilots: bool = field(default=False, repr=False)
 
     @property
     def path(self) -> Path:
+        """The path of the checkpoint file."""
         return Path(self.folder, _FILE_NAME)
 
     def prepare(self) -> None:
-        """Fail now if the folder cannot or must not be written."""
+        """Create the folder, and fail now if it cannot be written or holds a run that is not to be resumed."""
         if self.path.exists() and not self.resume:
             raise InputError(f"{self.path} holds an earlier run. Go on with it (--resume), or name another folder.")
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -59,12 +66,13 @@ class Checkpoint:
 
 
 def _comparable(value: object) -> object:
+    """Turn a setting, which may hold arrays or parts of a model, into plain values that == can compare."""
     arrays: Arrays = {}
     return describe(to_stored(value), "", arrays), {name: array.tolist() for name, array in arrays.items()}
 
 
 def _read(checkpoint: Checkpoint, processes: ProcessGroup) -> Contents | None:
-    """Process 0 reads the file for all."""
+    """Return the checkpoint's contents, or None if there is no file. Process 0 reads it and sends it to the others."""
     path = checkpoint.path
     if processes.rank == 0:
         checkpoint.prepare()
@@ -78,7 +86,10 @@ def _read(checkpoint: Checkpoint, processes: ProcessGroup) -> Contents | None:
 
 
 def stored_run(checkpoint: Checkpoint, processes: ProcessGroup) -> tuple[Model, Contents] | None:
-    """The stored model and settings. None if there is no run, or if other arguments made it, which `Keeper` refuses."""
+    """Return the checkpoint's last good model and its settings.
+
+    The result is None if there is no checkpoint, or if it was made with other arguments. `Keeper` reports that case.
+    """
     if (stored := _read(checkpoint, processes)) is None:
         return None
     try:
@@ -91,7 +102,7 @@ def stored_run(checkpoint: Checkpoint, processes: ProcessGroup) -> tuple[Model, 
 
 
 class Keeper:
-    """Saves and restores one run, of whatever kind. In a cluster, process 0 does so for all."""
+    """Saves a training run to its checkpoint and restores it. In a cluster, only process 0 touches the file."""
 
     def __init__(self, checkpoint: Checkpoint, blocks: Blocks, settings: Contents) -> None:
         self.checkpoint, self.blocks, self.processes = checkpoint, blocks, blocks.processes
@@ -102,16 +113,20 @@ class Keeper:
         self.events: list[str] = []
 
     def refusal(self, cause: str) -> InputError:
+        """Make the error that says why the checkpoint cannot be resumed."""
         return InputError(f"Cannot resume from {self.checkpoint.path}: {cause}. Undo that, or name another folder.")
 
     def _check_settings(self, stored: Contents, names: Iterable[str]) -> None:
+        """Refuse the checkpoint if any of the named settings has changed."""
         for name in names:
             old, new = stored["settings"].get(name, self.settings[name]), self.settings[name]
             if _comparable(old) != _comparable(new):
                 raise self.refusal(f"{name} was {old!r} there, and is {new!r} now")
 
     def _check_data(self, stored: Contents) -> None:
-        # Targets that other pilots have shaped cannot be compared. The weight and the inputs come first.
+        """Refuse the checkpoint if its checksums show that it was trained on other data."""
+        # If an older release's pilot GPs changed the targets, those cannot be compared. Then only the first checksums
+        # are used, which are the total weight and those of the inputs.
         is_comparable = stored.get("has today's pilots", True) or not self.checkpoint.has_pilots
         old, new = (
             each[:, : None if is_comparable else 1 + self.blocks.load(0).x.shape[1]]
@@ -121,15 +136,16 @@ class Keeper:
             raise self.refusal("it was trained on other data, or on the same rows in another order")
 
     def restored(self, rebuild: Callable[[Contents], AnyRun], mark: str | None = None) -> AnyRun | None:
-        """Return the stored run, if there is one. A run with other arguments or on other data is refused.
+        """Return the stored run, as `rebuild` makes it from the file's contents, or None if there is none.
 
-        A run without the key `mark` belongs to the model that an earlier release fitted for these arguments. Its rows
-        were encoded in another way, and nothing in it is of use, so it is passed over.
+        A run with other arguments or other data is refused. A checkpoint without the key `mark` holds an older
+        release's default model, which cannot be continued, so it is ignored and training starts again.
         """
         if (stored := _read(self.checkpoint, self.processes)) is None:
             return None
         try:
-            # What the user chose comes first, since other data also changes the settings that follow from its size.
+            # Check the user's arguments first and the derived settings last, so that the error names the real cause:
+            # other data also changes the settings that depend on its size.
             self._check_settings(stored, [*self.checkpoint.arguments, "the number of processes"])
             if mark and mark not in stored:
                 self.events.append("The checkpoint held an earlier version's default model, so training began anew.")
@@ -142,15 +158,17 @@ class Keeper:
 
     @property
     def is_due(self) -> bool:
+        """Whether it is time for the next regular save."""
         return time.monotonic() - self.saved_at >= self.checkpoint.seconds
 
     def save(self, run: Contents) -> None:
+        """Write the run with its settings and checksums. If that fails, warn and carry on."""
         if self.processes.rank:
             return
         try:
             CHECKPOINT.write(self.checkpoint.path, to_stored({"settings": self.settings, "data": self.digest} | run))
         except OSError as error:
-            # Stopping would lose more than going on does.
+            # Raising here would lose the whole fit for the sake of one checkpoint.
             message = f"Cannot write {self.checkpoint.path}: {error.strerror}. Any earlier checkpoint is intact."
             warnings.warn(message, FitWarning, stacklevel=2)
         self.saved_at = time.monotonic()
@@ -158,7 +176,10 @@ class Keeper:
 
 @contextmanager
 def sigterm_raises(wanted: bool) -> Iterator[None]:
-    """Turn SIGTERM into SystemExit, so that there is time to save. A handler of the program's own is left alone."""
+    """Turn SIGTERM into SystemExit within the block, if `wanted`, so that a checkpoint can still be saved.
+
+    Nothing changes if the program has its own handler, or outside the main thread.
+    """
     free = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     if not (wanted and free):
         yield

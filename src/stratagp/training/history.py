@@ -13,12 +13,13 @@ class History:
     """The record of a training run.
 
     Attributes:
-        objective: its value per row, before each step.
-        outcome: why training ended.
-        events: changes of precision, jitter or rate, in words.
-        dtype: the precision at the end.
+        objective: the objective divided by the number of rows, before each step.
+        outcome: why training ended: "converged", "step limit", "time limit" or "interrupted".
+        events: sentences that describe any changes of precision, jitter or learning rate.
+        dtype: the floating-point precision at the end.
         stage_starts: the step at which each stage of a fit began.
-        leave_one_out_rmse: that of each standardised target, where a fit works it out.
+        leave_one_out_rmse: the leave-one-out root mean squared error of each standardised target, or None if the fit
+            did not compute it.
     """
 
     objective: list[float] = field(default_factory=list)
@@ -30,11 +31,17 @@ class History:
 
     @property
     def converged(self) -> bool:
+        """Whether training ended because the objective had stopped improving."""
         return self.outcome == "converged"
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during training. `model` is the last good one."""
+    """The `KeyboardInterrupt` that `fit` raises on Ctrl-C, which carries the result so far.
+
+    Attributes:
+        model: the last model that is known to give a finite objective.
+        history: the record of training up to that model.
+    """
 
     def __init__(self, model: Model, history: History) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""`fit`: any model, any objective, any Optax optimiser."""
+"""The training loop, which takes any model, any objective and any Optax optimiser."""
 
 import math
 from dataclasses import replace
@@ -26,19 +26,23 @@ from stratagp.training.run import Run, run_from_stored, run_to_stored
 from stratagp.training.runner import ROUND_STEPS, Runner
 from stratagp.training.schedule import Schedule
 
-# One object for all fits, so that they share compiled code. The loop applies the learning rate.
+# All fits use this one object, so that they share compiled code. The loop applies the learning rate.
 _ADAM = optax.flatten(optax.adam(1.0, b2=0.99))
 _FEWEST_TIMED_STEPS = 40
 
 
 def _effort(model: Model, batches: Batches, max_steps: int, whole_table: bool, deadline: Deadline) -> Effort:
-    """As much compiling as the run will repay. The limits, in kernel values, are where the total times are equal."""
+    """Choose how hard the compiler should optimise, from the number of kernel values that the run will compute.
+
+    At each threshold, the extra time spent compiling equals the time that it saves in training.
+    """
     rows = math.prod(batches.layout)
     work = max_steps * rows * max(model.floats_per_row, rows * whole_table)
     return "least" if work < 8e6 else "light" if work < 3e8 or deadline.seconds_left < 30 else "full"
 
 
 def _in_time(run: Run, seconds_per_step: float, deadline: Deadline) -> Run:
+    """Shorten the run's schedule so that it ends by the deadline, but not to fewer than 40 steps."""
     end = max(len(run.objective) + int(deadline.seconds_left / seconds_per_step), _FEWEST_TIMED_STEPS)
     return replace(run, schedule=run.schedule.cut_to(end))
 
@@ -62,23 +66,35 @@ def fit(
     checkpoint: Checkpoint | None = None,
     deadline: Deadline = NEVER,
 ) -> tuple[AnyModel, History]:
-    """Maximise `objective`, and return the trained model, in NumPy float64, with its history.
+    """Train a model by maximising an objective with stochastic gradients.
+
+    If a step is not finite, training returns to the last good state and tries more jitter, float64 or a smaller
+    learning rate. See `build_deep_gp` for an example.
 
     Args:
-        optimizer: Adam if None.
-        learning_rate: multiplies the optimiser's updates. Default: 0.01 for Adam, and 1 for your own.
+        model: the model from which training starts. Every floating-point array in it is learnt, unless it is `Fixed`.
+        data: the training rows, from `Batch.of`. They are not scaled.
+        objective: a function from (model, batch, key) to `Terms`.
+        optimizer: an Optax optimiser. The default is Adam.
+        learning_rate: a factor on the optimiser's updates. The default is 0.01 for Adam, and 1 for your own optimiser.
         natural_step: if above 0, the last layer's q(u) takes natural-gradient steps of this size, at most 1.
-        batch_size: None uses every row in each step.
-        anneal: warm up, and lower the rate to zero over the last 30% of the steps.
-        early_stopping: end once a fifth more training gains less than `tolerance` per row.
-        dtype: "float32", "float64", or "auto", which starts in float32 and switches when that falls short.
+        max_steps: the largest number of steps.
+        batch_size: the number of rows in a minibatch. None uses every row in each step.
+        anneal: whether to raise the rate over the first 10 steps, and lower it to zero over the last 30%.
+        early_stopping: whether to finish early once the objective stops improving.
+        tolerance: the objective has stopped improving once the last fifth of the steps gains less than this per row.
+        dtype: "float32", "float64", or "auto", which starts in float32 and switches if that is not precise enough.
+        seed: the seed of the minibatches and of the objective's random draws.
         label: if given, progress is shown on standard error under this name.
-        checkpoint: where to keep the run, and whether to resume it.
-        deadline: the steps are cut so as to end by then, down to 40.
+        checkpoint: where to save the run, and whether to resume it.
+        deadline: a time by which to finish. The number of steps is reduced to meet it, but not below 40.
+
+    Returns:
+        The trained model, with NumPy float64 arrays, and the `History` of its training.
 
     Raises:
         TrainingError: more jitter, float64 and a smaller rate all failed to give finite steps.
-        Interrupted: on Ctrl-C.
+        Interrupted: Ctrl-C was pressed. The exception holds the last good model.
     """
     blocks = data if isinstance(data, Blocks) else Blocks.of(data)
     whole_table = getattr(objective, "needs_whole_table", False)

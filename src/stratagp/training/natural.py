@@ -11,12 +11,13 @@ from stratagp.layers import FullPosterior
 
 
 def natural_step(posterior: FullPosterior, gradient: FullPosterior, size: Float[Array, ""]) -> FullPosterior:
-    """One step down the natural gradient of a loss. With Gaussian noise, size 1 lands on the optimum.
+    """Move q(v) one step along the natural gradient, given the ordinary `gradient` of a loss.
 
-    The step is worked out in coordinates where q is N(0, I), which keeps it well conditioned in float32.
+    With Gaussian noise, a step of size 1 reaches the optimum. The step is computed in coordinates where q is N(0, I),
+    which keeps it well conditioned in float32.
     """
     if posterior.mean.ndim == 3:
-        # The stacked links of an autoregressive GP.
+        # An autoregressive GP stacks the posteriors of its outputs on a first axis.
         return jax.lax.map(lambda link: natural_step(link[0], link[1], size), (posterior, gradient))
 
     def one_output(mean: Array, factor: Array, mean_gradient: Array, factor_gradient: Array) -> tuple[Array, Array]:
@@ -25,8 +26,8 @@ def natural_step(posterior: FullPosterior, gradient: FullPosterior, size: Float[
         change = size * (half + half.T)
         precision = jnp.eye(len(factor), dtype=factor.dtype) + change
         local = covariance_factor(precision)
-        # A likelihood that is not log-concave can ask for a precision near or below zero. Then the
-        # second-order term of Lin, Schmidt and Khan (2020) keeps at least half of the old precision.
+        # With a likelihood that is not log-concave, the new precision can be near or below zero. In that case add the
+        # second-order term of Lin, Schmidt and Khan (2020), which keeps at least half of the old precision.
         safe = jnp.max(jnp.sum(local**2, axis=1)) < 2 / jnp.maximum(1 - size, 1e-6)
         local = jax.lax.cond(safe, lambda: local, lambda: covariance_factor(precision + 0.5 * change @ change))
         factor = factor @ local

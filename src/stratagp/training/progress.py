@@ -14,6 +14,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def _log_lines(label: str) -> Report:
+    """Return a reporter that prints a line of progress every ten seconds and at the end, for output to a log."""
     first: list[tuple[float, int]] = []
     last_line = time.monotonic()
 
@@ -33,7 +34,10 @@ def _log_lines(label: str) -> Report:
 
 @contextmanager
 def progress(label: str | None, total: int) -> Iterator[Report]:
-    """Yield a function of (step, total, the latest objectives). With no label, nothing is shown."""
+    """Yield a function that reports progress, given the step, the total steps and the latest objective values.
+
+    If `label` is None, nothing is shown.
+    """
     console = Console(stderr=True)
     if label is None:
         yield lambda step, total, objective: None

@@ -1,4 +1,4 @@
-"""One round of steps, and what is done about its outcome."""
+"""Running one round of training steps, and recovering from values that are not finite or from too little precision."""
 
 from dataclasses import dataclass
 from dataclasses import replace as changed
@@ -28,6 +28,8 @@ _MOST_RECOVERIES = 8
 
 
 def _with_jitter(model: AnyModel, factor: float = 1.0, least: float = 0.0) -> AnyModel:
+    """Multiply every GP layer's jitter by `factor`, and keep the result between `least` and 0.01."""
+
     def change(layer: GPLayer) -> GPLayer:
         return replace(layer, jitter=Fixed(np.clip(factor * layer.jitter.value, least, 1e-2)))
 
@@ -40,6 +42,7 @@ def _signal_variance(model: Model) -> Float[Array, ""]:
 
 
 def _is_nearly_noise_free(model: Model) -> bool:
+    """Return whether the noise is so small, compared with the signal, that training needs float64."""
     if not isinstance(model.likelihood, Gaussian | Heteroscedastic | StudentT):
         return False
     with precision(np.float64):
@@ -48,23 +51,28 @@ def _is_nearly_noise_free(model: Model) -> bool:
 
 @dataclass(frozen=True)
 class Rounds:
-    """What stays the same throughout a run."""
+    """The settings that stay the same throughout a run, and the logic that advances it by one round of steps."""
 
     runner: Runner
     start: Model
     rate: float
     natural_step: float
     dtype: str
-    schedule: Schedule  # at the start
+    schedule: Schedule  # The schedule as it is at the start.
 
     def first(self) -> Run:
+        """Return the run before its first step, at the precision that the starting model needs."""
         precise = self.dtype == "float64" or (self.dtype == "auto" and _is_nearly_noise_free(self.start))
         dtype = "float64" if precise else "float32"
         state = self.runner.start(self.start if precise else _with_jitter(self.start, least=_FLOAT32_JITTER), dtype)
         return Run(state, state, self.schedule, dtype)
 
     def _natural_sizes(self, steps: np.ndarray) -> np.ndarray:
-        """A ramp. At full size, q would fit the first draws' scatter at once, and drive the hidden variances up."""
+        """Return the size of the natural-gradient step at each of `steps`. It rises over the first 60.
+
+        At full size from the start, q(u) would fit the noise in the first draws, and drive the hidden variances up. A
+        one-layer model with Gaussian noise needs no such ramp, because its step is exact.
+        """
         is_conjugate = isinstance(self.start.likelihood, Gaussian) and not self.start.noise_width
         return self.natural_step * (1 if is_conjugate else 1e-3) ** np.maximum(1 - steps / 60, 0)
 
@@ -72,10 +80,15 @@ class Rounds:
         return self.dtype == "auto" and run.dtype == "float32"
 
     def _restarted(self, run: Run, model: Model, step: int, event: str) -> Run:
+        """Restart the run from `model` at `step` with a fresh optimiser, and record `event` in its history."""
         state, events = self.runner.start(model, run.dtype), (*run.events, event)
         return changed(run, state=state, good=state, good_step=step, objective=run.objective[:step], events=events)
 
     def _recovered(self, run: Run) -> Run:
+        """Return to the last good state after a step that was not finite, with the next remedy.
+
+        The remedies are more jitter, then float64, and then more jitter with a smaller learning rate.
+        """
         model, done, run = self.runner.model(run.good), len(run.objective), changed(run, recoveries=run.recoveries + 1)
         if run.recoveries > _MOST_RECOVERIES:
             raise TrainingError(
@@ -94,12 +107,12 @@ class Rounds:
         return self._restarted(run, model, run.good_step, event)
 
     def after(self, run: Run) -> Run:
-        """The run one round later."""
+        """Run one round of steps, and return the new state of the run."""
         done = len(run.objective)
         steps = done + np.arange(ROUND_STEPS)
         pace = run.caution * run.schedule.rates(steps)
         sizes = self._natural_sizes(steps) * np.maximum(pace, 0.1 * run.caution)
-        # After the last step, one more checks the final state.
+        # After the last step, one more is run only to check that the final state gives a finite objective.
         count = int(np.clip(run.schedule.end - done, 1, ROUND_STEPS))
         state, values = self.runner.run(run.state, done, count, self.rate * pace, sizes)
         if not np.isfinite(values).all():
@@ -114,7 +127,7 @@ class Rounds:
                 (float(layer.jitter.value.min()) for layer in find_parts(GPLayer, self.start)), default=0
             )
             event = f"The data is nearly noise-free: switched to float64 at step {done}."
-            # Float32's jitter may be all that made the objective look flat, so that verdict is taken back.
+            # The objective may have looked flat only because of float32's jitter, so the schedule starts afresh.
             run = changed(run, dtype="float64", schedule=self.schedule)
             return self._restarted(run, _with_jitter(model, 0, first_jitter), len(objective), event)
         return run

@@ -1,4 +1,4 @@
-"""Running rounds of steps on the devices, in calls short enough for Ctrl-C."""
+"""Running training steps on the devices, in calls that are short enough for Ctrl-C to take effect soon."""
 
 import time
 from functools import partial
@@ -19,12 +19,14 @@ from stratagp.objectives import Objective
 from stratagp.training.batches import Batches
 from stratagp.training.step import Controls, State, mesh_of, optimizer_share, placed, run_steps
 
-# The loop decides only between rounds, so a fit does not depend on the machine's speed.
+# The loop makes its decisions only between rounds of this many steps, so a fit does not depend on the machine's speed.
 ROUND_STEPS = 20
 _SECONDS_PER_CALL = 0.5
 
 
 class Runner:
+    """The compiled training step for one model, objective and optimiser, with the devices that it runs on."""
+
     def __init__(
         self,
         model: Model,
@@ -40,14 +42,15 @@ class Runner:
         self.steps = partial(
             compiled(run_steps, effort=effort), objective, optimizer, self.structure, natural, self.mesh
         )
-        self.seconds_per_step = _SECONDS_PER_CALL  # in the last call
+        self.seconds_per_step = _SECONDS_PER_CALL  # As measured in the latest call.
         self._whole_table: Batch | None = None
 
     def start(self, model: Model, dtype: str, optimizer_arrays: list[np.ndarray] | None = None) -> State:
-        """A state at precision `dtype`, with a fresh optimiser unless its arrays are given."""
+        """Place the model on the devices at precision `dtype`, with a fresh optimiser unless its arrays are given."""
         self.dtype, self._whole_table = dtype, None
         parameters = to_numpy(eqx.filter(model, eqx.is_inexact_array), dtype)
-        # Other processors round k-means differently, and the processes would never come together again.
+        # All processes start from the parameters of process 0. Different CPUs round k-means differently, and processes
+        # that start apart would stay apart.
         leaves, layout = jax.tree.flatten(parameters)
         agreed = self.batches.blocks.processes.from_first(b"".join(leaf.tobytes() for leaf in leaves))
         pieces = np.split(np.frombuffer(agreed, dtype), np.cumsum([leaf.size for leaf in leaves]))
@@ -59,12 +62,14 @@ class Runner:
             return placed(State(parameters, optimizer_state), self.mesh)
 
     def model(self, state: State) -> Any:
+        """Copy the state's parameters from the devices, and return them as a model in NumPy float64."""
         # All copies from a GPU are started first, so that their delays overlap.
         for leaf in jax.tree.leaves(state.parameters):
             leaf.copy_to_host_async()
         return eqx.combine(to_numpy(state.parameters), self.structure)
 
     def _batches(self, first: int) -> Batch:
+        """Put the minibatches of the round that starts at step `first` on the devices. A whole table is put once."""
         if self._whole_table is not None:
             return self._whole_table
         count = 1 if self.batches.is_whole else ROUND_STEPS
@@ -76,7 +81,7 @@ class Runner:
     def run(
         self, state: State, first: int, count: int, rates: np.ndarray, natural_sizes: np.ndarray
     ) -> tuple[State, Float[np.ndarray, " count"]]:
-        """The state after `count` steps of a round, and the objective per row before each."""
+        """Run `count` steps from step `first`, and return the new state and the objective per row before each step."""
         floats = (np.asarray(value, self.dtype) for value in (self.batches.total_weight, rates, natural_sizes))
         controls = Controls(np.uint32(self.batches.seed), np.int32(first), *floats)
         batches = self._batches(first)

@@ -1,4 +1,4 @@
-"""The compiled training step: tiles within a device, one flat gradient across devices."""
+"""The compiled training step. Each device sums the gradient over its tiles of rows, and the devices then add theirs."""
 
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -25,12 +25,12 @@ _BY_ROWS = PartitionSpec(None, _AXIS)
 
 
 class State(NamedTuple):
-    parameters: Any  # a model's floating-point arrays, in its form
+    parameters: Any  # The model, with everything but its floating-point arrays replaced by None.
     optimizer: optax.OptState
 
 
 class Controls(NamedTuple):
-    """What the loop sets for one round of steps. They are arguments, so a change compiles nothing."""
+    """The values that the loop sets for one round. They are passed as arrays, so a change needs no new compilation."""
 
     seed: Array
     first_step: Array
@@ -42,7 +42,7 @@ class Controls(NamedTuple):
 def value_and_gradient(
     objective: Objective, model: Model, tiles: Batch, key: PRNGKeyArray, n_devices: int
 ) -> tuple[Array, Model]:
-    """One device's share of the objective and of its gradient."""
+    """Compute one device's share of the objective and of its gradient, summed over its tiles of rows."""
     n_tiles = len(tiles.x)
 
     @eqx.filter_value_and_grad
@@ -66,19 +66,19 @@ def _with_posterior(model: Any, posterior: FullPosterior | None) -> Model:
 
 
 def optimizer_share(parameters: Model, natural: bool) -> Model:
-    """The parameters that the Optax optimiser moves."""
+    """Return the parameters that the Optax optimiser updates. With natural gradients, they exclude the last q(u)."""
     return _with_posterior(parameters, None) if natural else parameters
 
 
 @lru_cache(maxsize=8)
 def mesh_of(devices_each: int, is_shared: bool, backend: str) -> Mesh:
-    """The first devices of this process, or of every process."""
+    """Make a mesh of the first `devices_each` devices of this process, or of every process if `is_shared`."""
     processes = range(jax.process_count()) if is_shared else [jax.process_index()]
     return Mesh(np.array([jax.local_devices(index, backend)[:devices_each] for index in processes]).ravel(), (_AXIS,))
 
 
 def placed(tree: Tree, mesh: Mesh, by_rows: bool = False) -> Tree:
-    """This process's arrays on the mesh: whole on each device, or as its part of a batch."""
+    """Put this process's arrays on the mesh, either copied to every device or, with `by_rows`, split among them."""
     sharding = NamedSharding(mesh, _BY_ROWS if by_rows else PartitionSpec())
     if not mesh.is_multi_process:
         return jax.device_put(tree, sharding)
@@ -93,7 +93,11 @@ def run_steps(
     mesh: Mesh,
     arguments: tuple[State, Batch, Controls, Array, Array],
 ) -> tuple[State, Float[Array, " steps"]]:
-    """Run a round's steps from the fourth of `arguments` up to the fifth, and return the objective before each."""
+    """Run some of a round's steps, and return the new state and the objective per row before each step.
+
+    `arguments` holds the state, the round's minibatches, its controls, and the indices within the round at which to
+    start and to stop.
+    """
 
     def step(state: State, batches: Batch, controls: Controls, index: Array) -> tuple[State, Array]:
         key = jax.random.fold_in(jax.random.key(controls.seed), controls.first_step + index)
@@ -105,7 +109,7 @@ def run_steps(
 
         moved = optimizer_share(state.parameters, natural)
         updates, optimizer_state = optimizer.update(optimizer_share(gradient, natural), state.optimizer, moved)
-        # Weight decay would move even what has no gradient.
+        # Zero the updates of `Fixed` values, since weight decay would move them even though they have no gradient.
         updates = map_parts(Fixed, lambda fixed: jax.tree.map(jnp.zeros_like, fixed), updates)
         parameters = jax.tree.map(lambda old, update: old + controls.rates[index] * update, moved, updates)
         if natural:
