@@ -141,7 +141,7 @@ def test_a_window_keeps_to_steps_levels_and_a_mixture():
 
 
 def test_a_window_that_cannot_be_given_is_refused():
-    with pytest.raises(InputError, match="needs some"):
+    with pytest.raises(InputError, match="needs limits"):
         told(x := uniform(8, 2), x[:, 0]).window()
     with pytest.raises(InputError, match=r"no window at 95% yet: .* chance of [1-6]\d%"):
         limited(0.1, limits={"z": (0.95, 1.05)}).window()

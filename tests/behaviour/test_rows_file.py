@@ -152,7 +152,7 @@ def test_a_save_removes_the_rows_of_the_model_that_it_replaces_and_no_others(pat
     assert not path.with_name("m.gp.rows").exists()
     path.with_name("m.gp.rows").write_text("someone's notes")
     bare.save(path)
-    with pytest.raises(FileExistsError, match="no readable rows file"):
+    with pytest.raises(FileExistsError, match="not a readable rows file"):
         other.save(path)
     assert path.with_name("m.gp.rows").read_text() == "someone's notes"
     assert len(stratagp.load(path.with_name("m (2).gp")).rows_.coreset) == 40

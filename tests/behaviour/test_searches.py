@@ -131,5 +131,5 @@ def test_a_bad_problem_is_refused(arguments, message):
 
 
 def test_a_misspelt_result_is_not_taken_for_a_missing_one():
-    with pytest.raises(InputError, match="'cots', which is no outcome"):
+    with pytest.raises(InputError, match="'cots', which is not an outcome"):
         Optimizer(SQUARE, {"yield": "maximize", "cost": "minimize"}).tell({"a": 0, "b": 0}, {"yield": 1, "cots": 2})

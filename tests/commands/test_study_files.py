@@ -88,7 +88,7 @@ def test_a_text_table_is_answered_in_its_own_dialect():
         ("count", "cuont", "unknown key 'cuont'. Did you mean 'count'?"),
         ("count = 3", 'count = "many"', "key 'count' cannot be 'many'"),
         ("count = 3", "count = ", "not TOML"),
-        ("oven = [", "ovem = [", "'ovem', which is no input. Did you mean 'Oven'?"),
+        ("oven = [", "ovem = [", "'ovem', which is not an input. Did you mean 'Oven'?"),
         ('["0.5%", "5%"]', "[0.5, 5]", "would mean 50%. Write it with its sign, as 0.5%"),
         (":2%", ":2", "would mean 200%"),
         ("[80, 140]", "[353, 413]", "far outside its --bound"),

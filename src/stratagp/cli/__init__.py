@@ -4,9 +4,10 @@ from stratagp.cli import signals
 
 
 def main() -> None:
+    """Run the `stratagp` command, with signals handled from the very start."""
     with signals.handled():
         from stratagp.cli.app import app
 
-        # Polars has put a handler in front, under which Ctrl-C cannot end a wait for standard input.
+        # Importing Polars installs its own handler, under which Ctrl-C cannot interrupt a wait for standard input.
         signals.listen()
         app(prog_name="stratagp")

@@ -1,4 +1,4 @@
-"""The commands, and how a failure reaches the user."""
+"""The Typer application with all commands, and the conversion of errors to messages and exit codes."""
 
 import warnings
 from collections.abc import Callable
@@ -60,6 +60,11 @@ def _overview(
 
 
 def _with_plain_failures(command: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a command so that warnings and expected errors are printed as plain lines, without a traceback.
+
+    The exit code is 2 for bad input or a file error, 130 for Ctrl-C, and 1 for other failures.
+    """
+
     @wraps(command)
     def run(**arguments: object) -> None:
         try:

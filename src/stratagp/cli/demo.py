@@ -1,4 +1,4 @@
-"""stratagp demo"""
+"""The command `stratagp demo`, which compares a sparse GP with deep GPs on the mountain car's value function."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,7 +19,7 @@ _DEEP_GP = "The poster's deep GP, 3 layers"
 
 
 def _variational_gp(X: pl.DataFrame, y: pl.Series, n_layers: int, max_steps: int) -> Any:
-    """Train the poster's model by doubly stochastic variational inference. With one layer it is a sparse GP."""
+    """Train a deep GP by doubly stochastic variational inference, as an estimator. One layer gives a sparse GP."""
     x, z = ((values - values.mean(axis=0)) / values.std(axis=0) for values in (X.to_numpy(), y.to_numpy()))
     start = stratagp.models.build_deep_gp(
         x,

@@ -1,4 +1,4 @@
-"""The check that an earlier sheet of suggestions holds none of the user's work, before it is replaced."""
+"""Checking that an earlier sheet of suggestions holds nothing that the user entered, before it is overwritten."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -18,25 +18,27 @@ from stratagp.predictions.columns import PARTS
 from stratagp.tables import ReadOptions, Table, read_table
 
 _PREDICTION = re.compile(rf".+_({'|'.join(PARTS)}|predicted|prob_.+)|{'|'.join(CHANCES)}", re.DOTALL)
-# The reader's notes that say that the file holds more than the table: other sheets, titles, remarks or totals.
+# Matches the reader's notes that show that a file holds more than one table: other sheets, titles, remarks or totals.
 _UNREAD_PARTS = re.compile(r"Read sheet|Left out|Passed over (?!.* with nothing in)")
-# An input may be rounded as it is copied, by this share of its size or of its column's range, whichever is less.
+# When an input is copied to the runs, it may be rounded by this share of its size or of its column's range, whichever
+# is less.
 _ROUNDING = 2e-3
 
 
 class _Cell(NamedTuple):
-    text: str  # as written, without its case or padding
-    value: Any  # as the reader took it
+    text: str  # As written, with case and white space normalised.
+    value: Any  # As the reader parsed it.
 
 
 def _cells(table: Table, title: str) -> list[_Cell]:
+    """Return one column's cells, each as text and as a parsed value."""
     texts = [fold(text or "") for text in as_labels(nameless(table.cells[title]))]
     values = table.frame[title] if title in table.frame else pl.repeat(None, len(texts), eager=True)
     return [*map(_Cell, texts, values)]
 
 
 def _agreement(entered: list[_Cell], copied: list[_Cell], rounding: float) -> np.ndarray:
-    """Whether each cell of the sheet (rows) is empty, or says the same as each cell of the runs (columns)."""
+    """Return a matrix of whether each `entered` cell of the sheet is empty or equals each `copied` cell of the runs."""
     numbers = [cell.value for cell in (*entered, *copied) if isinstance(cell.value, int | float)]
     spread = max(numbers, default=0) - min(numbers, default=0)
 
@@ -51,9 +53,12 @@ def _agreement(entered: list[_Cell], copied: list[_Cell], rounding: float) -> np
 
 
 def _inputs_of_another_study(sheet: Table, past: Experiments, written: Sequence[str]) -> list[str]:
-    """If the sheet was written for other inputs: its full columns that stand before its predictions, and have none."""
+    """Return the sheet's input columns, if it was written for a study with other inputs, and otherwise none.
+
+    They are recognised as the columns before the predictions that have no empty cell and are not results.
+    """
     titles = sheet.cells.columns
-    first = next((place for place, title in enumerate(titles) if _PREDICTION.fullmatch(title)), 0)
+    first = next((index for index, title in enumerate(titles) if _PREDICTION.fullmatch(title)), 0)
     if len(match_names(written, titles)) == len(written):
         return []
     is_result = {title: f"{title}_mean" in titles or match_names([title], past.results.columns) for title in titles}
@@ -61,7 +66,7 @@ def _inputs_of_another_study(sheet: Table, past: Experiments, written: Sequence[
 
 
 def _losses(sheet: Table, past: Experiments, written: Sequence[str]) -> Iterator[str]:
-    """Describe each thing in the sheet that `suggest` did not write, and that the runs lack."""
+    """Describe each entry in the sheet that would be lost: one that `suggest` did not write and that the runs lack."""
     yield from (f"it holds more than a table. {note}" for note in sheet.notes if _UNREAD_PARTS.match(note))
     titles = [t for t in sheet.cells.columns if t in past.results or not _PREDICTION.fullmatch(t)]
     columns, in_runs = {title: _cells(sheet, title) for title in titles}, match_names(titles, past.header)
@@ -79,15 +84,16 @@ def _losses(sheet: Table, past: Experiments, written: Sequence[str]) -> Iterator
         elif entered and not agrees[row].any():
             yield f"row {line} has an entry under {quoted(entered[0])}, and is not among the runs."
         elif entered:
-            # A repeated run needs a row of its own.
+            # Each run can account for only one row of the sheet, so a repeated run must be copied twice.
             agrees[:, agrees[row].argmax()] = False
 
 
 def _first_loss(out: Path, options: ReadOptions, past: Experiments, written: Sequence[str]) -> str | None:
+    """Describe the first thing that overwriting the file would lose, or return None if there is nothing."""
     try:
         return next(_losses(read_table(out, options), past, written), None)
     except NoRows:
-        # Only the header is left once the rows have been moved to the runs.
+        # A lone header is harmless. It is what remains once the rows have been moved to the runs.
         rows = read_table(out, replace(options, header=False)).cells.rows()
         is_header = len(rows) == 1 and match_names([*written, *past.results.columns], [*map(str, rows[0])])
         return None if is_header else "it holds no table."
@@ -100,12 +106,12 @@ def check_nothing_is_lost(out: Path | None, past: Experiments, written: Sequence
         out: the file that is about to be written.
         past: the runs.
         written: the columns that `suggest` itself fills in, apart from its predictions.
-        reading: the user's flags. Those that say where the table of runs lies in its file do not apply to the sheet.
+        reading: the user's options for reading the runs. Those that locate the table within its file are ignored.
     """
     if out is None or not out.is_file() or not out.stat().st_size:
         return
     missing, problems = (*reading.missing, FAILED), []
-    # The sheet is as the user's spreadsheet saved it, or else still as it was written.
+    # Try the user's own dialect, in case a spreadsheet saved the file again, and then the one in which it was written.
     as_saved = ReadOptions(reading.separator, reading.decimal, reading.encoding, header=True, missing=missing)
     for options in dict.fromkeys([as_saved, ReadOptions(header=True, missing=missing)]):
         try:

@@ -1,4 +1,4 @@
-"""A table of experiments, and what the flags of `suggest` want of their results."""
+"""Reading the table of experiments for `stratagp suggest`, with the goals and limits that the flags give."""
 
 import re
 from collections.abc import Sequence
@@ -33,6 +33,7 @@ _MOST_ID_CHARACTERS = 30
 
 
 def read_and_tell(source: str, reading: ReadOptions, **arguments: Any) -> Table:
+    """Read a table, and print the reader's notes to standard error."""
     table = read_table(source, reading, **arguments)
     for note in table.notes:
         tell(f"Note: {note}")
@@ -40,11 +41,12 @@ def read_and_tell(source: str, reading: ReadOptions, **arguments: Any) -> Table:
 
 
 def _with_failures(reading: ReadOptions) -> ReadOptions:
+    """Return the options with "failed" added to the words that mark a missing value."""
     return replace(reading, missing=(*reading.missing, FAILED))
 
 
 def _bare_header(source: str | None, reading: ReadOptions) -> list[str]:
-    """The titles in a sheet that has no runs yet, or none if it cannot be read."""
+    """Return the column titles of a file that has no runs yet, or an empty list if it cannot be read."""
     with suppress(InputError):
         cells = read_table(source, replace(reading, header=False)).cells.row(0) if source not in (None, "-") else ()
         return [str(cell).strip() for cell in cells if cell]
@@ -53,12 +55,15 @@ def _bare_header(source: str | None, reading: ReadOptions) -> list[str]:
 
 @dataclass(frozen=True)
 class Experiments:
-    """A row with no result is still running, unless it says "failed"."""
+    """The runs so far, split into inputs and results, with the goals and limits for those results.
 
-    table: Table | None  # None until there is a run
-    header: list[str]  # all of the table's columns
+    A row with no result is still running, unless it says "failed".
+    """
+
+    table: Table | None  # None until there is a run.
+    header: list[str]  # The titles of all of the table's columns.
     inputs: pl.DataFrame
-    results: pl.DataFrame  # the targets, and then any other columns with a limit
+    results: pl.DataFrame  # The targets, followed by any other columns that have a limit.
     failed: Bool[np.ndarray, " rows"]
     goals: dict[str, str | float]
     limits: dict[str, tuple[float | None, float | None] | str]
@@ -74,8 +79,9 @@ class Experiments:
         limits: Sequence[str],
         drop: Sequence[str],
     ) -> "Experiments":
+        """Read the runs from `source`, which may be None or have no rows, and parse the flags on their results."""
         if len(targets) != len(goals) or not targets:
-            raise InputError(f"Each --target needs its own --goal, but they number {len(targets)} and {len(goals)}.")
+            raise InputError(f"Each --target needs its own --goal, but there are {len(targets)} and {len(goals)}.")
         ranges, table = read_assignments(limits, "--limit"), None
         names, labels = [*targets, *ranges], [n for n, text in ranges.items() if not (":" in text or is_numeric(text))]
         with suppress(NoRows):
@@ -96,7 +102,7 @@ class Experiments:
         for flag, given in {"--target": targets, "--limit": ranges}.items():
             if len({titles[name] for name in given}) < len(given):
                 raise InputError(f"A column is given twice as {flag}.")
-        # A sheet of suggestions comes back with its predictions.
+        # Rows that were copied from a sheet of suggestions still have its predictions, which are not inputs.
         no_inputs = {*titles.values(), *CHANCES, *(f"{title}_{part}" for title in titles.values() for part in PARTS)}
         return cls(
             table,
@@ -114,13 +120,13 @@ class Experiments:
 
     @property
     def row_names(self) -> list[str]:
-        """What to call each run: its ID, if an ignored column holds one, and its row as the sheet counts them."""
+        """A name for each run: its row number in the file, after its ID if an ignored column holds one."""
         if self.table is None:
             return []
         ignored = [as_labels(nameless(c)).alias(c.name) for c in self.table.cells if c.name not in self.table.frame]
         for cells in sorted(ignored, key=lambda cells: not _ID_TITLE.search(name_words(cells.name))):
             ids = nameless(cells).drop_nulls()
-            # Without a title that says so, an ID is known by its mix of letters and digits.
+            # If the title does not say that this is an ID, it is recognised by its mix of letters and digits.
             is_code = ids.str.contains(r"^\S*\p{L}\S*\d\S*$").all()
             is_named = _ID_TITLE.search(name_words(cells.name)) and (ids.str.len_chars() <= _MOST_ID_CHARACTERS).all()
             if (is_named or is_code) and 2 * ids.n_unique() > len(cells):
@@ -129,7 +135,7 @@ class Experiments:
         return [f"row {line}" for line in self.table.lines]
 
     def with_labels(self, names: Sequence[str]) -> "Experiments":
-        """With these inputs as they were written, where the reader took them for quantities or truth values."""
+        """Restore the named inputs to their text, where the reader parsed them as quantities or as true and false."""
         written = {
             column.name: as_labels(nameless(self.table.cells[column.name]))
             for column in self.inputs
@@ -140,7 +146,7 @@ class Experiments:
 
     @property
     def reading_rules(self) -> Contents | None:
-        """The rules by which a later table's inputs are read as these were."""
+        """The rules that make a later table's inputs be read as these were."""
         if self.table is None:
             return None
         rules, texts = Rules.from_dict(self.table.rules), [c.name for c in self.inputs if c.dtype == pl.String]
@@ -151,20 +157,24 @@ class Experiments:
         return replace(rules, columns=columns).to_dict()
 
     def is_in_words(self, column: pl.Series) -> bool:
-        """Whether its results are labels that pass or fail."""
+        """Return whether a column of results holds words that pass or fail, such as "yes" and "no"."""
         words = as_labels(column).drop_nulls().unique() if column.dtype == pl.String else ()
         return isinstance(self.limits.get(column.name), str) or (len(words) > 0 and {*map(fold, words)} <= {*TRUTHS})
 
     def ranges(self, given: Sequence[str]) -> dict[str, tuple[float | None, float | None]]:
-        """Those of --result-range. Otherwise percentages stay from 0 to 100%, if the results have."""
+        """Parse --result-range. A column of percentages gets 0 to 100% by default, if its results lie within that."""
         texts, values = read_assignments(given, "--result-range"), self.spelling.values
         shares = [name for name in self.results.columns if name in values and self.spelling.units[name] == "%"]
         inferred = {name: (0.0, 1.0) for name in shares if values[name].min() >= 0 and values[name].max() <= 1}
         return inferred | {name: self.spelling.ends(name, text, "--result-range") for name, text in texts.items()}
 
     def values(self, outcomes: Sequence["Outcome"]) -> list[dict[str, Any] | None]:
-        """Each row's results as `tell` takes them, and None for a row that is still running."""
-        from stratagp.decisions.outcomes import Failure  # It imports SciPy, which --help should not wait for.
+        """Return each row's results in the form that `Optimizer.tell` takes, or None for a row that is still running.
+
+        It also prints how many runs are finished, pending and failed.
+        """
+        # Imported here because it loads SciPy, which would slow --help.
+        from stratagp.decisions.outcomes import Failure
 
         columns, results = dict[str, list[Any]](), []
         for outcome in outcomes:
@@ -187,6 +197,7 @@ class Experiments:
         return [row if has_ended else None for row, has_ended in zip(rows, is_over, strict=True)]
 
     def _number(self, outcome: "Outcome", cell: Any, row: int) -> float:
+        """Convert a result to a number, and name its row in any error."""
         try:
             return outcome.number(cell)
         except InputError as error:

@@ -1,4 +1,4 @@
-"""stratagp export"""
+"""The command `stratagp export`, which writes a model as an ONNX file."""
 
 from pathlib import Path
 from typing import Annotated

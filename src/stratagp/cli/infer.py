@@ -1,4 +1,4 @@
-"""stratagp infer"""
+"""The command `stratagp infer`, which calibrates a simulator's parameters to measurements."""
 
 from pathlib import Path
 from typing import Annotated
@@ -24,14 +24,14 @@ def infer(
     bound: Bound = None,
     normal: Normal = None,
     noise_std: Annotated[
-        float | None, typer.Option(min=0, help="The error of a measurement. By default it is inferred.")
+        float | None, typer.Option(min=0, help="The standard deviation of a measurement. By default it is inferred.")
     ] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with the pictures.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a table of samples.")] = None,
     level: Level = 0.95,
     seed: Seed = 0,
 ) -> None:
-    """Say which values of a simulator's parameters explain measurements. Each needs a `--bound` or a `--normal`.
+    """Infer a simulator's parameters from measurements. Each parameter needs a `--bound` or a `--normal`.
 
     Example: `stratagp infer beam.gp measured.csv --bound stiffness=1:5 --noise-std 0.1 --report beam.html`
     """

@@ -1,4 +1,4 @@
-"""From a file and the user's flags to inputs, targets and a task."""
+"""Reading a training table, and working out its inputs, its targets and whether the task is classification."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,28 +21,31 @@ def table_files(source: str, reading: ReadOptions, drop: Sequence[str] | None = 
 
 
 def scan_and_tell(files: TableFiles, **arguments: Any) -> Scan:
+    """Scan the files, and print the reader's notes to standard error."""
     scan = files.scan(**arguments)
     for note in scan.table.notes:
         tell(f"Note: {note}")
     if scan.n_rows > scan.table.frame.height:
-        tell(f"Note: There are {scan.n_rows:,} rows. Columns are judged on a random {scan.table.frame.height:,}.")
+        tell(f"Note: There are {scan.n_rows:,} rows. Column types come from a random {scan.table.frame.height:,}.")
     return scan
 
 
 @dataclass(frozen=True)
 class Problem:
+    """A training table, split into inputs and targets, with the names of its columns that have special roles."""
+
     scan: Scan
     X: pl.DataFrame
     y: pl.DataFrame
     classifies: bool
-    group: str | None = None  # a column that is not in X
+    group: str | None = None  # The columns `group`, `fidelity` and `event` are not in X, but `time` is.
     time: str | None = None
-    fidelity: str | None = None  # nor is this one
-    event: str | None = None  # nor this
+    fidelity: str | None = None
+    event: str | None = None
 
     @property
     def row_labels(self) -> dict[str, str]:
-        """The columns that `fit` is to get by name."""
+        """The arguments of `fit` that name a column, such as `groups`, with each column's title."""
         names = {"groups": self.group, "time": self.time, "fidelity": self.fidelity, "event": self.event}
         return {argument: name for argument, name in names.items() if name is not None}
 
@@ -61,7 +64,7 @@ class Problem:
         event: str | None = None,
         knowledge: Mapping[str, Any] = {},
     ) -> "Problem":
-        """Also announces the task, and warns of columns that give the target away."""
+        """Read the table and check the flags against it. Print the task, and warn of inputs that leak the target."""
         scan = scan_and_tell(table_files(source, reading, drop), targets=targets, processes=processes)
         table = scan.table
         if both := match_names(targets, list(drop or ())):
@@ -83,7 +86,7 @@ class Problem:
             tell(f"Task: regression, because of {flags[0]}.")
         elif task is None:
             tasks = [infer_task(column) for column in y]
-            # Among several targets, a number with two values is taken as a number.
+            # With several targets the task is regression, even if one of them has only two values.
             task = tasks[0][0] if y.width == 1 else "regression"
             other = "regression" if task == "classification" else "classification"
             tell(

@@ -1,4 +1,4 @@
-"""A model file beside a table: what predict, evaluate and report share."""
+"""Helpers for the commands that apply a saved model to a table, such as predict, evaluate and report."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -40,7 +40,7 @@ Cost = Annotated[
 
 
 def check_model_output(out: Path | None, *inputs: str | Path) -> None:
-    """Refuse a destination that either of a model's two files cannot be written to."""
+    """Check that both the model file and its rows file can be written without overwriting an input."""
     for path in (out, rows_path(out)) if out else ():
         check_output(path, *inputs)
 
@@ -73,7 +73,7 @@ def costs_by_class(texts: Sequence[str] | None) -> dict[str, float] | None:
 
 
 def tables_for(fitted: "FittedModel", files: TableFiles, marks_bad_rows: bool = False) -> Iterator[Table]:
-    """Yield the pieces of a table, read as the training file was, and show the reader's notes."""
+    """Read the files piece by piece with the model's reading rules, and print each kind of note only a few times."""
     said = FirstOfEachKind()
     for table in files.tables(fitted.reading_rules, marks_bad_rows):
         for note in table.notes:
@@ -82,7 +82,7 @@ def tables_for(fitted: "FittedModel", files: TableFiles, marks_bad_rows: bool = 
 
 
 def event_column(fitted: "FittedModel", table: Table, given: str | None) -> str | None:
-    """For a model of lifetimes, return the column that says which units failed: as given, or else as in the fit."""
+    """Return the title of the column that marks failures: the given one, or that of the fit. Other models have none."""
     if not hasattr(fitted.targets, "event_column") and given is None:
         return None
     try:
@@ -99,13 +99,13 @@ def assess_table(
     costs: Sequence[str] | None,
     most_rows: int | None = None,
 ) -> "Assessment":
-    """Judge a model on a table that has the true values, given the flags --target, --event and --cost."""
+    """Assess the estimator on a table, whose true values are in the columns `targets` or under the targets' names."""
     from stratagp.reports.assessment import assess_saved
 
     fitted = model.fitted
     try:
         names = list(dict.fromkeys(map(table.column, targets or fitted.targets.names)))
-        # An unnamed target is called y, and so may an input be.
+        # A target without a name is called y, which may also be the name of an input.
         for name in match_names(names, fitted.inputs.names) if fitted.inputs.named and not targets else ():
             raise InputError(f"{quoted(name)} is one of its inputs.")
     except InputError as error:

@@ -1,4 +1,4 @@
-"""stratagp sensitivity"""
+"""The command `stratagp sensitivity`, which estimates Sobol indices and the distribution of a model's output."""
 
 import json
 from typing import Annotated, Any
@@ -24,6 +24,7 @@ Normal = Annotated[
 
 
 def read_distributions(bounds: list[str], normals: list[str]) -> dict[str, Any]:
+    """Parse --bound and --normal into a dict from each input's name to its range, distribution or fixed value."""
     from scipy import stats
 
     forms = read_space(bounds, (), Spelling())

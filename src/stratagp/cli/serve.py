@@ -1,4 +1,4 @@
-"""stratagp serve"""
+"""The command `stratagp serve`, which runs the what-if page and the prediction API."""
 
 import secrets
 import socket
@@ -25,7 +25,7 @@ def _listen(host: str, port: int) -> socket.socket:
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot listen on port {port} of {quoted(host)}: {cause}. Change --port or --host.") from None
-    # Connections inherit this. Without it, each small answer would wait 40 ms for an acknowledgement.
+    # Connections inherit this option. Without it, each small response would wait 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 

@@ -16,7 +16,10 @@ def is_workbook(out: Path | None) -> bool:
 
 
 def write_sheet(suggested: pl.DataFrame, n_inputs: int, past: Experiments, out: Path | None) -> None:
-    """With the runs' columns in their order, of which the results are empty. Predictions follow the inputs."""
+    """Write the suggestions with the same columns as the runs, in the same order, and with the results left empty.
+
+    The predictions come in extra columns at the end. Numbers have the units and decimal mark of the runs.
+    """
     titles = match_names(suggested.columns, past.header)
     columns = {titles.get(column.name, column.name): column for column in suggested}
     order = dict.fromkeys([*past.header, *[*columns][:n_inputs], *past.results.columns, *columns])

@@ -1,4 +1,4 @@
-"""From bounds or candidates, and tables that describe categories, to an optimiser's space."""
+"""Building an optimiser's space from --bound flags or a table of candidates, and from --levels tables."""
 
 import csv
 from collections.abc import Sequence
@@ -19,11 +19,12 @@ from stratagp.encoding.columns import CONSTANT
 from stratagp.encoding.learning import learn_column
 from stratagp.encoding.values import number_values
 
-# Bounds that lie this many times the runs' range from all of them are taken for another unit.
+# Given this many runs, bounds that lie this many times the runs' range away from them are probably in another unit.
 _FEWEST_JUDGING_RUNS, _FARTHEST_BOUNDS = 5, 2.0
 
 
 def _bound(name: str, form: str, spelling: Spelling) -> Any:
+    """Parse the value of one --bound into a list of levels, a range of integers, or a tuple of bounds."""
     if form.startswith('"') or ("," in form and ":" not in form):
         return as_labels(pl.Series(next(csv.reader([form])))).drop_nulls().to_list()
     with suppress(ValueError):
@@ -39,16 +40,17 @@ def _bound(name: str, form: str, spelling: Spelling) -> Any:
 
 
 def _under_titles(by_name: dict[str, Any], columns: Sequence[str], flag: str) -> dict[str, Any]:
+    """Rename a flag's keys to the matching column titles, or raise `InputError` for one that matches none."""
     found = match_names([*by_name], columns) if columns else {name: name for name in by_name}
     for name in (name for name in by_name if name not in found):
         raise InputError(
-            f"There is a {flag} for {quoted(name)}, which is no input. {suggestion(name, columns, 'inputs')}"
+            f"There is a {flag} for {quoted(name)}, which is not an input. {suggestion(name, columns, 'inputs')}"
         )
     return {found[name]: value for name, value in by_name.items()}
 
 
 def read_space(bounds: Sequence[str], columns: Sequence[str], spelling: Spelling) -> dict[str, Any]:
-    """Under the titles of a table's columns, if there is one."""
+    """Parse all --bound flags into a space, whose keys are the matching `columns` if any are given."""
     forms = _under_titles(read_assignments(bounds, "--bound", columns), columns, "--bound")
     return {name: _bound(name, form, spelling) for name, form in forms.items()}
 
@@ -56,7 +58,7 @@ def read_space(bounds: Sequence[str], columns: Sequence[str], spelling: Spelling
 def with_numeric_levels(
     space: dict[str, Any], inputs: pl.DataFrame, spelling: Spelling, categories: Sequence[str]
 ) -> dict[str, Any]:
-    """Turn each list of quantities into a set of numbers, unless its input is among the `categories`."""
+    """Turn each list of quantities into a set of numbers, unless its input is one of the `categories`."""
     space, declared = dict(space), match_names(categories, [*space]).values()
     for name, form in space.items():
         is_text = name in inputs and inputs[name].count() and not inputs[name].dtype.is_numeric()
@@ -68,13 +70,17 @@ def with_numeric_levels(
 
 
 def _levels_of(inputs: pl.DataFrame, name: str) -> list[str]:
+    """Return the distinct labels in one column of the runs, in order of appearance."""
     return as_labels(inputs[name]).drop_nulls().unique(maintain_order=True).to_list() if name in inputs else []
 
 
 def with_fixed(
     space: dict[str, Any], fixes: Sequence[str], inputs: pl.DataFrame, spelling: Spelling
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The space, in which a fixed category has the runs' levels too, and the fixed values."""
+    """Parse --fix, and return the space and the fixed values.
+
+    The space gains any fixed input that it lacked, and a fixed category gains the levels that occur in the runs.
+    """
     space, fixed, columns = (
         dict(space),
         dict[str, Any](),
@@ -97,7 +103,10 @@ def with_fixed(
 
 
 def for_runs(space: dict[str, Any], inputs: pl.DataFrame, spelling: Spelling, fixed: Sequence[str]) -> dict[str, Any]:
-    """In the order of the table's columns, and with its spelling of each level."""
+    """Match the space to the table of runs: order it like the columns, and spell each level as the table does.
+
+    It raises `InputError` if a column has no bound, or if bounds lie so far from the runs that their unit seems wrong.
+    """
     if unbounded := [quoted(name) for name in inputs.columns if name not in space]:
         raise InputError(f"There is no --bound for {listed(unbounded)}. Give each one, or ignore it with --drop.")
     space = {name: space[name] for name in inputs.columns or space}
@@ -123,7 +132,10 @@ def for_runs(space: dict[str, Any], inputs: pl.DataFrame, spelling: Spelling, fi
 
 
 def space_from_candidates(candidates: pl.DataFrame, inputs: pl.DataFrame) -> dict[str, Any]:
-    """Each column that varies, and that is no ID, spans the candidates' numbers, or the levels in the two tables."""
+    """Build the space from the columns of the candidates, leaving out constant columns and IDs.
+
+    A number's bounds are the candidates' range. A category has the levels of both the candidates and the runs.
+    """
     both, space = pl.concat([candidates, inputs], how="diagonal_relaxed"), {}
     for series in both:
         column = learn_column(series.alias("values"), series.name, named=True, finds_text=False)
@@ -145,7 +157,10 @@ def space_from_candidates(candidates: pl.DataFrame, inputs: pl.DataFrame) -> dic
 def typed_points(
     frame: pl.DataFrame, space: dict[str, Any], what: str, lines: Sequence[object] | np.ndarray
 ) -> pl.DataFrame:
-    """The space's columns, as labels and numbers. `lines` has each row's number in its file."""
+    """Convert the space's columns to labels and numbers, and raise `InputError` for an empty cell.
+
+    For that message, `what` names the table, and `lines` has each row's number in its file.
+    """
     columns = []
     for name, form in space.items() if frame.height else ():
         if name not in frame:
@@ -159,17 +174,18 @@ def typed_points(
 
 
 def _described(levels: list[str], labels: pl.Series, descriptors: list[pl.Series]) -> dict[str, np.ndarray]:
+    """Return a dict from each level to its descriptors, taken from the first row that has its label."""
     rows = labels.arg_unique()
     known = dict(zip(labels[rows], np.transpose([number_values(d[rows], d.name) for d in descriptors]), strict=True))
     if lacking := [quoted(level) for level in levels if level not in known]:
-        raise InputError(f"Nothing describes {listed(lacking)}, among the levels of {quoted(labels.name)}.")
+        raise InputError(f"The --levels table of {quoted(labels.name)} has no row for {listed(lacking)}.")
     return {level: known[level] for level in levels}
 
 
 def levels_table(table: pl.DataFrame, inputs: Sequence[str]) -> tuple[pl.Series, list[pl.Series]]:
-    """A --levels table's labels, under their input's name, and its columns of numbers, which describe them.
+    """Split a --levels table into its labels, named after their input, and the numeric columns that describe them.
 
-    The labels are in the first column that is named as an input, or else in the very first.
+    The labels are in the first column that has the name of an input, or else in the first column of all.
     """
     title, name = next(iter(match_names(table.columns, inputs).items()), (table.columns[0],) * 2)
     labels, descriptors = as_labels(nameless(table[title])).alias(name), []
@@ -185,7 +201,7 @@ def levels_table(table: pl.DataFrame, inputs: Sequence[str]) -> tuple[pl.Series,
 
 
 def with_levels(space: dict[str, Any], labels: pl.Series, descriptors: list[pl.Series]) -> dict[str, Any]:
-    """Describe a category's levels by a table from `levels_table`."""
+    """Attach the descriptors from `levels_table` to the levels of their category."""
     name = resolve_name(labels.name, list(space))
     if not isinstance(space[name], list | dict):
         raise InputError(f"A --levels table describes a category, but {quoted(name)} has a range of numbers.")
@@ -194,7 +210,7 @@ def with_levels(space: dict[str, Any], labels: pl.Series, descriptors: list[pl.S
 
 
 def with_candidates_descriptors(space: dict[str, Any], candidates: pl.DataFrame, past: pl.DataFrame) -> dict[str, Any]:
-    """A column of numbers that follows from a category, as a solvent's polarity does, describes its levels."""
+    """Turn each numeric column that a category determines, such as a solvent's polarity, into a descriptor of it."""
     space, numbers = dict(space), [c for c in candidates if c.dtype.is_numeric() and not c.null_count()]
     for name in sorted((name for name in space if isinstance(space[name], list)), key=lambda name: len(space[name])):
         labels = as_labels(candidates[name]).alias(name)

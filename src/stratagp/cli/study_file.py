@@ -1,4 +1,4 @@
-"""A study file: the flags of `suggest` in TOML, under their long names."""
+"""Reading a study file, which holds the flags of `stratagp suggest` in TOML, under their long names."""
 
 import csv
 import inspect
@@ -19,13 +19,13 @@ from stratagp.common.messages import printable, quoted
 from stratagp.common.names import fold, suggestion
 from stratagp.tables.text.decoding import decoded
 
-# Flags of the form NAME=VALUE, which a study may give as a table.
+# These flags have the form NAME=VALUE, so a study file may give them as a TOML table.
 _BY_NAME = ("bound", "limit", "step", "fix", "result-range", "tolerance")
 _FILES = ("data", "candidates", "levels", "out", "report", "save")
 
 
 def _text(key: str, value: Any) -> str:
-    """A value as its flag spells it. A list of just two numbers is a range, and any other list holds levels."""
+    """Convert a TOML value to the text of its flag. For a bound, a list is a range if it has two numbers."""
     if not isinstance(value, list):
         return str(value)
     parts = [*map(str, value)]
@@ -36,6 +36,7 @@ def _text(key: str, value: Any) -> str:
 
 
 def _read(path: Path) -> dict[str, Any]:
+    """Read a study file into a dict by flag name. A table of goals is split into targets and goals."""
     notes: list[str] = []
     try:
         study = tomllib.loads("".join(decoded([path.read_bytes()], None, notes)))
@@ -52,7 +53,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _as_flag(key: str, value: Any, kind: Any, folder: Path) -> Any:
-    """`kind` is the flag's type."""
+    """Convert a study file's value to the flag's type `kind`, with file names taken relative to `folder`."""
     if isinstance(value, dict) and key in _BY_NAME:
         value = [f"{name}={_text(key, own)}" for name, own in value.items()]
     is_repeated = list[str] in get_args(kind)
@@ -69,7 +70,10 @@ def _as_flag(key: str, value: Any, kind: Any, folder: Path) -> Any:
 
 
 def with_study(command: Callable[..., None]) -> Callable[..., None]:
-    """A flag on the command line replaces the study's, or for NAME=VALUE only that name's."""
+    """Decorate a command so that the file in --study supplies its flags.
+
+    A flag on the command line overrides the file's. For a NAME=VALUE flag, it overrides only the entry for that name.
+    """
     flags = {
         name: own for name, own in inspect.signature(command).parameters.items() if name not in ("context", "study")
     }

@@ -1,4 +1,4 @@
-"""stratagp suggest"""
+"""The command `stratagp suggest`, which chooses the next experiments from a table of those so far."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -37,16 +37,16 @@ from stratagp.encoding.cells import nameless
 from stratagp.predictions.columns import Columns, with_columns
 from stratagp.tables import ReadOptions, Table, check_output, output_format, write_tables
 
-# A name that no column of a table can have.
+# The column for a candidate's row number, under a name that no column of a user's table can have.
 _ROW = "\0row"
-# Above this, learning uses the estimators, which see every row.
+# With more runs than this, the goal "learn" uses an estimator, because the optimiser's GPs would see only a sample.
 _MOST_OPTIMIZER_ROWS = 512
 
 
 def _read_candidates(
     source: str, reading: ReadOptions, past: Experiments, drop: list[str], fixes: list[str]
 ) -> tuple[Table, pl.DataFrame]:
-    """The candidates' table, and its columns, with the inputs under the experiments' names."""
+    """Read the candidates. Return their table, and a frame without results whose inputs are named as in the runs."""
     table = read_and_tell(source, reading)
     ignored = match_names([*past.results.columns, *drop], table.frame.columns).values()
     found = match_names(past.inputs.columns, table.frame.columns)
@@ -58,7 +58,8 @@ def _read_candidates(
 
 
 def _holds_classes(past: Experiments, task: str | None) -> bool:
-    # A few numbers are not yet enough to tell that a target has only two values.
+    """Return whether the target is a class, because --task says so or because it holds labels."""
+    # A numeric target is never taken for classes here, since a few runs can have only two values by chance.
     texts = [column for column in past.results if not column.dtype.is_numeric() and column.count()]
     texts = [column for column in texts if past.goals.get(column.name) == "learn" or not past.is_in_words(column)]
     texts = [column for column in texts if past.goals.get(column.name) == "learn" or column.dtype != pl.Boolean]
@@ -66,6 +67,7 @@ def _holds_classes(past: Experiments, task: str | None) -> bool:
 
 
 def _check_outputs(out: Path | None, report: Path | None, save: Path | None, *inputs: str | Path | None) -> None:
+    """Check before any work that the output files are distinct, can be written, and would overwrite no input."""
     check_output(out, *inputs)
     check_output(report, *inputs)
     check_model_output(save, *filter(None, inputs))
@@ -84,7 +86,7 @@ def _space(
     levels: list[str],
     categories: tuple[str, ...],
 ) -> tuple[Experiments, dict[str, Any], dict[str, Any]]:
-    """The runs with their categories as written, the optimiser's space, and the fixed values."""
+    """Build the optimiser's space. Return the runs with their categories as text, the space, and the fixed values."""
     if offered is None:
         space = read_space(bounds, past.inputs.columns, past.spelling)
     else:
@@ -111,14 +113,17 @@ def _space(
 def _chosen_candidates(
     table: Table, rows: list[int], predicted: Columns, drop: list[str], fixed: dict[str, Any], is_typed: bool
 ) -> list[pl.Series]:
-    """The chosen rows' own columns, as written or with their numbers as numbers, and any fixed input that they lack."""
+    """Return the columns of the chosen candidates, followed by any fixed inputs that they lack.
+
+    Cells stay as the user wrote them. If `is_typed`, as for a workbook, numeric columns are given as numbers.
+    """
     cells, dropped = table.cells[rows], match_names(drop, table.cells.columns).values()
     kept = [column for column in cells if column.name not in dropped or column.name not in predicted]
     numbers = {
         column.name: column[rows]
         for column in table.frame
         if is_typed and column.dtype.is_numeric() and column.name not in table.censored
-        # A code such as 007 would lose its zeros, and a long one its last digits.
+        # Keep codes as text: 007 would lose its zeros as a number, and a long code its last digits.
         if not nameless(table.cells[column.name]).cast(pl.String).str.contains(r"^\s*(0\d|\d{16})").any()
     }
     lacking = [name for name in fixed if not match_names([name], cells.columns)]
@@ -126,15 +131,17 @@ def _chosen_candidates(
 
 
 def _numbers_by_name(texts: list[str] | None, flag: str, spelling: Spelling) -> dict[str, float]:
+    """Parse repeated NAME=NUMBER flags into a dict."""
     return {name: spelling.number(name, text, flag) for name, text in read_assignments(texts or [], flag).items()}
 
 
 def _unmeasured(pool: Table | None, past: Experiments) -> list[str]:
-    """The columns of any candidates that are no results."""
+    """Return the titles of the candidates' columns that are not results."""
     return [title for title in pool.cells.columns if not match_names([title], past.results.columns)] if pool else []
 
 
 def _repeated(metavar: str, text: str) -> Any:
+    """Declare a flag that may be given several times."""
     return typer.Option(metavar=metavar, help=f"{text} May be repeated.")
 
 
@@ -170,12 +177,12 @@ def suggest(
     constraint: Annotated[
         list[str] | None, _repeated("TEXT", 'A rule on inputs: `"a + b == 1"`, `"count(a, b, c) <= 2"`.')
     ] = None,
-    step: Annotated[list[str] | None, _repeated("NAME=STEP", "An input is set only to multiples of this.")] = None,
+    step: Annotated[list[str] | None, _repeated("NAME=STEP", "Suggest only multiples of STEP for this input.")] = None,
     tolerance: Annotated[
-        list[str] | None, _repeated("NAME=STD", "An input wanders from its setting with this standard deviation.")
+        list[str] | None, _repeated("NAME=STD", "The standard deviation of an input's real value around its setting.")
     ] = None,
     fix: Annotated[list[str] | None, _repeated("NAME=VALUE", "An input that cannot be chosen this time.")] = None,
-    same: Annotated[list[str] | None, _repeated("NAME", "An input that the whole batch must share.")] = None,
+    same: Annotated[list[str] | None, _repeated("NAME", "An input that must be equal in all suggestions.")] = None,
     result_range: Annotated[
         list[str] | None, _repeated("COLUMN=LOW:HIGH", "The range that a result cannot leave, such as `yield=0:100`.")
     ] = None,

@@ -1,4 +1,4 @@
-"""From the runs so far to the next ones, with their predictions: by the optimiser, or by an estimator."""
+"""Choosing the next runs for `stratagp suggest` and predicting their results, with the optimiser or an estimator."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,11 +36,11 @@ def tell_runs(optimizer: "Optimizer", past: Experiments, space: dict[str, Any]) 
 
 
 def tell_doubts(optimizer: "Optimizer", past: Experiments, run_names: list[str], level: float) -> None:
-    """Name each run that is set aside, in the report's words."""
+    """Print a note on each run that the model leaves out, in the same words as the report."""
     history = optimizer.history
     if not (history.is_misplaced.any() or history.doubted_results.any() or optimizer.is_outlier.any()):
         return
-    # The reports take longer to import than the suggestions take to find.
+    # Imported only now, because the reports take longer to import than the suggestions take to compute.
     from stratagp.reports.study_findings import doubts
     from stratagp.reports.study_text import Wording
 
@@ -49,7 +49,7 @@ def tell_doubts(optimizer: "Optimizer", past: Experiments, run_names: list[str],
 
 
 def save_model(optimizer: "Optimizer", past: Experiments, path: Path) -> None:
-    """Write the study's model. In the first rounds there is none, which must not cost the suggestions."""
+    """Write the study's model. If there are too few results for one, print a note, so the suggestions still appear."""
     from stratagp.decisions.saving import study_regressor
 
     if all(optimizer.history.can_predict):
@@ -62,16 +62,16 @@ def save_model(optimizer: "Optimizer", past: Experiments, path: Path) -> None:
 def _possible_points(
     optimizer: "Optimizer", options: pl.DataFrame | None, fixed: dict[str, Any], seed: int
 ) -> list[dict[str, Any]]:
-    """The candidates that obey the rules, or else many random points that do."""
+    """Return the candidates that obey the constraints, or without candidates many random points that do."""
     region, space = optimizer.region(fixed), optimizer.space
     if options is None:
         return [space.decode(codes) | fixed for codes in region.sample(_POOL_POINTS, np.random.default_rng(seed))]
     points = [fixed | point for point in options.to_dicts()]
-    return [points[place] for place in np.flatnonzero(region.admits(space.encode(points)))]
+    return [points[index] for index in np.flatnonzero(region.admits(space.encode(points)))]
 
 
 def _predictions(optimizer: "Optimizer", points: list[dict[str, Any]], level: float) -> Columns:
-    """Cells are empty until an outcome has two different results."""
+    """Return the columns of predictions for the points. They are empty until an outcome has two different results."""
     columns, are_known = Columns(), optimizer.history.can_predict
     for outcome, is_known in zip(optimizer.outcomes, are_known, strict=True):
         predicted = optimizer.predict_distribution(points, outcome.name) if is_known else None
@@ -84,6 +84,8 @@ def _predictions(optimizer: "Optimizer", points: list[dict[str, Any]], level: fl
 
 @dataclass(frozen=True)
 class Request:
+    """What the user asks of `suggest`: how many runs, the level of the intervals, and any threshold to learn."""
+
     past: Experiments
     count: int
     level: float
@@ -91,7 +93,7 @@ class Request:
     threshold: float | None
 
     def by_estimator(self, pool: pl.DataFrame, classifies: bool = False) -> tuple[list[int], Columns]:
-        """The places in the pool of the rows that would tell most."""
+        """Fit an estimator to the runs, and return the indices of the pool's most informative rows with predictions."""
         past, count, y = self.past, self.count, self.past.results.to_series()
         y = as_classes(y) if classifies else y.cast(pl.String).set(pl.Series(past.failed), FAILED)
         start_runtime()
@@ -116,10 +118,14 @@ class Request:
     def by_optimizer(
         self, optimizer: "Optimizer", options: pl.DataFrame | None, fixed: dict[str, Any]
     ) -> tuple[list[dict[str, Any]], Columns]:
-        """For a threshold it only supplies the points, once it has enough results."""
+        """Return the optimiser's next points, with their predictions.
+
+        For a threshold, once there are enough results, the optimiser only lists the allowed points, and an estimator
+        chooses among them.
+        """
         if self.threshold is None or not optimizer.can_model:
             points = optimizer.ask(self.count, options, fixed=fixed)
             return points, _predictions(optimizer, points, self.level)
         points = _possible_points(optimizer, options, fixed, self.seed)
         places, columns = self.by_estimator(pl.DataFrame(points)[optimizer.input_names])
-        return [points[place] for place in places], columns
+        return [points[index] for index in places], columns

@@ -1,4 +1,4 @@
-"""stratagp update"""
+"""The command `stratagp update`, which adds new rows to a saved model."""
 
 from pathlib import Path
 from time import perf_counter

@@ -1,4 +1,7 @@
-"""Model files and checkpoints: safetensors, a versioned JSON description and a checksum. See docs/model-file.md."""
+"""Reading and writing the container of model files, rows files and checkpoints. docs/model-file.md describes it.
+
+Each is a safetensors file with a JSON description of its contents, a format version and a checksum.
+"""
 
 import hashlib
 import json
@@ -20,7 +23,8 @@ _DESCRIPTION = "description"
 
 
 def _checksum(description: str, arrays: Arrays, version: int) -> str:
-    # From version 2 it covers the version too, or a damaged one would choose the wrong migrations.
+    """Return the SHA-256 of a file's description and arrays."""
+    # From version 2 on, the checksum covers the version number, since a damaged one would select the wrong migrations.
     digest = hashlib.sha256((description if version == 1 else f"{version}{description}").encode())
     for name in sorted(arrays):
         digest.update(f"{name}{arrays[name].dtype.str}{list(arrays[name].shape)}".encode())
@@ -29,6 +33,7 @@ def _checksum(description: str, arrays: Arrays, version: int) -> str:
 
 
 def _described(contents: Contents) -> tuple[str, Arrays]:
+    """Split contents into a JSON description and the named arrays that it refers to."""
     arrays: Arrays = {}
     paths: dict[int, str] = {}
     described = {name: describe(value, name, arrays, paths) for name, value in contents.items()}
@@ -36,38 +41,46 @@ def _described(contents: Contents) -> tuple[str, Arrays]:
 
 
 def fingerprint(contents: Contents) -> str:
+    """Return a hash that identifies these contents, whatever the format version."""
     return _checksum(*_described(contents), version=0)
 
 
 def rows_path(model: str | os.PathLike[str]) -> Path:
-    """Where a model's rows file lies: beside the model, and so for a symbolic link beside its target."""
+    """Return the path of a model's rows file, which is beside the model, or beside the target of a symbolic link."""
     return Path(f"{os.path.realpath(model) if Path(model).is_symlink() else os.fspath(model)}.rows")
 
 
 @dataclass(frozen=True)
 class Format:
-    tag: str  # in the file
-    noun: str  # in messages
-    # Each takes the contents of one version to the next, starting from version 1.
+    """One kind of file, with the migrations that bring its older versions up to date."""
+
+    tag: str  # The name of this kind that is stored in the file.
+    noun: str  # The name of this kind that messages use.
+    # Each converts the contents of one version to the next, starting from version 1.
     migrations: tuple[Callable[[Contents], Contents], ...] = ()
 
     @property
     def version(self) -> int:
+        """The version that this release writes."""
         return len(self.migrations) + 1
 
     def to_bytes(self, contents: Contents) -> bytes:
+        """Serialise contents to the bytes of a file."""
         description, arrays = _described(contents)
         checksum = _checksum(description, arrays, self.version)
         metadata = {"format": self.tag, "version": str(self.version), "sha256": checksum}
-        # As a tensor, since safetensors limits its header to 100 MB. Up to version 2 it was in the header.
+        # The description is stored as a tensor, since safetensors limits its header to 100 MB. Files up to version 2
+        # have it in the header.
         arrays[_DESCRIPTION] = np.frombuffer(description.encode(), np.uint8)
         return safetensors.numpy.save(arrays, metadata)
 
     def write(self, path: str | os.PathLike[str], contents: Contents) -> None:
+        """Write contents to a file, which replaces any existing one atomically."""
         with atomic_write(path) as file:
             file.write(self.to_bytes(contents))
 
     def _version_of(self, metadata: dict[str, str], path: Path) -> int:
+        """Return a file's version, or raise `ModelFileError` if it is of another kind, damaged or too new."""
         if metadata.get("format") != self.tag:
             raise ModelFileError(f"{path} is a safetensors file, but not a stratagp {self.noun}.")
         version = metadata.get("version", "")
@@ -80,9 +93,9 @@ class Format:
         return int(version)
 
     def read(self, path: str | os.PathLike[str]) -> Contents:
-        """The contents, in today's version."""
+        """Read and verify a file, and return its contents migrated to the current version."""
         path = Path(path)
-        # Opening it first gives the usual error for a missing or unreadable file.
+        # Open the file first, so that a missing or unreadable one gives the usual OSError.
         path.open("rb").close()
         try:
             # safetensors checks every declared shape against the file's size before anything is allocated.

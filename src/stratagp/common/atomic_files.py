@@ -1,4 +1,4 @@
-"""Writing a file so that a failure leaves the old one whole."""
+"""Writing a file atomically, so that a failure leaves the old one intact."""
 
 import errno
 import os
@@ -15,18 +15,19 @@ REPLACE_REFUSED = "It cannot be replaced, perhaps since another program has it o
 
 
 def remove_drafts(folder: Path) -> None:
-    """Clear away what a process left when it was killed in mid-write."""
+    """Delete the temporary files that a process left in the folder when it was killed while writing."""
     for draft in folder.glob(_DRAFT.format("*")):
         draft.unlink(missing_ok=True)
 
 
 def spare_name(path: Path, companion: Callable[[Path], Path] = Path) -> Path:
-    """The first of "NAME (2)", "NAME (3)" and so on that is free, and whose `companion` file is free too."""
+    """Return the first of "NAME (2)", "NAME (3)" and so on for which neither it nor its `companion` file exists."""
     names = (path.with_name(f"{path.stem} ({number}){path.suffix}") for number in count(2))
     return next(name for name in names if not (name.exists() or companion(name).exists()))
 
 
 def _replace(draft: Path, target: Path) -> None:
+    """Rename the temporary file to the target. If that is refused, keep it under a spare name and raise an error."""
     try:
         draft.replace(target)
     except PermissionError as error:
@@ -37,10 +38,10 @@ def _replace(draft: Path, target: Path) -> None:
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Yield a binary file that takes the place of `path` only if the block ends without an error."""
+    """Yield a temporary binary file that replaces `path` if the block ends without an error."""
     given = Path(path)
     if given.exists() and not given.is_file():
-        # Renaming over a pipe or a device, such as /dev/stdout, would remove it.
+        # A pipe or a device, such as /dev/stdout, is written directly, since renaming a file over it would remove it.
         with given.open("wb") as stream:
             yield stream
         return

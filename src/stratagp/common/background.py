@@ -1,4 +1,4 @@
-"""Work that overlaps with its consumer's."""
+"""Producing the next item of an iterable in the background."""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,8 +8,8 @@ Item = TypeVar("Item")
 
 
 def one_ahead(items: Iterable[Item]) -> Iterator[Item]:
-    """The same items. Another thread makes the next one while the last is in use."""
-    # Each item is boxed, so that None can mark the end.
+    """Yield the same items, while another thread already produces the next one."""
+    # Each item is wrapped in a tuple, so that None can mark the end.
     source = ((item,) for item in items)
     with ThreadPoolExecutor(1) as worker:
         coming = worker.submit(lambda: next(source, None))

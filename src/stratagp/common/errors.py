@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 
 class StrataGPError(Exception):
-    """A failure whose message gives the symptom, the likely cause and the next step."""
+    """The base class of all errors that stratagp raises on purpose."""
 
 
 class InputError(StrataGPError, ValueError):
-    """The data or an argument cannot be used."""
+    """The data or an argument cannot be used. It is also a `ValueError`."""
 
 
 class NestedCell(InputError, TypeError):
-    """A cell holds a list or a dict. It is a TypeError too, which scikit-learn expects of this fault."""
+    """A cell holds a list or a dict. It is also a `TypeError`, which scikit-learn expects in this case."""
 
 
 class BadCells(InputError):
@@ -30,7 +30,7 @@ class BadCells(InputError):
 
 
 class NoRows(InputError):
-    """A table has at most a header."""
+    """A table is empty, or has only a header."""
 
 
 class ModelFileError(InputError):
@@ -38,7 +38,11 @@ class ModelFileError(InputError):
 
 
 class TrainingError(StrataGPError, RuntimeError):
-    """Training could not recover. `last_good` holds the last finite model."""
+    """Training gave values that were not finite, and could not recover.
+
+    Attributes:
+        last_good: the last model whose objective was finite, or None.
+    """
 
     def __init__(self, message: str, last_good: object = None) -> None:
         super().__init__(message)
@@ -46,11 +50,11 @@ class TrainingError(StrataGPError, RuntimeError):
 
 
 class ClusterError(StrataGPError, RuntimeError):
-    """Another process could not be reached, or has ended."""
+    """Another process of the cluster could not be reached, or has ended."""
 
 
 class DataWarning(UserWarning):
-    """The data was used, but not quite as given, or it looks suspect."""
+    """Some of the data was changed or left out, or it looks suspect."""
 
 
 class FitWarning(UserWarning):
@@ -58,5 +62,7 @@ class FitWarning(UserWarning):
 
 
 class NothingToJudge(InputError):
+    """A model cannot be evaluated, because no row has a usable target."""
+
     def __init__(self, message: str = "No row has a target that the model can be judged on.") -> None:
         super().__init__(message)

@@ -1,4 +1,7 @@
-"""Noticing a fork in which Polars would hang: the child has the locks of its parent's threads, but not the threads."""
+"""Detecting a forked process in which Polars would hang.
+
+A fork inherits the locks of its parent's threads, but not the threads that would release them.
+"""
 
 import os
 import re
@@ -12,12 +15,12 @@ FORKED = (
     'workers with multiprocessing.get_context("spawn") or joblib, or fork before the first use of a table or a model.'
 )
 _WORKER_NAME = re.compile(r"polars-\d+|async-executor")
-# The process in which Polars' worker threads may have started.
+# The ID of the process in which Polars' worker threads may have started.
 _workers_pid: int | None = None
 
 
 def before_using_polars() -> None:
-    """Refuse to go on in a fork of a process that had used Polars."""
+    """Record that this process uses Polars, and raise an error if it is a fork of one that already did."""
     global _workers_pid
     _workers_pid = _workers_pid or os.getpid()
     if _workers_pid != os.getpid():
@@ -25,7 +28,10 @@ def before_using_polars() -> None:
 
 
 def _notice_workers() -> None:
-    """The user's own program may have started Polars' threads. Linux, where forking is usual, lists their names."""
+    """Just before a fork, record whether the user's own code has started Polars' threads.
+
+    This reads the threads' names from /proc, so it works only on Linux, which is where forking is usual.
+    """
     global _workers_pid
     for name in Path("/proc/self/task").glob("*/comm"):
         with suppress(OSError):  # The thread has just ended.

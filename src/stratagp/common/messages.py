@@ -1,4 +1,4 @@
-"""Putting a user's text into messages."""
+"""Helpers for messages: quoting a user's text safely, and writing lists and counts."""
 
 import re
 from collections.abc import Sequence
@@ -10,23 +10,24 @@ _UNPRINTABLE = re.compile(f"[{UNPRINTABLE}\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Spell out every character that a terminal would obey rather than show."""
+    """Replace each character that a terminal would interpret, and not display, by its escape sequence."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def quoted(value: object, limit: int = 60) -> str:
-    """A name or a cell in quotes, shortened and safe to print."""
+    """Return a name or a cell in quotes, shortened to `limit` characters and safe to print."""
     text = str(value)
     return f"'{printable(text if len(text) <= limit else text[: limit - 3] + '...')}'"
 
 
 def listed(items: Sequence[str], limit: int = 8) -> str:
-    """The first few items, and a count of the rest."""
+    """Join the first `limit` items with commas, and add how many more there are."""
     rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(items[:limit]) + rest
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun in the right number, such as "1 row" or "2,000 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -36,5 +37,5 @@ def number(value: float, sign: str = "") -> str:
 
 
 def factor_and_suffix(unit: str) -> tuple[int, str]:
-    """How a number is written in a column's unit. Percentages are held as fractions."""
+    """Return the factor and the suffix with which to show a number in `unit`. Percentages are stored as fractions."""
     return (100, "%") if unit == "%" else (1, f" {unit}".rstrip())

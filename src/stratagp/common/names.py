@@ -10,17 +10,20 @@ from stratagp.common.messages import listed, quoted
 
 
 def fold(name: str) -> str:
-    """The name without its case, padding or Unicode form."""
+    """Normalise a name's case, white space and Unicode form, so that names can be compared loosely."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def name_words(name: str) -> str:
-    """PassengerId, passenger_id and "Passenger ID" all become "passenger id"."""
+    """Split a name into lower-case words, so that PassengerId and passenger_id both give "passenger id"."""
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).casefold()
 
 
 def match_names(wanted: Sequence[str], available: Sequence[str]) -> dict[str, str]:
-    """Map each wanted name that can be found to a column: exactly if possible, else folded."""
+    """Map each wanted name to the available column of that name, and leave out those that have none.
+
+    An exact match comes first. Otherwise case and white space are ignored, and several matches raise `InputError`.
+    """
     present = set(available)
     found = {name: name for name in wanted if name in present}
     if len(found) == len(wanted):
@@ -40,7 +43,7 @@ def match_names(wanted: Sequence[str], available: Sequence[str]) -> dict[str, st
 
 
 def suggestion(name: str, available: Sequence[str], what: str = "columns") -> str:
-    """A sentence that offers the nearest name, or else lists the names."""
+    """Return a sentence that suggests the closest available name, or lists the names if none is close."""
     folded = {fold(other): other for other in available}
     if nearest := difflib.get_close_matches(fold(name), folded, n=1):
         return f"Did you mean {quoted(folded[nearest[0]])}?"
@@ -48,6 +51,7 @@ def suggestion(name: str, available: Sequence[str], what: str = "columns") -> st
 
 
 def resolve_name(name: str, available: Sequence[str]) -> str:
+    """Return the available name that matches `name`, or raise `InputError` with a suggestion."""
     if found := match_names([name], available):
         return found[name]
     raise InputError(f"There is no column {quoted(name)}. {suggestion(name, available)}")

@@ -1,8 +1,8 @@
-"""Replacing a model file and its rows file together, so that a matching pair survives a kill at any point.
+"""Replacing a model file and its rows file together, so that a matching pair survives if the process is killed.
 
-Both are first written in full as drafts. Renaming the model's draft is the moment at which the new pair takes over.
-A draft of the rows that bears the model's fingerprint is therefore always the right one, and whoever next holds the
-lock puts it in place.
+Both are first written in full to temporary files, called drafts. The new pair takes effect when the model's draft is
+renamed. So a rows draft that carries the current model's fingerprint is always the right rows file, and the next
+process to take the lock puts it in place.
 """
 
 import errno
@@ -23,7 +23,7 @@ _PRIVATE, _USUAL = 0o600, 0o666
 
 
 def _contents(kind: Format, path: Path) -> Contents:
-    """What a file holds, or nothing if it is absent, damaged or of another kind."""
+    """Return a file's contents, or an empty dict if it is absent, damaged or of another kind."""
     try:
         return kind.read(path)
     except (FileNotFoundError, IsADirectoryError, ModelFileError):
@@ -35,7 +35,7 @@ def _hidden(path: Path, suffix: str) -> Path:
 
 
 def _write_draft(draft: Path, content: bytes, replaces: Path, new_mode: int) -> None:
-    """Write a file that has the permissions of the one that it `replaces`, before it has any content."""
+    """Write a draft that has the permissions of the file that it `replaces`, from before its first byte."""
     with open(draft, "xb", opener=partial(os.open, mode=new_mode)) as file:
         if replaces.exists():
             shutil.copymode(replaces, draft)
@@ -53,10 +53,11 @@ class FilePair:
         self._lock = _hidden(self.model, "lock")
 
     def fingerprint_of_model(self) -> str | None:
+        """Return the fingerprint in the model file, or None if there is none to read."""
         return _contents(MODEL, self.model).get("fingerprint")
 
     def owner_of_rows(self) -> str | None:
-        """The fingerprint of the model whose rows the rows file holds, or None if it is no readable rows file."""
+        """Return the fingerprint of the model that the rows file belongs to, or None if it cannot be read."""
         with suppress(PermissionError):
             return _contents(ROWS, self.rows).get("model")
         return None
@@ -68,19 +69,20 @@ class FilePair:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Wait for any other save, and finish or undo one that was killed."""
-        if not self.model.parent.is_dir():  # The lock would create the folder.
+        """Hold the pair's lock within the block. First finish or undo any save that was killed."""
+        if not self.model.parent.is_dir():  # Check this first, because taking the lock would create the folder.
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self.model))
         with FileLock(self._lock):
             try:
                 self._settle()
                 yield
             finally:
-                # A process that waits on the removed file notices, and locks a new one.
+                # Deleting the lock file is safe: a process that is waiting on it notices, and locks a new one.
                 with suppress(OSError):
                     self._lock.unlink()
 
     def _settle(self) -> None:
+        """Clean up after an unfinished save. Put the rows draft in place if it matches the model, or else delete it."""
         self.model_draft.unlink(missing_ok=True)
         rows = _contents(ROWS, self.rows_draft)
         if rows and rows["model"] == self.fingerprint_of_model():
@@ -89,6 +91,7 @@ class FilePair:
             self.rows_draft.unlink(missing_ok=True)
 
     def _place_rows(self, is_empty: bool) -> None:
+        """Make the rows draft the rows file. An empty draft means that the rows file is to be deleted."""
         if is_empty:
             self.rows.unlink(missing_ok=True)
             self.rows_draft.unlink()
@@ -96,7 +99,7 @@ class FilePair:
             self.rows_draft.replace(self.rows)
 
     def replace(self, model: Contents, rows: Contents | None) -> None:
-        """Write both files, while holding the lock. Empty `rows` remove the rows file, and None leaves it alone."""
+        """Write both files. The caller must hold the lock. Empty `rows` delete the rows file, and None leaves it."""
         try:
             if rows is not None:
                 content = ROWS.to_bytes(rows | {"model": model["fingerprint"]})

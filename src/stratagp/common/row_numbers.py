@@ -31,6 +31,6 @@ def named_rows(rows: Iterable[Any]) -> str:
 
 
 def named_row(*rows: Any) -> str:
-    """Name one row, or two, for the start of a sentence."""
+    """Name one or two rows as `named_rows` does, with a capital letter for the start of a sentence."""
     name = named_rows(rows).replace(", ", " and ", len(rows) - 1)
     return name[0].upper() + name[1:]

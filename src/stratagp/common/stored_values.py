@@ -1,4 +1,4 @@
-"""Nested values as JSON and named arrays, and back."""
+"""Converting nested values to JSON plus named arrays, and back."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from stratagp.common.errors import InputError
 
 Arrays = dict[str, np.ndarray]
-# What a file holds is checked only as it is used.
+# A file's contents have no static type. They are checked when they are used.
 Contents = dict[str, Any]
 
 
@@ -21,20 +21,23 @@ class StoredPart:
 
 
 def _narrowest(value: np.ndarray) -> type | None:
+    """Return a smaller dtype that holds the array exactly, or None to keep its own."""
     if value.dtype == np.int32 and np.array_equal(value, value.astype(np.int16)):
         return np.int16
     return np.float32 if _fits_float32(value) else None
 
 
 def _fits_float32(array: np.ndarray) -> bool:
+    """Return whether a float64 array loses nothing in float32, and is large enough for that to be worthwhile."""
     with np.errstate(over="ignore"):
         return array.dtype == np.float64 and array.size > 256 and np.array_equal(array, array.astype(np.float32))
 
 
 def describe(value: object, path: str, arrays: Arrays, paths: dict[int, str] | None = None) -> object:
-    """`value` as JSON. Its arrays are added to `arrays`, under names that start with `path`.
+    """Convert `value` to something that JSON can hold, and add its arrays to the dict `arrays`.
 
-    With `paths`, which is filled by the arrays' identities, one that several parts share is added once.
+    Their names start with `path`. If `paths` is given, it records each array's name by its id, so that an array that
+    occurs twice is stored once.
     """
 
     def each(items: Contents) -> dict[str, object]:
@@ -60,7 +63,7 @@ def describe(value: object, path: str, arrays: Arrays, paths: dict[int, str] | N
 
 
 def rebuild(description: object, arrays: Arrays) -> Any:
-    """The inverse of `describe`."""
+    """Turn the result of `describe` and its arrays back into the original value."""
     match description:
         case {"part": name, "fields": fields}:
             return StoredPart(name, rebuild({"dict": fields}, arrays))

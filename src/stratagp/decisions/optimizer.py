@@ -86,7 +86,7 @@ class Optimizer:
     Examples:
         >>> import stratagp
         >>> optimizer = stratagp.Optimizer({"temperature": (20, 100)}, "maximize")
-        >>> for _ in range(7):
+        >>> for _ in range(6):
         ...     [point] = optimizer.ask()
         ...     optimizer.tell(point, -((point["temperature"] - 70) ** 2))
         >>> recipe, predicted = optimizer.recommend()
@@ -142,7 +142,7 @@ class Optimizer:
             value = dict.fromkeys(names, None if has_failed else value)
         unknown = [key for key in value if key not in names and key not in self.space.axes]
         if unknown and (missing := [quoted(name) for name in names if name not in value]):
-            raise InputError(f"A value has {quoted(unknown[0])}, which is no outcome, and lacks {listed(missing)}.")
+            raise InputError(f"A value has {quoted(unknown[0])}, which is not an outcome, and lacks {listed(missing)}.")
         numbers = {o: o.number(value.get(o.name)) for o in self.outcomes}
         return {o.name: value[o.name] if o.label and not math.isnan(n) else n for o, n in numbers.items()}
 
@@ -440,7 +440,7 @@ class Optimizer:
         """
         check_level("A window's level", level)
         if not any(outcome.is_limited for outcome in self.outcomes):
-            raise InputError('A window is where the limits hold, so it needs some, such as limits={"cost": (None, 6)}.')
+            raise InputError('A window needs limits on the results, such as limits={"cost": (None, 6)}.')
         with one_blas_thread():
             search = self.recipe_search(fixed)
             recipe = search.recipe(max(USUAL_CHANCE, 1 - (1 - level) * 2 / 3))

@@ -46,7 +46,7 @@ class Region:
         self.is_counted = np.isin(np.arange(len(names)), [index for count in self._counts for index in count.places])
         self.is_constrained: Bool[np.ndarray, " inputs"] = matrix.any(axis=0) | self.is_counted
         if named := [quoted(names[index]) for index in np.flatnonzero(self.is_counted & (self._low < 0))]:
-            raise InputError(f"A count is for amounts, and {listed(named)} can be negative.")
+            raise InputError(f"{listed(named)} can be negative, so it cannot be in a count(...).")
         high = self._low + self._span
         self._trace = np.where(self._low > 0, self._low, np.where(self._step, self._step, _TRACE * high + (high == 0)))
         if named := [quoted(names[index]) for index in space.categories if self.is_constrained[index]]:

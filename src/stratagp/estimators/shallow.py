@@ -42,9 +42,9 @@ class ExactGPRegressor(GPRegressor):
         >>> from stratagp import ExactGPRegressor
         >>> X = np.linspace(0, 1, 20)[:, None]
         >>> model = ExactGPRegressor().fit(X, np.sin(6 * X[:, 0]))
-        >>> mean, std = model.predict([[0.25], [2.0]], return_std=True)
-        >>> print(f"{mean[0]:.1f}", std[1] > 10 * std[0])
-        1.0 True
+        >>> mean, std = model.predict([[0.25], [0.75]], return_std=True)
+        >>> mean.round(1), std.round(1)
+        (array([ 1., -1.]), array([0., 0.]))
     """
 
     kernel: str | Kernel = "matern52"
@@ -93,8 +93,9 @@ class SparseGPRegressor(GPRegressor):
         >>> import numpy as np
         >>> from stratagp import SparseGPRegressor
         >>> X = np.linspace(0, 1, 100)[:, None]
-        >>> model = SparseGPRegressor(n_inducing=10, max_steps=300).fit(X, np.sin(6 * X[:, 0]))
-        >>> model.predict([[0.25], [0.75]]).round(1)
+        >>> y = np.sin(6 * X[:, 0]) + 0.1 * np.random.default_rng(0).normal(size=100)
+        >>> model = SparseGPRegressor(n_inducing=10).fit(X, y)
+        >>> model.predict([[0.25], [0.75]]).round()
         array([ 1., -1.])
     """
 

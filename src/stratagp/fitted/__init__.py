@@ -1,4 +1,4 @@
-"""A fitted model, and all that can be asked of it."""
+"""The fitted model, the files that store it, and the predictions and explanations that it gives."""
 
 from stratagp.fitted.model import FittedModel
 

@@ -1,4 +1,4 @@
-"""The rows that a deep GP keeps for updates, as the user gave them."""
+"""The training rows that a deep GP keeps for later updates, in the form in which the user gave them."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -20,30 +20,31 @@ _PER_ROW = ("targets", "noise_std", "censoring", "weight", "stands_for", "has_fa
 
 @dataclass(frozen=True, eq=False)
 class Coreset:
-    """All training rows while they fit in `memory`, and after that a weighted sample of them.
+    """All training rows if there are no more than the estimator's `memory`, and otherwise a weighted sample.
 
-    Rows that a fit set aside as outliers are among them, and so are runs that failed.
+    It includes the rows that the fit left out as outliers, and the simulator runs that failed.
     """
 
     inputs: pl.DataFrame
-    targets: Float[np.ndarray, "kept outputs"]  # in their own units, or class numbers
+    targets: Float[np.ndarray, "kept outputs"]  # In the user's units, or the classes' indices.
     noise_std: Float[np.ndarray, "kept outputs"]
     censoring: Float[np.ndarray, "kept outputs"]
-    weight: Float[np.ndarray, " kept"]  # the row's own
-    stands_for: Float[np.ndarray, " kept"]  # the total weight of the rows that this one represents, itself included
+    weight: Float[np.ndarray, " kept"]  # The row's own sample weight.
+    stands_for: Float[np.ndarray, " kept"]  # The total weight of the rows that this one represents, itself included.
     has_failed: Bool[np.ndarray, " kept"]
-    n_seen: int  # how many rows with a target these were chosen from
-    groups: np.ndarray | None = None  # of text
+    n_seen: int  # The number of rows with a target from which these were chosen.
+    groups: np.ndarray | None = None  # Each row's group, as text.
     times: Float[np.ndarray, " kept"] | None = None
     fidelity: Float[np.ndarray, " kept"] | None = None
-    has_fidelity_words: bool | None = None  # None if the file is too old to say
-    keeps_failures: bool = True  # False in a file of an earlier format, which dropped the failed runs
-    # For a sparse model, what the rows that were left out say. Its anchors are the first of the kept rows.
+    # Whether the fidelities were given as words. None if an old file does not say.
+    has_fidelity_words: bool | None = None
+    keeps_failures: bool = True  # False for a file of an earlier format, which dropped the failed runs.
+    # For a sparse model, a Gaussian summary of the rows that were not kept. Its anchors are the first kept rows.
     summary: "Summary | None" = None
 
     @classmethod
     def of(cls, data: Dataset, recorded: pl.DataFrame) -> "Coreset":
-        """Every row of the data, whose inputs are `recorded`. A row that does not count stands for nothing."""
+        """Keep every row of the data, with `recorded` as its inputs. Rows that the fit ignores get weight zero."""
         weight = data.weight * data.counts
         return cls(
             recorded,
@@ -69,15 +70,16 @@ class Coreset:
 
     @property
     def n_left_out(self) -> int:
-        """How many of the rows seen are not among these."""
+        """The number of training rows that were not kept."""
         return max(self.n_seen - int(self.has_target.sum()), 0)
 
     def take(self, rows: Int[np.ndarray, " some"]) -> "Coreset":
+        """Select rows by their indices."""
         parts: Any = {name: part[rows] for name in _PER_ROW if (part := getattr(self, name)) is not None}
         return replace(self, inputs=self.inputs[rows], **parts)
 
     def followed_by(self, other: "Coreset") -> "Coreset":
-        """The rows of both. Both must have groups, times and fidelities, or neither."""
+        """Append the rows of another coreset. Both must have groups, or neither, and so for times and fidelities."""
         parts: Any = {
             name: np.concatenate([part, getattr(other, name)])
             for name in _PER_ROW
@@ -94,7 +96,7 @@ class Coreset:
         )
 
     def check_matches(self, new: Dataset) -> None:
-        """Refuse new rows that lack the groups, times or fidelities of these rows, or that add them."""
+        """Raise `InputError` unless the new rows have groups, times and fidelities exactly where these rows do."""
         for argument, name in {"groups": "groups", "time": "times", "fidelity": "fidelity"}.items():
             if (getattr(new, name) is None) != (was_absent := getattr(self, name) is None):
                 had = "without" if was_absent else "with"
@@ -104,16 +106,18 @@ class Coreset:
             raise InputError(f"This model's fidelities were {kind}, so the new rows' must be too.")
 
     def as_dataset(self, like: Dataset) -> Dataset:
-        """These rows as a dataset, which takes its names, its classes and any stream from `like`."""
+        """Return these rows as a dataset, with the names, classes and any stream of `like`."""
         parts: Any = {name: getattr(self, name) for name in _PER_ROW if name not in ("stands_for", "has_failed")}
         return replace(like, inputs=self.inputs, failed_rows=tuple(np.flatnonzero(self.has_failed).tolist()), **parts)
 
     def to_dict(self) -> Contents:
+        """Convert the coreset to values that a file can hold."""
         groups = None if self.groups is None else self.groups.tolist()
         return vars(self) | {"inputs": to_stored(self.inputs), "groups": groups}
 
     @classmethod
     def from_dict(cls, stored: Contents, names: tuple[str, ...]) -> "Coreset":
+        """Rebuild a coreset from the result of `to_dict`, for a model whose input columns have these names."""
         groups = None if stored["groups"] is None else np.array(stored["groups"], object)
         fields: Contents = stored | {"inputs": from_stored(stored["inputs"], names), "groups": groups}
         if len({len(part) for part in fields.values() if isinstance(part, np.ndarray | pl.DataFrame)}) > 1:

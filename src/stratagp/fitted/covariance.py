@@ -16,11 +16,11 @@ _MOST_CELLS = 5 * 10**8
 
 
 def _of_functions(fitted: FittedModel, x: Rows) -> Covariances:
-    """Return the covariance of f on the model's scale. Where there is no formula, it is that of many draws."""
+    """Return the covariance of f on the model's scale, estimated from function draws if there is no formula."""
     if (lead := lead_of(model := fitted.model)).only_numpy:
         covariance = lead.covariance(x) if hasattr(lead, "covariance") else None
     else:
-        from stratagp.fitted.layer_covariance import covariance_of  # It imports JAX.
+        from stratagp.fitted.layer_covariance import covariance_of  # Imported here because it loads JAX.
 
         covariance = covariance_of(lead, x)
     if hasattr(model, "blended_covariance"):  # The default model of an earlier release.
@@ -33,13 +33,15 @@ def _of_functions(fitted: FittedModel, x: Rows) -> Covariances:
 
 
 def mean_and_covariance(fitted: FittedModel, x: Rows) -> tuple[np.ndarray, Float[np.ndarray, "rows rows *outputs"]]:
-    """The diagonal is the predicted variance. Rows share the function's part of it, and each has its own noise."""
+    """Return the predicted mean of y and its covariance between rows, in the user's units.
+
+    The diagonal is the predicted variance, including the noise. The other entries come from the correlations of f,
+    since each row's noise is independent.
+    """
     if len(x) ** 2 * (x.shape[1] + len(fitted.targets.names)) > _MOST_CELLS:
         raise InputError(f"The covariance of {len(x):,} rows is too large. Ask for fewer, or use sample_functions.")
     if type(fitted.targets) is not Numbers:
-        raise InputError(
-            f"{type(fitted.targets).__name__} have no return_cov. Use sample_functions, which draws their f."
-        )
+        raise InputError(f"{type(fitted.targets).__name__} have no return_cov. Use sample_functions for joint draws.")
     mean, std = fitted.distribution(x).mean_and_std()
     covariance, latent_std = _of_functions(fitted, np.nan_to_num(x)), fitted.distribution(np.nan_to_num(x), True).std
     shared = np.minimum(latent_std, std).reshape(len(x), -1).T

@@ -14,9 +14,10 @@ from stratagp.models.functions import draws_of
 
 
 class Functions:
-    """Functions that are the same on every call. `jax.grad` can differentiate them, and `gradients` does so directly.
+    """Whole functions drawn from a fitted model, which `sample_functions` returns.
 
-    Values have shape (functions, rows), with a last axis for several targets or for the classes' probabilities.
+    Call the object on inputs to evaluate all of the functions. They are the same on every call, and `len` gives their
+    number. `gradients` gives their slopes, and `jax.grad` also works.
     """
 
     def __init__(self, fitted: FittedModel, count: int, seed: int) -> None:
@@ -25,13 +26,22 @@ class Functions:
         self._encoder, self._scale = fitted.inputs, fitted.latent_scale
 
     def __reduce__(self) -> tuple[type, tuple[FittedModel, int, int]]:
-        """The draws are closures, so a pickle holds the model and the seed that give them again."""
+        """Pickle the model and the seed, which reproduce the draws. The draws themselves are closures."""
         return Functions, (self._fitted, self._count, self._seed)
 
     def __len__(self) -> int:
         return self._draws.count
 
     def __call__(self, X: Any) -> Float[Array, "functions rows *outputs"]:
+        """Evaluate every function at every row.
+
+        Args:
+            X: raw inputs, with the columns that the model was fitted on.
+
+        Returns:
+            The values in the target's units, of shape (functions, rows). There is a last axis for several targets, or
+                for a classifier's probabilities.
+        """
         check_not_forked()
         if (jax := loaded_jax()) and isinstance(X, jax.core.Tracer):
             return self._traced(X)
@@ -39,7 +49,15 @@ class Functions:
         return values[..., 0] if values.shape[2] == 1 else values
 
     def gradients(self, X: Any) -> Float[np.ndarray, "functions rows *outputs columns"]:
-        """Each function's slope in each column of X. A text or date column has slope NaN."""
+        """Compute every function's slope with respect to each column.
+
+        Args:
+            X: raw inputs, with the columns that the model was fitted on.
+
+        Returns:
+            The slopes in the user's units, of shape (functions, rows, columns), or (functions, rows, outputs, columns)
+                for several outputs. A column of text or dates has the slope NaN.
+        """
         check_not_forked()
         x = self._encoder.transform(X)
         values = self._scale.to_units(z := self._draws.values(x))
@@ -54,7 +72,10 @@ class Functions:
         return slopes[:, :, 0] if slopes.shape[2] == 1 else slopes
 
     def _traced(self, X: Float[Array, "rows columns"]) -> Array:
-        """The work stays in float64 outside the caller's computation, which may well be in float32."""
+        """Evaluate the functions inside a JAX transformation, with a custom derivative that calls `gradients`.
+
+        The work is done in float64 outside the caller's computation, which may be in float32.
+        """
         import jax
         import jax.numpy as jnp
 

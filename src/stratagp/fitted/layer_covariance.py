@@ -17,13 +17,17 @@ _STEP = 1e-4
 
 
 def _means_after(layers: Sequence[Layer], x: Rows) -> Rows:
+    """Pass x through the layers, each of which gives its mean."""
     for layer in layers:
         x = np.asarray(layer.draw(x, np.zeros((1, layer.noise_width)))[0])
     return x
 
 
 def _through_layers(model: DeepGP, x: Rows) -> Covariances:
-    """Each GP's covariance, carried on by the slopes of the layers after it. That is exact for one layer."""
+    """Approximate the covariance of f by linearisation. It is exact for a model of one layer.
+
+    Each GP layer's covariance is multiplied by the slopes of the layers after it, and the results are added.
+    """
     layers, covariance = (*model.prepare().hidden, model.signal), np.zeros((1, 1, 1))
     for index, layer in enumerate(layers):
         inputs, x, later = x, _means_after([layer], x), layers[index + 1 :]
@@ -35,7 +39,7 @@ def _through_layers(model: DeepGP, x: Rows) -> Covariances:
 
 
 def covariance_of(model: Model, x: Rows) -> Covariances | None:
-    """Return the covariance between the rows, or None if only draws can give it."""
+    """Return the covariance of f between the rows, or None if it must be estimated from function draws."""
     with precision(np.float64):
         if isinstance(model, ExactGP):
             return np.asarray(model.covariance(x))

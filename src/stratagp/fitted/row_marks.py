@@ -1,4 +1,4 @@
-"""A few hashes of the training rows, from which a report can tell whether it is looking at them again."""
+"""Hashes of the training rows, from which a report can tell whether it was given those rows and not new ones."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ _MOST_MARKS = 4096
 
 @dataclass(frozen=True)
 class RowMarks:
-    """The smallest hashes of the encoded inputs: all of a small table's, and a fair sample of a large one's."""
+    """The 4,096 smallest hashes of the encoded training inputs, which for a large table are a random sample."""
 
     smallest: UInt64[np.ndarray, " marks"]
 
@@ -22,11 +22,11 @@ class RowMarks:
 
     @classmethod
     def unknown(cls) -> "RowMarks":
-        """For a stream: the marks of its sample would call most training rows new."""
+        """Return an empty set. A stream gets this, since hashes of its sample would make most rows look new."""
         return cls(np.zeros(0, np.uint64))
 
     def share_seen(self, x: Float[np.ndarray, "rows width"]) -> float | None:
-        """The share of these rows whose inputs were in the training table, or None if too few can be judged."""
+        """Estimate the share of these rows whose inputs were in the training table. Return None if too few can tell."""
         if not len(self.smallest):
             return None
         hashes = row_hashes(x)

@@ -1,4 +1,4 @@
-"""Saving a model as a pair of files: the model, which can be handed over, and its rows. See docs/model-file.md."""
+"""Saving a model as two files: the model, which can be shared, and its training rows. See docs/model-file.md."""
 
 import errno
 import os
@@ -18,21 +18,25 @@ from stratagp.fitted.training_rows import TrainingRows
 
 
 def what_it_gives_away(fitted: FittedModel) -> list[str]:
-    """Sentences on what a model's file or export holds of the training table, beyond summary figures."""
+    """Return sentences on what a model's file or export reveals of the training table, beyond summary figures."""
     names = ", ".join(quoted(column.name) for column in fitted.inputs.columns if column.lists_values)
     listing = f"The model lists labels or values of {names}." if names and not fitted.holds_rows else ""
     return list(filter(None, [rows_in_model(fitted), listing]))
 
 
 def _save_locked(pair: FilePair, model: Contents, rows: Contents, unread: tuple[str, ...], forgets: bool) -> list[str]:
-    """Replace the pair. Only the rows of the model that is replaced may be lost, and not if this one lacks them."""
+    """Replace the pair of files while holding its lock, and return notes for the user.
+
+    The only rows that may be overwritten are those of the model that is being replaced. Even those are protected if the
+    new model was updated from that one without reading them, unless the user chose to keep no rows (`forgets`).
+    """
     owner, notes = pair.owner_of_rows(), []
     is_own = owner == model["fingerprint"]
     if owner in unread and not (is_own or forgets):
         reason = "It holds earlier rows of this model, which was updated without them"
         raise FileExistsError(errno.EEXIST, reason, str(pair.rows))
     if owner is None and rows and pair.rows.exists():
-        raise FileExistsError(errno.EEXIST, "It is in the way, and is no readable rows file", str(pair.rows))
+        raise FileExistsError(errno.EEXIST, "It already exists, and is not a readable rows file", str(pair.rows))
     if owner is not None and not is_own and owner != pair.fingerprint_of_model():
         moved, owner = pair.rows.rename(rows_path(spare_name(pair.model, rows_path))), None
         notes.append(f"{pair.rows} held the rows of a model that is not beside it. They are now in {moved}.")
@@ -42,14 +46,15 @@ def _save_locked(pair: FilePair, model: Contents, rows: Contents, unread: tuple[
 
 
 def save_pair(path: str | os.PathLike[str], header: Contents, fitted: FittedModel, rows: TrainingRows) -> list[str]:
-    """Write the model and its rows, and return what the user should know.
+    """Write the model file and its rows file, and return notes for the user.
 
-    If the files at `path` cannot or must not be replaced, the pair gets a spare name, which the error gives.
+    If the files at `path` cannot or must not be replaced, both are saved under a spare name, and an error is raised
+    that gives it.
     """
     inside, beside = (rows, TrainingRows()) if fitted.holds_rows else (TrainingRows(), rows)
     model = to_stored(to_contents(fitted) | inside.to_dict() | header)
     model["fingerprint"], notes = rows.fingerprint or fingerprint_of(fitted), what_it_gives_away(fitted)
-    if Path(path).exists() and not Path(path).is_file():  # A pipe or a device has nothing beside it.
+    if Path(path).exists() and not Path(path).is_file():  # A pipe or a device cannot have a rows file beside it.
         MODEL.write(path, model)
         return notes
     stored, forgets = to_stored(beside.to_dict()) if beside else {}, header["arguments"].get("memory") == 0
@@ -72,9 +77,14 @@ def save_pair(path: str | os.PathLike[str], header: Contents, fitted: FittedMode
 
 
 def read_rows_file(path: str | os.PathLike[str], fitted: FittedModel, fingerprint: str | None) -> TrainingRows:
-    """The rows of the model at `path`, which must bear its fingerprint. A problem stops only an update."""
+    """Read the training rows of the model at `path`, from a file that carries the model's fingerprint.
+
+    A missing or bad rows file raises no error here. The problem is recorded in the result, since only an update needs
+    the rows.
+    """
     pair, problems = FilePair(path), []
-    # A draft is left only where a killed save cannot be finished. Version 0.3 wrote the rows beside a link itself.
+    # Also look in the draft, which remains if a killed save could not be finished, and beside a symbolic link, where
+    # version 0.3 wrote the rows.
     for place in filter(os.path.exists, (pair.rows, pair.rows_draft, Path(f"{os.fspath(path)}.rows"))):
         try:
             if (stored := from_stored(ROWS.read(place)))["model"] == fingerprint:

@@ -1,4 +1,4 @@
-"""What a saved study knows besides its model: where to search, what is wanted, and the recipe."""
+"""The settings of an optimisation study that are saved with its model: the space, goals, limits and recipe."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Study(Stored):
         steps: for some numeric inputs, the step between their settings.
         log_scaled: the numeric inputs that are searched on a log scale.
         fixed: the inputs that could not be chosen in the last round.
-        tolerances: for some numeric inputs, the std with which they wander.
+        tolerances: for some numeric inputs, the standard deviation of the real value around its setting.
         constraints: the rules on the inputs, as the user wrote them.
         goals: for each result with a goal, "minimize", "maximize", "learn" or a value to reach.
         limits: for each result with limits, `[low, high]`, with None for an open side. A pass counts as 1.
@@ -40,6 +40,6 @@ class Study(Stored):
     recipe: dict[str, float | str] | None
 
     def specification(self, targets: Sequence[str]) -> Float[np.ndarray, "2 outputs"] | None:
-        """The least and the greatest allowed value of each target, or None if the study has no limits."""
+        """Return the lowest and highest allowed value of each target, or None if the study has no limits."""
         ends = np.array([self.limits.get(name, [None, None]) for name in targets], float).T
         return np.where(np.isnan(ends), [[-np.inf], [np.inf]], ends) if self.limits else None

@@ -1,4 +1,7 @@
-"""Everything that tells of single training rows. Only an estimator owns it, so that no model or prediction leaks it."""
+"""All information about individual training rows.
+
+Only an estimator refers to it, so that a model or a prediction that is shared cannot reveal those rows.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -13,25 +16,26 @@ from stratagp.fitted.row_marks import RowMarks
 
 @dataclass(frozen=True, eq=False)
 class TrainingRows:
-    """What a rows file holds, and where it came from. With no arguments, nothing is known about the rows."""
+    """The contents of a rows file, and where they came from. With no arguments, it holds no rows."""
 
     coreset: Coreset | None = None
     marks: RowMarks = field(default_factory=RowMarks.unknown)
     held_out: HeldOut | None = None
     # The fields below are not stored in a rows file.
-    fingerprint: str | None = None  # of the file that the model was loaded from
-    ancestors: tuple[str, ...] = ()  # fingerprints of the models that this one was updated from
-    unread: tuple[str, ...] = ()  # those of the ancestors whose rows are missing here. A save must not replace them
-    problem: str = ""  # why the model's rows file could not be used
+    fingerprint: str | None = None  # The fingerprint of the file that the model was loaded from.
+    ancestors: tuple[str, ...] = ()  # The fingerprints of the models that this one was updated from.
+    unread: tuple[str, ...] = ()  # The ancestors whose rows were not read. A save must not overwrite their rows files.
+    problem: str = ""  # Why the model's rows file could not be used.
 
     def __bool__(self) -> bool:
         return self.coreset is not None or len(self.marks.smallest) > 0
 
     def dropped(self) -> "TrainingRows":
-        """A copy that tells of no row, and still knows which files the rows are in."""
+        """Return a copy without any rows, which still records which models' rows files must not be overwritten."""
         return replace(self, coreset=None, marks=RowMarks.unknown(), held_out=None, unread=self.ancestors)
 
     def to_dict(self) -> Contents:
+        """Convert the stored fields to values that a file can hold."""
         return {
             "coreset": self.coreset and self.coreset.to_dict(),
             "row_marks": self.marks.smallest,
@@ -40,7 +44,7 @@ class TrainingRows:
 
     @classmethod
     def from_dict(cls, stored: Contents, names: tuple[str, ...]) -> "TrainingRows":
-        """The inverse of `to_dict`, for a model whose input columns have these names."""
+        """Rebuild the rows from the result of `to_dict`, for a model whose input columns have these names."""
         return cls(
             stored["coreset"] and Coreset.from_dict(stored["coreset"], names),
             RowMarks(stored["row_marks"]),
@@ -53,5 +57,5 @@ class Fit(NamedTuple):
 
     model: FittedModel
     rows: TrainingRows
-    # The used rows as training saw them. A sparse model needs them to summarise those that are not kept.
+    # The encoded rows that training used. A sparse model needs them to summarise the rows that are not kept.
     encoded: Batch | None = None

@@ -1,1 +1,1 @@
-"""The parts that only model files of formats 2 and 3 hold. They predict, and no fit makes them."""
+"""Model parts that occur only in files of formats 2 and 3. They can predict, but no current fit creates them."""

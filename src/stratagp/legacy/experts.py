@@ -1,4 +1,4 @@
-"""The mean of a GP as overlapping local experts, and the last layer that took its mean from those."""
+"""A GP's mean computed by overlapping local experts, and an exact last layer that takes its mean from them."""
 
 from typing import Self
 
@@ -14,27 +14,31 @@ from stratagp.models.collapsed import Component
 
 
 class LocalExperts(Part):
-    """Each expert holds the rows of x nearest to its centre, and some way into its neighbours' cells."""
+    """A GP's mean as a smooth blend of small exact GPs, called experts.
+
+    Each expert holds the rows of x that are nearest to its centre, and some from the neighbouring experts.
+    """
 
     inputs: InputMap
     smoothness: float = static_field()
     inverse_lengthscales: Float[np.ndarray, " stationary"]
     x: Rows
     centres: Float[np.ndarray, "experts stationary"]
-    # How much further than the nearest centre, in squared distance, an expert's own may be for it to have a say.
+    # An expert contributes to a row if the squared distance to its centre exceeds the smallest by less than this.
     reach: Float[np.ndarray, " experts"]
     rows: Int[np.ndarray, "experts size"]
     coefficients: Float[np.ndarray, "experts size outputs"]
     slopes: Float[np.ndarray, "experts linear outputs"]
     intercepts: Float[np.ndarray, "experts outputs"]
-    prepared: tuple[Float[np.ndarray, "_ size"], ...] | None = None  # each expert's distance factors, then the centres'
+    # The distance factors of each expert's rows, followed by those of the centres.
+    prepared: tuple[Float[np.ndarray, "_ size"], ...] | None = None
 
     def places(self, x: Rows) -> Matrix:
-        """Where the kernel sees the rows."""
+        """Return the rows' features divided by the lengthscales, which is the space where distances are measured."""
         return self.inputs(x).stationary * self.inverse_lengthscales
 
     def prepare(self, dtype: str = "float64") -> Self:
-        """With the work done that does not depend on new rows. It then computes in `dtype`."""
+        """Return a copy that computes in `dtype`, with the work done that does not depend on new rows."""
         if self.prepared:
             return self
         ready, scale = replace(to_numpy(replace(self, x=None), dtype), x=self.x), stretch(self.smoothness)
@@ -43,7 +47,10 @@ class LocalExperts(Part):
         return replace(ready, prepared=factors)
 
     def gated(self, x: Rows) -> tuple[Matrix, Matrix, Float[np.ndarray, "rows experts"]]:
-        """The rows' distance factors and linear features, and each expert's share, which fades across its border."""
+        """Return the rows' distance factors, their linear features, and each expert's weight for each row.
+
+        An expert's weight falls smoothly to zero across the border with its neighbours.
+        """
         assert self.prepared is not None
         stationary, linear = self.inputs(x.astype(self.centres.dtype, copy=False))
         left = distance_factors(stationary * self.inverse_lengthscales)[0]
@@ -54,13 +61,14 @@ class LocalExperts(Part):
         return left, linear, gates / gates.sum(axis=1, keepdims=True)
 
     def of_expert(self, expert: int, left: Matrix, linear: Matrix) -> Cells:
+        """Return one expert's mean for rows with these distance factors and linear features."""
         assert self.prepared is not None
         values = matern_of_squares(left @ self.prepared[expert], self.smoothness) @ self.coefficients[expert]
         return values + linear @ self.slopes[expert] + self.intercepts[expert]
 
     def __call__(self, x: Rows) -> Cells:
         left, linear, gates = (ready := self.prepare()).gated(x)
-        # A wide product repays longer tiles.
+        # With many features, the matrix product is more efficient on more rows at a time.
         step = max(TILE_CELLS // self.rows.shape[1], 32, min(left.shape[1], 128))
         mean = np.zeros((len(x), self.intercepts.shape[1]))
         for expert in np.flatnonzero(gates.any(axis=0)).tolist():
@@ -72,11 +80,14 @@ class LocalExperts(Part):
 
 
 class ComponentOfExperts(Component):
-    """`draws` give the mean under each draw of a hidden layer. `last`, on a sample of rows, gives the variance."""
+    """A `Component` whose mean comes from local experts, with one set in `draws` for each draw of a hidden layer.
+
+    The variance comes from `last`, an exact GP on a sample of the rows.
+    """
 
     draws: tuple[LocalExperts, ...] = ()
-    contraction: float = 0.0  # takes off the variance that the other rows would explain
-    ceiling: float = 1.0  # the variance from which nothing is taken off, as a multiple of the kernel's
+    contraction: float = 0.0  # The exponent by which that variance is shrunk, to allow for the rows outside the sample.
+    ceiling: float = 1.0  # A variance above this multiple of the kernel's is not shrunk.
 
     def given_side(self, x: Rows) -> tuple[Float[np.ndarray, "draws rows outputs"], Column, Column | float]:
         means, variance, factor = super().given_side(x)

@@ -1,4 +1,4 @@
-"""A deep GP whose mean is blended with those of other GPs. See docs/mathematics.md."""
+"""The default model of formats 2 and 3: a main GP, called the lead, whose mean is blended with those of other GPs."""
 
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
@@ -33,43 +33,51 @@ if TYPE_CHECKING:
 
 Covariances = Float[np.ndarray, "outputs rows rows"]
 Means = Float[np.ndarray, "rows outputs components"]
-# In standard deviations beyond the training rows. By then the far weights hold.
+# `far_weights` take over fully at this many standard deviations outside the range of the training rows.
 _HANDOVER = 0.5
-# The lead's largest array stays in the cache.
+# The lead predicts in blocks of this size, so that its largest array fits in the CPU's cache.
 _FLOATS_PER_BLOCK = 2**18
 
 
 class Departures(NamedTuple):
-    shift: Cells  # from the lead's mean to the stack's
-    disagreement: Float[np.ndarray, "rows outputs directions"]  # each direction has its own standard normal
+    """How the blend's prediction differs from the lead's."""
+
+    shift: Cells  # The blend's mean minus the lead's.
+    # Extra variation, as loadings on independent standard normals.
+    disagreement: Float[np.ndarray, "rows outputs directions"]
 
     @classmethod
     def of(cls, weights: Float[np.ndarray, "*rows outputs components"], means: Means) -> Self:
+        """Blend the components' means, of which the lead's is the first, and measure how they disagree."""
         blend = np.sum(weights * means, axis=2, keepdims=True)
         return cls(blend[..., 0] - means[..., 0], np.sqrt(weights) * (means - blend))
 
     def applied_to(self, mean: ByDraw, variance: ByDraw) -> tuple[ByDraw, ByDraw]:
-        """The marginals of the stack's f, from the lead's. Those of a noise GP stay as they are."""
+        """Turn the lead's means and variances of f into the blend's. Those of any noise GP are unchanged."""
         rest = ((0, 0), (0, mean.shape[1] - self.shift.shape[1]))
         added = np.sum(self.disagreement**2, axis=2)
         return mean + np.pad(self.shift, rest)[..., None], variance + np.pad(added, rest)[..., None]
 
 
 class Ceiling(Part):
-    """On a logarithm's steep side, an error in a trend grows exponentially. So a far row's mean is held back."""
+    """A soft limit on the mean of rows far from the data, for a target that is modelled on a log scale.
 
-    level: PerOutput
-    side: PerOutput  # 1 or -1, or 0 for a target without a logarithm
+    Without it, an error in an extrapolated trend would grow exponentially in the target's own units.
+    """
+
+    level: PerOutput  # 1 for an upper limit, -1 for a lower one, and 0 for a target without a logarithm.
+    side: PerOutput  # The share of the excess over `level` that is removed.
     share: PerOutput  # of the excess, which is taken off
 
     def pull(self, mean: Cells) -> Cells:
+        """Return the correction to add to the mean."""
         return -self.side * self.share * np.maximum(self.side * (mean - self.level), 0)
 
 
 def noise_inputs(x: Rows, mean: ByDraw, variance: ByDraw) -> Rows:
-    """What the noise may follow: the inputs, and the level and the uncertainty of the prediction."""
+    """Return the noise GP's inputs: the squashed features, and the prediction's mean and log variance."""
     uncertainty = np.log(total_variance(mean, variance) + 1e-4)
-    # The two count for several inputs each, since a wide table would drown them.
+    # The last two are scaled up with the number of features, or in a wide table they would hardly affect distances.
     emphasis = max(x.shape[1] / 4, 1) ** 0.5
     return np.hstack([x / np.hypot(1, x / 4), emphasis * mean.mean(axis=2), emphasis / 2 * uncertainty])
 
@@ -82,7 +90,7 @@ def _covariance(component: ComponentOfExperts, x: Rows) -> Float[np.ndarray, "ro
 
 
 def _in_words(component: "CollapsedGP | DeepGP | LocalExperts") -> str:
-    """Return what kind of GP a component is, or nothing for the recall of repeated labels, which has no view."""
+    """Describe a component for the summary. The one that memorises the labels of repeated rows has no description."""
     if not isinstance(component, CollapsedGP | LocalExperts):
         layers = counted(len(component.gp_layers) - component.likelihood.has_noise_gp, "layer")
         return f"sparse GP of {layers}, with {counted(len(component.signal.inducing), 'inducing point')} in the last"
@@ -93,22 +101,22 @@ def _in_words(component: "CollapsedGP | DeepGP | LocalExperts") -> str:
     return ""
 
 
-# A program may rely on the default model's being a `Stack`.
+# Programs may check that the default model is an instance of `Stack`, also when it comes from an old file.
 @Stack.register
 class BlendedStack(Model):
-    """The `lead` keeps the shape of its distribution, around a weighted mean of its own and the `others`' means."""
+    """A model with the predictive distribution of its `lead`, moved to a weighted mean of all components' means."""
 
     only_numpy: ClassVar[bool] = True
 
     lead: "CollapsedGP | DeepGP"
-    others: tuple[LocalExperts, ...]  # one with a single output serves each output at which it has weight
+    others: tuple[LocalExperts, ...]  # A component with a single output serves every output for which it has a weight.
     weights: Float[np.ndarray, "outputs 1+others"]
-    far_weights: Float[np.ndarray, "outputs 1+others"]  # for rows beyond the extent
-    extent: Float[np.ndarray, "2 width"]  # each feature's least and greatest value in training
-    noise: "GPLayer | None" = None  # on `noise_inputs`
+    far_weights: Float[np.ndarray, "outputs 1+others"]  # The weights for rows outside `extent`.
+    extent: Float[np.ndarray, "2 width"]  # Each feature's least and greatest value in training.
+    noise: "GPLayer | None" = None  # Its inputs come from `noise_inputs`.
     ceiling: Ceiling | None = None
-    tested_variance: PerOutput | None = None  # the most that the lead claimed for held-out rows
-    dtype: str = static_field(default="float64")  # of the costly part of a prediction
+    tested_variance: PerOutput | None = None  # The largest variance that the lead predicted for held-out rows.
+    dtype: str = static_field(default="float64")  # The precision of the costly part of a prediction.
     offsets: Offsets | None = None
 
     @property
@@ -117,7 +125,8 @@ class BlendedStack(Model):
 
     @property
     def floats_per_row(self) -> int:
-        # Each part works through tiles of its own, and local experts need many rows to be worth a call.
+        # This is small so that blocks are long. Each component splits them further, and experts need many rows per
+        # call.
         return len(self.weights)
 
     @property
@@ -127,18 +136,18 @@ class BlendedStack(Model):
 
     @property
     def coded_features(self) -> set[int]:
-        """The numeric features in which each value has an effect of its own."""
+        """The numeric features that are treated as codes, with a separate effect for each value."""
         return {levels.feature for levels in find_parts(NumberLevels, self)}
 
     @property
     def clocks(self) -> list[Clock]:
-        """The trend and the seasons of a forecast."""
+        """The trend and seasonal terms of a model that forecasts."""
         views = find_parts(ForecastView, self)
         return [Clock(np.array([v.time]), v.periods, v.orders, v.shape, v.shocks, v.places) for v in views]
 
     @property
     def shares_in_words(self) -> str:
-        """Each kind of component's share of the mean, averaged over the outputs."""
+        """A description of each kind of component and its share of the mean, averaged over the outputs."""
         totals: dict[str, float] = {}
         for component, weight in zip((self.lead, *self.others), self.weights.mean(axis=0), strict=True):
             if name := _in_words(component):
@@ -160,6 +169,7 @@ class BlendedStack(Model):
         )
 
     def _of_lead(self, x: Inputs, base_samples: BaseSamples) -> tuple[ByDraw, ByDraw]:
+        """Return the lead's means and variances for each draw, in float64."""
         if not isinstance(self.lead, CollapsedGP):
             x, base_samples = x.astype(self.dtype), base_samples.astype(self.dtype)
         blocks = row_blocks(len(x), max(_FLOATS_PER_BLOCK // (len(base_samples) * self.lead.floats_per_row), 16))
@@ -168,29 +178,32 @@ class BlendedStack(Model):
         return mean, variance
 
     def _departures(self, x: Inputs, mean: ByDraw, variance: ByDraw) -> Departures:
+        """Compute how the blend differs from the lead, given the lead's means and variances."""
         (low, high), are_logits = self.extent, isinstance(self.likelihood, Softmax)
         beyond = np.clip(np.max(np.maximum(low - x, x - high), axis=1) / _HANDOVER, 0, 1)[:, None, None]
         centre = mean[:, : len(self.weights)].mean(axis=2)
         spread = total_variance(mean, variance)
-        # The others' logits allow for their uncertainty already, so the lead's spread must not soften them again.
+        # The others' logits already allow for their uncertainty. Scale them up, to cancel the flattening that the
+        # lead's variance will cause.
         gain = softening(spread) if are_logits else 1.0
         means = np.stack(np.broadcast_arrays(centre, *(gain * other(x) for other in self.others)), axis=2)
         shift, disagreement = Departures.of(self.weights + beyond * (self.far_weights - self.weights), means)
-        # No held-out row has tested the kernel out there, so its variance counts twice.
+        # No held-out row tested the model outside the training range, so the variance there is doubled.
         own = spread[:, : len(self.weights), None]
         untested = beyond * own
         if self.tested_variance is not None:
-            # Nor has any where it is unusually large, as between the levels of a grid.
+            # The variance is also raised where it exceeds any seen on held-out rows, as between the points of a grid.
             untested = np.maximum(untested, (own - self.tested_variance[:, None]) / 2)
         if self.ceiling:
             shift = shift + beyond[..., 0] * self.ceiling.pull(centre + shift)
         return Departures(shift, (not are_logits) * np.concatenate([disagreement, np.sqrt(untested)], axis=2))
 
     def departures(self, x: Inputs, base_samples: BaseSamples) -> Departures:
+        """Compute how the blend's prediction differs from the lead's at x."""
         return self._departures(x, *self._of_lead(x, base_samples))
 
     def seen(self, x: Inputs) -> Inputs:
-        """The rows as the components get them."""
+        """Return the rows as the components see them, with zero in the features that only the offsets use."""
         return x * self.offsets.visible if self.offsets else x
 
     def marginals_by_draw(self, x: Inputs, base_samples: BaseSamples) -> tuple[ByDraw, ByDraw]:
@@ -209,7 +222,10 @@ class BlendedStack(Model):
         return mean[..., 0], variance[..., 0]
 
     def blended_covariance(self, x: Rows, of_lead: Covariances | None, predictor: Predictor) -> Covariances | None:
-        """Return the covariance of f, given that of a sparse lead, or None if only draws can give it."""
+        """Return the covariance of f between rows, or None if it must be estimated from function draws.
+
+        `of_lead` is the covariance of a lead that is a sparse deep GP.
+        """
         components = find_parts(ComponentOfExperts, self.lead)
         if components and all(each.draws for each in components) and not find_parts(Cliff, self.lead):
             of_lead = np.stack([_covariance(component, x) for component in components])
@@ -219,7 +235,7 @@ class BlendedStack(Model):
         return of_lead + disagreement @ disagreement.mT
 
     def function_draws(self, count: int, seed: int) -> Functions:
-        """Return the lead's draws, moved to the stack's mean and along the directions in which it disagrees."""
+        """Draw functions from the lead, shift them to the blend's mean, and add the components' disagreement."""
         predictor = Predictor(replace(self, dtype="float64"))
         if isinstance(self.lead, CollapsedGP):
             of_lead = self.lead.function_draws(count, seed)

@@ -1,4 +1,4 @@
-"""The views through which the GPs of a blended stack see a table's columns."""
+"""The feature maps, called views, that the components of a `BlendedStack` apply to a table's columns."""
 
 from typing import Literal
 
@@ -16,12 +16,12 @@ Kind = Literal["smooth", "rough", "steps", "linear", "forecast"]
 
 
 def _with_rest(indicators: Float[np.ndarray, "rows levels"]) -> Float[np.ndarray, "rows levels+1"]:
-    """Add one more indicator, which all other levels share."""
+    """Append an indicator for all levels that have none of their own."""
     return np.hstack([indicators, np.maximum(1 - indicators.sum(axis=1, keepdims=True), 0)])
 
 
 class NumberLevels(Part):
-    """Tells the commonest values of a number apart."""
+    """Indicators for the commonest values of a numeric feature, and one for all its other values."""
 
     feature: int = static_field()
     values: Float[np.ndarray, " levels"]
@@ -31,27 +31,29 @@ class NumberLevels(Part):
 
 
 class View(InputMap):
-    """Categories become indicators. What becomes of numbers depends on `kind`:
+    """A map from encoded rows to the features of a kernel's stationary and linear terms.
 
-    smooth: standard scores with their tails pulled in.
-    rough: ranks.
-    steps: a ramp for each quantile bin, so that a kernel can weigh each stretch of a column, much as trees do.
-    linear: nothing but the linear term.
-    forecast: see `ForecastView`.
+    Categories become indicators. Numbers are treated according to `kind`:
+
+    - smooth: standardised values with their tails compressed.
+    - rough: ranks.
+    - steps: a ramp for each quantile bin, so that the kernel can weight each part of a column's range, as trees do.
+    - linear: numbers enter only the linear term.
+    - forecast: see `ForecastView`.
     """
 
     kind: Kind = static_field()
-    numbers: Int[np.ndarray, " numbers"]  # their places in a row
+    numbers: Int[np.ndarray, " numbers"]  # The indices of the numeric features.
     knots: tuple[Float[np.ndarray, " _"], ...]
-    heights: tuple[Float[np.ndarray, " _"], ...]  # the rank at each knot, or the height of each ramp
+    heights: tuple[Float[np.ndarray, " _"], ...]  # The rank at each knot, or the height of each ramp.
     categories: tuple[Levels, ...]
     cycles: Cycles | None
-    number_levels: tuple[NumberLevels, ...]  # each value gets an offset
-    # Whether a category's new level gets the variance of an offset.
+    number_levels: tuple[NumberLevels, ...]  # Numeric features in which each value has an offset of its own.
+    # Whether an unseen level of a category adds the prior variance of a level's offset.
     marks_new_levels: bool = static_field()
 
     def _shaped(self, numbers: Rows) -> Rows:
-        """The numbers as the stationary term sees them."""
+        """Transform the numbers for the kernel's stationary term."""
         if self.kind == "smooth" or not self.knots:
             return softened(numbers)
         if self.kind == "rough":
@@ -59,12 +61,16 @@ class View(InputMap):
             return np.stack([np.interp(*column) for column in columns], axis=1).astype(numbers.dtype)
         starts, ends = (np.concatenate([knots[part] for knots in self.knots]) for part in (slice(-1), slice(1, None)))
         values = numbers[:, np.arange(len(self.numbers)).repeat(list(map(len, self.heights)))]
-        # Rounding may close a bin.
+        # Rounding can leave a bin with zero width.
         ramps = np.clip((values - (starts + ends) / 2) * (1 / np.maximum(ends - starts, 1e-12)), -0.5, 0.5)
         return ramps * np.concatenate(self.heights)
 
     def _groups(self, x: Rows) -> tuple[list[Rows], list[Rows], list[Rows]]:
-        """The stationary and the linear features of each category and of the cycles, and those of numbers' levels."""
+        """Return the features that are not plain numbers, in three lists.
+
+        They are the stationary features of the categories and cycles, their linear features, and the indicators of
+        `number_levels`.
+        """
         indicators = [levels.indicators(x).astype(x.dtype) for levels in self.categories]
         marked = list(map(_with_rest, indicators)) if self.marks_new_levels else indicators
         cycles = [self.cycles(x)] if self.cycles else []
@@ -80,7 +86,7 @@ class View(InputMap):
 
 
 class ForecastView(View):
-    """The smooth view, whose linear term also sees the terms of a `Clock` with these fields."""
+    """The smooth view, with the trend and seasonal terms of a `Clock` added to its linear features."""
 
     time: int = static_field()
     periods: Float[np.ndarray, " harmonics"]

@@ -1,4 +1,4 @@
-"""The page on a search: the recipe to recommend, whether to go on, the next runs, and what has been found."""
+"""The HTML report on an optimisation study: the recommended recipe, whether to go on, and the next runs."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -24,20 +24,21 @@ _MOST_PICTURES, _MOST_EFFECTS = 6, 12
 
 
 def _effects(words: Wording, recipe: Point) -> dict[str, Any]:
+    """Build the section that plots how each input affects the first goal, around the recipe."""
     slices, names = Slices.of_outcome(words.optimizer, recipe, 0, words.level), words.optimizer.input_names
     caption = "The star is the recipe, and dots are runs."
     pictures = (
         [picture("The two inputs that matter most", caption, slices.plot_contour)] if slices.by_effect[1:] else []
     )
     pictures += [
-        picture(f"Effect of {names[place]}", "", partial(slices.plot_effect, place))
-        for place in slices.by_effect[:_MOST_EFFECTS]
+        picture(f"Effect of {names[index]}", "", partial(slices.plot_effect, index))
+        for index in slices.by_effect[:_MOST_EFFECTS]
     ]
     return {"pictures": pictures, "barred": [names[p] for p in slices.barred], "is_mixture": slices.region.has_sums}
 
 
 def _window(words: Wording, recipe: Point) -> dict[str, Any]:
-    """The ranges in which the limits hold, or why there are none, and a picture of the chance that they do."""
+    """Build the section on the operating window: its ranges or why there are none, and a plot of the chance to pass."""
     try:
         window, problem = words.optimizer.window(words.level), ""
     except InputError as error:
@@ -54,19 +55,21 @@ def _window(words: Wording, recipe: Point) -> dict[str, Any]:
 
 
 def _progress(optimizer: Optimizer) -> list[Picture]:
-    goals = {place: name_of(outcome) for place, outcome in enumerate(optimizer.outcomes) if outcome.goal is not None}
-    caption = "Among the Pareto-optimal runs, one goal is bought only with another."
+    """Plot the trade-off between each pair of goals, and each goal's results over the runs."""
+    goals = {index: name_of(outcome) for index, outcome in enumerate(optimizer.outcomes) if outcome.goal is not None}
+    caption = "Among the Pareto-optimal runs, one goal improves only at the cost of another."
     fronts = [
         picture("The trade-off", caption, partial(plot_front, optimizer, pair))
         for pair in [*combinations(goals, 2)][:_MOST_PICTURES]
     ]
     return fronts + [
-        picture(f"Progress in {goals[place]}", "", partial(plot_progress, optimizer, place))
-        for place in [*goals][:_MOST_PICTURES]
+        picture(f"Progress in {goals[index]}", "", partial(plot_progress, optimizer, index))
+        for index in [*goals][:_MOST_PICTURES]
     ]
 
 
 def _aims(words: Wording) -> str:
+    """Describe the goals, the limits, the fixed inputs and the tolerances in a few sentences."""
     optimizer = words.optimizer
     aims = f"After {counted(len(optimizer.runs), 'run')}. The aim: {'; '.join(map(words.aim, optimizer.outcomes))}."
     aims += "".join(f" Given: {name} is {words.shown(name, value)}." for name, value in optimizer.fixed.items())
@@ -83,14 +86,17 @@ def write_study(
     units: Mapping[str, str] | None = None,
     run_names: Sequence[str] | None = None,
 ) -> None:
-    """Write one page on a search, after `ask`. Its pending points are shown as the next runs.
+    """Write an HTML report on an optimisation study. Call it after `ask`, whose points are shown as the next runs.
+
+    The report gives the recommended recipe, any operating window, each input's effect, a cross-validation of the model,
+    and whether more runs look worthwhile.
 
     Args:
-        optimizer: the search.
+        optimizer: the optimiser, with the results so far.
         path: the HTML file to write.
-        level: that of the intervals, and of the window in which the limits hold.
-        units: some columns' units, of which "%" shows fractions as percentages.
-        run_names: what to call each of `optimizer.runs`. By default they are "run 1", "run 2" and so on.
+        level: the probability of the intervals, and of meeting the limits within the window.
+        units: a dict from a column's name to its unit. The unit "%" shows fractions as percentages.
+        run_names: a name for each of `optimizer.runs`. By default they are "run 1", "run 2" and so on.
     """
     check_level("An interval's level", level)
     names = [f"run {run + 1}" for run in range(len(optimizer.runs))] if run_names is None else [*map(str, run_names)]
@@ -101,7 +107,7 @@ def write_study(
     words, history, outcomes = Wording(optimizer, level, units or {}, names), optimizer.history, optimizer.outcomes
     n_goals, is_limited = sum(o.is_optimised for o in outcomes), any(o.is_limited for o in outcomes)
     checks = [cross_fit(history, p, level) for p in range(len(outcomes))[:_MOST_PICTURES] if optimizer.can_model]
-    are_binary = [history.belief(place).is_binary for place in range(len(checks))]
+    are_binary = [history.belief(index).is_binary for index in range(len(checks))]
     shows_effect = any(check.shows_effect for check in checks[:n_goals])
     recipe = optimizer.recommend()[0] if checks and n_goals else None
     best_run = next(iter(optimizer.pareto_places), None) if recipe and n_goals == 1 else None

@@ -1,4 +1,4 @@
-"""What a study's page concludes: whether to go on, which runs to look at again, and whether the model predicts."""
+"""The conclusions of a study's report: whether to go on, which runs to check, and how well the model predicts."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _MOST_NAMED = 30
 
 
 def prospect(optimizer: Optimizer, shows_effect: bool) -> Finding:
-    """Whether more runs look worthwhile."""
+    """Return the finding on whether more runs look worthwhile."""
     history = optimizer.history
     if not optimizer.outcomes[0].is_optimised:
         return Finding("unsure", "Each run adds to what is known.", "The next runs lie where the model knows least.")
@@ -40,16 +40,16 @@ def prospect(optimizer: Optimizer, shows_effect: bool) -> Finding:
 
 
 def doubts(words: Wording) -> list[Finding]:
-    """One finding for each kind of cell that is set aside, which names the runs."""
+    """Return findings that name the runs that the model leaves out, and say why."""
     optimizer, history, names, findings = words.optimizer, words.optimizer.history, words.run_names, []
-    for run, place in np.argwhere(history.far_inputs):
-        name = optimizer.input_names[place]
+    for run, index in np.argwhere(history.far_inputs):
+        name = optimizer.input_names[index]
         value = words.shown(name, optimizer.runs[run][0][name])
         detail = f"Its {name} is {value}, far outside both the bounds and the other runs."
         detail += " Correct the cell, or widen the bound if it is right."
         findings.append(Finding("bad", f"Set aside {names[run]}.", detail))
-    for run, place in np.argwhere(history.doubted_results):
-        outcome = optimizer.outcomes[place]
+    for run, index in np.argwhere(history.doubted_results):
+        outcome = optimizer.outcomes[index]
         result = f"Its {outcome.name or 'result'} of {words.measured(run, outcome)} is far better than all others"
         if optimizer.is_refuted[run]:
             findings.append(
@@ -65,6 +65,7 @@ def doubts(words: Wording) -> list[Finding]:
 
 
 def shaky_pass(words: Wording, best_run: int | None) -> list[Finding]:
+    """Return a finding if a repeat of the best run has less than a 90% chance of meeting the limits."""
     optimizer = words.optimizer
     if best_run is None or (chance := optimizer.chance_of_limits(optimizer.runs[best_run][0])[0]) >= _SURE_PASS:
         return []
@@ -73,11 +74,11 @@ def shaky_pass(words: Wording, best_run: int | None) -> list[Finding]:
 
 
 def untried_levels(words: Wording) -> list[Finding]:
-    """For each input that has levels, those with which no run has been made."""
+    """Return a finding for each input that has levels with which no run has been made."""
     optimizer, space, findings = words.optimizer, words.optimizer.space, []
     codes = optimizer.history.codes[optimizer.is_own]
-    for place in sorted({*space.level_counts} - {*optimizer.region().fixed}) if len(codes) else ():
-        name, tried = optimizer.input_names[place], set(space.level_places(codes, place))
+    for index in sorted({*space.level_counts} - {*optimizer.region().fixed}) if len(codes) else ():
+        name, tried = optimizer.input_names[index], set(space.level_places(codes, index))
         if untried := [words.shown(name, level) for at, level in enumerate(space.axes[name].levels) if at not in tried]:
             headline = f"Still untried: {counted(len(untried), 'level')} of {name}."
             findings.append(Finding("unsure", headline, f"No run so far has used {listed(untried, _MOST_NAMED)}."))
@@ -85,7 +86,7 @@ def untried_levels(words: Wording) -> list[Finding]:
 
 
 def check(outcome: Outcome, held_out: HeldOut, is_binary: bool) -> Finding:
-    """How well the model predicts runs that it has not seen."""
+    """Return the finding on how well the model of an outcome predicts held-out runs."""
     name, share = name_of(outcome), held_out.explained
     detail = f"Its intervals hold {held_out.n_covered} of the {len(held_out.runs)} results." * (not is_binary)
     if not held_out.shows_effect:

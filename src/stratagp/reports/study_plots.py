@@ -1,4 +1,4 @@
-"""How a search is going: progress, trade-offs, and the model's check."""
+"""Plots of a study's progress, of the trade-off between its goals, and of its cross-validation."""
 
 from __future__ import annotations
 
@@ -15,12 +15,15 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def _label(optimizer: Optimizer, place: int) -> str:
-    return plain(optimizer.outcomes[place].name or "result", 32)
+def _label(optimizer: Optimizer, index: int) -> str:
+    return plain(optimizer.outcomes[index].name or "result", 32)
 
 
 def _scatter_runs(ax: Axes, x: np.ndarray, y: np.ndarray, optimizer: Optimizer) -> Bool[np.ndarray, " runs"]:
-    """Draw the runs, and return those that meet the limits. Results that are set aside would squeeze all others."""
+    """Plot the runs as points, and return which of those shown meet the limits.
+
+    Outliers and doubted results are left out, since they would compress the axis for all others.
+    """
     is_set_aside = optimizer.is_outlier | optimizer.history.doubted_results.any(axis=1)
     is_shown, is_met = ~is_set_aside & optimizer.is_own, optimizer.meets_limits
     if not (is_own := optimizer.is_own).all():
@@ -32,7 +35,7 @@ def _scatter_runs(ax: Axes, x: np.ndarray, y: np.ndarray, optimizer: Optimizer) 
 
 
 def plot_progress(optimizer: Optimizer, goal: int = 0, ax: Axes | None = None) -> Axes:
-    """Each run's result for one goal, and the best so far that meets the limits."""
+    """Plot each run's result for one goal, and the best result so far that meets the limits."""
     ax, y = labelled(ax, "run", _label(optimizer, goal)), optimizer.results[:, goal]
     counts = np.arange(len(y)) + 1
     is_usable = _scatter_runs(ax, counts, y, optimizer) & ~np.isnan(y)
@@ -46,7 +49,7 @@ def plot_progress(optimizer: Optimizer, goal: int = 0, ax: Axes | None = None) -
 
 
 def plot_front(optimizer: Optimizer, goals: tuple[int, int] = (0, 1), ax: Axes | None = None) -> Axes:
-    """The runs by two goals, with those that no other beats, and the predictions for the pending ones."""
+    """Plot the runs by two goals, with the Pareto front marked, and the predictions for the pending runs."""
     ax, names = labelled(ax, *(_label(optimizer, goal) for goal in goals)), [optimizer.outcomes[g].name for g in goals]
     _scatter_runs(ax, *optimizer.results[:, goals].T, optimizer)  # type: ignore[call-arg]
     front = np.reshape([[value[name] for name in names] for _, value in optimizer.pareto], (-1, 2))
@@ -59,7 +62,7 @@ def plot_front(optimizer: Optimizer, goals: tuple[int, int] = (0, 1), ax: Axes |
 
 
 def plot_held_out(held_out: HeldOut, name: str, ax: Axes | None = None) -> Axes:
-    """Each result beside its prediction from other runs."""
+    """Plot each result against its prediction from the other folds."""
     ax, y = labelled(ax, f"measured {plain(name, 32)}", "predicted from other runs"), held_out.measured
     ax.vlines(y, held_out.lower, held_out.upper, color=PALE, linewidth=1)
     ax.plot(y, held_out.mean, "o", color=BLUE, markersize=4)

@@ -1,4 +1,4 @@
-"""The tables of a study's page."""
+"""The tables of a study's report. Each is a header and a list of rows of text."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +17,7 @@ def _table(columns: Mapping[str, list[str]]) -> Table:
 
 
 def recipe_settings(words: Wording, recipe: Point, best_run: int | None) -> Table:
-    """The recipe's settings, above those of the best measured run."""
+    """Tabulate the recipe's settings, and those of the best measured run."""
     rows = [["the recipe", *words.settings(recipe)]]
     if best_run is not None:
         point = words.optimizer.runs[best_run][0]
@@ -26,14 +26,14 @@ def recipe_settings(words: Wording, recipe: Point, best_run: int | None) -> Tabl
 
 
 def recipe_results(words: Wording, recipe: Point, best_run: int | None) -> Table:
-    """What the recipe is predicted to give, beside what the best run measured and what a repeat of it would."""
+    """Tabulate the recipe's predicted results, beside the best run's measurements and the prediction for a repeat."""
     optimizer, outcomes = words.optimizer, words.optimizer.outcomes
     predicted = [optimizer.predict_distribution(recipe, outcome.name) for outcome in outcomes]
     columns = {"result": [*map(name_of, outcomes)]}
     columns["predicted for the recipe"] = [words.predicted(*pair)[0] for pair in zip(predicted, outcomes, strict=True)]
     if optimizer.tolerances.any():
         around = optimizer.wandering(optimizer.region())(optimizer.space.encode([recipe]))
-        predicted = [optimizer.history.belief(place).distribution(around) for place in range(len(outcomes))]
+        predicted = [optimizer.history.belief(index).distribution(around) for index in range(len(outcomes))]
         columns["as the inputs wander"] = [words.predicted(*pair)[0] for pair in zip(predicted, outcomes, strict=True)]
     if any(outcome.is_limited for outcome in outcomes):
         columns["limit"] = [*map(words.limit, outcomes)]
@@ -51,6 +51,8 @@ def recipe_results(words: Wording, recipe: Point, best_run: int | None) -> Table
 
 
 def window_ranges(words: Wording, window: Mapping[str, Any]) -> Table:
+    """Tabulate the range or the levels that each input may take in the operating window."""
+
     def described(name: str, form: Any) -> str:
         texts = dict.fromkeys(words.shown(name, value) for value in form)
         return (" to " if isinstance(form, tuple) else " or ").join(texts)
@@ -59,6 +61,7 @@ def window_ranges(words: Wording, window: Mapping[str, Any]) -> Table:
 
 
 def next_runs(words: Wording) -> Table:
+    """Tabulate the pending points, with their predicted results and their chances of passing and of failing."""
     optimizer, points, columns = words.optimizer, words.optimizer.pending[-_MOST_ROWS:], {}
     for outcome in optimizer.outcomes if points and optimizer.can_model else ():
         predicted = optimizer.predict_distribution(points, outcome.name)
@@ -72,6 +75,7 @@ def next_runs(words: Wording) -> Table:
 
 
 def best_runs(words: Wording) -> Table:
+    """Tabulate the runs on the Pareto front, with their results."""
     optimizer, outcomes = words.optimizer, words.optimizer.outcomes
     runs = optimizer.pareto_places[:_MOST_ROWS]
     runs = runs[np.argsort(optimizer.results[runs, 0], kind="stable")]

@@ -1,4 +1,4 @@
-"""From each version of a file's contents to the next. docs/model-file.md lists what differs between them."""
+"""Migrations of a file's contents from each format version to the next. docs/model-file.md lists the differences."""
 
 from stratagp.common.migrations.version_2 import checkpoint_1_to_2, model_1_to_2
 from stratagp.common.migrations.version_3 import checkpoint_2_to_3, model_2_to_3

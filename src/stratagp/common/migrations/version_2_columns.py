@@ -1,8 +1,8 @@
-"""From version 1 to version 2, for what a model knows about its columns."""
+"""Migrations of a model's input columns and reading rules from format version 1 to version 2."""
 
 from stratagp.common.stored_values import Contents
 
-# Version 1 gave every column the fields of all kinds.
+# Version 1 stored the fields of all kinds of column for every column. These are the ones that each kind keeps.
 _FIELDS = {
     "number": ("centre", "scale", "n_empty"),
     "category": ("levels", "counts", "n_empty"),

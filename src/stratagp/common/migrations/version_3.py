@@ -1,4 +1,4 @@
-"""From version 2 to version 3, in which every exact GP is a part of the one engine."""
+"""Migrations from format version 2 to version 3, in which all exact GPs are stored as the class `Posterior`."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,6 +10,7 @@ _INFINITELY_SMOOTH = 1e6
 
 
 def _posterior(old: Contents) -> StoredPart:
+    """Convert the fields of a version 2 `Kriging` to a `Posterior`."""
     smoothness, lengthscales, variance, linear, noise, between_groups = old["kernel"]
     kernel = {
         "smoothness": min(float(smoothness), _INFINITELY_SMOOTH),
@@ -29,6 +30,7 @@ def _posterior(old: Contents) -> StoredPart:
 
 
 def _component(old: Contents) -> StoredPart:
+    """Convert the fields of a version 2 `Interpolant` to a `Component`."""
     cliff = old["boundary"] and StoredPart(
         "Cliff", {"latent": old["boundary"], "sides": old["last"].fields["x"][:, -1], "blur": 0.0, "sharpening": 0.0}
     )
@@ -37,6 +39,7 @@ def _component(old: Contents) -> StoredPart:
 
 
 def _stack(old: Contents) -> StoredPart:
+    """Convert the fields of a version 2 `PooledGP` to a version 3 `Stack`."""
     arrays = {name: old[name].fields["array"] for name in ("weights", "far_weights", "extent")}
     rows = {"x": old["training_rows"].fields["array"], "prepared": None}
     parts = {
@@ -64,7 +67,7 @@ _NEW_PARTS: dict[str, Callable[[Contents], StoredPart]] = {
 
 
 def with_new_parts(value: Any, changes: Mapping[str, Callable[[Contents], StoredPart]]) -> Any:
-    """Apply to each stored part the change for its name, from the inside out."""
+    """Replace each stored part whose name is in `changes` by that function's result, innermost parts first."""
     match value:
         case StoredPart(name, fields):
             fields = with_new_parts(fields, changes)
@@ -81,6 +84,7 @@ def _column(old: Contents) -> Contents:
 
 
 def model_2_to_3(contents: Contents) -> Contents:
+    """Convert a model file's contents from version 2 to version 3."""
     contents = renamed(contents, familiar="known_rows")
     model, dtype = with_new_parts(contents["model"], _NEW_PARTS), contents.pop("dtype")
     if model.name == "Stack":
@@ -103,7 +107,11 @@ def model_2_to_3(contents: Contents) -> Contents:
 
 
 def checkpoint_2_to_3(contents: Contents) -> Contents:
-    """Its pilot GPs were fitted in another way, so the targets that come from them differ a little from today's."""
+    """Convert a checkpoint from version 2 to version 3.
+
+    Version 2 fitted its pilot GPs differently, so targets that those adjusted differ slightly from the current ones.
+    The checkpoint is marked, so that resuming does not compare them.
+    """
     settings = dict(contents["settings"])
     settings["the format of its rows"] = 1 if settings.pop("the first encoding", False) else 2
     return with_new_parts(contents, _NEW_PARTS) | {"settings": settings, "has today's pilots": False}

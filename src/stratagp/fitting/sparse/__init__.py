@@ -1,1 +1,1 @@
-"""Fitting the poster's sparse deep GP, in JAX. `fit.fit_sparse` is the place to start reading."""
+"""Fitting the sparse deep GP of Salimbeni and Deisenroth (2017) in JAX. Start reading at `fit.fit_sparse`."""

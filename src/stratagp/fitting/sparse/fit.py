@@ -1,4 +1,4 @@
-"""The sparse deep GP's fit, from top to bottom."""
+"""The steps of a sparse deep GP's fit: plan, train, predict held-out rows, and calibrate."""
 
 from dataclasses import replace
 
@@ -30,11 +30,15 @@ from stratagp.models import DeepGP
 def fit_sparse(
     settings: DeepSettings, table: Table, context: Context, start: tuple[SparsePlan, DeepGP] | None = None
 ) -> Trained[DeepGP]:
-    """Train the sparse deep GP, and calibrate a regression's error bars. An update gives its own `start`."""
+    """Train the sparse deep GP, and calibrate a regression's error bars.
+
+    An update passes `start`, the plan and the model to go on from.
+    """
     design, rows, seed = table.design, table.design.rows, context.seed
     plan = start[0] if start else sparse_plan(settings, table, seed)
     calibration = sparse_calibration(settings, bool(table.n_classes), rows.y.shape[1])
-    # Hidden layers can learn groups and times by heart, and latent variables have no closed form for leaving out.
+    # Leaving out single rows in closed form does not work if hidden layers can memorise groups or times, nor with
+    # latent variables. Then the model is refitted for each fold.
     must_refit = calibration != "none" and (design.held_out_unit != "rows" or settings.latent_dim)
     folds = judging_folds(design, seed) if must_refit else []
 
@@ -43,7 +47,7 @@ def fit_sparse(
     trained = replace(trained, kl_weight=plan.kl_weight)
     if calibration != "none" and not trained.is_interrupted:
         try:
-            # The sample of a stream knows less than training has seen.
+            # With a stream, `rows` is only a sample, so solving for q(u) on it would discard what training has learnt.
             model = trained.model if context.stream else _solved(trained.model, plan, rows, seed)
             refits = [
                 _refit(plan, design.rows_among(fold.train), context, 1 / (len(folds) - done + 0.5))
@@ -79,7 +83,7 @@ def _refit(plan: SparsePlan, rows: Batch, context: Context, share_of_time: float
 def _calibrated(
     trained: Trained[DeepGP], held_out: HeldOutPredictions, design: Design, has_shape: bool
 ) -> Trained[DeepGP]:
-    """Give the errors the shape of the held-out ones, or else only scale the noise."""
+    """Calibrate the likelihood on held-out errors: fit their distribution if `has_shape`, or else scale the noise."""
     gaussian, held_out = trained.model.likelihood, held_out.of_measurements(design.measurements, design.merged.places)
     assert isinstance(gaussian, Gaussian)
     likelihood: ShapedGaussian | Gaussian
@@ -93,6 +97,7 @@ def _calibrated(
             likelihood, predicted = scaled_noise(gaussian, held_out, design.unseen_variance)
             variance = total_variance(predicted.means, predicted.variances)
             summary = HeldOut(row_hashes(held_out.data.x), predicted.mean(), variance)
-    # A report on the training rows is to show errors as large as those of new rows.
+    # Enlarge the stored held-out errors by their optimism, so that a report on the training rows shows errors as large
+    # as those of new rows.
     summary = replace(summary, centre=summary.centre - (np.sqrt(held_out.optimism) - 1) * held_out.errors)
     return replace(trained.judged_by(held_out), model=changed(trained.model, likelihood=likelihood), held_out=summary)

@@ -1,4 +1,4 @@
-"""The sparse model's held-out predictions: left out in closed form where that will do, and else by refitting."""
+"""The sparse model's held-out predictions: by leave-one-out formulas where they apply, and otherwise by refitting."""
 
 from collections.abc import Sequence
 
@@ -16,12 +16,13 @@ from stratagp.likelihoods import Gaussian
 from stratagp.models import DeepGP, Predictor
 
 _MOST_CELLS = 12_000
-# Measured on validation rows of large tables. On a small one, `optimism` makes up for this and for the kernels.
+# The most leverage that a row can have through the hidden layers, as measured on validation rows of large tables. On
+# small tables the factor `optimism` covers this.
 _HIDDEN_LEVERAGE = 0.7
 
 
 def _row_summaries(model: DeepGP, x: Array, base_samples: Array) -> tuple[Array, ...]:
-    """Return for each row f's mean and variance in each draw, and āᵀ S ā for its mean features ā."""
+    """Return each row's mean and variance of f in each draw, and āᵀ S ā, where ā are its mean whitened features."""
     inputs = model.propagate_each(x, base_samples)
     flat, (n_draws, n_rows, _) = inputs.reshape(-1, inputs.shape[2]), inputs.shape
     mean, variance = (part.reshape(n_draws, n_rows, -1).transpose(1, 2, 0) for part in model.signal.marginals(flat))
@@ -31,26 +32,29 @@ def _row_summaries(model: DeepGP, x: Array, base_samples: Array) -> tuple[Array,
 
 
 def _predictor(model: DeepGP, n_rows: int) -> Predictor:
+    """Make a predictor, with only 8 draws if the table is large and the model has no latent variables."""
     return Predictor(model, None if n_rows <= SMALL_TABLE_ROWS or find_parts(LatentLayer, model) else 8)
 
 
 def leave_one_out(model: DeepGP, data: Batch, seed: int = 0) -> HeldOutPredictions:
-    """Take each row's own term out of q(u), as expectation propagation does. A large table is sampled.
+    """Predict each row with its own term removed from q(u), as in the cavity of expectation propagation.
 
-    This is exact for the last layer under Gaussian noise, at the optimal q(u).
+    For the last layer this is exact under Gaussian noise, at the optimal q(u). Of a large table, a sample of rows is
+    predicted.
     """
     small = len(data.x) <= SMALL_TABLE_ROWS
     rows = data.sampled(max(_MOST_CELLS // data.y.shape[1], SMALL_TABLE_ROWS), seed)
     predictor, data = _predictor(model, len(data.x)), data.take(rows)
     mean, variance, explained = predictor.run(_row_summaries, data.x, predictor.base_samples)
-    # The kernels and warps have seen these rows. The size of this factor was measured on validation rows.
+    # The kernels and warps were fitted to these rows, so the squared errors are too small by about this factor, which
+    # was measured on validation rows.
     optimism = min(1 + 10 * data.x.shape[1] / len(rows), 2)
     assert isinstance(model.likelihood, Gaussian)
     precision = data.weight[:, None] * data.observed / model.likelihood.noise(data.known_variance)
-    # On a large table q(u) comes from other draws than these, so a leverage near 1 cannot be trusted.
+    # On a large table, q(u) was solved with other draws than these, so a leverage near 1 is unreliable.
     leverage = np.clip(precision * explained, 0, 1 - 1e-6 if small else 0.9)
     odds = leverage / (1 - leverage)
-    # A row has drawn the hidden layers towards itself too, the more so where they are uncertain.
+    # A row has also pulled the hidden layers towards its own target, most where they are uncertain.
     uncertainty = precision * mean.var(axis=2)
     kept = (1 - leverage) * (1 if small else 1 - _HIDDEN_LEVERAGE * uncertainty / (1 + uncertainty))
     shift = (1 / kept - 1) * (mean.mean(axis=2) - data.y)
@@ -59,7 +63,7 @@ def leave_one_out(model: DeepGP, data: Batch, seed: int = 0) -> HeldOutPredictio
 
 
 def judging_folds(design: Design, seed: int) -> list[Fold]:
-    """Return the folds for a model that must be fitted again to be judged. For independent rows, one is enough."""
+    """Return the folds for a model that must be refitted to get held-out predictions. Independent rows need one."""
     return design.folds(1 if design.held_out_unit == "rows" else N_FOLDS, seed)
 
 

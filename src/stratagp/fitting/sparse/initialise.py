@@ -20,21 +20,23 @@ from stratagp.likelihoods import Likelihood
 from stratagp.models import DeepGP, MomentMatchedGP, build_deep_gp
 
 _MOST_MAPPED_ROWS = 10_000
-# A category with more levels is embedded. Fewer keep their indicators.
+# A category with more levels than this gets an embedding, and others keep their indicators.
 _MOST_INDICATORS = 8
-# Maps cost more than the rest of a step on a wider table, whose columns are seldom of different natures.
+# With more numeric columns than this, learnt maps would cost more than the rest of a step. Such columns are also
+# usually all of one kind, and need no separate maps.
 _MOST_MAPPED_COLUMNS = 128
 
 
 def column_layer(
     rows: Batch, categories: Sequence[range], classifies: bool, is_small: bool, seed: int, cliff: CliffUnit | None
 ) -> ColumnLayer | None:
-    """Return the layer that reads each column, or None if it would pass every feature on as it is."""
+    """Make the layer that transforms each column on its own, or return None if no column needs that."""
     generator, x = np.random.default_rng(seed), rows.sample(100_000, seed).x
     embedded = [levels for features in categories if (levels := Levels.of(x, features)).count > _MOST_INDICATORS]
     maps: list[ColumnMaps | Embedding] = [Embedding.of(levels, generator) for levels in embedded]
     numbers = sorted(set(range(x.shape[1])).difference(*categories))
-    # Other tables have the warp, which is smooth enough for data with no noise, and stiff enough for few rows.
+    # Only large classification tables get learnt maps. Others may get a `WarpLayer`, which is smooth enough for
+    # noise-free data and overfits less on few rows.
     mapped = numbers if classifies and not is_small and len(numbers) <= _MOST_MAPPED_COLUMNS else []
     maps = [ColumnMaps.of(x, mapped), *maps] if mapped else maps
     found = {} if classifies else find_cycles(rows, numbers)
@@ -50,7 +52,7 @@ def _mean_outputs(layer: ColumnLayer, x: Array) -> Array:
 
 @dataclass(frozen=True)
 class Architecture:
-    """The arguments of `build_deep_gp`, and a layer to go in front."""
+    """The shape of a sparse deep GP: the arguments of `build_deep_gp`, and any `ColumnLayer` to put in front."""
 
     likelihood: Likelihood
     hidden_widths: Sequence[int]
@@ -63,7 +65,7 @@ class Architecture:
     warp: bool = False
     image_shape: tuple[int, ...] | None = None
     columns: ColumnLayer | None = None
-    matches_moments: bool = False  # as approximate EP does, in the place of sampling
+    matches_moments: bool = False  # Whether layers pass on means and variances, as in approximate EP, and not samples.
 
     def start(self, rows: Batch, context: Context) -> DeepGP:
         """Return the model to be trained: that of the checkpoint, or else a new one."""
@@ -71,6 +73,7 @@ class Architecture:
         return MomentMatchedGP.of(model) if self.matches_moments else model
 
     def _built(self, rows: Batch, seed: int) -> DeepGP:
+        """Build a new model, with the later layers initialised on the column layer's outputs if there is one."""
         x, arguments = (
             rows.x,
             {name: own for name, own in vars(self).items() if name not in ("columns", "matches_moments")},

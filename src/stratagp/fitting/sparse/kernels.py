@@ -22,7 +22,7 @@ KERNELS: dict[str, Callable[..., kernels.Kernel]] = {
 
 
 def kernel_from(kernel: str | kernels.Kernel, width: int, variance: float = 1.0) -> kernels.Kernel:
-    """A kernel object as it is, or a named kernel that suits `width` standardised inputs."""
+    """Make the named kernel, with starting values for `width` standardised inputs. A `Kernel` is returned as it is."""
     if isinstance(kernel, kernels.Kernel):
         return kernel
     check_choice("kernel (unless it is a stratagp.kernels.Kernel)", kernel, KERNELS)
@@ -37,7 +37,7 @@ def kernel_from(kernel: str | kernels.Kernel, width: int, variance: float = 1.0)
 def layer_kernels(
     settings: DeepSettings, widths_in: list[int], hidden_variance: float, last_variance: float
 ) -> list[Kernel]:
-    """As given, or else RBF."""
+    """Return a kernel for each layer: those that the user gave, or else RBF kernels."""
     depth, given = len(widths_in), "rbf" if chooses_kernel(settings) else settings.kernel
     choices = list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given] * depth
     if len(choices) != depth:

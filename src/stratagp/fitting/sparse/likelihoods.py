@@ -23,6 +23,10 @@ COUNT_LIKELIHOODS = {"poisson": Poisson, "negative_binomial": NegativeBinomial}
 
 
 def number_likelihood(choice: str | Likelihood, data: Batch, floors_noise: bool) -> Likelihood:
+    """Make the named likelihood for numeric targets. A likelihood object is returned as it is.
+
+    With `floors_noise`, the noise of "auto" cannot fall below the variance that the targets' rounding implies.
+    """
     if isinstance(choice, NumberLikelihood):
         return choice
     names = ("auto", "gaussian", "heteroscedastic", "student_t", *COUNT_LIKELIHOODS, "noise_free")
@@ -40,6 +44,7 @@ def number_likelihood(choice: str | Likelihood, data: Batch, floors_noise: bool)
 
 
 def class_likelihood(choice: str | Likelihood, n_classes: int, tuned: bool) -> Likelihood:
+    """Make the named likelihood for classes, or check that a given one has the right number of classes."""
     if choice == "auto":
         choice = "softmax" if tuned else "bernoulli" if n_classes == 2 else "robustmax"
     if not isinstance(choice, ClassLikelihood):

@@ -1,4 +1,4 @@
-"""How the sparse deep GP is sized and trained: for a table, for images, and as published. See docs/choosing.md."""
+"""Choosing the sparse deep GP's layers and training settings: for a table, for images, or as published."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -28,23 +28,25 @@ from stratagp.objectives import Objective, elbo, importance_weighted_bound
 from stratagp.objectives.priors import with_lengthscale_prior
 
 _FIRST_CHANNELS, _CHANNELS = 8, 24
-# With its usual β₂, as in the reference. The loop applies the learning rate.
+# Adam with its usual β₂, as the published method uses. The training loop applies the learning rate.
 _PLAIN_ADAM = optax.flatten(optax.adam(1.0))
 _WIDEST_HIDDEN = 30
 _WIDEST_UNNARROWED = 64
-# A warp's six slopes for each input overfit a smaller table.
+# A warp has six slopes for each input, which would overfit a table with fewer rows than this.
 _FEWEST_WARPED_ROWS = 350
-# With few inducing points and independent classes, the full KL leaves a classifier too smooth.
+# With few inducing points and independent GPs for the classes, the full KL term makes a classifier too smooth.
 _CLASS_KL_WEIGHT = 0.5
 
 
 class SparsePlan(NamedTuple):
+    """The layers of a sparse deep GP, the settings of its training, and the weight of the KL terms in its objective."""
+
     layers: Architecture
     training: Training
     kl_weight: float = 1.0
 
     def with_arguments(self, settings: DeepSettings) -> "SparsePlan":
-        """Put in each value that the user has given."""
+        """Override the plan's values with any that the user has set."""
 
         def given(*names: str) -> dict[str, Any]:
             return {name: value for name in names if (value := getattr(settings, name)) not in (None, "auto")}
@@ -65,14 +67,20 @@ def _tuned_objective(settings: DeepSettings, classifies: bool, prior_std: float)
 
 
 def _step_limit(n_rows: int, n_seen: int, is_slow_to_learn: bool) -> int:
-    """Steps on a tiny table are quick. A latent layer needs long to pull the modes apart."""
+    """Return the largest number of training steps.
+
+    Large tables and latent variables are slow to learn, and get thousands. Among the others, the smallest get a few
+    more, since their steps are cheap.
+    """
     if is_slow_to_learn:
         return 4000 if n_rows < 20_000 else 10_000
     return int(np.clip(750_000 // n_seen, 800, 1000))
 
 
 def _columns(settings: DeepSettings, table: Table, n_seen: int, seed: int) -> ColumnLayer | None:
-    # Maps would spoil what a periodic or linear kernel stands for, and one layer is to be the plain sparse GP.
+    """Make the `ColumnLayer` for a table, with a unit for any cliff, or return None if the model should have none."""
+    # Column maps would break the meaning of a user's periodic or linear kernel, and a one-layer model should be the
+    # plain sparse GP.
     if not chooses_kernel(settings) or settings.latent_dim or not hidden_widths(settings, 2, 1):
         return None
     rows, classifies, cliff = table.design.rows, bool(table.n_classes), None
@@ -84,13 +92,14 @@ def _columns(settings: DeepSettings, table: Table, n_seen: int, seed: int) -> Co
 
 
 def _kernels(settings: DeepSettings, widths_in: list[int], classifies: bool, like: DeepGP | None) -> list[Kernel]:
+    """Choose each layer's kernel. In an update, the last one has a linear term only if the model `like` has one."""
     # A small variance starts each hidden layer close to its linear mean. Logits need a wide range.
     variance, width = 10.0 if classifies else 1.0, widths_in[-1]
     kernels = layer_kernels(settings, widths_in, 0.05, variance)
     if chooses_kernel(settings):
         kernels[-1] = Matern52(np.sqrt(width), variance)
         if like is None or find_parts(Linear, like):
-            # With a linear term a trend goes on beyond the data, and logistic regression is a special case.
+            # A linear term lets a trend continue beyond the data, and makes logistic regression a special case.
             kernels[-1] += Linear((5 if classifies else 0.1) / width)
     return kernels
 
@@ -98,7 +107,11 @@ def _kernels(settings: DeepSettings, widths_in: list[int], classifies: bool, lik
 def _table_plan(
     settings: DeepSettings, table: Table, likelihood: Likelihood, seed: int, n_seen: int, like: DeepGP | None
 ) -> SparsePlan:
-    """`n_seen` sets the model's size, whereas the rows at hand set the number of steps."""
+    """Return the tuned plan for a table.
+
+    The model's size follows from `n_seen`, the number of rows in all fits and updates so far. The number of steps also
+    depends on the rows in `table`.
+    """
     rows, classifies, has_latent = table.design.rows, bool(table.n_classes), settings.latent_dim > 0
     is_small, most_outputs = n_seen <= SMALL_TABLE_ROWS, 1 if settings.covariance == "shared" else MOST_FULL_OUTPUTS
     takes_natural_steps = not classifies and rows.y.shape[1] <= most_outputs
@@ -107,7 +120,7 @@ def _table_plan(
         _columns(settings, table, n_seen, seed) if like is None else next(iter(find_parts(ColumnLayer, like)), None)
     )
     width = (len(columns.sources) if columns else rows.x.shape[1]) + settings.latent_dim
-    # Narrowing drops directions that may matter, so it is kept for inputs so many that they must be redundant.
+    # A narrower hidden layer drops directions that may matter, so it is used only for very many inputs.
     hidden_width = width if width <= _WIDEST_UNNARROWED else _WIDEST_HIDDEN
     if like is not None and (earlier := find_parts(GPLayer, like.hidden)):
         hidden_width = earlier[0].noise_width
@@ -146,7 +159,8 @@ def _image_plan(settings: DeepSettings, rows: Batch, likelihood: Likelihood, sha
     kernels = layer_kernels(settings, widths_in, 0.3, 10.0 if classifies else 1.0)
     layers = Architecture(likelihood, channels, kernels, settings.ard, 128, "shared", image_shape=shape)
     objective, kl_weight = _tuned_objective(settings, classifies, 0.7)
-    # Some 20 passes through the images. The last few errors in a thousand hardly show in the objective.
+    # This is about 20 passes through the images. The tolerance is small, because the last few errors in a thousand
+    # hardly change the objective.
     train = Training(objective, 0.02, int(np.clip(len(rows.x) // 6, 800, 20_000)), 128, tolerance=0.0003)
     return SparsePlan(layers, train, kl_weight).with_arguments(settings)
 
@@ -182,12 +196,15 @@ def baseline_plan(settings: DeepSettings, width: int, likelihood: Likelihood) ->
 def sparse_plan(
     settings: DeepSettings, table: Table, seed: int, n_seen: int = 0, like: DeepGP | None = None
 ) -> SparsePlan:
-    """Decide the layers and the training. An update gives the rows seen in all, and a model whose form to keep."""
+    """Choose the layers and the training settings.
+
+    An update also passes `n_seen`, the number of rows in all fits so far, and `like`, a model whose form is kept.
+    """
     rows = table.design.rows
     if table.n_classes:
         likelihood = class_likelihood(settings.likelihood, table.n_classes, is_tuned(settings))
     else:
-        # EP's energy has no upper bound: on repeated values it would drive the noise to zero.
+        # EP's energy has no upper bound, and on repeated values it would drive the noise to zero, so it needs a floor.
         likelihood = number_likelihood(settings.likelihood, rows, is_tuned(settings) or settings.inference == "aep")
     if settings.image_shape:
         return _image_plan(settings, rows, likelihood, tuple(map(int, settings.image_shape)))

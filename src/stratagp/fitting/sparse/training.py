@@ -16,7 +16,7 @@ from stratagp.training.blocks import Blocks
 _FROM_THE_TABLES_SIZE = ("max_steps", "batch_size")
 
 
-# Cached, so that fits of one size share compiled code.
+# The cache gives fits of the same size the same function object, so that they share compiled code.
 @lru_cache(maxsize=8)
 def _energy(n_rows: float) -> Objective:
     return partial(ep_energy, n_rows=n_rows, alpha=min(1.0, n_rows / 2))
@@ -24,9 +24,9 @@ def _energy(n_rows: float) -> Objective:
 
 @dataclass(frozen=True)
 class Training:
-    """The fields are the arguments of `training.fit`."""
+    """The settings for training a model in JAX. The fields are arguments of `stratagp.training.fit`."""
 
-    objective: Objective | None  # None for approximate EP's energy, which depends on the rows' total weight
+    objective: Objective | None  # None selects approximate EP's energy, which needs the rows' total weight.
     learning_rate: float
     max_steps: int
     batch_size: int | None = None
@@ -44,7 +44,7 @@ class Training:
         if isinstance(model, ContinuedGP):
             objective = with_summary(objective)
         arguments = {name: value for name, value in vars(self).items() if name != "objective"}
-        # A resumed run goes on as it began, whatever the defaults have become.
+        # A resumed run keeps the settings that it began with, even if the defaults have changed since.
         arguments |= {name: value for name, value in context.resumed_settings.items() if name in _FROM_THE_TABLES_SIZE}
         try:
             model, history = fit(
@@ -52,7 +52,7 @@ class Training:
                 blocks,
                 objective,
                 **arguments,
-                # A run on the whole table draws nothing, so its checkpoint suits any seed.
+                # A run on the whole table draws no random numbers, so a fixed seed lets any seed resume its checkpoint.
                 seed=context.seed if self.batch_size else 0,
                 label=context.label("Training"),
                 checkpoint=context.checkpoint,
