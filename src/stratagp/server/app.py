@@ -1,4 +1,4 @@
-"""The server's routes, and how a failure becomes an answer."""
+"""The server's routes, and the conversion of errors to HTTP responses."""
 
 import asyncio
 import copy
@@ -33,7 +33,7 @@ from stratagp.server.rows import BadCell
 from stratagp.server.uploads import FileOptions, predict_file
 
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
-# A larger request would hold up the small ones in its batch.
+# Larger requests are not batched, since they would delay the small ones in their batch.
 _MOST_BATCHED_ROWS, _MOST_BATCHED_BYTES = 64, 65_536
 
 
@@ -42,6 +42,8 @@ def _json(content: object, status: int = 200) -> Response:
 
 
 def _constant(path: str, content: bytes, media_type: str = "application/json") -> Route:
+    """Make a route that always returns the same content."""
+
     async def endpoint(request: Request) -> Response:
         return Response(content, media_type=media_type)
 
@@ -49,7 +51,7 @@ def _constant(path: str, content: bytes, media_type: str = "application/json") -
 
 
 def _page_routes() -> list[Route]:
-    """Read the page's files now, so that no request ever names a path on the disk."""
+    """Make a route for each of the page's files. They are read now, so no request can name a path on the disk."""
     routes = []
     for file in files(__package__).joinpath("page").iterdir():
         if media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
@@ -60,7 +62,7 @@ def _page_routes() -> list[Route]:
 
 
 def _refuse_invalid(request: Request, error: Any) -> Response:
-    """Report the first thing that is wrong with a body's form."""
+    """Turn a validation error in a request's body into a response that describes the first problem."""
     first = error.errors(include_input=False)[0]
     match first["loc"]:
         case ("rows", int(row), str(column), *_):
@@ -74,6 +76,7 @@ def _refuse_invalid(request: Request, error: Any) -> Response:
 
 
 def _refuse_input(request: Request, error: Exception) -> Response:
+    """Turn an `InputError` into a response with status 422, or 413 for a request that is too large."""
     cell = {"row": error.row, "column": error.column} if isinstance(error, BadCell) else {}
     return _json({"error": str(error)} | cell, 413 if isinstance(error, limits.TooLarge) else 422)
 
@@ -85,6 +88,7 @@ def _refuse_request(request: Request, error: Any) -> Response:
 
 
 def _model_routes(estimator: GPEstimator, has_token: bool) -> list[Route]:
+    """Make the routes that use the model: the API, and the requests of the what-if page."""
     api = Api(fitted_model(estimator))
     profiler, batcher = Profiler(estimator, api), Batcher(api.answer)
     # The sliders have a thread of their own, so that they never wait for a file or an explanation.
@@ -135,7 +139,7 @@ def create_app(
 ) -> Starlette:
     """Make an ASGI application with a model's what-if page and its API, to run alone or to mount under any path.
 
-    With neither `token` nor `hosts`, it answers only on loopback, and only for the names of loopback.
+    With neither `token` nor `hosts`, it answers only requests from this machine, addressed to a name like localhost.
 
     Args:
         model: a fitted estimator, or the path of a model file. Its rows file is never read.

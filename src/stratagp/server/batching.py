@@ -12,9 +12,10 @@ Result = TypeVar("Result")
 
 
 class Batcher(Generic[Item, Result]):
-    """Computes on one thread, which takes all the items that arrived while it was busy. No item waits for company.
+    """A worker thread that processes, as one batch, all items that arrived while it was busy.
 
-    Predicting eight rows costs little more than predicting one, so this multiplies what a busy server can answer.
+    It never waits for a batch to fill. Predicting eight rows costs little more than predicting one, so this multiplies
+    the number of requests that a busy server can answer.
     """
 
     def __init__(self, compute: Callable[[list[Item]], list[Result]]) -> None:
@@ -30,6 +31,7 @@ class Batcher(Generic[Item, Result]):
         return await asyncio.wrap_future(future)
 
     def _run_waiting(self) -> None:
+        """Take all waiting items that were not cancelled, and run a batch for each kind."""
         batches = defaultdict(list)
         for _ in range(self._waiting.qsize()):
             kind, item, future = self._waiting.get()
@@ -39,13 +41,14 @@ class Batcher(Generic[Item, Result]):
             self._run(batch)
 
     def _run(self, batch: list[tuple[Item, Future[Result]]]) -> None:
+        """Compute a batch, and give each item's future its result or its error."""
         try:
             results = self._compute([item for item, _ in batch])
         except Exception as error:
             if len(batch) == 1:
                 batch[0][1].set_exception(error)
                 return
-            # One item's error must not reach the others.
+            # Retry the items one by one, so that only the one at fault gets the error.
             for entry in batch:
                 self._run([entry])
         else:

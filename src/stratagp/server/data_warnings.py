@@ -1,4 +1,4 @@
-"""The encoders' warnings belong to the request that caused them, and not in the server's log."""
+"""Collecting data warnings, so that they go into the response to their request and not into the server's log."""
 
 import threading
 import warnings

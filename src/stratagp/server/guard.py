@@ -1,4 +1,4 @@
-"""Who may ask the model: no page of another origin, and on a network only those who have the token."""
+"""Access control: requests from web pages of another origin are refused, and on a network a token is required."""
 
 import ipaddress
 import secrets
@@ -18,7 +18,7 @@ _RESPONSE_HEADERS = [
 
 
 def is_network_address(host: str) -> bool:
-    """Return whether `host` is an IP address that other machines may reach. A name or a Unix socket is none."""
+    """Return whether `host` is an IP address other than loopback. A host name or a Unix socket gives False."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
@@ -27,9 +27,9 @@ def is_network_address(host: str) -> bool:
 
 
 def _is_from_another_origin(headers: Headers) -> bool:
-    """Browsers say where a request comes from. Other programs say nothing, and pass."""
+    """Return whether a browser marked the request as coming from another origin. Other clients send no such mark."""
     if site := headers.get("sec-fetch-site"):
-        # This holds behind a proxy too, which may have changed the Host header.
+        # This header stays right behind a proxy, which may have changed the Host header.
         return site not in ("same-origin", "none")
     return "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")
 
@@ -48,6 +48,7 @@ class Guard:
         self.app, self.token, self.loopback_only, self.public_paths = app, token, loopback_only, public_paths
 
     def _refusal(self, scope: Scope) -> JSONResponse | None:
+        """Return the response that refuses a request, or None if the request is allowed."""
         headers = Headers(scope=scope)
         if self.loopback_only and scope.get("server") and is_network_address(scope["server"][0]):
             message = "This server answers only on loopback. For a network, give create_app a token or its hosts."

@@ -1,13 +1,13 @@
-"""How much one request may ask for."""
+"""The limits on the size of one request."""
 
 from stratagp.common.errors import InputError
 
 MOST_JSON_BYTES = 8_000_000
 MOST_ROWS = 10_000
-MOST_EXPLAINED_ROWS = 1_000  # each takes a few hundred predictions
-MOST_FILE_BYTES = 32_000_000  # also once it is decompressed
+MOST_EXPLAINED_ROWS = 1_000  # Explaining one row takes a few hundred predictions.
+MOST_FILE_BYTES = 32_000_000  # This applies before and after decompression.
 MOST_FILE_ROWS = 100_000
-MOST_PREDICTED_CELLS = 4_000_000  # rows times added columns, which binds only with many targets or classes
+MOST_PREDICTED_CELLS = 4_000_000  # Rows times predicted columns. It matters only with many targets or classes.
 MOST_CURVES = 24
 MOST_PINS = 8
 

@@ -35,7 +35,7 @@ _ERROR = {
 
 
 def _input_schema(control: Control) -> Schema:
-    """Describe one input. Values outside the training range get a warning and no refusal, so there are no bounds."""
+    """Describe one input. It has no bounds, because a value outside the training range causes only a warning."""
     if control.kind in _FORMATS:
         schema: Schema = {"type": ["string"], "description": _FORMATS[control.kind] + " With a zone." * control.is_utc}
     elif control.is_continuous:

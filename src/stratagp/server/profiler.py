@@ -37,9 +37,10 @@ class Question(BaseModel):
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    settings: GivenSettings = {}  # inputs that are not named are at their start
-    moved: list[str] = Field(default=[], max_length=2)  # in a study, the other inputs give way to these
-    inputs: list[str] = Field(default=[], max_length=MOST_CURVES)  # those to plot
+    settings: GivenSettings = {}  # An input that is not named has its starting value.
+    # The inputs that the user just moved. In a study, the others adjust to keep the constraints.
+    moved: list[str] = Field(default=[], max_length=2)
+    inputs: list[str] = Field(default=[], max_length=MOST_CURVES)  # The inputs to plot.
     output: int = Field(default=0, ge=0)  # the index of the target or class to plot
     level: Level = 0.95
     limits: Limits = {}
@@ -97,12 +98,13 @@ class Profiler:
         )
 
     def _settings(self, question: Question) -> Settings:
-        """Check a question, and return its value of every input."""
+        """Check a question, and return the value that it gives or implies for every input."""
         if question.output >= len(self._outputs):
             raise InputError(f"`output` must be below {len(self._outputs)}.")
         return self.space.complete(question.settings, question.moved)
 
     def _curve_sweeps(self, settings: Settings, names: Sequence[str], is_coarse: bool) -> dict[str, Sweep]:
+        """Return, for each named input, the settings in which that input alone runs over its grid."""
         sweeps, count = {}, _COARSE_CURVE_POINTS if is_coarse else _CURVE_POINTS
         for control in map(self.space.control, names):
             grid = control.grid(count, settings[control.name])
@@ -116,7 +118,7 @@ class Profiler:
             shows_all = 2 < len(self._outputs) <= _MOST_CLASS_CURVES
             return {"mean": probabilities[:, question.output]} | ({"classes": probabilities} if shows_all else {})
         mean, _, lower, upper = self._fitted.distribution(x).summary(question.level).reshape(len(PARTS), len(x), -1)
-        # An angle's interval may cross the end of its turn.
+        # An angle's interval may wrap around, so each end is moved to the turn that is nearest to the mean.
         lower, upper = (self._fitted.numbers.scale.nearest(end, mean) for end in (lower, upper))
         return {
             "mean": mean[:, question.output],
@@ -125,11 +127,12 @@ class Profiler:
         }
 
     def _chance(self, distribution: PredictiveDistribution, question: Question) -> Float[np.ndarray, " rows"] | None:
+        """Return each row's probability of meeting the question's limits, or None if it has none."""
         ends = specification(self._fitted, question.limits)
         return None if ends is None else distribution.chance_between(*ends)
 
     def _prediction(self, x: Rows, question: Question) -> Answer:
-        """Predict a single row in full."""
+        """Predict a single row: each output's summary, and for numbers the chances and a histogram."""
         fitted = self._fitted
         if self._classifies:
             return {"outputs": [{"mean": chance} for chance in fitted.probabilities(x)[0].tolist()]}
@@ -164,7 +167,8 @@ class Profiler:
     def class_bands(self, question: Question) -> Answer:
         """Return the band around each of a classifier's curves, from draws of the whole function."""
         settings = self._settings(question)
-        # The draws cannot average over an unknown input, as the curves do.
+        # The curves average over an input that is set to unknown, which function draws cannot do, so there is no band
+        # then.
         if not (self._classifies and question.inputs) or np.isnan(self.space.encode(settings)).any():
             return {"curves": []}
         sweeps = self._curve_sweeps(settings, question.inputs, is_coarse=False)

@@ -1,4 +1,4 @@
-"""From a request's rows of JSON to the model's encoded rows, or to an error that says which cell is bad."""
+"""Encoding a request's JSON rows for the model, with errors that say which cell is bad."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ from stratagp.predictions.columns import Columns
 from stratagp.server.data_warnings import data_warnings
 
 Row = dict[str, Any]
-_MOST_BITS = 1000  # of a whole number, which must fit in a float
+_MOST_BITS = 1000  # A larger integer might not fit in a float.
 _DURATION = TypeAdapter(timedelta)
 
 
@@ -35,7 +35,7 @@ class BadCell(InputError):
 
 class EncodedRows(NamedTuple):
     x: Rows
-    known: Columns  # the targets that an autoregressive model is given
+    known: Columns  # The known targets, on which an autoregressive model conditions.
     warnings: list[str]
 
 
@@ -53,7 +53,7 @@ def _cells_by_column(rows: Sequence[Row], names: Sequence[str], required: bool) 
 
 
 def _readable(name: str, cells: list[Any], are_durations: bool = False) -> list[Any]:
-    """Return cells that the encoder can read. It reads no duration from text, and JSON has no other form of one."""
+    """Prepare JSON cells for the encoder: parse durations, which JSON has only as text, and refuse huge integers."""
     cells = list(cells)
     for row, cell in enumerate(cells):
         if are_durations and cell is not None:
@@ -79,7 +79,7 @@ def _check_target(name: str, cells: list[Any]) -> None:
 
 
 def _refuse_first_bad_cell(name: str, cells: list[Any], check: Callable[[list[Any]], None]) -> None:
-    """If the column fails its check, bisect for the fewest leading cells that do."""
+    """If the column fails its check, find the first bad cell by bisection, and raise `BadCell` for it."""
 
     def problem(count: int) -> str:
         try:
@@ -101,7 +101,7 @@ def encode_rows(fitted: FittedModel, rows: Sequence[Row]) -> EncodedRows:
     for name, cells in targets.items():
         _refuse_first_bad_cell(name, cells, partial(_check_target, name))
     try:
-        # A model that was fitted on an array takes columns by position, so those that it left out keep their places.
+        # A model that was fitted on an array finds columns by position, so the unused ones must be present too.
         columns = {
             column.name: _readable(column.name, inputs.get(column.name, [None] * len(rows)), column.clock == "duration")
             for column in fitted.inputs.columns

@@ -1,4 +1,4 @@
-"""From the page's settings to rows that the model can predict."""
+"""Converting the what-if page's settings to rows that the model can predict."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -16,14 +16,15 @@ from stratagp.server.controls import Control, Settings, Value, make_controls
 from stratagp.server.data_warnings import data_warnings
 from stratagp.server.study import StudyRules, within_study
 
-# A value is outside the training range only beyond a margin: a few times the rows' spacing, as a share of the range.
+# A value counts as outside the training range only beyond a margin. The margin is this many times the average spacing
+# of the rows, kept between these shares of the range.
 _MARGIN_SPACINGS, _LEAST_MARGIN, _MOST_MARGIN = 3, 0.02, 0.25
 
 
 class Sweep(NamedTuple):
     """Settings in which one or two inputs run over a grid."""
 
-    changes: list[Settings]  # from the present settings, at each point
+    changes: list[Settings]  # For each point, the inputs that differ from the present settings.
     allowed: Bool[np.ndarray, " points"]
 
 
@@ -43,7 +44,10 @@ class InputSpace:
         return self.controls.get(name) or self.controls[resolve_name(name, list(self.controls))]
 
     def complete(self, given: Settings, moved: Sequence[str] = ()) -> Settings:
-        """Check the given values, and return one for every input. In a study, the others give way to the `moved`."""
+        """Check the given values, and return a value for every input.
+
+        In a study, the other inputs are adjusted to the `moved` ones, so that the constraints hold.
+        """
         settings = {name: control.start for name, control in self.controls.items()}
         for name, value in given.items():
             control = self.control(name)
@@ -57,7 +61,7 @@ class InputSpace:
         for row, change in enumerate(changes):
             for name, value in change.items():
                 values[name][row] = value
-        # A model that was fitted on an array takes columns by position, so those that it left out keep their places.
+        # A model that was fitted on an array finds columns by position, so the unused ones must be present too.
         left_out = pl.repeat(None, len(changes), dtype=pl.Float64, eager=True)
         names = self._fitted.inputs.names
         return pl.DataFrame(
@@ -70,14 +74,14 @@ class InputSpace:
             return self._fitted.encode(frame)
 
     def sweep(self, settings: Settings, grids: dict[str, list[Value]]) -> Sweep:
-        """Combine the grids, with the last input varying fastest."""
+        """Return the settings at every combination of the grids' values, with the last input varying fastest."""
         changes = [dict(zip(grids, values, strict=True)) for values in product(*grids.values())]
         if self._rules:
             return Sweep(*self._rules.balanced([settings | change for change in changes], list(grids)))
         return Sweep(changes, np.ones(len(changes), bool))
 
     def familiarity(self, x: Rows, settings: Settings) -> dict[str, Any] | None:
-        """Say how far a single row lies from the training rows, and which inputs are to blame."""
+        """Describe how unlike the training rows a single row is, and which of its inputs cause that."""
         known, inputs = self._fitted.known_rows, self._fitted.inputs
         if known is None:
             return None

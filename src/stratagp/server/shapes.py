@@ -12,7 +12,7 @@ from stratagp.encoding.target_scale import TargetScale
 from stratagp.models import PredictiveDistribution
 
 Surface = Float[np.ndarray, "y x"]
-Outline = list[list[list[float]]]  # closed rings of (x, y), to be filled by the even-odd rule
+Outline = list[list[list[float]]]  # Closed rings of (x, y) points, to be filled by the even-odd rule.
 _N_BINS, _N_BANDS = 64, 10
 _TAIL = 0.002
 # A category's cell reaches this far to each side of its index, which leaves no visible slope between two cells.
@@ -29,14 +29,14 @@ def histogram(distribution: PredictiveDistribution, output: int, scale: TargetSc
         width = np.ceil((high - low + 1) / _N_BINS)
         edges = np.arange(low - 0.5, high + width, width)
     else:
-        # The first edge lies just below the lowest value, so that a pile on a bound falls in the first bin.
+        # The first edge lies just below the lowest value, so that a point mass on a bound falls in the first bin.
         edges = np.linspace(low - 1e-6 * (high - low), high, _N_BINS + 1)
     below = [distribution.cdf(edge).ravel()[output] for edge in edges]
     return {"edges": edges.tolist(), "shares": np.maximum(np.diff(below), 0).tolist()}
 
 
 class Contours:
-    """Outlines on a grid, in the units of its indices. NaN marks the points to leave out."""
+    """Filled contours of a surface on a grid, in units of the grid's indices. NaN marks the points to leave out."""
 
     def __init__(self, surface: Surface, is_continuous: tuple[bool, bool]) -> None:
         places = []

@@ -36,14 +36,17 @@ def within_study(control: Control, study: Study) -> Control:
 
 
 def _form(control: Control) -> object:
-    """Write a control's values as a `Space` takes them."""
+    """Describe a control's possible values in the form that `Space` takes."""
     if control.is_continuous:
         return control.low, control.high
     return set(control.levels) if control.takes_numbers else list(control.levels)
 
 
 class StudyRules:
-    """When some inputs move, the others make up for it, so that a mixture still sums to its total."""
+    """A study's constraints and steps, applied to the page's settings.
+
+    When some inputs move, the others are adjusted, so that for example a mixture still sums to its total.
+    """
 
     def __init__(self, controls: Sequence[Control], study: Study) -> None:
         self._controls = list(controls)
@@ -58,7 +61,10 @@ class StudyRules:
         }
 
     def _balanced(self, codes: Codes, kept: Sequence[int]) -> tuple[Codes, Bool[np.ndarray, " points"]]:
-        """Adjust the other inputs. If one more ingredient than a count allows is in use, the smallest makes way."""
+        """Adjust the inputs that are not `kept`, and return the points and whether each obeys the constraints.
+
+        If a count is exceeded by one ingredient, the smallest is set to zero.
+        """
         kept = [*kept, *self._fixed]
         balanced, obey = self._region.balanced(codes, kept)
         may_go = self._region.is_counted & ~np.isin(np.arange(codes.shape[1]), kept) & (codes > 0)
@@ -76,7 +82,7 @@ class StudyRules:
         return [self._space.decode(row) for row in codes], obey
 
     def _on_steps(self, codes: Codes, kept: list[int]) -> Codes:
-        """Put one input at a time on its nearest step for which the others can make up, if there is one."""
+        """Round the stepped inputs one at a time, each to the nearest step at which the constraints can be restored."""
         for place, axis in self._stepped.items():
             value = codes[0, place]
             near = np.array(axis.levels) if axis.levels else axis.snapped(value + axis.step * np.array([-1, 0, 1]))
@@ -88,7 +94,7 @@ class StudyRules:
         return codes
 
     def _as_far_as_allowed(self, codes: Codes, kept: list[int]) -> Codes:
-        """Return an allowed point. If one slider has moved, it is the point in which that gets farthest."""
+        """Return an allowed point. If one slider was moved, it comes as near to where it was put as it can."""
         if len(kept) == 1 and (control := self._controls[kept[0]]).is_continuous:
             trials = codes.repeat(_SEARCHED_POINTS, axis=0)
             trials[:, kept[0]] = control.snapped(np.linspace(control.low, control.high, _SEARCHED_POINTS))
@@ -103,7 +109,7 @@ class StudyRules:
             if control.levels and settings[control.name] not in control.levels:
                 raise InputError(f"The study has no level {quoted(settings[control.name])} of {quoted(control.name)}.")
         asked, kept = self._region.clipped(self._space.encode([settings])), self._space.places(moved, "moved")
-        # Allowed settings stay as they are, so that each of the page's requests is about the same ones.
+        # Settings that are already allowed must not change, so that all of the page's requests refer to the same point.
         for place in self._stepped.keys() & kept:
             asked[:, place] = self._stepped[place].snapped(asked[:, place])
         codes = asked

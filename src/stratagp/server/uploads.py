@@ -1,4 +1,4 @@
-"""A file that was dropped on the page, and the same file with its predictions."""
+"""Predicting a file that was dropped on the what-if page."""
 
 import io
 import tempfile
@@ -30,7 +30,7 @@ _PREVIEW_ROWS, _PREVIEW_COLUMNS = 5, 40
 
 
 class FileOptions(BaseModel):
-    """What the page says about a file. The last three settle what the file itself may leave open."""
+    """The page's options for an uploaded file. The last three resolve ambiguities in reading it."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
@@ -42,12 +42,16 @@ class FileOptions(BaseModel):
 
 
 def _check_size(sizes: Iterable[int]) -> None:
+    """Raise `TooLarge` as soon as the sizes add up to more than the limit for a file."""
     if any(total > limits.MOST_FILE_BYTES for total in accumulate(sizes)):
         raise limits.TooLarge(f"Unpacked, the file is over {limits.MOST_FILE_BYTES:,} bytes, which is the limit.")
 
 
 def _least_size_as_text(cells: pl.DataFrame) -> int:
-    """Parquet and workbooks store a repeated cell once, so a small file can hold a huge table."""
+    """Return a lower bound on the table's size as text.
+
+    The file's own size says little, because Parquet and workbooks store a repeated cell only once.
+    """
     texts = (
         nameless(column).cast(pl.String) for column in cells if column.dtype == pl.String or is_categorical(column)
     )

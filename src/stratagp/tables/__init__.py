@@ -1,4 +1,4 @@
-"""From files to typed frames, and back. Nothing here imports JAX."""
+"""Reading files into typed frames, and writing frames to files. Nothing here imports JAX."""
 
 from stratagp.tables.options import ReadOptions
 from stratagp.tables.reading import Table, read_table

@@ -1,4 +1,4 @@
-"""How large a table may be. Beyond these, a file is refused before it can exhaust the memory."""
+"""Limits on the size of a table, so that a file is refused before it can exhaust the memory."""
 
 from stratagp.common.errors import InputError
 
@@ -12,12 +12,16 @@ _MOST_EXPANSION = 250
 
 
 def check_limit(count: int, limit: int, what: str) -> None:
+    """Raise `InputError` if the file's count of `what` exceeds the limit."""
     if count > limit:
         raise InputError(f"The file has more than {limit:,} {what}, which is the limit. Use a part of it.")
 
 
 def check_expansion(expanded: int, stored: int) -> None:
-    """Real tables shrink some ten times when compressed, so a far higher ratio marks a file made to exhaust memory."""
+    """Refuse a file that grows enormously when it is decompressed, as a decompression bomb does.
+
+    Real tables grow about tenfold.
+    """
     if expanded > max(_HARMLESS_BYTES, _MOST_EXPANSION * stored):
         raise InputError(
             f"The file grows more than {_MOST_EXPANSION} times once decompressed, which is the limit. "

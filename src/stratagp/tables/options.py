@@ -1,4 +1,4 @@
-"""The choices that settle what a file leaves open."""
+"""The user's options for reading a file, which resolve what the file leaves ambiguous."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ _CHOICES = {
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Each field is the command-line flag of the same name. None means "work it out from the file"."""
+    """Options for reading a table. Each is the command-line flag of the same name, and None means to infer it."""
 
     separator: str | None = None
     decimal: str | None = None

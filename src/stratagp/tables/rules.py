@@ -1,4 +1,4 @@
-"""What reading the training file taught, kept so that later files are read the same way."""
+"""How the training file was read, which is stored with a model so that later files are read in the same way."""
 
 from collections.abc import Container
 from dataclasses import dataclass, replace
@@ -12,19 +12,24 @@ Kind = Literal["number", "boolean", "date", "time", "duration", "text", "categor
 
 @dataclass(frozen=True)
 class ColumnRule:
+    """How one column's text was parsed."""
+
     name: str
     kind: Kind
     decimal: Literal["", ".", ","] = ""
-    marks: str = ""  # those of "." and "," that its numbers were written with
+    marks: str = ""  # Which of "." and "," occurred in its numbers.
     unit: str = ""
     date_order: DateOrder = ""
-    labels: tuple[str, ...] = ()  # the spellings of an empty cell, such as "na", that are labels here
-    largest: float = 1.0  # of percentages, or else 1 or 2. It tells fractions from percentages in a later file
+    # Spellings such as "na" that usually mark an empty cell, but are labels in this column.
+    labels: tuple[str, ...] = ()
+    # The largest value of a column of percentages, and otherwise 1 or 2. It tells fractions from percentages in a later
+    # file.
+    largest: float = 1.0
 
 
 @dataclass(frozen=True)
 class Rules(Stored):
-    """`dialect` is the separator of a text file, or else `grid.WORKBOOK` or `grid.TYPED`."""
+    """How a whole file was read. `dialect` is a text file's separator, or else `grid.WORKBOOK` or `grid.TYPED`."""
 
     columns: list[ColumnRule]
     dialect: str
@@ -42,4 +47,5 @@ class Rules(Stored):
         return [column.name for column in self.columns]
 
     def without(self, names: Container[str]) -> "Rules":
+        """Return the rules without the named columns, unless that would leave none."""
         return replace(self, columns=[column for column in self.columns if column.name not in names] or self.columns)

@@ -1,1 +1,1 @@
-"""Step 1: from a path to the rows of its format."""
+"""The first step of reading a table: opening a file, and getting its rows out of its format."""

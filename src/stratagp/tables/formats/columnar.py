@@ -21,13 +21,14 @@ from stratagp.tables.limits import MAX_BYTES, MAX_CELLS, MAX_COLUMNS, check_expa
 _ANY_ZONE = "POLARS_IGNORE_TIMEZONE_PARSE_ERROR"
 _MOST_DIGITS = 38
 _USUAL_EXPANSION = 10
-# Numbers and labels that repeat compress without bound, so a small table is never refused for its ratio.
+# Repeated values can compress by any ratio, so a file counts as at least this large when its ratio is checked.
 _LEAST_STORED = 1 << 19
 
 
 @contextmanager
 def _reading(kind: str) -> Iterator[None]:
-    # Polars panics at an offset such as +05:30, and has no other switch for that.
+    """Turn the errors that Polars raises for a damaged file within the block into `InputError`."""
+    # Polars panics at a time zone such as +05:30, and only this environment variable prevents that.
     was_set = _ANY_ZONE in os.environ
     os.environ.setdefault(_ANY_ZONE, "1")
     try:
@@ -41,6 +42,8 @@ def _reading(kind: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Columnar:
+    """An open Parquet or Feather file, from which ranges of rows can be read."""
+
     kind: str
     scan: pl.LazyFrame
     schema: pl.Schema
@@ -49,6 +52,7 @@ class Columnar:
 
     @classmethod
     def open(cls, source: Source, kind: str) -> "Columnar":
+        """Read the file's schema and its number of rows, after checking that its declared sizes are within limits."""
         content, stored_bytes = source.seekable(), max(source.size, _LEAST_STORED)
         with _reading(kind), io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
             try:
@@ -67,6 +71,7 @@ class Columnar:
         return len(self.schema)
 
     def rows(self, first: int, count: int) -> Body:
+        """Read up to `count` rows from row `first`, and note the columns whose types no model can use."""
         # pandas stores its row labels under this name. They are not data.
         names = [name for name in self.schema if not re.fullmatch(r"__index_level_\d+__", name)]
         too_long = {
@@ -81,10 +86,10 @@ class Columnar:
             read = self.scan.slice(first, count).select(pl.nth(places)).collect()
             cells = {name: _plain(read[name]) if name in read else pl.Series([None] * count) for name in names}
         for name, dtype in self.schema.items():
-            # A month of pandas, say, is stored as a count that means nothing without its type.
+            # An extension type, such as a pandas period, is stored as an integer that means nothing on its own.
             if isinstance(dtype, pl.BaseExtension) and dtype.ext_storage() != pl.String:
                 unusable[name] = f"values of the type {printable(dtype.ext_name())}"
-        # A text that many cells share is stored once, until the first operation on them.
+        # Check the text's size now. Cells that share a value share its memory only until the first operation on them.
         n_bytes = sum(map(_text_bytes, cells.values()))
         check_expansion(n_bytes, self.stored_bytes)
         check_limit(n_bytes, MAX_BYTES, "bytes of text")
@@ -94,7 +99,7 @@ class Columnar:
 
 
 def _plain(column: pl.Series) -> pl.Series:
-    """In types that do not differ from one file of a folder to the next."""
+    """Convert a column to a type that all files of a folder share: no extension type, enum or local time zone."""
     column = nameless(column)
     if isinstance(column.dtype, pl.BaseExtension):
         column = column.ext.storage()
@@ -104,6 +109,7 @@ def _plain(column: pl.Series) -> pl.Series:
 
 
 def _text_bytes(column: pl.Series) -> int:
+    """Return the total bytes of text in a column, including that inside lists and records."""
     if column.dtype == pl.Struct:
         return sum(_text_bytes(nameless(field)) for field in column.struct.unnest())
     if column.dtype.is_nested():
@@ -116,7 +122,7 @@ def _text_bytes(column: pl.Series) -> int:
 
 
 def read_json_lines(text: str, lines_before: int, first: Body | None) -> Body:
-    """A record may leave out keys, so a later piece gets all the columns of the `first`."""
+    """Parse a piece of a JSON Lines file. Records may omit keys, so it gets all columns of the `first` piece."""
     lines = (pl.Series([text]).str.split("\n")[0].str.strip_chars() != "").arg_true().cast(pl.Int64) + 1
     if lines.is_empty():
         return Body(pl.DataFrame(), lines, TYPED)

@@ -1,4 +1,4 @@
-"""How many bytes a Parquet or Feather file says that it decompresses to. Polars does not tell before it has tried."""
+"""Reading the decompressed size that a Parquet or Feather file declares, which Polars does not expose."""
 
 import io
 import re
@@ -10,6 +10,7 @@ _FRAME = re.compile(rb"\0\0(?:\x04\x22\x4d\x18|\x28\xb5\x2f\xfd)")
 
 
 def feather_bytes(file: IO[bytes]) -> int:
+    """Add up the decompressed lengths of all compressed buffers in a Feather file."""
     total, held = 0, b""
     while block := file.read(1 << 22):
         held = held[-8:] + block
@@ -19,11 +20,14 @@ def feather_bytes(file: IO[bytes]) -> int:
 
 
 def parquet_group_bytes(file: IO[bytes]) -> list[int]:
-    """For each row group: its pages, and the items of its lists, which cost nothing to repeat."""
+    """Estimate each row group's decompressed size from a Parquet file's footer.
+
+    Each item of a list counts for 8 more bytes, because repeated items take almost no room in the file.
+    """
     file.seek(-8, io.SEEK_END)
     length = int.from_bytes(file.read(4), "little")
     file.seek(-8 - length, io.SEEK_END)
-    # The numbers are those of the fields in parquet.thrift.
+    # The indices are the field numbers in parquet.thrift.
     return [
         sum(chunk[3][6] + 8 * max(0, chunk[3][5] - group[3]) for chunk in group[1])
         for group in _struct(iter(file.read(length)))[4]
@@ -31,6 +35,7 @@ def parquet_group_bytes(file: IO[bytes]) -> list[int]:
 
 
 def _varint(data: Iterator[int]) -> int:
+    """Read an integer of variable length."""
     value = shift = 0
     while (byte := next(data)) > 127 and shift < 64:
         value, shift = value | (byte & 127) << shift, shift + 7
@@ -38,7 +43,7 @@ def _varint(data: Iterator[int]) -> int:
 
 
 def _struct(data: Iterator[int]) -> dict:
-    """A record in Thrift's compact protocol, with only its counts, lists and records kept."""
+    """Read a record in Thrift's compact protocol, keeping only its integers, lists and nested records."""
     fields, number = {}, 0
     while head := next(data):
         number = number + (head >> 4) if head >> 4 else _varint(data) >> 1
@@ -47,6 +52,7 @@ def _struct(data: Iterator[int]) -> dict:
 
 
 def _value(data: Iterator[int], kind: int) -> object:
+    """Read one Thrift value of the type `kind`. Types that are not needed are skipped, and give None."""
     if kind in (4, 5, 6):
         return _varint(data) >> 1
     if kind in (9, 10):

@@ -1,4 +1,4 @@
-"""The one reader: a file of any format as pieces of its table. A file that is read whole is a single piece."""
+"""Reading a file of any format as a series of pieces of its table. A file that is read whole is one piece."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ _CELLS_PER_LINE = 8
 
 
 def is_large(source: Source, share: float = 1.0) -> bool:
-    """Whether the file can and should be read in pieces, if only this share of the usual size may be read whole."""
+    """Return whether the file is too large to read whole. `share` scales that limit. A workbook is never large."""
     most_pieces = share * MOST_WHOLE_PIECES
     if (kind := source.format()) in ("Parquet", "Feather"):
         table = Columnar.open(source, kind)
@@ -37,13 +37,17 @@ def is_large(source: Source, share: float = 1.0) -> bool:
 
 @dataclass(frozen=True)
 class Reader:
+    """The settings for reading files in pieces."""
+
     options: ReadOptions
     rules: Rules | None
-    optional: list[str]  # the columns of `rules` that a file with no header may leave out
-    fewest_pieces: int | None = None  # None reads the file whole
-    takes_next: Callable[[], bool] = lambda: True  # false for a piece that another process reads
+    optional: list[str]  # The columns of `rules` that a file with no header may leave out.
+    fewest_pieces: int | None = None  # None reads the file whole.
+    # Called once for each piece. It returns False for a piece that another process reads.
+    takes_next: Callable[[], bool] = lambda: True
 
     def pieces(self, source: Source, notes: list[str]) -> Iterator[Body]:
+        """Yield this process's pieces of the file, and append any notes for the user to `notes`."""
         kind = source.format()
         if self.fewest_pieces is None:
             check_limit(source.size, MAX_BYTES, "bytes")
@@ -56,6 +60,7 @@ class Reader:
             yield find_body(grid, self.options, self.rules, self.optional, notes)
 
     def _columnar(self, table: Columnar) -> Iterator[Body]:
+        """Yield the pieces of a Parquet or Feather file."""
         if self.fewest_pieces is None:
             check_limit(table.n_rows * table.width, MAX_CELLS, "cells")
             size = table.n_rows
@@ -66,6 +71,7 @@ class Reader:
                 yield table.rows(first, max(size, 1))
 
     def _text(self, source: Source, is_json: bool, notes: list[str]) -> Iterator[Body]:
+        """Yield the pieces of a delimited text or JSON Lines file. The first piece sets the layout of the others."""
         first, options, lines_before = None, self.options, 0
         if self.fewest_pieces is None:
             blocks, size = iter([source.content()]), 2 * MAX_BYTES

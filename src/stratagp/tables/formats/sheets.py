@@ -1,4 +1,4 @@
-"""The cells of xlsx, xls and ods sheets, one by one, so that limits hold before a sheet is laid out."""
+"""Reading the cells of xlsx, xls and ods sheets one by one, so that limits apply before a grid is allocated."""
 
 import datetime as dt
 import io
@@ -20,12 +20,15 @@ from stratagp.common.errors import InputError
 from stratagp.tables.grid import UNSAVED
 from stratagp.tables.limits import MAX_BYTES, check_expansion, check_limit
 
-# Excel's built-in formats for East Asian and Thai dates and times, whose spelling a file leaves to the locale.
+# Excel's built-in formats for East Asian and Thai dates and times, which a file names only by their number.
 _LOCAL_FORMATS = dict.fromkeys([*range(27, 37), *range(50, 59), *range(71, 82)], "yyyy-mm-dd") | {79: "[h]:mm:ss"}
 
 
 class Cell(NamedTuple):
-    """Rows and columns count from 0. With no `text`, it is a merged range that takes its first cell's value."""
+    """A cell or a block of equal cells, with its row and column counted from 0.
+
+    If `text` is None, it marks a merged range, which takes the value of its first cell.
+    """
 
     row: int
     column: int
@@ -41,6 +44,7 @@ class Sheet(NamedTuple):
 
 
 def open_sheets(data: bytes, stored_bytes: int) -> dict[str, Sheet]:
+    """Open an xls, xlsx or ods workbook, and return its sheets by name."""
     if not data.startswith(b"PK"):
         book = xlrd.open_workbook(
             file_contents=data, formatting_info=True, on_demand=True, ragged_rows=True, logfile=io.StringIO()
@@ -63,6 +67,7 @@ def open_sheets(data: bytes, stored_bytes: int) -> dict[str, Sheet]:
 
 @cache
 def _shown_as(number_format: str) -> str:
+    """Classify an Excel number format as "number", "percent", "date", "time" or "duration"."""
     codes = numbers.STRIP_RE.sub("", re.sub(r"[\\_].", "", number_format.split(";")[0])).lower()
     if numbers.is_date_format(number_format):
         return (
@@ -72,10 +77,10 @@ def _shown_as(number_format: str) -> str:
 
 
 def _number(value: float, shown_as: str, epoch: dt.datetime = WINDOWS_EPOCH) -> tuple[str, float | None]:
-    """A cell's text and number. A plain number needs no text."""
+    """Convert a stored number to a cell's text and value. A plain number has no text, and a date or time no value."""
     if shown_as in ("number", "percent"):
         return f"{100 * value:.15g}%" if shown_as == "percent" else "", float(value)
-    # Day 0 is 1 January 1904 in one calendar, and no date at all in the other.
+    # Small values are times without a date. Day 0 is 1 January 1904 in the Mac calendar, but no date in Windows'.
     if shown_as == "duration" or (abs(value) < 366 if shown_as == "time" else value < (epoch == WINDOWS_EPOCH)):
         seconds, milliseconds = divmod(round(abs(value) * 86_400_000), 1000)
         clock = f"{'-' * (value < 0)}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
@@ -97,11 +102,12 @@ class _SheetParser(WorkSheetParser):
 
 
 def _xlsx_sheets(data: bytes) -> dict[str, Sheet]:
+    """Return the sheets of an xlsx workbook by name."""
     book = ExcelReader(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
     book.read_manifest()
     book.read_strings()
     book.read_workbook()
-    # Only the number formats, since openpyxl refuses the fills and fonts that some programs write.
+    # Read only the number formats from the styles, since openpyxl rejects the fills and fonts that some programs write.
     has_styles = "xl/styles.xml" in book.valid_files
     styles = ElementTree.fromstring(book.archive.read("xl/styles.xml") if has_styles else "<none/>")
     formats = {str(code): text for code, text in (numbers.BUILTIN_FORMATS | _LOCAL_FORMATS).items()}
@@ -111,7 +117,7 @@ def _xlsx_sheets(data: bytes) -> dict[str, Sheet]:
     )
 
     def cells(part: str) -> Iterator[Cell]:
-        # The public ways in either pad every row or leave out merged ranges.
+        # This uses openpyxl's internal parser, because its public API either pads every row or omits merged ranges.
         parser = _SheetParser(book.archive.open(part), book.shared_strings, data_only=True)
         for _, row in parser.parse():
             for cell in row:
@@ -133,6 +139,7 @@ def _xlsx_sheets(data: bytes) -> dict[str, Sheet]:
 
 
 def _xls_cells(book: xlrd.Book, index: int) -> Iterator[Cell]:
+    """Yield the non-empty cells and the merged ranges of one sheet of an xls workbook."""
     sheet, epoch = book.sheet_by_index(index), MAC_EPOCH if book.datemode else WINDOWS_EPOCH
     for row in range(sheet.nrows):
         for column, kind in ((at, kind) for at, kind in enumerate(sheet.row_types(row)) if kind):
@@ -148,11 +155,13 @@ def _xls_cells(book: xlrd.Book, index: int) -> Iterator[Cell]:
 
 
 def _attributes(element: ElementTree.Element) -> dict[str, str]:
-    # LibreOffice repeats the value's type after the standard one, and only there marks an error.
+    """Return an element's attributes by their names without a namespace."""
+    # LibreOffice's own value-type follows the standard one and so overrides it here. Only its own marks an error.
     return {name.rpartition("}")[2]: value for name, value in element.items()}
 
 
 def _ods_sheets(archive: zipfile.ZipFile) -> dict[str, Sheet]:
+    """Return the sheets of an ods workbook by name."""
     root = ElementTree.parse(archive.open("content.xml")).getroot()
     styles = root.iterfind("{*}automatic-styles/*")
     hidden = {_attributes(s).get("name") for s in styles if any(_attributes(p).get("display") == "false" for p in s)}
@@ -170,6 +179,7 @@ def _ods_text(element: ElementTree.Element) -> str:
 
 
 def _ods_cells(table: ElementTree.Element) -> Iterator[Cell]:
+    """Yield the non-empty cells and the merged ranges of one sheet of an ods workbook."""
     row = 0
     for line in table.iterfind(".//{*}table-row"):
         column, height = 0, int(_attributes(line).get("number-rows-repeated", 1))

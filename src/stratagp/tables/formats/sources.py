@@ -1,4 +1,4 @@
-"""Opening a path or standard input, and telling its format from its content."""
+"""Opening a path or standard input, and detecting its format from its content."""
 
 import bz2
 import gzip
@@ -37,12 +37,13 @@ _UNREAD_FORMATS = {
 
 @dataclass(frozen=True)
 class Source:
-    """A file's bytes as stored. Those of a pipe are held in memory, since it cannot be read twice."""
+    """A file's stored bytes. Those of a pipe are held in memory, since a pipe cannot be read twice."""
 
     stored: Path | bytes
 
     @classmethod
     def of(cls, location: Location) -> "Source":
+        """Open a path, or standard input for "-"."""
         if str(location) != "-" and Path(location).is_file():
             return cls(Path(location))
         try:
@@ -56,7 +57,7 @@ class Source:
         return len(self.stored) if isinstance(self.stored, bytes) else self.stored.stat().st_size
 
     def blocks(self, size: int = 1 << 22) -> Iterator[bytes]:
-        """The content, with any compression undone."""
+        """Yield the content in blocks, decompressed if the file is in gzip, bzip2 or xz."""
         try:
             with io.BytesIO(self.stored) if isinstance(self.stored, bytes) else self.stored.open("rb") as file:
                 start, total = file.read(10), 0
@@ -71,10 +72,11 @@ class Source:
             raise InputError(f"The compressed file is damaged or cut short: {printable(str(error))}.") from None
 
     def content(self) -> bytes:
+        """Return the whole content, decompressed."""
         return _joined(self.blocks(), "bytes once decompressed")
 
     def seekable(self) -> Path | bytes:
-        """For the formats that are not read from start to end: the file itself, unless it is compressed."""
+        """Return something that allows random access: the file's path, or its content if it is compressed or a pipe."""
         start = next(self.blocks(4))
         if isinstance(self.stored, Path):
             with self.stored.open("rb") as file:
@@ -83,6 +85,7 @@ class Source:
         return self.content()
 
     def format(self) -> str:
+        """Detect the format from the first bytes, and raise `InputError` for one that is known but not supported."""
         start = next(self.blocks(512), b"")
         for mark, name in (_FORMATS | _UNREAD_FORMATS).items():
             if re.match(mark, start):
@@ -93,6 +96,7 @@ class Source:
 
 
 def _joined(blocks: Iterator[bytes], what: str) -> bytes:
+    """Join blocks of bytes, and raise `InputError` as soon as they exceed the limit for a file."""
     content = io.BytesIO()
     for block in blocks:
         content.write(block)

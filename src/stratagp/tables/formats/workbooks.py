@@ -22,12 +22,14 @@ from stratagp.tables.rules import Rules
 if TYPE_CHECKING:
     from stratagp.tables.formats.sheets import Cell, Sheet
 
-# Gaps, repeats and merged ranges cost the file nothing, so a larger sheet must write out one cell in 20.
+# Gaps, repeats and merged ranges take no room in the file, so a tiny file could declare a huge grid. Beyond the first
+# number of cells, at least one in 20 must be written out.
 _FREE_CELLS, _CELLS_PER_WRITTEN = 2_000_000, 20
 _TOP_ROWS = 30
 
 
 def read_sheet(source: Source, options: ReadOptions, rules: Rules | None, notes: list[str]) -> Grid:
+    """Read one sheet of a workbook into a grid of text, with its stored numbers beside it."""
     # Importing openpyxl takes 0.2 s, which no other format should wait for.
     from stratagp.tables.formats.sheets import open_sheets
 
@@ -49,13 +51,13 @@ def read_sheet(source: Source, options: ReadOptions, rules: Rules | None, notes:
     if not written:
         raise InputError(f"Sheet {quoted(name)} is empty.")
     places = _lay_out(written, [cell for cell in cells if cell.text is None], notes)
-    # The last entry stands for an empty cell. Text that cells share is counted before it is copied.
+    # The extra last entry is for empty cells. The text's total size is checked before shared text is copied.
     lengths = np.array([len(cell.text or "") for cell in written] + [0])
     check_expansion(n_characters := int(lengths[places].sum()), source.size)
     check_limit(n_characters, MAX_BYTES, "characters on one sheet")
     texts = pl.Series([cell.text or None for cell in written] + [""], dtype=pl.String)
     numbers = pl.Series([cell.number for cell in written] + [None], dtype=pl.Float64)
-    # Written out in full, since long numbers are often IDs.
+    # Very large numbers are written with all their digits, since they are often IDs.
     long = numbers.set((numbers.abs() < 2**53).fill_null(True), None).cast(pl.Int128, strict=False).cast(pl.String)
     texts = texts.fill_null(long).fill_null(as_labels(numbers)).fill_null("")
     lines = pl.int_range(1, len(places) + 1, eager=True)[options.skip_rows or 0 :]
@@ -66,6 +68,7 @@ def read_sheet(source: Source, options: ReadOptions, rules: Rules | None, notes:
 
 
 def _within_limits(cells: Iterator["Cell"], stored_bytes: int) -> Iterator["Cell"]:
+    """Pass the cells on, and raise `InputError` once they are too many or hold too much text."""
     n_characters = 0
     for count, cell in enumerate(cells):
         n_characters += len(cell.text or "")
@@ -76,7 +79,10 @@ def _within_limits(cells: Iterator["Cell"], stored_bytes: int) -> Iterator["Cell
 
 
 def _lay_out(written: list["Cell"], merged: list["Cell"], notes: list[str]) -> Int[np.ndarray, "rows columns"]:
-    """For each row and column, the index in `written` of its value."""
+    """Return a grid with the index in `written` of each position's value, or `len(written)` where it is empty.
+
+    A merged range repeats its value, unless it looks like a title.
+    """
     height, left = max(cell.row + cell.height for cell in written), min(cell.column for cell in written)
     width = max(cell.column + cell.width for cell in written) - left
     check_limit(width, MAX_COLUMNS, "columns")
@@ -87,7 +93,7 @@ def _lay_out(written: list["Cell"], merged: list["Cell"], notes: list[str]) -> I
         places[row : row + n_rows, column - left : column - left + n_columns] = index
     check_limit(sum(min(cell.height, height) * min(cell.width, width) for cell in merged), most, "merged cells")
     filled, n_ranges = places < len(written), 0
-    # A column that is only ever covered by its neighbour is there for the look of the sheet.
+    # A column that never has a value of its own exists only for the layout, so merged ranges do not fill it.
     is_used, n_in_row = filled.sum(axis=0) > 0, filled.sum(axis=1)
     for row, column, _, _, n_rows, n_columns in merged:
         if row < height and 0 <= (at := column - left) < width and filled[row, at]:
@@ -101,12 +107,14 @@ def _lay_out(written: list["Cell"], merged: list["Cell"], notes: list[str]) -> I
 
 
 def _without_midnights(text: pl.Series) -> pl.Series:
+    """Remove the time from a column's dates if all of them are at midnight."""
     dated = text.str.contains(r"^\d{4}-\d\d-\d\d \d\d:")
     is_days = text.filter(dated).str.ends_with(" 00:00:00").all()
     return text.str.strip_suffix(" 00:00:00").zip_with(dated, text) if is_days else text
 
 
 def _choose_sheet(sheets: dict[str, "Sheet"], wanted: str | None, rules: Rules | None) -> str:
+    """Return the name of the sheet that the user asked for by name or number, or else of the most likely table."""
     names = [*sheets]
     if wanted is not None:
         if found := match_names([str(wanted)], names):
@@ -118,7 +126,7 @@ def _choose_sheet(sheets: dict[str, "Sheet"], wanted: str | None, rules: Rules |
         raise InputError("The workbook has no sheets that can be read. Save it as an ordinary xlsx, or as CSV.")
     known = set(map(fold, rules.names)) if rules and rules.header else set()
 
-    def promise(name: str) -> tuple[bool, bool, bool, bool]:
+    def likeness_to_table(name: str) -> tuple[bool, bool, bool, bool]:
         cells = (cell for cell in sheets[name].cells() if cell.text is not None)
         top = [*islice(cells, 1)]
         top += takewhile(lambda cell: cell.row < top[0].row + _TOP_ROWS, cells)
@@ -126,5 +134,5 @@ def _choose_sheet(sheets: dict[str, "Sheet"], wanted: str | None, rules: Rules |
         figures = sum(cell.number is not None or (cell.text or "")[-1:].isdigit() for cell in top)
         return sheets[name].visible, has_names, len({cell.column for cell in top}) > 1 and figures > 2, bool(top)
 
-    # The first visible sheet that looks like a table, rather than like notes.
-    return max(names, key=promise) if len(names) > 1 else names[0]
+    # Prefer a visible sheet, then one with the expected column names, then one with figures. The first wins a tie.
+    return max(names, key=likeness_to_table) if len(names) > 1 else names[0]

@@ -1,1 +1,1 @@
-"""Step 3: from columns of text to numbers, dates and labels."""
+"""The third step of reading a table: parsing columns of text into numbers, dates and labels."""

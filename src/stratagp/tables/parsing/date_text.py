@@ -1,4 +1,4 @@
-"""Dates and times as people write them. Polars parses the day, and the clock is added to it."""
+"""Parsing dates and times as people write them. The day and the time of day are parsed separately, and added."""
 
 import polars as pl
 
@@ -14,20 +14,21 @@ _ISO_DURATION = r"^p(?:(?<D>\d+)d)?(?:t(?:(?<H>\d+)h)?(?:(?<M>\d+)m)?(?:(?<S>[\d
 
 
 def need_an_order(text: pl.Series) -> pl.Series:
-    """The cells, like 03/04/2020, that do not show which number is the day."""
+    """Mark the cells, such as 03/04/2020, whose form does not show which number is the day."""
     return text.str.contains(r"^(\p{L}+,? )?\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)($|(,?\s+|[tT])\d\d?:)").fill_null(False)
 
 
 def look_like_dates(text: pl.Series) -> pl.Series:
-    """Real dates, and slips such as 2024-02-30."""
+    """Mark the cells that have the form of a date, including impossible ones such as 2024-02-30."""
     shaped = need_an_order(text) | text.str.contains(r"^\d{4}[-/.]\d\d?[-/.]\d\d?($|[ T]\d\d?:)")
     return shaped if shaped.all() else shaped | read_dates(text, "dmy").is_not_null()
 
 
 def _parse_days(day: pl.Series, order: str) -> pl.Series:
+    """Parse dates without a time, trying each known format in turn. `order` resolves ambiguous ones."""
     digits = day.str.replace_many({"/": "-", ".": "-", "年": "-", "月": "-", "日": ""})
     ordered = digits.set(~need_an_order(day), None)
-    # Polars would take one digit for a year.
+    # Require two final digits, because Polars would accept a single digit as a year.
     spelt = day.set(~day.str.contains(r"^[-\w/., ]+\d\d$"), None)
     words = spelt.str.extract_all(r"\p{L}+|\d+").list.eval(
         pl.element().filter(~pl.element().is_in(["st", "nd", "rd", "th"])).replace("sept", "sep")
@@ -45,14 +46,14 @@ def _parse_days(day: pl.Series, order: str) -> pl.Series:
     for cells, form in attempts:
         parsed = cells.str.to_date(form, strict=False)
         year = parsed.dt.year()
-        # %Y takes "20" for the year 20, and %y puts 69 a century later than POSIX does.
+        # Correct two habits of Polars: %Y reads "20" as the year 20, and %y reads 69 as 2069 where POSIX has 1969.
         parsed = parsed.set((year < 1000).fill_null(False), None)
         days = days.fill_null(parsed.dt.offset_by("-100y").zip_with(year == 2069, parsed) if "%y" in form else parsed)
     return days
 
 
 def read_dates(text: pl.Series, order: str) -> pl.Series:
-    """Datetimes, in UTC where a cell gives an offset, with null for a cell that is not a real date."""
+    """Parse cells as datetimes, converted to UTC where they give an offset. An invalid date gives null."""
     if text.str.contains(ISO_DATE).all() and (parsed := iso_datetimes(text)).count() == text.count():
         return parsed
     parts = text.str.to_lowercase().str.replace_all(r"\s", " ").str.extract_groups(_DAY_AND_CLOCK).struct.unnest()
@@ -68,9 +69,9 @@ def read_dates(text: pl.Series, order: str) -> pl.Series:
 
 
 def read_clocks(text: pl.Series) -> pl.Series:
-    """13:45, 1:45:30 pm, -30:00:00 or PT5M as a duration, with null for anything else."""
+    """Parse cells such as 13:45, 1:45:30 pm, -30:00:00 or PT5M as durations. Anything else gives null."""
     lower = text.str.to_lowercase().str.replace_all(r"\s", " ")
-    # A sign needs seconds, since -05:00 is more often a time zone.
+    # A minus sign is accepted only if there are seconds, since -05:00 is more often a time zone.
     negative = lower.str.contains(r"^[-−](p|.*:.*:)")
     lower = lower.str.slice(1).zip_with(negative, lower)
     days, hours, minutes, seconds = (
@@ -78,7 +79,7 @@ def read_clocks(text: pl.Series) -> pl.Series:
     )
     hour = pl.when(pl.col("half").is_null()).then(hours).otherwise(hours % 12 + 12 * (pl.col("half") == "pm"))
     clock = pl.when(pl.col("H").is_not_null()).then(hour * 3600 + minutes * 60 + seconds)
-    # Codes such as P1D are no durations unless the column has one with a clock.
+    # Text such as P1D may be a code, so it counts as a duration only if some cell also has a time part, as PT5M does.
     is_iso = pl.coalesce(*"DHMS").is_not_null() & bool(lower.str.contains(r"^p.*t\d").any())
     iso = pl.when(is_iso).then(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
     first, second = (

@@ -1,4 +1,4 @@
-"""A first look at each text column on its own: what it holds, and which spellings it proves."""
+"""Inferring what each column of text holds, and any decimal mark or date order that its own cells determine."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,10 @@ DAY_MICROSECONDS = 86_400_000_000
 
 @dataclass(frozen=True)
 class TextColumn:
-    """`text` is null in empty cells, and in the cells that a workbook `stored` as numbers."""
+    """A column of text with its inferred kind.
+
+    `text` is null in empty cells, and in the cells that a workbook stored as numbers, which are in `stored`.
+    """
 
     name: str
     kind: Kind
@@ -22,15 +25,15 @@ class TextColumn:
     stored: pl.Series | None = None
     readings: NumberReadings | None = None
     date_order: DateOrder = ""
-    limits: pl.Series | None = None  # the sign before each detection limit, such as "<"
+    limits: pl.Series | None = None  # The sign before each detection limit, such as "<".
 
 
 def infer_column(
     name: str, cells: pl.Series, stored: pl.Series | None, kind: Kind | None, missing: list[str]
 ) -> TextColumn:
-    """`kind` is None if it is to be inferred."""
+    """Blank out a column's missing values, and infer its kind unless `kind` gives it."""
     if stored is None and not missing and kind in (None, "number"):
-        # Most columns are bare numbers, and need no search for spellings of an empty cell.
+        # Most columns are plain numbers, so skip the search for the many spellings of an empty cell.
         plain = plain_numbers(cells)
         if 0 < plain.is_finite().sum() == cells.count():
             return TextColumn(name, "number", cells, None, read_numbers(cells))
@@ -49,7 +52,7 @@ def infer_column(
         limits = written.str.extract(LIMIT, 0)
         readings = read_numbers(written.str.replace(LIMIT, "") if limits.count() else written)
         fits = readings.fits if stored is None else readings.fits | stored.is_not_null()
-        # Bands such as "<5", "5-10" and ">10" are labels, so limits count only beside measured values.
+        # Bands such as "<5", "5-10" and ">10" are labels. So "<5" is a detection limit only among measured values.
         measured = fits & limits.is_null()
         has_limits = (
             limits.count() > 0 and text.filter(measured).n_unique() > text.filter(~fits).drop_nulls().n_unique()
@@ -63,6 +66,7 @@ def infer_column(
 
 
 def _other_kind(text: pl.Series) -> Kind:
+    """Infer the kind of a column that does not hold numbers."""
     if not text.count():
         return "text"
     if truth_values(text).count() == text.count():
@@ -79,7 +83,7 @@ def _other_kind(text: pl.Series) -> Kind:
 
 
 def _proven_order(text: pl.Series) -> DateOrder:
-    """The order under which more of the cells are real dates, or "" for a tie."""
+    """Return the date order under which more of the cells are valid dates, or "" for a tie."""
     doubtful = text.filter(need_an_order(text))
     day_first, month_first = (read_dates(doubtful, order).count() for order in ("dmy", "mdy"))
     return "" if day_first == month_first else "dmy" if day_first > month_first else "mdy"

@@ -1,4 +1,4 @@
-"""Labels as people write them, some of which look like an empty cell."""
+"""Reading categorical labels, some of which, such as "NA" or "-", look like a mark for an empty cell."""
 
 import polars as pl
 
@@ -6,7 +6,7 @@ from stratagp.common.messages import listed, quoted
 from stratagp.encoding.cells import MISSING, blank_out, with_plain_spaces
 from stratagp.tables.rules import ColumnRule
 
-# Each is a label in a column that has one of its companions.
+# Each key usually marks an empty cell, but is a label in a column that also has one of the listed labels.
 _COMPANIONS = {
     **dict.fromkeys(("-", "--", "---", "–"), ("+", "++", "+++", "+/-", "±")),
     "NA": ("EU", "EMEA", "APAC", "LATAM", "ANZ", "MEA", "OC"),
@@ -17,12 +17,15 @@ _COMPANIONS = {
 def read_labels(
     name: str, text: pl.Series, forced: bool, learnt: ColumnRule | None, notes: list[str]
 ) -> tuple[pl.Series, tuple[str, ...]]:
-    """The labels, and the spellings of an empty cell that are kept among them. `forced` is for --categorical."""
+    """Return a column's labels, and the spellings of an empty cell that were kept as labels.
+
+    With `forced`, as for --categorical, all such spellings are kept. With `learnt`, the training file's choice applies.
+    """
     text = with_plain_spaces(text)
     if learnt is not None:
         return blank_out(text, [spelling for spelling in MISSING if spelling not in learnt.labels]), learnt.labels
     distinct = text.drop_nulls().unique(maintain_order=True)
-    # A spreadsheet's errors are never labels.
+    # A spreadsheet's error values, such as #N/A, are never labels.
     doubtful = distinct.filter(distinct.str.to_lowercase().is_in(MISSING) & ~distinct.str.starts_with("#"))
     kept = [cell for cell in doubtful if forced or distinct.is_in(list(_COMPANIONS.get(cell, ()))).any()]
     spellings = tuple(sorted({cell.lower() for cell in kept}))

@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1,234.5 or 1.234,5, (12) or 12-, $5 or 5 kg or 5%."""
+"""Parsing numbers as people write them: 1,234.5 or 1.234,5, (12) or 12-, $5 or 5 kg or 5%."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,23 +16,24 @@ _PARTS = rf"^(?<sign>[-+]?)(?<before>{_CURRENCY} ?)?(?<digits>{_DIGITS})(?<after
 
 @dataclass(frozen=True)
 class NumberReadings:
-    """Each cell's value under either decimal mark, null where it has none, and its unit."""
+    """Each cell's unit, and its value under each of the two decimal marks, which is null if it cannot be read so."""
 
     by_decimal: dict[str, pl.Series]
     units: pl.Series
 
     @property
     def fits(self) -> pl.Series:
+        """Whether each cell is a number under at least one decimal mark."""
         return self.by_decimal["."].is_not_null() | self.by_decimal[","].is_not_null()
 
     @property
     def doubtful(self) -> pl.Series:
-        """The cells, like 1,234, that have two different values."""
+        """Whether each cell's value depends on the decimal mark, as that of 1,234 does."""
         return (self.by_decimal["."] != self.by_decimal[","]).fill_null(False)
 
     @cached_property
     def decimal(self) -> str:
-        """The decimal mark that more cells prove, or "" if none proves either."""
+        """The decimal mark under which more cells are numbers, or "" if no cell distinguishes the two."""
         point, comma = (self.by_decimal[mark].is_not_null() for mark in ".,")
         if point.equals(comma):
             return ""
@@ -40,9 +41,10 @@ class NumberReadings:
 
 
 def read_numbers(text: pl.Series) -> NumberReadings:
+    """Parse each cell under both decimal marks, and split off its unit."""
     plain = plain_numbers(text)
     if plain.null_count() == text.null_count():
-        # The common case, a column that a program wrote, needs none of the work below.
+        # A column that a program wrote, which is the common case, needs none of the work below.
         grouped = text.str.contains(r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$")
         comma = plain_numbers(text.str.replace(".", "", literal=True))
         comma = comma.set((text.str.contains(".", literal=True) & ~grouped).fill_null(False), None)
@@ -57,11 +59,12 @@ def read_numbers(text: pl.Series) -> NumberReadings:
 
 
 def _parse(digits: pl.Series, decimal: str, units: pl.Series) -> pl.Series:
+    """Parse digits under one decimal mark, with the other as a thousands separator. Percentages become fractions."""
     group = "[,' ]" if decimal == "." else "[.' ]"
     # Groups of three, or the Indian 12,34,567.
     whole = f"[0-9]*|[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+|[1-9][0-9]?(,[0-9]{{2}})+,[0-9]{{3}}"
     valid = digits.str.contains(f"^[-+]?({whole})([{decimal}][0-9]*)?([eE][-+]?[0-9]+)?$")
     plain = digits.set(~valid.fill_null(False), None).str.replace_all(group, "").str.replace(",", ".")
     values = plain_numbers(plain)
-    # Through the text, so that 7.3% is exactly the 0.073 that a workbook stores.
+    # Scale percentages in the text, not by division, so that 7.3% is exactly the 0.073 that a workbook stores.
     return plain_numbers(plain + "e-2").fill_null(values / 100).zip_with(units == "%", values)

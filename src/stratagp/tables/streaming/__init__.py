@@ -1,1 +1,1 @@
-"""The same steps a piece at a time, for large files and folders."""
+"""Reading large files and folders of files one piece at a time."""

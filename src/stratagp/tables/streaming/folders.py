@@ -1,4 +1,4 @@
-"""The tables in a folder, and the columns that its sub-folders' names give them."""
+"""Finding the table files in a folder, and the partition columns in the names of its subfolders."""
 
 import re
 from pathlib import Path
@@ -8,12 +8,12 @@ from stratagp.common.errors import InputError
 from stratagp.common.messages import quoted
 
 _SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".parquet", ".pq", ".feather", ".arrow", ".jsonl", ".ndjson")
-# Their files still hold the rows that a log says were deleted or replaced.
+# The marks of table formats with a transaction log, whose data files may still hold deleted or replaced rows.
 _LOGGED_TABLES = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi", "metadata/*.metadata.json": "an Iceberg"}
 
 
 def table_files(folder: Path) -> list[Path]:
-    """At any depth, in order of name. Hidden files and markers such as _SUCCESS are no tables."""
+    """List the table files at any depth, sorted by name, without hidden files and markers such as _SUCCESS."""
     paths = sorted(folder.rglob("*"))
     around = [parent / log for parent in folder.resolve().parents for log in ("_delta_log", ".hoodie")]
     for path in paths + [log for log in around if log.exists()]:
@@ -36,7 +36,7 @@ def table_files(folder: Path) -> list[Path]:
 
 
 def partition_values(file: Path) -> dict[str, str | None]:
-    """The cells that folders such as year=2020 stand for, as Hive, Spark and Arrow write them."""
+    """Return the column values that folder names such as year=2020 encode, as Hive, Spark and Arrow write them."""
     pairs = (part.partition("=") for part in file.parts[:-1])
     return {
         unquote(name): None if value in ("", "__HIVE_DEFAULT_PARTITION__") else unquote(value)

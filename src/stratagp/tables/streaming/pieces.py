@@ -20,13 +20,16 @@ from stratagp.tables.streaming.folders import partition_values, table_files
 
 @dataclass(frozen=True)
 class Piece:
+    """Some consecutive rows of a file, with the reader's notes on them."""
+
     body: Body
-    file: str  # its name within the folder, or "" if the source is one file
+    file: str  # The file's name within the folder, or "" if the source is a single file.
     notes: list[str]
 
 
 @contextmanager
 def errors_naming(file: str) -> Iterator[None]:
+    """Put the file's name, if there is one, in front of any `InputError` from the block."""
     try:
         yield
     except InputError as error:
@@ -35,7 +38,7 @@ def errors_naming(file: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Pieces:
-    """In order. It can be gone through more than once."""
+    """This process's pieces of a file or a folder, in order. It can be iterated more than once."""
 
     source: Location
     reader: Reader
@@ -45,7 +48,7 @@ class Pieces:
         root, (rank, n_processes, _), turns = Path(self.source), self.processes, count()
         files = table_files(root) if root.is_dir() else [root]
         by_file = len(files) >= n_processes
-        # Small enough that every process gets some.
+        # If processes must share a file, its pieces are made small enough that each process gets some.
         reader = replace(
             self.reader,
             fewest_pieces=1 if by_file else 4 * n_processes,
@@ -76,7 +79,10 @@ class Pieces:
 
 
 def like_earlier(cells: pl.DataFrame, kinds: dict[str, str]) -> pl.DataFrame:
-    """The columns in the order of `kinds`, which gathers what each has held in the pieces so far."""
+    """Check that a piece has the same columns and kinds of value as the earlier ones, and put them in that order.
+
+    `kinds` records each column's kind of value so far, and is updated.
+    """
     if odd := sorted(set(kinds or cells.columns) ^ set(cells.columns)):
         raise InputError(f"The parts do not have the same columns: only some have {listed([*map(quoted, odd)])}.")
     for column in cells:

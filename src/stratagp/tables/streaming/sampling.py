@@ -1,4 +1,4 @@
-"""A fair sample of a stream's rows, from one pass. Every process ends up with the same one."""
+"""Drawing a uniform random sample of a stream's rows in one pass. All processes end up with the same sample."""
 
 import io
 from collections.abc import Sequence
@@ -19,31 +19,37 @@ from stratagp.tables.streaming.pieces import Piece, Pieces, like_earlier
 MOST_ROWS = 200_000
 _MOST_CELLS = 1 << 22
 _FEWEST_ROWS = 2100
-# Above a classifier's limit, so a target with more values is no set of classes.
+# This is more classes than a classifier allows, so a target with more distinct values is not tracked.
 _MOST_LABELS = 1024
 _MOST_NOTES = 10
-# Data that was drawn from a small seed, such as 0, would be ordered like sampling keys from the same seed.
+# An arbitrary large seed. With a small one such as 0, the sampling keys could correlate with data generated from it.
 _STREAM = 0x5A3D_91C7_E24B_F608
-# No header can give a column these names.
+# Names for the bookkeeping columns, which no header can contain.
 _KEY, _ORDER, _LINE, _EXTRA = "\0key", "\0order", "\0line", "\0extra"
 
 
 class Sample(NamedTuple):
+    """A random sample of a source's rows."""
+
     body: Body
-    n_rows: int  # in the whole source
-    n_own_rows: int  # in this process's share
-    is_extra: pl.Series  # of each row: whether it is here only because its target might be a rare class
+    n_rows: int  # The number of rows in the whole source.
+    n_own_rows: int  # The number of rows in this process's share.
+    is_extra: pl.Series  # Marks the rows that are included only because their target might be a rare class.
     notes: list[str]
 
 
 def _stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    """Concatenate frames, after checking that their columns agree."""
     kinds: dict[str, str] = {}
     parts = [like_earlier(frame, kinds) for frame in frames]
     return pl.concat(parts, how="vertical_relaxed", rechunk=True)
 
 
 class _Reservoir:
-    """The rows with the smallest random keys, and one row for each label, so that no rare class is missed."""
+    """A reservoir sample: the rows with the smallest random keys, plus the first row of each label.
+
+    The extra rows make sure that no rare class is missed.
+    """
 
     def __init__(self, first: Body, label: str | None, rank: int) -> None:
         self.size = min(max(_MOST_CELLS // first.cells.width, _FEWEST_ROWS), MOST_ROWS)
@@ -53,6 +59,7 @@ class _Reservoir:
         self.n_rows, self.highest_key = 0, 1.0
 
     def _first_with_new_labels(self, cells: pl.DataFrame) -> list[int]:
+        """Return the index of the first row of each label that has not been seen before."""
         if self.label is None or len(self.labels) > _MOST_LABELS or cells[self.label].dtype.is_nested():
             return []
         labels = nameless(cells[self.label])
@@ -62,6 +69,7 @@ class _Reservoir:
         return list(new.values()) if len(self.labels) <= _MOST_LABELS else []
 
     def add(self, piece: Piece) -> None:
+        """Give each of a piece's rows a random key, and keep those that may end up in the sample."""
         cells, lines = piece.body.cells, piece.body.lines
         keys, is_first = self.generator.random(cells.height), np.zeros(cells.height, bool)
         is_first[self._first_with_new_labels(cells)] = True
@@ -71,7 +79,7 @@ class _Reservoir:
         places = lines[rows].cast(pl.String) + f" of {quoted(piece.file, 300)}" if piece.file else lines[rows]
         marks = pl.Series(_KEY, keys[rows]), pl.Series(_ORDER, self.n_rows + rows), places.alias(_LINE)
         extra = pl.Series(_EXTRA, is_first[rows])
-        # Text that is picked from a piece keeps all of the piece in memory, until it is copied.
+        # Selected text still refers to the whole piece's memory, so it is copied by writing it out and reading it back.
         self.frames.append(_unpacked(_packed(cells[rows].with_columns(*marks, extra))))
         self.n_rows += cells.height
         if sum(frame.height for frame in self.frames) > 1.5 * self.size:
@@ -79,6 +87,7 @@ class _Reservoir:
             self.highest_key = self.frames[0][_KEY][self.size - 1]
 
     def smallest(self, count: int) -> pl.DataFrame:
+        """Return the `count` rows with the smallest keys, and the rows that were kept for their labels."""
         rows = _stacked(self.frames).sort(_KEY)
         wanted = pl.col(_EXTRA) & (len(self.labels) <= _MOST_LABELS)
         return rows.filter((pl.int_range(pl.len()) < count) | wanted)
@@ -95,7 +104,7 @@ def _unpacked(content: bytes) -> pl.DataFrame:
 
 
 def sample_rows(pieces: Pieces, targets: Sequence[str] = ()) -> Sample:
-    """Up to 200,000 rows, in the source's order, and a row of each rare label. A smaller source is returned whole."""
+    """Sample up to 200,000 rows, and a row of each rare label, in the source's order. A small source is kept whole."""
     reservoir, first, processes = None, None, pieces.processes
     notes: dict[str, None] = {}
     unusable: dict[str, str] = {}

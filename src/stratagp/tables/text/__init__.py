@@ -1,1 +1,1 @@
-"""Step 2: from text, or the cells of a sheet, to named columns of text."""
+"""The second step of reading a table: turning text, or a sheet's cells, into named columns of text."""

@@ -1,4 +1,4 @@
-"""The rows among a table's that are not data: units, comments, footnotes and summaries."""
+"""Recognising the rows of a table that are not data: units, comments, footnotes and summaries."""
 
 import re
 
@@ -12,7 +12,7 @@ from stratagp.tables.text.header import is_value
 _MOST_UNIT_ROWS, _MOST_LAST_ROWS = 3, 12
 _TOTAL = re.compile(r"(grand )?totals?|sum|summe|gesamt|totale|totaal|合计|合計|итого")
 _AVERAGE = re.compile(r"(overall |grand )?(average|mean)s?|avg|median|mittelwert|moyenne|promedio|平均|среднее")
-# These are also names, states and answers, so one alone is no summary.
+# These words can also be ordinary labels, so a single such row is not taken for a summary.
 _STATISTIC = re.compile(
     r"n|count|min(imum)?|max(imum)?|range|s\.?d|s\.?e\.?m?|%? ?(cv|rsd) ?%?|var(iance)?|"
     r"(std?\.?|standard) ?(dev(iation)?|err(or)?)?"
@@ -20,11 +20,12 @@ _STATISTIC = re.compile(
 
 
 def usual_size(rows: pl.DataFrame) -> int:
+    """Return the commonest number of cells among the rows that are not blank."""
     return int(rows.filter(pl.col("filled") > 0)["size"].mode().to_numpy().max(initial=1))
 
 
 def count_unit_rows(rows: pl.DataFrame) -> int:
-    """How many of the first rows have no value, and have words where the row below them has values."""
+    """Count the rows of units at the top: those with no numbers, and with words where the data below has values."""
     top = rows["cells"].head(_MOST_UNIT_ROWS + 1).to_list()
     count = next((index for index, row in enumerate(top) if any(map(is_value, row))), 0)
     words = [
@@ -36,7 +37,7 @@ def count_unit_rows(rows: pl.DataFrame) -> int:
 
 
 def without_asides(rows: pl.DataFrame, titles: list[str] | None, grid: Grid, notes: list[str]) -> pl.DataFrame:
-    """The rows that are data."""
+    """Remove blank rows, comments, footnotes and summary rows, and add a note on each kind that is removed."""
     word = line_word(grid.dialect)
     width = len(titles) if titles else usual_size(rows)
     if width == 1:
@@ -48,10 +49,10 @@ def without_asides(rows: pl.DataFrame, titles: list[str] | None, grid: Grid, not
     is_alone = (pl.col("filled") == 1) & first.str.contains("^#+ [^0-9]")
     comment &= is_alone | (pl.col("size") != usual_size(rows))
     if titles:
-        # The rule that Markdown and SQL shells draw below a header.
+        # Also remove the line of dashes that Markdown and SQL shells draw below a header.
         top = rows.head(1).filter(pl.col("cells").list.join(",").str.contains(r"^,?([:+=-]{3,},?)+$"))
         comment |= pl.col("index").is_in(top["index"].to_list())
-    # Few rows can be one, and the full test is slow.
+    # The full test is slow, so it is applied only to the few rows that could be comments.
     suspects = rows.filter((pl.int_range(pl.len()) == 0) | first.str.contains("^[#`]"))
     asides = suspects.filter(comment)["line"].to_list()
     if blank := rows.select(((pl.col("filled") == 0) & (pl.col("size") == width)).sum()).item():
@@ -70,7 +71,7 @@ def without_asides(rows: pl.DataFrame, titles: list[str] | None, grid: Grid, not
 
 
 def _footnotes(rows: pl.DataFrame, width: int) -> int:
-    """How many of the last rows are lone sentences, set off from the table by a blank row."""
+    """Count the footnotes at the end: rows that hold one sentence each, after a blank row."""
     for count, row in enumerate(rows.tail(min(10, max(0, rows.height - 1))).reverse().iter_rows(named=True), 1):
         text = "".join(row["cells"])
         if width < 3 or row["filled"] > 1 or is_value(text) or " " not in text:
@@ -81,7 +82,7 @@ def _footnotes(rows: pl.DataFrame, width: int) -> int:
 
 
 def _summary_labels(rows: pl.DataFrame) -> list[str]:
-    """The labels of the last rows, if they are totals, averages and the like."""
+    """Return the labels of the rows at the end that are totals, averages or other summaries."""
     labels: list[str] = []
     for row in rows["cells"].tail(min(_MOST_LAST_ROWS, max(0, rows.height - 2))).reverse().to_list():
         words = {cell for cell in row if cell.lower() not in MISSING and not is_value(cell)}

@@ -1,4 +1,4 @@
-"""Giving each column of a file a name of its own. Both functions map a column's place to its name."""
+"""Giving each column of a file a unique name. Both functions return a dict from a column's index to its name."""
 
 import unicodedata
 
@@ -11,6 +11,7 @@ from stratagp.tables.rules import Rules
 def name_by_header(
     titles: list[str], empty: list[bool], options: ReadOptions, where: str, notes: list[str]
 ) -> dict[int, str]:
+    """Name the columns by their titles, leaving out empty columns with no title and resolving repeated titles."""
     titles = [unicodedata.normalize("NFC", " ".join(title.split())) for title in titles]
     names: dict[int, str] = {}
     places: dict[str, int] = {}
@@ -37,6 +38,7 @@ def name_by_header(
 
 
 def name_by_position(empty: list[bool], rules: Rules | None, optional: list[str], notes: list[str]) -> dict[int, str]:
+    """Name the columns of a file with no header: as in the training file if there are `rules`, or else by number."""
     filled = [place for place, is_empty in enumerate(empty) if not is_empty]
     trimmed = range(filled[0], filled[-1] + 1)
     if rules is None:

@@ -1,4 +1,4 @@
-"""From bytes to text, and from text to pieces that hold whole records."""
+"""Decoding bytes to text, and cutting text into pieces that hold whole records."""
 
 import io
 import re
@@ -21,6 +21,7 @@ _NOT_TEXT = (
 
 
 def _decode(data: bytes, encoding: str | None, notes: list[str]) -> str:
+    """Decode bytes in the given encoding, or else in the first of the usual ones that is valid."""
     if encoding is not None:
         try:
             return data.decode(encoding)
@@ -38,7 +39,7 @@ def _decode(data: bytes, encoding: str | None, notes: list[str]) -> str:
 
 
 def _whole_characters(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """The same bytes, cut where no character is split. Each part repeats the file's byte-order mark."""
+    """Cut the bytes into parts that split no character. Each part starts with the file's byte-order mark, if any."""
     mark, held = b"", b""
     for index, (block, following) in enumerate(pairwise(chain(blocks, [b""]))):
         held += block
@@ -50,7 +51,7 @@ def _whole_characters(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def decoded(blocks: Iterable[bytes], encoding: str | None, notes: list[str]) -> Iterator[str]:
-    """The text, with "\\n" for every line end, and without a byte-order mark or NUL padding."""
+    """Yield the decoded text, with every line ending made a newline, and without a byte-order mark or NUL bytes."""
     line_ends = io.IncrementalNewlineDecoder(None, translate=True)
     for index, data in enumerate(_whole_characters(blocks)):
         text = _decode(data, encoding, notes)
@@ -63,11 +64,15 @@ def decoded(blocks: Iterable[bytes], encoding: str | None, notes: list[str]) -> 
 
 
 def whole_records(texts: Iterable[str], size: int, quotes: bool) -> Iterator[tuple[str, bool]]:
-    """Pieces of about `size` characters, and whether more follow. With `quotes`, a cell may span lines."""
+    """Yield pieces of about `size` characters that end between records, each with whether more pieces follow.
+
+    With `quotes`, a quoted cell may span lines.
+    """
     ready, held = "", ""
     for text in texts:
         held += text
-        # A short last piece joins the one before, since totals and footnotes are told from the rows above.
+        # A short last piece joins the one before it, since totals and footnotes are recognised from the rows above
+        # them.
         if len(held) >= size and (end := _last_record_end(held) if quotes else held.rfind("\n") + 1):
             if ready:
                 yield ready, True
@@ -78,13 +83,13 @@ def whole_records(texts: Iterable[str], size: int, quotes: bool) -> Iterator[tup
 
 
 def _last_record_end(text: str) -> int:
-    """Just after the last line end that is outside quotes, or 0 if more text is needed."""
+    """Return the position just after the last line ending that is outside quotes, or 0 if there is none."""
     last = end = text.rfind("\n") + 1
     quotes = text.count('"', 0, end)
     while quotes % 2 and end:
         before = text.rfind("\n", 0, end - 1) + 1
         quotes, end = quotes - text.count('"', before, end), before
         if last - end > 4 * MAX_CELL_CHARACTERS:
-            # No cell is that long, so the odd quote is an inch mark.
+            # No cell is this long, so the unmatched quote must be a literal character, such as an inch mark.
             return last
     return end

@@ -1,7 +1,7 @@
 """Splitting delimited text into cells.
 
-Polars' CSV reader pads short rows without a word and does not say which line a row came from, so
-quoted text goes through the csv module, and Polars does the splitting into columns.
+Polars' CSV reader silently pads short rows, and does not report which line a row came from. So quoted text is parsed by
+the csv module, and Polars only splits the result into columns.
 """
 
 import csv
@@ -29,7 +29,10 @@ _NONE = "\0"
 
 
 def split_text(text: str, options: ReadOptions, rules: Rules | None, notes: list[str], lines_before: int = 0) -> Grid:
-    """`lines_before` counts the lines of the file's earlier pieces."""
+    """Split text into a grid of cells, detecting the separator if necessary.
+
+    `lines_before` is the number of lines in the file's earlier pieces.
+    """
     check_limit(text.count("\n"), MAX_CELLS // 4, "lines")
     skipped = options.skip_rows or 0
     declared = re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE)
@@ -58,7 +61,7 @@ def split_text(text: str, options: ReadOptions, rules: Rules | None, notes: list
 
 
 def _unquote(text: str, separator: str, skipped: int) -> tuple[list[str], list[int]]:
-    """Each record with its cells joined by NUL, and the line on which it starts."""
+    """Parse quoted text. Return each record with its cells joined by NUL, and the line on which each starts."""
     # Padding after a closing quote is harmless, but the strict reader would refuse it.
     padding = " +$" if separator == " " else f'(?<=") +(?={re.escape(separator)}|$)'
     if separator == " " or '" ' in text:
@@ -77,14 +80,14 @@ def _unquote(text: str, separator: str, skipped: int) -> tuple[list[str], list[i
                 "limit. A closing quote may be missing."
             ) from None
         raise InputError(
-            f"Line {line} has a quoted cell that does not end with a quote. Mend it, check --separator, "
+            f"Line {line} has a quoted cell that does not end with a quote. Correct it, check --separator, "
             "or pass over the lines above the table with --skip-rows."
         ) from None
     return records, starts[:-1]
 
 
 def _find_separator(text: str, options: ReadOptions, rules: Rules | None) -> str:
-    """The separator that gives the most rows the same number of cells."""
+    """Choose the separator that gives the most rows the same number of cells."""
     lines = [line for line in text[: 1 << 21].split("\n")[:_SAMPLE_LINES] if line.strip()]
     lines = [line for line in lines if not line.startswith(("# ", "```"))] or lines
     if not lines or _is_one_column(lines, options, rules):
@@ -93,14 +96,15 @@ def _find_separator(text: str, options: ReadOptions, rules: Rules | None) -> str
     # The comma is last, so that it loses a tie: it may be a decimal mark.
     for separator in "\t;| ,":
         rows = _sample_rows(lines, separator)
-        # The later rows, because titles come first.
+        # Take the width from the later rows, because titles come first.
         width = usual_width(rows[len(rows) // 2 :])
         score = float(sum(len(row) == width for row in rows))
         if width == 1 or score * 2 < len(rows):
-            # Too ragged to trust, but better than none, which would hide the ragged rows.
+            # The rows are too ragged to be sure. Still prefer this to no separator, which would hide that they are
+            # ragged.
             score = 0.1 if separator != " " and (width > 1 or all(len(row) > 1 for row in rows[:2])) else 0
         elif separator == " ":
-            # Spaces also occur within cells, so they compete only where they part numbers.
+            # Spaces also occur within cells, so they count as separators only if they separate numbers.
             share = sum(bool(_NUMBER.fullmatch(cell)) for cell in rows[-1]) / max(1, len(rows[-1]))
             score = score if share == 1 else 0.05 if share > 0 else 0
         if score > best_score:
@@ -109,7 +113,7 @@ def _find_separator(text: str, options: ReadOptions, rules: Rules | None) -> str
 
 
 def _spaces_also_part(lines: list[str]) -> bool:
-    """Whether what lies between tabs is itself several numbers, aligned with spaces."""
+    """Return whether the cells between tabs are themselves several numbers that are separated by spaces."""
     tabbed = [line for line in lines if "\t" in line]
     later = _sample_rows(tabbed, "\t")[len(tabbed) // 2 :]
     return len(set(map(len, _sample_rows(tabbed, " ")))) == 1 and all(
@@ -118,6 +122,7 @@ def _spaces_also_part(lines: list[str]) -> bool:
 
 
 def _sample_rows(lines: list[str], separator: str) -> list[list[str]]:
+    """Split sample lines on a candidate separator."""
     if separator == " ":
         lines = [line.replace("\t", " ").strip() for line in lines]
     try:
@@ -128,9 +133,9 @@ def _sample_rows(lines: list[str], separator: str) -> list[list[str]]:
 
 
 def _is_one_column(lines: list[str], options: ReadOptions, rules: Rules | None) -> bool:
-    """Whether the commas and spaces in these lines are inside the cells of a single column."""
+    """Return whether the file has a single column, so that its commas and spaces lie inside cells."""
     if rules and rules.header and fold(lines[0].strip('"')) in (names := set(map(fold, rules.names))):
-        # The first line may also be a title that happens to be a column's name, above a header of several.
+        # The first line may be a title that happens to be a column's name, so check that no later line is a header.
         cells = ({fold(cell.strip('" ')) for cell in re.split("[,;\t|]", line)} for line in lines[1:])
         return all(len(names & row) < 2 for row in cells)
     numbers = [bool(_NUMBER_WITH_COMMA.fullmatch(line.strip())) for line in lines]

@@ -19,12 +19,12 @@ _VALUE = re.compile(
 
 
 def is_value(cell: str) -> bool:
-    """Whether a cell looks like a number, a date or a truth value, rather than like a name."""
+    """Return whether a cell looks like a number, a date or a truth value, and not like a name."""
     return cell == UNSAVED or (len(cell) < 60 and bool(_VALUE.fullmatch(cell.lower())))
 
 
 def usual_width(rows: list[list[str]]) -> int:
-    """The commonest number of cells. The larger wins a tie, since short rows are the likelier fault."""
+    """Return the commonest number of cells in a row. The larger wins a tie, since short rows are the likelier fault."""
     counts = Counter(map(len, rows))
     return max(counts, key=lambda width: (counts[width], width))
 
@@ -32,7 +32,10 @@ def usual_width(rows: list[list[str]]) -> int:
 def find_start(
     rows: list[list[str]], places: Sequence[str], dialect: str, options: ReadOptions, rules: Rules | None
 ) -> tuple[int, bool]:
-    """The index of the table's first row among the top `rows` of a file, and whether it is a header."""
+    """Return the index of the table's first row among the top `rows` of a file, and whether that row is a header.
+
+    `places` has each row's name, such as "Line 3", for messages.
+    """
     filled = [index for index, row in enumerate(rows) if any(row)]
     later = [rows[index] for index in filled[len(filled) // 2 :]]
     missing = {*MISSING, *MISSING_AMONG_NUMBERS, *(spelling.lower() for spelling in options.missing)}
@@ -54,7 +57,10 @@ def find_start(
 
 
 class _Top:
-    """The top rows of a file, judged against its later rows, which are taken to be data."""
+    """The top rows of a file, which are compared with its later rows to find the header.
+
+    The later rows are assumed to be data. A column is "typed" if most of its later cells are values and not words.
+    """
 
     def __init__(self, rows: list[list[str]], later: list[list[str]], missing: set[str], dialect: str) -> None:
         self.rows, self.missing, self.dialect = rows, missing, dialect
@@ -65,25 +71,29 @@ class _Top:
         self.typed = [place for place, (values, words) in enumerate(tallies) if values > words]
 
     def tally(self, cells: Sequence[str]) -> tuple[int, int]:
-        """How many of the cells are values, and how many are words."""
+        """Count the cells that are values, and those that are words. Missing values count as neither."""
         kinds = [is_value(cell) for cell in cells if cell.lower() not in self.missing]
         return sum(kinds), len(kinds) - sum(kinds)
 
     def typed_cells(self, index: int) -> list[str]:
+        """Return a row's cells in the typed columns."""
         return [self.rows[index][place] for place in self.typed if place < len(self.rows[index])]
 
     def is_wide(self, index: int) -> bool:
+        """Return whether a row fills more than half of the columns that the data uses."""
         return 2 * sum(map(bool, self.rows[index])) > self.active
 
     def is_comment(self, index: int) -> bool:
+        """Return whether a row starts as a comment does, and not as a value such as #12 or #N/A."""
         first = self.rows[index][0]
         return first.startswith(("#", "```")) and not re.match(r"#\w*\d", first) and first.lower() not in MISSING
 
     def start(
         self, candidates: list[int], places: Sequence[str], header: bool | None, rules: Rules | None
     ) -> tuple[int, bool]:
+        """Choose the table's first row among the `candidates`, and say whether it is a header."""
         if not self.typed:
-            # All words: nothing tells a header from data, and most files have one.
+            # With no typed column, nothing distinguishes a header from data, and most files have one.
             first = next((i for i in candidates if self.is_wide(i) and self.could_name(i)), candidates[0])
             return first, header if header is not None else rules is None or rules.header
         headers: list[int] = []
@@ -99,7 +109,8 @@ class _Top:
             elif words and self.is_wide(index) and self.could_name(index):
                 headers.append(index)
         if headers:
-            # A blank row parts a preamble from the table. Group names and units repeat or leave gaps.
+            # Consider only the rows after the last blank one, which ends any preamble. Of those, the header has the
+            # most distinct names, since rows of group names or units repeat cells or leave gaps.
             blank = max((i for i in range(headers[-1]) if not any(self.rows[i])), default=-1)
             block = [index for index in headers if index > blank]
             plain = [index for index in block if not self.is_comment(index)] or block[-1:]
@@ -113,12 +124,16 @@ class _Top:
         return first, bool(header)
 
     def could_name(self, index: int) -> bool:
-        """A title has too many cells to be the header. A comment must be the last, with a name for each column."""
+        """Return whether a row could be the header.
+
+        An ordinary row cannot if it has far too many cells, as a title split on spaces does. A comment can only if it
+        is the last comment and has a name for each column.
+        """
         row = self.rows[index]
         if not self.is_comment(index):
             return sum(cell != "#" for cell in row) < 2 * self.width
         below = next((at for at in range(index + 1, len(self.rows)) if any(self.rows[at])), None)
-        # Elsewhere than before spaces, a lone "#" may be a column's name.
+        # Unless the separator is a space, a lone "#" may itself be a column's name.
         sizes = {len(row)} if row[0] != "#" else {len(row) - 1} if self.dialect == " " else {len(row) - 1, len(row)}
         is_last = (
             below is None
@@ -128,7 +143,11 @@ class _Top:
         return self.width in sizes and self.width > 1 and is_last
 
     def might_name(self, index: int) -> bool:
-        """Whether a row of mostly values has a word among them, or counts up as years or wavelengths do."""
+        """Return whether a row of mostly values might still be a header.
+
+        It might if it has a word in a typed column, or if it counts up as years or wavelengths do and the next row does
+        not.
+        """
 
         def counts_up(at: int) -> bool:
             cells = [cell for cell in self.typed_cells(at) if cell]

@@ -1,4 +1,4 @@
-"""Cutting the table out of a grid: titles, comments, blank rows and totals go, and ragged rows are caught."""
+"""Extracting the table from a grid: removing titles, comments, blank rows and totals, and handling ragged rows."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ _NO_UNIT = {"", "-", "–", "—", "[-]", "(-)"}
 
 
 def _rows_of(grid: Grid) -> pl.DataFrame:
-    """Each row's cells, line, index, size and filled cells. Blank rows at the file's end are left off."""
+    """Make a frame with each row's cells, line, index, size and number of filled cells, without final blank rows."""
     stripped = grid.rows.list.eval(pl.element().str.strip_chars(PADDING))
     rows = pl.DataFrame({"cells": stripped, "line": grid.lines}).with_row_index("index")
     rows = rows.with_columns(
@@ -30,6 +30,7 @@ def _rows_of(grid: Grid) -> pl.DataFrame:
 
 
 def _cells(rows: pl.DataFrame, width: int) -> pl.DataFrame:
+    """Spread the rows' lists of cells into `width` columns, with null for an empty cell."""
     check_limit(width * rows.height, MAX_CELLS, "cells")
     return rows.select(
         pl.col("cells").list.get(place, null_on_oob=True).replace("", None).alias(str(place)) for place in range(width)
@@ -41,7 +42,10 @@ def _named(frame: pl.DataFrame, names: dict[int, str]) -> pl.DataFrame:
 
 
 def find_body(grid: Grid, options: ReadOptions, rules: Rules | None, optional: list[str], notes: list[str]) -> Body:
-    """`optional` names the columns of `rules` that a file with no header may leave out."""
+    """Find the header, any units and the rows of data in a grid, and return the table with named columns.
+
+    `optional` names the columns of `rules` that a file with no header may leave out.
+    """
     word = line_word(grid.dialect)
     rows = _rows_of(grid).filter(pl.col("filled").cum_sum() > 0)
     if rows.is_empty():
@@ -56,7 +60,8 @@ def find_body(grid: Grid, options: ReadOptions, rules: Rules | None, optional: l
 
     units = rows["cells"][0].to_list() if rows.height else []
     n_units = count_unit_rows(rows) if has_header else 0
-    # One row of words may as well be a second header, so it takes the flag.
+    # A single row of words could also be a second header row, so it counts as units only with --units-row, if it is all
+    # dashes, or if the training file had the same row.
     is_dashes = has_header and len(units) > 1 and any(units) and set(units) <= _NO_UNIT
     if options.units_row or n_units > 1 or is_dashes or (rules and rules.units and units == rules.units):
         if lines := rows["line"].head(max(n_units, 1)).cast(pl.String).to_list():
@@ -81,7 +86,7 @@ def find_body(grid: Grid, options: ReadOptions, rules: Rules | None, optional: l
 
 
 def continue_body(grid: Grid, first: Body, options: ReadOptions, notes: list[str]) -> Body:
-    """A later piece of the file that began with `first`."""
+    """Extract the table from a later piece of a file, with the layout of its `first` piece."""
     titles = first.titles or [first.names.get(place, "") for place in range(first.width)]
     rows = without_asides(_rows_of(grid), titles, grid, notes)
     rows = _settle_ragged(rows, titles, options, notes)[0] if rows.height else rows
@@ -96,13 +101,16 @@ def continue_body(grid: Grid, first: Body, options: ReadOptions, notes: list[str
 
 
 def _are_numbers(rows: pl.Series, dialect: str) -> bool:
-    """Among commas, a decimal point must show that no cell is half of a number."""
+    """Return whether all cells are numbers.
+
+    In a comma-separated file, some cell must have a decimal point, to rule out numbers split at a decimal comma.
+    """
     cells = rows.explode()
     return plain_numbers(cells).null_count() == 0 and (dialect != "," or cells.str.contains(".", literal=True).any())
 
 
 def _aligned(titles: list[str], rows: pl.DataFrame, grid: Grid, notes: list[str]) -> list[str]:
-    """The header without NumPy's comment mark, and with a blank above R's row names."""
+    """Align the header with the rows, by dropping NumPy's comment mark or adding a blank title above row names."""
     size = usual_size(rows)
     if titles[0] == "#" and len(titles) == size + 1:
         notes.append("Took the last comment for the header. --no-header changes that.")
@@ -111,7 +119,7 @@ def _aligned(titles: list[str], rows: pl.DataFrame, grid: Grid, notes: list[str]
         names = rows["cells"].list.first()
         is_whole = names.cast(pl.Int64, strict=False).is_not_null().all()
         is_words = plain_numbers(names).is_null().any()
-        # Among commas, bare digits may be the start of a number with a decimal comma.
+        # In a comma-separated file, bare digits may be the first half of a number with a decimal comma.
         if names.is_unique().all() and (is_words or (is_whole and (grid.dialect != "," or grid.starts_quoted))):
             notes.append("The header is one name short, so the first column holds row names, as R writes them.")
             return ["", *titles]
@@ -124,6 +132,7 @@ def _aligned(titles: list[str], rows: pl.DataFrame, grid: Grid, notes: list[str]
 def _settle_ragged(
     rows: pl.DataFrame, titles: list[str] | None, options: ReadOptions, notes: list[str]
 ) -> tuple[pl.DataFrame, int]:
+    """Find the table's width, and refuse, pad or skip the rows of another width, as the options say."""
     usual = usual_size(rows)
     width = len(titles) if titles else usual
     if titles and usual < width and not any(titles[usual:]):
