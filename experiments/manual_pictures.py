@@ -209,6 +209,17 @@ def sets(figure: Figure) -> None:
     figure.colorbar(shown, label="classes in the set", ticks=[1, 2, 3]).ax.set_ylim(0.5, 3.5)
 
 
+def rare_class(figure: Figure) -> None:
+    generator = np.random.default_rng(0)
+    x = np.c_[generator.uniform(0, 1, 3000), generator.integers(20, 70, 3000)]
+    y = np.where(generator.random(3000) < 0.35 * x[:, 0] ** 4 * (70 - x[:, 1]) / 35, "bad", "good")
+    model = stratagp.DeepGPClassifier(effort="quick").fit(x[:1500], y[:1500])
+    assessment = reports.assess(model, x[1500:], y[1500:], costs={"bad": 10})
+    plots = reports.plot_precision_recall, reports.plot_costs, reports.plot_reliability
+    for plot, ax in zip(plots, figure.subplots(1, 3), strict=True):
+        plot(assessment, ax=ax)
+
+
 def inference(figure: Figure) -> None:
     (left, right), points = figure.subplots(1, 2), qmc.LatinHypercube(3, rng=0).random(50)
     runs = pd.DataFrame(points * [8, 2, 0.5] + [0, 2, 0], columns=["load", "stiffness", "play"])
@@ -234,6 +245,7 @@ def main() -> None:
         knowledge,
         knowledge_in_time,
         sets,
+        rare_class,
         inference,
     ):
         if draw.__name__ in sys.argv[1:] or len(sys.argv) == 1:

@@ -13,20 +13,22 @@ ClassThresholds = Float[np.ndarray, "classes levels"]
 _LEVELS = np.linspace(0, 1, 201)
 
 
-def _thresholds(needed: Float[np.ndarray, " rows"]) -> Thresholds:
-    """For each level, return the highest threshold that a new row's true class reaches at least that often."""
-    # A new row's true class may be less probable than that of any held-out row.
-    return np.quantile(np.r_[needed, 0], 1 - _LEVELS, method="lower")
-
-
 def set_thresholds(held_out: Chances, codes: Int[np.ndarray, " rows"]) -> Thresholds:
     """For each level, return the least probability that puts a class in a set. The likeliest class is always in it."""
-    return _thresholds(np.where(held_out.argmax(axis=1) == codes, 1, held_out[np.arange(len(codes)), codes])).round(4)
+    needed = np.where(held_out.argmax(axis=1) == codes, 1, held_out[np.arange(len(codes)), codes])
+    # A new row's true class may be less probable than that of any held-out row.
+    return np.quantile(np.r_[needed, 0], 1 - _LEVELS, method="lower").round(4)
+
+
+def _own_thresholds(chances: Float[np.ndarray, " rows"]) -> Thresholds:
+    """A new row falls below the k-th smallest of n held-out rows with a chance of k / (n + 1)."""
+    ranks = np.floor((len(chances) + 1) * (1 - _LEVELS) + 1e-9).astype(int)
+    return np.r_[0, np.sort(chances), 1][ranks]
 
 
 def class_thresholds(held_out: Chances, codes: Int[np.ndarray, " rows"]) -> ClassThresholds:
     """Return thresholds for each class, from its own held-out rows. A class with too few of them is in every set."""
-    exact = np.array([_thresholds(chances[codes == code]) for code, chances in enumerate(held_out.T)])
+    exact = np.array([_own_thresholds(chances[codes == code]) for code, chances in enumerate(held_out.T)])
     # Rounded down to about three digits, so that the file holds no row's own probability.
     fractions, exponents = np.frexp(exact)
     return np.ldexp(np.floor(1024 * fractions) / 1024, exponents)

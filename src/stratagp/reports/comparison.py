@@ -73,7 +73,7 @@ def _class_scores(classes: np.ndarray, chances: Float[np.ndarray, "rows classes"
     scores = {
         "log_likelihood": float(np.log(chances[is_class].clip(1e-300)).mean()),
         "accuracy": float(is_right.mean()),
-        "ece": float(np.abs(gaps).sum() / len(chances)),
+        "ece": round(float(np.abs(gaps).sum() / len(chances)), 12),
     }
     is_ranked = is_class.any(axis=0) & ~is_class.all(axis=0) & (np.ptp(chances, axis=0) > 0)
     aucs = [roc_auc_score(is_class[:, code], chances[:, code]) for code in np.flatnonzero(is_ranked)]
