@@ -59,6 +59,14 @@ def test_predict_gives_the_numbers_of_the_sheet(folder):
 
 
 @pytest.mark.slow
+def test_predict_takes_the_studys_limits_by_default(folder):
+    sheet = pl.read_csv(folder / "next.csv")
+    new = sheet["oven", "cat", "plate", "ligand"].write_csv()
+    got = pl.read_csv(io.StringIO(run("predict", folder / "study.gp", "-", stdin=new).stdout))
+    np.testing.assert_allclose(got["spec_probability"], sheet["limits_probability"], atol=1e-3)
+
+
+@pytest.mark.slow
 def test_the_file_knows_its_study_and_takes_other_questions(folder):
     model = stratagp.load(folder / "study.gp")
     study = model.fitted_.study
