@@ -4,11 +4,12 @@ import numpy as np
 import polars as pl
 import pytest
 from samples import base, quick_regressor, rmse
-from scipy.special import expit, softmax
+from scipy.sparse import csr_array
+from scipy.special import expit
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 
 import stratagp
-from stratagp.fitting.linear_baseline import logistic_regressions, ridge_regressions
+from stratagp.fitting.linear_baseline import LinearInputs, linear_predictions
 
 NEW, NEW_Y = base(3000, seed=1)
 
@@ -68,18 +69,28 @@ def test_the_linear_model_is_judged_on_whole_groups_too():
     assert unseen.linear > 0.9 * unseen.constant
 
 
-@pytest.mark.parametrize("shape", [(60, 4), (20, 50)])
-def test_the_linear_baselines_are_scikit_learns(shape):
-    generator = np.random.default_rng(0)
-    x, new, weight = (
-        generator.normal(size=shape),
-        generator.normal(size=(9, shape[1])),
-        0.5 + generator.random(shape[0]),
-    )
-    y = x[:, 0] + generator.normal(size=len(x))
+@pytest.mark.parametrize(("shape", "n_indicators"), [((60, 4), 0), ((20, 50), 0), ((60, 2), 15)])
+def test_the_linear_baselines_are_scikit_learns(shape, n_indicators):
+    generator, n_rows = np.random.default_rng(0), shape[0]
+    dense, marks = generator.normal(size=(n_rows + 9, shape[1])), generator.random((n_rows + 9, n_indicators)) < 0.2
+    inputs, (x, new) = LinearInputs(dense, csr_array(1.0 * marks)), np.split(np.c_[dense, marks], [n_rows])
+    y, weight = x[:, 0] + x[:, -1] + generator.normal(size=n_rows), 0.5 + generator.random(n_rows)
+    # The constant comes first, and the penalty 1 has the place 4 or 3.
+    means = linear_predictions(inputs, y[:, None], weight)[[0, 4], :, 0]
     np.testing.assert_allclose(
-        ridge_regressions(x, y[:, None], weight, new)[5, :, 0], Ridge(1).fit(x, y, weight).predict(new)
+        means, [[np.average(y, weights=weight)] * 9, Ridge(1).fit(x, y, weight).predict(new)], atol=0.02
     )
     codes = np.digitize(y, [-0.5, 0.5])
-    found = softmax(logistic_regressions(x, np.eye(3)[codes], weight, new)[3], axis=1)
-    np.testing.assert_allclose(found, LogisticRegression().fit(x, codes, weight).predict_proba(new), atol=0.03)
+    chances = np.exp(linear_predictions(inputs, np.eye(3)[codes], weight)[3])
+    np.testing.assert_allclose(chances, LogisticRegression().fit(x, codes, weight).predict_proba(new), atol=0.03)
+
+
+def test_the_linear_model_sees_every_word_and_level():
+    generator = np.random.default_rng(0)
+    words, levels = generator.integers(40, size=(400, 4)), generator.integers(40, size=400)
+    X = pl.DataFrame({"review": [" ".join(f"w{n}" for n in row) for row in words], "shop": [f"s{n}" for n in levels]})
+    effects = generator.normal(size=(2, 40))
+    y = np.array([effects[0, list(set(row))].sum() for row in words]) + effects[1, levels]
+    model = quick_regressor(max_steps=5).fit(X, y)
+    assert model.fitted_.notes.scores[0].loss.linear < 0.15 * y.std()
+    assert "Read as a text: 'review'" in model.summary()

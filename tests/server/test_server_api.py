@@ -40,8 +40,9 @@ def client():
             ["--level", 0.8, "--spec", "strength=10:", "--spec", "cost=2:6", "--novelty", "--explain"],
         ),
         (("grade",), {"set": 0.9, "explain": True}, ["--set", 0.9, "--explain"]),
+        (("grade",), {"set": 0.9, "per_class": True, "cost": {"poor": 50}}, ["--per-class", "--cost", "poor=50"]),
     ],
-    ids=["regression", "several targets", "classes"],
+    ids=["regression", "several targets", "classes", "costs"],
 )
 def test_it_gives_the_columns_of_the_command(targets, options, flags, tmp_path):
     rows = [row | {"note": f"batch {number}"} for number, row in enumerate(ROWS)]

@@ -16,19 +16,13 @@ from stratagp.fitted.held_out import HeldOut
 from stratagp.fitted.notes import Compared, HeldOutScores
 from stratagp.fitting.contracts import Table, Trained
 from stratagp.fitting.discover.design import N_FOLDS
-from stratagp.fitting.linear_baseline import (
-    LinearModels,
-    Predictions,
-    linear_features,
-    logistic_regressions,
-    ridge_regressions,
-)
+from stratagp.fitting.linear_baseline import Predictions, linear_inputs, linear_predictions
 
 Indices = Int[np.ndarray, " some"]
 
 _MOST_SCORED_ROWS, _MOST_SCORED_TARGETS, _CLIFF_ROWS = 5000, 12, 512
 # The baselines learn from a sample of a long table, and from a smaller one if it is wide or has many classes.
-_MOST_BASELINE_ROWS, _FEWEST_BASELINE_ROWS, _MOST_BASELINE_CELLS = 4000, 500, 10**6
+_MOST_BASELINE_ROWS, _FEWEST_BASELINE_ROWS, _MOST_BASELINE_CELLS = 4000, 500, 400_000
 
 
 class _Scored(NamedTuple):
@@ -46,21 +40,22 @@ def _held_out_rows(trained: Trained[Any], table: Table, held_out: HeldOut) -> In
     return np.flatnonzero(np.isin(row_hashes(table.design.given.x), held_out.hashes))
 
 
-def _with_baselines(models: LinearModels, y: Cells, held_out_rows: Indices, table: Table, seed: int) -> _Scored | None:
+def _with_baselines(y: Cells, held_out_rows: Indices, table: Table, seed: int) -> _Scored | None:
     """Cross-validate the baselines on the held-out rows that have a y. Groups, repeats and times stay apart."""
     design, generator = table.design, np.random.default_rng(seed)
     has_y = ~np.isnan(y[:, 0])
     scored = generator.permutation(held_out_rows[has_y[held_out_rows]])[:_MOST_SCORED_ROWS]
-    cells_per_row = design.given.x.shape[1] * y.shape[1]
+    # The slots for a text's words are mostly empty, and cost little.
+    n_slots = sum(len(column.label_features) for column in table.inputs.columns if column.kind == "text")
+    cells_per_row = max(design.given.x.shape[1] - n_slots, 1) * y.shape[1]
     most_rows = np.clip(_MOST_BASELINE_CELLS // cells_per_row, _FEWEST_BASELINE_ROWS, _MOST_BASELINE_ROWS)
     tested, predictions = [], []
     for fold in design.folds(N_FOLDS, seed, size=-(-len(design.merged.rows.x) // N_FOLDS)):
         train = generator.permutation(np.flatnonzero(fold.train[design.merged.places] & has_y))[:most_rows]
         test = scored[fold.test[design.merged.places[scored]]]
         if len(train) and len(test):
-            x, new = np.split(linear_features(design.given.x[np.r_[train, test]], table.inputs), [len(train)])
-            weight = design.given.weight[train]
-            predictions.append(models(x, y[train], weight / weight.mean(), new))
+            inputs, weight = linear_inputs(design.given.x[np.r_[train, test]], table.inputs), design.given.weight[train]
+            predictions.append(linear_predictions(inputs, y[train], weight / weight.mean()))
             tested.append(test)
     if not tested:
         return None
@@ -73,7 +68,7 @@ def _class_scores(
 ) -> list[HeldOutScores]:
     given = table.design.given
     is_class = given.y == np.arange(len(fitted.labels.classes))
-    if (scored := _with_baselines(logistic_regressions, is_class, rows, table, seed)) is None:
+    if (scored := _with_baselines(is_class, rows, table, seed)) is None:
         return []
     chances, truth, weight = held_out.centre[scored.places], is_class[scored.rows], given.weight[scored.rows]
     logs = np.concatenate([np.log(chances.clip(1e-300))[None], scored.baselines])
@@ -105,7 +100,7 @@ def _number_scores(
     for output, name in enumerate(fitted.targets.names[:_MOST_SCORED_TARGETS]):
         # In standard deviations, so that the squares of huge or tiny values stay in range.
         unit, y = scale.scale[output], measured[:, [output]]
-        if (scored := _with_baselines(ridge_regressions, y / unit, rows, table, seed)) is None:
+        if (scored := _with_baselines(y / unit, rows, table, seed)) is None:
             continue
         predicted, y = fitted.held_out_distribution(held_out, scored.places), y[scored.rows, 0]
         mean, _, lower, upper = predicted.summary(0.9).reshape(4, len(y), -1)[..., output]

@@ -76,7 +76,8 @@ def _sweep(assessment: Assessment, column: ColumnEncoder) -> tuple[Any, np.ndarr
 def plot_effect(assessment: Assessment, column: str, ax: Axes | None = None, output: int = 0) -> Axes:
     """Plot the prediction, with its 90% band, as one input varies and the others stay at the most typical row.
 
-    Inputs that the data ties to this one, such as the other parts of a mixture, move along.
+    Inputs that the data ties to this one, such as the other parts of a mixture, move along. For a text, the plot
+    shows the words that lower and raise the prediction most.
 
     Args:
         assessment: the model's assessment.
@@ -91,8 +92,6 @@ def plot_effect(assessment: Assessment, column: str, ax: Axes | None = None, out
     info = fitted.inputs.columns[fitted.inputs.names.index(resolve_name(column, fitted.inputs.names))]
     if not info.features:
         raise InputError(f"The model does not use {info.name!r}: {info.reason}.")
-    if info.kind == "text":
-        raise InputError(f"{info.name!r} holds free text, which has no order to vary it along.")
     values, rows = _sweep(assessment, info)
     classifies, discrete = isinstance(assessment, ClassAssessment), info.kind in ("category", "text")
     unit = " (hours)" if info.clock in ("time", "duration") else ""

@@ -116,9 +116,7 @@ def _category_rows(assessment: Assessment) -> list[list[str]]:
 
 def _input_pictures(assessment: Assessment) -> list[Picture]:
     caption = "How much the predictions change, through all layers, when one input is shuffled."
-    leading = [column.name for column in model_plots.leading_columns(assessment) if column.kind != "text"][
-        : _MOST_EFFECTS - 1
-    ]
+    leading = [column.name for column in model_plots.leading_columns(assessment)][: _MOST_EFFECTS - 1]
     return [
         picture("Input importance", caption, partial(model_plots.plot_importance, assessment)),
         *(picture(f"Effect of {name}", "", partial(effect_plots.plot_effect, assessment, name)) for name in leading),
