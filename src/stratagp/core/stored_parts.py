@@ -1,4 +1,7 @@
-"""Converts a model's parts to their stored form and back. Reading builds only known classes, and calls none."""
+"""Converting a model's parts to their stored form and back.
+
+Reading creates instances of known classes only, and runs none of their code.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -71,7 +74,7 @@ def _name(kind: type) -> str:
 
 
 def part_class(name: str) -> type:
-    """Return the class that a file means by `name`. One of this package's is imported now, but never a user's."""
+    """Return the class that a file calls `name`. This package's modules are imported as needed, but never a user's."""
     if name in MODULE_OF_PART:
         return getattr(import_module(MODULE_OF_PART[name]), name)
     if name.startswith(_CUSTOM) and (kind := CUSTOM_PARTS.get(name.removeprefix(_CUSTOM))):
@@ -83,6 +86,7 @@ def part_class(name: str) -> type:
 
 
 def _within(value: object, change: Callable[[object], object]) -> object:
+    """Apply `change` to each item of a dict, tuple or list. Any other value is returned as it is."""
     match value:
         case dict():
             return {key: change(item) for key, item in value.items()}
@@ -94,14 +98,14 @@ def _within(value: object, change: Callable[[object], object]) -> object:
 
 
 def to_stored(value: object) -> Any:
-    """`value`, with a `StoredPart` for each part inside it."""
+    """Copy `value` with each part inside it replaced by a `StoredPart`."""
     if isinstance(value, Part):
         return StoredPart(_name(type(value)), to_stored(fields_of(value)))
     return np.asarray(value) if in_jax(value) and not isinstance(value, list | tuple) else _within(value, to_stored)
 
 
 def from_stored(stored: object) -> Any:
-    """The inverse of `to_stored`."""
+    """Rebuild the value that `to_stored` was given, without calling any constructor."""
     if not isinstance(stored, StoredPart):
         return _within(stored, from_stored)
     kind = part_class(str(stored.name))

@@ -26,7 +26,7 @@ _CHOICES = {
 
 
 def check_arguments(arguments: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
-    """A count may be None only if that is its default."""
+    """Raise `InputError` for any estimator argument with an invalid value. A count may be None if its default is."""
     for name, value in arguments.items():
         if name in _SMALLEST and (value is not None or defaults.get(name) is not None):
             check_count(name, value, _SMALLEST[name])
@@ -41,12 +41,13 @@ def check_arguments(arguments: Mapping[str, Any], defaults: Mapping[str, Any]) -
 
 
 def check_positive(name: str, value: Any) -> None:
-    """None passes."""
+    """Raise `InputError` unless the argument `name` is None or a positive, finite number."""
     if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
         raise InputError(f"{name} must be a positive number, not {value!r}.")
 
 
 def seed_from(random_state: Any) -> int:
+    """Turn a `random_state` argument, which may be None, an integer or a generator, into an integer seed."""
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**31))
     if random_state is None or random_state is np.random or isinstance(random_state, np.random.RandomState):

@@ -65,10 +65,12 @@ class Fitter:
 
     @property
     def converged_(self) -> bool:
+        """Whether training ended because the objective had stopped improving."""
         return self.history_.converged
 
     @property
     def n_iter_(self) -> int:
+        """The number of training steps that were taken."""
         return len(self.history_.objective)
 
     def _recipe(self, data: Dataset, context: Context) -> Recipe:
@@ -78,6 +80,7 @@ class Fitter:
         """Refuse arguments that cannot go together."""
 
     def _read(self, X: Any, y: Any, extras: PerRow, reading_rules: Contents | None = None) -> Dataset:
+        """Check the estimator's arguments, and parse the user's data into a `Dataset`."""
         check_not_forked()
         defaults = {name: parameter.default for name, parameter in inspect.signature(type(self)).parameters.items()}
         check_arguments(self._arguments(), defaults)
@@ -86,6 +89,7 @@ class Fitter:
         return read_dataset(X, y, extras, classifies=self._classifies, image_shape=shape, reading_rules=reading_rules)
 
     def _context(self, checkpoint: Checkpoint | str | os.PathLike[str] | None = None) -> Context:
+        """Make the fit's `Context`: its seed, any deadline, and any checkpoint with the arguments to match."""
         if checkpoint is not None:
             checkpoint = checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
             if current_process_group().rank == 0:
@@ -103,7 +107,7 @@ class Fitter:
         return Context(seed_from(self.random_state), self.verbose, checkpoint, deadline=Deadline.after(seconds))
 
     def _fit(self, context: Context, data: Dataset) -> Fit:
-        """Nothing is assigned until the fit has ended, so a refused refit leaves the old model whole."""
+        """Fit the model and keep the result. If the fit raises an error, any earlier model stays as it was."""
         if (data.fidelity is not None or data.has_events) and not self._takes_fidelity_and_event:
             raise InputError(f"Only DeepGPRegressor takes {'an event' if data.has_events else 'a fidelity'}.")
         fit = fit_model(data, self._recipe, context, owner=_public_name(type(self)))
@@ -113,10 +117,15 @@ class Fitter:
         return fit
 
     def summary(self) -> str:
-        """Say in words what was found in the table, and which model was fitted."""
+        """Describe the fit in words.
+
+        Returns:
+            Text that says what was found in the table, and which model was fitted.
+        """
         return summary_text(self._fitted)
 
     def _stored_arguments(self) -> Contents:
+        """Return the arguments as a file stores them, with None in place of a random generator."""
         has_generator = isinstance(self.random_state, np.random.Generator | np.random.RandomState)
         return self._arguments() | ({"random_state": None} if has_generator else {})
 
@@ -124,10 +133,11 @@ class Fitter:
         return self.rows_
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, which `stratagp.load` opens, and beside it, with ".rows" added, the rows for updates.
+        """Write the model to a file that `stratagp.load` opens, and the rows kept for updates to a second file.
 
-        It says on standard error which file holds rows, and which inputs' labels or values the model lists. After a
-        failure or a kill, `load` finds the old pair or the new one.
+        The second file's name is `path` with ".rows" added. A note on standard error says which file holds training
+        rows, and for which inputs the model lists labels or values. If saving fails or is killed, `load` finds either
+        the old pair of files or the new one.
 
         Args:
             path: where to write the model. For a symbolic link, both files go to its target's folder.
@@ -139,6 +149,8 @@ class Fitter:
 
 
 class DeepFitter(DeepSettings, Fitter):
+    """The fitting and saving that the deep regressor and the deep classifier share."""
+
     def _request(self) -> DeepRequest:
         sizes = (getattr(self, name, None) for name in ("exposure", "trials"))
         knowledge = Knowledge(self.monotonic_cst, self.circular, self.text, *sizes)
@@ -157,18 +169,22 @@ class DeepFitter(DeepSettings, Fitter):
         return fit
 
     def _rows_to_save(self) -> TrainingRows:
-        """`memory` may have been lowered since the fit."""
+        """Return the kept rows, reduced to `memory` if that was lowered after the fit."""
         if self.memory == 0:
             return self.rows_.dropped()
         kept = self.rows_.coreset
         if self.memory is None or kept is None or len(kept) <= self.memory:
             return self.rows_
-        # A sparse model's summary is anchored at rows that may now go, so stand-ins take its place in an update.
+        # A sparse model's summary is anchored at rows that may be dropped now, so it is dropped too. An update then
+        # uses synthetic rows in its place.
         fewer, _ = choose_coreset(replace(kept, summary=None), self.fitted_.inputs, self.memory, self._classifies, 0)
         return replace(self.rows_, coreset=fewer)
 
     def _on_device(self) -> AbstractContextManager[None]:
-        """JAX takes a GPU by itself, so only "cpu" needs a word. To look for one here would start JAX for every fit."""
+        """Return a context that keeps JAX on the CPU if device="cpu".
+
+        JAX picks a GPU by itself otherwise. Looking for one here would start JAX even for fits that do not need it.
+        """
         return on_device("cpu") if self.device == "cpu" else nullcontext()
 
     def _context(self, checkpoint: Any = None) -> Context:
@@ -197,5 +213,5 @@ def _public_name(kind: type) -> str:
 
 
 def fit_to_scan(fitter: Fitter, scan: Any, targets: list[str], extras: PerRow, checkpoint: Checkpoint | None) -> None:
-    """Do what any estimator's `fit` does with a scanned table, whose columns the other arguments name."""
+    """Fit to a scanned table as an estimator's `fit` does. `targets` and `extras` name columns of that table."""
     fitter._fit(fitter._context(checkpoint), fitter._read(scan, targets, extras))
