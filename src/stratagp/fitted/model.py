@@ -1,4 +1,4 @@
-"""The result of a fit. Reports, decisions and commands need nothing else."""
+"""`FittedModel`, the result of a fit, which is all that reports, decisions and commands need."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -38,32 +38,33 @@ from stratagp.training import History
 
 @dataclass(frozen=True, eq=False)
 class FittedModel:
-    """Exactly what a model file holds. Methods take rows that `encode` has encoded.
+    """A trained model with its encoders and calibration, which is exactly what a model file holds.
 
-    Predictions and function draws refer to this object, so nothing about single training rows belongs in it. That goes
-    in `TrainingRows`, which only the estimator has.
+    Its methods take rows that `encode` has encoded. Predictions and function draws refer to this object and may be
+    shared, so nothing about individual training rows belongs in it. That goes in `TrainingRows`, which only the
+    estimator has.
     """
 
     inputs: InputEncoder
     targets: TargetEncoder
     model: Model
     history: History
-    reading_rules: Contents | None  # of the training file
+    reading_rules: Contents | None  # How the training file was read.
     known_rows: KnownRows | None = None
-    group_variance: PerOutput | None = None  # of the standardised targets
-    # Between groups and among repeats, if the likelihood does not hold that already.
+    group_variance: PerOutput | None = None  # The variance between groups, of the standardised targets.
+    # The variance between groups and among repeated rows, if the likelihood does not already include it.
     added_variance: PerOutput | None = None
-    n_draws: int | None = None  # that a prediction needs, where that is less than the most
+    n_draws: int | None = None  # The number of draws that a prediction needs, if that is below the default.
     notes: Notes = field(default_factory=Notes)
     weighting: Weighting = field(default_factory=Weighting)
-    n_rows: int | None = None  # that it has learnt from
-    held_out_unit: Literal["rows", "groups", "later rows"] | None = None  # what was left out to calibrate it
-    average: PerOutput | None = None  # of its means for the training rows, if `known_rows` are not those
-    holds_rows: bool = True  # whether the model itself is conditioned on training rows
-    set_thresholds: Float[np.ndarray, " levels"] | None = None  # see `class_sets`
-    class_thresholds: Float[np.ndarray, "classes levels"] | None = None  # see `per_class_sets`
-    failures: Posterior | None = None  # see `probit_gp`
-    study: Study | None = None  # the rules of the search, for a model from `suggest --save`
+    n_rows: int | None = None  # The number of rows that the model has learnt from.
+    held_out_unit: Literal["rows", "groups", "later rows"] | None = None  # What was held out to calibrate the model.
+    average: PerOutput | None = None  # The mean prediction for the training rows, if `known_rows` are not those rows.
+    holds_rows: bool = True  # Whether the model itself contains training rows.
+    set_thresholds: Float[np.ndarray, " levels"] | None = None  # See `class_sets`.
+    class_thresholds: Float[np.ndarray, "classes levels"] | None = None  # See `per_class_sets`.
+    failures: Posterior | None = None  # The classifier of where simulator runs fail. See `probit_gp`.
+    study: Study | None = None  # The settings of the study, for a model from `suggest --save`.
     predictor: Predictor = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -84,7 +85,7 @@ class FittedModel:
 
     @property
     def n_inducing(self) -> int | None:
-        """The inducing points of the last layer. The default model's are the pseudo-inputs of one member."""
+        """The number of the last layer's inducing points, or for the default model of one member's pseudo-inputs."""
         if hasattr(lead := lead_of(self.model), "signal"):
             return lead.signal.inducing.shape[-2]
         if hasattr(self.model, "n_points"):  # The default model of an earlier release.
@@ -97,7 +98,7 @@ class FittedModel:
 
     @property
     def latent_scale(self) -> TargetScale:
-        """From f to the user's units."""
+        """The conversion of f from the model's scale to the user's units."""
         if isinstance(self.model.likelihood, CountLikelihood):
             return TargetScale.shifted(np.array(self.model.likelihood.rate.log))
         if isinstance(self.targets, Labels):
@@ -108,15 +109,19 @@ class FittedModel:
 
     @property
     def hidden_features(self) -> Bool[np.ndarray, " width"]:
-        """Those that act only as the user has said. An empty cell is filled without regard to them."""
+        """Whether each feature acts only in a way that the user declared, such as a monotone effect.
+
+        These features are ignored when an empty cell is filled in.
+        """
         offsets = getattr(self.model, "offsets", None)
         return offsets.visible == 0 if offsets else np.zeros(self.inputs.width, bool)
 
     def completions(self, x: Rows) -> Float[np.ndarray, "rows completions width"]:
+        """Return several plausible versions of each row, with its empty cells filled in."""
         return self.compared_rows.completions(x, self.hidden_features)
 
     def encode(self, X: Any) -> Rows:
-        """New rows, with a warning if they are unlike the training rows. NaN marks a gap, to be integrated over."""
+        """Encode new rows, and warn if they are unlike the training rows. NaN marks an empty cell to average over."""
         if self.known_rows is None:
             return self.inputs.transform(X)
         x = self.inputs.transform(X, keep_gaps=not self.is_autoregressive)
@@ -136,12 +141,12 @@ class FittedModel:
         return self.compared_rows.novelty(x)
 
     def held_out_distribution(self, held_out: HeldOut, places: Int[np.ndarray, " rows"]) -> PredictiveDistribution:
-        """What was predicted for the rows at these places in `held_out`, in the user's units."""
+        """Return the held-out predictions at the indices `places` of `held_out`, in the user's units."""
         mixture = self.held_out_mixture(held_out, places)
         return PredictiveDistribution([slice(0, len(places))], lambda block: mixture, self.numbers.scale)
 
     def held_out_mixture(self, held_out: HeldOut, places: Int[np.ndarray, " rows"]) -> Mixture:
-        """Return what was predicted for the rows at these places in `held_out`, on the model's scale."""
+        """Return the held-out predictions at the indices `places` of `held_out`, on the model's scale."""
         df = getattr(self.model.likelihood, "df", np.full(1, np.inf))
         assert held_out.squared_scale is not None
         centre, heavy = held_out.centre[places, :, None], held_out.squared_scale[places, :, None]
@@ -156,17 +161,21 @@ class FittedModel:
         return NormalMixture(centre, 0 * centre, heavy, *student_scales(df))
 
     def mixture(self, x: Rows, known: Cells, latent: bool = False, predictor: Predictor | None = None) -> Mixture:
-        """For a few rows without gaps, whose measurements have `known` variances in the standardised units."""
+        """Predict a block of rows without empty cells, on the model's scale.
+
+        `known` holds the variances of their known measurement errors. With `latent`, the prediction is of f and not y.
+        """
         (mean, variance), likelihood = (predictor or self.predictor).marginals(x), self.model.likelihood
         if latent:
             return likelihood.latent(mean, variance, known.shape[1])
         if (curve := self.numbers.scale.shifted_log) is not None and known.any():
-            # On a logarithm's scale, an error shrinks as the prediction grows.
+            # On a log scale, an error of a given size in the user's units is smaller where the prediction is larger.
             known = known / curve.slope(mean[:, : known.shape[1]].mean(axis=2)) ** 2
         assert isinstance(likelihood, NumberLikelihood)
         return likelihood.predict(mean, variance, known if self.added_variance is None else known + self.added_variance)
 
     def _mixture(self, x: Rows, known: Cells, latent: bool, block: slice) -> Mixture:
+        """Predict one block of rows, averaging over the possible values of any empty cells."""
         predict = partial(self.mixture, latent=latent)
         if self.known_rows is None:
             return predict(x[block], known[block])
@@ -175,7 +184,10 @@ class FittedModel:
     def distribution(
         self, x: Rows, latent: bool = False, noise_std: Any = None, known: Any = None
     ) -> PredictiveDistribution:
-        """In the user's units. `known` holds any targets that an autoregressive model is given."""
+        """Return the predictive distribution of y, or with `latent` of f, in the user's units.
+
+        `noise_std` is each measurement's known error, and `known` holds any targets given to an autoregressive model.
+        """
         names, scale = self.targets.names, self.latent_scale if latent else self.numbers.scale
         if self.is_autoregressive:
             from stratagp.models.chains import Chain  # It imports JAX.
@@ -189,7 +201,7 @@ class FittedModel:
         return predicted
 
     def known_variance(self, n_rows: int, noise_std: Any = None) -> Cells:
-        """Of new measurements' known errors, in the standardised units."""
+        """Return the variances of new measurements' known errors, in the standardised units."""
         shape, scale = (n_rows, len(self.targets.names)), self.numbers.scale
         variance = (
             scale.usual_known_variance if noise_std is None else (read_noise(noise_std, shape) / scale.scale) ** 2
@@ -197,10 +209,12 @@ class FittedModel:
         return np.broadcast_to(variance, shape)
 
     def probabilities(self, x: Rows) -> Float[np.ndarray, "rows classes"]:
+        """Return a classifier's probabilities, averaged over the possible values of any empty cells."""
         predict = self.predictor.probabilities
         return predict(x) if self.known_rows is None else mean_over_gaps(predict, x, self.completions)
 
     def chance_of_failure(self, x: Rows) -> Float[np.ndarray, " rows"]:
+        """Return the probability that a simulator's run at each row fails, which is zero if no run has failed."""
         gp = self.failures and self.failures.prepare()
 
         def predict(rows: Rows) -> Cells:
@@ -209,16 +223,16 @@ class FittedModel:
         return (predict(x) if self.known_rows is None else mean_over_gaps(predict, x, self.completions))[:, 0]
 
     def means(self, x: Rows) -> Float[np.ndarray, "rows outputs"]:
-        """In the user's units, or the class probabilities."""
+        """Return the predicted means in the user's units, or a classifier's probabilities."""
         is_classifier = isinstance(self.targets, Labels)
         return self.probabilities(x) if is_classifier else self.distribution(x).mean.reshape(len(x), -1)
 
     def with_few_draws(self) -> "FittedModel":
-        """For very many means, where that changes them little."""
+        """Return a copy that uses only two draws, for computing very many means, if that changes them little."""
         return replace(self, n_draws=2) if self.model.only_numpy and self.model.noise_width else self
 
     def point_predictions(self, x: Rows, predictor: Predictor | None = None) -> Float[np.ndarray, "rows outputs"]:
-        """The mean of the standardised targets, or the class probabilities."""
+        """Return the predicted means of the standardised targets, or a classifier's probabilities."""
         predictor = predictor or self.predictor
         if isinstance(self.targets, Labels):
             return predictor.probabilities(x)
