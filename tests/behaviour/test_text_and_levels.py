@@ -122,6 +122,7 @@ def test_a_text_is_explained_and_may_be_empty_or_all_new(model):
 
 def test_a_model_with_text_is_saved_but_not_exported(model, tmp_path):
     X = notes(20, seed=1)[0]
+    assert "Read as free text: 'note'" in model.summary()
     model.save(tmp_path / "m.gp")
     assert_allclose(stratagp.load(tmp_path / "m.gp").predict(X), model.predict(X), atol=1e-5)
     with pytest.raises(InputError, match="'note' holds free text"):
@@ -145,6 +146,12 @@ def test_the_model_file_holds_no_name_and_no_rows_words(make, tmp_path):
     stored = [bag for array in arrays if array.ndim == 2 for bag in bags(array) if bag]
     # Two unrelated texts share a fifth of their words.
     assert stored and np.median([max(len(row & bag) / len(row) for bag in stored) for row in rows]) < 0.55
+
+
+def test_labels_that_never_repeat_get_no_effects_that_would_record_each_rows_target():
+    x, y = base(40)
+    X = pl.DataFrame({"x": x[:, 0], "customer": pl.Series([f"c{row}" for row in range(40)], dtype=pl.Categorical)})
+    assert not quick_regressor(max_steps=5).fit(X, y).model_.committees[0].columns.lookups
 
 
 def test_the_server_takes_a_text(model):

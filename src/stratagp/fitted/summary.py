@@ -106,7 +106,7 @@ def _table(fitted: FittedModel) -> list[str]:
     columns = [] if fitted.inputs.image_shape else fitted.inputs.columns
     for kind in ("number", "category", "text", "date", "angle", "exposure", "number of trials", "left out"):
         if names := [quoted(column.name, 24) for column in columns if column.kind == kind]:
-            article = "an" if kind[0] in "ae" else "a"
+            article = "free" if kind == "text" else "an" if kind[0] in "ae" else "a"
             lines.append(f"{'Left out' if kind == 'left out' else f'Read as {article} {kind}'}: {listed(names)}.")
     return lines
 

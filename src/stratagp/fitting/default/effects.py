@@ -20,7 +20,8 @@ from stratagp.gp.deep.objective import Targets, log_softmax
 Effects = Float[np.ndarray, "terms outputs"]
 
 _N_KNOTS, _N_ROUNDS = 8, 8
-_USUAL_VARIANCE = 0.2
+_MOST_CELLS, _FEWEST_FEATURES = 3_000_000, 8
+_FIRST_VARIANCE = 0.2
 _ENOUGH_TESTED_ROWS = 8000  # to choose the variances
 
 
@@ -30,12 +31,17 @@ def _by_rows(places: Int[np.ndarray, "rows slots"], values: Float[np.ndarray, "r
     return csr_array((values[rows, slots], (rows, places[rows, slots])), (len(values), width), dtype=np.float64)
 
 
-def _other_columns(basis: Basis) -> list[csr_array]:
-    """Return linear terms and piecewise linear ones, which keep the other columns' effects out of the levels'."""
-    ranks = np.clip(basis.ranks, 0, 0.9999) * (_N_KNOTS - 1)
+def _other_columns(basis: Basis, y: Cells) -> list[csr_array]:
+    """Return linear terms and piecewise linear ones, which keep the other columns' effects out of the levels'.
+
+    A table that is both long and wide gives only the features that go most with the target.
+    """
+    strengths = np.linalg.norm(basis.linear.T @ (y - y.mean(axis=0)), axis=1)
+    kept = np.sort(np.argsort(-strengths)[: max(_MOST_CELLS // len(y), _FEWEST_FEATURES)])
+    ranks = np.clip(basis.ranks[:, kept[kept < basis.ranks.shape[1]]], 0, 0.9999) * (_N_KNOTS - 1)
     knots = ranks.astype(int) + _N_KNOTS * np.arange(ranks.shape[1])
     hats = _by_rows(np.c_[knots, knots + 1], np.c_[1 - ranks % 1, ranks % 1], _N_KNOTS * ranks.shape[1])
-    return [csr_array(np.c_[np.ones(len(ranks)), basis.linear]), hats]
+    return [csr_array(np.c_[np.ones(len(y)), basis.linear[:, kept]]), hats]
 
 
 @dataclass(frozen=True)
@@ -91,8 +97,9 @@ class _Regression:
 
     def misfit(self, effects: Effects) -> float:
         """Return the factor on all variances that maximises the evidence for a number."""
-        slopes = self.expansion(self.matrix @ effects)[0]
-        return 1.0 if self.targets.are_classes else float(np.clip(np.mean(slopes * self.targets.y), 0.1, 10))
+        if self.targets.are_classes or not len(y := self.targets.y):
+            return 1.0
+        return float(np.clip(np.mean(self.expansion(self.matrix @ effects)[0] * y), 0.1, 10))
 
     def table(self, start: Effects) -> Float[np.ndarray, "terms outputs+1"]:
         """Return the most probable effects, and then the variance of each."""
@@ -129,9 +136,9 @@ def with_effects(columns: Columns, x: Rows, basis: Basis, targets: Targets, fold
         GP must train on those, since effects that have seen a row fit it far better than they will fit a new one.
     """
     bags = [_by_rows(*lookup(x), len(lookup.rarities)) for lookup in columns.lookups]
-    parts = [*bags, *_other_columns(basis)]
+    parts = [*bags, *_other_columns(basis, targets.y)]
     owners = np.repeat(np.arange(len(parts)), [part.shape[1] for part in parts])
-    regression = _Regression(hstack(parts, format="csr"), owners, targets, np.full(len(parts), _USUAL_VARIANCE))
+    regression = _Regression(hstack(parts, format="csr"), owners, targets, np.full(len(parts), _FIRST_VARIANCE))
     n_searched = np.searchsorted(np.cumsum([fold.test.sum() for fold in folds]), _ENOUGH_TESTED_ROWS) + 1
     regression, start = _cross_validated(regression, folds[:n_searched])
 

@@ -174,7 +174,9 @@ class Columns(Part):
                 lookups.append(Lookup.of(x, features, WORD_UNIT))
                 is_used[features] = False
             elif is_numbered(x[:, features]):
-                lookups.append(Lookup.of(x, features[-1:], LEVEL_UNIT))
+                # If no level repeats, the effects could predict nothing, and would only record each row's target.
+                if (lookup := Lookup.of(x, features[-1:], LEVEL_UNIT)).n_embedded:
+                    lookups.append(lookup)
                 is_used[features[-1]] = False
             else:
                 small.append(features.start)
