@@ -1,25 +1,34 @@
-"""The autoregressive GP's fit: the order of the outputs, each link on its own, and then all together."""
+"""The autoregressive GP's fit: the order of the outputs, each link on its own, all together, and calibration."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from numbers import Integral
+from typing import Any
 
+import jax
 import numpy as np
 import sklearn
 
 from stratagp.common.errors import InputError
 from stratagp.common.names import resolve_name
+from stratagp.common.shapes import PerOutput
 from stratagp.core.arrays import bucket_below
 from stratagp.core.batch import Batch
-from stratagp.fitting.contracts import Context, Table, Trained
+from stratagp.core.quadrature import quasi_normals
+from stratagp.encoding.folds import Fold
+from stratagp.fitting.contracts import Context, HeldOutPredictions, Table, Trained
+from stratagp.fitting.coverage import covering_factor
+from stratagp.fitting.discover.design import N_FOLDS, Design
 from stratagp.fitting.policy import SMALL_TABLE_ROWS
 from stratagp.fitting.sparse.inducing import gram_of, greedy_pivots, with_best_posterior
 from stratagp.fitting.sparse.training import Training
 from stratagp.kernels import Kernel, Linear, Matern52, OnColumns, RationalQuadratic
 from stratagp.layers import FullPosterior, GPLayer
 from stratagp.likelihoods import Gaussian
+from stratagp.likelihoods.mixtures import NormalMixture
 from stratagp.models import AutoregressiveGP, DeepGP, ExactGP, Predictor
+from stratagp.models.chains import Chain
 from stratagp.objectives import Objective, autoregressive_bound, log_marginal_likelihood
 from stratagp.objectives.priors import with_lengthscale_prior
 from stratagp.training import fit
@@ -55,12 +64,12 @@ def _link_kernel(n_inputs: int, n_outputs: int) -> Kernel:
 
 
 def _fitted_link(
-    rows: Batch, kernel: Kernel, n_inducing: int, max_steps: int, label: str | None
+    rows: Batch, kernel: Kernel, prior_std: float, n_inducing: int, max_steps: int, label: str | None
 ) -> tuple[DeepGP, bool]:
     """The kernel is fitted as an exact GP's. `rows` are in a random order, with the observed ones first."""
     exact = rows.take(slice(_MOST_EXACT_ROWS))
     start = ExactGP(Gaussian(0.1, _SMALLEST_NOISE).for_outputs(1), kernel, exact.take(slice(1)))
-    objective = with_lengthscale_prior(log_marginal_likelihood)
+    objective = with_lengthscale_prior(log_marginal_likelihood, prior_std)
     trained, history = fit(
         start, exact, objective, learning_rate=0.1, dtype="float64", max_steps=max_steps, label=label
     )
@@ -83,6 +92,8 @@ def _fit_links(
     n_inducing = min(n_inducing, _MOST_CANDIDATES, bucket_below(n_rows))
     kernel, earlier, noise = _link_kernel(n_inputs, n_outputs), np.zeros(data.y.shape), np.zeros(n_outputs)
     links: list[GPLayer] = []
+    # Few rows cannot tell many lengthscales apart. The spread takes few values, since each is compiled anew.
+    prior_std = min(2.0 ** round(np.log2(n_rows / (4 * n_inputs))), 1.0)
     # Only on a small table have the links seen every row.
     all_converged = n_rows <= SMALL_TABLE_ROWS
     for output in order:
@@ -91,7 +102,7 @@ def _fit_links(
         )
         label = context.label(f"Output {len(links) + 1} of {n_outputs}")
         observed_first = link_rows.take(np.argsort(-link_rows.observed[:, 0], kind="stable"))
-        model, converged = _fitted_link(observed_first, kernel, n_inducing, max_steps, label)
+        model, converged = _fitted_link(observed_first, kernel, prior_std, n_inducing, max_steps, label)
         links.append(model.signal)
         all_converged &= converged
         assert isinstance(model.likelihood, Gaussian)
@@ -100,6 +111,33 @@ def _fit_links(
             link_rows.observed > 0, link_rows.y, Predictor(model).marginals(link_rows.x)[0][..., 0]
         )
     return AutoregressiveGP.of(Gaussian(noise, _SMALLEST_NOISE), links, order), all_converged
+
+
+def _held_out(models: Sequence[AutoregressiveGP], folds: list[Fold], design: Design) -> HeldOutPredictions:
+    """Predict each fold by the model that has not seen it: each target given those before it that are not empty."""
+    rows, parts = design.rows, []
+    for model, fold in zip(models, folds, strict=True):
+        given = np.where(rows.observed, rows.y, np.nan)[fold.test]
+        base_samples = np.tile(quasi_normals(16, given.shape[1]), (len(given), 1, 1))
+        found = Chain(Predictor(model)).walk(design.as_new(fold), given, base_samples)
+        parts.append((np.flatnonzero(fold.test), found.mean.mT, found.variance.mT))
+    tested, mean, variance = map(np.concatenate, zip(*parts, strict=True))
+    return HeldOutPredictions(tested, rows.take(tested), mean, variance, 0 * rows.y[tested])
+
+
+def _widened(model: AutoregressiveGP, factors: PerOutput) -> AutoregressiveGP:
+    """Multiply each target's variances by its factor, and leave the links' means as they are."""
+    by_link = factors[list(model.order)]
+
+    def scaled(path: tuple[Any, ...], leaf: np.ndarray) -> np.ndarray:
+        names = jax.tree_util.keystr(path)
+        if ".variance" in names:
+            return (leaf.T + np.log(by_link)).T
+        # The posterior is whitened, so its mean grows with the kernel unless it is divided.
+        return (leaf.T / np.sqrt(by_link)).T if names == ".posterior.mean" else leaf
+
+    noise = Gaussian(factors * model.likelihood.variance.value, _SMALLEST_NOISE)
+    return AutoregressiveGP(noise, jax.tree.map_with_path(scaled, model.signal), model.order)
 
 
 def _checked_order(given: Sequence[str | int] | str, rows: Batch, names: tuple[str, ...]) -> list[int]:
@@ -126,11 +164,21 @@ def fit_autoregressive(
     table: Table,
     context: Context,
 ) -> Trained[AutoregressiveGP]:
-    """Fit each link on its own, and then train all of them together."""
-    rows = table.design.rows
-    order = _checked_order(given_order, rows, table.targets.names)
-    max_steps = max_steps or (60 if len(rows.x) <= SMALL_TABLE_ROWS else 1000)
-    model, has_converged = _fit_links(rows, context, order, n_inducing, min(_LINK_STEPS, 5 * max_steps))
+    """Fit each link on its own, train all of them together, and scale their variances to suit held-out rows."""
+    design, rows, seed = table.design, table.design.rows, context.seed
+    order, is_small = _checked_order(given_order, rows, table.targets.names), len(rows.x) <= SMALL_TABLE_ROWS
+    max_steps = max_steps or (60 if is_small else 1000)
+    fit_links = partial(
+        _fit_links, context=context, order=order, n_inducing=n_inducing, max_steps=min(_LINK_STEPS, 5 * max_steps)
+    )
+    model, has_converged = fit_links(rows)
+    # A fold's rows stay in the batch with empty targets, so that all fits share compiled code.
+    folds = [fold.with_tested(_MOST_CANDIDATES, seed) for fold in design.folds(N_FOLDS if is_small else 1, seed)]
+    judges = [fit_links(rows._replace(observed=rows.observed * fold.train[:, None]))[0] for fold in folds]
+    held_out = _held_out(judges, folds, design)
+    factors = covering_factor(
+        lambda by: NormalMixture(held_out.mean, by[:, None] * held_out.variance), held_out.data, reach=16
+    )
 
     has_gaps = bool(np.any(np.diff(rows.observed[:, order], axis=1) > 0))
     batch_size, objective = 256 if has_gaps else 1024, _bound(_IMPORTANCE_SAMPLES_FOR_GAPS if has_gaps else 1)
@@ -139,5 +187,5 @@ def fit_autoregressive(
     trained = training.run(model, rows, context)
     # If the links had converged on every row, the joint training only adjusted them.
     if has_converged and not trained.is_interrupted:
-        return replace(trained, history=replace(trained.history, outcome="converged"))
-    return trained
+        trained = replace(trained, history=replace(trained.history, outcome="converged"))
+    return replace(trained, model=_widened(trained.model, factors), predictions=held_out)
