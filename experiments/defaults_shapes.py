@@ -98,6 +98,20 @@ def mostly_zero(generator: np.random.Generator, n_rows: int) -> Scores:
     }
 
 
+def rating(generator: np.random.Generator, n_rows: int) -> Scores:
+    """Score a target from 1 to 5, which is a smooth function with noise, rounded."""
+    x = generator.uniform(-2, 2, (n_rows + N_NEW, 2))
+    f = 3 + np.sin(2 * x[:, 0]) + 0.5 * x[:, 1]
+    y, new = np.clip(np.rint(f + 0.3 * generator.normal(size=len(x))), 1, 5), slice(n_rows, None)
+    predicted = stratagp.DeepGPRegressor().fit(x[:n_rows], y[:n_rows]).predict_distribution(x[new])
+    truth = stats.norm.cdf(np.arange(1.5, 5), f[new, None], 0.3)
+    best_crps = np.sum((truth - (y[new, None] <= np.arange(1, 5))) ** 2, axis=1).mean()
+    # Each value takes a random place among its ties.
+    levels = generator.uniform(predicted.cdf(y[new] - 1), predicted.cdf(y[new]))
+    shares = {f"below {level:.0%}": np.mean(levels < level) for level in (0.05, 0.25, 0.75, 0.95)}
+    return {"CRPS over the truth's": predicted.crps(y[new]).mean() / best_crps} | shares
+
+
 def wide_chain(generator: np.random.Generator, n_rows: int) -> Scores:
     """Score the autoregressive model on 127 columns, and three targets of which two are often empty."""
     factors = generator.normal(size=(n_rows + 300, 8))
@@ -123,6 +137,7 @@ PROBLEMS: dict[Callable[[np.random.Generator, int], Scores], tuple[int, int]] = 
     three_modes: (200, 600),
     correlated_noises: (150, 500),
     mostly_zero: (200, 600),
+    rating: (200, 600),
     wide_chain: (110, 220),
 }
 

@@ -5,10 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import Bool, Float
 
-from stratagp.common.shapes import Cells, PerOutput
+from stratagp.common.shapes import Cells, Column, PerOutput
 from stratagp.common.stored_values import Contents
 from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.shifted_log import ShiftedLog, Values
+
+_MOST_RATING_LEVELS = 12
+
+
+def rating_step(values: Column) -> float:
+    """Return the smallest distance between a target's values if it has only a few, often repeated ones, or else 0."""
+    levels = np.unique(values)
+    return np.diff(levels).min() if 3 <= len(levels) <= min(_MOST_RATING_LEVELS, len(values) / 10) else 0.0
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,7 @@ class TargetScale:
     shifted_log: ShiftedLog | None = None
     bounds: Bounds | None = None
     wraps_at: PerOutput | None = None  # for an angle, whose z is in radians: the start of its one turn
+    step: PerOutput | None = None  # for a lone target such as a rating, whose values are all multiples of this
 
     @classmethod
     def fit(cls, y: Cells, weight: Float[np.ndarray, " rows"], noise_std: Cells | float = 0.0) -> "TargetScale":
@@ -79,6 +88,12 @@ class TargetScale:
         low, high = ((end - mean) / std for end in (curve.low, curve.high))
         moved = ShiftedLog(curve.rate * std, low, high, growth / (1 - curve.saturation + growth))
         return replace(self, centre=endless.to_units(mean), scale=endless.slope(mean) * std, shifted_log=moved)
+
+    def with_step_of(self, values: Column) -> "TargetScale":
+        """Return the scale with a `step`, if the values are those of a rating and all multiples of one number."""
+        step = float(f"{rating_step(values):.12g}")
+        is_even = step and np.allclose(values / step, np.rint(values / step), rtol=0, atol=1e-6)
+        return replace(self, step=np.array([step])) if is_even else self
 
     def with_noise_of(self, other: "TargetScale") -> "TargetScale":
         return replace(self, usual_known_variance=other.usual_known_variance * (other.scale / self.scale) ** 2)

@@ -105,7 +105,7 @@ class FittedModel:
             return TargetScale.shifted(np.zeros(1))
         if isinstance(link := self.model.likelihood, Linked) and self.targets.scale.wraps_at is None:
             return TargetScale(np.array([link.centre]), np.array([link.unit]), np.zeros(1))
-        return self.targets.scale
+        return replace(self.targets.scale, step=None)
 
     @property
     def hidden_features(self) -> Bool[np.ndarray, " width"]:

@@ -126,6 +126,8 @@ def _of_targets(fitted: FittedModel) -> list[str]:
     for name, low, high in zip(names, bounds.low, bounds.high, strict=True) if bounds else ():
         if ends := [f"{words} {end:g}" for words, end in (("at least", low), ("at most", high)) if np.isfinite(end)]:
             lines.append(f"Predictions of {quoted(name)} are {' and '.join(ends)}.")
+    if (step := fitted.numbers.scale.step) is not None:
+        lines.append(f"{quoted(names[0])} goes in steps of {step[0]:g}, and so do its intervals and samples.")
     for name, share in zip(names, () if fitted.group_variance is None else fitted.group_variance, strict=False):
         lines.append(f"Differences between groups make up about {min(share, 1):.0%} of the variance of {quoted(name)}.")
     return lines

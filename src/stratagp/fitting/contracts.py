@@ -144,6 +144,7 @@ class Recipe:
     bounds: Any = None  # as the user gave them
     infers_bounds: bool = True
     may_log: bool = False
+    may_round: bool = False  # whether the predictions of a rating keep to its steps
     sets_outliers_aside: bool = False
     is_gaussian: bool = True  # whether the noise is, so that repeats can be averaged
     # Such a model learns no offsets for groups, so pilots take them off. It also resumes earlier releases' runs.

@@ -115,6 +115,9 @@ def detected(data: Dataset, inputs: InputEncoder, recipe: Recipe, context: Conte
     else:
         design = Design.of(rows, data, inputs, targets, recipe.is_gaussian, seed)
         design = design.with_pilots() if recipe.is_gaussian and recipe.trains_in_jax else design
+        if recipe.may_round and isinstance(targets, Numbers) and not data.censoring.any():
+            targets = replace(targets, scale=(scale := targets.scale.with_step_of(data.targets[data.used, 0])))
+            design = design if scale.step is None else replace(design, step=(scale.step / scale.scale).item())
     return Table(data, inputs, targets, replace(design.with_time_columns(inputs), found=(*found, *design.found)))
 
 

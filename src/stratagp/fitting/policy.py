@@ -176,6 +176,7 @@ class DeepRequest:
             bounds=self.bounds,
             infers_bounds=is_tuned(settings),
             may_log=_may_log(settings, n_targets),
+            may_round=n_targets == 1 and likelihood != "gaussian" and not (targets or sparse_arguments(settings)),
             sets_outliers_aside=likelihood in ("auto", "student_t") and not (targets or sparse_arguments(settings)),
             is_gaussian=is_informed or (is_gaussian and not self.classifies and not settings.latent_dim),
             trains_in_jax=False,

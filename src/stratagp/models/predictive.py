@@ -14,6 +14,7 @@ from stratagp.encoding.target_columns import Measurements
 from stratagp.encoding.target_scale import TargetScale
 from stratagp.likelihoods.bounded import BoundedMixture
 from stratagp.likelihoods.mixtures import Mixture, NormalMixture
+from stratagp.likelihoods.rounded import RoundedMixture
 from stratagp.likelihoods.transformed import TransformedMixture
 from stratagp.likelihoods.wrapped import WrappedMixture
 
@@ -30,21 +31,28 @@ def _ready(mixture: Mixture, block: slice) -> Mixture:
 
 
 def shaped(mixture: Mixture, units: TargetScale) -> Mixture:
-    """With the target's curve and bounds. Only a mixture of normals has any, and only once."""
+    """Apply the target's curve, bounds and rounding to a mixture of normals. Any other mixture is final as it is."""
     if not isinstance(mixture, NormalMixture):
         return mixture
     if units.wraps_at is not None:
         return WrappedMixture(mixture)
     curve, bounds = units.shifted_log, units.bounds
     curved = mixture if curve is None else TransformedMixture(mixture, curve)
-    return curved if bounds is None else BoundedMixture(curved, bounds.standardised(units.centre, units.scale))
+    bounded = curved if bounds is None else BoundedMixture(curved, bounds.standardised(units.centre, units.scale))
+    return (
+        bounded
+        if units.step is None
+        else RoundedMixture(bounded, -units.centre / units.scale, units.step / units.scale)
+    )
 
 
 def in_units(values: np.ndarray, units: TargetScale) -> np.ndarray:
+    """Undo the standardisation, without letting floating-point error move a value off its bound or its step."""
     y = units.centre + units.scale * values
+    if units.step is not None:
+        y = np.round(y, 9 - int(np.log10(units.step[0])))
     if (bounds := units.bounds) is None:
         return units.clipped(y)
-    # Rounding must not move a value off its bound.
     low, high, *_ = bounds.standardised(units.centre, units.scale)
     return np.where(values <= low, bounds.low, np.where(values >= high, bounds.high, units.clipped(y)))
 

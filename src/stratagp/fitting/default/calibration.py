@@ -47,7 +47,9 @@ def shaped_errors(
     `unseen` is the part of it that the likelihood must add as noise.
     """
     data, is_monotone = held_out.data, bool(design.reduction and design.reduction.offsets.monotone)
-    gaussian, centre = Gaussian(unseen + 1e-12, rounding_variance(design.measurements)), held_out.mean.mean(axis=2)
+    # Rounding keeps a density from spiking, so a smaller floor will do, which leaves a sure value's neighbours empty.
+    floor = np.array([design.step**2 / 48]) if design.step else rounding_variance(design.measurements)
+    gaussian, centre = Gaussian(unseen + 1e-12, floor), held_out.mean.mean(axis=2)
     claimed = held_out.variance.mean(axis=2) + held_out.noise + added
     standardised, weight = held_out.errors / np.sqrt(claimed + data.known_variance), data.weight / data.weight.mean()
     shapes, sets = [], design.sets[held_out.rows]
@@ -63,7 +65,7 @@ def shaped_errors(
     def predict(factors: PerOutput) -> NormalMixture:
         return widened(factors).around(held_out.mean, claimed, data.known_variance)
 
-    factors = covering_factor(predict, data, reach=2)
+    factors = covering_factor(predict, data, reach=2, step=design.step)
     correlation = fit_correlation(normal_scores(predict(factors), data.y), data) if len(shapes) > 1 else None
     likelihood = replace(widened(design.inflation * factors), correlation=correlation)
     return likelihood, HeldOut(row_hashes(data.x), centre, claimed)

@@ -58,6 +58,7 @@ class Design:
     time_columns: tuple[ColumnEncoder, ...] = ()
     # If an offset was learnt from the rows: how much higher it would be at each, had it seen only some of them.
     shift: Callable[[Bool[np.ndarray, " rows"]], Cells] | None = None
+    step: float = 0.0  # on the model's scale, if predictions will be rounded to whole steps
 
     @classmethod
     def independent(cls, rows: Batch) -> Self:

@@ -62,6 +62,8 @@ class NumberAssessment(Assessment):
         below = block.cdf(y).reshape(y.shape)
         if type(self.fitted.targets) is Counts:
             return block.cdf(y - 1).reshape(y.shape), below
+        if (step := self.fitted.numbers.scale.step) is not None and not sides.any():
+            return block.cdf(y - step).reshape(y.shape), below
         if isinstance(self.fitted.targets, Amounts):
             return np.where(y > 0, below, 0), below
         if bounds is not None:
