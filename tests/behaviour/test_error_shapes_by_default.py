@@ -46,6 +46,39 @@ def test_a_target_that_is_mostly_zero_is_near_a_hurdle_model():
 
 
 @pytest.mark.slow
+def test_a_rating_gets_the_chances_of_its_values():
+    crps, *shares = scores_of(problems.rating).values()
+    assert crps < 1.2
+    np.testing.assert_allclose(shares, [0.05, 0.25, 0.75, 0.95], atol=0.04)
+
+
+@pytest.mark.parametrize("step", [0.1, slow(5.0)])
+def test_all_summaries_of_a_rating_keep_to_its_steps(step, tmp_path):
+    x, f = base(120, noise=0.3)
+    quick_regressor(max_steps=30).fit(x, y := np.round(step * (np.rint(f) - 7), 1)).save(tmp_path / "m.gp")
+    predicted = (model := load(tmp_path / "m.gp")).predict_distribution(x[:20])
+    values, samples = np.round(step * np.arange(-40, 30), 1), predicted.sample(2000)
+    assert np.isin(predicted.interval(0.9), y).mean() > 0.8
+    assert np.isin(samples, values).all()
+    chances = np.array([step * np.exp(predicted.log_prob(value)) for value in values])
+    np.testing.assert_allclose(chances, np.mean(samples == values[:, None, None], axis=1), atol=0.05)
+    np.testing.assert_allclose(chances.cumsum(axis=0), [predicted.cdf(value) for value in values], atol=1e-4)
+    np.testing.assert_allclose(predicted.chance_between([values[32]], [values[33]]), chances[32:34].sum(axis=0))
+    np.testing.assert_allclose(
+        predicted.chance_between([-np.inf], [values[33] + 0.7 * step]), predicted.cdf(values[33])
+    )
+    assert not np.isin(model.predict_distribution(x, latent=True).quantile(0.5), values).any()
+    assert f"steps of {step:g}" in model.summary()
+
+
+@pytest.mark.slow
+def test_the_autoregressive_model_is_calibrated_on_a_wide_table():
+    scores = scores_of(problems.wide_chain)
+    assert 0.82 < scores["least coverage"] <= scores["most coverage"] < 0.98
+    assert scores["RMSE over a line's"] < 1.1
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["modes", "skewed"])
 def test_a_shape_alone_does_not_pass_for_a_link_to_the_inputs(kind):
     generator = np.random.default_rng(0)

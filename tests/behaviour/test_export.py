@@ -88,6 +88,7 @@ def special_table(kind, n_rows, seed=0):
         "two modes": (X, f + 3 * (level % 2), {}, {}, "two branches"),
         "three modes": (X, f + 3 * (level % 3), {}, {}, "three branches"),
         "modes in one target": (X, np.c_[f + 3 * (level % 3), f], {}, {}, "calibrated"),
+        "rating": (X, np.rint(f) / 10, {}, {}, "steps of 0.1"),
         "zeros": (X, (level % 2) * (9 + f), {}, {}, "lies on a bound"),
         "cliff in one target": (X, np.c_[f, f + 8 * (x[:, 1] > 0.3)], {}, {}, "cliff"),
         "one layer": (X, f, {"n_layers": 1, "likelihood": "gaussian"}, {}, "1 layer"),
@@ -100,7 +101,7 @@ def special_table(kind, n_rows, seed=0):
     [
         "forecast",
         *map(slow, ["dates", "cycles", "many levels", "coded numbers", "groups", "monotone", "exposure", "lifetimes"]),
-        *map(slow, ["angles", "two modes", "three modes", "modes in one target", "zeros"]),
+        *map(slow, ["angles", "two modes", "three modes", "modes in one target", "zeros", "rating"]),
         *map(slow, ["cliff in one target", "one layer", "rows kept"]),
     ],
 )

@@ -8,6 +8,7 @@ from scipy import stats
 
 from stratagp.encoding.shifted_log import ShiftedLog
 from stratagp.encoding.target_scale import TargetScale
+from stratagp.fitting.autoregressive import _link_kernel, _widened
 from stratagp.kernels import Linear
 from stratagp.layers import FullPosterior, GPLayer
 from stratagp.likelihoods import Gaussian
@@ -68,3 +69,14 @@ def test_the_bound_tends_to_the_likelihood_of_the_filled_cells(float64):
     batch = Batch.of(np.repeat(X, 2, axis=0), [CELLS, [np.nan, CELLS[1], CELLS[2]]])
     per_row = eqx.filter_jit(autoregressive_bound)(MODEL, batch, jax.random.key(0), 2000).per_row
     np.testing.assert_allclose(per_row, [log_density([0, 1, 2]), log_density([1, 2])], atol=0.02)
+
+
+def test_calibration_scales_each_variance_and_moves_no_mean():
+    generator, factors = np.random.default_rng(0), np.array([4, 0.5, 2])
+    posteriors = [FullPosterior(generator.normal(size=(4, 1)), 0.5 * np.eye(4)[None]) for _ in ORDER]
+    links = [GPLayer(_link_kernel(1, 3), np.eye(4), posterior, jitter=1e-12) for posterior in posteriors]
+    model = AutoregressiveGP.of(Gaussian(NOISE), links, ORDER)
+    before, after = (
+        Chain(Predictor(own)).walk(X, CELLS[None], np.zeros((1, 1, 3))) for own in (model, _widened(model, factors))
+    )
+    np.testing.assert_allclose([after.mean, after.variance], [before.mean, factors * before.variance], rtol=1e-4)

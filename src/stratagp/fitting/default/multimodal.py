@@ -3,14 +3,14 @@
 An error shape can show such modes, but only blurred: the mean around which it lies was learnt as if they were noise.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import entr, logsumexp, softmax
 
-from stratagp.common.shapes import Column, Rows
+from stratagp.common.shapes import Column, PerOutput, Rows
 from stratagp.core.arrays import by_blocks
 from stratagp.core.batch import Batch
 from stratagp.core.parameters import replace as replace_part
@@ -21,15 +21,18 @@ from stratagp.fitting.default.fit import fit_stack
 from stratagp.fitting.default.plan import Plan
 from stratagp.fitting.discover.censoring import Imputer
 from stratagp.fitting.discover.design import Design
+from stratagp.fitting.discover.merging import Merged
 from stratagp.fitting.discover.pilot import PILOT_ROWS, Pilot
 from stratagp.gp import Posterior, Sites
+from stratagp.likelihoods.mixtures import NormalMixture
 from stratagp.likelihoods.multimodal import PILE_STD, MultimodalErrors
 from stratagp.likelihoods.shaped import ShapedErrors, TemperedSoftmax
+from stratagp.models.base import ByDraw
 from stratagp.models.multimodal import MultimodalStack
 from stratagp.models.stack import Stack
 
 Modes = Int[np.ndarray, " rows"]  # the number of each row's mode
-Piles = dict[float, float]  # for each bound with a pile, -1 if it is a lower bound and 1 if an upper one
+Piles = dict[int, float]  # the bounds that have one: the lower under -1, and the upper under 1
 
 _FEWEST_MODE_ROWS = 10
 # For each round of the search, the largest share of the modes' entropy that may remain once a row's target is known.
@@ -103,76 +106,80 @@ def _find_modes(held_out: HeldOutPredictions, log_densities: Column, design: Des
     return np.argmax([_log_densities(gp, rows.x, rows.y[:, 0]) for gp in best], axis=0) if best else None
 
 
-def _beyond(y: Float[np.ndarray, "rows 1"], piles: Piles) -> Modes:
-    """Return the number of the pile that each row is on, from 1 up, or 0. Such a row's y was drawn beyond the bound."""
-    on_each = [number * (side * (y[:, 0] - edge) > 0) for number, (edge, side) in enumerate(piles.items(), 1)]
-    return sum(on_each, np.zeros(len(y), int))
+def _losses(mixture: NormalMixture, rows: Batch, piles: Piles) -> Float[np.ndarray, " 2"]:
+    """Return the mean negative log density and the mean pinball loss, with all beyond a pile's bound counted on it."""
+    low, high = (piles.get(side, side * np.inf) for side in (-1, 1))
+    y, levels = np.clip(rows.y, low, high), np.linspace(0.05, 0.95, 10)
+    errors = y - np.clip(np.hstack([mixture.quantile(level) for level in levels]), low, high)
+    losses = -mixture.log_prob(y, np.sign(rows.y - y)), np.mean(errors * (levels - (errors < 0)), axis=1)
+    return np.average(losses, axis=1, weights=rows.weight)
 
 
 def _split(design: Design, modes: Modes, n_functions: int) -> tuple[Design, Design]:
     """Return a design with a target for each mode that has a function, and one whose classes are all the modes."""
 
-    def of_rows(rows: Batch, own: Modes) -> tuple[Batch, Batch]:
-        y = np.where(own[:, None] == np.arange(n_functions), rows.y, np.nan)
-        return Batch.of(rows.x, y, rows.weight, rows.known_variance), Batch.of(rows.x, own, rows.weight)
+    def with_targets(targets: Callable[[Batch, Modes], Batch], scatter: PerOutput) -> Design:
+        merged = Merged(targets(design.merged.rows, modes), design.merged.places, scatter)
+        return replace(design, measurements=targets(design.measurements, modes[merged.places]), merged=merged)
 
-    merged = design.merged
-    functions, classes = (
-        replace(
-            design, measurements=measured, merged=merged._replace(rows=rows, scatter=np.full(rows.y.shape[1], scatter))
-        )
-        for measured, rows, scatter in zip(
-            of_rows(design.measurements, modes[merged.places]),
-            of_rows(merged.rows, modes),
-            (merged.scatter[0], 0.0),
-            strict=True,
-        )
+    def numbers(rows: Batch, own: Modes) -> Batch:
+        y = np.where(own[:, None] == np.arange(n_functions), rows.y, np.nan)
+        return Batch.of(rows.x, y, rows.weight, rows.known_variance)
+
+    def classes(rows: Batch, own: Modes) -> Batch:
+        return Batch.of(rows.x, own, rows.weight)
+
+    return with_targets(numbers, design.merged.scatter.repeat(n_functions)), with_targets(classes, np.zeros(1))
+
+
+def _joined(
+    functions: Trained[Stack], classes: Trained[Stack], design: Design, piles: Piles
+) -> tuple[MultimodalStack, ByDraw, ByDraw]:
+    """Make one model of the two fits. Return it with the mean and the variance of its outputs at the held-out rows."""
+    within, chances, held_out = functions.model.likelihood, classes.model.likelihood, functions.predictions
+    assert isinstance(within, ShapedErrors) and isinstance(chances, TemperedSoftmax)
+    assert held_out and classes.predictions
+    places = np.array([edge + 100 * PILE_STD * side for side, edge in piles.items()])
+    likelihood = MultimodalErrors(replace_part(within, correlation=None), chances, places)
+    logits = classes.predictions.of_measurements(design.measurements, design.merged.places)
+    log_noise = np.log(held_out.noise)[..., None] + 0 * held_out.mean
+    outputs = likelihood.outputs(
+        np.hstack([held_out.mean, log_noise]),
+        np.hstack([held_out.variance, 0 * log_noise]),
+        *(part.mean(axis=2, keepdims=True) for part in (logits.mean, logits.variance)),
     )
-    return functions, classes
+    return MultimodalStack(likelihood, functions.model.committees, gate=classes.model.committees[0]), *outputs
 
 
 def _with_modes(single: Trained[Stack], design: Design, plan: Plan, context: Context) -> Trained[Stack]:
     """Return a model with several modes if that predicts the held-out rows better, and otherwise the `single` one."""
     judged, likelihood, summary = single.predictions, single.model.likelihood, single.held_out
     assert judged and summary and summary.squared_scale is not None and isinstance(likelihood, ShapedErrors)
-    # A pile is a mode of its own if the other values keep away from it.
+    to_beat = likelihood.around(judged.mean, summary.squared_scale, judged.data.known_variance)
+    # A pile is a mode of its own if the other values keep away from it. The y of its rows were drawn beyond its bound.
     hurdles = design.impute.posteriors[0].hurdles if isinstance(design.impute, Imputer) else {}
-    piles = {edge: np.sign(depth) for edge, depth in hurdles.items() if depth}
-    on_pile, known = _beyond(judged.data.y, piles), judged.data.known_variance
-    edges, sides = np.array([(0, 0), *piles.items()])[on_pile].T[..., None]
-    measured = np.where(sides, edges, judged.data.y), sides
-    to_beat = likelihood.around(judged.mean, summary.squared_scale, known).log_prob(*measured)
-
-    modes = _beyond(design.merged.rows.y, piles) if piles else _find_modes(judged, to_beat, design)
-    if modes is None or np.bincount(modes, minlength=len(piles) + 1).min() < _FEWEST_MODE_ROWS:
-        return single
-    n_modes = int(modes.max()) + 1
-    of_functions, of_classes = _split(design, modes, n_modes - len(piles))
-    if (functions := fit_stack(of_functions, 0, plan, context)).is_interrupted:
-        raise KeyboardInterrupt
-    if (classes := fit_stack(of_classes, n_modes, plan, context)).is_interrupted:
-        raise KeyboardInterrupt
-    within, chances = functions.model.likelihood, classes.model.likelihood
-    assert isinstance(within, ShapedErrors) and isinstance(chances, TemperedSoftmax)
-    assert functions.predictions and classes.predictions
-    of_modes, logits = (
-        functions.predictions,
-        classes.predictions.of_measurements(design.measurements, design.merged.places),
+    piles = {int(np.sign(depth)): edge for edge, depth in hurdles.items() if depth}
+    on_piles = [side * (design.merged.rows.y[:, 0] - edge) > 0 for side, edge in piles.items()]
+    modes = (
+        np.select(on_piles, range(1, len(piles) + 1))
+        if piles
+        else _find_modes(judged, to_beat.log_prob(judged.data.y), design)
     )
-    if not len(judged.rows) == len(of_modes.rows) == len(logits.rows):  # A time limit has cut the folds short.
+    if modes is None or (sizes := np.bincount(modes, minlength=len(piles) + 1)).min() < _FEWEST_MODE_ROWS:
         return single
 
-    places = np.array([edge + 100 * PILE_STD * side for edge, side in piles.items()])
-    mixture = MultimodalErrors(replace_part(within, correlation=None), chances, places)
-    log_noise = np.log(of_modes.noise)[..., None] + 0 * of_modes.mean
-    mean, variance = mixture.outputs(
-        np.hstack([of_modes.mean, log_noise]),
-        np.hstack([of_modes.variance, 0 * log_noise]),
-        *(part.mean(axis=2, keepdims=True) for part in (logits.mean, logits.variance)),
-    )
-    if judged.data.weight @ (mixture.predict(mean, variance, known).log_prob(*measured) - to_beat) <= 0:
+    fits = []
+    for own, n_classes in zip(_split(design, modes, len(sizes) - len(piles)), (0, len(sizes)), strict=True):
+        fits.append(fit := fit_stack(own, n_classes, plan, context))
+        if fit.is_interrupted:
+            return single.interrupted()
+        # A time limit may have cut the training or the folds short.
+        if fit.history.outcome == "time limit" or fit.held_out is None or len(fit.held_out.hashes) != len(judged.rows):
+            return single
+    model, mean, variance = _joined(fits[0], fits[1], design, piles)
+    mixture = model.likelihood.predict(mean, variance, judged.data.known_variance)
+    if np.any(_losses(mixture, judged.data, piles) > _losses(to_beat, judged.data, piles)):
         return single
-    model = MultimodalStack(mixture, functions.model.committees, gate=classes.model.committees[0])
     return replace(single, model=model, held_out=HeldOut(summary.hashes, mean.mean(axis=2), variance.mean(axis=2)))
 
 
