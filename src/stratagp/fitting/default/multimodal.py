@@ -95,7 +95,7 @@ def _find_modes(held_out: HeldOutPredictions, log_densities: Column, design: Des
     some, rows = held_out.data.sampled(PILOT_ROWS), design.merged.rows
     errors = (held_out.errors / np.sqrt(held_out.variance.mean(axis=2) + held_out.noise))[some, 0]
     x, y, needed, best = held_out.data.x[some], held_out.data.y[some, 0], log_densities[some].mean(), list[Posterior]()
-    # The steps of a rating are no modes.
+    # A target with few distinct values could pass for having modes.
     for count in (2, 3, 4) if len(np.unique(y)) >= 4 * _FEWEST_MODE_ROWS else ():
         score, gps = _mixture_of_pilots(x, y, _clusters(errors, count), design.categories)
         # Rows that choose their own modes flatter the score, by about this much for each further mode.
@@ -188,12 +188,9 @@ def fit_with_modes(design: Design, n_classes: int, plan: Plan, context: Context)
     single = fit_stack(design, n_classes, plan, context)
     likelihood = single.model.likelihood
     has_one_shape = isinstance(likelihood, ShapedErrors) and len(likelihood.shapes) == 1
-    if (
-        not has_one_shape
-        or design.reduction
-        or context.stream
-        or single.history.outcome in ("interrupted", "time limit")
-    ):
+    was_cut_short = single.history.outcome in ("interrupted", "time limit")
+    # A rating's steps are no modes, and a stream's rows would each need theirs.
+    if not has_one_shape or was_cut_short or design.step or design.reduction or context.stream:
         return single
     try:
         # The checkpoint holds the first fit, from which a resumed run comes here again.
