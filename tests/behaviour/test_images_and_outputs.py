@@ -86,6 +86,14 @@ def test_a_known_output_sharpens_the_other(chained, tmp_path, name, other):
     assert np.std((mean - y)[:, other] / std[:, other]) == pytest.approx(1, abs=0.2)
 
 
+def test_an_empty_input_widens_the_targets_that_depend_on_it(chained):
+    x, y = correlated(200, 1)
+    predicted = chained.predict_distribution(np.array([[np.nan], [0]]))
+    np.testing.assert_allclose(predicted.std[0], y.std(axis=0), rtol=0.3)
+    np.testing.assert_allclose(predicted.sample(2000).std(axis=0), predicted.std, rtol=0.15)
+    np.testing.assert_allclose(predicted.mean[1], chained.predict(0 * x[:1])[0])
+
+
 def test_wrong_outputs_are_refused(chained):
     x, y = correlated(30, 1)
     for known in (y[:, :1], pl.DataFrame({"a": y[:, 0], "c": y[:, 1]}), y[:5]):

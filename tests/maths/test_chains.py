@@ -77,6 +77,7 @@ def test_calibration_scales_each_variance_and_moves_no_mean():
     links = [GPLayer(_link_kernel(1, 3), np.eye(4), posterior, jitter=1e-12) for posterior in posteriors]
     model = AutoregressiveGP.of(Gaussian(NOISE), links, ORDER)
     before, after = (
-        Chain(Predictor(own)).walk(X, CELLS[None], np.zeros((1, 1, 3))) for own in (model, _widened(model, factors))
+        Chain(Predictor(own)).walk(X[None], CELLS[None], np.zeros((1, 1, 3)))
+        for own in (model, _widened(model, factors))
     )
     np.testing.assert_allclose([after.mean, after.variance], [before.mean, factors * before.variance], rtol=1e-4)

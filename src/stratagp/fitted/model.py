@@ -124,7 +124,8 @@ class FittedModel:
         """Encode new rows, and warn if they are unlike the training rows. NaN marks an empty cell to average over."""
         if self.known_rows is None:
             return self.inputs.transform(X)
-        x = self.inputs.transform(X, keep_gaps=not self.is_autoregressive)
+        # An autoregressive model of an earlier release was not calibrated, and fills a gap with its column's mean.
+        x = self.inputs.transform(X, keep_gaps=not self.is_autoregressive or self.held_out_unit is not None)
         self.known_rows.warn_of_unlike_rows(x, self.inputs)
         return x
 
@@ -193,7 +194,7 @@ class FittedModel:
             from stratagp.models.chains import Chain  # It imports JAX.
 
             given = scale.to_model(read_known(known, len(x), names))
-            predicted = Chain(self.predictor).distribution(x, given, scale)
+            predicted = Chain(self.predictor).distribution(x, given, scale, self.completions)
         else:
             mixture_of = partial(self._mixture, x, self.known_variance(len(x), noise_std), latent)
             predicted = PredictiveDistribution(self.predictor.mixture_blocks(x), mixture_of, scale)

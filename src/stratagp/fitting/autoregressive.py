@@ -119,7 +119,7 @@ def _held_out(models: Sequence[AutoregressiveGP], folds: list[Fold], design: Des
     for model, fold in zip(models, folds, strict=True):
         given = np.where(rows.observed, rows.y, np.nan)[fold.test]
         base_samples = np.tile(quasi_normals(16, given.shape[1]), (len(given), 1, 1))
-        found = Chain(Predictor(model)).walk(design.as_new(fold), given, base_samples)
+        found = Chain(Predictor(model)).walk(design.as_new(fold)[:, None], given, base_samples)
         parts.append((np.flatnonzero(fold.test), found.mean.mT, found.variance.mT))
     tested, mean, variance = map(np.concatenate, zip(*parts, strict=True))
     return HeldOutPredictions(tested, rows.take(tested), mean, variance, 0 * rows.y[tested])

@@ -170,6 +170,6 @@ def _assembled(trained: Trained[Any], table: Table, recipe: Recipe, seed: int) -
         notes=Notes(design.found, reasons=(recipe.reason,) * bool(recipe.reason)),
         weighting=data.weighting,
         n_rows=n_rows,
-        held_out_unit=design.held_out_unit if trained.held_out else None,
+        held_out_unit=design.held_out_unit if trained.held_out or trained.predictions else None,
         holds_rows=recipe.holds_rows,
     )

@@ -24,7 +24,7 @@ def normal_scores(mixture: NormalMixture, y: Cells) -> Cells:
 
 
 def log_normal_mass(correlations: Correlations, low: Cells, high: Cells) -> Column:
-    """Return the log probability that correlated standard normals lie between their limits (Genz 1992).
+    """Return the log probability that correlated standard normals lie between their limits, by Genz's method.
 
     A variable whose limits are equal counts with its density.
     """
@@ -84,7 +84,7 @@ class CopulaMixture(NormalMixture):
         return np.exp(self._log_mass(low, high)) * np.all(low < high, axis=1)
 
     def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]:
-        """Give independent samples the ranks of correlated normals (Iman and Conover 1982), which needs no quantile."""
+        """Give independent samples the ranks of correlated normals, which needs no quantile."""
         values = np.sort(super().sample(max(count, _N_POINTS), generator), axis=0)
         normals = generator.normal(size=values.shape).swapaxes(0, 1) @ np.linalg.cholesky(self._correlations()).mT
         ranks = normals.swapaxes(0, 1).argsort(axis=0).argsort(axis=0)

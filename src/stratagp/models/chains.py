@@ -6,6 +6,7 @@ information about the unknown one, which is then inferred by adaptive importance
 """
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, cast
@@ -20,12 +21,13 @@ from stratagp.common.shapes import Cells, PerOutput, Rows
 from stratagp.core.arrays import Array, row_blocks
 from stratagp.core.quadrature import quasi_normals
 from stratagp.encoding.target_scale import TargetScale
-from stratagp.likelihoods.mixtures import NormalMixture
+from stratagp.likelihoods.mixtures import Mixture, NormalMixture
 from stratagp.models.autoregressive import AutoregressiveGP
 from stratagp.models.predictive import PredictiveDistribution
 from stratagp.models.predictor import Predictor
 
 ByParticle = Float[np.ndarray, "rows particles outputs"]
+Inputs = Float[np.ndarray, "rows #particles width"]  # A row's particles differ only in the inputs that were empty.
 Mask = Bool[np.ndarray, "rows outputs"]
 _N_PARTICLES = 128
 _CHANCE_SAMPLES = 2000
@@ -77,11 +79,12 @@ class Chain:
         self.predictor = predictor
         self.model = cast(AutoregressiveGP, predictor.model)
 
-    def walk(self, x: Rows, given: Cells, base_samples: ByParticle) -> _Particles:
+    def walk(self, x: Inputs, given: Cells, base_samples: ByParticle) -> _Particles:
         """Draw the outputs in order for each particle, and weight it by the density of the known outputs."""
         known = ~np.isnan(given)
-        each = np.repeat(np.hstack([x, np.where(known, given, 0), known]), base_samples.shape[1], axis=0)
-        results = self.predictor.run(_walk, np.hstack([each, base_samples.reshape(len(each), -1)]))
+        parts = x, np.where(known, given, 0)[:, None], known[:, None], base_samples
+        packed = np.dstack([part + 0 * base_samples[..., :1] for part in parts])
+        results = self.predictor.run(_walk, packed.reshape(-1, packed.shape[2]))
         mean, variance, filled = (result.reshape(base_samples.shape) for result in results)
         variance = variance + self.model.likelihood.noise(0.0)
         log_probs = -0.5 * (np.log(2 * np.pi * variance) + (filled - mean) ** 2 / variance)
@@ -92,7 +95,7 @@ class Chain:
         rank = np.argsort(self.model.order)
         return np.isnan(given) & (rank < np.max(np.where(np.isnan(given), 0, rank), axis=1, keepdims=True))
 
-    def particles(self, x: Rows, given: Cells) -> _Particles:
+    def particles(self, x: Inputs, given: Cells) -> _Particles:
         """Draw weighted particles from the posterior of the unknown outputs.
 
         For rows with too few effective particles, the Gaussian proposal is refitted to them, and they are drawn again.
@@ -127,7 +130,7 @@ class Chain:
             )
         return found
 
-    def mixture(self, x: Rows, given: Cells) -> "ChainMixture":
+    def mixture(self, x: Inputs, given: Cells) -> "ChainMixture":
         """Resample the particles to equal weights, and return them as a mixture of normals."""
         found = self.particles(x, given)
         inferred = self.inferred(given)[:, None]
@@ -136,8 +139,8 @@ class Chain:
         edges = np.cumsum(np.take_along_axis(softmax(found.log_weights, axis=1), order, 1), axis=1)[:, None, :-1]
         picks = np.sum((np.arange(_N_PARTICLES)[:, None] + 0.5) / _N_PARTICLES > edges, axis=2)
         chosen = np.take_along_axis(order, picks, 1)
-        base_samples, mean, variance, filled = (
-            np.take_along_axis(field, chosen[..., None], axis=1) for field in found[:4]
+        chosen_x, base_samples, mean, variance, filled = (
+            np.take_along_axis(field, chosen[..., None] % field.shape[1], axis=1) for field in (x, *found[:4])
         )
         centre = filled.mean(axis=1, keepdims=True)
         mean = np.where(inferred, centre + np.sqrt(1 - _SMOOTHING) * (filled - centre), mean)
@@ -146,15 +149,25 @@ class Chain:
         mean, variance = np.where(known, filled, mean), np.where(known, 0, variance) + 1e-40
         log_given = logsumexp(found.log_weights, axis=1)
         return ChainMixture(
-            mean.mT, variance.mT, chain=self, x=x, given=given, base_samples=base_samples, log_given=log_given
+            mean.mT, variance.mT, chain=self, x=x, given=given, chosen=(chosen_x, base_samples), log_given=log_given
         )
 
-    def _mixture_of(self, x: Rows, given: Cells, block: slice) -> "ChainMixture":
-        return self.mixture(x[block], given[block])
+    def _mixture_of(self, x: Rows, given: Cells, complete: Callable[[Rows], Inputs] | None, block: slice) -> Mixture:
+        inputs, has_gaps = x[block, None], np.isnan(x[block]).any(axis=1)
+        if complete and has_gaps.any():
+            inputs, completions = inputs.repeat(_N_PARTICLES, axis=1), complete(x[block][has_gaps])
+            inputs[has_gaps] = completions.repeat(_N_PARTICLES // completions.shape[1], axis=1)
+        return self.mixture(inputs, given[block])
 
-    def distribution(self, x: Rows, given: Cells, scale: TargetScale) -> PredictiveDistribution:
-        """Return the predictive distribution in the user's units. `x` and `given` must be on the model's scale."""
-        return PredictiveDistribution(row_blocks(len(x), _BLOCK_ROWS), partial(self._mixture_of, x, given), scale)
+    def distribution(
+        self, x: Rows, given: Cells, scale: TargetScale, complete: Callable[[Rows], Inputs] | None = None
+    ) -> PredictiveDistribution:
+        """Return the predictive distribution in the user's units. `x` and `given` must be on the model's scale.
+
+        `complete` gives several ways to fill the empty inputs of each row, which the particles then share out.
+        """
+        mixture_of = partial(self._mixture_of, x, given, complete)
+        return PredictiveDistribution(row_blocks(len(x), _BLOCK_ROWS), mixture_of, scale)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,9 +179,9 @@ class ChainMixture(NormalMixture):
     """
 
     chain: Chain
-    x: Rows
+    x: Inputs
     given: Cells
-    base_samples: ByParticle
+    chosen: tuple[Inputs, ByParticle]  # The inputs and the base samples of the particles, after resampling.
     log_given: Float[np.ndarray, " rows"]
 
     def counted(self, y: Cells) -> Mask:
@@ -193,8 +206,8 @@ class ChainMixture(NormalMixture):
 
     def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]:
         chosen = generator.integers(_N_PARTICLES, size=(len(self.x), count, 1))
-        base_samples = np.take_along_axis(self.base_samples, chosen, axis=1)
+        x, base_samples = (np.take_along_axis(part, chosen, axis=1) for part in self.chosen)
         base_samples = np.where(
             self.chain.inferred(self.given)[:, None], base_samples, generator.normal(size=base_samples.shape)
         )
-        return self.chain.walk(self.x, self.given, base_samples).filled.transpose(1, 0, 2)
+        return self.chain.walk(x, self.given, base_samples).filled.transpose(1, 0, 2)
