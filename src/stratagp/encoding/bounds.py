@@ -20,7 +20,7 @@ _LEAST_PILED_SHARE, _FEWEST_PILED = 0.02, 2
 
 
 class Bounds(NamedTuple):
-    """What a model predicts beyond a bound lies on it. An open side is infinite."""
+    """Each target's least and greatest value, or ±inf. Whatever a model predicts beyond a bound is moved onto it."""
 
     low: PerOutput
     high: PerOutput
@@ -29,7 +29,7 @@ class Bounds(NamedTuple):
 
     @classmethod
     def fit(cls, data: Dataset, given: Any) -> "Bounds | None":
-        """As given, and else zero under a target that was never negative."""
+        """Return the bounds that the user gave, or else zero under a target that was never negative."""
         pairs = _pairs(given, data.target_names)
         each = [
             _inferred(column[data.used], censoring[data.used]) if pair is None else _checked(name, pair, column)
@@ -44,11 +44,12 @@ class Bounds(NamedTuple):
         return self._replace(low=(self.low - centre) / scale, high=(self.high - centre) / scale)
 
     def censoring(self, y: Cells) -> Cells:
-        """-1 for a value that is piled on the lower bound, 1 for the upper, and else 0."""
+        """Return -1 for each value that is piled on the lower bound, 1 on the upper one, and 0 elsewhere."""
         return self.is_piled * (1.0 * (y == self.high) - (y == self.low))
 
 
 def _pairs(given: Any, names: tuple[str, ...]) -> list[Any]:
+    """Return what the user gave for each target, from one pair for all or a dict by name."""
     if not isinstance(given, Mapping):
         return [given] * len(names)
     by_name = {resolve_name(str(name), names): pair for name, pair in given.items()}
@@ -56,6 +57,7 @@ def _pairs(given: Any, names: tuple[str, ...]) -> list[Any]:
 
 
 def _inferred(y: Float[np.ndarray, " rows"], censoring: Float[np.ndarray, " rows"]) -> tuple[float, float, bool, bool]:
+    """Return the fields of `Bounds` for a target that the user gave none for."""
     if np.any((y < 0) | ((y == 0) & (censoring < 0))):
         return -np.inf, np.inf, False, False
     y = y[~np.isnan(y)]
@@ -64,6 +66,7 @@ def _inferred(y: Float[np.ndarray, " rows"], censoring: Float[np.ndarray, " rows
 
 
 def _checked(name: str, pair: Any, y: Float[np.ndarray, " rows"]) -> tuple[float, float, bool, bool]:
+    """Return the fields of `Bounds` for the user's pair, or refuse it if it is malformed or a value lies outside."""
     is_pair = isinstance(pair, list | tuple | np.ndarray) and len(pair) == 2
     if not is_pair or not all(end is None or isinstance(end, Real) for end in pair):
         raise InputError(f"bounds must be (low, high), with None for an open side, not {pair!r}.")

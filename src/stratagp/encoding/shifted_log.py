@@ -36,14 +36,14 @@ class ShiftedLog(NamedTuple):
         return np.exp(self.rate * inside) / self._damping(inside) ** 2
 
     def straighten(self, values: Values) -> Values:
-        """The inverse of `curve`."""
+        """Return the z at which `curve` takes these values."""
         inside = np.clip(values, self.curve(self.low), self.curve(self.high))
         logs = np.log1p(self.rate * inside / (1 - self.saturation * self.rate * inside))
         z = np.where(self.rate, logs / np.where(self.rate, self.rate, 1), inside)
         return z + (values - inside) / self.slope(z)
 
     def normal_moments(self, mean: Values, variance: Values) -> tuple[Values, Values]:
-        """The mean and variance of the curve's value, for a normal z."""
+        """Return the mean and the variance of the curve's value, for a normal z."""
         moments = self._unsaturated_moments(mean, variance)
         if not np.any(self.saturation):
             return moments
@@ -74,7 +74,7 @@ class ShiftedLog(NamedTuple):
 
 
 def _exponential_part(rate: Values, mean: Values, std: Values, low: Values, high: Values) -> Values:
-    """E exp(rate × z) over low < z < high."""
+    """Return the part of the expectation of exp(rate × z) that comes from low < z < high, for a normal z."""
     start, end = ((edge - mean) / std - rate * std for edge in (low, high))
     # The normal's lower tail has all the precision.
     lower, upper = special.log_ndtr(np.minimum(start, -end)), special.log_ndtr(np.minimum(end, -start))

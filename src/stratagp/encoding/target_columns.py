@@ -18,6 +18,7 @@ from stratagp.encoding.values import measured_values
 
 
 def read_columns(y: Any, n_rows: int) -> pl.DataFrame:
+    """Return y as a frame with a column for each target, and check its number of rows."""
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
     native = nw.from_native(y, allow_series=True, pass_through=True)
@@ -41,28 +42,31 @@ def read_columns(y: Any, n_rows: int) -> pl.DataFrame:
 
 
 def column_or_values(X: Any, given: Any) -> Any:
-    """The column of X that a name stands for."""
+    """Return the column of X that `given` names, or `given` itself if it is no name."""
     return (frame := as_frame(X))[resolve_name(given, frame.columns)] if isinstance(given, str) else given
 
 
 class Measurements(NamedTuple):
+    """Numeric targets, some of which may be only limits."""
+
     values: Cells  # NaN for an empty cell
     censoring: Cells  # -1 where the truth lies below the value, 1 where it lies above, and else 0
 
     @property
     def exact(self) -> Cells:
+        """The values, with NaN in place of each limit."""
         return np.where(self.censoring, np.nan, self.values)
 
 
 def read_numbers(y: Any, n_rows: int) -> tuple[tuple[str, ...], Measurements]:
-    """The targets' names and cells."""
+    """Return the names and the cells of numeric targets."""
     frame = read_columns(y, n_rows)
     values, censoring = np.stack([measured_values(column, column.name) for column in frame], axis=2)
     return tuple(frame.columns), Measurements(values, censoring)
 
 
 def in_order_of(wanted: tuple[str, ...], names: tuple[str, ...], values: Cells) -> Cells:
-    """Targets by name if they have the model's names, and else by position."""
+    """Put the columns in the model's order: by name if they have its targets' names, and else by position."""
     if len(names) != len(wanted):
         raise InputError(f"The model predicts {counted(len(wanted), 'target')}, but y has {len(names)}.")
     found = match_names(wanted, names)
@@ -79,7 +83,7 @@ def read_in_order(wanted: tuple[str, ...], y: Any, n_rows: int) -> Measurements:
 
 
 def frame_in_order(wanted: tuple[str, ...], y: Any) -> Any:
-    """A frame, or text such as "<0.5", read in the model's order. Bare numbers pass as they are."""
+    """Read a frame, or text such as "<0.5", in the model's order of targets. Return bare numbers as they are."""
     is_frame = isinstance(nw.from_native(y, pass_through=True), nw.DataFrame)
     if isinstance(y, Measurements) or not (is_frame or (np.ndim(y) and np.asarray(y).dtype.kind in "OU")):
         return y
@@ -87,7 +91,7 @@ def frame_in_order(wanted: tuple[str, ...], y: Any) -> Any:
 
 
 def read_known(known: Any, n_rows: int, wanted: tuple[str, ...]) -> Cells:
-    """The targets that are given at prediction, with NaN for the rest."""
+    """Read the targets that an autoregressive model is given at prediction, with NaN for the rest."""
     cells = np.full((n_rows, len(wanted)), np.nan)
     if known is None:
         return cells
@@ -106,7 +110,7 @@ def read_known(known: Any, n_rows: int, wanted: tuple[str, ...]) -> Cells:
 
 
 def read_labels(y: Any, n_rows: int) -> tuple[str, Shaped[np.ndarray, " rows"], Shaped[np.ndarray, " rows"]]:
-    """The target's name, its labels as given, and which rows have one."""
+    """Return the target's name, its labels as they were given, and which rows have one."""
     frame = read_columns(y, n_rows)
     if frame.width != 1:
         raise InputError(
@@ -125,7 +129,7 @@ def read_labels(y: Any, n_rows: int) -> tuple[str, Shaped[np.ndarray, " rows"], 
 
 
 def read_per_row(values: Any, name: str, shape: tuple[int, ...]) -> Float[np.ndarray, "..."]:
-    """A non-negative argument with one value, one for each row, or (if `shape` allows) one for each cell."""
+    """Read a non-negative argument that has one value, one for each row, or (if `shape` allows) one for each cell."""
     try:
         array = np.asarray(values, np.float64)
     except (TypeError, ValueError) as error:
@@ -153,13 +157,13 @@ def label_texts(labels: Shaped[np.ndarray, " rows"]) -> list[str]:
 
 
 def _spellings(labels: Shaped[np.ndarray, " n"]) -> list[str | None]:
-    """What each label would be after a trip through a file."""
+    """Return the text that each label would become if it were written to a file and read back."""
     texts = as_labels(as_frame(labels.astype(object)[:, None]).to_series()).to_list()
     return [text.lower() if text and text.lower() in ("true", "false") else text for text in texts]
 
 
 def class_codes(classes: Shaped[np.ndarray, " classes"], labels: Shaped[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
-    """Each label's place in `classes`, or -1. Failing an exact match, 1, 1.0 and "1" are one class."""
+    """Return each label's place in `classes`, or -1. Failing an exact match, 1, 1.0 and "1" are one class."""
     given = labels.tolist()
     code_of = {label: code for code, label in enumerate(classes.tolist())}
     if others := list(set(given) - set(code_of)):

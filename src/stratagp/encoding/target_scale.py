@@ -21,7 +21,7 @@ def rating_step(values: Column) -> float:
 
 @dataclass(frozen=True)
 class TargetScale:
-    """y = centre + scale × z, where z is the model's output. A `shifted_log` first curves z."""
+    """The map y = centre + scale × z from a model's output z to the user's units. Any `shifted_log` first curves z."""
 
     centre: PerOutput
     scale: PerOutput
@@ -34,6 +34,7 @@ class TargetScale:
 
     @classmethod
     def fit(cls, y: Cells, weight: Float[np.ndarray, " rows"], noise_std: Cells | float = 0.0) -> "TargetScale":
+        """Return the scale that gives each target a weighted mean of 0 and a standard deviation of 1."""
         share = weight[:, None] * ~np.isnan(y)
         share = share / share.sum(axis=0)
         values = np.where(share > 0, y, np.nan)
@@ -47,6 +48,7 @@ class TargetScale:
 
     @classmethod
     def shifted(cls, centre: PerOutput) -> "TargetScale":
+        """Return a scale that only adds `centre`."""
         return cls(centre, np.ones_like(centre), np.zeros_like(centre))
 
     @property
@@ -61,26 +63,28 @@ class TargetScale:
         return self.centre + self.scale * (z if self.shifted_log is None else self.shifted_log.curve(z))
 
     def nearest(self, y: Values, to: Values | float) -> Values:
-        """An angle, moved by whole turns to lie nearest to another. Other values stay."""
+        """Move each angle by whole turns to lie nearest to `to`. Targets that are no angles stay as they are."""
         period = 2 * np.pi * self.scale
         return y if self.wraps_at is None else y - period * np.rint((y - to) / period)
 
     def mean_of(self, y: Cells) -> PerOutput:
+        """Return each target's mean over the rows, which for an angle is the circular mean."""
         if self.wraps_at is None:
             return y.mean(axis=0)
         return self.clipped(self.scale * np.angle(np.exp(1j * y / self.scale).sum(axis=0)))
 
     def clipped(self, y: Values) -> Values:
+        """Move values into the bounds, or angles into their one turn."""
         if self.wraps_at is not None:
             return self.wraps_at + (y - self.wraps_at) % (2 * np.pi * self.scale)
         return y if self.bounds is None else np.clip(y, self.bounds.low, self.bounds.high)
 
     def slope(self, z: Values) -> Values:
-        """Of `to_units`."""
+        """Return the derivative of `to_units`."""
         return self.scale * (np.ones_like(z) if self.shifted_log is None else self.shifted_log.slope(z))
 
     def restandardised(self, mean: PerOutput, std: PerOutput) -> "TargetScale":
-        """The same curve, for (z - mean) / std."""
+        """Return the scale that has the same curve, but takes (z - mean) / std in place of z."""
         if (curve := self.shifted_log) is None:
             return replace(self, centre=self.to_units(mean), scale=self.scale * std)
         endless = replace(self, shifted_log=curve._replace(low=mean, high=mean))
@@ -96,6 +100,7 @@ class TargetScale:
         return replace(self, step=np.array([step])) if is_even else self
 
     def with_noise_of(self, other: "TargetScale") -> "TargetScale":
+        """Return this scale with the other's `usual_known_variance`, converted to its units."""
         return replace(self, usual_known_variance=other.usual_known_variance * (other.scale / self.scale) ** 2)
 
     def to_dict(self) -> Contents:

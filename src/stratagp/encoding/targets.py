@@ -1,4 +1,4 @@
-"""The target encoders: all that separates regression from classification."""
+"""The encoders that convert targets, whether numbers or classes, to what a model sees."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -21,6 +21,8 @@ _MOST_CLASSES = 1000
 
 @dataclass(frozen=True, eq=False)
 class Numbers:
+    """Encodes numeric targets on a standardised scale."""
+
     names: tuple[str, ...]
     scale: TargetScale
 
@@ -34,7 +36,7 @@ class Numbers:
         return tuple(name for name, is_logged in zip(self.names, self.scale.is_logged, strict=True) if is_logged)
 
     def conform(self, data: Dataset) -> Dataset:
-        """The rows, with their targets in this encoder's order."""
+        """Return the rows with their targets in this encoder's order."""
         targets, noise_std, censoring = (
             in_order_of(self.names, data.target_names, cells)
             for cells in (data.targets, data.noise_std, data.censoring)
@@ -45,7 +47,7 @@ class Numbers:
         return replace(self, scale=replace(self.scale, bounds=bounds))
 
     def within_shown(self, bounds: Bounds | None, data: Dataset) -> Self:
-        """A floor that was not given needs evidence: values on it, or scatter that shrinks towards it."""
+        """Take on the bounds. An inferred floor needs evidence: values on it, or scatter that shrinks towards it."""
         if bounds is None:
             return self
         shrinks = self.scale.shifted_log is not None and self.scale.shifted_log.rate > 0
@@ -54,7 +56,7 @@ class Numbers:
         return self.within(bounds if np.isfinite(bounds[:2]).any() else None)
 
     def censoring(self, data: Dataset) -> Cells:
-        """That of the detection limits, and of the values that are piled on a bound."""
+        """Return -1 or 1 for each cell that is a detection limit or is piled on a bound, and 0 for any other."""
         data, bounds = self.conform(data), self.scale.bounds
         if bounds is None:
             return data.censoring
@@ -63,13 +65,13 @@ class Numbers:
         return np.where(data.censoring, data.censoring, bounds.censoring(data.targets))
 
     def encode(self, data: Dataset) -> tuple[Cells, Cells]:
-        """The targets as a model sees them, and their known variances."""
+        """Return the targets as a model sees them, and the variances of their known errors on that scale."""
         data = self.conform(data)
         z = self.scale.to_model(data.targets)
         return z, (data.noise_std / self.scale.slope(np.nan_to_num(z))) ** 2
 
     def align(self, y: Any, n_rows: int, event: Any = None) -> Measurements:
-        """True values to judge predictions by: matched by name, and in their own units."""
+        """Read true values to judge predictions by. They are matched by name, and stay in their own units."""
         if event is not None:
             raise InputError("This model was fitted without `event`, so it cannot be judged with it.")
         return read_in_order(self.names, y, n_rows)
@@ -84,6 +86,8 @@ def _refuse_limits(censoring: Cells) -> None:
 
 
 class Counts(Numbers):
+    """Encodes whole numbers from zero up, which are not rescaled."""
+
     are_whole = True
 
     @classmethod
@@ -108,22 +112,24 @@ class Counts(Numbers):
 
 
 class Amounts(Counts):
-    """Totals over an exposure, which need not be whole."""
+    """Encodes totals over an exposure, which need not be whole."""
 
     are_whole = False
 
 
 class Angles(Numbers):
+    """Encodes a circular target in radians."""
+
     @classmethod
     def with_period(cls, data: Dataset, period: float) -> Self:
-        """Predictions run from zero, or around it if a target was negative."""
+        """Return the encoder. Predictions run from zero, or are centred on it if any target was negative."""
         zero, start = np.zeros(1), -period / 2 * np.any(data.targets < 0, axis=0)
         return cls(data.target_names, TargetScale(zero, zero + period / (2 * np.pi), zero, wraps_at=start))
 
 
 @dataclass(frozen=True, eq=False)
 class Lifetimes(Numbers):
-    """A unit that was still running has a limit. So has one that failed at time zero: it lasted under `shortest`."""
+    """Encodes lifetimes. A running unit's is a lower limit, and a failure at time zero counts as under `shortest`."""
 
     shortest: float = 0.0
     event_column: str | None = None
@@ -167,6 +173,8 @@ class Lifetimes(Numbers):
 
 @dataclass(frozen=True, eq=False)
 class Labels:
+    """Encodes classes as the numbers from 0, in sorted order."""
+
     names: tuple[str, ...]
     classes: Shaped[np.ndarray, " classes"]
 
@@ -187,7 +195,7 @@ class Labels:
         return cls(data.target_names, classes)
 
     def conform(self, data: Dataset) -> Dataset:
-        """The rows, with their classes numbered as this encoder numbers them, and any new ones after those."""
+        """Return the rows with their classes numbered as this encoder numbers them, and any new ones after those."""
         return replace(data.with_labels_first(self.classes), target_names=self.names)
 
     def encode(self, data: Dataset) -> tuple[Cells, Cells]:
@@ -203,7 +211,7 @@ class Labels:
         return data.censoring
 
     def align(self, y: Any, n_rows: int) -> Cells:
-        """Each row's class number: -1 for a label that is no class, and NaN where there is none."""
+        """Return each row's class number: -1 for a label that is no class, and NaN where there is no label."""
         _, labels, present = read_labels(y, n_rows)
         codes = np.full((n_rows, 1), np.nan)
         codes[present, 0] = class_codes(self.classes, labels[present])
@@ -218,7 +226,7 @@ TargetEncoder = Numbers | Labels
 
 
 def target_encoder_from(stored: Contents) -> TargetEncoder:
-    """The inverse of `to_dict`."""
+    """Rebuild an encoder from the result of its `to_dict`."""
     if stored["kind"] != "Labels":
         kinds = {kind.__name__: kind for kind in (Numbers, Counts, Amounts, Angles, Lifetimes)}
         fields: Contents = stored | {"scale": TargetScale.from_dict(stored["scale"])}

@@ -56,7 +56,7 @@ def _order_from(data: Batch) -> list[int]:
 
 
 def _link_kernel(n_inputs: int, n_outputs: int) -> Kernel:
-    """A function of the inputs at any scale, plus a linear one of the earlier outputs, plus one of both."""
+    """Return the sum of a kernel on the inputs, a linear one on the earlier outputs, and a smooth one on both."""
     width = n_inputs + n_outputs
     of_inputs = OnColumns(RationalQuadratic(0.5 * np.sqrt(n_inputs), 0.5), 0, n_inputs)
     linear = OnColumns(Linear(0.5 / n_outputs), n_inputs, width)
@@ -66,7 +66,10 @@ def _link_kernel(n_inputs: int, n_outputs: int) -> Kernel:
 def _fitted_link(
     rows: Batch, kernel: Kernel, prior_std: float, n_inducing: int, max_steps: int, label: str | None
 ) -> tuple[DeepGP, bool]:
-    """The kernel is fitted as an exact GP's. `rows` are in a random order, with the observed ones first."""
+    """Fit one link, with the kernel of an exact GP on its first rows. Return whether that converged too.
+
+    The rows must be in a random order, with those that have the target first.
+    """
     exact = rows.take(slice(_MOST_EXACT_ROWS))
     start = ExactGP(Gaussian(0.1, _SMALLEST_NOISE).for_outputs(1), kernel, exact.take(slice(1)))
     objective = with_lengthscale_prior(log_marginal_likelihood, prior_std)
@@ -141,6 +144,7 @@ def _widened(model: AutoregressiveGP, factors: PerOutput) -> AutoregressiveGP:
 
 
 def _checked_order(given: Sequence[str | int] | str, rows: Batch, names: tuple[str, ...]) -> list[int]:
+    """Return the targets' positions in the order that the user asked for, or in the automatic one."""
     if isinstance(given, str) and given == "auto":
         return _order_from(rows)
     listed = given if isinstance(given, list | tuple | np.ndarray) else []

@@ -1,4 +1,4 @@
-"""What every likelihood does."""
+"""The base classes of all likelihoods."""
 
 from abc import abstractmethod
 from typing import ClassVar, Self
@@ -18,14 +18,14 @@ Draws = Float[np.ndarray, "rows latent draws"]
 
 
 class Likelihood(Part):
-    """p(y | f), where f is the last layer's output at one row.
+    """The distribution p(y | f) of a row's targets y, given the last layer's output f.
 
     To write your own, subclass `ScalarLikelihood` for numbers, or `ClassLikelihood` for classes.
     """
 
     # Whether f has a second half, from a GP of its own, that sets each output's noise.
     has_noise_gp: ClassVar[bool] = False
-    takes_draws: ClassVar[bool] = True  # or else only the two moments of f
+    takes_draws: ClassVar[bool] = True  # If not, it needs only the mean and the variance of f.
     support: ClassVar[tuple[float, float]] = (-np.inf, np.inf)  # the least and the greatest value of y
     is_discrete: ClassVar[bool] = False  # whether y takes only whole numbers
 
@@ -36,24 +36,35 @@ class Likelihood(Part):
 
     @abstractmethod
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: Key) -> Cells:
-        """E log p(y | f) for f ~ N(mean, variance), or an unbiased estimate of it."""
+        """Compute the expectation of log p(y | f) for normal f, or an unbiased estimate of it.
+
+        Args:
+            mean: the mean of f, of shape (rows, functions).
+            variance: its variance, of the same shape.
+            batch: the rows, which hold y.
+            key: a JAX random key, for an estimate from samples.
+
+        Returns:
+            A value for each cell of y, of shape (rows, outputs).
+        """
 
     def log_expected_power(self, mean: Marginal, variance: Marginal, batch: Batch, power: float) -> Cells:
-        """log E p(y | f)^power for f ~ N(mean, variance). Only approximate EP needs it."""
+        """Return log E[p(y | f)^power] for normal f. Only approximate expectation propagation needs it."""
         raise InputError(
             f"Approximate EP has no moments for the {type(self).__name__} likelihood. "
             'Use "gaussian", "bernoulli" or "robustmax", or inference="dsvi".'
         )
 
     def n_functions(self, n_outputs: int) -> int:
-        """The width of the GP that explains `n_outputs` target columns."""
+        """Return the number of values of f that explain `n_outputs` target columns."""
         return n_outputs
 
     def in_targets(self, f: Float[np.ndarray, "*rows latent"]) -> Float[np.ndarray, "*rows outputs"]:
+        """Convert values of f to one noise-free value for each target."""
         return f
 
     def latent(self, mean: Draws, variance: Draws, n_outputs: int) -> NormalMixture:
-        """The distribution of f for each target, without any noise GP."""
+        """Return the distribution of f for each target, without the outputs of any noise GP."""
         return NormalMixture(mean[:, :n_outputs], variance[:, :n_outputs])
 
     def for_outputs(self, n_outputs: int) -> Self:
@@ -62,9 +73,11 @@ class Likelihood(Part):
 
 
 class NumberLikelihood(Likelihood):
+    """A likelihood for numeric targets."""
+
     @abstractmethod
     def predict(self, mean: Draws, variance: Draws, known_variance: Float[np.ndarray, "#rows outputs"]) -> Mixture:
-        """The distribution of y, when f is an even mixture of normals over the draws."""
+        """Return the distribution of y, where f is normal in each draw and all draws are equally likely."""
 
 
 class ClassLikelihood(Likelihood):
@@ -75,7 +88,16 @@ class ClassLikelihood(Likelihood):
 
     @abstractmethod
     def probabilities(self, mean: Marginal, variance: Marginal) -> Float[Array, "rows classes"]:
-        """E p(class | f) for f ~ N(mean, variance)."""
+        """Compute the probability of each class, averaged over normal f.
+
+        Args:
+            mean: the mean of f, of shape (rows, functions).
+            variance: its variance, of the same shape.
+
+        Returns:
+            The probabilities, of shape (rows, classes).
+        """
 
     def probabilities_given(self, f: Marginal) -> Float[Array, "rows classes"]:
+        """Return the probability of each class at exactly these values of f."""
         return self.probabilities(f, 0 * f + 1e-6)

@@ -41,7 +41,10 @@ class BoundedMixture(Mixture):
         return self.inner.counted(y)
 
     def log_prob(self, y: Cells, censoring: Cells | float = 0.0) -> Float[np.ndarray, " rows"]:
-        """A value on a bound is given as censored. Beyond an inferred bound it keeps its unclipped density."""
+        """Return each row's log density. A value on a bound must be marked as censored.
+
+        A value beyond a given bound is impossible. Beyond one that was only inferred, it keeps its unclipped density.
+        """
         is_beyond = ((y < self.bounds.low) & (censoring <= 0)) | ((y > self.bounds.high) & (censoring >= 0))
         return np.where(np.any(is_beyond & self.bounds.is_given, axis=1), -np.inf, self.inner.log_prob(y, censoring))
 

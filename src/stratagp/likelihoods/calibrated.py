@@ -1,4 +1,4 @@
-"""Error bars that are fitted to a trained model's held-out errors."""
+"""The calibrated error bars that files of earlier releases hold. Today's are in `shaped`."""
 
 from typing import ClassVar
 
@@ -24,7 +24,7 @@ _SMOOTHING = 0.1
 
 
 class Spread(Part):
-    """An error is √(factor × exp(g)) × t(df) times what the model claims, where g is the noise GP."""
+    """How a model's errors are rescaled: by √(factor × exp(g)) and Student's t, where g is the noise GP."""
 
     factor: Positive
     extra_df: Positive

@@ -15,6 +15,8 @@ Probabilities = Float[Array, "rows classes"]
 
 
 class FunctionPerClass(ClassLikelihood):
+    """A likelihood that takes one value of f for each class."""
+
     n_classes: int = static_field(converter=lambda count: whole_number(count, "n_classes", 1))
 
     def n_functions(self, n_outputs: int) -> int:
@@ -25,7 +27,11 @@ class FunctionPerClass(ClassLikelihood):
 
 
 class Softmax(FunctionPerClass):
-    """p(class | f) = softmax(f). The expectation is estimated from an antithetic pair of draws."""
+    """The likelihood p(class | f) = softmax(f). Training estimates its expectation from two opposite draws of f.
+
+    Args:
+        n_classes: the number of classes, and so of the last layer's outputs.
+    """
 
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: Key) -> Cells:
         import jax
@@ -43,12 +49,12 @@ class Softmax(FunctionPerClass):
 
 
 def softening(variance: Marginal) -> Float[Array, "rows 1"]:
-    """The s for which E softmax(f) is about softmax(E f / s), by MacKay's approximation."""
+    """Return the s for which the mean of softmax(f) is about softmax(mean of f / s), by MacKay's approximation."""
     return (1 + np.pi / 4 * variance.mean(axis=1, keepdims=True)) ** 0.5
 
 
 class CalibratedSoftmax(Softmax):
-    """A stack's. It predicts by the formula that was calibrated, since draws of f would miss the small chances."""
+    """The softmax of an earlier release's default model. It uses a formula, since draws would miss small chances."""
 
     floors: Float[np.ndarray, " classes"]  # each class's least probability
 

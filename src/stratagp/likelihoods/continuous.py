@@ -30,11 +30,11 @@ def _floor(given: ArrayLike | Fixed) -> Fixed:
 
 
 class NormalNoise(NumberLikelihood):
-    """y = f + Gaussian noise. The best q(u) for f then has a closed form."""
+    """A likelihood in which y is f plus normal noise. The best inducing posterior q(u) then has a closed form."""
 
     @abstractmethod
     def noise_moments(self, mean: Marginal, variance: Marginal, batch: Batch) -> tuple[Cells, Cells]:
-        """E[1 / noise variance] and E[log noise variance]."""
+        """Return the expectations of the noise's precision and of its log variance."""
 
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: Key) -> Cells:
         outputs = batch.y.shape[1]
@@ -44,7 +44,12 @@ class NormalNoise(NumberLikelihood):
 
 
 class Gaussian(NormalNoise):
-    """y ~ N(f, variance + floor). The floor is not learnt."""
+    """Normal noise of one size for each target: y ~ N(f, variance + floor).
+
+    Args:
+        variance: the noise variance from which training starts, or a `Fixed` one.
+        floor: a least variance that is added, and is not learnt.
+    """
 
     variance: Positive | Fixed
     floor: Fixed
@@ -70,12 +75,12 @@ class Gaussian(NormalNoise):
 
 
 def bounded_exp(log_variance: Array) -> Array:
-    """The outermost quadrature nodes would overflow float32."""
+    """Return the exponential of a capped value, since the outermost quadrature nodes would overflow float32."""
     return xp.exp(xp.minimum(log_variance, _LARGEST_LOG_NOISE))
 
 
 def split_noise_draws(mean: Draws, variance: Draws) -> tuple[Draws, Draws, Draws]:
-    """The signal's mean and variance, and one value of exp(g) for each draw of the noise GP g."""
+    """Return the mean and the variance of f, and one value of exp(g) for each draw of the noise GP g."""
     (f_mean, g_mean), (f_variance, g_variance) = np.split(mean, 2, axis=1), np.split(variance, 2, axis=1)
     draws = mean.shape[2] if mean.shape[2] > 1 else 32
     g = g_mean + np.sqrt(g_variance) * quasi_normals(draws, 1, stream=1)[:, 0]
@@ -90,7 +95,12 @@ def student_log_prob(
 
 
 class Heteroscedastic(NormalNoise):
-    """y ~ N(f, variance × exp(g) + floor), where g is a second GP, so that the noise follows the inputs."""
+    """Normal noise whose size follows the inputs: y ~ N(f, variance × exp(g) + floor), where g is a second GP.
+
+    Args:
+        variance: the typical noise variance from which training starts, or a `Fixed` one.
+        floor: a least variance that is added, and is not learnt.
+    """
 
     has_noise_gp: ClassVar[bool] = True
     variance: Positive | Fixed
@@ -114,7 +124,12 @@ class Heteroscedastic(NormalNoise):
 
 
 class StudentT(NumberLikelihood):
-    """y = f + √variance × t(df), which ignores outliers. df is learnt, and stays above 2."""
+    """Heavy-tailed noise, under which outliers count for little: y = f + √variance × t(df).
+
+    Args:
+        variance: the squared scale from which training starts, or a `Fixed` one.
+        df: the degrees of freedom from which training starts, or `Fixed` ones. They stay above 2.
+    """
 
     variance: Positive | Fixed
     df_above_two: Positive | Fixed

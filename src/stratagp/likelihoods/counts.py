@@ -12,7 +12,7 @@ from stratagp.likelihoods.mixtures import CountMixture
 
 
 def _matching_counts(log_mean: Array, log_variance: Array, dispersion: Array) -> CountMixture:
-    """Per draw, the negative binomial with the mean and variance that a log-normal rate gives."""
+    """Return, for each draw, the negative binomial that has the mean and variance of counts at a log-normal rate."""
     log_variance = np.minimum(log_variance, 20)
     mean = np.exp(np.clip(log_mean + log_variance / 2, -30, 30))
     return CountMixture(mean, np.maximum(np.expm1(log_variance) + dispersion * np.exp(log_variance), 1e-9))
@@ -25,7 +25,11 @@ class CountLikelihood(NumberLikelihood):
 
 
 class Poisson(CountLikelihood):
-    """y ~ Poisson(rate × exp(f))."""
+    """Counts whose variance equals their mean: y ~ Poisson(rate × exp(f)).
+
+    Args:
+        rate: the mean count where f is zero. Training starts from it, unless it is `Fixed`.
+    """
 
     def __init__(self, rate: Given = 1.0) -> None:
         self.rate = Positive.of(rate, "rate")
@@ -39,7 +43,12 @@ class Poisson(CountLikelihood):
 
 
 class NegativeBinomial(CountLikelihood):
-    """A count with mean m = rate × exp(f) and variance m + dispersion × m²."""
+    """Counts that scatter more than Poisson's, with mean m = rate × exp(f) and variance m + dispersion × m².
+
+    Args:
+        rate: the mean count where f is zero. Training starts from it, unless it is `Fixed`.
+        dispersion: how much more they scatter. It is learnt in the same way.
+    """
 
     dispersion: Positive | Fixed
 

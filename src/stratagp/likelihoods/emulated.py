@@ -1,4 +1,4 @@
-"""From an emulator's latent functions to its targets: one each, or a few for a whole curve."""
+"""An emulator's likelihoods, which have a function for each target, or a few functions for a whole curve."""
 
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -19,11 +19,13 @@ from stratagp.likelihoods.mixtures import Components, NormalMixture, student_sca
 # An emulator's errors have heavier tails than its kernel expects.
 DEGREES_OF_FREEDOM = 6.0
 _N_SAMPLES, _MOST_LOG = 2048, 8.0
-# A value that all curves share would have none.
+# Otherwise an output that is the same in all curves would have no variance, and an infinite density.
 _LEAST_VARIANCE = 1e-24
 
 
 class Emulated(NumberLikelihood):
+    """Each target is its own function plus any noise, with Student's tails."""
+
     noise: Float[np.ndarray, " latent"]  # zero for a simulator that is exact
 
     @property
@@ -40,12 +42,13 @@ class Emulated(NumberLikelihood):
 
 @dataclass(frozen=True)
 class CurveMixture(NormalMixture):
-    """Of each draw's `variances`, a part comes from a few latent normals that all outputs share."""
+    """A curve's distribution. In each draw, part of its `variances` comes from a few normals that all outputs share."""
 
     latent_variances: Float[np.ndarray, "rows latent draws"] = field(kw_only=True)
     basis: Float[np.ndarray, "latent outputs"] = field(kw_only=True)
 
     def _own_variances(self) -> Components:
+        """Return the part of each output's variance that it shares with no other."""
         return np.maximum(self.variances - self.basis.T**2 @ self.latent_variances, 1e-12 * self.variances + 1e-300)
 
     def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]:
@@ -54,7 +57,7 @@ class CurveMixture(NormalMixture):
         return generator.normal(self.means[rows, :, draws] + shared, np.sqrt(self._own_variances()[rows, :, draws]))
 
     def log_prob(self, y: Cells, censoring: Cells | float = 0.0) -> Float[np.ndarray, " rows"]:
-        """By Woodbury's identity. Limits count on their own, as if they said nothing about the other cells."""
+        """Return each row's joint log density, by Woodbury's identity. Limits count as independent of other cells."""
         is_exact, own = ~np.isnan(y) & (censoring == 0), self._own_variances().transpose(0, 2, 1)
         errors = np.where(is_exact[..., None], y[..., None] - self.means, 0).transpose(0, 2, 1) / np.sqrt(own)
         logs = -0.5 * np.sum(is_exact[:, None] * np.log(2 * np.pi * own), axis=2)
@@ -68,7 +71,7 @@ class CurveMixture(NormalMixture):
         return logsumexp(logs, axis=1) - np.log(logs.shape[1]) + limits
 
     def chance_between(self, low: PerOutput, high: PerOutput) -> Float[np.ndarray, " rows"]:
-        """From the same samples for every row, of the outputs that have a limit."""
+        """Estimate the chance that all outputs meet their limits, from samples that are the same for every row."""
         limited, generator = np.isfinite(low) | np.isfinite(high), np.random.default_rng(0)
         latent, own = (generator.normal(size=(_N_SAMPLES, width)) for width in (len(self.basis), limited.sum()))
         draws, chances = np.arange(_N_SAMPLES) % self.means.shape[2], []
@@ -80,7 +83,7 @@ class CurveMixture(NormalMixture):
 
 
 class Curves(Emulated):
-    """y = f × basis, and at each output a little that the basis leaves."""
+    """A curve is f × basis, plus independent noise at each output for what the basis leaves unexplained."""
 
     # A draw for each of a long curve's values would cost too much.
     takes_draws: ClassVar[bool] = False
@@ -107,7 +110,7 @@ class Curves(Emulated):
 
 
 class ScaledCurves(Curves):
-    """One more function is the logarithm of a factor on the variance, since one regime may be harder than another."""
+    """Curves with one more function, the log of a factor on the variance, since some inputs are harder to predict."""
 
     # What the basis leaves of the runs themselves. If they are exact, the `remainder` comes on top only between them.
     floor: Float[np.ndarray, " outputs"]
@@ -122,7 +125,7 @@ class ScaledCurves(Curves):
         return f[..., : len(self.basis)] @ self.basis
 
     def _factors(self, mean: Draws, variance: Draws) -> tuple[Draws, Draws | float]:
-        """On all variance, and on the remainder besides."""
+        """Return the factor on all of the variance, and a further one on that of the `remainder`."""
         sizes = np.sum(self.basis**2, axis=1)[:, None] / self.usual_variance
         whole = np.sum((variance[:, :-1] + self.noise[:, None]) * sizes, axis=1, keepdims=True)
         logs = np.clip(mean[:, -1:] + 0.5 * np.minimum(variance[:, -1:], 4), -_MOST_LOG, _MOST_LOG)

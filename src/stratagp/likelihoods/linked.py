@@ -1,6 +1,7 @@
-"""Likelihoods that a stack learns through sites, and whose few parameters are then fitted to held-out rows.
+"""Likelihoods for totals, successes, lifetimes and angles, whose few parameters are fitted to held-out rows.
 
-Each sees centre + unit × f, which is a log rate, a logit or a log lifetime. See docs/mathematics.md.
+The default model learns f from normal approximations to them. Each sees centre + unit × f, which is a log rate, a logit
+or a log lifetime. See docs/mathematics.md.
 """
 
 from typing import ClassVar, Self
@@ -39,38 +40,42 @@ def _expit(logits: np.ndarray) -> np.ndarray:
 
 
 class Linked(Likelihood):
-    # Of a step in the centre, in the unit's logarithm, and in each of `logs`.
+    """A likelihood of centre + unit × f. The logarithms of its other parameters are in `logs`."""
+
+    # The prior's standard deviation for each step that `moved` takes.
     prior_stds: ClassVar[tuple[float, ...]]
 
     centre: float
     unit: float
-    logs: Vector  # of the factor on the variance of f, and then of the parameters that each kind lists
+    logs: Vector  # The first is for a factor on the variance of f. Each subclass lists the others.
 
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: Key) -> Cells:
         raise InputError("This likelihood is fitted to held-out rows, and cannot be trained by its gradient.")
 
     def moved(self, steps: Vector) -> Self:
+        """Return the likelihood after a step in the centre, in the unit's logarithm, and in each of `logs`."""
         centre, unit = self.centre + self.unit * steps[0], self.unit * np.exp(steps[1])
         return replace(self, centre=float(centre), unit=float(unit), logs=self.logs + steps[2:])
 
     def _moments(self, mean: Draws, variance: Draws, known_variance: Known) -> tuple[Components, Components]:
-        """Of centre + unit × f, over all draws."""
+        """Return the mean and the variance of centre + unit × f, over all draws."""
         f, total = mean[:, :1], total_variance(mean[:, :1], variance[:, :1])
         total = np.exp(self.logs[0]) * total + known_variance
         return self.centre + self.unit * f.mean(axis=2, keepdims=True), self.unit**2 * total[..., None]
 
 
 class Totals(Linked, NumberLikelihood):
-    """The logarithm of each row's size comes as a second function."""
+    """A likelihood whose second function is the logarithm of each row's exposure or number of trials."""
 
     def n_functions(self, n_outputs: int) -> int:
         return 2
 
 
 class Exposure(Totals):
-    """A total of mean m = rate × exposure and variance φ m + d m². `logs` go on with d, φ and a typical event's size.
+    """A total with mean m = rate × exposure and variance φ m + d m².
 
-    Counts are negative binomial. Amounts are zero if no event has happened, and else log-normal.
+    Counts are negative binomial. Amounts are zero if no event has happened, and else log-normal. After its first
+    entry, `logs` holds d, φ and the size of a typical event.
     """
 
     prior_stds: ClassVar[tuple[float, ...]] = (0.3, 0.1, 0.5, 3, 4, 4)
@@ -79,7 +84,7 @@ class Exposure(Totals):
 
     @property
     def scatter(self) -> float:
-        """φ."""
+        """The factor φ by which the variance grows with the mean."""
         return float(self.is_whole + np.exp(self.logs[2]))
 
     def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> Mixture:
@@ -95,7 +100,7 @@ class Exposure(Totals):
 
 
 class Trials(Totals):
-    """Beta-binomial successes. `logs` go on with the variance of a row's own logit."""
+    """Beta-binomial successes. The second entry of `logs` is for the variance of a row's own logit."""
 
     prior_stds: ClassVar[tuple[float, ...]] = (0.3, 0.1, 0.5, 3)
 
@@ -108,7 +113,7 @@ class Trials(Totals):
 
 
 class Lifetime(Linked, NumberLikelihood):
-    """`logs` go on with the inverse of a Weibull's shape, and the frailty."""
+    """A Weibull lifetime. After its first entry, `logs` holds the inverse of the shape, and the frailty."""
 
     prior_stds: ClassVar[tuple[float, ...]] = (2, 0.15, 0.5, 1, 1.5)
 
@@ -120,9 +125,9 @@ class Lifetime(Linked, NumberLikelihood):
 
 
 class Direction(Linked, NumberLikelihood):
-    """The two functions are the means of an angle's cosine and sine, whose length R falls as the angle scatters.
+    """An angle. The two functions are the means of its cosine and sine, whose length R falls as the angle scatters.
 
-    `logs` go on with the noise's variance at R = 1, the factor on its growth, and its degrees of freedom.
+    After its first entry, `logs` holds the noise's variance at R = 1, its growth, and its degrees of freedom.
     """
 
     prior_stds: ClassVar[tuple[float, ...]] = (0, 0, 0.7, 2, 1.5, 1)
@@ -134,7 +139,7 @@ class Direction(Linked, NumberLikelihood):
         return np.arctan2(f[..., 1:], f[..., :1])
 
     def _polar(self, mean: Draws, variance: Draws, known_variance: Known | float) -> tuple[Components, ...]:
-        """The angle, its variance, and R²."""
+        """Return the angle, its variance, and R²."""
         f, spread = mean.mean(axis=2), np.exp(self.logs[0]) * total_variance(mean, variance)
         squared = np.sum(f**2, axis=1, keepdims=True) + 1e-12
         across = np.sum((spread + known_variance) * (squared - f**2), axis=1, keepdims=True) / squared**2
@@ -152,7 +157,7 @@ class Direction(Linked, NumberLikelihood):
 
 
 class Logistic(Linked, ClassLikelihood):
-    """For two classes, with one function."""
+    """Two classes, whose logit is one function."""
 
     prior_stds: ClassVar[tuple[float, ...]] = (0.3, 0.4, 0.5)
 

@@ -1,4 +1,4 @@
-"""Mixtures over a model's draws, for one block of rows. NumPy and float64 throughout."""
+"""Predictive distributions for one block of rows, as mixtures over a model's draws. All are NumPy float64."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -19,7 +19,7 @@ MOST_HALLEY_STEPS, MOST_QUANTILE_STEPS = 20, 200
 
 
 def student_scales(df: Float[np.ndarray, " outputs"], n_nodes: int = 10) -> tuple[Scales, Scales]:
-    """Variance factors and weights of the scale mixture of normals that stands in for Student's t.
+    """Return the variance factors and the weights of a mixture of normals that approximates Student's t.
 
     t is a normal whose precision is Gamma(df/2, df/2). This is the trapezoid rule in the log precision.
     """
@@ -40,33 +40,35 @@ def _by_node(values: Scales | ByNode) -> ByNode:
 
 
 def total_variance(means: Components, variances: Components) -> Cells:
-    """Of an even mixture over the draws."""
+    """Return the variance of a mixture in which all draws are equally likely."""
     return variances.mean(axis=2) + means.var(axis=2)
 
 
 class Bracket(NamedTuple):
+    """A guess at each cell's quantile, with limits between which the quantile is known to lie."""
+
     low: Cells
     guess: Cells
     high: Cells
 
 
 class Mixture(ABC):
-    """An even mixture over draws."""
+    """The distribution of some rows' outputs, as a mixture in which all of a model's draws are equally likely."""
 
     @abstractmethod
     def draw_moments(self) -> tuple[Components, Components]:
-        """The mean and variance within each draw."""
+        """Return the mean and the variance within each draw."""
 
     @abstractmethod
     def log_prob(self, y: Cells, censoring: Cells | float = 0.0) -> Float[np.ndarray, " rows"]:
-        """The joint log density of each row's outputs, leaving out those that are NaN.
+        """Return the joint log density of each row's outputs, leaving out those that are NaN.
 
         Where `censoring` is -1 or 1, a cell counts with the probability of lying below or above its value.
         """
 
     @abstractmethod
     def chance_between(self, low: PerOutput, high: PerOutput) -> Float[np.ndarray, " rows"]:
-        """The probability that all of a row's outputs lie within their limits, which are included."""
+        """Return the probability that all of a row's outputs lie within their limits, which are included."""
 
     @abstractmethod
     def cdf(self, y: Cells) -> Cells: ...
@@ -78,7 +80,7 @@ class Mixture(ABC):
     def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]: ...
 
     def crps(self, y: Cells) -> Cells:
-        """The continuous ranked probability score, E|Y - y| - E|Y - Y'| / 2: twice the mean pinball loss."""
+        """Return the continuous ranked probability score, E|Y - y| - E|Y - Y'| / 2, as twice the mean pinball loss."""
         levels = (np.arange(50) + 0.5) / 50
         errors = np.stack([y - self.quantile(level) for level in levels], axis=2)
         return 2 * np.mean(errors * (levels - (errors < 0)), axis=2)
@@ -94,7 +96,7 @@ class Mixture(ABC):
         return self.mean_and_variance()[1]
 
     def counted(self, y: Cells) -> Bool[np.ndarray, "rows outputs"]:
-        """The cells whose density `log_prob` gives."""
+        """Mark the cells that `log_prob` includes."""
         return ~np.isnan(y)
 
 
@@ -106,7 +108,7 @@ class IndependentGivenTheDraw(Mixture):
 
     @abstractmethod
     def draw_log_tails(self, y: Cells, side: Cells | float) -> Components:
-        """The log probability of a value below y, where `side` is -1, or above it, where it is 1."""
+        """Return the log probability of a value below y, where `side` is -1, or above it, where it is 1."""
 
     def log_prob(self, y: Cells, censoring: Cells | float = 0.0) -> Float[np.ndarray, " rows"]:
         filled = np.where(np.isnan(y), 0, y)
@@ -122,7 +124,7 @@ class IndependentGivenTheDraw(Mixture):
 
 
 def pick_draws(count: int, generator: np.random.Generator, *parameters: np.ndarray) -> list[np.ndarray]:
-    """Each parameter at one random draw per sample and row, as (count, rows, outputs)."""
+    """Pick a random draw for each sample and row, and return each parameter there, as (count, rows, outputs)."""
     parameters = np.broadcast_arrays(*parameters)
     rows, _, draws = parameters[0].shape
     chosen: Int[np.ndarray, "count rows"] = generator.integers(draws, size=(count, rows))
@@ -131,9 +133,10 @@ def pick_draws(count: int, generator: np.random.Generator, *parameters: np.ndarr
 
 @dataclass(frozen=True)
 class NormalMixture(IndependentGivenTheDraw):
-    """Each draw is Σ_k weights_k N(means + shifts_k × √heavy, variances + factors_k × heavy).
+    """A mixture in which each draw is Σ_k weights_k N(means + shifts_k × √heavy, variances + factors_k × heavy).
 
-    One node makes it a normal. The nodes' parameters are the same for all rows, or else have all four axes.
+    Each k is called a node, and `heavy` is the part of the variance that the nodes rescale. With one node, a draw is
+    normal. The nodes' parameters are either the same for all rows, or have all four axes.
     """
 
     means: Components
@@ -177,7 +180,7 @@ class NormalMixture(IndependentGivenTheDraw):
         return special.logsumexp(log_tails + np.log(self.node_weights), axis=3)
 
     def overshoot(self, edge: PerOutput, side: int) -> tuple[Components, Components]:
-        """In each draw, the mean and mean square of how far the value lies beyond `edge`, where that is finite."""
+        """Return, for each draw, the mean and mean square of how far the value lies beyond a finite `edge`."""
         stds, is_open = self._stds(), np.isinf(edge)
         beyond = -side * self._errors(np.where(is_open, 0, edge)[None]) / stds
         chance = special.ndtr(beyond)
@@ -199,7 +202,7 @@ class NormalMixture(IndependentGivenTheDraw):
         return self.searched(partial(self._narrowed, stds, level), start)
 
     def _narrowed(self, stds: np.ndarray, level: float, old: Bracket, trusts_slope: Any) -> tuple[Bracket, Any]:
-        """A step of Halley's method, or a halving if that would leave the bracket, and whether any cell has moved."""
+        """Take a step of Halley's method, or bisect if that would leave the bracket. Say if any cell is unsettled."""
         z = self._errors(old.guess) / stds
         excess, densities = self._average(special.ndtr(z)) - level, np.exp(-0.5 * z * z) / stds
         density = np.maximum(self._average(densities), 1e-200)
@@ -208,7 +211,7 @@ class NormalMixture(IndependentGivenTheDraw):
         bend = np.clip(0.5 * step * self._average(densities * z / stds) / density, -0.5, 0.5)
         guess = old.guess - step / (1 + bend)
         is_usable = (low <= guess) & (guess <= high) & trusts_slope
-        # The error falls as its cube, so the step from so near needs no check.
+        # Each step cubes the error, so a step from this near is exact enough without another check.
         is_near = (np.abs(excess) <= 1e-4 * level) & is_usable
         is_settled = is_near | (np.abs(excess) <= 1e-10 * level) | (high - low <= 1e-15 * np.abs(old.guess))
         guess = np.where(is_usable, guess, np.where(is_settled, old.guess, (low + high) / 2))
@@ -216,6 +219,7 @@ class NormalMixture(IndependentGivenTheDraw):
 
     @staticmethod
     def searched(narrowed: Callable[[Bracket, Any], tuple[Bracket, Any]], bracket: Bracket) -> Cells:
+        """Narrow the bracket until every cell has settled, and return the quantiles."""
         for iteration in range(MOST_QUANTILE_STEPS):
             bracket, goes_on = narrowed(bracket, iteration < MOST_HALLEY_STEPS)
             if not goes_on:

@@ -23,7 +23,11 @@ def _small_chance(given: object) -> float:
 
 
 class Bernoulli(ClassLikelihood):
-    """The probit for two classes: p(1 | f) = epsilon + (1 - 2 epsilon) Φ(f)."""
+    """The probit likelihood for two classes, with one function: p(1 | f) = epsilon + (1 - 2 epsilon) Φ(f).
+
+    Args:
+        epsilon: the chance that a label is wrong, whatever f is.
+    """
 
     needs_jax = True
 
@@ -47,7 +51,12 @@ class Bernoulli(ClassLikelihood):
 
 
 class RobustMax(FunctionPerClass):
-    """The class with the largest f has probability 1 - epsilon, and the others share epsilon."""
+    """The class with the largest f has probability 1 - epsilon, and the others share epsilon.
+
+    Args:
+        n_classes: the number of classes, and so of the last layer's outputs.
+        epsilon: the chance that a label is wrong, whatever f is.
+    """
 
     needs_jax = True
 

@@ -23,9 +23,12 @@ _TINY = 1e-300
 def count_cells(
     mixture: Mixture, log_masses: Callable[[np.ndarray], np.ndarray], reach: float, most: ByCell | float, n_cells: int
 ) -> tuple[ByCell, ByCell, ByCell]:
-    """The starts, widths and probabilities of cells of counts: single ones, and wider ones further up.
+    """Divide the likely counts into cells, which hold one count at first and more further up.
 
-    They end `reach` standard deviations above the mean, or at `most`.
+    The cells end `reach` standard deviations above the mean, or at `most`.
+
+    Returns:
+        Each cell's first count, its width and its probability.
     """
     mean, variance = (moment[..., None] for moment in mixture.mean_and_variance())
     low, steps = np.maximum(np.floor(mean - _REACH * np.sqrt(variance)), 0), np.arange(n_cells + 1.0)
@@ -37,6 +40,7 @@ def count_cells(
 
 
 def quantile_of_cells(starts: ByCell, widths: ByCell, masses: ByCell, level: float) -> Cells:
+    """Return a quantile of the counts that `count_cells` has divided."""
     passed = np.clip((level - np.cumsum(masses, axis=2) + masses) / np.maximum(masses, _TINY), 0, 1)
     return starts[..., 0] + np.floor(np.sum(passed * widths, axis=2))
 
@@ -110,7 +114,7 @@ class SuccessMixture(_SingleTarget):
 
 @dataclass(frozen=True)
 class _Positive(_SingleTarget):
-    """In each draw, the logarithm is location + spread × a standard variable."""
+    """A positive target whose logarithm, in each draw, is location + spread × a standard variable."""
 
     locations: Components
     spreads: Components
@@ -119,7 +123,7 @@ class _Positive(_SingleTarget):
         return (np.log(np.maximum(y[..., None], _TINY)) - self.locations) / self.spreads
 
     def _halved(self, level: float, low: Components, high: Components) -> Cells:
-        """The quantile, which lies between these logarithms."""
+        """Find a quantile by bisection, given that its logarithm lies between `low` and `high`."""
         low, high = low.min(axis=2), high.max(axis=2)
         for _ in range(_N_HALVINGS):
             middle = (low + high) / 2
@@ -161,7 +165,7 @@ class LifetimeMixture(_Positive):
     frailties: Components
 
     def _hazards(self, scores: Components) -> Components:
-        """Cumulative."""
+        """Return the cumulative hazard at these standardised log times."""
         inside = np.minimum(scores, 100)
         return (np.log1p(self.frailties * np.exp(inside)) + scores - inside) / self.frailties
 
@@ -170,7 +174,7 @@ class LifetimeMixture(_Positive):
         return np.log(np.expm1(-frailties * np.log1p(-levels)) / frailties)
 
     def draw_moments(self) -> tuple[Components, Components]:
-        """From quantiles, which keeps them finite under a heavy tail."""
+        """Estimate the moments from quantiles, which keeps them finite under a heavy tail."""
         standard = self._standard(_LEVELS, self.frailties[..., None])
         values = np.exp(self.locations[..., None] + self.spreads[..., None] * standard)
         return values.mean(axis=3), values.var(axis=3)

@@ -14,11 +14,12 @@ _TURN = 2 * np.pi
 
 @dataclass(frozen=True)
 class WrappedMixture(Mixture):
-    """The circle is cut opposite to each row's mean, so that `cdf` and `quantile` run from there."""
+    """An angle's distribution. The circle is cut opposite each row's mean, and `cdf` and `quantile` run from there."""
 
     inner: NormalMixture
 
     def _nearest(self, y: Cells) -> Cells:
+        """Move each angle by whole turns to lie nearest to its row's mean."""
         return y - _TURN * np.rint((y - self.mean()) / _TURN)
 
     def draw_moments(self) -> tuple[Components, Components]:
@@ -28,7 +29,7 @@ class WrappedMixture(Mixture):
         return logsumexp([self.inner.log_prob(self._nearest(y) + turns * _TURN) for turns in (-1, 0, 1)], axis=0)
 
     def chance_between(self, low: PerOutput, high: PerOutput) -> Float[np.ndarray, " rows"]:
-        """On the arc that runs upwards from `low` to `high`."""
+        """Return the probability of the arc that runs upwards from `low` to `high`."""
         if high - low >= _TURN:
             return np.ones(len(self.mean()))
         start, end = self._nearest(low[None]), self._nearest(high[None])

@@ -19,10 +19,15 @@ from stratagp.models.base import Model
 
 
 class AutoregressiveGP(Module, Model):
-    """y_order[i] = f_i(x, earlier outputs) + Gaussian noise.
+    """A chain of sparse GPs, or links, in which each target is a function of x and the earlier targets, plus noise.
 
-    `signal` is the links f_i, stacked along a new first axis so that one compiled link serves them all. Each takes
-    x and then every output in the user's order, with zeros for those that do not come before it.
+    It is the `model_` of an `AutoregressiveGPRegressor`.
+
+    Attributes:
+        likelihood: the normal noise of each target.
+        signal: the links, stacked along a new first axis so that one compiled function serves them all. Each takes x
+            and then every target in the user's order, with zeros for those that do not come before it.
+        order: the targets' positions, from the first in the chain to the last.
     """
 
     needs_jax = True
@@ -33,6 +38,7 @@ class AutoregressiveGP(Module, Model):
 
     @classmethod
     def of(cls, likelihood: Gaussian, links: Sequence[GPLayer], order: Sequence[int]) -> Self:
+        """Stack the links, which are given in the chain's order, into one model."""
         return cls(likelihood, jax.tree.map(lambda *arrays: np.stack(arrays), *links), tuple(map(int, order)))
 
     def with_signal(self, signal: GPLayer) -> Self:
@@ -66,9 +72,12 @@ class AutoregressiveGP(Module, Model):
         base_samples: BaseSamples,
         signal_samples: BaseSamples | None = None,
     ) -> tuple[Outputs, Outputs, Outputs]:
-        """Each f's mean and variance, and y with a draw in each cell that is not observed.
+        """Go down the chain once, and draw each target that is not observed before the later ones see it.
 
-        `base_samples` draws f and the measurement noise at once, or only the latter if there is `signal_samples` for f.
+        `base_samples` draws f and the noise at once. If `signal_samples` is given for f, it draws only the noise.
+
+        Returns:
+            The mean and the variance of each target's f, and y with the draws filled in.
         """
         noise_variance = self.likelihood.noise(jnp.zeros(len(self.order), x.dtype))
 

@@ -23,6 +23,7 @@ _MOST_CACHED_BYTES = 64 * 2**20
 
 
 def _size(part: object) -> int:
+    """Return the number of bytes that a mixture's arrays take."""
     return sum(map(_size, vars(part).values())) if isinstance(part, Mixture) else getattr(part, "nbytes", 0)
 
 
@@ -58,7 +59,7 @@ def in_units(values: np.ndarray, units: TargetScale) -> np.ndarray:
 
 
 def summary(mixture: Mixture, units: TargetScale, level: float | None = None) -> list[Cells]:
-    """The mean and the std, and then the ends of any central interval."""
+    """Return the mean and the standard deviation in the user's units, and then the ends of any central interval."""
     mean, variance = mixture.mean_and_variance()
     ends = () if level is None else ((1 - level) / 2, (1 + level) / 2)
     quantiles = [in_units(mixture.quantile(end), units) for end in ends]
@@ -66,12 +67,13 @@ def summary(mixture: Mixture, units: TargetScale, level: float | None = None) ->
 
 
 class PredictiveDistribution:
-    """One distribution for each row: a mixture over draws of the hidden layers.
+    """The predicted distribution of the targets at each row, as `predict_distribution` returns it.
 
-    Results have shape (rows,), or (rows, outputs) for a model fitted on several targets. Rows are worked
-    through in blocks, so memory does not grow with their number.
+    Results have shape (rows,), or (rows, targets) for a model of several targets. Rows are worked through in blocks,
+    so memory does not grow with their number.
 
-    If `align` is set, `log_prob`, `cdf` and `crps` pass y through it first, as to match a frame's columns by name.
+    Attributes:
+        align: if set, `log_prob`, `cdf` and `crps` pass y through it first, as to match a frame's columns by name.
     """
 
     def __init__(
@@ -106,7 +108,11 @@ class PredictiveDistribution:
         return ((block, self._mixture(block)) for block in self._blocks)
 
     def blocks(self) -> Iterator[tuple[slice, "PredictiveDistribution"]]:
-        """Each block of rows with its distribution. On a large table, this spares a pass for each summary."""
+        """Go through a large table block by block, so that several summaries share one pass through the model.
+
+        Yields:
+            A slice of the rows, and the distribution of those rows.
+        """
         for block, mixture in self._mixtures():
             rows = [slice(0, block.stop - block.start)]
             yield block, PredictiveDistribution(rows, partial(_ready, mixture), self._units, self.align)
@@ -115,6 +121,7 @@ class PredictiveDistribution:
         return cells[..., 0] if self._shape[1] == 1 else cells
 
     def _gather(self, count: int, compute: Callable[[Mixture, slice], ArrayLike]) -> Float[np.ndarray, "count ..."]:
+        """Collect `count` results for each cell, from a function of one block's mixture and its rows."""
         results = np.empty((count, *self._shape))
 
         def fill(block: slice) -> None:
@@ -124,6 +131,7 @@ class PredictiveDistribution:
         return self._squeezed(results)
 
     def _standardised(self, y: ArrayLike | Measurements) -> Measurements:
+        """Check the shape of y, and return it standardised, with a column for each target."""
         given = y if self.align is None else self.align(y)
         values, censoring = given if isinstance(given, Measurements) else (np.asarray(given, np.float64), 0.0)
         if values.shape == self._shape[:1] and self._shape[1] == 1:
@@ -138,25 +146,44 @@ class PredictiveDistribution:
         return in_units(values, self._units)
 
     def summary(self, level: float) -> Float[np.ndarray, "4 rows *outputs"]:
-        """The mean, the std and both ends of an interval, in one pass over the rows."""
+        """Compute the mean, the standard deviation and a central interval, in one pass over the rows.
+
+        Args:
+            level: the share of the probability that the interval holds.
+
+        Returns:
+            The means, standard deviations, lower ends and upper ends, stacked along a first axis.
+        """
         return self._gather(4, lambda mixture, _: summary(mixture, self._units, level))
 
     def mean_and_std(self) -> tuple[Cells, Cells]:
-        """Both moments, in one pass over the rows."""
+        """Compute the mean and the standard deviation, in one pass over the rows.
+
+        Returns:
+            Two arrays of shape (rows,), or (rows, targets).
+        """
         mean, std = self._gather(2, lambda mixture, _: summary(mixture, self._units))
         return mean, std
 
     @property
     def mean(self) -> Cells:
+        """The expected value of each target, of shape (rows,) or (rows, targets)."""
         return self._gather(1, lambda mixture, _: self._in_units(mixture.mean()))[0]
 
     @property
     def std(self) -> Cells:
-        """The standard deviation, which includes the spread between the mixture's components."""
+        """The standard deviation of each target, of shape (rows,) or (rows, targets)."""
         return self._gather(1, lambda mixture, _: self._scale * np.sqrt(mixture.variance()))[0]
 
     def quantile(self, q: ArrayLike) -> Float[np.ndarray, "..."]:
-        """The value below which a share `q` of the probability lies. A list of levels adds a first axis."""
+        """Compute the value below which a given share of the probability lies.
+
+        Args:
+            q: that share, strictly between 0 and 1, or a list of such shares.
+
+        Returns:
+            An array of shape (rows,) or (rows, targets). A list of shares adds a first axis.
+        """
         levels = np.asarray(q, np.float64)
         if not np.all((levels > 0) & (levels < 1)):
             raise InputError(f"A quantile's level must lie strictly between 0 and 1, not {q!r}.")
@@ -164,25 +191,51 @@ class PredictiveDistribution:
         return values.reshape(*levels.shape, *values.shape[1:])
 
     def interval(self, level: float = 0.95) -> tuple[Cells, Cells]:
-        """(lower, upper) of the central interval that holds a share `level` of the probability."""
+        """Compute the central interval, which leaves equal probabilities below and above it.
+
+        Args:
+            level: the share of the probability that it holds.
+
+        Returns:
+            The lower ends and the upper ends, each of shape (rows,) or (rows, targets).
+        """
         check_level("An interval's level", level)
         lower, upper = self.quantile([(1 - level) / 2, (1 + level) / 2])
         return lower, upper
 
     def cdf(self, y: ArrayLike) -> Cells:
-        """The probability of a value at or below y."""
+        """Compute the probability that each target is at or below y.
+
+        Args:
+            y: one number, or one for each row and target.
+
+        Returns:
+            The probabilities, of shape (rows,) or (rows, targets).
+        """
         standard = self._standardised(y).values
         return self._gather(1, lambda mixture, block: mixture.cdf(standard[block]))[0]
 
     def crps(self, y: ArrayLike) -> Cells:
-        """The continuous ranked probability score: like an absolute error, for a whole distribution."""
+        """Compute the continuous ranked probability score, which is like an absolute error for a whole distribution.
+
+        Args:
+            y: the true values, one for each row and target.
+
+        Returns:
+            The scores in the targets' units, of shape (rows,) or (rows, targets). Lower is better.
+        """
         standard = self._standardised(y).exact
         return self._gather(1, lambda mixture, block: self._scale * mixture.crps(standard[block]))[0]
 
     def log_prob(self, y: ArrayLike | Measurements) -> Float[np.ndarray, " rows"]:
-        """The log density of each row, joint across its outputs. NaN cells are left out; a row of them is NaN.
+        """Compute the log density of each row's targets together.
 
-        A limit such as "<0.5", and a value that is piled on a bound, count with their probability.
+        Args:
+            y: the true values, one for each row and target. NaN cells are left out. A limit such as "<0.5", and a
+                value that is piled on a bound, count with their probability.
+
+        Returns:
+            An array of shape (rows,), with NaN for a row that has no value.
         """
         standard, censoring = self._standardised(y)
         if (bounds := self._units.bounds) is not None:
@@ -200,14 +253,28 @@ class PredictiveDistribution:
         )
 
     def chance_between(self, low: ArrayLike, high: ArrayLike) -> Float[np.ndarray, " rows"]:
-        """The probability that every target of a row lies from its `low` to its `high`, which may be infinite."""
+        """Compute the probability that all targets of a row lie within their limits at once.
+
+        Args:
+            low: the least allowed value of each target, or -inf.
+            high: the greatest allowed value of each target, or inf.
+
+        Returns:
+            The probabilities, of shape (rows,).
+        """
         ends = [(np.asarray(end, np.float64) - self._centre) / self._scale for end in (low, high)]
         return np.concatenate([mixture.chance_between(*ends) for _, mixture in self._mixtures()])
 
     def sample(self, n: int, random_state: int | np.random.Generator | None = None) -> Float[np.ndarray, "n ..."]:
-        """`n` values for each row, drawn independently between rows.
+        """Draw values of the targets. A row's targets are drawn together, and different rows independently.
 
-        With no `random_state`, each distribution object starts the same stream, and later calls continue it.
+        Args:
+            n: the number of samples for each row.
+            random_state: a seed or a generator. Without one, every distribution object starts from the same seed,
+                and later calls continue from there.
+
+        Returns:
+            An array of shape (n, rows), or (n, rows, targets).
         """
         if n < 1:
             raise InputError(f"The number of samples must be at least 1, not {n}.")

@@ -1,4 +1,4 @@
-"""Censored targets: the posterior of each hidden value under the censored likelihood, by expectation propagation."""
+"""Filling in censored targets, from a small GP that is fitted to the limits by expectation propagation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,9 +22,9 @@ _HURDLE_COST = 1.0  # in nats, for each of those
 
 
 def hurdle(solution: Solution, y: Column, pile: Bool[np.ndarray, " rows"], edge: float, side: float) -> float:
-    """How much further out the piled values must lie for a Gaussian fit to tell best which rows are on the pile.
+    """Return the further shift of the piled values with which a normal model best tells which rows are on the pile.
 
-    That is nothing if values thin out towards the bound, and much if they are either on it or far from it.
+    It is zero if the other values thin out towards the bound, and large if they keep away from it.
     """
 
     def score(depth: float) -> float:
@@ -40,15 +40,17 @@ def hurdle(solution: Solution, y: Column, pile: Bool[np.ndarray, " rows"], edge:
 
 @dataclass(frozen=True)
 class _Posterior:
-    """Of one target, given a sample of the rows."""
+    """A small GP for one censored target, given a sample of the rows."""
 
     gp: Posterior
     hurdles: dict[float, float]  # by the value of each bound that has a pile
 
     def shifts(self, limits: Column) -> Column:
+        """Return the `hurdle` of each limit that is a bound with a pile, and zero for any other."""
         return sum((shift * (limits == edge) for edge, shift in self.hurdles.items()), 0 * limits)
 
     def of_new(self, x: Rows, weight: Column, limits: Column, sides: Column) -> Truncated:
+        """Return the distribution of the hidden values of rows that the GP has not seen."""
         parts = [self.gp.marginals(x[block]) for block in row_blocks(len(x), PILOT_ROWS)]
         centre, variance = map(np.concatenate, zip(*parts, strict=True))
         kernel = self.gp.kernel
@@ -57,7 +59,7 @@ class _Posterior:
 
 @dataclass(frozen=True)
 class Imputer:
-    """Puts a draw from its posterior in the place of each censored cell."""
+    """Replaces each censored cell with a draw from its posterior."""
 
     posteriors: dict[int, _Posterior]  # by output
     seed: int
@@ -75,7 +77,7 @@ class Imputer:
         categories: Sequence[range],
         seed: int,
     ) -> Self:
-        """`piled` is `censoring` for the cells that lie on a bound, and zero for detection limits."""
+        """Fit a GP to each censored target. `piled` equals `censoring` for cells on a bound, and is zero for limits."""
         generator, posteriors, filled = np.random.default_rng(seed), {}, np.array([rows.y, rows.y])
         for output in np.flatnonzero(censoring.any(axis=0)).tolist():
             limits, sides = rows.y[:, output], censoring[:, output]
@@ -101,7 +103,7 @@ class Imputer:
         return cls(posteriors, seed, *filled)
 
     def __call__(self, rows: Batch, censoring: Cells) -> Batch:
-        """For further rows, such as those of a stream. A limit in a target that had none is taken as the value."""
+        """Fill in further rows, such as a stream's. In a target that had no limits, a limit is taken as the value."""
         y, generator = rows.y.copy(), np.random.default_rng([self.seed, len(rows.y), int(np.count_nonzero(censoring))])
         for output, posterior in self.posteriors.items():
             if len(hidden := np.flatnonzero(censoring[:, output])):
