@@ -19,11 +19,19 @@ EMPTY = "empty"
 RowCount = Annotated[int, Interval(ge=0, lt=2**53)]
 
 
+def is_more_common(count: int, n_rows: int, training_count: int, n_training_rows: int) -> bool:
+    """Whether something is twice as common in new rows as in training, and too much so for chance."""
+    from scipy.special import bdtrc  # `stratagp --help` should not wait for SciPy.
+
+    # With equal rates, each case would fall among the new rows with their share of all rows.
+    chance = bdtrc(count - 1, count + training_count, n_rows / (n_rows + n_training_rows))
+    return bool(chance < 1e-4 and count * n_training_rows > 2 * training_count * n_rows)
+
+
 class Encoded(NamedTuple):
     features: Float[np.ndarray, "rows width"]
     is_empty: Bool[np.ndarray, " rows"]
     new_levels: tuple[str, ...] = ()
-    outliers: tuple[float, ...] = ()
 
 
 class ColumnEncoder:

@@ -1,7 +1,7 @@
 """A column of dates, times of day or durations."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import polars as pl
@@ -10,18 +10,23 @@ from jaxtyping import Float
 
 from stratagp.common.errors import InputError
 from stratagp.common.messages import quoted
+from stratagp.encoding.calendar_days import DAY, Calendar, CalendarDays
 from stratagp.encoding.columns import ColumnEncoder, Encoded, LeftOut, RowCount
 from stratagp.encoding.number_column import NumberColumn, standardise, with_empty_mark
 from stratagp.encoding.values import Clock, as_clock, has_zone, seconds_of
 
 Cycle = Literal["day", "week", "year"]
-_PERIODS: dict[Cycle, float] = {"day": 86_400.0, "week": 604_800.0, "year": 365.2425 * 86_400}
+_PERIODS: dict[Cycle, float] = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
 _PHASES = {"day": 24, "week": 7, "year": 12}
 
 
 @dataclass(frozen=True)
 class DateColumn(ColumnEncoder):
-    """A trend in seconds, a sine and a cosine for each of `cycles`, and an indicator if training had empty cells."""
+    """Encodes a time as a trend, a sine and a cosine for each of `cycles`, and what the calendar explains.
+
+    That is an indicator for each of `special_days`, and perhaps the day's place in its month. If training had empty
+    cells, a last indicator marks those.
+    """
 
     name: str
     clock: Clock
@@ -32,6 +37,9 @@ class DateColumn(ColumnEncoder):
     n_empty: RowCount = 0
     features: tuple[int, ...] = ()
     kind: Literal["date"] = "date"
+    # What the calendar explains of the target. See `fitting.discover.special_days`.
+    special_days: tuple[CalendarDays, ...] = ()
+    has_place_in_month: bool = False
 
     @classmethod
     def fit(cls, series: pl.Series, name: str, clock: Clock) -> "DateColumn | LeftOut":
@@ -44,15 +52,20 @@ class DateColumn(ColumnEncoder):
 
     @property
     def width(self) -> int:
-        return 1 + 2 * len(self.cycles) + bool(self.n_empty)
+        return 1 + 2 * len(self.cycles) + len(self.special_days) + self.has_place_in_month + bool(self.n_empty)
 
     @property
     def periods(self) -> list[float]:
-        """Of its cycles, in the units of its first feature."""
+        """The length of each cycle, in the units of the first feature."""
         return [_PERIODS[cycle] / self.scale for cycle in self.cycles]
 
+    def without_calendar(self) -> Self:
+        """Return the column with no special days or place in the month. The other features keep their indices."""
+        others = self.features[: 1 + 2 * len(self.cycles)] + self.features[-1:] * bool(self.n_empty)
+        return replace(self, features=others, special_days=(), has_place_in_month=False)
+
     def typed(self, series: pl.Series) -> pl.Series:
-        """The column as times of the training column's kind."""
+        """Read the cells as times of the training column's kind, or refuse them."""
         series = as_clock(series, self.name, self.clock)
         if series.count() and self.zoned not in (None, has_zone(series)):
             now, then = ("no", "one") if self.zoned else ("a", "none")
@@ -70,14 +83,19 @@ class DateColumn(ColumnEncoder):
         for cycle in self.cycles:
             angle = seconds % _PERIODS[cycle] * (2 * np.pi / _PERIODS[cycle])
             parts += [np.sin(angle), np.cos(angle)]
+        if self.special_days or self.has_place_in_month:
+            calendar = Calendar.of(seconds)
+            parts += [np.where(days.includes(calendar), 1.0, 0.0) for days in self.special_days]
+            parts += [calendar.place_in_month] * self.has_place_in_month
         return with_empty_mark(parts, np.isnan(seconds), bool(self.n_empty))
 
     def summary(self) -> str:
-        return f"{self.clock}: " + ", ".join(["trend", *(f"time of {cycle}" for cycle in self.cycles)])
+        cycles = [f"time of {cycle}" for cycle in self.cycles + ("month",) * self.has_place_in_month]
+        return f"{self.clock}: " + ", ".join(["trend", *cycles, *map(str, self.special_days)])
 
 
 def _supported_cycles(moments: Float[np.ndarray, " distinct"], clock: Clock) -> tuple[Cycle, ...]:
-    """The cycles that come round again within the data, and that it samples at several phases."""
+    """Return the cycles that come round again within the data, and that it samples at several phases."""
     if clock == "duration" or len(moments) < 3:
         return ()
     span = moments[-1] - moments[0]

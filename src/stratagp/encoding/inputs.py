@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from stratagp.common.errors import DataWarning, InputError
 from stratagp.common.messages import counted, listed, quoted
 from stratagp.common.names import match_names, suggestion
-from stratagp.encoding.columns import CONSTANT
+from stratagp.encoding.columns import CONSTANT, RowCount, is_more_common
 from stratagp.encoding.frames import Inputs, view_inputs
 from stratagp.encoding.learning import ROW_FORMAT, Column, learn_column, learn_pixels, with_shared_scale
 from stratagp.encoding.number_column import standardise
@@ -43,6 +43,7 @@ class InputEncoder(Stored):
     owner: str = "the model"
     image_shape: tuple[int, ...] = ()
     keys: tuple[str, ...] = ()  # a training frame's labels, if they were numbers or tuples rather than names
+    n_rows: RowCount = 0  # from which it was learnt, if that is known
 
     def __post_init__(self) -> None:
         if not len(set(self.names)) == len(self.columns) > 0 or len(self.keys) not in (0, len(self.columns)):
@@ -83,7 +84,9 @@ class InputEncoder(Stored):
         columns = cls.numbered(learnt if row_format == 1 else with_shared_scale(learnt, inputs.column))
         if left_out := [f"{quoted(c.name)} ({c.reason})" for c in columns if c.reason not in ("", CONSTANT)]:
             _warn(f"Left out {counted(len(left_out), 'column')}: {listed(left_out)}.")
-        return cls(columns, named, owner, keys=inputs.keys)
+        if empties := {column.name: column.n_empty for column in columns if column.n_empty}:
+            _warn(f"{_in_words(empties)} Each takes its column's mean, and is marked as empty.")
+        return cls(columns, named, owner, keys=inputs.keys, n_rows=inputs.shape[0])
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -133,14 +136,19 @@ class InputEncoder(Stored):
             empties = self._encode_columns(inputs, places, encoded)
         if not empties:
             return encoded
-        where = listed([f"{count:,} in {quoted(name)}" for name, count in empties.items()])
-        has_gaps = any(column.name in empties and not column.n_empty for column in self._used)
-        rule = (
-            "A column that had none in training is averaged over its values in similar rows, which widens the interval."
-            if keep_gaps and has_gaps
-            else "Each takes its column's training mean, and is marked as empty if that column had any in training."
-        )
-        _warn(f"The inputs have {counted(sum(empties.values()), 'empty cell')} ({where}). {rule}")
+        usual = {column.name: column.n_empty for column in self._used if column.name in empties}
+        has_gaps = not all(usual.values())
+        if surprising := {
+            name: count
+            for name, count in empties.items()
+            if not (usual[name] and self.n_rows) or is_more_common(count, len(encoded), usual[name], self.n_rows)
+        }:
+            rule = (
+                "A column that had none is averaged over its values in similar rows, which widens the interval."
+                if keep_gaps and has_gaps
+                else "Each takes its column's training mean, and is marked as empty if that column had any in training."
+            )
+            _warn(f"{_in_words(surprising)} Training had far fewer. {rule}")
         return encoded if keep_gaps or not has_gaps else np.nan_to_num(encoded, copy=False)
 
     def __getstate__(self) -> dict[str, object]:
@@ -208,22 +216,21 @@ class InputEncoder(Stored):
     ) -> dict[str, int]:
         empties, unknown = {}, []
         for column in self._used:
-            features, is_empty, new, outliers = column.encode(inputs.column(places[column.name]))
+            features, is_empty, new = column.encode(inputs.column(places[column.name]))
             empties[column.name] = int(is_empty.sum())
             if not column.n_empty:
                 features[is_empty] = np.nan
-            if outliers:
-                _warn(
-                    f"Column {quoted(column.name)} holds {listed([f'{value:g}' for value in outliers])}, so far from "
-                    "its other values that it may be a code for no value. If so, say that with --missing, or "
-                    "replace it with NaN."
-                )
             if new:
                 unknown.append(f"column {quoted(column.name)} has {listed([*map(quoted, new)], 3)}")
             out[:, column.features[0] : column.features[-1] + 1] = features
         if unknown:
             _warn(f"A new category, not seen in training, is taken as the average one: {'; '.join(unknown)}.")
         return {name: count for name, count in empties.items() if count}
+
+
+def _in_words(empties: dict[str, int]) -> str:
+    where = listed([f"{count:,} in {quoted(name)}" for name, count in empties.items()])
+    return f"The inputs have {counted(sum(empties.values()), 'empty cell')} ({where})."
 
 
 def _warn(message: str) -> None:

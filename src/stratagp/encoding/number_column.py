@@ -25,7 +25,7 @@ def standardise(
     centre: float | Float[np.ndarray, " columns"],
     scale: float | Float[np.ndarray, " columns"],
 ) -> Float[np.ndarray, "*shape"]:
-    """A new array of (values - centre) / scale, in which NaN stays NaN."""
+    """Return a new array of (values - centre) / scale, in which NaN stays NaN."""
     with np.errstate(over="ignore"):
         # Halved first, because the difference of two finite numbers can overflow.
         result = np.multiply(values, 0.5, dtype=np.float64)
@@ -35,7 +35,7 @@ def standardise(
 
 
 def outlying_values(values: Float[np.ndarray, " rows"]) -> tuple[float, ...]:
-    """The few values at either end, such as a code of -9999, that would squeeze all others into one point."""
+    """Return the few values at either end, such as -9999, that would squeeze all others into one point."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     halves, found = distinct / 2, []
     for low, high in product(range(_MOST_OUTLIERS + 1), len(distinct) - np.arange(_MOST_OUTLIERS + 1)):
@@ -47,16 +47,16 @@ def outlying_values(values: Float[np.ndarray, " rows"]) -> tuple[float, ...]:
 
 
 def with_empty_mark(parts: list[Float[np.ndarray, " rows"]], empty: Bool[np.ndarray, " rows"], marked: bool) -> Encoded:
-    """Features that are zero in empty cells, and then an indicator of those cells if `marked`."""
+    """Stack the features, with zeros in empty cells. If `marked`, add an indicator of those cells."""
     return Encoded(np.stack([np.where(empty, 0, part) for part in parts] + [empty] * marked, axis=1), empty)
 
 
 @dataclass(frozen=True)
 class NumberColumn(ColumnEncoder):
-    """`(value - centre) / scale`, then an indicator if training had empty cells.
+    """Encodes a number as `(value - centre) / scale`, followed by an indicator if training had empty cells.
 
-    `outliers` set no scale. How far a value lies beyond the `usual_range`, towards them, is a second feature, on a
-    logarithm's scale. Up to format 2 there was no such range, and they counted as empty.
+    `outliers` set no scale. If there is a `usual_range`, they are real values, and a second feature says on a
+    logarithm's scale how far a value lies beyond that range. If there is none, they are codes for an empty cell.
     """
 
     name: str
@@ -69,6 +69,11 @@ class NumberColumn(ColumnEncoder):
     usual_range: tuple[float, ...] = ()
     # Whether most rows shared their value with another row. A model may then hold each value, as it would a label.
     repeats: bool = False
+
+    @property
+    def codes(self) -> tuple[float, ...]:
+        """The values that stand for an empty cell."""
+        return () if self.usual_range else self.outliers
 
     @property
     def lists_values(self) -> bool:
@@ -115,7 +120,7 @@ class NumberColumn(ColumnEncoder):
         return _FAR_FEATURE / np.arcsinh(np.abs(standardise(np.array(self.outliers), self.centre, self.scale)).max())
 
     def values_of(self, features: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, " rows"]:
-        """Rounded, so that a value that many rows shared comes back as it was."""
+        """Decode features into numbers. They are rounded, so that a value that many rows shared comes back exactly."""
         scores = features[:, 0] + (np.sinh(features[:, 1] / self._excess_scale) if self.usual_range else 0)
         return (self.centre + self.scale * scores).round(5 - int(np.ceil(np.log10(self.scale))))
 
@@ -124,10 +129,9 @@ class NumberColumn(ColumnEncoder):
         if not (self.outliers or self.n_empty):
             # Empty cells stay NaN.
             return Encoded(standardise(values, self.centre, self.scale)[:, None], np.isnan(values))
-        is_outlier = np.isin(values, self.outliers)
-        features, is_empty, *_ = self.encode_numbers(values)
-        return Encoded(features, is_empty & ~is_outlier, outliers=tuple(np.unique(values[is_outlier]).tolist()))
+        return self.encode_numbers(values)
 
     def summary(self) -> str:
-        outliers = "".join(f"; {value:g} lies far from the rest" for value in self.outliers)
+        meaning = "stands for no value" if self.codes else "lies far from the rest"
+        outliers = "".join(f"; {value:g} {meaning}" for value in self.outliers)
         return f"number: mean {self.centre:.6g}, standard deviation {self.scale:.4g}{outliers}"

@@ -17,6 +17,7 @@ from stratagp.encoding.date_column import DateColumn
 from stratagp.encoding.declared_columns import AngleColumn, SizeColumn
 from stratagp.encoding.inputs import InputEncoder
 from stratagp.encoding.learning import Column, identifies_rows, learn_column, with_shared_scale
+from stratagp.encoding.number_column import NumberColumn
 from stratagp.encoding.text_column import TextColumn
 from stratagp.encoding.values import clock_of, has_zone, is_categorical, number_values, seconds_of
 
@@ -129,6 +130,9 @@ def relearnt(encoder: InputEncoder, recorded: pl.DataFrame) -> InputEncoder:
     def relearn(series: pl.Series, old: Column) -> Column:
         if isinstance(old, AngleColumn | SizeColumn):
             return AngleColumn.fit(series, old.name, old.period) if isinstance(old, AngleColumn) else old
+        if isinstance(old, NumberColumn) and old.codes and encoder.n_rows:
+            # The rows at hand may be too few to show again that these are codes.
+            return NumberColumn.fit(number_values(series, old.name), old.name, old.codes, as_empty=True)
         if isinstance(old, TextColumn):
             return TextColumn.fit(nameless(series), old.name)
         new = old if identifies_rows(old) else learn_column(nameless(series), old.name, named=False)
@@ -136,7 +140,7 @@ def relearnt(encoder: InputEncoder, recorded: pl.DataFrame) -> InputEncoder:
         return replace(new, zoned=old.zoned) if isinstance(new, DateColumn) and isinstance(old, DateColumn) else new
 
     columns = with_shared_scale([*map(relearn, recorded, encoder.columns)], lambda place: nameless(recorded[:, place]))
-    return replace(encoder, columns=InputEncoder.numbered(columns))
+    return replace(encoder, columns=InputEncoder.numbered(columns), n_rows=len(recorded))
 
 
 def has_moved(old_centre: _Amounts, old_scale: _Amounts, centre: _Amounts, scale: _Amounts, factor: float) -> bool:

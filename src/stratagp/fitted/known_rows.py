@@ -1,19 +1,24 @@
 """Points like the training inputs, which tell how new a row is, and what an empty cell is likely to hold."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from stratagp.common.errors import DataWarning
-from stratagp.common.messages import listed, quoted
 from stratagp.common.shapes import Rows
 from stratagp.core.arrays import row_blocks
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.repeats import first_rows, number_distinct
+from stratagp.fitted.changes import (
+    LEAST_WARNED_SHARE,
+    Change,
+    broken_constants,
+    other_units,
+    values_out_of_range,
+    warn_of_changes,
+)
 from stratagp.gp.kernel import squared_distances
 from stratagp.gp.pseudo_inputs import LIKE_NEW, PseudoInputs
 
@@ -22,12 +27,8 @@ _MOST_ROWS, _MOST_CELLS, _FEWEST_ROWS = 1024, 200_000, 64
 _N_NEIGHBOURS = 3
 _N_FOLDS, _JUDGED_ROWS = 4, 512
 _BLOCK_ROWS = 256
-# A row is unlike the training rows if it lies this many times as far from them as nearly all of them do,
-_UNLIKE_FACTOR = 1.5
-# or if an input lies beyond its range by this share of the range. So far beyond, even one row draws a warning.
-_UNLIKE_MARGIN, _FAR_MARGIN = 0.5, 5.0
-_LEAST_WARNED_SHARE = 0.1
-_FEWEST_JUDGING_ROWS = 20
+# A row is unlike the training rows if it lies this many times as far from them as nearly all of them do.
+_UNLIKE_FACTOR, _FEWEST_JUDGING_ROWS = 1.5, 20
 
 
 def _squared_distances(x: Rows, known: Rows) -> Float[np.ndarray, "rows known"]:
@@ -97,34 +98,31 @@ class KnownRows:
         room = margin * np.maximum(high - low, 1)
         return (x < low - room) | (x > high + room)
 
-    def _beyond(self, x: Rows, margin: float) -> Bool[np.ndarray, " rows"]:
-        return np.sum(self.cells_beyond(x, margin), axis=1) > 0
+    def _is_remote(self, x: Rows) -> Bool[np.ndarray, " rows"]:
+        """Whether each row lies much further from the known points than nearly all training rows do."""
+        return _remoteness(x, self.rows) > _UNLIKE_FACTOR * self.remoteness[len(self.remoteness) * 99 // 100]
 
-    def _unlike(self, x: Rows) -> Bool[np.ndarray, " rows"]:
-        unlike = self._beyond(x, _UNLIKE_MARGIN)
-        if len(self.remoteness) < _FEWEST_JUDGING_ROWS:
-            return unlike
-        return unlike | (_remoteness(x, self.rows) > _UNLIKE_FACTOR * self.remoteness[len(self.remoteness) * 99 // 100])
-
-    def warn_of_rows_beyond(self, x: Rows, inputs: InputEncoder) -> None:
-        if self._beyond(x, _UNLIKE_MARGIN).mean() >= _LEAST_WARNED_SHARE:
-            self.warn_of_unlike_rows(x, inputs)
-
-    def warn_of_unlike_rows(self, x: Rows, inputs: InputEncoder) -> None:
-        x = np.where(np.isin(np.arange(x.shape[1]), self.times), np.nan, x) if self.times else x
+    def _remote_rows(self, x: Rows, inputs: InputEncoder) -> list[Change]:
+        """If many rows lie far from the training rows, return the columns that account for most of the distance."""
         # A few rows are enough to clear a long table.
-        is_often = self._unlike(x[:: -(-len(x) // _BLOCK_ROWS)]).mean() >= _LEAST_WARNED_SHARE
-        if not (unlike := self._unlike(x) if is_often else self._beyond(x, _FAR_MARGIN)).any():
-            return
-        some = x[unlike][:_BLOCK_ROWS]
+        some = x[:: -(-len(x) // _BLOCK_ROWS)]
+        if len(self.remoteness) < _FEWEST_JUDGING_ROWS or self._is_remote(some).mean() < LEAST_WARNED_SHARE:
+            return []
+        some = x[is_remote := self._is_remote(x)][:_BLOCK_ROWS]
         squares = np.nan_to_num(some - self.rows[_squared_distances(some, self.rows).argmin(axis=1)]) ** 2
         # Logarithms, so that one far column does not hide the next.
         blame = {column.name: np.log1p(squares[:, column.features].sum(axis=1)).mean() for column in inputs.columns}
-        least = min(0.5 * max(blame.values()), 1.5)
-        names = [quoted(name) for name in sorted(blame, key=lambda name: -blame[name]) if blame[name] >= least]
-        warnings.warn(
-            f"{unlike.sum():,} of {len(x):,} rows are unlike the training rows, most of all in {listed(names)}. Check "
-            "for swapped columns, other units, and codes such as -999. If they are real, trust their predictions less.",
-            DataWarning,
-            stacklevel=5,
-        )
+        names, least = sorted(blame, key=lambda name: -blame[name]), min(0.5 * max(blame.values()), 1.5)
+        return [Change(name, is_remote, "") for name in names if blame[name] >= least]
+
+    def warn_of_rows_beyond(self, x: Rows, inputs: InputEncoder) -> None:
+        """Warn only of values outside their columns' ranges, for rows whose combinations are meant to be new."""
+        warn_of_changes(values_out_of_range(x, self.rows, self.extent, inputs.columns), len(x))
+
+    def warn_of_unlike_rows(self, x: Rows, inputs: InputEncoder, X: Any = None) -> None:
+        """Check encoded rows column by column, and then as a whole. X, the rows as given, has any left-out columns."""
+        x = np.where(np.isin(np.arange(x.shape[1]), self.times), np.nan, x) if self.times else x
+        changes = values_out_of_range(x, self.rows, self.extent, inputs.columns)
+        changes = other_units(x, self.rows, inputs.columns) + changes
+        changes = changes or self._remote_rows(x, inputs)
+        warn_of_changes(changes + ([] if X is None else broken_constants(X, inputs)), len(x))

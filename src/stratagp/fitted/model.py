@@ -126,7 +126,7 @@ class FittedModel:
             return self.inputs.transform(X)
         # An autoregressive model of an earlier release was not calibrated, and fills a gap with its column's mean.
         x = self.inputs.transform(X, keep_gaps=not self.is_autoregressive or self.held_out_unit is not None)
-        self.known_rows.warn_of_unlike_rows(x, self.inputs)
+        self.known_rows.warn_of_unlike_rows(x, self.inputs, X)
         return x
 
     @property

@@ -13,7 +13,6 @@ from stratagp.common.shapes import Rows
 from stratagp.core.batch import Batch
 from stratagp.core.compilation import one_off
 from stratagp.core.runtime import precision
-from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.repeats import nearest_rows
 from stratagp.encoding.targets import Counts, Labels
@@ -25,24 +24,9 @@ from stratagp.likelihoods.multimodal import MultimodalErrors
 from stratagp.likelihoods.shaped import ShapedErrors
 from stratagp.models import Stack
 
-_FEWEST_SORTED_ROWS, _MOST_COMPARED_ROWS = 20, 1000
+_MOST_COMPARED_ROWS = 1000
 _PERIODS = (360, 2 * np.pi, 24)
 _penalty = one_off(lambda model: model.penalty())
-
-
-def warn_of_running_numbers(rows: Batch, inputs: InputEncoder, data: Dataset) -> None:
-    """The data cannot tell whether such a column is a cause, or only says how the sheet was sorted."""
-    if data.times is not None or len(rows.x) < _FEWEST_SORTED_ROWS or len(inputs.columns) < 2:
-        return
-    steps = np.diff(rows.y[:, 0])
-    is_sorted = np.count_nonzero(steps) < len(data.labels) if data.labels is not None else min(steps) * max(steps) >= 0
-    for column in inputs.columns if is_sorted and steps.any() else ():
-        if (
-            column.kind == "number"
-            and np.mean(np.isclose(np.diff(rows.x[:, column.features[0]]) * column.scale, 1)) > 0.8
-        ):
-            message = f"Column {quoted(column.name)} counts the rows, which are sorted by the target, so it gives the "
-            warnings.warn(message + "target away. Drop it, unless it is a real input.", DataWarning, stacklevel=5)
 
 
 def warn_of_angles(x: Rows, data: Dataset) -> None:

@@ -18,9 +18,10 @@ from stratagp.fitted.row_marks import RowMarks
 from stratagp.fitted.training_rows import Fit, TrainingRows
 from stratagp.fitting.contracts import Context, Recipe, Table, Trained
 from stratagp.fitting.default.plan import plan_for
-from stratagp.fitting.diagnostics import warn_of_angles, warn_of_running_numbers, warn_of_weak_fit
+from stratagp.fitting.diagnostics import warn_of_angles, warn_of_weak_fit
 from stratagp.fitting.discover.design import Design
-from stratagp.fitting.discover.outliers import without_outliers
+from stratagp.fitting.discover.outliers import stream_screen, without_outliers
+from stratagp.fitting.discover.revised_columns import revised_columns
 from stratagp.fitting.discover.target_scale import numbers_with_logarithms, uncensored
 from stratagp.fitting.emulator.scales import simulator_targets
 from stratagp.fitting.failures import with_failures
@@ -59,7 +60,6 @@ def fit_model(
         data = data.with_weights_over(float(data.weight[data.used].mean()))
 
     table = detected(data, inputs or _input_encoder(data, recipe, owner, context.row_format), recipe, context)
-    warn_of_running_numbers(table.design.given, table.inputs, data)
     if type(table.targets) is Numbers:
         warn_of_angles(table.design.given.x, table.data)
 
@@ -91,6 +91,9 @@ def number_encoder(x: Rows, data: Dataset, recipe: Recipe) -> Numbers:
 def detected(data: Dataset, inputs: InputEncoder, recipe: Recipe, context: Context) -> Table:
     """Encode the rows, and find their outliers, the targets' scales, censored cells, repeats and groups."""
     x, seed, found = data.encoded(inputs), context.seed, list[str]()
+    if context.row_format >= 4 and not (recipe.simulator or recipe.image_shape):
+        revised, found = revised_columns(inputs, x, data)
+        inputs, x = revised, x if revised == inputs else data.encoded(revised)
 
     def numbers_for(data: Dataset) -> Numbers:
         numbers = number_encoder(x, data, recipe)
@@ -98,10 +101,15 @@ def detected(data: Dataset, inputs: InputEncoder, recipe: Recipe, context: Conte
         return replace(numbers, scale=uncensored(numbers.scale, *seen)) if context.row_format >= 3 else numbers
 
     targets: TargetEncoder
+    # An earlier release's run on a stream goes on with all its rows.
+    seeks_outliers, outliers = (
+        recipe.sets_outliers_aside and context.row_format >= (4 if data.stream else 3),
+        list[str](),
+    )
     if recipe.simulator:
         targets = simulator_targets(x, data, recipe.simulator, recipe.bounds)
-    elif recipe.sets_outliers_aside and not data.stream and context.row_format >= 3:
-        data, targets, found = without_outliers(x, data, numbers_for, seed)
+    elif seeks_outliers:
+        data, targets, outliers = without_outliers(x, data, numbers_for)
     else:
         targets = recipe.targets or numbers_for(data)
 
@@ -118,7 +126,9 @@ def detected(data: Dataset, inputs: InputEncoder, recipe: Recipe, context: Conte
         if recipe.may_round and isinstance(targets, Numbers) and not data.censoring.any():
             targets = replace(targets, scale=(scale := targets.scale.with_step_of(data.targets[data.used, 0])))
             design = design if scale.step is None else replace(design, step=(scale.step / scale.scale).item())
-    return Table(data, inputs, targets, replace(design.with_time_columns(inputs), found=(*found, *design.found)))
+    screen = stream_screen(rows, bool(outliers)) if data.stream and seeks_outliers else None
+    design = replace(design.with_time_columns(inputs), found=(*found, *outliers, *design.found), screen=screen)
+    return Table(data, inputs, targets, design)
 
 
 def finished(trained: Trained[Any], table: Table, recipe: Recipe, seed: int) -> Fit:

@@ -53,7 +53,8 @@ def with_table(context: Context, table: Table, *extra: Batch) -> Context:
                 censoring = targets.censoring(piece)[piece.used]
             except InputError as error:
                 raise InputError(f"{error} (Rows are counted within one part of the data.)") from None
-            rows = table.design.impute(rows, censoring)
+            design = table.design
+            rows = design.impute(design.screen(rows, censoring) if design.screen else rows, censoring)
             yield _with_groups(rows, piece) if with_groups else rows
 
     def blocks(rows_needed: int, with_groups: bool = False) -> Blocks:

@@ -15,6 +15,7 @@ from stratagp.common.shapes import Cells, PerOutput, Rows
 from stratagp.core.batch import Batch
 from stratagp.encoding import ColumnEncoder, InputEncoder
 from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.date_column import DateColumn
 from stratagp.encoding.folds import Fold, group_folds, steps_in_time, time_folds
 from stratagp.encoding.repeats import describe_repeats, find_repeats, first_rows, number_distinct
 from stratagp.encoding.targets import Counts, Labels, TargetEncoder
@@ -53,6 +54,7 @@ class Design:
     categories: tuple[range, ...] = ()  # the features of each
     pilots: dict[int, Pilot] = field(default_factory=dict)  # for each output whose groups have offsets
     impute: Callable[[Batch, Cells], Batch] = lambda rows, censoring: rows
+    screen: Callable[[Batch, Cells], Batch] | None = None  # empties the outliers among streamed rows
     found: tuple[str, ...] = ()  # in words
     reduction: Reduction | None = None
     time_columns: tuple[ColumnEncoder, ...] = ()
@@ -186,12 +188,15 @@ class Design:
         return sorted(set(range(self.measurements.x.shape[1])).difference(*self.categories))
 
     def with_time_columns(self, inputs: InputEncoder) -> Self:
-        """Those that never fall as the time goes on, the finest first."""
+        """Note the inputs that never fall as the time goes on, the finest first."""
         if self.times is None:
             return self
         counts = steps_in_time(self.merged.rows.x, self.times)
         found = [
-            each for each in inputs.columns if each.kind in ("number", "date", "category") and counts[each.features[0]]
+            # A forecast's seasons replace a date's cycles, but its special days stay ordinary inputs.
+            each.without_calendar() if isinstance(each, DateColumn) else each
+            for each in inputs.columns
+            if each.kind in ("number", "date", "category") and counts[each.features[0]]
         ]
         return replace(self, time_columns=tuple(sorted(found, key=lambda column: -counts[column.features[0]])))
 

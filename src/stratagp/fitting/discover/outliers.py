@@ -1,46 +1,42 @@
-"""Finding targets that no noise explains, such as typing errors. See docs/choosing.md."""
+"""Finding the targets that neither noise nor a pattern explains, such as typing errors. See docs/mathematics.md."""
 
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
-import scipy  # Its statistics load at first use, which spares most fits half a second.
-from jaxtyping import Bool
 
 from stratagp.common.errors import DataWarning
 from stratagp.common.messages import quoted
 from stratagp.common.shapes import Cells, Column, Rows
-from stratagp.core.arrays import row_blocks
+from stratagp.core.arrays import by_blocks, row_blocks
+from stratagp.core.batch import Batch
+from stratagp.core.cluster import current_process_group
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.targets import Numbers
+from stratagp.fitting.discover.patterns import Mask, in_a_pattern
 from stratagp.fitting.discover.pilot import PILOT_ROWS, Pilot
-from stratagp.gp import Sites
+from stratagp.gp import Posterior, Sites
 from stratagp.gp.deep.backend import Backend
 from stratagp.gp.kernel import squared_distances
 from stratagp.gp.sites import Places
 
-Mask = Bool[np.ndarray, " rows"]
-_FEWEST_ROWS, _MOST_SHARE = 15, 0.1
-# A suspect lies this share of the middle 80% of the targets' range beyond it. Normal targets do so once in 10,000 rows.
-_MARGIN = 1.0
-_GAPS, _SLIGHT_SKEW = (8, 4, 2, 1, 0.5, 0.25, 0.1, 0.03), 0.25
-_N_NEIGHBOURS, _TAIL_ROWS, _MOST_SEARCHED_ROWS = 16, 20, 30_000
+_FEWEST_ROWS, _MOST_SHARE, _FALSE_ALARMS = 15, 0.1, 0.01
+_N_NEIGHBOURS = 16
 # In median errors.
-_SUSPECT_ERROR, _SUPPORTING_ERROR = 7.0, 5.0
-_FALSE_DISCOVERIES, _SIGNIFICANCE, _LEAST_SUPPORT = 0.02, 0.05, 0.3
-_DFS = np.geomspace(1, 5, 30)
-# A slipped decimal point multiplies by one of these. A true extreme is seldom an ordinary value after undoing one.
-_SLIPS, _ORDINARY_ERROR, _CHANCE_OF_SLIP = 10.0 ** np.array([-3, -2, -1, 1, 2, 3]), 3.0, 0.2
-Curve = Callable[[Column], Column]
+_SUSPECT_ERROR, _LARGE_ERROR = 7.0, 5.0
 
 
-def _errors(x: Rows, y: Column, is_trusted: Mask, seed: int) -> tuple[Column, Column, Rows]:
-    """Under a GP on other, trusted rows: each row's error, its median size, and the row's place as that GP sees it."""
-    held = np.random.default_rng(seed).permutation(np.flatnonzero(is_trusted))[:PILOT_ROWS]
-    y = (y - y[held].mean()) / (unit := y[held].std() or 1)
-    gp = Pilot.fit(x[held], sites := Sites.of(y[held])).given(x[held], sites)
+def _pilot(x: Rows, y: Column, is_trusted: Mask) -> tuple[Posterior, Places]:
+    """Return a GP on some of the trusted rows, and those rows. y must be standardised."""
+    held = np.random.default_rng(0).permutation(np.flatnonzero(is_trusted))[:PILOT_ROWS]
+    return Pilot.fit(x[held], sites := Sites.of(y[held])).given(x[held], sites), held
+
+
+def _errors(x: Rows, y: Column, is_trusted: Mask) -> tuple[Column, Rows]:
+    """Predict each row from other, trusted rows. Return its error in median errors, and its inputs in lengthscales."""
+    y = (y - y[is_trusted].mean()) / (y[is_trusted].std() or 1)
+    gp, held = _pilot(x, y, is_trusted)
     left_mean, left_variance = gp.leave_one_out()
     left_variance = np.maximum(left_variance - gp.kernel.noise, 0)
     mean = np.concatenate(Backend().map(lambda block: gp.mean(x[block]), row_blocks(len(x), 16_384)))
@@ -50,145 +46,151 @@ def _errors(x: Rows, y: Column, is_trusted: Mask, seed: int) -> tuple[Column, Co
     for block in row_blocks(len(large), PILOT_ROWS) if len(large) else ():
         variance[large[block]] = gp.marginals(x[large[block]])[1]
     errors[held], variance[held] = y[held] - left_mean, left_variance
-    stds = np.sqrt(variance + gp.kernel.noise)
-    sizes = stds * (np.median(np.abs(errors / stds)[is_trusted]) + 1e-12)
-    return unit * errors, unit * sizes, gp.scaled(x).stationary
+    errors /= np.sqrt(variance + gp.kernel.noise)
+    return errors / (np.median(np.abs(errors[is_trusted])) + 1e-12), gp.scaled(x).stationary
 
 
 def _neighbours(places: Rows, rows: Places, among: Places, count: int) -> Places:
-    """The nearest other rows. A very large table is thinned."""
-    pool, found = among[:: -(-len(among) // _MOST_SEARCHED_ROWS)], []
+    """Return the nearest other rows to each of `rows`. A very large table is thinned first."""
+    pool, found = among[:: -(-len(among) // 30_000)], []
     for block in row_blocks(len(rows), 128):
         distances = np.where(rows[block, None] == pool, np.inf, squared_distances(places[rows[block]], places[pool]))
         found.append(pool[np.argpartition(distances, count - 1)[:, :count]])
     return np.vstack(found)
 
 
-def _seen_from(x: Rows, suspects: Places, seed: int) -> Rows | None:
-    """If the suspects lie closer together than chance allows: the rows' ranks, in units of the suspects' spread."""
-    ranks, generator = scipy.stats.rankdata(x, axis=0) / len(x), np.random.default_rng(seed)
+def _beyond_a_gap(sizes: Column, most_rows: int) -> Mask:
+    """Return the largest sizes, if a gap sets them apart that even a tail like a power law's would seldom have.
 
-    def spreads(rows: Places) -> Column:
-        return (ranks[rows].std(axis=0) + 0.01) / usual
+    Under a power law, the k-th spacing of the largest logarithms, times k, is exponential (Rényi's representation).
+    Its mean is estimated from the next few spacings, so a heavy tail needs a wider gap.
+    """
+    n_next = int(np.clip(len(sizes) // 5, 5, 30))
+    largest = np.sort(sizes)[::-1][: most_rows + n_next + 1]
+    ranks = np.arange(1, len(largest))
+    spacings = -ranks * np.diff(np.log(np.maximum(largest, 1e-100)))
+    # However light the tail seems, it may yet fall only as the fourth power.
+    means = np.maximum(np.convolve(spacings[1:], np.full(n_next, 1 / n_next), "valid"), 0.25)
+    chances = (1 + spacings[: len(means)] / (n_next * means)) ** -n_next
+    # The ranks' shares of the false alarms add up to 1.
+    gaps = np.flatnonzero(chances < _FALSE_ALARMS / (ranks * (ranks + 1))[: len(means)])
+    return sizes >= largest[gaps[-1]] if len(gaps) else np.zeros(len(sizes), bool)
 
-    usual, count = ranks.std(axis=0) + 0.01, min(len(suspects), _N_NEIGHBOURS)
-    subsets = [suspects[:count], *(generator.choice(len(x), count, replace=False) for _ in range(200))]
-    own, *by_chance = (np.sort(spreads(rows))[:2].prod() for rows in subsets)
-    return ranks / spreads(suspects) if np.mean(np.less_equal(by_chance, own)) < _SIGNIFICANCE else None
 
+def _unexplained(x: Rows, context: Rows, y: Column, is_suspect: Mask, is_apart: Mask | bool = False) -> Mask:
+    """Return the suspects whose errors stand apart from the others', and follow no pattern in x or its `context`.
 
-def _unexplained(
-    x: Rows, y: Column, curve: Curve, is_suspect: Mask, seed: int, most_chances: Column | float = 1.0
-) -> Mask:
-    """The suspects that the other rows do not explain on the `curve`'s scale, under tails as heavy as their own."""
+    `is_apart` marks those whose values stand apart in themselves, so that any large error is enough.
+    """
     if not is_suspect.any() or is_suspect.mean() > _MOST_SHARE:
         return np.zeros(len(y), bool)
-    errors, sizes, places = _errors(x, z := curve(y), ~is_suspect, seed)
-    may_have_slipped = np.any([np.abs(errors + curve(y / slip) - z) < _ORDINARY_ERROR * sizes for slip in _SLIPS], 0)
-    errors, level = errors / sizes, np.clip(1 - _TAIL_ROWS / len(y), 0.9, 0.99)
-    outer = np.quantile(np.abs(errors[~is_suspect]), level)
-    df = _DFS[np.abs(scipy.stats.t.ppf((1 + level) / 2, _DFS) / scipy.stats.t.ppf(0.75, _DFS) - outer).argmin()]
-    # Few rows cannot show that the tails are light.
-    df = min(df, np.interp(len(y), [200, 1000], [3, 5]))
-    chances = np.minimum(2 * scipy.stats.t.sf(np.abs(errors) * scipy.stats.t.ppf(0.75, df), df), most_chances)
-    chances[may_have_slipped] *= _CHANCE_OF_SLIP
-    chances[~is_suspect | (np.abs(errors) < _SUPPORTING_ERROR)] = 1
-    if not (is_found := scipy.stats.false_discovery_control(chances) < _FALSE_DISCOVERIES).any():
+    errors, places = _errors(x, y, ~is_suspect)
+    is_large = np.abs(errors) > _LARGE_ERROR
+    is_found = is_suspect & is_large & (is_apart | _beyond_a_gap(np.abs(errors), int(_MOST_SHARE * len(y))))
+    for signed in (errors, -errors):
+        if (is_own := is_found & (signed > 0)).any():
+            is_odd = signed > max(_LARGE_ERROR, 0.5 * signed[is_own].min())
+            is_found &= ~(is_own & in_a_pattern(np.c_[x, context], is_odd))
+    if not len(found := np.flatnonzero(is_found)):
         return is_found
-    # The rows of a true peak or plateau are each other's nearest, or have its flank beside them.
-    own = errors[suspects := np.flatnonzero(is_found)]
-    for seen in (seen for seen in (places, _seen_from(x, suspects, seed)) if seen is not None):
-        beside = errors[_neighbours(seen, suspects, np.arange(len(y)), 1)[:, 0]]
-        if np.mean(beside * np.sign(own) > np.maximum(_SUPPORTING_ERROR, 0.05 * np.abs(own))) > _LEAST_SUPPORT:
-            return np.zeros(len(y), bool)
-    return is_found
-
-
-def _gap_chances(y: Column) -> Column:
-    """Of the widest gap below each of the highest values, if the highest tenth follow a power law.
-
-    By Rényi's representation, the k-th spacing of their logarithms, times k, is exponential.
-    """
-    highest, chances = np.argsort(-y)[: len(y) // 10 + 1], np.ones(len(y))
-    ranks, heights = np.arange(1, len(highest)), y[highest] - np.median(y)
-    if heights[-1] > 0 and (usual := np.median(spacings := -ranks * np.diff(np.log(heights))) / np.log(2)) > 0:
-        # Under a prior for the power, and for as many tries as there are gaps.
-        each = (1 + spacings / max(usual, 0.25) / len(ranks)) ** -(len(ranks) / 2) * len(ranks) * ranks / len(y)
-        chances[highest[:-1]] = np.minimum.accumulate(each[::-1])[::-1]
-    return chances
+    # The rows of a true peak have its flank beside them.
+    own, beside = errors[found], errors[_neighbours(places, found, np.arange(len(y)), 1)[:, 0]]
+    return is_found & (np.mean(beside * np.sign(own) > np.maximum(_LARGE_ERROR, 0.05 * np.abs(own))) <= 0.3)
 
 
 def _is_far(y: Column, others: Cells) -> Mask:
+    """Whether y lies beyond the middle 80% of the others by more than their width. One in 10,000 normals does."""
     low, high = np.quantile(others, [0.1, 0.9], axis=-1)
-    return (np.abs(y - (low + high) / 2) > (0.5 + _MARGIN) * (high - low)) & (high > low)
+    return (np.abs(y - (low + high) / 2) > 1.5 * (high - low)) & (high > low)
 
 
-def _logged(start: float, gap: float, y: Column) -> Column:
-    return np.log1p(np.maximum(y - start, 0) / gap) + np.minimum(y - start, 0) / gap
+def _without_skew(y: Column, is_usual: Mask) -> Column:
+    """Return y under the mildest logarithm that leaves the usual values no long upper tail, if they have one."""
+    above, curved = y - y[is_usual].min(), y
+    for gap in np.mean(above[is_usual]) * np.array([8, 4, 2, 1, 0.5, 0.25, 0.1, 0.03]):
+        usual = curved[is_usual] - curved[is_usual].mean()
+        if np.mean(usual**3) < 0.25 * usual.std() ** 3:
+            break
+        curved = np.log1p(np.maximum(above, 0) / gap) + np.minimum(above, 0) / gap
+    return curved
 
 
-def _without_skew(usual: Column) -> Curve:
-    """The mildest logarithm that leaves the usual values no long upper tail, if they have one."""
-    curves: list[Curve] = [
-        np.asarray,
-        *(partial(_logged, usual.min(), gap * np.mean(usual - usual.min())) for gap in _GAPS),
-    ]
-    return next((curve for curve in curves if scipy.stats.skew(curve(usual)) < _SLIGHT_SKEW), curves[-1])
-
-
-def _far_from_all(x: Rows, y: Column, seed: int) -> Mask:
-    """These would choose the target's scale, so they are judged on the scale that the others suggest."""
+def _far_from_all(x: Rows, context: Rows, y: Column) -> Mask:
+    """Find outliers so far out that they would choose the target's scale. They are judged on the others' scale."""
     y = y / (np.abs(y).max() or 1)
     if not (is_far := _is_far(y, y)).any():
         return is_far
     y = y * (np.sign(np.mean(np.sign(y - np.median(y))[is_far])) or 1)
-    return _unexplained(x, y, _without_skew(y[~is_far]), is_far, seed, _gap_chances(y))
+    is_apart = _beyond_a_gap(np.abs(y - np.median(y)), is_far.sum())
+    return _unexplained(x, context, _without_skew(y, ~is_far), is_far, is_apart)
 
 
-def _far_from_neighbours(x: Rows, y: Column, curve: Curve, seed: int) -> Mask:
-    """On the chosen scale. A row beside a cliff has a large error too, but some neighbours share its value."""
-    errors, sizes, places = _errors(x, z := curve(y), np.ones(len(z), bool), seed)
-    is_suspect = np.abs(errors) > _SUSPECT_ERROR * sizes
+def _far_from_neighbours(x: Rows, context: Rows, y: Column) -> Mask:
+    """Find outliers among like rows. A row beside a cliff errs too, but some of its neighbours share its value."""
+    errors, places = _errors(x, y, np.ones(len(y), bool))
+    is_suspect = np.abs(errors) > _SUSPECT_ERROR
     if len(suspects := np.flatnonzero(is_suspect)) and is_suspect.mean() <= _MOST_SHARE:
         # Two outliers side by side must not vouch for each other.
         others = np.flatnonzero(~is_suspect)
         near = _neighbours(places, suspects, others, min(_N_NEIGHBOURS, len(others)))
-        is_suspect[suspects] = _is_far(z[suspects], z[near])
-    return _unexplained(x, y, curve, is_suspect, seed)
+        is_suspect[suspects] = _is_far(y[suspects], y[near])
+    return _unexplained(x, context, y, is_suspect)
 
 
-def _without(data: Dataset, x: Rows, find: Callable[[Rows, Column, int], Mask]) -> Dataset:
+def _without(data: Dataset, x: Rows, values: Cells, find: Callable[[Rows, Rows, Column], Mask]) -> Dataset:
+    """Empty the targets in which `find` sees outliers. It gets their `values`, which may be on another scale."""
+    groups = None if data.groups is None else np.unique(data.groups.astype(str), return_inverse=True)[1]
+    context = np.column_stack([x[:, :0], *(each for each in (groups, data.times) if each is not None)])
     targets = data.targets.copy()
-    for output, (y, censoring, noise_std) in enumerate(zip(targets.T, data.censoring.T, data.noise_std.T, strict=True)):
+    for output, (y, censoring, noise_std) in enumerate(zip(values.T, data.censoring.T, data.noise_std.T, strict=True)):
         is_measured = data.used & ~np.isnan(y) & (censoring == 0)
         distinct, counts = np.unique(y[is_measured], return_counts=True)
         # Neither a pile, as of zeros, nor a row with a large known error says how the other values spread.
         is_plain = ~np.isin(y, distinct[counts > counts.sum() / 2]) & (noise_std <= np.median(noise_std))
         if len(rows := np.flatnonzero(is_measured & is_plain)) >= _FEWEST_ROWS:
-            targets[rows[find(x[rows], y[rows], output)], output] = np.nan
+            found = rows[find(x[rows], context[rows], y[rows])].tolist()
+            # On different hardware, the processes that share a stream could settle a close call differently.
+            targets[current_process_group().gather_values(found)[0] if data.stream else found, output] = np.nan
     return replace(data, targets=targets)
 
 
 def without_outliers(
-    x: Rows, data: Dataset, encoder_for: Callable[[Dataset], Numbers], seed: int
+    x: Rows, data: Dataset, encoder_for: Callable[[Dataset], Numbers]
 ) -> tuple[Dataset, Numbers, list[str]]:
-    """The data with its outliers' cells emptied, the encoder that suits the rest, and the outliers in words."""
-    first = _without(data, x, lambda x, y, _: _far_from_all(x, y, seed))
+    """Return the data with its outliers emptied, the target encoder that suits the rest, and the findings in words."""
+    first = _without(data, x, data.targets, _far_from_all)
     numbers, findings = encoder_for(first), []
-
-    def on_scale(output: int, y: Column) -> Column:
-        return numbers.scale.to_model(y[:, None])[:, output]
-
-    clean = _without(first, x, lambda x, y, output: _far_from_neighbours(x, y, partial(on_scale, output), seed))
+    clean = _without(first, x, numbers.scale.to_model(first.targets), _far_from_neighbours)
     for name, is_lost in zip(data.target_names, (np.isnan(clean.targets) > np.isnan(data.targets)).T, strict=True):
         if is_lost.any():
+            where = data.rows_in_words(np.flatnonzero(is_lost))
+            where = f"about {100 * is_lost.mean():.2g}% of the rows" if data.stream else where
             findings.append(
-                f"The target {quoted(name)} is set aside in {data.rows_in_words(np.flatnonzero(is_lost))}, as far "
-                'beyond any noise. If that is wrong, give likelihood="gaussian".'
+                f"The target {quoted(name)} is set aside in {where}, since neither noise nor a pattern in the inputs "
+                'explains its value there. If the values are right, give likelihood="gaussian".'
             )
             warnings.warn(findings[-1], DataWarning, stacklevel=6)
-    return (
-        clean,
-        numbers if np.array_equal(first.targets, clean.targets, equal_nan=True) else encoder_for(clean),
-        findings,
-    )
+    if not np.array_equal(first.targets, clean.targets, equal_nan=True):
+        numbers = encoder_for(clean)
+    return clean, numbers, findings
+
+
+def stream_screen(sample: Batch, had_outliers: bool) -> Callable[[Batch, Cells], Batch]:
+    """Return a function that empties each streamed target whose error is twice the largest that the sample kept.
+
+    Errors are those of a pilot GP if the sample had outliers. Otherwise the target's mean will do, and costs nothing.
+    """
+    seen = zip(sample.y.T, sample.observed.T > 0, strict=True)
+    pilots = [_pilot(sample.x, y, is_seen)[0] for y, is_seen in seen if had_outliers]
+
+    def sizes(rows: Batch) -> Cells:
+        means = np.transpose([by_blocks(gp.mean, rows.x) for gp in pilots]) if pilots else 0
+        return np.abs(rows.y - means) * rows.observed
+
+    limits = 2 * sizes(sample).max(axis=0)
+
+    def screened(rows: Batch, censoring: Cells) -> Batch:
+        is_kept = (sizes(rows) <= limits + 4 * np.sqrt(rows.known_variance)) | (censoring != 0)
+        return rows._replace(y=rows.y * is_kept, observed=rows.observed * is_kept)
+
+    return screened

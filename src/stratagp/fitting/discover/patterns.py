@@ -1,0 +1,67 @@
+"""Telling whether a few odd rows follow a pattern: a short rule on the inputs that picks them out from the rest."""
+
+import numpy as np
+from jaxtyping import Bool
+from scipy.special import betaln
+
+from stratagp.common.shapes import Column, Rows
+
+Mask = Bool[np.ndarray, " rows"]
+_MOST_CONDITIONS, _MOST_ENDS, _SIGNIFICANCE = 3, 24, 0.01
+
+
+def _log_choices(n: np.ndarray, k: np.ndarray) -> np.ndarray:
+    return -np.log1p(n) - betaln(n - k + 1, k + 1)
+
+
+def _phases(values: Column, is_odd: Mask) -> Column:
+    """Return each value's distance from a grid whose spacing is the usual one between the odd rows' values."""
+    if len(gaps := np.diff(distinct := np.unique(values[is_odd]))) < 2:
+        return 0 * values
+    usual = np.argsort(gaps)[(len(gaps) - 1) // 2]
+    return np.abs(((values - distinct[usual]) / gaps[usual] + 0.5) % 1 - 0.5).round(6)
+
+
+def _best_interval(values: Column, is_inside: Mask, is_odd: Mask) -> tuple[float, float, float]:
+    """Find the interval that, among the rows inside, best separates the odd ones from all others.
+
+    Returns:
+        Minus the logarithm of the hypergeometric chance that so many rows hold so many odd ones, and both ends.
+    """
+    own, odd = np.sort(values[is_inside]), np.sort(values[is_inside & is_odd])
+    ends = np.unique(np.quantile(odd, np.linspace(0, 1, _MOST_ENDS), method="nearest"))
+    low, high = (ends[places] for places in np.triu_indices(len(ends)))
+    n_in, odd_in = (np.searchsorted(each, high, "right") - np.searchsorted(each, low) for each in (own, odd))
+    n, n_odd = np.array([len(values), is_odd.sum()])
+    evidence = _log_choices(n, n_odd) - _log_choices(n_in, odd_in) - _log_choices(n - n_in, n_odd - odd_in)
+    best = np.argmax(evidence * (odd_in / n_in > n_odd / n))
+    return evidence[best], low[best], high[best]
+
+
+def _best_rule(x: Rows, is_odd: Mask) -> Mask:
+    """Return the rows that one rule picks out, or none if no rule beats chance and picks mostly odd rows."""
+    features = [*x.T, *(_phases(values, is_odd) for values in x.T)]
+    # Each condition pays for the choice of its feature and its place, and a period for its length too.
+    places = [len(np.unique(values)) for values in x.T] + [len(x) ** 2] * x.shape[1]
+    costs = np.log(len(features)) + np.log(places)
+    is_inside, picked, needed, paid = np.ones(len(x), bool), np.zeros(len(x), bool), -np.log(_SIGNIFICANCE), 0.0
+    for _ in range(_MOST_CONDITIONS):
+        evidence, low, high = np.transpose([_best_interval(values, is_inside, is_odd) for values in features])
+        best = np.argmax(evidence - costs)
+        is_inside = is_inside & (features[best] >= low[best]) & (features[best] <= high[best])
+        paid += costs[best]
+        if evidence[best] - paid > needed and is_odd[is_inside].mean() >= 0.5:
+            picked, needed = is_inside, evidence[best] - paid
+    return picked
+
+
+def in_a_pattern(x: Rows, is_odd: Mask) -> Mask:
+    """Return the rows that fall under rules which pick out the odd rows far better than chance would.
+
+    A rule has up to three conditions. Each is a range of one feature, such as a rare level or a dose above some
+    limit, or a period along one, such as every twelfth month.
+    """
+    is_left = np.ones(len(x), bool)
+    while is_odd[is_left].sum() > 1 and (picked := _best_rule(x[is_left], is_odd[is_left])).any():
+        is_left[is_left] = ~picked
+    return ~is_left

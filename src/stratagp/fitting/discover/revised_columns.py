@@ -1,0 +1,140 @@
+"""Revising the columns' encoding by what the targets show: codes for no value, running numbers and special days."""
+
+import re
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from stratagp.common.errors import DataWarning
+from stratagp.common.messages import counted, listed, quoted
+from stratagp.common.shapes import Cells, Column, Rows
+from stratagp.encoding import InputEncoder
+from stratagp.encoding.columns import LeftOut
+from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.date_column import DateColumn
+from stratagp.encoding.learning import ROW_ID
+from stratagp.encoding.learning import Column as Encoder
+from stratagp.encoding.number_column import NumberColumn
+from stratagp.encoding.values import number_values, seconds_of
+from stratagp.fitting.discover.special_days import with_special_days
+
+_USUAL_CODE = re.compile(r"-?(0|9+)|-1")
+_FEWEST_ROWS, _MOST_TARGETS = 20, 4
+
+
+def _linear_fit(x: Rows, y: Column) -> tuple[Column, Column]:
+    """Return the slopes and the errors of a ridge regression, on a few thousand of the rows that have a target."""
+    rows = np.flatnonzero(~np.isnan(y))[:: -(-len(y) // 5000)]
+    x, y = x[rows] - x[rows].mean(axis=0), (y[rows] - y[rows].mean()) / (y[rows].std() or 1)
+    slopes = np.linalg.solve(x.T @ x + (0.1 + x.shape[1] / 10) * np.eye(x.shape[1]), x.T @ y)
+    return slopes, y - x @ slopes
+
+
+def _is_code(values: Column, sign: int) -> bool:
+    """Whether the least value (sign 1) or the greatest (sign -1) is such as 0, -1 or 999, and is a pile apart."""
+    end = np.nanmin(sign * values)
+    if not _USUAL_CODE.fullmatch(f"{sign * end:.15g}"):
+        return False
+    rest, count = sign * values[sign * values > end], np.sum(sign * values == end)
+    # Zero is often a true value, of a sparse column or of a factor with a few levels.
+    if count < 3 or len(distinct := np.unique(rest)) < (5 if end else 10) or (not end and count > len(rest)):
+        return False
+    is_only_negative = sign == 1 and end < 0 <= distinct[0]
+    return is_only_negative or distinct[0] - end > max(np.quantile(rest, 0.1) - distinct[0], distinct[3] - distinct[0])
+
+
+def _acts_as_a_value(code: float, values: Column, column: NumberColumn, others: Rows, y: Column) -> bool:
+    """Whether the rows with the code differ from the rest, by a fair part of what the column's trend would predict.
+
+    That is so for a dose of 0, and not for a measurement that was not taken. `column` takes the code as empty.
+    """
+    is_code = values == code
+    slopes, errors = _linear_fit(np.c_[column.encode_numbers(values).features[:, 0], is_code, others], y)
+    by_trend = slopes[0] * (code - column.centre) / column.scale
+    standard_error = errors.std() * np.sqrt(1 / is_code.sum() + 1 / np.sum(~is_code))
+    return bool(abs(slopes[1]) > max(3 * standard_error, abs(by_trend) / 3))
+
+
+def _with_codes(column: NumberColumn, values: Column, x: Rows, targets: Cells) -> NumberColumn:
+    """Return the column with its codes for no value taken as empty cells, or as it is if it has none."""
+    codes = tuple(float(sign * np.nanmin(sign * values)) + 0 for sign in (1, -1) if _is_code(values, sign))
+    if not codes or column.codes or not set(column.outliers) <= set(codes):
+        return column
+    coded, others = NumberColumn.fit(values, column.name, codes, as_empty=True), np.delete(x, column.features, axis=1)
+    assert isinstance(coded, NumberColumn)
+    is_value = any(_acts_as_a_value(code, values, coded, others, y) for code in codes for y in targets.T)
+    return column if is_value else coded
+
+
+def _is_sorted_along(values: Column, y: Column) -> bool:
+    """Whether the values number the rows, and y is sorted along them, either as a whole or batch by batch."""
+    values, y = values[rows := ~np.isnan(values + y)], y[rows]
+    if len(y) < _FEWEST_ROWS or np.any(values % 1):
+        return False
+    if np.mean(np.abs(np.diff(values)) == 1) < 0.8:
+        # The rows may have been shuffled, or thinned, since they were numbered.
+        if np.ptp(values) > 3 * len(values) or len(np.unique(values)) < len(values):
+            return False
+        y = y[np.argsort(values)]
+
+    def n_turns(y: Column) -> int:
+        steps = np.diff(y)
+        return int(np.count_nonzero(np.diff(np.sign(steps[steps != 0]))))
+
+    # The steps between sorted values are of very unequal sizes, unlike those of a true trend.
+    sizes = np.sort(np.lib.stride_tricks.sliding_window_view(np.abs(np.diff(y)), 2), axis=1)
+    is_smooth = np.mean(sizes[:, 0] > 0.7 * sizes[:, 1]) > 0.5
+    return not is_smooth and n_turns(y) < 0.2 * n_turns(np.random.default_rng(0).permutation(y))
+
+
+def _is_explained(others: Rows, y: Column) -> bool:
+    """Whether the other inputs explain clearly more of y than they would by chance."""
+    errors = _linear_fit(others, y)[1]
+    return bool(1 - errors.var() > 0.1 + 2 * others.shape[1] / len(errors))
+
+
+def _revised_number(
+    column: NumberColumn, values: Column, x: Rows, targets: Cells, data: Dataset
+) -> tuple[Encoder, str]:
+    """Return a numeric column's encoder, and a warning if there is anything to say about it."""
+    name, y = quoted(column.name), data.targets[data.counts, 0]
+    if data.times is None and x.shape[1] > column.width and _is_sorted_along(values, y):
+        message = f"Column {name} counts the rows, which are sorted by the target, so it gives the target away. "
+        # If nothing else explains the target, it may be a total that truly grows with the count.
+        if any(_is_explained(np.delete(x, column.features, axis=1), each) for each in targets.T):
+            return LeftOut(column.name, ROW_ID), message + "It is left out. To forecast along it, give it as the time."
+        return column, message + "Drop it, unless it is a real input."
+    column = _with_codes(column, values, x, targets)
+    holds = f"Column {name} holds {listed([f'{value:g}' for value in column.outliers])}"
+    if column.codes:
+        n_rows = counted(int(np.isin(values, column.codes).sum()), "row")
+        return column, f"{holds} in {n_rows}, apart from its other values. That is taken as a code for no value."
+    advice = "so far from its other values that it may be a code for no value. If so, replace it with NaN (--missing)."
+    return column, f"{holds}, {advice}" if column.outliers else ""
+
+
+def revised_columns(inputs: InputEncoder, x: Rows, data: Dataset) -> tuple[InputEncoder, list[str]]:
+    """Return the encoder that suits the targets, and the findings in words. x is the rows as `inputs` encodes them."""
+    cells, places = inputs.locate(data.inputs, ())
+    if not data.counts.all():
+        cells, x = cells.take(np.flatnonzero(data.counts)), x[data.counts]
+    targets = data.targets[data.counts]
+    if data.labels is not None:
+        targets = np.where(np.isnan(targets), np.nan, targets == np.arange(max(len(data.labels) - 1, 1)))
+    targets, columns, findings = targets[:, :_MOST_TARGETS], [], []
+    for column in inputs.columns:
+        if isinstance(column, NumberColumn):
+            values = number_values(cells.column(places[column.name]), column.name)
+            column, message = _revised_number(column, values, x, targets, data)
+            if message:
+                warnings.warn(message, DataWarning, stacklevel=6)
+                findings.append(message)
+        elif isinstance(column, DateColumn) and column.clock == "date":
+            seconds = seconds_of(column.typed(cells.column(places[column.name])))
+            for y in targets.T:
+                column = with_special_days(column, seconds, np.delete(x, column.features, axis=1), y)
+            if days := listed([*map(str, column.special_days)]):
+                findings.append(f"The target differs on these days of {quoted(column.name)}: {days}.")
+        columns.append(column)
+    return replace(inputs, columns=InputEncoder.numbered(columns)), findings
