@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import base, blobs, quick_classifier, quick_regressor, rmse, slow, sparse_regressor
 
-from stratagp import ExactGPRegressor, InputError, TableFiles
+from stratagp import DeepGPRegressor, ExactGPRegressor, InputError, TableFiles
 from stratagp.objectives import Batch
 from stratagp.tables import read_table
 from stratagp.tables.formats import reader
@@ -205,3 +205,15 @@ def test_the_commands_give_the_same_results_piece_by_piece(tmp_path, monkeypatch
         np.testing.assert_allclose(ours.to_numpy(), expected.to_numpy(), rtol=1e-9)
     assert json.loads(streamed[2]) == pytest.approx(json.loads(whole[2]))
     assert "inside the folder" in run("predict", model, tmp_path, "--out", tmp_path / "out.csv", code=2).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spoilt", [np.arange(0, 3000, 100), np.arange(2000, 2030)], ids=["scattered", "in a row"])
+def test_a_stream_sets_its_outliers_aside_as_a_whole_table_does(spoilt, tmp_path):
+    clean = numbers(3000)
+    clean.with_columns(clean["yield"].clone().scatter(spoilt, 9999)).write_csv(tmp_path / "t.csv")
+    with pytest.warns(UserWarning, match="set aside in about"):
+        model = DeepGPRegressor(effort="quick", max_steps=40).fit(tmp_path, "yield")
+    whole = DeepGPRegressor(effort="quick", max_steps=40).fit(clean.drop("yield"), clean["yield"])
+    assert rmse(model.predict(NEW), NEW_Y) < 1.1 * rmse(whole.predict(NEW), NEW_Y)
+    assert 0.84 < np.mean(np.abs(model.predict_distribution(NEW).cdf(NEW_Y) - 0.5) < 0.45) < 0.96

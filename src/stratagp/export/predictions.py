@@ -101,8 +101,9 @@ class RowPredictions:
 
     def __call__(self, x: Any, may_have_gaps: bool) -> list[Any]:
         """The class probabilities, or the mean, the std and the interval's ends. x is one encoded row."""
-        if self.fitted.known_rows is None or not may_have_gaps:
+        if (known := self.fitted.known_rows) is None or not (may_have_gaps or known.most_marks):
             return self._averaged_over(np.nan_to_num(x))
+        x = known.with_gaps(x)
         with_gaps = partial(self._averaged_over_completions, self.fitted.completions, x)
         return branch(np.any(np.isnan(x)), with_gaps, partial(self._averaged_over, x))  # type: ignore[arg-type]
 

@@ -115,7 +115,9 @@ def broken_constants(X: Any, inputs: InputEncoder) -> list[Change]:
         if rows.mean() >= LEAST_WARNED_SHARE or (
             rows.any() and is_more_common(rows.sum(), len(rows), 0, inputs.n_rows)
         ):
-            changes.append(Change(column.name, rows, f"was always {value}, so the model cannot tell what another value does"))
+            changes.append(
+                Change(column.name, rows, f"was always {value}, so the model cannot tell what another value does")
+            )
     return changes
 
 

@@ -13,11 +13,12 @@ from stratagp.likelihoods.mixtures import Mixture
 
 
 def _by_draw(mixture: Mixture) -> dict[str, np.ndarray]:
+    """Return the mixture's fields that have an axis for its draws."""
     return {name: field for name, field in vars(mixture).items() if getattr(field, "ndim", 0) >= 3}
 
 
 def over_completions(completed: Mixture, n_rows: int) -> Mixture:
-    """One mixture for each row, from those of its completions. Each draw comes from another one."""
+    """Join the mixtures of each row's completions into one, whose draws come from the completions in turn."""
     parts = _by_draw(completed)
     n_draws = max(part.shape[2] for part in parts.values())
     draws = np.arange(max(N_COMPLETIONS, n_draws))
@@ -32,6 +33,7 @@ def over_completions(completed: Mixture, n_rows: int) -> Mixture:
 def mixture_over_gaps(
     predict: Callable[[Rows, Cells], Mixture], x: Rows, known: Cells, complete: Callable[[Rows], np.ndarray]
 ) -> Mixture:
+    """Predict the rows of x. A row with NaN gets the mixture over the rows that `complete` makes of it."""
     plain, rows = predict(np.nan_to_num(x), known), np.flatnonzero(np.isnan(x).any(axis=1))
     if not len(rows):
         return plain
@@ -48,6 +50,7 @@ def mixture_over_gaps(
 def mean_over_gaps(
     predict: Callable[[Rows], Cells], x: Rows, complete: Callable[[Rows], np.ndarray]
 ) -> Float[np.ndarray, "rows outputs"]:
+    """Predict the rows of x. A row with NaN gets the mean over the rows that `complete` makes of it."""
     values, rows = predict(np.nan_to_num(x)).copy(), np.flatnonzero(np.isnan(x).any(axis=1))
     for some in (rows[block] for block in row_blocks(len(rows), 256)):
         each = predict(complete(x[some]).reshape(-1, x.shape[1]))

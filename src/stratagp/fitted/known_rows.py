@@ -1,15 +1,17 @@
 """Points like the training inputs, which tell how new a row is, and what an empty cell is likely to hold."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Bool, Float
+import polars as pl
+from jaxtyping import Bool, Float, Int
 
-from stratagp.common.shapes import Rows
+from stratagp.common.shapes import Cells, PerOutput, Rows
 from stratagp.core.arrays import row_blocks
 from stratagp.encoding import InputEncoder
+from stratagp.encoding.number_column import FARTHEST
 from stratagp.encoding.repeats import first_rows, number_distinct
 from stratagp.fitted.changes import (
     LEAST_WARNED_SHARE,
@@ -32,12 +34,12 @@ _UNLIKE_FACTOR, _FEWEST_JUDGING_ROWS = 1.5, 20
 
 
 def _squared_distances(x: Rows, known: Rows) -> Float[np.ndarray, "rows known"]:
-    """In the features that each row of x has."""
+    """Return the squared distances to the known points, over only the features that each row of x has."""
     return np.maximum(squared_distances(np.nan_to_num(x), known) - (1.0 * np.isnan(x)) @ known.T**2, 0)
 
 
 def _remoteness(x: Rows, known: Rows, skipped: int = 0) -> Float[np.ndarray, " rows"]:
-    """The mean distance to the nearest few, after the `skipped` very nearest."""
+    """Return each row's mean distance to its nearest few known points, leaving out the `skipped` very nearest."""
     count, parts = min(skipped + _N_NEIGHBOURS, len(known)), []
     for block in row_blocks(len(x), _BLOCK_ROWS):
         nearest = np.partition(_squared_distances(x[block], known), count - 1, axis=1)[:, :count]
@@ -49,7 +51,7 @@ def _remoteness(x: Rows, known: Rows, skipped: int = 0) -> Float[np.ndarray, " r
 def _stand_ins(
     rows: Rows, categories: Sequence[range], count: int, seed: int
 ) -> tuple[Rows, Float[np.ndarray, " some"]]:
-    """Pseudo-inputs, and the remoteness of rows from others that were made without them."""
+    """Return pseudo-inputs for the rows, and how remote rows are from pseudo-inputs that were made without them."""
     count, size = min(count, max(2 * len(rows), _FEWEST_ROWS)), min(-(-len(rows) // _N_FOLDS), _JUDGED_ROWS)
 
     def like(rows: Rows) -> Rows:
@@ -62,14 +64,21 @@ def _stand_ins(
 
 @dataclass(frozen=True, eq=False)
 class KnownRows:
-    rows: Rows  # encoded, and distinct
-    remoteness: Float[np.ndarray, " some"]  # of training rows from these, as if they were new, in rising order
-    extent: Float[np.ndarray, "2 width"]  # of all training rows
+    """What a model remembers about its training inputs, in their encoded form."""
+
+    rows: Rows  # distinct points that are spread as the training rows are
+    remoteness: Float[np.ndarray, " some"]  # of some training rows from those points, in rising order
+    extent: Float[np.ndarray, "2 width"]  # the least and the greatest value of each feature
     times: tuple[int, ...] = ()  # the features in which later rows are expected to differ
+    # Where training had empty cells. For each feature: its column's last feature, which shows whether the cell is
+    # empty, and the value that it then has. And the most empty cells in any training row.
+    mark_features: Int[np.ndarray, " width"] | None = None
+    mark_values: Float[np.ndarray, " width"] | None = None
+    most_marks: int = 0
 
     @classmethod
     def of(cls, x: Rows, categories: Sequence[range] | None, seed: int, times: tuple[int, ...] = ()) -> Self:
-        """Given the features of the `categories`, it holds pseudo-inputs, and else some of x itself."""
+        """Summarise x by pseudo-inputs, given the features of the `categories`. With None, keep some of x itself."""
         count = int(np.clip(_MOST_CELLS // x.shape[1], _FEWEST_ROWS, _MOST_ROWS))
         rows = x[np.random.default_rng(seed).permutation(len(x))[: 4 * count]]
         rows = rows[first_rows(number_distinct(rows))]
@@ -79,11 +88,44 @@ class KnownRows:
             rows, remoteness = _stand_ins(rows, categories, count, seed)
         return cls(rows, np.sort(remoteness), np.array([x.min(axis=0), x.max(axis=0)]), times)
 
+    def with_marks(self, x: Rows, inputs: InputEncoder) -> Self:
+        """Learn how the training rows x show their empty cells, and how many one row had at most."""
+        if not (marked := [column for column in inputs.columns if column.n_empty and column.features]):
+            return self
+        features, values = np.arange(inputs.width), np.full(inputs.width, -2 * FARTHEST)
+        for column in marked:
+            features[list(column.features)] = last = column.features[-1]
+            values[last] = column.encode(pl.Series([None], dtype=pl.String)).features[0, -1]
+        most_marks = int(np.sum(x == values, axis=1).max())
+        return replace(self, mark_features=features, mark_values=values, most_marks=most_marks)
+
+    def with_gaps(self, x: Rows) -> Rows:
+        """Put NaN in the empty cells of each row that is emptier than any training row, so that they are filled in.
+
+        The model has learnt what one or two marks of an empty cell mean, but could only guess at many together.
+        """
+        if self.mark_features is None:
+            return x
+        is_mark = x == self.mark_values
+        count = np.sum(np.where(is_mark, 1.0, 0.0), axis=1) + np.where(np.any(np.isnan(x), axis=1), 1.0, 0.0)
+        return np.where(is_mark[:, self.mark_features] & (count > self.most_marks)[:, None], np.nan, x)
+
+    def with_typical_first(self, predict: Callable[[Rows], Cells], shares: PerOutput) -> Self:
+        """Move to the top those points whose mean probabilities are nearest to the classes' shares.
+
+        The top ones fill in a row that has no input at all.
+        """
+        chances, generator = predict(self.rows[:_BLOCK_ROWS]), np.random.default_rng(0)
+        subsets = generator.random((1000, len(chances))).argsort(axis=1)[:, :N_COMPLETIONS]
+        best = subsets[np.argmin(np.sum((chances[subsets].mean(axis=1) - shares) ** 2 / (shares + 1e-3), axis=1))]
+        return replace(self, rows=np.vstack([self.rows[best], np.delete(self.rows, best, axis=0)]))
+
     def novelty(self, x: Rows) -> Float[np.ndarray, " rows"]:
+        """Return the share of the training rows that are less remote than each row."""
         return np.searchsorted(self.remoteness, _remoteness(x, self.rows)) / len(self.remoteness)
 
     def completions(self, x: Rows, ignored: Bool[np.ndarray, " width"]) -> Float[np.ndarray, "rows completions width"]:
-        """Each row several times, with its gaps filled from the training rows that are nearest in all else."""
+        """Return each row several times, with its gaps filled from the points that are nearest in all else."""
         nearest = np.argsort(
             _squared_distances(np.where(ignored, np.nan, x), self.rows).round(9), axis=1, kind="stable"
         )
@@ -93,7 +135,7 @@ class KnownRows:
         return np.where(np.isnan(x)[:, None], donors, x[:, None])
 
     def cells_beyond(self, x: Rows, margin: float) -> Bool[np.ndarray, "rows width"]:
-        """By more than a share of each feature's range."""
+        """Whether each cell lies outside its feature's training range by more than `margin` times that range."""
         low, high = self.extent
         room = margin * np.maximum(high - low, 1)
         return (x < low - room) | (x > high + room)

@@ -127,7 +127,7 @@ class FittedModel:
         # An autoregressive model of an earlier release was not calibrated, and fills a gap with its column's mean.
         x = self.inputs.transform(X, keep_gaps=not self.is_autoregressive or self.held_out_unit is not None)
         self.known_rows.warn_of_unlike_rows(x, self.inputs, X)
-        return x
+        return x if self.is_autoregressive else self.known_rows.with_gaps(x)
 
     @property
     def compared_rows(self) -> KnownRows:

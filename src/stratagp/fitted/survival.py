@@ -11,7 +11,10 @@ _MOST_FAILURES = 2000
 
 
 def concordant_pairs(lifetimes: Measurements, predicted: Column, weight: Column) -> tuple[float, float]:
-    """Harrell's: the weight of the pairs that are predicted in the right order, and of all whose order is known."""
+    """Return the two sums of Harrell's concordance index.
+
+    They are the weight of the pairs that are predicted in the right order, and that of all whose order is known.
+    """
     times, is_running = lifetimes.values[:, 0], lifetimes.censoring[:, 0] > 0
     failed = np.flatnonzero(~is_running & ~np.isnan(times))
     failed, right, pairs = failed[:: max(-(-len(failed) // _MOST_FAILURES), 1)], 0.0, 0.0
@@ -22,5 +25,5 @@ def concordant_pairs(lifetimes: Measurements, predicted: Column, weight: Column)
 
 
 def kaplan_meier(failed: Float[np.ndarray, " steps"], running: Float[np.ndarray, " steps"]) -> Column:
-    """The share that survives each step, from the numbers that failed in it, and that were last seen running in it."""
+    """Return the share that survives each step, from the numbers that failed and were last seen running in each."""
     return np.cumprod(1 - failed / np.maximum(np.cumsum((failed + running)[::-1])[::-1], 1))

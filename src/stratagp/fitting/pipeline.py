@@ -92,7 +92,9 @@ def detected(data: Dataset, inputs: InputEncoder, recipe: Recipe, context: Conte
     """Encode the rows, and find their outliers, the targets' scales, censored cells, repeats and groups."""
     x, seed, found = data.encoded(inputs), context.seed, list[str]()
     if context.row_format >= 4 and not (recipe.simulator or recipe.image_shape):
-        revised, found = revised_columns(inputs, x, data)
+        revised, found = revised_columns(
+            inputs, x, data, recipe.knowledge[0].directions(inputs) if recipe.knowledge else ()
+        )
         inputs, x = revised, x if revised == inputs else data.encoded(revised)
 
     def numbers_for(data: Dataset) -> Numbers:
@@ -141,6 +143,10 @@ def finished(trained: Trained[Any], table: Table, recipe: Recipe, seed: int) -> 
         if fitted.known_rows and not fitted.holds_rows:
             means = replace(fitted).means(design.x[design.rows.sampled(_AVERAGED_ROWS, seed)])
             fitted = replace(fitted, average=fitted.latent_scale.mean_of(means))
+        if fitted.known_rows and isinstance(table.targets, Labels) and fitted.model.only_numpy:
+            totals = np.bincount(design.given.y[:, 0].astype(int), design.given.weight, len(table.targets.classes))
+            typical = fitted.known_rows.with_typical_first(replace(fitted).probabilities, totals / totals.sum())
+            fitted = replace(fitted, known_rows=typical)
     fitted = with_held_out_results(fitted, trained, table, seed)
     is_sample = table.data.stream is not None and table.data.stream.n_rows > len(table.data) - table.data.n_earlier
     marks = RowMarks.unknown() if is_sample else RowMarks.of(design.given.x)
@@ -165,7 +171,7 @@ def _assembled(trained: Trained[Any], table: Table, recipe: Recipe, seed: int) -
     unseen, known_rows = between_groups if knows_scatter else design.merged.scatter + between_groups, None
     if not recipe.image_shape:
         categories = None if recipe.holds_rows else table.inputs.categories
-        known_rows = KnownRows.of(design.x, categories, seed, design.time_features)
+        known_rows = KnownRows.of(design.x, categories, seed, design.time_features).with_marks(design.x, table.inputs)
     return FittedModel(
         table.inputs,
         table.targets,

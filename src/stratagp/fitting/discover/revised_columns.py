@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -114,8 +115,14 @@ def _revised_number(
     return column, f"{holds}, {advice}" if column.outliers else ""
 
 
-def revised_columns(inputs: InputEncoder, x: Rows, data: Dataset) -> tuple[InputEncoder, list[str]]:
-    """Return the encoder that suits the targets, and the findings in words. x is the rows as `inputs` encodes them."""
+def revised_columns(
+    inputs: InputEncoder, x: Rows, data: Dataset, monotone: Collection[str] = ()
+) -> tuple[InputEncoder, list[str]]:
+    """Return the encoder that suits the targets, and the findings in words.
+
+    x is the rows as `inputs` encodes them. The `monotone` columns stay as they are, since the user's direction must
+    hold for every value of them.
+    """
     cells, places = inputs.locate(data.inputs, ())
     if not data.counts.all():
         cells, x = cells.take(np.flatnonzero(data.counts)), x[data.counts]
@@ -124,7 +131,7 @@ def revised_columns(inputs: InputEncoder, x: Rows, data: Dataset) -> tuple[Input
         targets = np.where(np.isnan(targets), np.nan, targets == np.arange(max(len(data.labels) - 1, 1)))
     targets, columns, findings = targets[:, :_MOST_TARGETS], [], []
     for column in inputs.columns:
-        if isinstance(column, NumberColumn):
+        if isinstance(column, NumberColumn) and column.name not in monotone:
             values = number_values(cells.column(places[column.name]), column.name)
             column, message = _revised_number(column, values, x, targets, data)
             if message:
