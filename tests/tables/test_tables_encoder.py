@@ -248,10 +248,10 @@ def test_labels_that_are_not_names_are_matched_all_the_same(labels):
 def test_long_integers_stay_apart_as_categories(dtype):
     codes = [1234567890123456789, 1234567890123456788]
     frame = pd.DataFrame({"code": pd.Series([*codes, *codes, None], dtype=dtype)})
-    encoder = InputEncoder.fit(frame.astype("category"))
-    assert set(encoder.columns[0].levels) == set(map(str, codes))
     with pytest.warns(DataWarning, match="1 empty cell"):
-        assert len(np.unique(encoder.transform(frame), axis=0)) == 3
+        encoder = InputEncoder.fit(frame.astype("category"))
+    assert set(encoder.columns[0].levels) == set(map(str, codes))
+    assert len(np.unique(encoder.transform(frame), axis=0)) == 3
 
 
 def test_a_truth_value_is_the_same_as_its_text():
