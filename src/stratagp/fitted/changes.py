@@ -69,8 +69,8 @@ def values_out_of_range(
 def _distance(first: Column, second: Column) -> float:
     """Return the largest difference between the distribution functions of two sorted samples."""
     both = np.r_[first, second]
-    shares = (np.searchsorted(each, both, "right") / len(each) for each in (first, second))
-    return float(np.abs(np.subtract(*shares)).max())
+    below_first, below_second = (np.searchsorted(each, both, "right") / len(each) for each in (first, second))
+    return float(np.abs(below_first - below_second).max())
 
 
 def other_units(x: Rows, known: Rows, columns: Sequence[ColumnEncoder]) -> list[Change]:
@@ -108,6 +108,7 @@ def broken_constants(X: Any, inputs: InputEncoder) -> list[Change]:
             if isinstance(value, str):
                 rows, value = (as_labels(cells.column(place)) != value).fill_null(False).to_numpy(), quoted(value)
             else:
+                assert value is not None
                 new = number_values(cells.column(place), "") if cells.matrix is None else cells.matrix[:, place]
                 rows, value = ~np.isclose(new, value, rtol=1e-6, atol=0) & ~np.isnan(new), f"{value:g}"
         except InputError:

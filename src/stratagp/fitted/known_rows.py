@@ -90,7 +90,7 @@ class KnownRows:
 
     def with_marks(self, x: Rows, inputs: InputEncoder) -> Self:
         """Learn how the training rows x show their empty cells, and how many one row had at most."""
-        if not (marked := [column for column in inputs.columns if column.n_empty and column.features]):
+        if not (marked := [column for column in inputs.columns if column.n_empty and column.kind != "text"]):
             return self
         features, values = np.arange(inputs.width), np.full(inputs.width, -2 * FARTHEST)
         for column in marked:

@@ -125,9 +125,10 @@ class FittedModel:
         if self.known_rows is None:
             return self.inputs.transform(X)
         # An autoregressive model of an earlier release was not calibrated, and fills a gap with its column's mean.
-        x = self.inputs.transform(X, keep_gaps=not self.is_autoregressive or self.held_out_unit is not None)
+        keeps_gaps = not self.is_autoregressive or self.held_out_unit is not None
+        x = self.inputs.transform(X, keep_gaps=keeps_gaps)
         self.known_rows.warn_of_unlike_rows(x, self.inputs, X)
-        return x if self.is_autoregressive else self.known_rows.with_gaps(x)
+        return self.known_rows.with_gaps(x) if keeps_gaps else x
 
     @property
     def compared_rows(self) -> KnownRows:

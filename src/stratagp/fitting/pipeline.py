@@ -5,12 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from stratagp.common.shapes import Rows
 from stratagp.core.cluster import current_process_group
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.bounds import Bounds
 from stratagp.encoding.dataset import Dataset
-from stratagp.encoding.targets import Numbers, TargetEncoder
+from stratagp.encoding.targets import Labels, Numbers, TargetEncoder
 from stratagp.fitted import FittedModel
 from stratagp.fitted.known_rows import KnownRows
 from stratagp.fitted.notes import Notes
