@@ -18,6 +18,7 @@ from stratagp.gp.deep.kernel import covariance, prior_variance, random_features
 from stratagp.gp.deep.layers import propagate
 from stratagp.gp.deep.objective import Targets, block_loss, noise_variance
 from stratagp.gp.deep.prior import Architecture
+from stratagp.gp.deep.serving import ReadyMembers
 from stratagp.gp.deep.training import loss_and_gradient, served_weights
 from stratagp.gp.deep.weights import Parameters, flattened
 
@@ -64,7 +65,7 @@ class Case:
 
     def predicted(self, experts, x, sums=()):
         member = experts.conditioned(self.columns(self.x), self.targets, sums)
-        return member.prepare(self.columns)(self.columns(x))
+        return map_leaves(lambda part: part[0], ReadyMembers.of([member], self.columns)(self.columns(x)))
 
     def loss(self, evidence_share):
         batched = map_leaves(lambda part: part[None], (self.w, self.columns(self.x), self.targets))

@@ -87,7 +87,7 @@ def test_correlate():
 def test_distances_survive_a_large_offset(seed, offset):
     points = np.random.default_rng(seed).normal(size=(9, 3)) + offset
     with precision(np.float64):
-        distances = jax.jit(linalg.squared_distances)(points[:4], points[4:])
+        distances = jax.jit(linalg.centred_distances)(points[:4], points[4:])
     np.testing.assert_allclose(distances, cdist(points[:4], points[4:], "sqeuclidean"), atol=1e-10)
 
 

@@ -20,18 +20,26 @@ def product(left: Float[Array, "n k"], right: Float[Array, "k m"]) -> Float[Arra
     return _jax_versions().product(left, right) if in_jax(left, right) else np.matmul(left, right)
 
 
-def squared_distances(a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
-    """Compute |a - b|² for all pairs of rows, as one matrix product of [a, |a|², 1] and [-2b, 1, |b|²].
+def left_factor(a: Float[Array, "*batch n width"], shift: float = 0.0) -> Float[Array, "*batch n width+2"]:
+    """Return [a, |a|² + shift, 1]. Its product with `right_factor(b)` is |a - b|² + shift, for each pair of rows."""
+    norms = xp.vecdot(a, a)[..., None]
+    return xp.concatenate([a, norms + shift, xp.ones_like(norms)], axis=-1)
+
+
+def right_factor(b: Float[Array, "*batch m width"]) -> Float[Array, "*batch width+2 m"]:
+    """Return the transpose of [-2b, 1, |b|²]. See `left_factor`."""
+    norms = xp.vecdot(b, b)[..., None]
+    return xp.concatenate([-2 * b, xp.ones_like(norms), norms], axis=-1).mT
+
+
+def centred_distances(a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
+    """Return |a - b|² for each pair of rows, however far from the origin they lie.
 
     The points are centred first, to limit cancellation. The centre comes from `a` alone, so that the result for one row
     of `b` does not depend on the others.
     """
     centre = stop_gradient(xp.mean(a, axis=0))
-    a, b = a - centre, b - centre
-    a_norms, b_norms = xp.sum(a * a, 1, keepdims=True), xp.sum(b * b, 1, keepdims=True)
-    left = xp.concatenate([a, a_norms, xp.ones_like(a_norms)], axis=1)
-    right = xp.concatenate([-2 * b, xp.ones_like(b_norms), b_norms], axis=1)
-    return product(left, right.T)
+    return product(left_factor(a - centre), right_factor(b - centre))
 
 
 def wide_squared_distances(

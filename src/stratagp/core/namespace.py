@@ -7,6 +7,8 @@ from operator import add
 from types import ModuleType
 from typing import Any, TypeVar
 
+import numpy as np
+
 from stratagp.core.arrays import Array
 from stratagp.core.lazy_jax import loaded_jax
 from stratagp.core.parts import map_leaves
@@ -16,10 +18,14 @@ Result = TypeVar("Result")
 
 def in_jax(*values: object) -> bool:
     """Whether any value, or any item of a list or tuple among them, is a JAX array or is being traced."""
-    jax = loaded_jax()
-    return jax is not None and any(
-        in_jax(*value) if isinstance(value, list | tuple) else isinstance(value, jax.Array) for value in values
-    )
+    for value in values:
+        # The commonest types are ruled out first, since a small prediction asks this hundreds of times.
+        if type(value) in (np.ndarray, float, int):
+            continue
+        jax = loaded_jax()
+        if jax and (in_jax(*value) if isinstance(value, list | tuple) else isinstance(value, jax.Array)):
+            return True
+    return False
 
 
 class _Namespace:

@@ -18,6 +18,7 @@ from stratagp.fitted.study import Study
 from stratagp.gp import Posterior
 from stratagp.gp.deep.member import Member
 from stratagp.models.collapsed import MOST_RUNS
+from stratagp.models.stack import Committee
 from stratagp.training import History
 
 _PLAIN = (
@@ -65,7 +66,9 @@ def _check_shapes(fitted: FittedModel) -> None:
     if model.only_numpy:
         if any(len(part.x) > MOST_RUNS or part.prepared for part in find_parts(Posterior, model)):
             raise ValueError("it holds more rows than an exact GP takes")
-        if any(member.prepared or member.site_noise.shape[1] > MOST_RUNS for member in find_parts(Member, model)):
+        if any(committee.prepared for committee in find_parts(Committee, model)):
+            raise ValueError("it holds work that no file stores")
+        if any(member.site_noise.shape[1] > MOST_RUNS for member in find_parts(Member, model)):
             raise ValueError("an expert holds more points than an exact GP takes")
         if getattr(model, "dtype", "float64") not in ("float32", "float64"):
             raise ValueError("its precision is unknown")

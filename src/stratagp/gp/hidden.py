@@ -9,8 +9,8 @@ from jaxtyping import Float
 
 from stratagp.common.shapes import Rows
 from stratagp.core.arrays import by_blocks
-from stratagp.core.linalg import inverse_factor
-from stratagp.gp.kernel import TILE_CELLS, Features, InputMap, distance_factors
+from stratagp.core.linalg import inverse_factor, left_factor, right_factor
+from stratagp.gp.kernel import TILE_CELLS, Features, InputMap
 
 Weights = Float[np.ndarray, "basis units"]
 N_INDUCING = 192
@@ -19,8 +19,8 @@ _BUMP_SHARPNESS = 3.0
 
 
 def _bumps(inducing: Rows, sharpness: float) -> Callable[[Rows], Float[np.ndarray, "rows inducing"]]:
-    right = distance_factors(inducing)[1].T * float(-0.5 * _BUMP_SHARPNESS * sharpness)
-    return lambda stationary: np.exp(np.maximum(distance_factors(stationary)[0] @ right, -60))
+    right = right_factor(inducing) * float(-0.5 * _BUMP_SHARPNESS * sharpness)
+    return lambda stationary: np.exp(np.maximum(left_factor(stationary) @ right, -60))
 
 
 class HiddenLayer(InputMap):

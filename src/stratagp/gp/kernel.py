@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from stratagp.common.shapes import Column, Rows
+from stratagp.core.linalg import left_factor, right_factor
 from stratagp.core.namespace import xp
 from stratagp.core.parameters import Part
 from stratagp.core.parts import static_field
@@ -17,7 +18,7 @@ INFINITELY_SMOOTH = 1e6
 # Kernel matrices are worked through in tiles of this many cells, which stay in the cache.
 TILE_CELLS = 1 << 16
 # exp(-30) is nothing, and smaller numbers would be slow denormals in float32.
-_FARTHEST = 30.0
+FARTHEST = 30.0
 
 
 class Features(NamedTuple):
@@ -37,14 +38,9 @@ class InputMap(Part):
     def __call__(self, x: Rows) -> Features: ...
 
 
-def distance_factors(a: Float[np.ndarray, "n width"]) -> tuple[Matrix, Matrix]:
-    """Two matrices for which left(a) @ right(b).T is |a - b|²."""
-    norms, ones, join = (a * a).sum(axis=1, keepdims=True), np.ones((len(a), 1), a.dtype), xp.of(a).concatenate
-    return join([a, norms, ones], axis=1), join([-2 * a, ones, norms], axis=1)
-
-
-def squared_distances(a: Float[np.ndarray, "n width"], b: Float[np.ndarray, "m width"]) -> Matrix:
-    return xp.maximum(distance_factors(a)[0] @ distance_factors(b)[1].T, 0)
+def squared_distances(a: Float[np.ndarray, "*batch n width"], b: Float[np.ndarray, "*batch m width"]) -> Matrix:
+    """Return |a - b|² for each pair of rows, by one matrix product."""
+    return xp.clip(left_factor(a) @ right_factor(b), 0.0, np.inf)
 
 
 def _polynomial(s: Matrix, smoothness: float) -> Matrix | float:
@@ -57,10 +53,10 @@ def stretch(smoothness: float) -> float:
 
 
 def matern_of_squares(squares: Matrix, smoothness: float) -> Matrix:
-    """Of r² with its `stretch`, which a product can have applied for nothing."""
+    """Return the Matérn correlation from squared distances that are already multiplied by `stretch`."""
     if smoothness == INFINITELY_SMOOTH:
-        return xp.exp(-xp.minimum(squares, 10 * _FARTHEST))
-    s = np.sqrt(np.clip(squares, 0, _FARTHEST**2))
+        return xp.exp(-xp.minimum(squares, 10 * FARTHEST))
+    s = np.sqrt(np.clip(squares, 0, FARTHEST**2))
     return np.exp(-s) if smoothness == 0.5 else np.exp(-s) * _polynomial(s, smoothness)
 
 
@@ -73,12 +69,12 @@ def matern_among(points: Float[np.ndarray, "n width"], smoothness: float) -> tup
     """The correlations of centred points, and their derivatives by r². At a cusp those are taken as zero."""
     if not points.shape[1]:
         return np.ones((1, 1), points.dtype), np.zeros((1, 1), points.dtype)
-    left, right = distance_factors(points if smoothness == INFINITELY_SMOOTH else points * (2 * smoothness) ** 0.5)
-    squares = left @ right.T
+    stretched = points if smoothness == INFINITELY_SMOOTH else points * (2 * smoothness) ** 0.5
+    squares = left_factor(stretched) @ right_factor(stretched)
     squares.flat[:: len(points) + 1] = 0
     if smoothness == INFINITELY_SMOOTH:
         return (correlation := matern(np.maximum(squares, 0), smoothness)), -0.5 * correlation
-    s = np.sqrt(squares.clip(0, _FARTHEST**2, out=squares))
+    s = np.sqrt(squares.clip(0, FARTHEST**2, out=squares))
     decay = np.exp(-s)
     if smoothness == 0.5:
         # Rounding parts two equal rows by about the root of the precision.
@@ -115,10 +111,11 @@ class Hyperparameters(Part):
         """Of the covariance among the rows, which is all that a factorisation reads."""
         count = len(scaled.linear)
         covariance, step = np.zeros((count, count), scaled.linear.dtype), max(TILE_CELLS // count, 64)
-        left, right = distance_factors(scaled.stationary - scaled.stationary.mean(axis=0))
+        centred = scaled.stationary - scaled.stationary.mean(axis=0)
+        left, right = left_factor(centred), right_factor(centred)
         for start in range(0, count, step):
             tile = slice(start, start + step)
             linear = scaled.linear[tile] @ scaled.linear[start:].T + 1
-            covariance[tile, start:] = self.variance * matern(left[tile] @ right[start:].T, self.smoothness) + linear
+            covariance[tile, start:] = self.variance * matern(left[tile] @ right[:, start:], self.smoothness) + linear
         np.fill_diagonal(covariance, self.variances(scaled))
         return covariance

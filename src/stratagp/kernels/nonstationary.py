@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
-from stratagp.core.linalg import squared_distances
+from stratagp.core.linalg import centred_distances
 from stratagp.core.namespace import xp
 from stratagp.core.parameters import Fixed, Given, PerInput, Positive
 from stratagp.kernels.base import Kernel
@@ -38,7 +38,7 @@ class Periodic(Kernel):
         return xp.concatenate([xp.cos(angle) / scale, xp.sin(angle) / scale], axis=1)
 
     def __call__(self, a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
-        chords = squared_distances(self._on_circles(a), self._on_circles(b))
+        chords = centred_distances(self._on_circles(a), self._on_circles(b))
         return self.variance.value * xp.exp(-0.5 * chords)
 
     def diagonal(self, a: Float[Array, "n width"]) -> Float[Array, " n"]:

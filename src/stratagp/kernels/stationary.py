@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
 from stratagp.core.arrays import Array
-from stratagp.core.linalg import squared_distances, wide_squared_distances
+from stratagp.core.linalg import centred_distances, wide_squared_distances
 from stratagp.core.namespace import xp
 from stratagp.core.parameters import Fixed, Given, PerInput, Positive
 from stratagp.kernels.base import Kernel
@@ -51,7 +51,7 @@ class Stationary(Kernel):
         inverse = 1 / self.lengthscale.value
         if a.shape[1] > _MANY_INPUTS:
             return wide_squared_distances(a, b, inverse**2)
-        return squared_distances(a * inverse, b * inverse)
+        return centred_distances(a * inverse, b * inverse)
 
     def __call__(self, a: Float[Array, "n width"], b: Float[Array, "m width"]) -> Float[Array, "n m"]:
         return self.variance.value * self.correlation(self._squared_distances(a, b))

@@ -7,9 +7,10 @@ from jaxtyping import Float, Int
 
 from stratagp.common.shapes import Cells, Column, Rows
 from stratagp.core.arrays import by_blocks, row_blocks
+from stratagp.core.linalg import left_factor, right_factor
 from stratagp.core.parameters import Part, replace, to_numpy
 from stratagp.core.parts import static_field
-from stratagp.gp.kernel import TILE_CELLS, InputMap, Matrix, distance_factors, matern_of_squares, stretch
+from stratagp.gp.kernel import TILE_CELLS, InputMap, Matrix, matern_of_squares, stretch
 from stratagp.models.collapsed import Component
 
 
@@ -42,8 +43,8 @@ class LocalExperts(Part):
         if self.prepared:
             return self
         ready, scale = replace(to_numpy(replace(self, x=None), dtype), x=self.x), stretch(self.smoothness)
-        right = by_blocks(lambda x: (scale * distance_factors(self.places(x))[1]).astype(dtype), self.x, 8192)
-        factors = (*(right[rows].T.copy() for rows in self.rows), distance_factors(ready.centres)[1].T)
+        right = by_blocks(lambda x: (scale * right_factor(self.places(x)).T).astype(dtype), self.x, 8192)
+        factors = (*(right[rows].T.copy() for rows in self.rows), right_factor(ready.centres))
         return replace(ready, prepared=factors)
 
     def gated(self, x: Rows) -> tuple[Matrix, Matrix, Float[np.ndarray, "rows experts"]]:
@@ -53,7 +54,7 @@ class LocalExperts(Part):
         """
         assert self.prepared is not None
         stationary, linear = self.inputs(x.astype(self.centres.dtype, copy=False))
-        left = distance_factors(stationary * self.inverse_lengthscales)[0]
+        left = left_factor(stationary * self.inverse_lengthscales)
         if len(self.centres) == 1:
             return left, linear, np.ones((len(x), 1))
         distances = left @ self.prepared[-1]

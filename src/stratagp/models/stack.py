@@ -1,5 +1,6 @@
 """The default model: for each target, a few deep GPs with equal weights. See docs/mathematics.md."""
 
+from itertools import groupby
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -9,9 +10,11 @@ from scipy.special import ndtr, ndtri
 from stratagp.common.shapes import Rows
 from stratagp.core.arrays import BaseSamples, Inputs, Outputs
 from stratagp.core.parameters import Part, replace
+from stratagp.core.parts import map_leaves
 from stratagp.gp.cliff import Cliff
 from stratagp.gp.deep.columns import Columns
-from stratagp.gp.deep.member import Marginals, Member
+from stratagp.gp.deep.member import Member
+from stratagp.gp.deep.serving import Marginals, ReadyMembers
 from stratagp.likelihoods.shaped import TemperedSoftmax
 from stratagp.models.base import ByDraw, Model
 from stratagp.models.modes import Functions, Modes
@@ -38,12 +41,16 @@ class Committee(Part):
     # How much f varies between the levels of each of `columns.indicators`. A new level is that much less sure.
     level_variances: Float[np.ndarray, "categories 1"] | None = None
     shared_variance: float = 0.0  # of the groups' mean offset, which all rows share
+    prepared: tuple[ReadyMembers, ...] | None = None  # which no file stores
 
     def prepare(self) -> Self:
-        members = tuple(member.prepare(self.columns) for member in self.members)
-        return replace(
-            self, members=members, cliff=self.cliff and replace(self.cliff, latent=self.cliff.latent.prepare())
-        )
+        """Return the committee with all work done that does not depend on new rows."""
+        if self.prepared:
+            return self
+        alike = groupby(self.members, lambda each: (len(each.held) > 1, map_leaves(np.shape, each.weights)))
+        prepared = tuple(ReadyMembers.of([*members], self.columns) for _, members in alike)
+        cliff = self.cliff and replace(self.cliff, latent=self.cliff.latent.prepare())
+        return replace(self, prepared=prepared, cliff=cliff)
 
     def _sides(self, x: Rows) -> list[Rows]:
         return [x] if self.cliff is None else [np.hstack([x, np.full((len(x), 1), side)]) for side in (-1.0, 1.0)]
@@ -51,7 +58,8 @@ class Committee(Part):
     def by_member(self, x: Rows) -> Marginals:
         """Return each member's prediction, along a first axis, for rows whose side of any cliff is given."""
         basis = self.columns(x)
-        mean, variance, noise = map(np.stack, zip(*(member(basis) for member in self.members), strict=True))
+        parts = [members(basis) for members in self.prepare().prepared or ()]
+        mean, variance, noise = map(np.concatenate, zip(*parts, strict=True))
         if self.level_variances is not None:
             # A new level is encoded as the origin.
             variance = variance + (x**2 @ self.columns.indicators == 0).astype(x.dtype) @ self.level_variances
@@ -61,7 +69,7 @@ class Committee(Part):
         """Measure `level_variances`, by the change in the mean when points swap their levels."""
         if not self.columns.indicators.size:
             return self
-        member, points = self.members[0].prepare(self.columns), self.members[0].points[:128]
+        member, points = ReadyMembers.of(self.members[:1], self.columns), self.members[0].points[:128]
         swapped = [np.where(own, np.roll(points, 1, axis=0), points) for own in self.columns.indicators.T]
         means = member(self.columns(np.vstack([points, *swapped]))).mean.reshape(len(swapped) + 1, -1)
         return replace(self, level_variances=np.mean((means[1:] - means[0]) ** 2, axis=1, keepdims=True) / 2)
@@ -84,7 +92,7 @@ class Committee(Part):
         """Return the covariance of one target's f: that within each member, and that between them."""
         means, variances, _ = self.by_member(x)
         scaled = [
-            np.sqrt(variance - self.shared_variance) * member.error_features([place])(self.columns(x))
+            np.sqrt(variance - self.shared_variance) * member.error_features(self.columns, [place])(self.columns(x))
             for place, (member, variance) in enumerate(zip(self.members, variances, strict=True))
         ]
         features = np.hstack([*scaled, *(means - means.mean(axis=0))])
@@ -93,7 +101,7 @@ class Committee(Part):
     def function_draws(self, count: int, seed: list[int]) -> Functions:
         """Return whole functions. Draw i comes from member i modulo their number, and does not depend on `count`."""
         n_outputs, used = self.members[0].coefficients.shape[2], self.members[:count]
-        features = [member.error_features([*seed, place]) for place, member in enumerate(used)]
+        features = [member.error_features(self.columns, [*seed, place]) for place, member in enumerate(used)]
         moves = self.cliff and self.cliff.latent.deviations(count, np.random.default_rng([*seed, len(self.members)]))
 
         shared = np.random.default_rng([*seed, len(self.members), 1]).normal(size=(count, 1))

@@ -107,8 +107,10 @@ def _member_outputs(assessment: Assessment, layer: str, x: Rows) -> Rows:
     stack = assessment.fitted.predictor.prepared
     assert isinstance(stack, Stack)
     committee = stack.committees[0]
-    member, basis = committee.members[0], committee.columns(committee.cliff.with_sides(x) if committee.cliff else x)
-    return member(basis).mean if layer == "last" else member.hidden_units(basis)
+    x = committee.cliff.with_sides(x) if committee.cliff else x
+    if layer == "last":
+        return committee.by_member(x).mean[0]
+    return committee.members[0].hidden_units(committee.columns(x))
 
 
 def _sparse_layer_means(assessment: Assessment, x: Rows) -> list[Rows]:

@@ -10,6 +10,7 @@ from stratagp.fitting.default.problem import Problem
 from stratagp.gp.deep.columns import Basis
 from stratagp.gp.deep.member import Member
 from stratagp.gp.deep.objective import PerRow, Targets
+from stratagp.gp.deep.serving import ReadyMembers
 from stratagp.models.stack import Draws, Stack
 
 
@@ -20,14 +21,15 @@ def _expected_precisions(errors: PerRow, median: float) -> PerRow:
 
 def with_student_weights(problem: Problem, member: Member, folds: list[Fold], held_out: Draws) -> Problem:
     """Lower the weights of rows with large errors: held-out errors in the folds, and `member`'s for all other rows."""
-    tested, member = np.concatenate([np.flatnonzero(fold.test) for fold in folds]), member.prepare(problem.columns)
+    tested = np.concatenate([np.flatnonzero(fold.test) for fold in folds])
+    ready = ReadyMembers.of([member], problem.columns)
     stds = np.sqrt(np.mean(held_out.variance + held_out.noise, axis=2))
     errors = (problem.targets.y[tested] - held_out.mean.mean(axis=2)) / stds
     median = float(np.median(np.abs(errors[np.isin(tested, problem.rows)]))) + 1e-12
 
     def reweighted(basis: Basis, targets: Targets) -> Targets:
-        blocks = (member(basis.take(block).astype("float64")) for block in row_blocks(len(targets.y), Stack.block_rows))
-        mean, variance, noise = map(np.concatenate, zip(*blocks, strict=True))
+        blocks = (ready(basis.take(block).astype("float64")) for block in row_blocks(len(targets.y), Stack.block_rows))
+        mean, variance, noise = (np.hstack(each)[0] for each in zip(*blocks, strict=True))
         own = (targets.y - mean) / np.sqrt(variance + noise)
         return targets._replace(weight=targets.weight * _expected_precisions(own, median))
 

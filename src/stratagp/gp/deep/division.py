@@ -1,7 +1,7 @@
 """Dividing the last layer's input space into overlapping cells, one for each local expert."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -9,9 +9,9 @@ from jaxtyping import Float, Int
 from stratagp.core.arrays import row_blocks
 from stratagp.gp.deep.algebra import scattered_sums
 from stratagp.gp.deep.columns import Basis
-from stratagp.gp.deep.kernel import squared_distances
-from stratagp.gp.deep.layers import propagate
+from stratagp.gp.deep.layers import Features, propagate
 from stratagp.gp.deep.weights import Weights
+from stratagp.gp.kernel import squared_distances
 
 Places = Float[np.ndarray, "rows places"]
 Centres = Float[np.ndarray, "experts places"]
@@ -19,6 +19,48 @@ Centres = Float[np.ndarray, "experts places"]
 # An expert holds this many times its own cell's share of the rows. The others surround the cell.
 _OVERLAP = 2.7
 _CHUNK_ROWS = 16_384
+# The centres differ only along so many axes. Otherwise, finding a row's cell would cost as much as its expert does.
+_N_AXES = 16
+
+
+def gate(margins: Float[np.ndarray, "..."], reach: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
+    """Return an expert's weight before normalising. It falls from 1 in its cell to 0, where it arrives with no slope.
+
+    The margin is how much further its centre is than the nearest one, in squared distance.
+    """
+    return (1 - margins / reach).clip(0.0, 1.0) ** 2
+
+
+def _principal_axes(centres: Centres) -> Float[np.ndarray, "places axes"]:
+    return np.linalg.svd(centres - centres.mean(axis=0), full_matrices=False)[2][:_N_AXES].T
+
+
+class Cells(NamedTuple):
+    """The experts' cells, seen along the principal axes of their centres."""
+
+    axes: Float[np.ndarray, "*members places axes"]
+    centres: Float[np.ndarray, "*members axes experts"]  # times -2
+    norms: Float[np.ndarray, "*members 1 experts"]  # squared
+    reach: Float[np.ndarray, "*members 1 experts"]
+
+    @classmethod
+    def of(cls, centres: Centres, reach: Float[np.ndarray, " experts"]) -> Self:
+        along = centres @ (axes := _principal_axes(centres))
+        return cls(axes, -2 * along.T, np.vecdot(along, along)[None], reach[None])
+
+    def gates(self, rows: Features) -> Float[np.ndarray, "*members rows experts"]:
+        """Return each expert's weight at each row."""
+        distances = rows.places @ self.axes @ self.centres + self.norms
+        gates = gate(distances - distances.min(axis=-1, keepdims=True), self.reach)
+        return gates / gates.sum(axis=-1, keepdims=True)
+
+
+def nonzero_gates(gates: Float[np.ndarray, "rows experts"]) -> Iterator[tuple[int, Int[np.ndarray, " some"]]]:
+    """Yield each expert that has a weight anywhere, with the rows at which it has."""
+    rows, experts = np.divmod(np.flatnonzero(gates != 0), gates.shape[1])
+    counts = np.bincount(experts)
+    by_expert = np.split(rows[np.argsort(experts.astype(np.uint16), kind="stable")], np.cumsum(counts))
+    return ((number, by_expert[number]) for number in np.flatnonzero(counts).tolist())
 
 
 def places_of(w: Weights, basis: Basis) -> Places:
@@ -39,15 +81,16 @@ def cell_centres(w: Weights, basis: Basis, count: int, seed: int) -> Centres:
         sizes, totals = np.bincount(cells, minlength=len(centres)), scattered_sums(places.T, cells[None], len(centres))
         centres = (totals.T[sizes > 0] / sizes[sizes > 0, None]).astype(places.dtype)
     # So few experts would each hold every row.
-    return centres[: 1 if len(centres) <= _OVERLAP else None].astype(np.float64)
+    centres = centres[: 1 if len(centres) <= _OVERLAP else None].astype(np.float64)
+    middle, axes = centres.mean(axis=0), _principal_axes(centres)
+    return middle + (centres - middle) @ axes @ axes.T
 
 
 class Assignment(NamedTuple):
     """Which rows each expert holds."""
 
     rows: Int[np.ndarray, "experts size"]  # in rising order
-    # How much further, in squared distance, an expert's centre is than the nearest one, at the edge of its rows.
-    edges: Float[np.ndarray, " experts"]
+    margins: Float[np.ndarray, "experts size"]  # of those rows. See `gate`
 
 
 def assign(w: Weights, basis: Basis, centres: Centres, each: Callable = map) -> Assignment:
@@ -58,16 +101,14 @@ def assign(w: Weights, basis: Basis, centres: Centres, each: Callable = map) -> 
     """
     n_rows = len(basis.scores)
     if len(centres) == 1:
-        return Assignment(np.arange(n_rows)[None], np.ones(1))
+        return Assignment(np.arange(n_rows)[None], np.zeros((1, n_rows)))
 
     def of_chunk(chunk: slice) -> Assignment:
         distances = squared_distances(centres.astype("float32"), places_of(w, basis.take(chunk)))
         nearest, size = distances.min(axis=0), int(np.ceil(_OVERLAP * distances.shape[1] / len(centres)))
         # One expert at a time, since the order of all rows for all experts would take three times the distances' room.
         rows = np.array([np.sort(np.argpartition(own - nearest / 1.2, size - 1)[:size]) for own in distances])
-        margins = np.take_along_axis(distances, rows, axis=1) - nearest[rows]
-        return Assignment(chunk.start + rows, np.quantile(margins, 0.95, axis=1))
+        return Assignment(chunk.start + rows, np.take_along_axis(distances, rows, axis=1) - nearest[rows])
 
     even_size = -(-n_rows // -(-n_rows // _CHUNK_ROWS))
-    rows, edges = zip(*each(of_chunk, row_blocks(n_rows, even_size)), strict=True)
-    return Assignment(np.hstack(rows), np.array(edges, np.float64).mean(axis=0))
+    return Assignment(*map(np.hstack, zip(*each(of_chunk, row_blocks(n_rows, even_size)), strict=True)))

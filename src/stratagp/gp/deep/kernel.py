@@ -7,38 +7,46 @@ Matérn's of smoothness 1/2, in the distance s between their step features.
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from stratagp.core.arrays import Array
+from stratagp.core.linalg import left_factor, right_factor
 from stratagp.core.namespace import xp
 from stratagp.gp.deep.algebra import total
 from stratagp.gp.deep.layers import Features, Matrix
 from stratagp.gp.deep.weights import Weights
+from stratagp.gp.kernel import FARTHEST
 
 Covariance = Float[Array, "*batch rows others"]
 PullBack = Callable[[Covariance], tuple[Weights, Features]]
 
 _CONSTANT = 0.5
 # Added to every squared distance. It keeps the rough term's slope finite, and the kernel positive definite.
-_SHIFT = 1e-5
-# exp(-30) is nothing, and smaller numbers would be slow denormals in float32.
-_FARTHEST = 30.0
+SHIFT = 1e-5
 
 
-def squared_distances(a: Matrix, b: Matrix, shift: float = 0.0) -> Covariance:
-    """Return |a - b|² + shift for each pair of rows, by one matrix product. Rounding can make it slightly negative."""
-    a_norms, b_norms = xp.vecdot(a, a)[..., None], xp.vecdot(b, b)[..., None]
-    left = xp.concatenate([-2 * a, a_norms + shift, xp.ones_like(a_norms)], axis=-1)
-    return left @ xp.concatenate([b, xp.ones_like(b_norms), b_norms], axis=-1).mT
+class MaternTerms(NamedTuple):
+    """The kernel's two correlations, and the values on the way to them that their gradient reuses."""
+
+    smooth: Covariance
+    steps: Covariance
+    r: Covariance
+    s: Covariance
+    decay: Covariance  # exp(-r)
 
 
-def _distances(a: Matrix, b: Matrix) -> Covariance:
-    return xp.sqrt(xp.clip(squared_distances(a, b, _SHIFT), _SHIFT, _FARTHEST**2))
+def matern_terms(smooth_squares: Covariance, step_squares: Covariance) -> MaternTerms:
+    """Return both correlations, from squared distances to which `SHIFT` has been added."""
+    r, s = (xp.sqrt(squares.clip(SHIFT, FARTHEST**2)) for squares in (smooth_squares, step_squares))
+    decay = xp.exp(-r)
+    return MaternTerms((1 + r * (1 + r * (1 / 3))) * decay, xp.exp(-s), r, s, decay)
 
 
-def _with_constant(linear: Matrix) -> Matrix:
+def with_constant(linear: Matrix) -> Matrix:
+    """Add the feature that stands for the kernel's constant."""
     return xp.concatenate([linear, _CONSTANT**0.5 * xp.ones_like(linear[..., :1])], axis=-1)
 
 
@@ -53,9 +61,9 @@ def covariance(w: Weights, a: Features, b: Features) -> tuple[Covariance, PullBa
     That function is for a = b and a symmetric gradient. It returns the gradients with respect to the kernel's
     variances and to the features, with zeros for the mean and the noise.
     """
-    r, s = _distances(a.smooth, b.smooth), _distances(a.steps, b.steps)
-    decay, steps = xp.exp(-r), xp.exp(-s)
-    smooth = (1 + r * (1 + r * (1 / 3))) * decay
+    smooth, steps, r, s, decay = matern_terms(
+        left_factor(a.smooth, SHIFT) @ right_factor(b.smooth), left_factor(a.steps, SHIFT) @ right_factor(b.steps)
+    )
     stationary = w["smooth_variance"] * smooth + w["step_variance"] * steps
     amplitudes = a.amplitude * b.amplitude.mT
 
@@ -74,12 +82,12 @@ def covariance(w: Weights, a: Features, b: Features) -> tuple[Covariance, PullBa
             amplitude=2 * xp.vecdot(by_stationary, stationary)[..., None] / a.amplitude,
         )
 
-    return stationary * amplitudes + _with_constant(a.linear) @ _with_constant(b.linear).mT, pull_back
+    return stationary * amplitudes + with_constant(a.linear) @ with_constant(b.linear).mT, pull_back
 
 
 def prior_variance(w: Weights, a: Features) -> Float[Array, "*batch rows 1"]:
     """Return the diagonal of `covariance`."""
-    r = _SHIFT**0.5
+    r = SHIFT**0.5
     stationary = (w["smooth_variance"] * (1 + r + r * r / 3) + w["step_variance"]) * math.exp(-r)
     return stationary * a.amplitude**2 + xp.vecdot(a.linear, a.linear)[..., None] + _CONSTANT
 
@@ -97,6 +105,6 @@ def random_features(w: Weights, generator: np.random.Generator, count: int = 512
 
     def of_rows(a: Features) -> Matrix:
         waves = np.cos(np.hstack([a.smooth @ smooth, a.steps @ steps]) + phases)
-        return np.hstack([a.amplitude * heights * waves, _with_constant(a.linear)])
+        return np.hstack([a.amplitude * heights * waves, with_constant(a.linear)])
 
     return of_rows

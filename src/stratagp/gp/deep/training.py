@@ -8,10 +8,10 @@ from jaxtyping import Float, Int
 from stratagp.core.arrays import Array
 from stratagp.core.namespace import xp
 from stratagp.gp.deep.columns import Basis
-from stratagp.gp.deep.kernel import squared_distances
 from stratagp.gp.deep.layers import propagate
 from stratagp.gp.deep.objective import PerMember, Targets, block_loss
 from stratagp.gp.deep.weights import Flat, Layout, Parameters, Prior, Weights
+from stratagp.gp.kernel import squared_distances
 
 _BETA1, _BETA2 = 0.85, 0.95
 # Against the scales' prior, a large table counts as this many rows. More would only fit the blocks' noise.
