@@ -17,9 +17,10 @@ def export(
     model: ModelFile,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the graph, such as model.onnx.")],
     level: Level = 0.95,
+    slopes: Annotated[bool, typer.Option("--slopes", help="Also give the slope of the mean in each input.")] = False,
 ) -> None:
     """Write a model as one ONNX file, which needs only onnxruntime to predict from raw columns."""
     check_level("--level", level)
     check_output(out, model, rows_path(model))
-    load_estimator(model).export(out, level)
+    load_estimator(model).export(out, level, slopes)
     tell(f"Wrote the graph to {out}.")

@@ -43,6 +43,18 @@ def by_blocks(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, size:
     return function(x) if len(x) <= size else np.concatenate([function(x[block]) for block in row_blocks(len(x), size)])
 
 
+def corrected(is_needed: Array, usual: Array, exact: Callable[..., Array], *inputs: Array) -> Array:
+    """Return `usual`, with `exact(*inputs)` in the places that need it. Only those are computed.
+
+    Every array has one more axis than `is_needed`, at the end, and `exact` must work along that axis alone.
+    """
+    if not isinstance(is_needed, np.ndarray):
+        return is_needed.corrected(usual, exact, *inputs)
+    result = usual.copy()
+    result[is_needed] = exact(*(each[is_needed] for each in inputs))
+    return result
+
+
 def even_cells(points: Float[np.ndarray, "points width"], count: int) -> list[Int[np.ndarray, " some"]]:
     """Divide the points into cells of about equal sizes, by halving them along their principal axis again and again."""
     if count == 1:

@@ -221,7 +221,7 @@ class GPEstimator(Fitter, BaseEstimator):
         check_count("n", n)
         return Functions(self._fitted, n, seed_from(random_state))
 
-    def export(self, path: str | os.PathLike[str], level: float = 0.95) -> None:
+    def export(self, path: str | os.PathLike[str], level: float = 0.95, slopes: bool = False) -> None:
         """Write the model as one ONNX file, which predicts from raw columns without Python.
 
         A regressor's file gives the mean, the standard deviation and an interval. A classifier's gives the
@@ -230,12 +230,13 @@ class GPEstimator(Fitter, BaseEstimator):
         Args:
             path: where to write the file.
             level: the probability that the interval holds.
+            slopes: whether a regressor's file also gives the slope of its mean in each input.
         """
         if find_spec("onnx") is None:
             raise StrataGPError("Exporting needs the package onnx: pip install 'stratagp[onnx]'.")
         from stratagp.export.onnx_file import write_onnx
 
-        write_onnx(self._fitted, path, level)
+        write_onnx(self._fitted, path, level, slopes)
         for note in what_it_gives_away(self._fitted):
             print(note, file=sys.stderr)
 

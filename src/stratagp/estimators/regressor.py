@@ -1,5 +1,7 @@
 """What the regressors share."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +15,7 @@ from stratagp.encoding.target_columns import column_or_values, read_weights
 from stratagp.encoding.targets import Lifetimes
 from stratagp.estimators.base import GPEstimator
 from stratagp.fitted.covariance import mean_and_covariance
+from stratagp.fitted.function import RowFunction, moments
 from stratagp.fitted.slopes import mean_and_std_slopes
 from stratagp.fitted.survival import concordant_pairs
 from stratagp.fitting.sources import PerRow
@@ -80,11 +83,23 @@ class GPRegressor(RegressorMixin, GPEstimator):
             if return_std:
                 raise InputError("Ask for return_std or for return_cov, whose diagonal is the std squared.")
             return mean_and_covariance(self._fitted, self._encode(X))
-        distribution = self._fitted.distribution
-        if not return_std:
-            return self._in_slices(X, lambda x: distribution(x).mean)
-        both = self._in_slices(X, lambda x: np.stack(distribution(x).mean_and_std(), axis=1))
-        return both[:, 0], both[:, 1]
+        results = self._in_slices(X, partial(moments, self._fitted, bool(return_std)))
+        results = results[..., 0] if results.shape[2] == 1 else results
+        return (results[:, 0], results[:, 1]) if return_std else results[:, 0]
+
+    def as_function(self, fixed: Mapping[str, Any] | None = None) -> RowFunction:
+        """Return the prediction as a plain function of one row of numbers, for an optimiser or another solver.
+
+        A call handles no table and gives no warnings, so it is several times quicker than `predict`.
+
+        Args:
+            fixed: values for the columns that do not vary, by name. Every category, text and date needs one.
+
+        Returns:
+            An object for which `function(x)` is the predictive mean, `function.std(x)` the standard deviation, and
+            `function.jacobian(x)` the mean's slopes. x holds the other columns, in their order in training.
+        """
+        return RowFunction(self._fitted, fixed or {})
 
     def chance_of_failure(self, X: Any) -> Float[np.ndarray, " rows"]:
         """The probability that a run at each row gives no result. It is zero if no target was "failed"."""

@@ -20,6 +20,6 @@ class StudyRegressor(GPRegressor):
         """Raise `InputError`, because a study's model can be fitted only by `stratagp suggest`."""
         raise InputError("A study's model is not fitted here. Add the runs to its table, and repeat suggest --save.")
 
-    def export(self, path: str | os.PathLike[str], level: float = 0.95) -> NoReturn:
+    def export(self, path: str | os.PathLike[str], level: float = 0.95, slopes: bool = False) -> NoReturn:
         """Raise `InputError`, because a study's model cannot be expressed in ONNX."""
         raise InputError("A study's model cannot be exported to ONNX. Use stratagp predict or stratagp serve.")

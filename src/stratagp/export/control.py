@@ -11,9 +11,12 @@ from stratagp.export.symbol import Symbol, integers
 
 Body = Callable[..., Sequence[Any]]
 
+# A block takes about as long as this few rows do one by one.
+_BLOCK_ROWS, _FEWEST_BLOCK_ROWS = 512, 48
+
 
 def _body(graph: Graph, function: Body, *examples: np.ndarray) -> tuple[GraphProto, list[np.ndarray]]:
-    """A function as a graph of its own, and examples of its results."""
+    """Record a function as a graph of its own. Return that, and examples of its results."""
     with graph.nested():
         inputs = [Symbol(graph, graph.new_name(), example) for example in examples]
         results = [
@@ -47,15 +50,46 @@ def loop(step: Body, state: Sequence[Symbol], most_steps: int) -> list[Symbol]:
     return _symbols(graph, names, examples)
 
 
-def for_each_row(graph: Graph, function: Body, matrix: str, example_row: np.ndarray) -> list[Symbol]:
-    """The results stacked, with the example of one. Rows go one by one, so that memory does not grow."""
-    body, examples = _body(graph, function, example_row)
-    # Scan refuses a matrix without rows, so that gets one, whose results are cut off.
-    [count] = graph.add("Shape", matrix, end=1)
-    [lacking] = graph.add("Sub", graph.add("Max", count, integers([1]))[0], count)
-    [padded] = graph.add("Pad", matrix, graph.add("Concat", integers([0, 0]), lacking, integers([0]), axis=0)[0])
-    names = graph.add("Scan", padded, outputs=len(examples), body=body, num_scan_inputs=1)
-    return _symbols(graph, [graph.add("Slice", name, integers([0]), count)[0] for name in names], examples)
+def _by_blocks(graph: Graph, function: Body, matrix: Symbol, rows: str, n_blocks: str, size: int) -> list[Symbol]:
+    """Call the function on these rows of the matrix, `size` at a time, and join its results.
+
+    The last block is filled up with the last row.
+    """
+    [last] = graph.add("Sub", graph.add("Size", rows)[0], integers(1))
+
+    def step(number: Symbol, goes_on: Symbol) -> list[Any]:
+        places = np.minimum(number * size + np.arange(size), Symbol(graph, last, integers(0)))
+        return [goes_on, *function(places.looked_up(Symbol(graph, rows, integers([0]))).looked_up(matrix))]
+
+    body, (_, *examples) = _body(graph, step, integers(0), np.array(True))
+    names = graph.add("Loop", n_blocks, "", outputs=len(examples), body=body)
+    pairs = zip(names, examples, strict=True)
+    return _symbols(
+        graph, [graph.add("Reshape", name, integers([-1, *own.shape[1:]]))[0] for name, own in pairs], examples
+    )
+
+
+def for_all_rows(matrix: Symbol, of_row: Body, of_block: Body | None) -> list[Symbol]:
+    """Return the results for a matrix with any number of rows, whose example has one.
+
+    A recorded function has fixed shapes. Many rows go through any `of_block`, whose last result marks those that it
+    cannot predict. These, or all of a few rows, go through `of_row` one by one. Memory does not grow with their number.
+    """
+    graph, zero, one = matrix.graph, integers(0), integers(1)
+    [shape] = graph.add("Shape", matrix.name, end=1)
+    count = Symbol(graph, graph.add("Squeeze", shape)[0], one)
+    rows = Symbol(graph, graph.add("Range", zero, count.name, one)[0], integers([0]))
+    if of_block is None:
+        return _by_blocks(graph, of_row, matrix, rows.name, count.name, 1)
+    needed = count.result_of("Div", [count + (_BLOCK_ROWS - 1), integers(_BLOCK_ROWS)], one)
+    n_blocks = needed * (count >= _FEWEST_BLOCK_ROWS)
+    *together, is_left = _by_blocks(graph, of_block, matrix, rows.name, n_blocks.name, _BLOCK_ROWS)
+
+    is_alone = rows.looked_up(np.concatenate([is_left, rows >= 0]))
+    [alone] = graph.add("Compress", rows.name, is_alone.name)
+    singly = _by_blocks(graph, of_row, matrix, alone, graph.add("Size", alone)[0], 1)
+    places = np.where(is_alone, n_blocks * _BLOCK_ROWS - 1 + np.cumsum(is_alone.astype(np.int64), 0), rows)
+    return [places.looked_up(np.concatenate(pair)) for pair in zip(together, singly, strict=True)]
 
 
 def weighted_sum(gates: Any, width: int, predict: Callable[[Symbol], Any]) -> Any:

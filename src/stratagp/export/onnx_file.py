@@ -3,6 +3,8 @@
 import json
 import os
 import warnings
+from functools import partial
+from itertools import zip_longest
 from typing import Any
 from unicodedata import normalize
 
@@ -19,19 +21,21 @@ from stratagp.encoding.category_column import CategoryColumn
 from stratagp.encoding.columns import ColumnEncoder
 from stratagp.encoding.declared_columns import SizeColumn
 from stratagp.encoding.targets import Labels
-from stratagp.export.control import for_each_row
+from stratagp.export.control import branch, for_all_rows
 from stratagp.export.graph import Graph, described
 from stratagp.export.labels import stripped
-from stratagp.export.predictions import RowPredictions
+from stratagp.export.predictions import Predictions
 from stratagp.export.symbol import Symbol, integers
 from stratagp.fitted import FittedModel
 from stratagp.fitted.class_sets import threshold_at
+from stratagp.fitted.function import encoded_cells
+from stratagp.gp.deep.algebra import gathered
 from stratagp.layers import LatentLayer
 from stratagp.models import DeepGP
 
 _OPERATOR_SETS = {"": 20, "ai.onnx.ml": 3}
-_NUMBER_OUTPUTS, _CLASS_OUTPUTS = ("mean", "std", "lower", "upper"), ("label", "probabilities")
-_NEW_LEVEL = "new_level"
+# A stored range is rounded. A value may lie beyond it by this share of the column's standard deviation.
+_ROUNDING = 1e-4
 
 
 def _obstacle(fitted: FittedModel) -> object | None:
@@ -63,32 +67,99 @@ def _input(graph: Graph, column: ColumnEncoder, outputs: tuple[str, ...]) -> tup
     return described(name, dtype, ["rows"]), graph.add("Unsqueeze", cells, integers([1]))[0]
 
 
-def _encoded(column: Any, cell: Any) -> Any:
-    """As `InputEncoder.transform` gives it, with NaN for a gap."""
-    if isinstance(column, CategoryColumn):
-        features = np.take_along_axis(column.points, cell.astype(np.int64)[:, None], axis=0)
-        is_empty = cell == column.rows_by_spelling[""]
-    else:
-        features, is_empty, *_ = column.encode_numbers(cell)
-    return features if column.n_empty else np.where(is_empty[:, None], np.nan, features)
+def _training_ranges(fitted: FittedModel) -> dict[str, list[float]]:
+    """Return the least and the greatest training value of each number and date, if the model knows them."""
+    if fitted.known_rows is None:
+        return {}
+    ranged = (column for column in fitted.inputs.columns if column.kind in ("number", "date"))
+    return {column.name: column.values_of(fitted.known_rows.extent[:, column.features]).tolist() for column in ranged}
 
 
-def _named_outputs(graph: Graph, fitted: FittedModel, results: list[Symbol]) -> list[ValueInfoProto]:
-    classifies, outputs = isinstance(fitted.targets, Labels), []
-    if classifies:
-        classes = np.array(fitted.labels.classes.tolist())
-        classes = classes.astype(object) if classes.dtype.kind == "U" else classes
-        [best] = graph.add("ArgMax", results[0].name, axis=1, keepdims=0)
-        outputs.append(described(graph.add("Gather", classes, best, outputs="label")[0], classes.dtype, ["rows"]))
-    for name, result in zip(
-        (*(_CLASS_OUTPUTS[1:] if classifies else _NUMBER_OUTPUTS), _NEW_LEVEL), results, strict=False
-    ):
-        graph.add("Identity", result.name, outputs=name)
-        outputs.append(described(name, result.dtype, ["rows", *result.shape]))
-    return outputs
+class _Outputs:
+    """Records all outputs but a classifier's label, from a matrix with a cell for each input."""
+
+    def __init__(self, fitted: FittedModel, graph: Graph, level: float, has_slopes: bool) -> None:
+        self.predictions, self.inputs, self.ranges = (
+            Predictions(fitted, graph, level),
+            fitted.inputs,
+            _training_ranges(fitted),
+        )
+        self.columns = [column for column in fitted.inputs.columns if column.features]
+        self.known = known = fitted.known_rows
+        self.may_have_gaps = known is not None and (known.most_marks or not all(each.n_empty for each in self.columns))
+        self.has_slopes = has_slopes
+        self.names = ["probabilities"] if isinstance(fitted.targets, Labels) else ["mean", "std", "lower", "upper"]
+        self.names += ["slopes"] * has_slopes + ["new_level"] * bool(fitted.inputs.categories)
+        self.names += ["in_range"] * (fitted.known_rows is not None)
+
+    def _rows(self, cells: Any) -> Any:
+        """Encode the cells, with NaN for a gap."""
+        places, of_levels = {column.name: place for place, column in enumerate(self.columns)}, {}
+        for column in self.columns:
+            if isinstance(column, CategoryColumn):
+                # The level of an empty cell is -1, if training had none.
+                points = np.vstack([column.points, np.nan * column.points[0]])
+                of_levels[column.name] = gathered(points, cells[:, places[column.name]].astype(np.int64))
+        return encoded_cells(self.columns, cells, places, of_levels)
+
+    def _finished(self, cells: Any, numbers: list[Any]) -> list[Any]:
+        """Add the flags. A graph cannot raise an error, so a row that Python refuses gets NaN."""
+        is_refused = np.any(np.abs(cells) == np.inf, axis=1)
+        for place, column in enumerate(self.columns):
+            if isinstance(column, SizeColumn):
+                is_refused = is_refused | ~column.allows(cells[:, place])
+        results = [np.where(is_refused.reshape(-1, *[1] * (own.ndim - 1)), np.nan, own) for own in numbers]
+        if "new_level" in self.names:
+            unknown = [len(each.points) - 1 if isinstance(each, CategoryColumn) else np.nan for each in self.columns]
+            results.append(np.any(cells == np.array(unknown), axis=1))
+        if "in_range" in self.names:
+            low, high = np.transpose([self.ranges.get(column.name, [-np.inf, np.inf]) for column in self.columns])
+            room = _ROUNDING * np.array([column.scale for column in self.columns])
+            is_outside = (cells < low - room) | (cells > high + room)
+            # A code for an empty cell, such as -999, is no value. Each turn has one code of each column.
+            for codes in zip_longest(*(getattr(column, "codes", ()) for column in self.columns), fillvalue=np.nan):
+                is_outside = is_outside & ~(cells == np.array(codes))
+            results.append(~np.any(is_outside, axis=1))
+        return results
+
+    def of_row(self, cells: Any) -> list[Any]:
+        """Return the outputs for one row."""
+        encoded, predict = self._rows(cells), self.predictions
+        x = self.known.with_gaps(encoded) if self.known else encoded
+        if self.may_have_gaps:
+            numbers = branch(
+                np.any(np.isnan(x)), partial(predict.of_row_with_gaps, x), partial(predict.of_whole_rows, x)
+            )  # type: ignore[arg-type]
+        else:
+            numbers = predict.of_whole_rows(np.nan_to_num(x))
+        return self._finished(cells, numbers + ([predict.slopes(np.nan_to_num(encoded))] if self.has_slopes else []))
+
+    def of_block(self, cells: Any) -> list[Any]:
+        """Return the outputs for many rows, and then whether each row has a gap, so that it must go alone."""
+        x = self._rows(cells)
+        results = self._finished(cells, self.predictions.of_whole_rows(np.nan_to_num(x)))
+        return [*results, np.any(np.isnan(self.known.with_gaps(x) if self.known else x), axis=1)]
 
 
-def write_onnx(fitted: FittedModel, path: str | os.PathLike[str], level: float) -> None:
+def _label(graph: Graph, labels: Labels, probabilities: Symbol) -> ValueInfoProto:
+    """Add the output that names each row's likeliest class."""
+    classes = np.array(labels.classes.tolist())
+    classes = classes.astype(object) if classes.dtype.kind == "U" else classes
+    [best] = graph.add("ArgMax", probabilities.name, axis=1, keepdims=0)
+    return described(graph.add("Gather", classes, best, outputs="label")[0], classes.dtype, ["rows"])
+
+
+def _metadata(fitted: FittedModel, level: float, ranges: dict[str, list[float]]) -> dict[str, str]:
+    classifies = isinstance(fitted.targets, Labels)
+    facts: dict[str, Any] = {"classes": fitted.labels.classes.tolist()} if classifies else {"level": level}
+    if fitted.set_thresholds is not None:
+        facts |= {"level": level, "set_threshold": threshold_at(fitted.set_thresholds, level)}
+    facts |= {"targets": fitted.targets.names, "ranges": ranges}
+    return {key: json.dumps(fact) for key, fact in facts.items()}
+
+
+def write_onnx(fitted: FittedModel, path: str | os.PathLike[str], level: float, slopes: bool = False) -> None:
+    """Write the model as an ONNX file, with an interval at `level`, and with the `slopes` of its mean if asked."""
     check_level("An interval's level", level)
     if (obstacle := _obstacle(fitted)) is not None:
         raise InputError(
@@ -100,38 +171,27 @@ def write_onnx(fitted: FittedModel, path: str | os.PathLike[str], level: float) 
             f"This model cannot be exported, since the column {quoted(name)} holds free text, which a graph cannot "
             "split into words. Use `stratagp serve`, or fit again without that column."
         )
-    if not (columns := [column for column in fitted.inputs.columns if column.features]):
+    if not any(column.features for column in fitted.inputs.columns):
         raise InputError("This model uses none of its inputs, so there is nothing to export.")
-    graph, classifies = Graph(), isinstance(fitted.targets, Labels)
-    taken = (*(_CLASS_OUTPUTS if classifies else _NUMBER_OUTPUTS), _NEW_LEVEL)
-    inputs, cells = zip(*(_input(graph, column, taken) for column in columns), strict=True)
+    if (classifies := isinstance(fitted.targets, Labels)) and slopes:
+        raise InputError("Only a regressor's export can give slopes.")
+    outputs = _Outputs(fitted, graph := Graph(), level, slopes)
+    taken = (*outputs.names, *["label"] * classifies)
+    inputs, cells = zip(*(_input(graph, column, taken) for column in outputs.columns), strict=True)
+    matrix = Symbol(graph, graph.add("Concat", *cells, axis=1)[0], np.zeros((1, len(cells))))
     with np.errstate(all="ignore"):
-        predict = RowPredictions(fitted, graph, level)
-        unknown = np.array([len(each.points) - 1 if isinstance(each, CategoryColumn) else np.nan for each in columns])
-
-        def of_row(row: Any) -> list[Any]:
-            x = np.hstack([_encoded(column, row[[place]]) for place, column in enumerate(columns)])
-            results = predict(x, may_have_gaps=not all(column.n_empty for column in columns))
-            # A graph cannot raise an error, so a row that Python refuses gets NaN.
-            is_refused = np.any(np.abs(row) == np.inf)
-            for place, column in enumerate(columns):
-                if isinstance(column, SizeColumn):
-                    is_refused = is_refused | np.any(~column.allows(row[[place]]))
-            results = [np.where(is_refused, np.nan, result) for result in results]
-            return results + [np.any(row == unknown)] * bool(fitted.inputs.categories)
-
-        results = for_each_row(graph, of_row, graph.add("Concat", *cells, axis=1)[0], np.zeros(len(columns)))
+        # A row's slopes are a block of their own.
+        results = for_all_rows(matrix, outputs.of_row, None if slopes else outputs.of_block)
+    ends = [_label(graph, fitted.labels, results[0])] if classifies else []
+    for name, result in zip(outputs.names, results, strict=True):
+        graph.add("Identity", result.name, outputs=name)
+        ends.append(described(name, result.dtype, ["rows", *result.shape[1:]]))
     model = helper.make_model_gen_version(
-        graph.finished(inputs, _named_outputs(graph, fitted, results)),
+        graph.finished(inputs, ends),
         opset_imports=[helper.make_opsetid(*pair) for pair in _OPERATOR_SETS.items()],
         producer_name="stratagp",
         producer_version=__version__,
     )
-    facts: dict[str, Any] = {"classes": fitted.labels.classes.tolist()} if classifies else {"level": level}
-    if fitted.set_thresholds is not None:
-        facts |= {"level": level, "set_threshold": threshold_at(fitted.set_thresholds, level)}
-    helper.set_model_props(
-        model, {key: json.dumps(fact) for key, fact in (facts | {"targets": fitted.targets.names}).items()}
-    )
+    helper.set_model_props(model, _metadata(fitted, level, outputs.ranges))
     with atomic_write(path) as file:
         file.write(model.SerializeToString())

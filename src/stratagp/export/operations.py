@@ -1,11 +1,12 @@
 """NumPy's functions, in ONNX's operators. Only those are used that onnxruntime has for float64."""
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from stratagp.core.stand_in import NEUTRAL, examples_of
 from stratagp.export.symbol import RECORDERS, Symbol, integers
 
 _ELEMENTWISE = {
@@ -33,13 +34,7 @@ _ELEMENTWISE = {
     np.bitwise_or: "Or",
     np.invert: "Not",
 }
-# The second operand that leaves the first as it is. A row's time goes by the number of operators.
-_NEUTRAL = {np.add: 0, np.subtract: 0, np.multiply: 1, np.divide: 1, np.maximum: -np.inf, np.minimum: np.inf}
 _REDUCTIONS = {np.sum: "ReduceSum", np.mean: "ReduceMean", np.max: "ReduceMax", np.min: "ReduceMin"}
-
-
-def _examples(values: Sequence[Any]) -> list[Any]:
-    return [value.example if isinstance(value, Symbol) else value for value in values]
 
 
 def _as_type(value: Any, dtype: np.dtype) -> Any:
@@ -52,12 +47,12 @@ def _recorded(operator: str, inputs: Sequence[Any], example: object, **attribute
 
 
 def _elementwise(function: np.ufunc, *values: Any) -> Symbol:
-    examples = _examples(values)
+    examples = examples_of(values)
     example = function(*examples)
     dtype = np.result_type(*examples) if example.dtype == bool else example.dtype
     if function in (np.add, np.multiply) and not isinstance(values[0], Symbol):
         values = values[::-1]
-    if function in _NEUTRAL and not isinstance(values[1], Symbol) and np.all(values[1] == _NEUTRAL[function]):
+    if function in NEUTRAL and not isinstance(values[1], Symbol) and np.all(values[1] == NEUTRAL[function]):
         return _broadcast_to(values[0].astype(dtype), example.shape)
     return _recorded(_ELEMENTWISE[function], [_as_type(value, dtype) for value in values], example)
 
@@ -70,21 +65,25 @@ def _reduced(function: Callable[..., Any], x: Symbol, axis: Any = None, keepdims
     return _recorded(_REDUCTIONS[function], inputs, example, keepdims=int(keepdims))
 
 
-def _power(x: Symbol, exponent: float) -> Any:
+def _power(x: Symbol, exponent: Any) -> Any:
+    if not isinstance(exponent, float | int):
+        return np.exp(exponent * np.log(x))
     return x * x if exponent == 2 else np.sqrt(x) if exponent == 0.5 else np.exp(exponent * np.log(x))
 
 
 def _matmul(left: Any, right: Any) -> Any:
-    example = np.matmul(*_examples([left, right]))
-    if not len(right):
+    example = np.matmul(*examples_of([left, right]))
+    if not left.shape[-1]:
         return example
+    if right.ndim > 2:
+        return _recorded("MatMul", [_as_type(side, example.dtype) for side in (left, right)], example)
     left, right = left.reshape(-1, len(right)), right.reshape(len(right), -1)
     inputs = [_as_type(side, example.dtype) for side in (left, right)]
     return _recorded("Gemm", inputs, example.reshape(len(left), -1)).reshape(example.shape)
 
 
 def _where(condition: Any, chosen: Any, other: Any) -> Any:
-    example = np.where(*_examples([condition, chosen, other]))
+    example = np.where(*examples_of([condition, chosen, other]))
     condition = _as_type(condition, np.dtype(bool))
     return _recorded("Where", [condition, _as_type(chosen, example.dtype), _as_type(other, example.dtype)], example)
 
@@ -97,7 +96,7 @@ def _clip(x: Any, low: Any, high: Any, out: None = None) -> Any:
 
 
 def _concatenate(parts: Sequence[Any], axis: int = 0) -> Any:
-    example = np.concatenate(_examples(parts), axis)
+    example = np.concatenate(examples_of(parts), axis)
     parts = [_as_type(part, example.dtype) for part in parts if part.shape[axis]]
     if not any(isinstance(part, Symbol) for part in parts):
         return example
@@ -112,28 +111,23 @@ def _broadcast_to(x: Any, shape: tuple[int, ...], subok: bool = False) -> Symbol
     return x if x.shape == shape else _recorded("Expand", [x, integers(shape)], np.broadcast_to(x.example, shape))
 
 
-def _take_along_axis(x: Any, places: Symbol, axis: int) -> Symbol:
-    """As one lookup in the flat array, since ONNX's own operator does not broadcast."""
-    starts = np.arange(np.prod(x.shape)).reshape(x.shape).take([0], axis)
-    flat = starts + places * int(np.prod(x.shape[axis + 1 :]))
-    return _recorded("Gather", [x.reshape(-1), flat], np.take(_examples([x])[0], flat.example))
-
-
 def _argsort(x: Symbol, axis: int, kind: str) -> Symbol:
     order = x.graph.add("TopK", x.name, integers([x.shape[axis]]), outputs=2, axis=axis, largest=0)[1]
     return Symbol(x.graph, order, np.argsort(x.example, axis))
 
 
+def _flatnonzero(x: Symbol) -> Symbol:
+    """The result's length depends on the values. Its example has several, so that no shortcut for one is taken."""
+    places = x.graph.add("NonZero", x.astype(np.bool_).reshape(-1).name)[0]
+    return Symbol(x.graph, x.graph.add("Squeeze", places, integers([0]))[0], np.zeros(3, np.int64))
+
+
+def _repeat(x: Symbol, count: int, axis: int) -> Symbol:
+    return x.taken(np.arange(x.shape[axis]).repeat(count), axis % x.ndim)
+
+
 def _interp(x: Any, knots: np.ndarray, values: np.ndarray) -> Symbol:
     return np.clip((x[:, None] - knots[:-1]) / np.diff(knots), 0, 1) @ np.diff(values) + values[0]
-
-
-def _rearranged(function: Callable[..., np.ndarray], x: Symbol, *arguments: object, **keywords: object) -> Symbol:
-    return x.rearranged(lambda places: function(places, *arguments, **keywords))
-
-
-def _like(function: Callable[..., np.ndarray], x: Symbol, **keywords: object) -> np.ndarray:
-    return function(x.example, **keywords)
 
 
 def _register(recorder: Callable[..., Any], *functions: object) -> None:
@@ -142,8 +136,6 @@ def _register(recorder: Callable[..., Any], *functions: object) -> None:
 
 _register(_elementwise, *_ELEMENTWISE)
 _register(_reduced, *_REDUCTIONS)
-_register(_rearranged, np.tile, np.repeat, np.moveaxis, np.expand_dims)
-_register(_like, np.ones_like, np.zeros_like, np.shape)
 RECORDERS.update(
     {
         np.power: _power,
@@ -152,23 +144,15 @@ RECORDERS.update(
         np.concatenate: _concatenate,
         np.pad: _pad,
         np.broadcast_to: _broadcast_to,
-        np.take_along_axis: _take_along_axis,
         np.argsort: _argsort,
+        np.flatnonzero: _flatnonzero,
+        np.repeat: _repeat,
+        np.tile: lambda x, counts: x.rearranged(lambda places: np.tile(places, counts)),
         np.argmax: lambda x, axis: _recorded("ArgMax", [x], np.argmax(x.example, axis), axis=axis, keepdims=0),
         np.vecdot: lambda a, b: np.sum(a * b, -1),
         np.interp: _interp,
         np.cumsum: lambda x, axis: _recorded("CumSum", [x, integers(axis)], np.cumsum(x.example, axis)),
-        np.hstack: lambda parts: _concatenate(parts, 1),
-        np.stack: lambda parts, axis=0: _concatenate([np.expand_dims(part, axis) for part in parts], axis),
-        np.split: lambda x, n, axis: [x.taken(places, axis) for places in np.split(np.arange(x.shape[axis]), n)],
-        np.broadcast_arrays: lambda *xs: [np.broadcast_to(x, np.broadcast_shapes(*map(np.shape, xs))) for x in xs],
         np.clip: _clip,
-        np.var: lambda x, axis, **kept: np.mean((x - x.mean(axis, keepdims=True)) ** 2, axis, **kept),
-        np.any: lambda x, axis=None: np.max(x.astype(np.float32), axis) > 0,
-        np.round: lambda x, digits: np.rint(x * 10.0**digits) / 10.0**digits,
-        np.remainder: lambda x, period: x - np.floor(x / period) * period,
         np.isnan: lambda x: _recorded("IsNaN", [x], np.isnan(x.example)),
-        np.isin: lambda x, values: reduce(np.bitwise_or, (x == value for value in values), np.zeros(x.shape, bool)),
-        np.nan_to_num: lambda x: np.where(x == x, x, 0),
     }
 )

@@ -1,5 +1,6 @@
 """The functions that onnxruntime lacks in float64, from those that it has."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,19 @@ from stratagp.export.symbol import RECORDERS
 _TAIL = np.polynomial.Chebyshev.interpolate(
     lambda t: np.log(special.erfcx(2 / t - 2) / (2 * t)), deg=11, domain=[0, 1]
 ).convert(kind=np.polynomial.Polynomial)
+# Up to so many cells, an operator costs more than its arithmetic, so a polynomial is one product.
+_FEW_CELLS = 256
 
 
 def _log_tail(z: Any) -> Any:
     """The log probability of lying further out than z, on its side of zero."""
-    log_inverse = np.log(1 + np.abs(z) / np.sqrt(8))
-    # One product, since each operator costs far more than its arithmetic.
-    powers = np.exp(log_inverse[..., None] * -np.arange(len(_TAIL.coef)))
-    return powers @ _TAIL.coef - log_inverse - 0.5 * z**2
+    log_inverse = np.log(inverse := 1 + np.abs(z) / np.sqrt(8))
+    if z.example.size <= _FEW_CELLS:
+        polynomial = np.exp(log_inverse[..., None] * -np.arange(len(_TAIL.coef))) @ _TAIL.coef
+    else:
+        t = 1 / inverse
+        polynomial = reduce(lambda higher, coefficient: higher * t + coefficient, _TAIL.coef[::-1])
+    return polynomial - log_inverse - 0.5 * z**2
 
 
 def _ndtr(z: Any) -> Any:

@@ -1,19 +1,18 @@
 """A stand-in for a NumPy array, which records in a graph what is done to it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partialmethod
 from typing import Any
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 from onnx import helper
 
+from stratagp.core.stand_in import COMPOSITES, StandIn
 from stratagp.export.graph import Graph
 
 # How each NumPy or SciPy function is recorded. `operations.py` and `special_functions.py` fill it.
-RECORDERS: dict[object, Callable[..., Any]] = {}
+RECORDERS: dict[object, Callable[..., Any]] = dict(COMPOSITES)
 
 
 def integers(values: object) -> np.ndarray:
@@ -21,48 +20,13 @@ def integers(values: object) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Symbol(NDArrayOperatorsMixin):
+class Symbol(StandIn):
+    recorders = RECORDERS
+
     graph: Graph
     name: str
-    example: np.ndarray  # NumPy works out each result's shape and type from these
+    example: np.ndarray
     reshaped_from: "Symbol | None" = None
-
-    shape = property(lambda self: self.example.shape)
-    ndim = property(lambda self: self.example.ndim)
-    dtype = property(lambda self: self.example.dtype)
-    T = property(lambda self: self.transpose(*range(self.ndim)[::-1]))
-
-    mT = property(lambda self: self.transpose(*range(self.ndim - 2), self.ndim - 1, self.ndim - 2))
-
-    def _by_numpy(self, function: Callable[..., Any], *arguments: object, **keywords: object) -> Any:
-        return function(self, *arguments, **keywords)
-
-    sum = partialmethod(_by_numpy, np.sum)
-    mean = partialmethod(_by_numpy, np.mean)
-    var = partialmethod(_by_numpy, np.var)
-    min = partialmethod(_by_numpy, np.min)
-    max = partialmethod(_by_numpy, np.max)
-    any = partialmethod(_by_numpy, np.any)
-    round = partialmethod(_by_numpy, np.round)
-
-    def __array_ufunc__(self, function: Any, method: Any, *arguments: Any, **keywords: Any) -> Any:
-        # Work in place makes a new symbol too, which Python then binds to the old name.
-        return RECORDERS[function](*arguments) if method == "__call__" else NotImplemented
-
-    def __array_function__(self, function: object, types: object, arguments: Any, keywords: Any) -> Any:
-        return RECORDERS[function](*arguments, **keywords)
-
-    def __array__(self, *_: object, **__: object) -> np.ndarray:
-        raise TypeError("A symbol has no value yet. The graph would hold that of the example for every row.")
-
-    def __bool__(self) -> bool:
-        return bool(self.__array__())
-
-    def __len__(self) -> int:
-        return len(self.example)
-
-    def __iter__(self) -> Iterator["Symbol"]:
-        return (self[index] for index in range(len(self)))
 
     def result_of(self, operator: str, inputs: Sequence[Any], example: Any, **attributes: Any) -> Any:
         """A node's only result, in this symbol's graph. An empty result is known already, and needs no node."""
@@ -77,14 +41,13 @@ class Symbol(NDArrayOperatorsMixin):
         kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         return self.result_of("Cast", [self], self.example.astype(dtype), to=kind)
 
-    def copy(self) -> "Symbol":
-        return self
-
     def reshape(self, *shape: Any) -> "Symbol":
         source, example = self if self.reshaped_from is None else self.reshaped_from, self.example.reshape(*shape)
         if example.shape == source.shape:
             return source
-        name = self.result_of("Reshape", [source, integers(example.shape)], example, allowzero=1).name
+        # A zero keeps the first axis as it is. Its length may depend on the values, as after `np.flatnonzero`.
+        sizes = [0, *example.shape[1:]] if example.shape[:1] == source.shape[:1] else example.shape
+        name = self.result_of("Reshape", [source, integers(sizes)], example).name
         return Symbol(self.graph, name, example, source)
 
     def transpose(self, *order: int) -> "Symbol":
@@ -101,7 +64,10 @@ class Symbol(NDArrayOperatorsMixin):
     def taken(self, places: np.ndarray, axis: int) -> "Symbol":
         if np.array_equal(places, np.arange(self.shape[axis])):
             return self
-        return self.result_of("Gather", [self, integers(places)], self.example.take(places, axis), axis=axis)
+        example = self.example.take(places, axis)
+        if len(places) > 1 and np.all(np.diff(places) == 1):
+            return self.result_of("Slice", [self, *integers([[places[0]], [places[-1] + 1], [axis]])], example)
+        return self.result_of("Gather", [self, integers(places)], example, axis=axis)
 
     def looked_up(self, table: Any) -> "Symbol":
         """Return table[self]."""

@@ -65,6 +65,15 @@ def matern(r2: Matrix, smoothness: float) -> Matrix:
     return matern_of_squares(stretch(smoothness) * r2, smoothness)
 
 
+def matern_with_slopes(r2: Matrix, smoothness: float) -> tuple[Matrix, Matrix]:
+    """Return the correlations of smoothness 3/2 or more, and their derivatives by r², which must not be negative."""
+    if smoothness == INFINITELY_SMOOTH:
+        return (correlation := matern(r2, smoothness)), -0.5 * correlation
+    s = np.sqrt(np.minimum(stretch(smoothness) * r2, FARTHEST**2))
+    decay = np.exp(-s)
+    return decay * _polynomial(s, smoothness), decay * (-1.5 if smoothness == 1.5 else -5 / 6 * (1 + s))
+
+
 def matern_among(points: Float[np.ndarray, "n width"], smoothness: float) -> tuple[Matrix, Matrix]:
     """The correlations of centred points, and their derivatives by r². At a cusp those are taken as zero."""
     if not points.shape[1]:

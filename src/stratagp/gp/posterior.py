@@ -6,10 +6,18 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float
 
-from stratagp.common.shapes import Column, Rows
+from stratagp.common.shapes import Cells, Column, Rows
 from stratagp.core.arrays import by_blocks
 from stratagp.core.parameters import Part, replace, to_numpy
-from stratagp.gp.kernel import TILE_CELLS, Features, Hyperparameters, InputMap, Matrix
+from stratagp.gp.kernel import (
+    TILE_CELLS,
+    Features,
+    Hyperparameters,
+    InputMap,
+    Matrix,
+    matern_with_slopes,
+    squared_distances,
+)
 from stratagp.gp.sites import JITTER, Sites
 from stratagp.gp.solution import Normals, Solution, Values
 
@@ -19,6 +27,8 @@ _N_WAVES = 1024
 _SUPPOSED_NOISE = 1e-6
 # A difference of covariances is positive only up to its rounding.
 _INHERITED_JITTER = 1e-7
+# In lengthscales. See `smooth_mean`. A finer grid has less jitter, but a solver steps across its lines more often.
+_GRID = 2.0**-11
 
 
 def inherited_covariance(other: "Posterior | None", multiple: float, a: Rows, b: Rows | None = None) -> Matrix | float:
@@ -79,6 +89,30 @@ class Posterior(Part):
         coefficients = (ready := self.prepare()).solution.coefficients
         step = max(TILE_CELLS // len(self.x), 64)
         return by_blocks(lambda tile: ready._across(tile, ready.scaled(tile)) @ coefficients, x, step)
+
+    def smooth_mean(self, x: Rows) -> Cells:
+        """Return the mean of f at a few rows, free of the jitter that would mislead a solver's finite differences.
+
+        Exact runs give huge coefficients that nearly cancel, and these magnify the kernel's rounding. So the kernel is
+        evaluated at the nearest point of a fine grid, where its rounding stays the same while the row moves. The
+        small change from there, by the midpoint rule, has little rounding of its own.
+        """
+        ready, scaled = self.prepare(), self.scaled(x)
+        points, kernel, coefficients = (
+            ready._work.scaled,
+            self.kernel,
+            ready.solution.coefficients.reshape(len(self.x), -1),
+        )
+        anchors = np.rint(scaled.stationary / _GRID) * _GRID
+        steps = scaled.stationary - anchors
+        both = anchors + np.array([0.0, 0.5])[:, None, None] * steps
+        values, slopes = matern_with_slopes(squared_distances(both, points.stationary), kernel.smoothness)
+        changes = slopes[1] * (np.vecdot(steps, both[1])[:, None] - steps @ points.stationary.T)
+        mean = values[0] @ (kernel.variance * coefficients) + changes @ (2 * kernel.variance * coefficients)
+        mean = mean + coefficients.sum(axis=0) + scaled.linear @ (points.linear.T @ coefficients)
+        if ready.inherited is None:
+            return mean
+        return mean + inherited_covariance(ready.inherited, self.multiple, x, self.x) @ coefficients
 
     def marginals(self, x: Rows) -> tuple[Values, Column]:
         """The mean and the variance of f."""

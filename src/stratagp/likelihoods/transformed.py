@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float
 
 from stratagp.common.shapes import Cells, PerOutput
 from stratagp.encoding.shifted_log import ShiftedLog
+from stratagp.likelihoods.lognormal import curved_moments
 from stratagp.likelihoods.mixtures import Components, Mixture, NormalMixture
 
 _CRPS_NODES, _CRPS_WEIGHTS = np.polynomial.legendre.leggauss(32)
@@ -21,7 +22,7 @@ class TransformedMixture(Mixture):
 
     def draw_moments(self) -> tuple[Components, Components]:
         means, variances = self.inner.node_means(), self.inner.node_variances()
-        by_node = self.shifted_log.normal_moments(np.moveaxis(means, 1, -1), np.moveaxis(variances, 1, -1))
+        by_node = curved_moments(self.shifted_log, np.moveaxis(means, 1, -1), np.moveaxis(variances, 1, -1))
         (means, variances), weights = (np.moveaxis(moment, -1, 1) for moment in by_node), self.inner.node_weights
         mean = np.sum(weights * means, axis=3)
         return mean, np.sum(weights * (variances + (means - mean[..., None]) ** 2), axis=3)

@@ -19,6 +19,8 @@ from stratagp.models.base import ByDraw, Model
 from stratagp.models.modes import Functions, Modes
 
 MOST_RUNS = 4000
+# A solver asks for no more rows at a time. Larger batches skip the work that keeps their last digits smooth.
+_SOLVER_ROWS = 128
 
 
 class Component(Part):
@@ -38,6 +40,8 @@ class Component(Part):
     def given_side(self, x: Rows) -> tuple[Float[np.ndarray, "draws rows outputs"], Column, Column | float]:
         """Return the GP's mean, its variance and the factor on that variance, for inputs that include the side."""
         mean, variance = self.last.marginals(x)
+        if len(x) <= _SOLVER_ROWS and self.last.kernel.smoothness > 0.5 and mean.dtype == np.float64:
+            mean = self.last.smooth_mean(x)
         return mean.reshape(1, len(x), -1), variance.astype(np.float64), self.inflation
 
     def modes(self, x: Rows) -> Modes:

@@ -30,6 +30,9 @@ class Modes(NamedTuple):
 
     def as_draws(self, count: int) -> tuple[Draws, Draws]:
         """The means and variances of an even mixture with the same two moments: its strata, from low to high."""
+        if count == 1:
+            mean, variance = self.mean_and_variance()
+            return mean[None], variance[None]
         order = np.argsort(self.means, axis=0, kind="stable")
         shares, means, variances = (np.take_along_axis(part, order, axis=0)[:, None] for part in self)
         ends = count * np.cumsum(shares, axis=0) - np.arange(count).reshape(-1, *[1] * (self.means.ndim - 1))

@@ -112,6 +112,11 @@ class Predictor:
     def _functions(self) -> dict[Callable[..., Any], Callable[..., Any]]:
         return {}
 
+    @cached_property
+    def tapes(self) -> dict[object, Any]:
+        """Recorded predictions for a single row, which no pickle keeps. See `fitted.function`."""
+        return {}
+
     def _blocks(self, x: Rows) -> list[slice]:
         return row_blocks(len(x), self._block_rows)
 
@@ -143,6 +148,9 @@ class Predictor:
         return result
 
     def run(self, function: Callable[..., Any], x: Rows, *arguments: object) -> Any:
+        """Return function(model, x, *arguments), block by block. A stand-in that records the work goes in whole."""
+        if not isinstance(x, np.ndarray):
+            return function(self.prepared, x, *arguments)
         parts = [self.run_block(function, x[block], *arguments) for block in self._blocks(x)]
         return parts[0] if len(parts) == 1 else map_leaves(lambda *arrays: np.concatenate(arrays), *parts)
 
@@ -179,6 +187,8 @@ class Predictor:
         """
         if not isinstance(self.model.likelihood, ClassLikelihood):
             raise InputError("Only a classifier has class probabilities. Use `distribution`.")
+        if len(x) <= self._block_rows or not isinstance(x, np.ndarray):
+            return self.run(_probabilities, x, self.base_samples)
         blocks = [x[rows] for rows in self.mixture_blocks(x)]
         return np.concatenate(on_all_cores(lambda rows: self.run(_probabilities, rows, self.base_samples), blocks))
 

@@ -43,7 +43,10 @@ class Features(NamedTuple):
 
 
 def _joined(*parts: Matrix) -> Matrix:
-    return xp.concatenate(parts, axis=-1)
+    """Join the parts' columns. A part that all members share may lack their axis."""
+    lead = max((part.shape[:-1] for part in parts), key=len)
+    full = [part if part.ndim > len(lead) else xp.broadcast_to(part, (*lead, part.shape[-1])) for part in parts]
+    return xp.concatenate(full, axis=-1)
 
 
 def _over_rows(values: Matrix) -> Float[Array, "*batch 1 _"]:
@@ -62,7 +65,8 @@ def looked_up(table: Float[Array, "*batch levels width"], levels: Int[Array, "*b
         return np.zeros((*levels.shape[:-1], table.shape[-1]), table.dtype)
     if table.ndim == 2:
         return gathered(table, levels).sum(axis=-2)
-    return table[np.arange(len(table))[:, None, None], levels].sum(axis=-2)
+    starts = table.shape[1] * np.arange(len(table))[:, None, None]
+    return gathered(table.reshape(-1, table.shape[-1]), starts + levels).sum(axis=-2)
 
 
 def propagate(w: Weights, basis: Basis) -> tuple[Features, Callable[[Features], Weights]]:

@@ -24,7 +24,7 @@ from stratagp.gp.kernel import TILE_CELLS
 LastLayer = Float[np.ndarray, "*members rows outputs+1"]  # its mean, and then its variance
 
 # Up to so many rows, the calls to NumPy cost more than their arithmetic, so all members share each call.
-_FEW_ROWS = 8
+FEW_ROWS = 8
 
 
 class Marginals(NamedTuple):
@@ -125,12 +125,11 @@ class ReadyMembers:
     def __call__(self, basis: Basis) -> Marginals:
         """Predict with each member."""
         n_members = len(self.cells.reach)
-        if isinstance(basis.scores, np.ndarray) and len(basis.scores) > _FEW_ROWS:
+        if isinstance(basis.scores, np.ndarray) and len(basis.scores) > FEW_ROWS:
             each = [self._of_many_rows(member, basis) for member in range(n_members)]
             mean, noise, last = map(np.stack, zip(*each, strict=True))
         else:
-            shared = Basis(*(np.broadcast_to(part, (n_members, *part.shape)) for part in basis))
-            rows = propagate(self.weights, shared)[0]
+            rows = propagate(self.weights, basis)[0]
             mean, noise, queries = rows.mean, rows.noise, Queries.of(self.weights, rows)
             last = self.experts(queries) if self.n_experts == 1 else self.mixed(queries, self.cells.gates(rows))
         w = self.weights

@@ -1,0 +1,48 @@
+"""Recording the default model's local experts, where the work depends on which experts the rows meet."""
+
+from typing import Any
+
+import numpy as np
+
+from stratagp.core.parameters import replace
+from stratagp.export.control import loop
+from stratagp.export.graph import Graph
+from stratagp.export.symbol import Symbol, integers
+from stratagp.gp.deep.algebra import gathered
+from stratagp.gp.deep.serving import FEW_ROWS, Queries, ReadyMembers
+from stratagp.models.stack import Committee
+
+
+class _Members(ReadyMembers):
+    def mixed(self, queries: Queries, gates: Any) -> Any:
+        """For many rows, loop over the experts that have a weight anywhere, and give each its own rows."""
+        n_members, n_rows, n_experts = gates.shape
+        if n_rows <= FEW_ROWS:
+            return super().mixed(queries, gates)
+        by_expert = gates.mT.reshape(-1, n_rows)
+        flat = Queries(*(part.reshape(n_members * n_rows, -1) for part in queries))
+        used: Any = np.flatnonzero(gates.max(axis=1))
+        count = used.result_of("Size", [used], integers(0))
+
+        def step(turn: Symbol, total: Any) -> list[Any]:
+            expert = gathered(used, turn)
+            rows = np.flatnonzero(shares := gathered(by_expert, expert))
+            owners = rows + gathered(np.arange(n_members).repeat(n_experts) * n_rows, expert)
+            values = gathered(shares, rows)[:, None] * self.experts.take(expert)(flat.take(owners))
+            changes = [owners[:, None], gathered(total, owners) + values]
+            return [turn + 1 < count, total.result_of("ScatterND", [total, *changes], total.example)]
+
+        zeros = 0 * flat.prior + np.zeros(self.experts.coefficients.shape[-1] + 1)
+        return loop(step, [zeros], len(by_expert))[0].reshape(n_members, n_rows, -1)
+
+
+def with_recorded_members(graph: Graph, committee: Committee) -> Committee:
+    """Return a prepared committee that can predict for symbols."""
+
+    def recorded(members: ReadyMembers) -> _Members:
+        # These are most of the file. The rough kernel that sees them is well conditioned, and bears float32.
+        steps = members.experts.steps.astype(np.float32)
+        experts = members.experts._replace(steps=Symbol(graph, graph.constant(steps), steps))
+        return _Members(members.weights, members.cells, experts)
+
+    return replace(committee, prepared=tuple(map(recorded, committee.prepared or ())))
