@@ -92,6 +92,7 @@ TYPE_ALIASES = {
 
 # Users get these objects from the functions above, and never import their classes. So the paths may change.
 RESULTS = {
+    "fitted.function.RowFunction": "__call__ std jacobian",
     "fitted.function_draws.Functions": "__call__ gradients",
     "analysis.sensitivity.Sensitivity": "mean std quantile chance_above chance_below",
     "analysis.inference.Inference": "",

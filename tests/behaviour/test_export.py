@@ -136,7 +136,7 @@ def test_a_classification_agrees(n_rows, classes, tmp_path):
     X, f = table(n_rows, 0)
     model = DeepGPClassifier(max_steps=20).fit(X, np.array(classes)[np.digitize(f, [-0.5, 0.5])])
     model.export(tmp_path / "m.onnx")
-    label, probabilities, is_new = served(tmp_path / "m.onnx", new_rows(), ())
+    label, probabilities, is_new = served(tmp_path / "m.onnx", new_rows(), ["label", "probabilities", "new_level"])
     assert (
         np.flatnonzero(is_new).tolist()
         == np.flatnonzero(~new_rows()["site"].is_in(X["site"].to_list()).fill_null(True)).tolist()

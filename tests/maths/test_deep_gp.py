@@ -18,6 +18,7 @@ from stratagp.gp.deep.kernel import covariance, prior_variance, random_features
 from stratagp.gp.deep.layers import propagate
 from stratagp.gp.deep.objective import Targets, block_loss, noise_variance
 from stratagp.gp.deep.prior import Architecture
+from stratagp.gp.deep.pruning import Ranking
 from stratagp.gp.deep.serving import ReadyMembers
 from stratagp.gp.deep.training import loss_and_gradient, served_weights
 from stratagp.gp.deep.weights import Parameters, flattened
@@ -151,6 +152,44 @@ def test_local_experts_are_near_the_exact_gp_and_leave_no_jump_between_them():
     # An expert sees fewer rows than the exact GP, and its own variance must allow for that.
     assert np.mean((local.mean - exact) ** 2 / local.variance) < 0.5
     assert np.abs(np.diff(mean)).max() < 1.5 * np.abs(np.diff(exact[:, 0])).max()
+
+
+def test_few_rows_and_many_get_the_same_from_members_of_unequal_sizes():
+    case = Case(n_rows=300, n_classes=3)
+    basis = case.columns(case.x)
+    members = [
+        case.experts(case.x[:size], count).conditioned(basis, case.targets) for size, count in ((300, 6), (40, 4))
+    ]
+    assert members[0].held.shape[1] != members[1].held.shape[1]
+    together = ReadyMembers.of(members, case.columns)
+    for place, member in enumerate(members):
+        alone = ReadyMembers.of([member], case.columns)(basis)
+        for expected, many, few in zip(alone, together(basis), together(basis.take(slice(5))), strict=True):
+            np.testing.assert_allclose(many[place], expected[0], atol=1e-10)
+            np.testing.assert_allclose(few[place], expected[0, :5], atol=1e-10)
+
+
+@given(st.integers(0, 99), st.integers(1, 2))
+def test_a_ranking_adds_the_point_that_least_squares_finds_best(seed, n_outputs):
+    generator = np.random.default_rng(seed)
+    design, root, coefficients = (generator.normal(size=shape) for shape in ((9, 7), (7, 7), (7, n_outputs)))
+    ranking, system = Ranking.of(design, root.T @ root, coefficients, 4), np.vstack([design, root])
+
+    def fit(points):
+        return np.linalg.lstsq(system[:, points], system @ coefficients)[:2]
+
+    for count in range(1, 5):
+        *before, last = chosen = ranking.order[:count]
+        assert last == min(set(range(7)) - set(before), key=lambda point: fit([*before, point])[1].sum())
+        np.testing.assert_allclose(ranking.coefficients(count), fit(chosen)[0], atol=1e-9)
+        errors = design[:, chosen] @ fit(chosen)[0] - design @ coefficients
+        assert ranking.errors[count - 1] == pytest.approx(np.sum(errors**2))
+
+
+def test_a_ranking_of_repeated_points_stays_exact():
+    design, coefficients = np.tile(np.random.default_rng(0).normal(size=(8, 3)), 2), np.ones((6, 1))
+    ranking = Ranking.of(design, np.zeros((6, 6)), coefficients, 5)
+    np.testing.assert_allclose(design[:, ranking.order] @ ranking.coefficients(5), design @ coefficients)
 
 
 def test_random_features_give_the_smooth_kernel():

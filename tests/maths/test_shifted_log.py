@@ -8,6 +8,7 @@ from scipy import integrate, stats
 
 from stratagp.encoding.shifted_log import ShiftedLog
 from stratagp.fitting.discover.target_scale import _candidates
+from stratagp.likelihoods.lognormal import curved_moments
 from stratagp.likelihoods.mixtures import NormalMixture, student_scales
 from stratagp.likelihoods.transformed import TransformedMixture
 
@@ -74,3 +75,11 @@ def test_every_candidate_standardises_the_target(unit, zeros, seed):
         np.testing.assert_allclose([z.mean(), z.std()], [0, 1], atol=1e-8)
         np.testing.assert_allclose(scale.to_units(z) / unit, y / unit, atol=1e-10)
         assert abs(stats.skew(z)) < abs(stats.skew(y / unit))
+
+
+@pytest.mark.parametrize("variance", [1e-9, 1e-3, 0.05, 2.0])
+def test_the_shortcut_far_from_the_ends_changes_no_moment(variance):
+    curve = ShiftedLog(np.array([0.8, 0.0, -0.5]), np.full(3, -3.0), np.full(3, 2.5))
+    mean = np.linspace(-4, 4, 81)[:, None] + np.zeros(3)
+    expected = curve.normal_moments(mean, variance + 0 * mean)
+    np.testing.assert_allclose(curved_moments(curve, mean, np.full((1, 3), variance)), expected, rtol=1e-6, atol=1e-8)

@@ -1,7 +1,9 @@
 """From the distributions that a user gives for a model's inputs to its encoded rows."""
 
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -10,8 +12,9 @@ from scipy import special, stats
 
 from stratagp.common.errors import InputError
 from stratagp.common.messages import quoted
-from stratagp.common.shapes import Column
-from stratagp.encoding import ColumnEncoder
+from stratagp.common.names import resolve_name
+from stratagp.common.shapes import Column, Rows
+from stratagp.encoding import ColumnEncoder, as_frame
 from stratagp.fitted import FittedModel
 
 # Each input is the quantile of its distribution at a standard normal score.
@@ -42,12 +45,62 @@ def values_at(scores: Column, column: ColumnEncoder, form: Any) -> pl.Series:
     raise InputError(f"The {column.kind} {quoted(column.name)} cannot be drawn from {form!r}. Give {_FORMS}.")
 
 
-def features_at(scores: Column, column: ColumnEncoder, form: Any, fitted: FittedModel) -> np.ndarray:
-    """With no `form`, the column varies as it did in training."""
-    if form is None:
-        known = fitted.compared_rows.rows[:, column.features]
-        return known[np.argsort(known[:, 0])][(_levels(scores) * len(known)).astype(int)]
-    encoded = column.encode(values_at(scores, column, form))
+def _features(column: ColumnEncoder, values: pl.Series) -> Rows:
+    encoded = column.encode(values)
     if encoded.is_empty.any() or encoded.new_levels:
         raise InputError(f"The model has not seen, or cannot use, some of the values of {quoted(column.name)}.")
     return encoded.features
+
+
+def row_at(scores: Column, rows: Rows) -> Rows:
+    """Return the row at each score's quantile, so that all rows are equally likely."""
+    return rows[(_levels(scores) * len(rows)).astype(int)]
+
+
+def features_at(scores: Column, column: ColumnEncoder, form: Any, fitted: FittedModel) -> Rows:
+    """Return a column's features at the scores. With no `form`, it varies as it did in training."""
+    if form is None:
+        known = fitted.compared_rows.rows[:, column.features]
+        return row_at(scores, known[np.argsort(known[:, 0])])
+    return _features(column, values_at(scores, column, form))
+
+
+class Factor(NamedTuple):
+    """What one score decides: an input, or several that are drawn together."""
+
+    name: str
+    features: list[int]
+    at: Callable[[Column], Rows]  # from scores to those features
+
+
+def rows_at(scores: Scores, factors: Sequence[Factor]) -> Rows:
+    """Return encoded rows, from a column of scores for each factor."""
+    features = np.hstack([factor.at(own) for own, factor in zip(scores.T, factors, strict=True)])
+    return features[:, np.argsort([feature for factor in factors for feature in factor.features])]
+
+
+def factors_of(fitted: FittedModel, inputs: Any, output: int) -> list[Factor]:
+    """Read the inputs' distributions: a form for each name, or a table of samples, whose columns are one factor."""
+    is_table = hasattr(inputs, "columns")
+    if not (is_table or isinstance(inputs, Mapping)):
+        raise InputError(
+            "The inputs must be a dict from names to distributions, or a frame of samples with named columns, not "
+            f"a {type(inputs).__name__}."
+        )
+    given = as_frame(inputs).to_dict() if is_table else inputs
+    forms = {resolve_name(str(name), fitted.inputs.names): form for name, form in given.items()}
+    used = [column for column in fitted.inputs.columns if column.features]
+    joint = [column for column in used if is_table and column.name in forms]
+    factors = [
+        Factor(each.name, [*each.features], partial(features_at, column=each, form=forms.get(each.name), fitted=fitted))
+        for each in used
+        if each not in joint
+    ]
+    if not joint:
+        return factors
+    samples = np.hstack([_features(column, forms[column.name]) for column in joint])
+    names, features = (column.name for column in joint), [feature for column in joint for feature in column.features]
+    together = Factor(", ".join(names), features, lambda _: samples)
+    # A search for rare events needs the output to change gradually with the score.
+    means = fitted.means(rows_at(np.zeros((len(samples), len(factors) + 1)), [together, *factors]))[:, output]
+    return [together._replace(at=partial(row_at, rows=samples[np.argsort(means)])), *factors]

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from stratagp.analysis.tempering import sample_posterior
 from stratagp.common.checks import check_level
 from stratagp.common.errors import FitWarning, InputError
 from stratagp.common.messages import listed, quoted
+from stratagp.common.names import resolve_name
+from stratagp.common.shapes import Cells
 from stratagp.core.arrays import row_blocks
 from stratagp.core.runtime import one_blas_thread
 from stratagp.encoding.target_columns import read_noise
@@ -56,14 +58,26 @@ class Inference:
     scores: Scores = field(repr=False)  # of the samples
 
 
+def _noise_by_cell(measured: Measurements, noise_std: Any) -> Cells:
+    """Read the measurements' known standard deviations: one for all, or for each target, row or cell."""
+    (n_rows, n_targets), names = measured.values.shape, measured.fitted.targets.names
+    if isinstance(noise_std, Mapping):
+        by_name = {resolve_name(str(name), names): std for name, std in noise_std.items()}
+        needed = compress(names, measured.is_measured.any(axis=0))
+        if lacking := [quoted(name) for name in needed if name not in by_name]:
+            raise InputError(f"noise_std lacks {listed(lacking)}. Give one for each measured target, or none at all.")
+        return np.hstack([read_noise(by_name.get(name), (n_rows, 1)) for name in names])
+    if np.shape(noise_std) == (n_targets,):
+        noise_std = np.tile(noise_std, (n_rows, 1))
+    return read_noise(noise_std, (n_rows, n_targets))
+
+
 def _misfit(measured: Measurements, noise_std: Any, prior: Scores, seed: int) -> tuple[Misfit, np.ndarray]:
-    """And what the parameters can change in each cell."""
+    """Return the measurements' likelihood, and how much the parameters can change each measured cell."""
     (means, stds), cells = measured.predicted(prior), measured.is_measured
     variances = np.mean(means.var(axis=0) + np.mean(stds**2, axis=0), axis=None if measured.are_curves else 0)
     spread = np.broadcast_to(np.sqrt(variances) + 1e-9 * measured.fitted.numbers.scale.scale, cells.shape)[cells]
-    if np.shape(noise_std) == cells.shape[1:]:
-        noise_std = np.tile(noise_std, (len(cells), 1))
-    noise = None if noise_std is None else read_noise(noise_std, cells.shape)[cells]
+    noise = None if noise_std is None else _noise_by_cell(measured, noise_std)[cells]
     correlations = measured.error_correlations(prior[:_N_DRAWN_POINTS], seed), measured.discrepancy_correlations()
     return Misfit.of(measured.values[cells], noise, spread, *correlations), spread
 
@@ -154,7 +168,7 @@ def infer_parameters(
     level: float = 0.95,
     random_state: Any = 0,
 ) -> Inference:
-    """Which values of some of an emulator's inputs explain measurements of the real thing.
+    """Infer which values of some of an emulator's inputs explain measurements of the real thing.
 
     The posterior holds the measurements' noise, the emulator's uncertainty, and any discrepancy of the simulator.
 
@@ -163,8 +177,13 @@ def infer_parameters(
         observed: a row for each measurement and a column for each target. Cells may be empty.
         priors: for each unknown input's name, `(low, high)`, a distribution of `scipy.stats`, or a list of values.
         given: the other inputs of those rows, as a frame, a dict or an array. By default they are in `observed`.
-        noise_std: of the measurements: a number, or one for each target, row or cell. By default it is inferred.
-        level: of the intervals.
+        noise_std: the measurements' standard deviation: a number, a dict by the targets' names, or an array with one
+            for each target, row or cell. By default it is inferred.
+        level: the probability that each interval holds.
+        random_state: the seed of the sampling.
+
+    Returns:
+        Each parameter's posterior mean and interval, samples of the posterior, and the chance of a discrepancy.
     """
     fitted = fitted_model(model)
     check_level("An interval's level", level)

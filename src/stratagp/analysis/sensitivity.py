@@ -1,7 +1,7 @@
 """How uncertain inputs pass through a model: Sobol indices, and the distribution of its output."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import stats
 
-from stratagp.analysis.distributions import Scores, even_scores, features_at
+from stratagp.analysis.distributions import Factor, Scores, even_scores, factors_of, rows_at
 from stratagp.analysis.estimate import Estimate
 from stratagp.analysis.rare_events import LEAST_CHANCE, proposal_for
 from stratagp.common.checks import check_level
@@ -18,7 +18,6 @@ from stratagp.common.messages import listed, quoted
 from stratagp.common.names import resolve_name
 from stratagp.common.shapes import Column, Rows
 from stratagp.core.runtime import one_blas_thread
-from stratagp.encoding import ColumnEncoder
 from stratagp.encoding.targets import Counts, Labels
 from stratagp.estimators.arguments import seed_from
 from stratagp.estimators.base import GPEstimator, fitted_model
@@ -41,22 +40,17 @@ class _Output:
     """One output of a model, as a function of the inputs' scores."""
 
     fitted: FittedModel
-    forms: dict[str, Any]
+    factors: list[Factor]
     place: int
     seed: int
 
-    @property
-    def columns(self) -> list[ColumnEncoder]:
-        return [column for column in self.fitted.inputs.columns if column.features]
-
     def rows(self, scores: Scores) -> Rows:
-        pairs = zip(scores.T, self.columns, strict=True)
-        return np.hstack([features_at(own, column, self.forms.get(column.name), self.fitted) for own, column in pairs])
+        return rows_at(scores, self.factors)
 
     def designs(self, count: int, generator: np.random.Generator) -> list[Rows]:
-        """Saltelli's: two samples A and B, and then A with each column in turn from B."""
-        a, b = map(self.rows, np.hsplit(even_scores(count, 2 * len(self.columns), generator), 2))
-        return [a, b, *(np.where(np.isin(np.arange(a.shape[1]), column.features), b, a) for column in self.columns)]
+        """Return Saltelli's designs: two samples A and B, and then A with each factor in turn from B."""
+        a, b = map(self.rows, np.hsplit(even_scores(count, 2 * len(self.factors), generator), 2))
+        return [a, b, *(np.where(np.isin(np.arange(a.shape[1]), factor.features), b, a) for factor in self.factors)]
 
     def rounds(self) -> Iterator[Draws]:
         count = _EMULATOR_ROUNDS if isinstance(self.fitted.model, CollapsedGP) else _ROUNDS
@@ -72,7 +66,7 @@ class _Output:
         """Of passing the threshold on that side, under each draw: anywhere, and where runs do not fail."""
         generator, first, chances = np.random.default_rng([self.seed, 1]), next(self.rounds()), []
         proposal = proposal_for(
-            lambda scores: side * (self.values(first, self.rows(scores)) - threshold), len(self.columns), generator
+            lambda scores: side * (self.values(first, self.rows(scores)) - threshold), len(self.factors), generator
         )
         for draws in self.rounds():
             scores, weights = proposal.sample(_RARE_POINTS, generator)
@@ -83,7 +77,9 @@ class _Output:
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """Of the noise-free output, in its own units. Intervals hold the model's uncertainty about the function.
+    """How a model's noise-free output varies with uncertain inputs, in its own units.
+
+    Each interval holds the model's uncertainty about the function.
 
     Attributes:
         first: for each input's name, the share of the output's variance that it explains alone.
@@ -103,13 +99,23 @@ class Sensitivity:
 
     @property
     def mean(self) -> Estimate:
+        """The output's mean over the inputs."""
         return Estimate.of(self.samples.mean(axis=1), self.level)
 
     @property
     def std(self) -> Estimate:
+        """The output's standard deviation over the inputs."""
         return Estimate.of(self.samples.std(axis=1), self.level)
 
     def quantile(self, q: float) -> Estimate:
+        """Estimate a quantile of the output.
+
+        Args:
+            q: the share of the outputs that lie below it.
+
+        Returns:
+            The quantile, with its interval.
+        """
         return Estimate.of(np.quantile(self.samples, q, axis=1), self.level)
 
     def _chance(self, threshold: float, side: int) -> Estimate:
@@ -129,10 +135,25 @@ class Sensitivity:
         return Estimate.between(min(value, 1), min(known.lower, 1 - LEAST_CHANCE), min(upper, 1))
 
     def chance_above(self, threshold: float) -> Estimate:
-        """Chances down to 1e-7 are measured."""
+        """Estimate the chance that the output lies above a threshold. Chances down to 1e-7 are measured.
+
+        Args:
+            threshold: in the output's units.
+
+        Returns:
+            The chance, with its interval.
+        """
         return self._chance(threshold, 1)
 
     def chance_below(self, threshold: float) -> Estimate:
+        """Estimate the chance that the output lies below a threshold. Chances down to 1e-7 are measured.
+
+        Args:
+            threshold: in the output's units.
+
+        Returns:
+            The chance, with its interval.
+        """
         return self._chance(threshold, -1)
 
 
@@ -144,6 +165,9 @@ def _place(fitted: FittedModel, target: Any) -> int:
 
 
 def _indices(f: Float[np.ndarray, "designs draws points"]) -> Float[np.ndarray, "2 draws columns"]:
+    """Return the first-order and the total indices, from the values at Saltelli's designs."""
+    if len(f) == 3:  # A lone factor explains all of the variance, and SciPy fails on it.
+        return np.ones((2, f.shape[1], 1))
     # SciPy centres the values in place.
     found = stats.sobol_indices(func={"f_A": f[0].copy(), "f_B": f[1].copy(), "f_AB": f[2:].copy()}, n=f.shape[2])
     return np.reshape([found.first_order, found.total_order], (2, f.shape[1], -1))
@@ -158,22 +182,29 @@ def _failure_shares(fitted: FittedModel, x: Rows, generator: np.random.Generator
 
 
 def sensitivity(
-    model: GPEstimator, inputs: Mapping[str, Any], *, target: Any = None, level: float = 0.95, random_state: Any = 0
+    model: GPEstimator, inputs: Any, *, target: Any = None, level: float = 0.95, random_state: Any = 0
 ) -> Sensitivity:
-    """First-order and total Sobol indices, and the output's distribution, when the inputs vary independently.
+    """Compute first-order and total Sobol indices, and the output's distribution, when the inputs are uncertain.
 
     Args:
+        model: a fitted estimator.
         inputs: for each input's name, `(low, high)` for a uniform distribution, a distribution of `scipy.stats`, a
-            list of equally likely values, or one fixed value. An input that is left out varies as it did in training.
+            list of equally likely values, or one fixed value. These vary independently. Or a frame of samples, such
+            as `infer_parameters` gives, whose rows keep their correlations. Its columns share one index, under their
+            names joined by ", ". An input that is left out varies as it did in training.
         target: which of several targets to study, or which class's probability.
-        level: of the intervals.
+        level: the probability that each interval holds.
+        random_state: the seed of the sampling.
+
+    Returns:
+        The indices, and the output's mean, quantiles and chances of passing a threshold, each with an interval.
     """
     fitted, generator = fitted_model(model), np.random.default_rng([seed := seed_from(random_state), 2])
     check_level("An interval's level", level)
     if isinstance(fitted.model.likelihood, Linked) and not isinstance(fitted.targets, Labels):
         raise InputError("Sensitivity is for plain targets, not for one with exposure, trials, event or a period.")
-    forms = {resolve_name(str(name), fitted.inputs.names): form for name, form in inputs.items()}
-    if not (output := _Output(fitted, forms, _place(fitted, target), seed)).columns:
+    place = _place(fitted, target)
+    if not (output := _Output(fitted, factors_of(fitted, inputs, place), place, seed)).factors:
         raise InputError("This model uses none of its inputs.")
     designs, quick = output.designs(_MEAN_POINTS, generator), fitted.with_few_draws()
     if fitted.known_rows:
@@ -198,8 +229,8 @@ def sensitivity(
         fails.append(np.broadcast_to(fitted.chance_of_failure(np.vstack(designs[:2])), samples[-1].shape))
     first, total = (
         {
-            column.name: Estimate.of(np.clip(drawn[:, place], 0, 1), level, np.clip(centres[0, place], 0, 1))
-            for place, column in enumerate(output.columns)
+            factor.name: Estimate.of(np.clip(drawn[:, place], 0, 1), level, np.clip(centres[0, place], 0, 1))
+            for place, factor in enumerate(output.factors)
         }
         for centres, drawn in zip(of_mean, np.concatenate(of_draws, axis=1), strict=True)
     )
