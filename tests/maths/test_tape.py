@@ -31,7 +31,9 @@ FUNCTIONS = {
         x.max(axis=0) * x.min(axis=1, keepdims=True) + x.var(axis=0) + np.cumsum(x, axis=1) * x.mean()
     ),
     "products": lambda x: (x @ MATRIX) @ (x @ x.T) + np.vecdot(x, x) + MATRIX.T @ x.T,
-    "moves": lambda x: np.stack([np.moveaxis(x[None], 0, -1).reshape(3, 4), np.hstack([x[:, 2:], MATRIX.T[:, :2]])]),
+    "moves": lambda x: np.stack(
+        [np.moveaxis(x[None], 0, -1).reshape(3, 4), np.hstack([x[:, 2:], np.ones((3, 2), int)])]
+    ),
     "copies": lambda x: (
         np.repeat(x[:, :2], 2, axis=1) * np.broadcast_to(x[0], (3, 4)) + np.pad(x[:2], ((1, 0), (0, 0)))
     ),

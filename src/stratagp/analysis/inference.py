@@ -63,7 +63,7 @@ def _noise_by_cell(measured: Measurements, noise_std: Any) -> Cells:
     (n_rows, n_targets), names = measured.values.shape, measured.fitted.targets.names
     if isinstance(noise_std, Mapping):
         by_name = {resolve_name(str(name), names): std for name, std in noise_std.items()}
-        needed = compress(names, measured.is_measured.any(axis=0))
+        needed = compress(names, map(any, measured.is_measured.T))
         if lacking := [quoted(name) for name in needed if name not in by_name]:
             raise InputError(f"noise_std lacks {listed(lacking)}. Give one for each measured target, or none at all.")
         return np.hstack([read_noise(by_name.get(name), (n_rows, 1)) for name in names])

@@ -1,5 +1,6 @@
 """The base of objects that stand in for a NumPy array, to record what the predicting code does with it."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partialmethod, reduce
 from typing import Any, ClassVar
@@ -95,8 +96,11 @@ class StandIn(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return len(self.example)
 
+    @abstractmethod
+    def __getitem__(self, key: Any) -> Any: ...
+
     def __iter__(self) -> Iterator[Any]:
-        return (self[index] for index in range(len(self)))  # type: ignore[index]
+        return (self[index] for index in range(len(self)))
 
     def copy(self) -> Any:
         """Return the stand-in itself, since none is ever changed."""

@@ -74,7 +74,7 @@ _COMPARISONS = np.less, np.less_equal, np.greater, np.greater_equal, np.equal, n
 _LOGICAL = np.bitwise_and, np.bitwise_or, np.invert
 
 
-def _tangent(function: Any, result: np.ndarray, arguments: Sequence[Any], tangents: Sequence[Any]) -> np.ndarray:
+def _tangent(function: Any, result: np.ndarray, arguments: Sequence[Any], tangents: Sequence[Any]) -> Any:
     """Return the derivative of one call's result, given those of its arguments. A constant's is None."""
     if function in _PARTIALS:
         pairs = zip(_PARTIALS[function](result, *arguments), tangents, strict=True)
@@ -176,9 +176,10 @@ def _mean(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
 
 
 def _concatenate(parts: Sequence[Any], axis: int = 0) -> Any:
-    filled = [part for part in parts if part.shape[axis]]
+    example = np.concatenate(examples_of(parts), axis)
+    filled = [part.astype(example.dtype) for part in parts if part.shape[axis]]
     if not any(isinstance(part, _Traced) for part in filled):
-        return np.concatenate(examples_of(parts), axis)
+        return example
     return filled[0] if len(filled) == 1 else _traced(_concatenated, axis, *filled)
 
 

@@ -33,7 +33,7 @@ def _symbols(graph: Graph, names: list[str], examples: list[np.ndarray]) -> list
     return [Symbol(graph, name, example) for name, example in zip(names, examples, strict=True)]
 
 
-def branch(condition: Symbol, if_so: Body, otherwise: Body) -> list[Symbol]:
+def branch(condition: Any, if_so: Body, otherwise: Body) -> list[Symbol]:
     graph = condition.graph
     (first, examples), (second, _) = _body(graph, if_so), _body(graph, otherwise)
     names = graph.add("If", condition.name, outputs=len(examples), then_branch=first, else_branch=second)
@@ -58,7 +58,7 @@ def _by_blocks(graph: Graph, function: Body, matrix: Symbol, rows: str, n_blocks
     [last] = graph.add("Sub", graph.add("Size", rows)[0], integers(1))
 
     def step(number: Symbol, goes_on: Symbol) -> list[Any]:
-        places = np.minimum(number * size + np.arange(size), Symbol(graph, last, integers(0)))
+        places: Any = np.minimum(number * size + np.arange(size), Symbol(graph, last, integers(0)))
         return [goes_on, *function(places.looked_up(Symbol(graph, rows, integers([0]))).looked_up(matrix))]
 
     body, (_, *examples) = _body(graph, step, integers(0), np.array(True))
@@ -88,7 +88,7 @@ def for_all_rows(matrix: Symbol, of_row: Body, of_block: Body | None) -> list[Sy
     is_alone = rows.looked_up(np.concatenate([is_left, rows >= 0]))
     [alone] = graph.add("Compress", rows.name, is_alone.name)
     singly = _by_blocks(graph, of_row, matrix, alone, graph.add("Size", alone)[0], 1)
-    places = np.where(is_alone, n_blocks * _BLOCK_ROWS - 1 + np.cumsum(is_alone.astype(np.int64), 0), rows)
+    places: Any = np.where(is_alone, n_blocks * _BLOCK_ROWS - 1 + np.cumsum(is_alone.astype(np.int64), 0), rows)
     return [places.looked_up(np.concatenate(pair)) for pair in zip(together, singly, strict=True)]
 
 

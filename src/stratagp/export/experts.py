@@ -42,7 +42,8 @@ def with_recorded_members(graph: Graph, committee: Committee) -> Committee:
     def recorded(members: ReadyMembers) -> _Members:
         # These are most of the file. The rough kernel that sees them is well conditioned, and bears float32.
         steps = members.experts.steps.astype(np.float32)
-        experts = members.experts._replace(steps=Symbol(graph, graph.constant(steps), steps))
+        stored: Any = Symbol(graph, graph.constant(steps), steps)
+        experts = members.experts._replace(steps=stored)
         return _Members(members.weights, members.cells, experts)
 
     return replace(committee, prepared=tuple(map(recorded, committee.prepared or ())))

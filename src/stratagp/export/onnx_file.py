@@ -129,7 +129,7 @@ class _Outputs:
         if self.may_have_gaps:
             numbers = branch(
                 np.any(np.isnan(x)), partial(predict.of_row_with_gaps, x), partial(predict.of_whole_rows, x)
-            )  # type: ignore[arg-type]
+            )
         else:
             numbers = predict.of_whole_rows(np.nan_to_num(x))
         return self._finished(cells, numbers + ([predict.slopes(np.nan_to_num(encoded))] if self.has_slopes else []))
