@@ -5,6 +5,9 @@ import onnx
 import onnxruntime
 import polars as pl
 
+from stratagp.models.collapsed import CollapsedGP
+from stratagp.models.stack import Stack
+
 
 def served(path, X, outputs=("mean", "std", "lower", "upper")):
     session, feed = onnxruntime.InferenceSession(path), {}
@@ -35,7 +38,11 @@ def assert_same_function(model, X):
     fixed = {
         name: cell for name, cell in row.items() if name not in used or used[name].kind != "number" or cell is None
     }
-    if not model.model_.only_numpy or np.isnan(model.fitted_.encode(X[:1])).any() or len(fixed) == len(row):
+    if (
+        type(model.model_) not in (Stack, CollapsedGP)
+        or np.isnan(model.fitted_.encode(X[:1])).any()
+        or len(fixed) == len(row)
+    ):
         return
     function = model.as_function(fixed)
     x, scales = np.array([(row[name], used[name].scale) for name in function.inputs]).T
