@@ -10,15 +10,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import rmse
+from scipy import stats
 from scipy.special import expit
 
 from stratagp import DataWarning, DeepGPClassifier, DeepGPRegressor, load
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.calendar_days import DAY, WORKING_DAYS, Calendar, CalendarDays
 from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.target_columns import Measurements
 from stratagp.encoding.targets import Numbers
+from stratagp.fitted.survival import concordant_pairs
 from stratagp.fitting.discover.outliers import without_outliers
 from stratagp.fitting.discover.revised_columns import revised_columns
+from stratagp.likelihoods.cure import CureMixture
+from stratagp.reports import assess
 
 slow = pytest.mark.slow
 pytestmark = pytest.mark.filterwarnings("ignore::stratagp.DataWarning")
@@ -238,3 +243,57 @@ def test_a_row_with_no_input_gets_the_shares_of_the_classes(share_of_gaps, gener
     assert chances[0, 1] == pytest.approx(y.mean(), rel=0.1)
     exported = reopened_and_exported(model, tmp_path, **{f"x{place}": new[:, place].copy() for place in range(3)})
     np.testing.assert_allclose(exported[1], chances, atol=1e-4)
+
+
+@given(st.floats(0.05, 0.95), st.floats(0.2, 1))
+def test_a_cure_mixture_is_a_share_of_a_weibull(share, spread):
+    mixture = CureMixture(*np.reshape([2, spread, 1e-9, share], (4, 1, 1, 1)), horizon=1000.0)
+    weibull, time = stats.weibull_min(1 / spread, scale=np.exp(2)), np.array([[6.0]])
+    assert mixture.cdf(time) == pytest.approx(share * weibull.cdf(6))
+    assert mixture.log_prob(time) == pytest.approx(np.log(share * weibull.pdf(6)))
+    assert mixture.log_prob(time, 1.0) == pytest.approx(np.log1p(-share * weibull.cdf(6)))
+    assert mixture.quantile(share / 3) == pytest.approx(weibull.ppf(1 / 3))
+    assert mixture.quantile((1 + share) / 2) > 1000 and mixture.cdf(1e6 * time) == pytest.approx(share)
+    samples, (mean, variance) = mixture.sample(40_000, np.random.default_rng(0)), mixture.mean_and_variance()
+    assert samples.mean() == pytest.approx(mean, abs=15) and samples.std() == pytest.approx(variance**0.5, rel=0.05)
+
+
+def loans(generator, n_rows, log_odds=-0.5):
+    x = generator.normal(size=(n_rows, 2))
+    share, scale = expit(x[:, 0] + log_odds), 10 * np.exp(0.2 * x[:, 1])
+    lifetime = np.where(generator.random(n_rows) < share, scale * generator.weibull(3, n_rows), np.inf)
+    watched = generator.uniform(5, 60, n_rows)
+
+    def error(model, month):
+        return rmse(
+            model.predict_distribution(x[-1000:]).cdf(month), (share * -np.expm1(-((month / scale) ** 3)))[-1000:]
+        )
+
+    return x, np.minimum(lifetime, watched), lifetime < watched, error
+
+
+@slow
+def test_a_share_of_units_never_fails(generator, tmp_path):
+    x, months, failed, error = loans(generator, 1420)
+    model = DeepGPRegressor(memory=0).fit(x[:400], months[:400], event=failed[:400])
+    assert max(error(model, month) for month in (8, 15, 55, 5000)) < 0.065
+    assert "of the units never fail" in model.summary()
+    scores = assess(model, x[420:], months[420:], event=failed[420:]).scores()
+    right, pairs = concordant_pairs(Measurements(months[420:, None], ~failed[420:, None]), -x[420:, 0], np.ones(1000))
+    assert scores["concordance"] > right / pairs - 0.02  # as if ranked by the true share
+    assert 0.85 < scores["coverage_90"] < 0.96
+    exported = reopened_and_exported(model, tmp_path, x0=x[:8, 0].copy(), x1=x[:8, 1].copy())
+    np.testing.assert_allclose(exported[:4], model.predict_distribution(x[:8]).summary(0.95), rtol=2e-3)
+    model.set_params(effort="quick").partial_fit(x[400:420], months[400:420], event=failed[400:420])
+    assert error(model, 55) < 0.08
+
+
+@slow
+def test_a_direction_holds_for_the_share_that_fails_and_none_is_invented(generator):
+    x, months, failed, error = loans(generator, 1300)
+    model = DeepGPRegressor(effort="quick", monotonic_cst=[-1, 0])
+    model.fit(x[:300], months[:300], event=failed[:300], groups=np.arange(300) // 3)
+    assert error(model, 55) < 0.09
+    assert np.all(np.diff(model.predict(np.c_[np.linspace(-5, 5, 30), np.zeros(30)])) <= 0)
+    x, months, failed, error = loans(generator, 300, log_odds=50)
+    assert "never fail" not in DeepGPRegressor(effort="quick", max_steps=1).fit(x, months, event=failed).summary()

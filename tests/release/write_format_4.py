@@ -35,9 +35,10 @@ NAMES = {
     "zeros": (DeepGPRegressor(**SMALL), 48),
     "pair": (DeepGPRegressor(**SMALL), 20),
     "words": (DeepGPRegressor(text="note", **SMALL), 48),
+    "cure": (DeepGPRegressor(**SMALL), 48),
     "sparse": (DeepGPRegressor(n_inducing=4, n_layers=1, max_steps=40), 20),
 }
-EXTRAS = {"forecast": {"time": "n"}, "groups": {"groups": np.arange(20) % 5}}
+EXTRAS = {"forecast": {"time": "n"}, "groups": {"groups": np.arange(20) % 5}, "cure": {"event": np.arange(48) % 2}}
 # These were written by the last release, and are saved again, so that their classes get today's names.
 SAVED_AGAIN = ["lifetimes"]
 
@@ -52,6 +53,9 @@ def table(name, first=0, n_rows=48):
             note=np.array([f"n{row % 3} m{row % 5}" for row in rows]), shop=np.char.mod("s%d", rows % 22)
         )
         return X, y + rows % 3 + rows % 22 / 5
+    if name == "cure":
+        day = np.datetime64("2024-01-01") + first + np.arange(n_rows)
+        return X.with_columns(day=day), np.where(np.arange(n_rows) % 2, 3 + X["a"].to_numpy(), 90)
     y = y - 3 * (X["a"].to_numpy() > 0.6)
     return X, {"zeros": (y + 9) * (np.arange(n_rows) % 2), "pair": np.c_[y, y + np.arange(n_rows) % 2 / 9]}.get(name, y)
 

@@ -51,6 +51,7 @@ _PARTS_BY_MODULE = {
     "likelihoods.continuous": ("Gaussian", "Heteroscedastic", "StudentT"),
     "likelihoods.counts": ("NegativeBinomial", "Poisson"),
     "likelihoods.emulated": ("Curves", "Emulated", "ScaledCurves"),
+    "likelihoods.cure": ("Cure",),
     "likelihoods.linked": ("Direction", "Exposure", "Lifetime", "Linked", "Logistic", "Trials"),
     "likelihoods.multimodal": ("MultimodalErrors",),
     "likelihoods.probit": ("Bernoulli", "RobustMax"),

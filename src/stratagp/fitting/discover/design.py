@@ -67,8 +67,8 @@ class Design:
         return cls(rows, Merged.apart(rows))
 
     @classmethod
-    def of_sites(cls, rows: Batch, data: Dataset, inputs: InputEncoder, seed: int) -> Self:
-        """Equal counts or limits are common, so no row is taken for a repeat."""
+    def of_sites(cls, rows: Batch, data: Dataset, inputs: InputEncoder) -> Self:
+        """Return the design of rows whose targets are sites. Equal counts are common, so none is taken for a repeat."""
         times = None if data.times is None else data.times[data.used]
         return cls(rows, Merged.apart(rows), group_numbers(data), times, inputs.categories)
 

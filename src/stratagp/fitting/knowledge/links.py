@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 from jaxtyping import Int
 from scipy.optimize import minimize
 from scipy.special import logit
 
-from stratagp.common.shapes import Cells, Column
+from stratagp.common.shapes import Cells, Column, Rows
 from stratagp.core.arrays import by_blocks
 from stratagp.core.batch import Batch
 from stratagp.fitting.discover.pilot import Pilot
@@ -22,6 +22,7 @@ from stratagp.likelihoods.linked import Direction, Exposure, Lifetime, Linked, L
 from stratagp.likelihoods.mixtures import total_variance
 from stratagp.likelihoods.wrapped import WrappedMixture
 
+AnyLinked = TypeVar("AnyLinked", bound=Linked)
 _MOST_PILOT_ROWS, _N_POINTS, _MOST_FITTED_ROWS, _N_SWEEPS = 6000, 128, 4000, 4
 _MOST_ROUNDS, _SETTLED_SCATTER = 3, 1.5
 _FIRST_DEPTH = 0.5
@@ -29,7 +30,7 @@ _LOGIT_UNIT = 2.0
 
 
 def exposure_likelihood(y: Column, sizes: Column, is_whole: bool) -> Exposure:
-    """That of a constant rate."""
+    """Return the likelihood of a constant rate, from which a fit starts."""
     rate = (y.sum() or 0.5) / sizes.sum()
     squares, typical = np.sum((y - rate * sizes) ** 2), np.mean(y[y > 0]) if y.any() else 1.0
     unit = np.clip(np.sqrt(squares / np.sum((rate * sizes) ** 2)), 1e-4, 1)
@@ -44,8 +45,9 @@ def trials_likelihood(y: Column, sizes: Column) -> Trials:
     return Trials(float(logit(share)), float(unit), np.log([1, 0.02 * unit**2]))
 
 
-def logistic_likelihood(y: Column) -> Logistic:
-    return Logistic(float(logit((y.sum() + 0.5) / (len(y) + 1))), _LOGIT_UNIT, np.zeros(1))
+def logistic_likelihood(y: Column, n_trials: float) -> Logistic:
+    """Return the likelihood of a constant chance, from which a fit starts."""
+    return Logistic(float(logit((y.sum() + 0.5) / (n_trials + 1))), _LOGIT_UNIT, np.zeros(1))
 
 
 def lifetime_likelihood(y: Column, censoring: Column) -> Lifetime:
@@ -53,11 +55,22 @@ def lifetime_likelihood(y: Column, censoring: Column) -> Lifetime:
     return Lifetime(float(np.log(y).mean() + unit * censoring.mean()), float(unit), np.log([1, 0.6 * unit, 0.2]))
 
 
-def fitted(likelihood: Linked, mean: Draws, variance: Draws, known: Cells, rows: Batch, censoring: Cells) -> Linked:
-    """Its most probable parameters, given what other rows said about f at these."""
-    some = slice(_MOST_FITTED_ROWS)
+def fitted(
+    likelihood: AnyLinked,
+    mean: Draws,
+    variance: Draws,
+    known: Cells,
+    rows: Batch,
+    censoring: Cells,
+    prior_stds: Sequence[float] = (),
+) -> AnyLinked:
+    """Return the likelihood with its most probable parameters, given the mean and variance of f that other rows gave.
+
+    `prior_stds` replace the likelihood's own.
+    """
+    some = slice(None, None, -(-len(mean) // _MOST_FITTED_ROWS))
     mean, variance, rows, censoring = mean[some], variance[some], rows.take(some), censoring[some]
-    stds = np.array(likelihood.prior_stds)
+    stds = np.array(prior_stds or likelihood.prior_stds)
 
     def loss(scores: np.ndarray) -> float:
         moved = likelihood.moved(stds * scores)
@@ -100,18 +113,19 @@ class SitePilot:
     variance: float  # of f, at a usual row
     rows: Int[np.ndarray, " some"]  # that it has seen
     sites: Sites
+    left_out: Column  # the mean of f at each of those rows, given the others
 
     @classmethod
     def fit(
         cls,
-        likelihood: Linked,
+        likelihood: AnyLinked,
         categories: Sequence[range],
         rows: Batch,
         log_sizes: Cells,
         censoring: Cells,
         groups: Int[np.ndarray, " rows"] | None,
         seed: int,
-    ) -> tuple[Self, Linked]:
+    ) -> tuple[Self, AnyLinked]:
         """Return the pilot, and the likelihood that suits its predictions."""
         some = rows.sampled(_MOST_PILOT_ROWS, seed)
         rows, log_sizes, censoring, first = rows.take(some), log_sizes[some], censoring[some], likelihood
@@ -129,18 +143,24 @@ class SitePilot:
             of_f = np.maximum(left_out.variance - sites.noise(pilot.kernel)[0], 0)
             mean, variance = (np.c_[pair][:, :width, None] for pair in ((left_out.mean, log_sizes), (of_f, 0 * of_f)))
             suited = fitted(first, mean, variance, np.zeros((1, 1)), rows, censoring)
-            result = cls(likelihood, projection, weights, float(of_f.mean()), some, sites)
+            result = cls(likelihood, projection, weights, float(of_f.mean()), some, sites, left_out.mean)
             change = getattr(suited, "scatter", 1) / getattr(likelihood, "scatter", 1)
             if 1 / _SETTLED_SCATTER < change < _SETTLED_SCATTER:
                 break
             likelihood = first.moved(np.r_[0, 0, suited.logs - first.logs])
         return result, suited
 
+    def means(self, x: Rows, own: Int[np.ndarray, " own"] | None = None) -> Column:
+        """Return the mean of f. `own` are the places in x of the rows that `fit` got, which do not see themselves."""
+        mean = by_blocks(lambda block: self.projection.features(block)[0] @ self.weights, x)
+        if own is not None:
+            mean[own[self.rows]] = self.left_out
+        return mean
+
     def observations(self, rows: Batch, log_sizes: Cells, censoring: Cells, are_own: bool = False) -> Batch:
         """Return the rows as sites. With `are_own`, they are those to which it was fitted."""
         rule, kernel = _rule(self.likelihood, rows, log_sizes, censoring), self.projection.kernel
-        mean = by_blocks(lambda x: self.projection.features(x)[0] @ self.weights, rows.x)
-        spread = self.variance + kernel.group_variance + kernel.noise / rows.weight
+        mean, spread = self.means(rows.x), self.variance + kernel.group_variance + kernel.noise / rows.weight
         sites = _first_sites(rule, rows, None, Normals(mean, spread))
         for _ in range(_N_SWEEPS if isinstance(rule, Limits) else 0):
             sites = rule.updated(sites, Normals(mean, spread + sites.variance), kernel)

@@ -21,17 +21,18 @@ from stratagp.encoding.targets import Amounts, Angles, Counts, Labels, Lifetimes
 from stratagp.fitting.default.plan import LARGE_TABLE_ROWS, Plan
 from stratagp.fitting.discover.design import Design, Reduction, group_numbers
 from stratagp.fitting.knowledge import links
+from stratagp.fitting.knowledge.cures import CurePilot
 from stratagp.fitting.knowledge.directions import Student, Teacher
 from stratagp.gp.hidden import N_INDUCING
 from stratagp.gp.pseudo_inputs import PseudoInputs
-from stratagp.likelihoods.linked import Direction, Linked
+from stratagp.likelihoods.linked import Direction, Lifetime, Linked
 from stratagp.models.offsets import Offsets
 
 _TAIL_STD = 0.6
 
 
 def _checked_sizes(column: SizeColumn, rows: Batch, data: Dataset) -> Cells:
-    """Their logarithms."""
+    """Return the logarithm of each row's exposure or trials, or refuse a target that its size does not allow."""
     y, sizes = rows.y[:, 0], column.values_of(rows.x[:, column.features])
     for row in np.flatnonzero(y > sizes if column.kind == "number of trials" else (y > 0) & (sizes < 2 * NO_SIZE)):
         raise InputError(
@@ -47,7 +48,7 @@ def _first_likelihood(
     targets: TargetEncoder, size: SizeColumn | None, y: Cells, log_sizes: Cells, sides: Cells
 ) -> Linked:
     if isinstance(targets, Labels):
-        return links.logistic_likelihood(y[:, 0])
+        return links.logistic_likelihood(y[:, 0], len(y))
     if isinstance(targets, Lifetimes):
         return links.lifetime_likelihood(y[:, 0], sides[:, 0])
     if size and size.kind == "number of trials":
@@ -66,10 +67,19 @@ def _of_sites(rows: Batch, data: Dataset, inputs: InputEncoder, targets: TargetE
     def of_stream(more: Batch, sides: Cells) -> Batch:
         return pilot.observations(more._replace(x=more.x * visible), more.x[:, features] if size else 0 * more.y, sides)
 
-    design = Design.of_sites(pilot.observations(seen, log_sizes, censoring, are_own=True), data, inputs, seed)
     offsets = Offsets(visible, (), np.zeros(0), features, takes_size=isinstance(targets, Counts))
-    likelihood = changed(suited, centre=first.centre, unit=first.unit)
-    reduction = Reduction(rows, rows.x, censoring, offsets, likelihood)
+    if isinstance(suited, Lifetime) and (
+        cure := CurePilot.fit(pilot, suited, inputs.categories, rows, censoring, group_numbers(data), seed)
+    ):
+        reduction = Reduction(rows, rows.x, censoring, offsets, cure.likelihood)
+        design, share = Design.of_sites(cure.sites, data, inputs), 100 * cure.share_that_never_fails
+        found = (
+            f"About {share:.0f}% of the units never fail, and that share may follow the inputs. In a mean, a quantile "
+            f"or a sample, a lifetime of {cure.likelihood.horizon:,g} or more stands for never."
+        )
+        return replace(design, reduction=reduction, impute=cure.observations, found=(found,))
+    design = Design.of_sites(pilot.observations(seen, log_sizes, censoring, are_own=True), data, inputs)
+    reduction = Reduction(rows, rows.x, censoring, offsets, changed(suited, centre=first.centre, unit=first.unit))
     return replace(design, reduction=reduction, impute=of_stream)
 
 

@@ -82,6 +82,8 @@ def with_stand_ins(old: FittedModel, kept: Coreset | None, new: Coreset, count: 
     targets, has_failed = np.full((size, like.targets.shape[1]), np.nan), np.arange(size) >= count
     if count:
         targets[:count] = _targets(old, x[:count], generator)
+    # A unit that never fails is recorded as one that was still running at the end of the longest watch.
+    longest = getattr(old.model.likelihood, "horizon", np.inf) / 10
     noise_std = np.zeros(targets.shape)
     if not isinstance(old.targets, Labels):
         noise_std += np.sqrt(old.known_variance(size)) * old.numbers.scale.scale
@@ -89,9 +91,9 @@ def with_stand_ins(old: FittedModel, kept: Coreset | None, new: Coreset, count: 
     has_times = like.times is not None or (not kept and old.held_out_unit == "later rows")
     drawn = Coreset(
         frame,
-        targets,
+        np.minimum(targets, longest),
         noise_std,
-        censoring=np.zeros(targets.shape),
+        censoring=1.0 * (targets > longest),
         weight=np.ones(size),
         # Stand-ins are drawn anew for each update, and are not kept, unless they take the place of lost failures.
         stands_for=1.0 * (has_failed & lost_failures),
