@@ -136,7 +136,7 @@ class Conditioner:
         """
         problem, points = self.problem, self._points(seed)
         draw = np.random.default_rng(seed).normal(size=parameters.mean.shape)
-        signs = (1, -1) if len(problem.rows) <= SMALL_TABLE_ROWS and not problem.n_classes else (0,)
+        signs = (1, -1) if len(problem.x) <= SMALL_TABLE_ROWS and not problem.n_classes else (0,)
         drawn = (served_weights(problem.layout, problem.prior, parameters, sign * draw) for sign in signs)
         return tuple(self._member(w, points, seed) for w in drawn)
 
