@@ -187,6 +187,11 @@ def test_a_running_number_is_found_after_a_shuffle_and_a_true_trend_is_kept(gene
         assert revised(X, np.arange(80) + noise * X["b"].to_numpy())[0].kind == "number"
 
 
+def test_the_levels_of_a_sorted_grid_are_no_running_number():
+    dose, age = (each.ravel() for each in np.meshgrid(np.arange(30.0), np.arange(8.0)))
+    assert [column.kind for column in revised(np.c_[dose, age], 1.0 * (dose > 3 * age + 2))] == ["number"] * 2
+
+
 def houses(generator, n_rows):
     return pl.DataFrame(generator.normal(size=(n_rows, 14))).with_columns(
         hours=40.0,

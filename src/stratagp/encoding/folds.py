@@ -24,7 +24,7 @@ class Fold(NamedTuple):
 
 
 def group_folds(groups: Int[np.ndarray, " rows"], n_folds: int, seed: int) -> Iterator[Fold]:
-    """Whole groups, dealt out at random from the largest down. With few groups, each is a fold."""
+    """Deal whole groups out to the folds at random, from the largest down. With few groups, each is a fold."""
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     folds = np.argsort(np.lexsort((np.random.default_rng(seed).random(len(sizes)), -sizes))) % n_folds
     for fold in range(min(n_folds, len(sizes))):
@@ -32,7 +32,7 @@ def group_folds(groups: Int[np.ndarray, " rows"], n_folds: int, seed: int) -> It
 
 
 def steps_in_time(x: Float[np.ndarray, "rows width"], times: Float[np.ndarray, " rows"]) -> Int[np.ndarray, " width"]:
-    """How often each feature rises as the time goes on, or 0 if it ever falls."""
+    """Return how often each feature rises as the time goes on, or 0 if it ever falls."""
     steps = np.diff(x[np.argsort(times)], axis=0)
     return np.count_nonzero(steps, axis=0) * np.all(steps >= 0, axis=0)
 
@@ -40,7 +40,7 @@ def steps_in_time(x: Float[np.ndarray, "rows width"], times: Float[np.ndarray, "
 def time_folds(
     times: Float[np.ndarray, " rows"], groups: Int[np.ndarray, " rows"] | None, n_folds: int
 ) -> Iterator[Fold]:
-    """Each later stretch in turn, from all rows before it. A group stays whole, at the time of its first row.
+    """Test each later stretch of time on all rows before it. A group stays whole, at the time of its first row.
 
     If the groups run side by side, each stretch is tested in some of them, from the earlier rows of the others.
     """

@@ -1,4 +1,4 @@
-"""Spotting inputs that give the target away. Only near-perfect relations count: strong ones are the point."""
+"""Spotting inputs that give the target away. Only a nearly perfect relation counts, since a strong one is useful."""
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ _MAX_TERMS = 100
 
 
 def find_leaks(frame: pl.DataFrame, target: str) -> list[str]:
-    """A message for each column, or weighted sum of columns, that all but fixes the target."""
+    """Return a message for each column, or weighted sum of columns, that all but fixes the target."""
     # Numbered, because Polars takes a name such as "*" for a pattern.
     titles = {str(place): name for place, name in enumerate(frame.columns)}
     key = str(frame.columns.index(target))
@@ -60,7 +60,7 @@ def _class_leak(x: pl.Series, y: pl.Series) -> str:
 
 
 def _lookup_leak(x: pl.Series, y: pl.Series) -> str:
-    """Rows that share a value of x share their target, and too often for chance or for repeated rows."""
+    """Describe the leak if rows with one value of x share their target, too often for chance or for repeated rows."""
     if 5 * x.n_unique() > len(x):
         return ""
     pairs = pl.DataFrame({"x": x, "y": y}).group_by("x", "y").len()
@@ -71,7 +71,7 @@ def _lookup_leak(x: pl.Series, y: pl.Series) -> str:
 
 
 def _summands(inputs: list[pl.Series], y: pl.Series) -> list[str]:
-    """The columns of which the target is an exact linear function, as a total is of its parts."""
+    """Return the columns of which the target is an exact linear function, as a total is of its parts."""
     numeric = [x for x in inputs if x.dtype.is_numeric() and x.n_unique() > 1 and x.count() >= 0.8 * len(x)]
     if not 2 <= len(numeric) <= _MAX_TERMS:
         return []

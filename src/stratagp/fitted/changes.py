@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,11 +37,11 @@ def _filled_values(column: ColumnEncoder, x: Rows) -> Column:
     return np.where(bool(column.n_empty) & (features[:, -1] > 0.5), np.nan, column.values_of(features))
 
 
-def _is_out_of_range(values: Column, usual: Column, low: float, high: float) -> Bool[np.ndarray, " rows"]:
+def _is_out_of_range(values: Column, usual: Column, low: float, high: float, scale: float) -> Bool[np.ndarray, " rows"]:
     """Whether each value lies further outside the training range than the column's own tails can account for."""
     inner_low, median, inner_high = np.quantile(usual, [0.1, 0.5, 0.9])
     # No side counts as very short, or a pile at one end would leave no room there.
-    tails = np.maximum([median - low, high - median], (high - low) / 5 + 1e-100)
+    tails = np.maximum([median - low, high - median], max((high - low) / 5, scale / 3))
     lengths = np.where(values < median, (median - values) / tails[0], (values - median) / tails[1])
     # The further a tail reached beyond the bulk of the rows, the further it may yet go.
     reaches = np.clip(1.25 * tails / np.maximum([median - inner_low, inner_high - median], 0.1 * tails), 3, 12)
@@ -58,7 +59,9 @@ def values_out_of_range(
         if column.kind in ("number", "date") and is_outside[list(column.features)].any():
             values, usual = _filled_values(column, x), _filled_values(column, known)
             low, high = np.sort(column.values_of(extent[:, column.features]))
-            if (rows := _is_out_of_range(values, np.r_[low, high, usual[~np.isnan(usual)]], low, high)).any():
+            if (
+                rows := _is_out_of_range(values, np.r_[low, high, usual[~np.isnan(usual)]], low, high, column.scale)
+            ).any():
                 words = f"holds {_span(values[rows])}, where training had {_span(np.array([low, high]))}"
                 changes.append(
                     Change(column.name, rows, words if column.kind == "number" else "has far later or earlier times")
@@ -78,7 +81,13 @@ def other_units(x: Rows, known: Rows, columns: Sequence[ColumnEncoder]) -> list[
     if len(x) < _FEWEST_COMPARED_ROWS:
         return []
     some, changes = x[:: -(-len(x) // _MOST_COMPARED_ROWS)], []
-    for column in (column for column in columns if column.kind == "number"):
+    numbers = [column for column in columns if column.kind == "number"]
+    first, centre, scale = np.reshape([(each.features[0], each.centre, each.scale) for each in numbers], (-1, 3)).T
+    now, then = (
+        np.abs(centre + scale * np.nan_to_num(rows[:, first.astype(int)])).mean(axis=0) for rows in (some, known)
+    )
+    # Only a column whose mean size has changed is worth the full test.
+    for column in compress(numbers, np.maximum(now, then) > 1.25 * np.minimum(now, then)):
         new, old = (values[np.abs(values) > 0] for values in (_filled_values(column, rows) for rows in (some, known)))
         if min(len(new), len(old)) < _FEWEST_COMPARED_ROWS:
             continue

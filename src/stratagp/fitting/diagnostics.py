@@ -30,7 +30,7 @@ _penalty = one_off(lambda model: model.penalty())
 
 
 def warn_of_angles(x: Rows, data: Dataset) -> None:
-    """Only the user knows whether a target's two ends are one place. x holds the used rows."""
+    """Warn if a target seems circular. Only the user knows whether its two ends meet. x holds the used rows."""
     for name, y in zip(data.target_names, data.targets[data.used].T, strict=True) if data.labels is None else ():
         rows, span = np.flatnonzero(~np.isnan(y))[:_MOST_COMPARED_ROWS], np.nanmax(y) - np.nanmin(y)
         for period in (period for period in _PERIODS if 0.9 * period < span <= period and len(set(y[rows])) > 10):
@@ -45,6 +45,7 @@ def warn_of_angles(x: Rows, data: Dataset) -> None:
 
 
 def _beats_mean(fitted: FittedModel, rows: Batch) -> bool:
+    """Return whether a regression without held-out predictions does clearly better than the targets' mean."""
     weight = rows.weight[:, None] * rows.observed
     centre = np.sum(weight * rows.y, axis=0) / weight.sum(axis=0)
     variance = np.sum(weight * (rows.y - centre) ** 2, axis=0) / weight.sum(axis=0)
@@ -67,6 +68,7 @@ def _beats_mean(fitted: FittedModel, rows: Batch) -> bool:
 
 
 def _beats_class_shares(fitted: FittedModel, rows: Batch, kl_weight: float) -> bool:
+    """Return whether a classifier without held-out predictions does clearly better than the classes' shares."""
     shares = np.bincount(rows.y[:, 0].astype(int), rows.weight) / rows.weight.sum()
     # The objective may have paid only part of the KL, with which noise can look like a gain.
     with precision(np.float64):
@@ -81,7 +83,7 @@ def _beats_class_shares(fitted: FittedModel, rows: Batch, kl_weight: float) -> b
 
 
 def _beats_constant_when_held_out(predictions: HeldOutPredictions, rows: Batch, classifies: bool) -> bool:
-    """The constant is that of all rows, so it has a small lead."""
+    """Return whether held-out predictions beat a constant. That has seen all rows, so the margin can be small."""
     data = predictions.data
     if classifies:
         codes, shares = data.y[:, 0].astype(int), np.bincount(rows.y[:, 0].astype(int), rows.weight) / rows.weight.sum()
@@ -108,7 +110,7 @@ def _beats_constant_distribution(fitted: FittedModel, design: Design, trained: T
 
 
 def _by_precision(sites: Batch) -> Batch:
-    """A faint site's target may lie far out."""
+    """Weight the sites by their precision, since one that says little may have a target far out."""
     return sites._replace(weight=sites.weight / (1 + sites.known_variance[:, 0]))
 
 

@@ -27,7 +27,7 @@ class PerRow(NamedTuple):
     event: Any = None
 
     def split(self, frame: pl.DataFrame, targets: Sequence[str] = ()) -> tuple[pl.DataFrame, "PerRow"]:
-        """The frame's inputs, and the arguments with a column for each name. The time stays an input."""
+        """Return the frame's inputs, and these arguments with each name replaced by its column. A time stays in."""
         names = {
             kind: resolve_name(name, frame.columns) for kind, name in self._asdict().items() if isinstance(name, str)
         }
@@ -38,6 +38,8 @@ class PerRow(NamedTuple):
 
 @dataclass(frozen=True)
 class _Files:
+    """A table on disk. It gives a sample as a `Dataset`, and is that sample's `Stream` if it has more rows."""
+
     scan: Scan
     targets: list[str]
     extras: PerRow  # columns' names
@@ -84,6 +86,7 @@ class _Files:
 def read_dataset(
     X: Any, y: Any, extras: PerRow, *, classifies: bool, image_shape: tuple[int, ...], reading_rules: Contents | None
 ) -> Dataset:
+    """Parse the arguments of `fit`. If X is a large file, the result is a sample with a stream of all its rows."""
     if not isinstance(X, str | os.PathLike | TableFiles | Scan):
         event_column = extras.event if isinstance(extras.event, str) else getattr(extras.event, "name", None)
         if any(isinstance(name, str) for name in extras):

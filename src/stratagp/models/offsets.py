@@ -1,4 +1,4 @@
-"""The inputs that a stack's components do not see, since the user has said how they act."""
+"""The effects of monotone inputs and of a row's size. The members of the default model do not see those inputs."""
 
 from collections.abc import Callable
 
@@ -13,13 +13,13 @@ from stratagp.models.base import ByDraw
 
 
 class Offsets(Part):
-    """Nothing else in the model follows the monotone inputs, so its mean and all its quantiles keep to them."""
+    """What is added to the members' function. Nothing else sees the monotone inputs, so their directions hold."""
 
     visible: Float[np.ndarray, " width"]  # 1, or 0 for a hidden feature
     monotone: tuple[Monotone, ...]  # one for each output, if any
-    variance: PerOutput  # of those
+    variance: PerOutput  # of the monotone parts
     size: tuple[int, ...] = static_field()  # any feature that holds the logarithm of a row's size
-    takes_size: bool = static_field(default=False)  # whether the likelihood does. With no feature it is 1
+    takes_size: bool = static_field(default=False)  # whether the likelihood needs a size, which is 1 by default
     # The std of the logarithm of each draw's factor on the slopes beyond the training range.
     tail_std: float = 0.0
     # Whether the noise may follow the hidden features after all, since a symmetric one moves no mean.
@@ -45,7 +45,7 @@ class Offsets(Part):
         return x[:, list(self.size)] if self.size else 0 * x[:, :1]
 
     def applied_to(self, x: Rows, mean: ByDraw, variance: ByDraw, base_samples: np.ndarray) -> tuple[ByDraw, ByDraw]:
-        """From the components' marginals to the whole model's. Those of a noise GP stay as they are."""
+        """Add the monotone parts to the members' means and variances, and append any size as a further function."""
         if self.monotone:
             rest = (0, mean.shape[1] - len(self.monotone))
             mean = mean + np.pad(self(x, base_samples), ((0, 0), rest, (0, 0)))

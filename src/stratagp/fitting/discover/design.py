@@ -47,6 +47,8 @@ def group_numbers(data: Dataset) -> Int[np.ndarray, " used"] | None:
 
 @dataclass(frozen=True, eq=False)
 class Design:
+    """The encoded rows, with their repeats merged, their groups and times, and anything that was taken off them."""
+
     measurements: Batch  # the rows as they were given, with a draw for each censored cell
     merged: Merged
     groups: Int[np.ndarray, " rows"] | None = None  # of the merged rows, as are the times
@@ -76,7 +78,7 @@ class Design:
     def of(
         cls, rows: Batch, data: Dataset, inputs: InputEncoder, targets: TargetEncoder, is_gaussian: bool, seed: int
     ) -> Self:
-        """`rows` are the used rows of `data`. Under Gaussian noise, repeats are averaged and groups get offsets."""
+        """Fill the censored cells of the used `rows` of `data`, and merge repeats. Gaussian ones are averaged."""
         used, design = data.used, replace(cls.independent(rows), categories=inputs.categories)
         groups, sets = group_numbers(data), np.arange(len(rows.x))
         if not (data.stream or inputs.image_shape):
@@ -145,7 +147,7 @@ class Design:
         return self.reduction.x if self.reduction else self.merged.rows.x
 
     def rows_among(self, is_seen: Bool[np.ndarray, " rows"]) -> Batch:
-        """The seen rows less their groups' offsets. The rest stay at weight zero, so that compiled code is shared."""
+        """Take the groups' offsets off the seen rows. The rest stay at weight 0, so that compiled code is shared."""
         rows = self.merged.rows
         y = rows.y.copy()
         for output, pilot in self.pilots.items():
@@ -172,19 +174,19 @@ class Design:
 
     @property
     def group_variance(self) -> Float[np.ndarray, " outputs"]:
-        """Between groups, for a new one. The training rows do not show it."""
+        """The variance of a new group's offset, which the training rows no longer show once theirs are taken off."""
         if not self.pilots:
             return 0 * self.merged.scatter
         return self.inflation * np.array([pilot.kernel.group_variance for pilot in self.pilots.values()])
 
     @property
     def unseen_variance(self) -> PerOutput:
-        """What a new measurement has beyond the noise of a training row."""
+        """The variance that a new measurement has on top of a training row's noise."""
         return self.merged.scatter + self.group_variance
 
     @property
     def numbers(self) -> list[int]:
-        """The features that are no category's."""
+        """The features that belong to no category."""
         return sorted(set(range(self.measurements.x.shape[1])).difference(*self.categories))
 
     def with_time_columns(self, inputs: InputEncoder) -> Self:
@@ -211,17 +213,20 @@ class Design:
 
     @property
     def has_pilots(self) -> bool:
-        """Whether a pilot GP had a hand in the training rows' targets."""
+        """Whether a pilot GP has changed or filled in any of the training targets."""
         return bool(self.pilots) or isinstance(self.impute, Imputer)
 
     @property
     def may_have_cliff(self) -> bool:
-        """A fold must not know the sides of its groups or times, and values drawn for a limit have their own gap."""
+        """Whether a cliff may be sought.
+
+        With groups or times, its sides would leak between the folds. Values drawn for a limit would mimic one.
+        """
         return self.held_out_unit == "rows" and not isinstance(self.impute, Imputer) and not self.reduction
 
     @property
     def sets(self) -> Int[np.ndarray, " rows"]:
-        """A number for each row, which those share that have the same offset, or lie in one stretch of time."""
+        """A label that is the same for rows whose errors go together: those of one group, or one stretch of time."""
         if self.clock and self.times is not None and not self.has_offsets:
             return np.searchsorted(np.quantile(self.times, np.linspace(0, 1, _N_STRETCHES + 1)[1:-1]), self.times)
         return self.groups if self.has_offsets and self.groups is not None else np.arange(len(self.merged.rows.x))

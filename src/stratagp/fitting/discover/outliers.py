@@ -176,9 +176,10 @@ def without_outliers(
 
 
 def stream_screen(sample: Batch, had_outliers: bool) -> Callable[[Batch, Cells], Batch]:
-    """Return a function that empties each streamed target whose error is twice the largest that the sample kept.
+    """Return a function that empties each streamed target whose error is far larger than any that the sample kept.
 
-    Errors are those of a pilot GP if the sample had outliers. Otherwise the target's mean will do, and costs nothing.
+    If the sample had outliers, errors are those of a pilot GP. If not, only a gross error need be caught, and the
+    distance from the target's mean shows that at no cost.
     """
     seen = zip(sample.y.T, sample.observed.T > 0, strict=True)
     pilots = [_pilot(sample.x, y, is_seen)[0] for y, is_seen in seen if had_outliers]
@@ -187,7 +188,8 @@ def stream_screen(sample: Batch, had_outliers: bool) -> Callable[[Batch, Cells],
         means = np.transpose([by_blocks(gp.mean, rows.x) for gp in pilots]) if pilots else 0
         return np.abs(rows.y - means) * rows.observed
 
-    limits = 2 * sizes(sample).max(axis=0)
+    largest = sizes(sample).max(axis=0)
+    limits = np.where(largest > 0, (2 if had_outliers else 10) * largest, np.inf)
 
     def screened(rows: Batch, censoring: Cells) -> Batch:
         is_kept = (sizes(rows) <= limits + 4 * np.sqrt(rows.known_variance)) | (censoring != 0)

@@ -20,7 +20,7 @@ from stratagp.encoding.number_column import NumberColumn
 from stratagp.encoding.values import number_values, seconds_of
 from stratagp.fitting.discover.special_days import with_special_days
 
-_USUAL_CODE = re.compile(r"-?(0|9+)|-1")
+_USUAL_CODE = re.compile(r"-?(0|99+)|-1|-9")
 _FEWEST_ROWS, _MOST_TARGETS = 20, 4
 
 
@@ -71,11 +71,12 @@ def _with_codes(column: NumberColumn, values: Column, x: Rows, targets: Cells) -
 def _is_sorted_along(values: Column, y: Column) -> bool:
     """Whether the values number the rows, and y is sorted along them, either as a whole or batch by batch."""
     values, y = values[rows := ~np.isnan(values + y)], y[rows]
-    if len(y) < _FEWEST_ROWS or np.any(values % 1):
+    # The numbers may start again in each batch, but a factor's levels come round more often than a few times.
+    if len(y) < _FEWEST_ROWS or np.any(values % 1) or (n_distinct := len(np.unique(values))) < len(y) / 4:
         return False
     if np.mean(np.abs(np.diff(values)) == 1) < 0.8:
         # The rows may have been shuffled, or thinned, since they were numbered.
-        if np.ptp(values) > 3 * len(values) or len(np.unique(values)) < len(values):
+        if np.ptp(values) > 3 * len(values) or n_distinct < len(values):
             return False
         y = y[np.argsort(values)]
 
@@ -96,14 +97,15 @@ def _is_explained(others: Rows, y: Column) -> bool:
 
 
 def _revised_number(
-    column: NumberColumn, values: Column, x: Rows, targets: Cells, data: Dataset
+    column: NumberColumn, values: Column, x: Rows, targets: Cells, order: Column | None
 ) -> tuple[Encoder, str]:
-    """Return a numeric column's encoder, and a warning if there is anything to say about it."""
-    name, y = quoted(column.name), data.targets[data.counts, 0]
-    if data.times is None and x.shape[1] > column.width and _is_sorted_along(values, y):
+    """Return a numeric column's encoder, and any warning. `order` is the target by which the rows may be sorted."""
+    name = quoted(column.name)
+    if order is not None and x.shape[1] > column.width and _is_sorted_along(values, order):
         message = f"Column {name} counts the rows, which are sorted by the target, so it gives the target away. "
         # If nothing else explains the target, it may be a total that truly grows with the count.
-        if any(_is_explained(np.delete(x, column.features, axis=1), each) for each in targets.T):
+        others = np.delete(x, column.features, axis=1)
+        if not column.repeats and any(_is_explained(others, y) for y in targets.T):
             return LeftOut(column.name, ROW_ID), message + "It is left out. To forecast along it, give it as the time."
         return column, message + "Drop it, unless it is a real input."
     column = _with_codes(column, values, x, targets)
@@ -127,13 +129,16 @@ def revised_columns(
     if not data.counts.all():
         cells, x = cells.take(np.flatnonzero(data.counts)), x[data.counts]
     targets = data.targets[data.counts]
+    order = targets[:, 0] if data.times is None else None
     if data.labels is not None:
         targets = np.where(np.isnan(targets), np.nan, targets == np.arange(max(len(data.labels) - 1, 1)))
     targets, columns, findings = targets[:, :_MOST_TARGETS], [], []
+    # Reading a column again takes time, and a flag, with only two values, has nothing to revise.
+    is_flag = np.all((x == x.min(axis=0)) | (x == x.max(axis=0)), axis=0)
     for column in inputs.columns:
-        if isinstance(column, NumberColumn) and column.name not in monotone:
+        if isinstance(column, NumberColumn) and column.name not in monotone and not is_flag[column.features[0]]:
             values = number_values(cells.column(places[column.name]), column.name)
-            column, message = _revised_number(column, values, x, targets, data)
+            column, message = _revised_number(column, values, x, targets, order)
             if message:
                 warnings.warn(message, DataWarning, stacklevel=6)
                 findings.append(message)

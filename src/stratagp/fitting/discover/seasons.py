@@ -35,7 +35,7 @@ _MEMORIES = [
 
 
 def _series(rows: Batch, features: tuple[int, ...]) -> tuple[Column, Column]:
-    """The distinct times, and at each the mean of the target less the linear effect of the other inputs."""
+    """Return the distinct times, and at each the mean of the target less the linear effect of the other inputs."""
     time, others = rows.x[:, features[0]], np.delete(rows.x, features, axis=1)
     weight = np.sqrt(rows.weight / (1 + rows.known_variance[:, 0]))
     known = np.c_[others, rows.x[:, features], np.ones(len(time))] * weight[:, None]
@@ -47,6 +47,8 @@ def _series(rows: Batch, features: tuple[int, ...]) -> tuple[Column, Column]:
 
 @dataclass(frozen=True, eq=False)
 class _Regression:
+    """A series as a trend, seasons and jumps in its level, with errors that follow one of `_MEMORIES`."""
+
     times: Column
     y: Column
     seasons: tuple[tuple[float, int], ...] = ()  # each one's period, and its number of harmonics
@@ -54,38 +56,40 @@ class _Regression:
 
     @property
     def harmonics(self) -> tuple[Column, Column]:
-        """Their periods and orders."""
+        """The period and the order of each harmonic of the seasons."""
         pairs = [(period / order, order) for period, count in self.seasons for order in range(1, count + 1)]
         periods, orders = np.reshape(pairs, (-1, 2)).T
         return periods, orders
 
     def _whitened(self, values: np.ndarray, memory: int) -> np.ndarray:
+        """Filter the values so that errors with this memory would be independent."""
         from scipy.signal import lfilter  # Importing it takes 0.3 s, and few fits need it.
 
         return lfilter(*_MEMORIES[memory][::-1], values, axis=0)[2:]
 
     @cached_property
     def _columns(self) -> Rows:
-        """The waves come last."""
+        """The design matrix: the trend, a step at each shock, and then the seasons' waves."""
         times = self.times
         trend = np.c_[np.ones(len(times)), times, bends(times, times[[len(times) // 2]]), times[:, None] > self.shocks]
         return np.c_[trend, waves(times, self.harmonics[0])]
 
     @cached_property
     def shape(self) -> Float[np.ndarray, " waves"]:
-        """The weights of the waves in the seasons, whose variance is then about 1."""
+        """The fitted weights of the waves, scaled so that their sum has a variance of about 1."""
         columns, y = self._whitened(self._columns, 1), self._whitened(self.y, 1)
         weights = np.linalg.lstsq(columns, y, rcond=1e-6)[0][3 + len(self.shocks) :]
         return weights / (np.linalg.norm(weights) / np.sqrt(2) + 1e-12)
 
     def _fit(self, memory: int) -> tuple[Rows, Column]:
-        """An orthonormal basis of the whitened columns, and the errors. The seasons may grow, but keep their shape."""
+        """Return an orthonormal basis of the whitened columns, and the errors. Seasons may grow in a fixed shape."""
         growth = [self.times * (self._columns[:, -len(self.shape) :] @ self.shape)] if self.seasons else []
         basis = np.linalg.qr(self._whitened(np.column_stack([self._columns, *growth]), memory))[0]
         y = self._whitened(self.y, memory)
         return basis, y - basis @ (y @ basis)
 
     def cost_with(self, memory: int) -> float:
+        """Return the Bayesian information criterion, in nats."""
         basis, errors = self._fit(memory)
         count, width = basis.shape
         variance = errors @ errors / max(count - width, 1e-9) + 1e-12
@@ -101,7 +105,7 @@ class _Regression:
         return self.cost_with(self.memory)
 
     def _peaks(self, fewest_turns: float, step: float) -> Column:
-        """The frequencies at which the errors have most power."""
+        """Return the frequencies at which the errors have most power."""
         span, errors = np.ptp(self.times), self._fit(1)[1]
         turns = np.arange(fewest_turns, min(span / step, 2 * len(errors)) / 2 + 0.1, 1 / _OVERSAMPLING)
         blocks = np.array_split(turns, 1 + len(turns) // 512)
@@ -116,7 +120,7 @@ class _Regression:
         return int(np.clip(min(period / step / 2 + 0.1, len(self.times) / 5), 1, _MOST_HARMONICS))
 
     def with_season(self, calendar: list[float]) -> tuple[float, "_Regression"]:
-        """The best one more, and its cost, which includes that of the search."""
+        """Add the best further season. Return the cost, with a charge for the search, and the regression."""
         span, step = np.ptp(self.times), np.median(np.diff(self.times))
         fewest_turns, tried = _FEWEST_FURTHER_TURNS if self.seasons else _FEWEST_TURNS, dict.fromkeys(calendar, 0.0)
 
@@ -146,7 +150,7 @@ class _Regression:
         )
 
     def with_shock(self) -> tuple[float, Self]:
-        """The best one more, or the best pair, which is a slump. The last few rows cannot show a new level."""
+        """Add the best further shock, or the pair that makes a slump. The last few rows cannot show a new level."""
         edges = ((self.times[1:] + self.times[:-1]) / 2)[2 : -3 : -(-len(self.times) // _MOST_EDGES)]
         found = min(
             chain(*(self._with_shocks(edges, memory) for memory in {0, self.memory})), key=lambda each: each.cost
@@ -163,6 +167,7 @@ class _Regression:
         return [replace(self, shocks=(*self.shocks, *edges[places])) for places in best]
 
     def improved(self, calendar: list[float]) -> "_Regression":
+        """Add seasons and shocks for as long as each clearly lowers the cost."""
         options = [self.with_season(calendar)] if len(self.seasons) < _MOST_SEASONS else []
         options += [self.with_shock()] if len(self.shocks) < _MOST_SHOCKS else []
         cost, best = min(options, key=lambda pair: pair[0], default=(np.inf, self))
@@ -176,7 +181,7 @@ class _Regression:
 
 
 def find_seasons(rows: Batch, features: tuple[int, ...], calendar: list[float]) -> Seasons:
-    """Of the first target. `features` are the time's, and `calendar` has the periods that a date suggests."""
+    """Find the first target's seasons and shocks along the time's `features`. `calendar` has a date's periods."""
     found = _Regression(*_series(rows.take(rows.observed[:, 0] > 0), features))
     if len(found.times) >= _FEWEST_TIMES:
         found = found.improved(calendar)

@@ -22,7 +22,7 @@ from stratagp.encoding.text_column import TextColumn
 
 
 def _name_of(key: Any, names: Sequence[str], argument: str) -> str:
-    """By name or by position, which a model file holds as text."""
+    """Return the column that `key` names. It may be a position, which a model file holds as text."""
     is_position = isinstance(key, Integral) or (str(key).isdecimal() and key not in names)
     if isinstance(key, bool) or not (is_position or isinstance(key, str)):
         raise InputError(f"{argument} needs a column's name or position, not {quoted(key)}.")
@@ -36,7 +36,7 @@ def _name_of(key: Any, names: Sequence[str], argument: str) -> str:
 
 @dataclass(frozen=True)
 class Knowledge:
-    """As the user gave it."""
+    """The estimator's arguments that say what the user knows, as they were given."""
 
     monotonic_cst: Any = None
     circular: Any = None
@@ -45,7 +45,7 @@ class Knowledge:
     trials: Any = None
 
     def _periods(self, data: Dataset) -> tuple[dict[Any, float], float | None]:
-        """Of the inputs, and of the target."""
+        """Return the period of each circular input, and that of the target if it is circular."""
         given = {} if self.circular is None else self.circular
         if not (isinstance(given, Mapping) and all(isinstance(p, Real) and 0 < p < math.inf for p in given.values())):  # type: ignore[operator]
             raise InputError(f'circular must give names and positive periods, as in {{"wind": 360}}, not {given!r}.')
@@ -55,12 +55,12 @@ class Knowledge:
         return {key: p for key, p in periods.items() if key not in targets}, next(map(periods.get, targets), None)
 
     def target_arguments(self, data: Dataset) -> list[str]:
-        """Those that say what kind of number the target is."""
+        """Return the names of the given arguments that say what kind of number the target is."""
         given = {"exposure": self.exposure, "trials": self.trials, "a circular target": self._periods(data)[1]}
         return [name for name, value in given.items() if value is not None] + ["event"] * data.has_events
 
     def arguments(self, data: Dataset) -> list[str]:
-        """Those that only the default model can heed."""
+        """Return the names of the given arguments that only the default model can heed."""
         return ["monotonic_cst"] * (self.monotonic_cst is not None) + self.target_arguments(data)
 
     def check(self, data: Dataset, bounds: Any) -> None:
@@ -100,7 +100,7 @@ class Knowledge:
         return by_name
 
     def target_encoder(self, data: Dataset, counts: bool) -> Numbers | None:
-        """If one of the arguments settles it. With `counts`, amounts are refused."""
+        """Return the target's encoder if an argument settles its kind. With `counts`, fractions are refused."""
         if (period := self._periods(data)[1]) is not None:
             return Angles.with_period(data, period)
         if data.has_events:
@@ -111,7 +111,7 @@ class Knowledge:
         return (Amounts if are_amounts else Counts).fit(data)
 
     def directions(self, inputs: InputEncoder) -> dict[str, Float[np.ndarray, " width"]]:
-        """For each monotone input's name, the weights of the features in a score with which the target rises."""
+        """Return, for each monotone input, the weights of its features in a score with which the target rises."""
         given, found = {} if self.monotonic_cst is None else self.monotonic_cst, {}
         if not isinstance(given, Mapping):
             if np.shape(given) != (len(inputs.names),):

@@ -46,12 +46,13 @@ class Teacher:
         return lambda x: committee.by_member(x).mean.mean(axis=0)[:, 0]
 
     def changes(self, sign: Float[np.ndarray, " width"]) -> Column:
-        """Of the mean at some rows, when one input moves in its direction to where a like row has it."""
+        """Return how the mean changes at some rows when one input moves, in its direction, to a like row's value."""
         x = np.resize(self.rows.x, (max(len(self.rows.x), _N_PROBES), len(sign)))[: 5 * _N_PROBES]
         moved, mean = swapped(x, sign != 0, np.random.default_rng(self.seed))[:_N_PROBES], self.mean()
         return (mean(moved) - mean(x[:_N_PROBES])) * np.sign((moved - x[:_N_PROBES]) @ sign)
 
     def contradicts(self, changes: Column) -> bool:
+        """Return whether the changes go the wrong way by more than the teacher's uncertainty explains."""
         wrong = np.mean(np.minimum(changes, 0) ** 2) / 2
         return bool(wrong > _DOUBTED_SHARE * self.variance and wrong * self._precision.sum() > _DOUBTED_ROWS)
 
@@ -60,7 +61,7 @@ class Student:
     """The monotone part of one target."""
 
     def __init__(self, teacher: Teacher, directions: dict[str, np.ndarray], inducing: Rows) -> None:
-        """`inducing` points do not vary in the monotone inputs."""
+        """Fit a `Monotone` to the teacher. The `inducing` points must not vary in the monotone inputs."""
         changes = {name: teacher.changes(sign) for name, sign in directions.items()}
         self.teacher, x, design = teacher, teacher.rows.x, teacher.design
         self.contradicted = [name for name in directions if teacher.contradicts(changes[name])]

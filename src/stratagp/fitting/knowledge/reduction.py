@@ -57,6 +57,7 @@ def _first_likelihood(
 
 
 def _of_sites(rows: Batch, data: Dataset, inputs: InputEncoder, targets: TargetEncoder, seed: int) -> Design:
+    """Replace counts, amounts, lifetimes or two classes by Gaussian observations of their latent function."""
     size = next((column for column in inputs.columns if isinstance(column, SizeColumn)), None)
     features, censoring = size.features if size else (), targets.censoring(data)[data.used]
     visible, log_sizes = 1.0 - np.isin(np.arange(inputs.width), features), 0 * rows.y
@@ -84,6 +85,8 @@ def _of_sites(rows: Batch, data: Dataset, inputs: InputEncoder, targets: TargetE
 
 
 def _of_angles(rows: Batch, data: Dataset, inputs: InputEncoder, targets: Angles, seed: int) -> Design:
+    """Replace an angle by two targets, its cosine and its sine."""
+
     def on_the_circle(given: Batch, _: Cells | None = None) -> Batch:
         return Batch.of(given.x, np.c_[np.cos(given.y), np.sin(given.y)], given.weight)
 
@@ -97,6 +100,7 @@ def _of_angles(rows: Batch, data: Dataset, inputs: InputEncoder, targets: Angles
 def _less_directions(
     design: Design, directions: dict[str, np.ndarray], targets: TargetEncoder, plan: Plan, seed: int
 ) -> Design:
+    """Fit the monotone inputs' effect, take it off the targets, and hide those inputs from the rest of the fit."""
     merged, measured, earlier = design.merged.rows, design.measurements, design.reduction
     visible = (earlier.offsets.visible if earlier else 1.0) * ~np.any(list(directions.values()), axis=0)
     inducing = PseudoInputs.of(merged.x * visible, design.categories).draw(min(N_INDUCING, len(merged.x)), seed=seed)
@@ -148,6 +152,7 @@ def reduced_design(
     plan: Plan,
     seed: int,
 ) -> Design:
+    """Return the ordinary regression that remains once the user's knowledge has been used."""
     with one_blas_thread():
         if isinstance(targets, Angles):
             design = _of_angles(rows, data, inputs, targets, seed)
