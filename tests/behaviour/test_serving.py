@@ -72,7 +72,7 @@ def test_the_default_model_is_smooth_across_the_borders_between_experts():
 
     def experts_at(x):
         rows = propagate(committee.members[0].weights, committee.columns(model.fitted_.encode(x)))[0]
-        return committee.members[0].cells.gates(rows) > 0
+        return (cells := committee.members[0].cells).gates(rows.places @ cells.axes) > 0
 
     borders = np.flatnonzero(np.any(np.diff(experts_at(line), axis=0), axis=1))
     assert len(borders) >= 2

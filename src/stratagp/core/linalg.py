@@ -20,7 +20,7 @@ def product(left: Float[Array, "n k"], right: Float[Array, "k m"]) -> Float[Arra
     return _jax_versions().product(left, right) if in_jax(left, right) else np.matmul(left, right)
 
 
-def left_factor(a: Float[Array, "*batch n width"], shift: float = 0.0) -> Float[Array, "*batch n width+2"]:
+def left_factor(a: Float[Array, "*batch n width"], shift: Array = 0.0) -> Float[Array, "*batch n width+2"]:
     """Return [a, |a|² + shift, 1]. Its product with `right_factor(b)` is |a - b|² + shift, for each pair of rows."""
     norms = xp.vecdot(a, a)[..., None]
     return xp.concatenate([a, norms + shift, xp.ones_like(norms)], axis=-1)

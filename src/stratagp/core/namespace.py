@@ -57,6 +57,18 @@ def stop_gradient(array: Array) -> Array:
     return import_module("jax.lax").stop_gradient(array) if in_jax(array) else array
 
 
+def sine(angles: Array) -> Array:
+    """Return the sines. Many in float64 go by the half angle's tangent, which NumPy vectorises, unlike the sine."""
+    if not (isinstance(angles, np.ndarray) and angles.dtype == np.float64 and angles.size > 512):
+        return xp.sin(angles)
+    tangents = np.tan(0.5 * angles)
+    denominators = tangents * tangents
+    denominators += 1
+    tangents /= denominators
+    tangents *= 2
+    return tangents
+
+
 def softmax(logits: Array, axis: int) -> Array:
     odds = xp.exp(logits - stop_gradient(xp.max(logits, axis=axis, keepdims=True)))
     return odds / xp.sum(odds, axis=axis, keepdims=True)

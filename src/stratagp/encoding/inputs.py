@@ -16,6 +16,7 @@ from stratagp.encoding.columns import CONSTANT, RowCount, is_more_common
 from stratagp.encoding.frames import Inputs, view_inputs
 from stratagp.encoding.learning import ROW_FORMAT, Column, learn_column, learn_pixels, with_shared_scale
 from stratagp.encoding.number_column import standardise
+from stratagp.encoding.plain_cells import plain_row
 from stratagp.encoding.validation import Stored
 from stratagp.encoding.values import refuse_infinity
 
@@ -129,6 +130,8 @@ class InputEncoder(Stored):
         A gap is an empty cell in a column that had none in training. It is NaN with `keep_gaps`, and else the mean.
         """
         inputs, places = self.locate(X, self._used_names)
+        if inputs.shape[0] == 1 and (row := plain_row(self._used, X, places)) is not None:
+            return row
         encoded = np.zeros((inputs.shape[0], self.width))
         if inputs.matrix is not None and self._number_plan is not None:
             empties = self._encode_matrix(inputs.matrix, self._number_plan, encoded)

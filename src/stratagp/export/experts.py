@@ -20,7 +20,7 @@ class _Members(ReadyMembers):
         if n_rows <= FEW_ROWS:
             return super().mixed(queries, gates)
         by_expert = gates.mT.reshape(-1, n_rows)
-        flat = Queries(*(part.reshape(n_members * n_rows, -1) for part in queries))
+        own = queries.own.reshape(n_members * n_rows, -1)
         used: Any = np.flatnonzero(gates.max(axis=1))
         count = used.result_of("Size", [used], integers(0))
 
@@ -28,11 +28,12 @@ class _Members(ReadyMembers):
             expert = gathered(used, turn)
             rows = np.flatnonzero(shares := gathered(by_expert, expert))
             owners = rows + gathered(np.arange(n_members).repeat(n_experts) * n_rows, expert)
-            values = gathered(shares, rows)[:, None] * self.experts.take(expert)(flat.take(owners))
+            paired = Queries(gathered(queries.shared, rows), gathered(own, owners))
+            values = gathered(shares, rows)[:, None] * self.experts.take(expert)(paired)
             changes = [owners[:, None], gathered(total, owners) + values]
             return [turn + 1 < count, total.result_of("ScatterND", [total, *changes], total.example)]
 
-        zeros = 0 * flat.prior + np.zeros(self.experts.coefficients.shape[-1] + 1)
+        zeros = 0 * own[:, :1] + np.zeros(self.experts.coefficients.shape[-1] + 1)
         return loop(step, [zeros], len(by_expert))[0].reshape(n_members, n_rows, -1)
 
 
@@ -41,9 +42,9 @@ def with_recorded_members(graph: Graph, committee: Committee) -> Committee:
 
     def recorded(members: ReadyMembers) -> _Members:
         # These are most of the file. The rough kernel that sees them is well conditioned, and bears float32.
-        steps = members.experts.steps.astype(np.float32)
+        steps = members.experts.shared_steps.astype(np.float32)
         stored: Any = Symbol(graph, graph.constant(steps), steps)
-        experts = members.experts._replace(steps=stored)
-        return _Members(members.weights, members.cells, experts)
+        experts = members.experts._replace(shared_steps=stored)
+        return _Members(members.weights, members.cells, experts, members.sizes)
 
     return replace(committee, prepared=tuple(map(recorded, committee.prepared or ())))

@@ -20,6 +20,7 @@ from stratagp.core.parameters import find_parts, parts_needing_jax
 from stratagp.encoding.category_column import CategoryColumn
 from stratagp.encoding.columns import ColumnEncoder
 from stratagp.encoding.declared_columns import SizeColumn
+from stratagp.encoding.plain_cells import encoded_cells
 from stratagp.encoding.targets import Labels
 from stratagp.export.control import branch, for_all_rows
 from stratagp.export.graph import Graph, described
@@ -28,7 +29,6 @@ from stratagp.export.predictions import Predictions
 from stratagp.export.symbol import Symbol, integers
 from stratagp.fitted import FittedModel
 from stratagp.fitted.class_sets import threshold_at
-from stratagp.fitted.function import encoded_cells
 from stratagp.gp.deep.algebra import gathered
 from stratagp.layers import LatentLayer
 from stratagp.models import DeepGP

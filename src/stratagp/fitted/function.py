@@ -1,6 +1,6 @@
 """A regression as a plain function of one row, for solvers and for single predictions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from stratagp.core.arrays import pad_rows, row_blocks
 from stratagp.core.tape import Tape
 from stratagp.encoding import ColumnEncoder, as_frame
 from stratagp.encoding.declared_columns import SizeColumn
-from stratagp.encoding.number_column import standardise
+from stratagp.encoding.plain_cells import encoded_cells
 from stratagp.fitted.model import FittedModel
 from stratagp.models import Predictor
 from stratagp.models.collapsed import CollapsedGP
@@ -26,32 +26,6 @@ from stratagp.models.predictive import in_units, shaped, summary
 _MOST_DIRECTIONS = 16
 # Of central differences, in standard deviations of an input.
 _STEP = 1e-4
-
-
-def encoded_cells(columns: Sequence[Any], cells: Rows, places: Mapping[str, int], given: Mapping[str, Rows]) -> Rows:
-    """Encode rows as `InputEncoder.transform` does, by array operations alone, so that they can be recorded.
-
-    Args:
-        columns: those that the model uses.
-        cells: the raw numbers.
-        places: each column's place among the cells.
-        given: the features of the columns that are encoded already.
-
-    Returns:
-        The rows' features, with NaN for a gap.
-    """
-    numeric = [column for column in columns if column.name not in given]
-    # These go together, since a row's time goes by the number of operations.
-    plain = [column for column in numeric if column.kind == "number" and column.width == 1 and not column.outliers]
-    centres, scales = np.reshape([(column.centre, column.scale) for column in plain], (-1, 2)).T
-    parts = [standardise(cells[:, [places[column.name] for column in plain]], centres, scales)]
-    for column in (others := [column for column in columns if column not in plain]):
-        if column.name in given:
-            parts.append(given[column.name])
-        else:
-            features, is_empty, *_ = column.encode_numbers(cells[:, places[column.name]])
-            parts.append(features if column.n_empty else np.where(is_empty[:, None], np.nan, features))
-    return np.hstack(parts)[:, np.argsort([feature for column in plain + others for feature in column.features])]
 
 
 def _moments(fitted: FittedModel, with_std: bool, x: Rows) -> Float[np.ndarray, "moments rows outputs"]:

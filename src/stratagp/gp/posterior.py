@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from stratagp.common.shapes import Cells, Column, Rows
 from stratagp.core.arrays import by_blocks
+from stratagp.core.namespace import sine
 from stratagp.core.parameters import Part, replace, to_numpy
 from stratagp.gp.kernel import (
     TILE_CELLS,
@@ -156,7 +157,7 @@ class Posterior(Part):
 
         def features(x: Rows) -> Matrix:
             scaled = self.scaled(x)
-            heights = np.sqrt(2 * kernel.variance / _N_WAVES) * np.cos(scaled.stationary @ waves + phases)
+            heights = np.sqrt(2 * kernel.variance / _N_WAVES) * sine(scaled.stationary @ waves + (phases + np.pi / 2))
             inherited = self.multiple * of_other(x[:, : other.x.shape[1]]) if other and of_other else x[:, :0]
             return np.c_[heights, scaled.linear, np.ones(len(x)), inherited]
 

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from stratagp.core.arrays import row_blocks
 from stratagp.gp.deep.algebra import scattered_sums
 from stratagp.gp.deep.columns import Basis
-from stratagp.gp.deep.layers import Features, propagate
+from stratagp.gp.deep.layers import propagate
 from stratagp.gp.deep.weights import Weights
 from stratagp.gp.kernel import squared_distances
 
@@ -48,9 +48,9 @@ class Cells(NamedTuple):
         along = centres @ (axes := _principal_axes(centres))
         return cls(axes, -2 * along.T, np.vecdot(along, along)[None], reach[None])
 
-    def gates(self, rows: Features) -> Float[np.ndarray, "*members rows experts"]:
-        """Return each expert's weight at each row."""
-        distances = rows.places @ self.axes @ self.centres + self.norms
+    def gates(self, along: Float[np.ndarray, "*members rows axes"]) -> Float[np.ndarray, "*members rows experts"]:
+        """Return each expert's weight at each row, given the rows' places times the `axes`."""
+        distances = along @ self.centres + self.norms
         gates = gate(distances - distances.min(axis=-1, keepdims=True), self.reach)
         return gates / gates.sum(axis=-1, keepdims=True)
 

@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from stratagp.core.arrays import Array
 from stratagp.core.linalg import left_factor, right_factor
-from stratagp.core.namespace import xp
+from stratagp.core.namespace import sine, xp
 from stratagp.gp.deep.algebra import total
 from stratagp.gp.deep.layers import Features, Matrix
 from stratagp.gp.deep.weights import Weights
@@ -100,11 +100,11 @@ def random_features(w: Weights, generator: np.random.Generator, count: int = 512
         generator.normal(size=(w[scales].size, count)) / np.sqrt(generator.chisquare(5, count))
         for scales in ("smooth_scales", "step_scales")
     )
-    phases = generator.uniform(0, 2 * np.pi, 2 * count)
+    phases = generator.uniform(0, 2 * np.pi, 2 * count) + np.pi / 2
     heights = np.sqrt(2 / count * np.repeat([w["smooth_variance"].item(), w["step_variance"].item()], count))
 
     def of_rows(a: Features) -> Matrix:
-        waves = np.cos(np.hstack([a.smooth @ smooth, a.steps @ steps]) + phases)
+        waves = sine(np.hstack([a.smooth @ smooth, a.steps @ steps]) + phases)
         return np.hstack([a.amplitude * heights * waves, with_constant(a.linear)])
 
     return of_rows

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from stratagp.core.arrays import Array
-from stratagp.core.namespace import xp
+from stratagp.core.namespace import sine, xp
 from stratagp.gp.deep.algebra import gathered, scattered_sums, total
 from stratagp.gp.deep.columns import RANK_SCALE, Basis
 from stratagp.gp.deep.weights import Weights
@@ -21,6 +21,7 @@ Matrix = Float[Array, "*batch rows _"]
 
 # The logarithms of the noise and of the signal's variance stay within this distance of their usual values.
 _HEAD_LIMIT = 3.0
+STEP_WEIGHT = 0.5  # of the step features in a row's place
 
 
 class Features(NamedTuple):
@@ -39,7 +40,7 @@ class Features(NamedTuple):
     @property
     def places(self) -> Matrix:
         """Coordinates in which rows that the kernel takes for neighbours lie close together."""
-        return xp.concatenate([self.smooth, 0.5 * self.steps], axis=-1)
+        return xp.concatenate([self.smooth, STEP_WEIGHT * self.steps], axis=-1)
 
 
 def _joined(*parts: Matrix) -> Matrix:
@@ -69,8 +70,15 @@ def looked_up(table: Float[Array, "*batch levels width"], levels: Int[Array, "*b
     return gathered(table.reshape(-1, table.shape[-1]), starts + levels).sum(axis=-2)
 
 
-def propagate(w: Weights, basis: Basis) -> tuple[Features, Callable[[Features], Weights]]:
+def shared_steps(basis: Basis, n_ramps: int) -> Matrix:
+    """Return the first step features, before their scales. They are the same for all members."""
+    return _joined(_ramps(basis.ranks, n_ramps), basis.scores[..., basis.ranks.shape[-1] :])
+
+
+def propagate(w: Weights, basis: Basis, with_shared: bool = True) -> tuple[Features, Callable[[Features], Weights]]:
     """Pass rows through the layers, for one draw `w` of the weights.
+
+    Without `with_shared`, the step features lack the `shared_steps`, and there is no gradient.
 
     Returns:
         The rows' features, and a function from a gradient with respect to them to one with respect to the weights.
@@ -93,7 +101,7 @@ def propagate(w: Weights, basis: Basis) -> tuple[Features, Callable[[Features], 
     for layer in range(depth):
         inputs = _joined(columns, units)
         angles = inputs @ w[f"frequencies{layer}"] + w[f"phases{layer}"]
-        waves = xp.sin(angles)
+        waves = sine(angles)
         outputs = waves @ w[f"waves{layer}"] + inputs @ w[f"slopes{layer}"]
         units = outputs[..., n_outputs + 2 :]
         passes.append((inputs, angles, waves))
@@ -101,10 +109,10 @@ def propagate(w: Weights, basis: Basis) -> tuple[Features, Callable[[Features], 
     noise = w["noise"] * xp.exp(_HEAD_LIMIT * heads[..., :1])
 
     of_levels = embedded[..., :n_outputs] + basis.effects[..., :-1]
-    smooth, steps = _joined(columns, units), _joined(ramps, others, units)
+    smooth, steps = _joined(columns, units), _joined(ramps, others, units) if with_shared else units
     features = Features(
         smooth * w["smooth_scales"],
-        steps * w["step_scales"],
+        steps * w["step_scales"][..., w["step_scales"].shape[-1] - steps.shape[-1] :],
         basis.linear * w["linear_scales"],
         w["bias"] + basis.linear @ w["trends"] + outputs[..., :n_outputs] + of_levels,
         noise,

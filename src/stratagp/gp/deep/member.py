@@ -63,7 +63,7 @@ class Member(Part):
 
         def of_rows(basis: Basis) -> Float[np.ndarray, "rows features"]:
             rows = propagate(w, basis)[0]
-            gates, features = cells.gates(rows), of_prior(rows)
+            gates, features = cells.gates(rows.places @ cells.axes), of_prior(rows)
             for number, served in nonzero_gates(gates):
                 sites, coefficients = of_expert(number)
                 across = gates[served, number, None] * covariance(w, rows.take(served), sites)[0]

@@ -15,12 +15,13 @@ from stratagp.gp.deep.columns import Basis, Columns
 from stratagp.gp.deep.division import Cells, nonzero_gates
 from stratagp.gp.deep.experts import first, variance, whitener
 from stratagp.gp.deep.kernel import SHIFT, matern_terms, prior_variance, with_constant
-from stratagp.gp.deep.layers import Features, looked_up, propagate
+from stratagp.gp.deep.layers import STEP_WEIGHT, looked_up, propagate, shared_steps
 from stratagp.gp.deep.member import Member
 from stratagp.gp.deep.objective import least_noise
 from stratagp.gp.deep.weights import Weights
 from stratagp.gp.kernel import TILE_CELLS
 
+Gates = Float[np.ndarray, "members rows experts"]
 LastLayer = Float[np.ndarray, "*members rows outputs+1"]  # its mean, and then its variance
 
 # Up to so many rows, the calls to NumPy cost more than their arithmetic, so all members share each call.
@@ -36,28 +37,23 @@ class Marginals(NamedTuple):
 
 
 class Queries(NamedTuple):
-    """New rows, in the form in which an expert multiplies them by its matrices."""
+    """New rows, in the form in which an expert multiplies them by its matrices.
 
-    smooth: Float[np.ndarray, "*members rows smooth+2"]  # see `left_factor`
-    steps: Float[np.ndarray, "*members rows steps+2"]
-    linear: Float[np.ndarray, "*members rows linear+1"]
-    amplitude: Float[np.ndarray, "*members rows 1"]
-    prior: Float[np.ndarray, "*members rows 1"]  # the variance of the last layer
+    Most of the step features are the same for all members, so they are held once, and an expert applies their scales.
+    """
 
-    @classmethod
-    def of(cls, w: Weights, rows: Features) -> Self:
-        factors = left_factor(rows.smooth, SHIFT), left_factor(rows.steps, SHIFT)
-        return cls(*factors, with_constant(rows.linear), rows.amplitude, prior_variance(w, rows))
-
-    def take(self, rows: Any) -> "Queries":
-        return Queries(*(gathered(part, rows) for part in self))
+    shared: Float[np.ndarray, "rows shared"]  # see `shared_steps`
+    # The `left_factor` of the smooth features and of the other step features, the linear features with the constant,
+    # the amplitude, and the prior variance. One array takes less time to gather than five.
+    own: Float[np.ndarray, "*members rows own"]
 
 
 class ReadyExperts(NamedTuple):
     """One expert or several, with the points' amplitudes and the kernel's smooth variance folded into the matrices."""
 
     smooth: Float[np.ndarray, "*experts smooth+2 points"]  # see `right_factor`
-    steps: Float[np.ndarray, "*experts steps+2 points"]
+    shared_steps: Float[np.ndarray, "*experts shared points"]  # the same for the step features, in two parts
+    own_steps: Float[np.ndarray, "*experts units+2 points"]
     step_ratio: Float[np.ndarray, "*experts 1 1"]  # the kernel's step variance over its smooth variance
     coefficients: Float[np.ndarray, "*experts points outputs"]
     whitener: Float[np.ndarray, "*experts sites sites"]  # transposed
@@ -65,14 +61,16 @@ class ReadyExperts(NamedTuple):
     exponent: Float[np.ndarray, "*experts 1 1"]
 
     @classmethod
-    def of(cls, member: Member, columns: Columns) -> Self:
+    def of(cls, member: Member, columns: Columns, n_shared: int) -> Self:
         w, n_sites, ones = member.weights, member.site_noise.shape[1], np.ones((len(member.held), 1, 1))
         points = propagate(w, columns(member.points))[0].take(member.held)
         of_sites = whitener(w, first(points, n_sites), member.site_noise).mT
         sizes, linear = w["smooth_variance"] * points.amplitude, with_constant(points.linear).mT
+        steps = right_factor(points.steps)
         return cls(
             right_factor(points.smooth),
-            right_factor(points.steps),
+            steps[:, :n_shared] * w["step_scales"][:, :n_shared].T,
+            steps[:, n_shared:],
             ones * w["step_variance"] / w["smooth_variance"],
             sizes * member.coefficients,
             sizes[:, :n_sites] * of_sites,
@@ -83,13 +81,23 @@ class ReadyExperts(NamedTuple):
     def take(self, experts: Any) -> "ReadyExperts":
         return ReadyExperts(*(gathered(part, experts) for part in self))
 
+    def trimmed(self, size: int) -> "ReadyExperts":
+        """Return the expert without the padding after its first `size` points."""
+        factors = (part[..., :size] for part in self[:3])
+        n_sites, n_outputs = min(size, self.whitener.shape[-1]), self.coefficients.shape[-1]
+        whitener, linear = self.whitener[:n_sites, :n_sites], self.linear[:, : n_outputs + n_sites]
+        return ReadyExperts(*factors, self.step_ratio, self.coefficients[:size], whitener, linear, self.exponent)
+
     def __call__(self, rows: Queries) -> LastLayer:
-        terms = matern_terms(rows.smooth @ self.smooth, rows.steps @ self.steps)
-        across, linear = terms.smooth + self.step_ratio * terms.steps, rows.linear @ self.linear
-        n_outputs, n_sites = self.coefficients.shape[-1], self.whitener.shape[-1]
-        mean = rows.amplitude * (across @ self.coefficients) + linear[..., :n_outputs]
-        white = rows.amplitude * (across[..., :n_sites] @ self.whitener) + linear[..., n_outputs:]
-        return np.concatenate([mean, variance(rows.prior, white, self.exponent)], axis=-1)
+        own, n_outputs, n_sites = rows.own, self.coefficients.shape[-1], self.whitener.shape[-1]
+        steps_end = (smooth_end := self.smooth.shape[-2]) + self.own_steps.shape[-2]
+        step_squares = rows.shared @ self.shared_steps + own[..., smooth_end:steps_end] @ self.own_steps
+        terms = matern_terms(own[..., :smooth_end] @ self.smooth, step_squares)
+        across, linear = terms.smooth + self.step_ratio * terms.steps, own[..., steps_end:-2] @ self.linear
+        amplitude, prior = own[..., -2:-1], own[..., -1:]
+        mean = amplitude * (across @ self.coefficients) + linear[..., :n_outputs]
+        white = amplitude * (across[..., :n_sites] @ self.whitener) + linear[..., n_outputs:]
+        return np.concatenate([mean, variance(prior, white, self.exponent)], axis=-1)
 
 
 def _stacked(arrays: Sequence[np.ndarray], fill: float = 0.0) -> np.ndarray:
@@ -106,16 +114,19 @@ class ReadyMembers:
 
     weights: Weights
     cells: Cells
-    experts: ReadyExperts  # member after member, with equally many for each
+    experts: ReadyExperts  # member after member, with equally many for each, and equally many points
+    sizes: tuple[int, ...]  # each member's own number of points in an expert
 
     @classmethod
     def of(cls, members: Sequence[Member], columns: Columns) -> Self:
-        weights = map_leaves(lambda *parts: np.stack(parts), *(member.weights for member in members))
+        w = map_leaves(lambda *parts: np.stack(parts), *(member.weights for member in members))
         axes, centres, norms, reach = zip(*(member.cells for member in members), strict=True)
         # A member with fewer experts gets cells that lie infinitely far away.
         cells = Cells(_stacked(axes), _stacked(centres), _stacked(norms, np.inf), _stacked(reach, 1.0))
-        tables = map(_stacked, zip(*(ReadyExperts.of(member, columns) for member in members), strict=True))
-        return cls(weights, cells, ReadyExperts(*(table.reshape(-1, *table.shape[2:]) for table in tables)))
+        n_shared = shared_steps(columns(members[0].points[:1]), w["warps"].shape[-1]).shape[1]
+        tables = map(_stacked, zip(*(ReadyExperts.of(member, columns, n_shared) for member in members), strict=True))
+        experts = ReadyExperts(*(table.reshape(-1, *table.shape[2:]) for table in tables))
+        return cls(w, cells, experts, tuple(member.held.shape[1] for member in members))
 
     @property
     def n_experts(self) -> int:
@@ -124,52 +135,63 @@ class ReadyMembers:
 
     def __call__(self, basis: Basis) -> Marginals:
         """Predict with each member."""
-        n_members = len(self.cells.reach)
         if isinstance(basis.scores, np.ndarray) and len(basis.scores) > FEW_ROWS:
-            each = [self._of_many_rows(member, basis) for member in range(n_members)]
-            mean, noise, last = map(np.stack, zip(*each, strict=True))
+            tile_rows = max(TILE_CELLS // max(self.experts.shared_steps.shape[1], 256), 64)
+            mean, noise, gates, shared, own = _by_tiles(self._before_experts, basis, tile_rows)
+            last = self._by_expert(Queries(shared, own), gates)
         else:
-            rows = propagate(self.weights, basis)[0]
-            mean, noise, queries = rows.mean, rows.noise, Queries.of(self.weights, rows)
-            last = self.experts(queries) if self.n_experts == 1 else self.mixed(queries, self.cells.gates(rows))
+            mean, noise, gates, shared, own = self._before_experts(basis)
+            last = (
+                self.experts(Queries(shared, own)) if self.n_experts == 1 else self.mixed(Queries(shared, own), gates)
+            )
         w = self.weights
-        of_f = w["gain"] ** 2 * last[..., -1:] + looked_up(w["level_variances"], basis.levels) + basis.effects[:, -1:]
-        return Marginals(mean + w["gain"] * last[..., :-1], of_f, w["noise_factor"] * noise + least_noise(w))
+        of_levels = looked_up(w["level_variances"], basis.levels) + basis.effects[:, -1:]
+        of_f, noise = w["gain"] ** 2 * last[..., -1:] + of_levels, w["noise_factor"] * noise + least_noise(w)
+        return Marginals(mean + w["gain"] * last[..., :-1], of_f, noise)
 
-    def mixed(self, queries: Queries, gates: Float[np.ndarray, "members rows experts"]) -> LastLayer:
+    def _before_experts(self, basis: Basis) -> tuple[np.ndarray, ...]:
+        """Return the hidden layer's mean and noise, the experts' gates, and the two parts of the `Queries`."""
+        w, rows = self.weights, propagate(self.weights, basis, with_shared=False)[0]
+        shared = shared_steps(basis, w["warps"].shape[-1])
+        scales = w["step_scales"][..., : shared.shape[1]].mT
+        steps = left_factor(rows.steps, SHIFT + shared**2 @ scales**2)
+        parts = left_factor(rows.smooth, SHIFT), steps, with_constant(rows.linear), rows.amplitude
+        own = np.concatenate([*parts, prior_variance(w, rows)], axis=-1)
+        # The shared features' axes lie between those of the smooth features and those of the hidden units.
+        start, axes = rows.smooth.shape[-1], self.cells.axes
+        of_own = np.concatenate([axes[:, :start], axes[:, start + shared.shape[1] :]], axis=1)
+        along = rows.places @ of_own + shared @ (STEP_WEIGHT * scales * axes[:, start : start + shared.shape[1]])
+        return rows.mean, rows.noise, self.cells.gates(along), shared, own
+
+    def mixed(self, queries: Queries, gates: Gates) -> LastLayer:
         """Return the weighted mean of the experts, from one batch of all pairs of a row and an expert with a weight."""
+        (n_members, n_rows, _), pairs = gates.shape, np.flatnonzero(gates)
         member, row, expert = np.indices(gates.shape).reshape(3, -1)
-        pairs, n_queries = np.flatnonzero(gates), gates.shape[0] * gates.shape[1]
-        owners = gathered(member * gates.shape[1] + row, pairs)
-        paired = Queries(*(part.reshape(n_queries, 1, -1) for part in queries)).take(owners)
+        owners, own = gathered(member * n_rows + row, pairs), queries.own.reshape(n_members * n_rows, 1, -1)
+        paired = Queries(gathered(queries.shared[:, None], gathered(row, pairs)), gathered(own, owners))
         values = self.experts.take(gathered(member * self.n_experts + expert, pairs))(paired)
-        shares = (np.arange(n_queries)[:, None] == owners) * gathered(gates.reshape(-1), pairs)
-        return (shares @ values[:, 0]).reshape(*gates.shape[:2], -1)
+        shares = (np.arange(n_members * n_rows)[:, None] == owners) * gathered(gates.reshape(-1), pairs)
+        return (shares @ values[:, 0]).reshape(n_members, n_rows, -1)
 
-    def _of_many_rows(self, member: int, basis: Basis) -> tuple[np.ndarray, np.ndarray, LastLayer]:
-        """Return one member's hidden mean and noise, and its last layer. Each expert takes its rows together."""
-        w, cells = map_leaves(lambda part: part[member], (self.weights, self.cells))
-
-        def of_rows(tile: slice) -> tuple[np.ndarray, ...]:
-            rows = propagate(w, basis.take(tile))[0]
-            return rows.mean, rows.noise, cells.gates(rows), *Queries.of(w, rows)
-
-        mean, noise, gates, *parts = _by_tiles(of_rows, len(basis.scores), TILE_CELLS // self.experts.steps.shape[1])
-        queries, last = Queries(*parts), np.zeros((len(mean), mean.shape[1] + 1))
-        for number, served in nonzero_gates(gates):
-            expert = self.experts.take(member * self.n_experts + number)
-            for tile in row_blocks(len(served), max(TILE_CELLS // 2 // len(expert.coefficients), 64)):
-                rows = served[tile]
-                last[rows] += gates[rows, number, None] * expert(queries.take(rows))
-        return mean, noise, last
+    def _by_expert(self, queries: Queries, gates: Gates) -> LastLayer:
+        """Return the weighted mean of the experts, each of which takes all of its rows together."""
+        last = np.zeros((*gates.shape[:2], self.experts.coefficients.shape[-1] + 1))
+        for member, (own, size) in enumerate(zip(queries.own, self.sizes, strict=True)):
+            for number, served in nonzero_gates(gates[member]):
+                expert = self.experts.take(member * self.n_experts + number).trimmed(size)
+                for tile in row_blocks(len(served), max(TILE_CELLS // 2 // size, 64)):
+                    rows = served[tile]
+                    values = expert(Queries(queries.shared.take(rows, axis=0), own.take(rows, axis=0)))
+                    last[member, rows] += gates[member, rows, number, None] * values
+        return last
 
 
-def _by_tiles(function: Callable[[slice], Sequence[np.ndarray]], n_rows: int, tile_rows: int) -> list[np.ndarray]:
+def _by_tiles(function: Callable[[Basis], Sequence[np.ndarray]], basis: Basis, tile_rows: int) -> list[np.ndarray]:
     """Call the function on a few rows at a time, so that its scratch arrays stay in the cache, and join the results."""
-    results: list[np.ndarray] = []
-    for tile in row_blocks(n_rows, max(tile_rows, 64)):
-        parts = function(tile)
-        results = results or [np.empty((n_rows, *part.shape[1:])) for part in parts]
+    n_rows, results = len(basis.scores), list[np.ndarray]()
+    for tile in row_blocks(n_rows, tile_rows):
+        parts = function(basis.take(tile))
+        results = results or [np.empty((*part.shape[:-2], n_rows, part.shape[-1])) for part in parts]
         for result, part in zip(results, parts, strict=True):
-            result[tile] = part
+            result[..., tile, :] = part
     return results
