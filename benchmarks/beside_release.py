@@ -1,9 +1,9 @@
-"""First fits, a million predictions and one served row, beside an earlier release. Run it on an idle machine.
+"""Fits and predictions beside an earlier release, CatBoost and SMT. Run it on an idle machine.
 
-python benchmarks/beside_release.py --release PYTHON --table FILE [--parts PART...]
+python benchmarks/beside_release.py --release CHECKOUT --table FILE [--parts PART...]
 
-PYTHON is an interpreter that has the release installed. The table's last column is its target. The two models that are
-fitted to 10,000 of its rows stay in --work, so that a second run is quicker.
+CHECKOUT is a folder with the release's source, as `git worktree add` makes it. The table's last column is its target.
+The two models that `models` fits to 10,000 of its rows stay in --work, for the parts that follow it.
 """
 
 import argparse
@@ -14,13 +14,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
+from scipy.stats import qmc
 from worker import least_seconds
 
+ROOT = Path(__file__).resolve().parents[1]
 FIT = "import polars as pl, stratagp; t = pl.read_csv('{}'); stratagp.DeepGPRegressor().fit(t.drop('y'), t['y'])"
 TIMED_FIT = """
 import polars as pl, stratagp, time
@@ -30,15 +33,22 @@ print(time.process_time() - began)
 """
 TIMED = """
 import polars as pl, statistics, stratagp, time
-stratagp.use_cpus({cpus})
+stratagp.use_cpus(1)
 model, rows = stratagp.load("{model}"), pl.read_parquet("many.parquet")[:{rows}]
-model.predict(rows[:1], return_std=True)
+model.predict(rows[:1], return_std={with_std})
 times = []
-for _ in range({repeats}):
-    began = time.perf_counter()
-    model.predict(rows, return_std=True)
-    times.append(time.perf_counter() - began)
+for repeat in range({repeats}):
+    began = time.process_time()
+    model.predict(rows, return_std={with_std})
+    times.append(time.process_time() - began)
 print(statistics.median(times))
+"""
+TIMED_EMULATOR = """
+import numpy as np, statistics, stratagp, time, timeit
+x, y, new = np.load("runs.npz").values()
+model = stratagp.DeepGPRegressor(likelihood="noise_free").fit(x, y)
+function = model.as_function() if hasattr(model, "as_function") else lambda row: model.predict(row[None])
+print(statistics.median(timeit.timeit(lambda: function(row), number=1, timer=time.thread_time) for row in new))
 """
 PEAK = """
 import resource, subprocess, sys
@@ -47,35 +57,36 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 """
 
 
-def seconds(python: str, *arguments: object, cache: str = "cache") -> float:
-    """What the program prints, or else its wall time with start-up."""
-    began, environment = time.perf_counter(), os.environ | {"STRATAGP_CACHE_DIR": str(Path(cache).resolve())}
-    done = subprocess.run([python, *map(str, arguments)], env=environment, capture_output=True, text=True)
+def seconds(version: str, *arguments: object, cache: str = "cache") -> float:
+    """Run Python with one version's source. Return what the program prints, or else its wall time with start-up."""
+    settings = {"PYTHONPATH": f"{version}/src", "STRATAGP_CACHE_DIR": str(Path(cache).resolve())}
+    began, command = time.perf_counter(), [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     return float(done.stdout) if done.stdout and arguments[0] == "-c" else time.perf_counter() - began
 
 
-def report(name: str, release: float, ours: float, unit: str = "s") -> None:
-    print(f"| {name} | {release:.3g} {unit} | {ours:.3g} {unit} | {release / ours:.1f} |", flush=True)
+def report(name: str, release: float, ours: float, unit: str = "s", peer: str = "") -> None:
+    print(f"| {name} | {release:.3g} {unit} | {ours:.3g} {unit} | {release / ours:.1f} | {peer} |", flush=True)
 
 
-def first_fits(pythons: list[str], arguments: argparse.Namespace) -> None:
+def first_fits(versions: list[str], arguments: argparse.Namespace) -> None:
     generator, times = np.random.default_rng(0), []
     for index, shape in enumerate([(150, 5), (120, 7), (190, 4)]):
         x = generator.uniform(-2, 2, shape)
         y = np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2] / 2 + 0.2 * generator.normal(size=len(x))
         pl.DataFrame(x).with_columns(y=y).write_csv(f"{index}.csv")
-    for python in pythons * arguments.repeats:
+    for version in versions * arguments.repeats:
         with tempfile.TemporaryDirectory() as cache:
             commands = [["-m", "stratagp", "fit", f"{index}.csv", "--target", "y", "--out", "m.gp"] for index in (0, 1)]
-            times.append([seconds(python, *run, cache=cache) for run in (*commands, ["-c", FIT.format("2.csv")])])
+            times.append([seconds(version, *run, cache=cache) for run in (*commands, ["-c", FIT.format("2.csv")])])
     names = "First `stratagp fit`, 150 × 5", "Then 120 × 7, by command", "Then 190 × 4, from Python"
     for name, pair in zip(names, np.median(np.reshape(times, (-1, 2, 3)), axis=0).T, strict=True):
         report(name, *pair)
 
 
-def suggestions(pythons: list[str], arguments: argparse.Namespace) -> None:
+def suggestions(versions: list[str], arguments: argparse.Namespace) -> None:
     """By the clock, from an empty cache and then from a warm one."""
     x, times = np.random.default_rng(0).random((60, 8)), []
     pl.DataFrame(x, [*"abcdefgh"]).with_columns(y=np.sin(4 * x[:, 0]) + x[:, 1] * x[:, 2] - x[:, 3] ** 2).write_csv(
@@ -96,43 +107,44 @@ def suggestions(pythons: list[str], arguments: argparse.Namespace) -> None:
         "n.csv",
     ]
     command += [f"--bound={name}=0:1" for name in "abcdefgh"]
-    for python in pythons * arguments.repeats:
+    for version in versions * arguments.repeats:
         with tempfile.TemporaryDirectory() as cache:
-            times.append([seconds(python, *command, cache=cache) for _ in range(2)])
+            times.append([seconds(version, *command, cache=cache) for _ in range(2)])
     names = "First `stratagp suggest`, 8 runs from 60 × 8", "The same again"
     for name, pair in zip(names, np.median(np.reshape(times, (-1, 2, 2)), axis=0).T, strict=True):
         report(name, *pair)
 
 
-def larger_fit(pythons: list[str], arguments: argparse.Namespace) -> None:
+def larger_fit(versions: list[str], arguments: argparse.Namespace) -> None:
     """In CPU time, from an empty cache, and without the imports."""
     table = pl.read_csv(arguments.table, infer_schema_length=None).sample(2000, shuffle=True, seed=0)
     table.rename({table.columns[-1]: "y"}).write_parquet("2000.parquet")
     with tempfile.TemporaryDirectory() as cache:
         report(
-            "A regression on 2,000 rows, CPU", *(seconds(python, "-c", TIMED_FIT, cache=cache) for python in pythons)
+            "A regression on 2,000 rows, CPU", *(seconds(version, "-c", TIMED_FIT, cache=cache) for version in versions)
         )
 
 
-def models(pythons: list[str], arguments: argparse.Namespace) -> None:
+def models(versions: list[str], arguments: argparse.Namespace) -> None:
     table = pl.read_csv(arguments.table, infer_schema_length=None).sample(fraction=1, shuffle=True, seed=0)
     table[:10_000].write_parquet("train.parquet")
     table[:, :-1].sample(arguments.rows, with_replacement=True, seed=0).write_parquet("many.parquet")
-    for index, python in enumerate(pythons):
+    for index, version in enumerate(versions):
         if not Path(f"{index}.gp").exists():
             seconds(
-                python, "-m", "stratagp", "fit", "train.parquet", "--target", table.columns[-1], "--out", f"{index}.gp"
+                version, "-m", "stratagp", "fit", "train.parquet", "--target", table.columns[-1], "--out", f"{index}.gp"
             )
     report("The model file", *(Path(f"{index}.gp").stat().st_size / 1e6 for index in (0, 1)), "MB")
 
 
-def _warm(python: str, index: int, rows: int, repeats: int) -> float:
-    """On one core, so that the time is CPU time."""
-    return seconds(python, "-c", TIMED.format(model=f"{index}.gp", rows=rows, repeats=repeats, cpus=1))
+def _warm(versions: list[str], rows: int, repeats: int, with_std: bool = True) -> list[float]:
+    """Return each version's CPU seconds for a call to `predict`, on one core."""
+    sizes = {"rows": rows, "repeats": repeats, "with_std": with_std}
+    return [seconds(version, "-c", TIMED.format(model=f"{at}.gp", **sizes)) for at, version in enumerate(versions)]
 
 
 def _catboost_seconds(rows: int, repeats: int) -> float:
-    """Of one model with its defaults, for the mean alone, on one core."""
+    """Return the time of one model with its defaults, for the mean alone, on one core."""
     import catboost
 
     train, new = (pl.read_parquet(name).fill_null("").to_dict() for name in ("train.parquet", "many.parquet"))
@@ -144,55 +156,83 @@ def _catboost_seconds(rows: int, repeats: int) -> float:
     return least_seconds(lambda: model.predict(new[:rows], thread_count=1), repeats)
 
 
-def many_rows(pythons: list[str], arguments: argparse.Namespace) -> None:
-    times = [_warm(python, index, arguments.rows, 1) for index, python in enumerate(pythons)]
-    report(f"Mean and std of {arguments.rows:,} rows, CPU", *times)
+def many_rows(versions: list[str], arguments: argparse.Namespace) -> None:
+    report(f"Mean and std of {arguments.rows:,} rows, CPU", *_warm(versions, arguments.rows, 1))
+    peer = f"CatBoost {_catboost_seconds(arguments.rows, 1):.2g} s"
+    report("The mean alone", *_warm(versions, arguments.rows, 1, with_std=False), peer=peer)
+
+
+def many_rows_by_command(versions: list[str], arguments: argparse.Namespace) -> None:
     peaks, clock = [], [time.perf_counter()]
-    for index, python in enumerate(pythons):
+    for index, version in enumerate(versions):
         peaks.append(
-            seconds(python, "-c", PEAK, "-m", "stratagp", "predict", f"{index}.gp", "many.parquet", "--out", "out.csv")
+            seconds(version, "-c", PEAK, "-m", "stratagp", "predict", f"{index}.gp", "many.parquet", "--out", "out.csv")
         )
         clock.append(time.perf_counter())
     report("`stratagp predict` on them", *np.diff(clock))
     report("Its peak memory", *peaks, unit="MB")
-    print(f"\nCatBoost takes {_catboost_seconds(arguments.rows, 1):.1f} CPU s.\n")
 
 
-def _served(python: str, index: int) -> float:
+def _served(version: str, index: int) -> float:
     import onnxruntime
 
-    seconds(python, "-m", "stratagp", "export", f"{index}.gp", "--out", f"{index}.onnx")
+    seconds(version, "-m", "stratagp", "export", f"{index}.gp", "--out", f"{index}.onnx")
     session, row = onnxruntime.InferenceSession(f"{index}.onnx"), pl.read_parquet("many.parquet")[:1]
     kinds = {cell.name: (pl.String if "string" in cell.type else pl.Float64) for cell in session.get_inputs()}
     feed = {name: row[name].cast(kind).to_numpy() for name, kind in kinds.items()}
     return statistics.median(least_seconds(lambda: session.run(None, feed), 1) for _ in range(300))
 
 
-def few_rows(pythons: list[str], arguments: argparse.Namespace) -> None:
-    report("One row in Python", *(1000 * _warm(python, index, 1, 100) for index, python in enumerate(pythons)), "ms")
-    report("One row in onnxruntime", *(1000 * _served(python, index) for index, python in enumerate(pythons)), "ms")
-    print(f"\nCatBoost takes {1000 * _catboost_seconds(1, 100):.1f} ms for one row.")
+def few_rows(versions: list[str], arguments: argparse.Namespace) -> None:
+    peer = f"CatBoost {1000 * _catboost_seconds(1, 100):.2g} ms"
+    report("One row in Python", *(1000 * each for each in _warm(versions, 1, 300)), "ms", peer)
+    report("One row in onnxruntime", *(1000 * _served(version, index) for index, version in enumerate(versions)), "ms")
+    report("The exported file", *(Path(f"{index}.onnx").stat().st_size / 1e6 for index in (0, 1)), "MB")
+    loads = (["-c", f"import onnxruntime; onnxruntime.InferenceSession('{index}.onnx')"] for index in (0, 1))
+    report("The memory to load it", *(seconds(versions[1], "-c", PEAK, *load) for load in loads), "MB")
+    pl.read_parquet("many.parquet")[:10].write_csv("ten.csv")
+    times = [
+        [seconds(version, "-m", "stratagp", "predict", f"{at}.gp", "ten.csv") for at, version in enumerate(versions)]
+        for _ in range(arguments.repeats)
+    ]
+    report("`stratagp predict` on ten rows, cold", *np.median(times, axis=0))
+
+
+def emulators(versions: list[str], arguments: argparse.Namespace) -> None:
+    """One point of an emulator of 100 runs. A release without `as_function` is timed through `predict`."""
+    from smt.surrogate_models import KRG
+
+    x, new = (qmc.LatinHypercube(8, rng=seed).random(count) for seed, count in enumerate((100, 500)))
+    plain = 10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2 + x[:, 3:] @ [10, 5, 2, 1, 0]
+    for name, y in {"a plain result": plain, "a result that it takes the logarithm of": np.exp(plain / 6)}.items():
+        np.savez("runs.npz", x, y, new)
+        (kriging := KRG(print_global=False, n_start=1)).set_training_values(x, y)
+        kriging.train()
+        peer = statistics.median(least_seconds(partial(kriging.predict_values, row[None]), 1) for row in new)
+        times = (1e6 * seconds(version, "-c", TIMED_EMULATOR) for version in versions)
+        report(f"One point of an emulator, for {name}", *times, "µs", f"SMT {1e6 * peer:.0f} µs")
 
 
 PARTS: dict[str, Callable[[list[str], argparse.Namespace], None]] = {
-    part.__name__: part for part in (first_fits, suggestions, larger_fit, models, many_rows, few_rows)
+    part.__name__: part
+    for part in (first_fits, suggestions, larger_fit, models, many_rows, many_rows_by_command, few_rows, emulators)
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--release", type=os.path.abspath, required=True, metavar="PYTHON")
+    parser.add_argument("--release", type=os.path.abspath, required=True, metavar="CHECKOUT")
     parser.add_argument("--table", type=os.path.abspath, required=True, metavar="FILE")
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "stratagp-benchmark"))
     parser.add_argument("--parts", nargs="+", default=list(PARTS), choices=list(PARTS))
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=3, help="of the first fits")
+    parser.add_argument("--repeats", type=int, default=3, help="of the first fits and the cold prediction")
     arguments = parser.parse_args()
     arguments.work.mkdir(exist_ok=True)
     os.chdir(arguments.work)
-    print("| | release | now | ratio |\n|---|---|---|---|")
+    print("| | release | now | ratio | peer |\n|---|---|---|---|---|")
     for part in arguments.parts:
-        PARTS[part]([arguments.release, sys.executable], arguments)
+        PARTS[part]([arguments.release, str(ROOT)], arguments)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from stratagp.common.shapes import Rows
 from stratagp.encoding.category_column import CategoryColumn
 from stratagp.encoding.number_column import standardise
 
-_NUMBERS = (float, int, np.int64)
+_NUMBERS: tuple[type[Any], ...] = (float, int, np.int64)
 
 
 def encoded_cells(columns: Sequence[Any], cells: Rows, places: Mapping[str, int], given: Mapping[str, Rows]) -> Rows:

@@ -83,10 +83,12 @@ class ReadyExperts(NamedTuple):
 
     def trimmed(self, size: int) -> "ReadyExperts":
         """Return the expert without the padding after its first `size` points."""
-        factors = (part[..., :size] for part in self[:3])
+        smooth, shared, own = self.smooth[:, :size], self.shared_steps[:, :size], self.own_steps[:, :size]
         n_sites, n_outputs = min(size, self.whitener.shape[-1]), self.coefficients.shape[-1]
         whitener, linear = self.whitener[:n_sites, :n_sites], self.linear[:, : n_outputs + n_sites]
-        return ReadyExperts(*factors, self.step_ratio, self.coefficients[:size], whitener, linear, self.exponent)
+        return ReadyExperts(
+            smooth, shared, own, self.step_ratio, self.coefficients[:size], whitener, linear, self.exponent
+        )
 
     def __call__(self, rows: Queries) -> LastLayer:
         own, n_outputs, n_sites = rows.own, self.coefficients.shape[-1], self.whitener.shape[-1]
