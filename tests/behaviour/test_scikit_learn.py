@@ -27,11 +27,10 @@ ESTIMATORS = [
     ExactGPRegressor(max_steps=30),
     AutoregressiveGPRegressor(n_inducing=8, max_steps=10, log_targets=False),
 ]
-EXCEPTIONS = {
-    "check_sample_weight_equivalence_on_dense_data": (
-        "Weights are relative, so a row of weight 2 is not two rows: it adds no certainty."
-    )
-}
+EXCEPTIONS = dict.fromkeys(
+    ["check_sample_weight_equivalence_on_dense_data", "check_sample_weight_equivalence_on_sparse_data"],
+    "Weights are relative, so a row of weight 2 is not two rows: it adds no certainty.",
+)
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda estimator: repr(estimator).split(",")[0])
