@@ -93,4 +93,4 @@ def test_the_linear_model_sees_every_word_and_level():
     y = np.array([effects[0, list(set(row))].sum() for row in words]) + effects[1, levels]
     model = quick_regressor(max_steps=5).fit(X, y)
     assert model.fitted_.notes.scores[0].loss.linear < 0.15 * y.std()
-    assert "Read as a text: 'review'" in model.summary()
+    assert "Read as free text: 'review'" in model.summary()
