@@ -24,14 +24,6 @@ _USUAL_CODE = re.compile(r"-?(0|99+)|-1|-9")
 _FEWEST_ROWS, _MOST_TARGETS = 20, 4
 
 
-def _linear_fit(x: Rows, y: Column) -> tuple[Column, Column]:
-    """Return the slopes and the errors of a ridge regression, on a few thousand of the rows that have a target."""
-    rows = np.flatnonzero(~np.isnan(y))[:: -(-len(y) // 5000)]
-    x, y = x[rows] - x[rows].mean(axis=0), (y[rows] - y[rows].mean()) / (y[rows].std() or 1)
-    slopes = np.linalg.solve(x.T @ x + (0.1 + x.shape[1] / 10) * np.eye(x.shape[1]), x.T @ y)
-    return slopes, y - x @ slopes
-
-
 def _is_code(values: Column, sign: int) -> bool:
     """Whether the least value (sign 1) or the greatest (sign -1) is such as 0, -1 or 999, and is a pile apart."""
     end = np.nanmin(sign * values)
@@ -45,27 +37,31 @@ def _is_code(values: Column, sign: int) -> bool:
     return is_only_negative or distinct[0] - end > max(np.quantile(rest, 0.1) - distinct[0], distinct[3] - distinct[0])
 
 
-def _acts_as_a_value(code: float, values: Column, column: NumberColumn, others: Rows, y: Column) -> bool:
+def _acts_as_a_value(code: float, values: Column, y: Column) -> bool:
     """Whether the rows with the code differ from the rest, by a fair part of what the column's trend would predict.
 
-    That is so for a dose of 0, and not for a measurement that was not taken. `column` takes the code as empty.
+    That is so for a dose of 0, and not for a measurement that was not taken.
     """
-    is_code = values == code
-    slopes, errors = _linear_fit(np.c_[column.encode_numbers(values).features[:, 0], is_code, others], y)
-    by_trend = slopes[0] * (code - column.centre) / column.scale
-    standard_error = errors.std() * np.sqrt(1 / is_code.sum() + 1 / np.sum(~is_code))
-    return bool(abs(slopes[1]) > max(3 * standard_error, abs(by_trend) / 3))
+    values, y = values[rows := ~np.isnan(values + y)], y[rows]
+    if not (is_code := values == code).any() or len(np.unique(rest := values[~is_code])) < 2:
+        return False
+    scores, difference = (rest - rest.mean()) / rest.std(), abs(y[is_code].mean() - y[~is_code].mean())
+    # The trend counts only as far as it exceeds two standard errors.
+    slope = max(abs(np.mean(scores * y[~is_code])) - 2 * y[~is_code].std() / np.sqrt(len(rest)), 0)
+    standard_error = y.std() * np.sqrt(1 / is_code.sum() + 1 / len(rest))
+    return bool(difference > max(3 * standard_error, slope * abs(code - rest.mean()) / rest.std() / 3))
 
 
-def _with_codes(column: NumberColumn, values: Column, x: Rows, targets: Cells) -> NumberColumn:
+def _with_codes(column: NumberColumn, values: Column, targets: Cells) -> NumberColumn:
     """Return the column with its codes for no value taken as empty cells, or as it is if it has none."""
     codes = tuple(float(sign * np.nanmin(sign * values)) + 0 for sign in (1, -1) if _is_code(values, sign))
-    if not codes or column.codes or not set(column.outliers) <= set(codes):
+    # Only 0 and -1 are likely to be true values.
+    is_value = any(_acts_as_a_value(code, values, y) for code in codes if abs(code) <= 1 for y in targets.T)
+    if not codes or is_value or column.codes or not set(column.outliers) <= set(codes):
         return column
-    coded, others = NumberColumn.fit(values, column.name, codes, as_empty=True), np.delete(x, column.features, axis=1)
+    coded = NumberColumn.fit(values, column.name, codes, as_empty=True)
     assert isinstance(coded, NumberColumn)
-    is_value = any(_acts_as_a_value(code, values, coded, others, y) for code in codes for y in targets.T)
-    return column if is_value else coded
+    return coded
 
 
 def _is_sorted_along(values: Column, y: Column) -> bool:
@@ -91,9 +87,11 @@ def _is_sorted_along(values: Column, y: Column) -> bool:
 
 
 def _is_explained(others: Rows, y: Column) -> bool:
-    """Whether the other inputs explain clearly more of y than they would by chance."""
-    errors = _linear_fit(others, y)[1]
-    return bool(1 - errors.var() > 0.1 + 2 * others.shape[1] / len(errors))
+    """Whether a ridge regression on the other inputs explains clearly more of y than it would by chance."""
+    rows = np.flatnonzero(~np.isnan(y))[:: -(-len(y) // 5000)]
+    x, y, width = others[rows] - others[rows].mean(axis=0), y[rows] - y[rows].mean(), others.shape[1]
+    errors = y - x @ np.linalg.solve(x.T @ x + width / 10 * np.eye(width), x.T @ y)
+    return bool(errors.var() < (0.9 - 2 * width / len(y)) * y.var())
 
 
 def _revised_number(
@@ -108,7 +106,7 @@ def _revised_number(
         if not column.repeats and any(_is_explained(others, y) for y in targets.T):
             return LeftOut(column.name, ROW_ID), message + "It is left out. To forecast along it, give it as the time."
         return column, message + "Drop it, unless it is a real input."
-    column = _with_codes(column, values, x, targets)
+    column = _with_codes(column, values, targets)
     holds = f"Column {name} holds {listed([f'{value:g}' for value in column.outliers])}"
     if column.codes:
         n_rows = counted(int(np.isin(values, column.codes).sum()), "row")
