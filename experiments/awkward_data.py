@@ -163,16 +163,17 @@ CASES = {
 }
 
 
-def main() -> None:
-    parser = records.parser_for(__doc__, quick=False)
-    parser.add_argument("--cases", nargs="+", default=list(CASES), choices=list(CASES))
+def run_cases(experiment: str, cases: dict[str, tuple[Callable, int, int]], description: str) -> None:
+    """Measure each case, which is a function and its two sizes, on the seeds that the command line names."""
+    parser = records.parser_for(description, quick=False)
+    parser.add_argument("--cases", nargs="+", default=list(cases), choices=list(cases))
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     parser.add_argument("--sizes", nargs="+", default=["small", "large"], choices=["small", "large"])
     arguments = parser.parse_args()
-    results = records.start(arguments, "awkward_data")
+    results = records.start(arguments, experiment)
     warnings.simplefilter("ignore")
     for name, size in product(arguments.cases, arguments.sizes):
-        case, n_rows = CASES[name][0], CASES[name][1 if size == "small" else 2]
+        case, n_rows = cases[name][0], cases[name][1 if size == "small" else 2]
         for seed in arguments.seeds:
             if results.lacks(**(key := {"case": name, "rows": n_rows, "seed": seed})):
                 measures = case(np.random.default_rng(seed), n_rows)
@@ -183,4 +184,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_cases("awkward_data", CASES, __doc__)

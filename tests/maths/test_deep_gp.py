@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import special, stats
 
 from stratagp.core.parts import map_leaves
 from stratagp.gp.deep.algebra import whiteners
@@ -16,7 +16,7 @@ from stratagp.gp.deep.conditioning import Experts
 from stratagp.gp.deep.division import cell_centres
 from stratagp.gp.deep.kernel import covariance, prior_variance, random_features
 from stratagp.gp.deep.layers import propagate
-from stratagp.gp.deep.objective import Targets, block_loss, noise_variance
+from stratagp.gp.deep.objective import Mix, Targets, block_loss, noise_variance
 from stratagp.gp.deep.prior import Architecture
 from stratagp.gp.deep.pruning import Ranking
 from stratagp.gp.deep.serving import ReadyMembers
@@ -31,7 +31,7 @@ class Case:
         self.generator = generator = np.random.default_rng(0)
         self.x = np.c_[generator.normal(size=(n_rows, 2)), np.arange(n_rows) % 5, np.eye(3)[np.arange(n_rows) % 3]]
         clock = Clock.of(self.x, [1], Seasons(np.array([1.5]), np.ones(1), np.ones(2), np.array([0.2])))
-        extras = () if is_plain else ({2: 0.1}, {0: 3.0}, clock)
+        extras = () if is_plain else ({(2,): 0.1}, {0: 3.0}, clock)
         self.columns = Columns.of(self.x, [range(3, 6)], *extras)
         y = np.eye(n_classes)[np.arange(n_rows) % n_classes] if n_classes else np.sin(2 * self.x[:, :1])
         groups = np.arange(n_rows)[:, None] // 4 if has_groups else None
@@ -51,7 +51,8 @@ class Case:
 
     def measured_covariance(self):
         rows, groups = self.features(), self.targets.groups
-        offsets = 0 if groups is None else self.w["group_variance"] * (groups == groups.T)
+        loadings = np.sqrt(rows.noise / self.w["noise"])
+        offsets = 0 if groups is None else self.w["group_variance"] * (groups == groups.T) * loadings * loadings.T
         return covariance(self.w, rows, rows)[0] + offsets + np.diag(noise_variance(self.w, self.targets, rows)[:, 0])
 
     def exact(self, x):
@@ -68,9 +69,9 @@ class Case:
         member = experts.conditioned(self.columns(self.x), self.targets, sums)
         return map_leaves(lambda part: part[0], ReadyMembers.of([member], self.columns)(self.columns(x)))
 
-    def loss(self, evidence_share):
+    def loss(self, evidence_share, hidden_share=0.0):
         batched = map_leaves(lambda part: part[None], (self.w, self.columns(self.x), self.targets))
-        return block_loss(*batched, np.full((1, 1, 1), evidence_share))[0].item()
+        return block_loss(*batched, Mix(*np.reshape([hidden_share, evidence_share], (2, 1, 1, 1))))[0].item()
 
 
 @pytest.mark.usefixtures("float64")
@@ -82,7 +83,8 @@ def test_the_gradient_by_hand_is_that_of_jax(arguments):
     repeats = None if "n_classes" in arguments else np.c_[case.generator.random(24), np.arange(24) % 3]
     parameters = map_leaves(lambda part: np.vstack([part, 0.9 * part]), case.parameters)
     rows = case.columns(case.x).take(blocks), case.targets._replace(repeats=repeats).take(blocks)
-    block = case.generator.normal(size=parameters.mean.shape), *rows, np.full((2, 1, 1), 0.3), np.full((2, 1), 5000.0)
+    mix = Mix(np.array([0.2, 0.4])[:, None, None], np.full((2, 1, 1), 0.3))
+    block = case.generator.normal(size=parameters.mean.shape), *rows, mix, np.full((2, 1), 5000.0)
 
     def summed(own, *block):
         return loss_and_gradient(case.layout, case.prior, own, *block)[0].sum()
@@ -99,6 +101,15 @@ def test_the_evidence_is_the_normal_density_of_the_targets():
     case = Case(has_groups=True)
     density = stats.multivariate_normal(case.features().mean[:, 0], case.measured_covariance())
     assert case.loss(1.0) == pytest.approx(-density.logpdf(case.targets.y[:, 0]) / 24 - np.log(2 * np.pi) / 2)
+
+
+@pytest.mark.parametrize("n_classes", [0, 3])
+def test_the_hidden_layers_own_score_is_its_log_error_or_log_loss(n_classes):
+    case = Case(n_classes=n_classes)
+    mean, y, weight = case.features().mean, case.targets.y, case.targets.weight[:, 0]
+    rows = -np.sum(y * special.log_softmax(mean, axis=1), axis=1) if n_classes else (y - mean)[:, 0] ** 2
+    expected = np.average(rows, weights=weight)
+    assert case.loss(0.3, 1.0) == pytest.approx(expected if n_classes else np.log(expected) / 2, abs=1e-5)
 
 
 def test_the_scores_are_those_of_leaving_each_row_out():

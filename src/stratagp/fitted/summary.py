@@ -215,7 +215,7 @@ def _found(fitted: FittedModel) -> list[str]:
     lines = [*fitted.notes.found, *([] if isinstance(fitted.targets, Labels) else _of_targets(fitted))]
     bases, parts = find_parts(Columns, fitted.model), _parts_by_target(fitted)
     lines += [line for name, part in parts for line in _cycles(fitted, name, part)]
-    coded = {feature for basis in bases for feature in basis.coded}
+    coded = {feature for basis in bases for features in basis.coded for feature in features}
     coded |= getattr(fitted.model, "coded_features", set())
     if names := [quoted(column.name) for column in fitted.inputs.columns if coded.intersection(column.features)]:
         lines.append(f"Each value of {listed(names)} has an effect of its own, so a new value is more uncertain.")

@@ -168,9 +168,9 @@ def _assembled(trained: Trained[Any], table: Table, recipe: Recipe, seed: int) -
     if data.stream:
         n_rows += max(data.stream.n_rows - len(data) + data.n_earlier, 0)
     between_groups = design.group_variance if trained.group_variance is None else trained.group_variance
-    # The default's own noise has learnt from the repeats, unless another likelihood has taken its place.
+    # The default's own noise has learnt from the repeats and the groups, unless another likelihood has taken its place.
     knows_scatter = trained.group_variance is not None and not design.reduction
-    unseen, known_rows = between_groups if knows_scatter else design.merged.scatter + between_groups, None
+    unseen, known_rows = (not knows_scatter) * (design.merged.scatter + between_groups), None
     if not recipe.image_shape:
         categories = None if recipe.holds_rows else table.inputs.categories
         known_rows = KnownRows.of(design.x, categories, seed, design.time_features).with_marks(design.x, table.inputs)

@@ -81,8 +81,8 @@ class PseudoInputs:
     words: Float[np.ndarray, "some slots"]
 
     @classmethod
-    def of(cls, x: Rows, categories: Sequence[range] = (), seed: int = 0, coded: Sequence[int] = ()) -> Self:
-        """`coded` are numeric features whose values stand for levels. Those that rows share are labels."""
+    def of(cls, x: Rows, categories: Sequence[range] = (), seed: int = 0, coded: Sequence[list[int]] = ()) -> Self:
+        """Prepare to draw points. `coded` are sets of numbers whose values stand for levels, and so are labels."""
         order = np.random.default_rng(seed).permutation(len(x))[: min(_MOST_ROWS, _MOST_CELLS // x.shape[1])]
         rows = x[order].round(6)
         rows, columns = rows[first_rows(number_distinct(rows))], np.arange(x.shape[1])
@@ -90,11 +90,11 @@ class PseudoInputs:
             columns[features] = features.start
         are_numbers = ~np.isin(columns, [features.start for features in categories])
         is_label = _is_common(rows) | ~are_numbers
-        for feature in coded:
+        for own in coded:
             # Numbers that describe a level, as a site's height does, must stay with it.
-            levels = number_distinct(rows[:, feature])
+            levels = number_distinct(rows[:, own])
             follows = are_numbers & np.all(rows == rows[first_rows(levels)[levels]], axis=0)
-            columns[follows] = feature
+            columns[follows] = own[0]
             is_label[:, follows] = np.bincount(levels)[levels, None] > 1
         parts = _grid(rows, columns, are_numbers), _neighbours(rows), is_label
         among = np.sort(squared_distances(rows[:_N_TRIED], rows), axis=1)[:, min(1, len(rows) - 1)]

@@ -84,17 +84,18 @@ def calibrated(
         tempered, chances = _tempered(measured, bias)
         return Trained(Stack(tempered, committees), history, held_out, chances)
     likelihood: Likelihood
+    none = np.zeros(len(committees))  # The members' noise holds the variance between groups already.
     offsets = design.reduction and with_own_variance(design.reduction.offsets, held_out)
     of_offsets = offsets.variance if offsets and offsets.monotone else 0.0
     if design.reduction and design.reduction.likelihood:
         likelihood, summary = design.reduction.likelihood, None
     elif plan.likelihood == "gaussian":
-        likelihood, predicted = scaled_noise(Gaussian(held_out.noise.mean(axis=0)), measured, between_groups)
+        likelihood, predicted = scaled_noise(Gaussian(held_out.noise.mean(axis=0)), measured, none)
         summary = HeldOut(
             row_hashes(measured.data.x), predicted.mean(), total_variance(predicted.means, predicted.variances)
         )
     else:
-        likelihood, summary = shaped_errors(measured, design, between_groups + of_offsets, between_groups)
+        likelihood, summary = shaped_errors(measured, design, none + of_offsets, none)
     result = Trained(Stack(likelihood, committees), history, held_out=summary, group_variance=between_groups)
     if offsets:
         return restored(result.judged_by(held_out), design, offsets, design.merged.scatter + between_groups)

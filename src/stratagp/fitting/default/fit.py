@@ -95,7 +95,8 @@ def _committee(
     if stream or not (is_large and len(trained) == len(folds)):
         conditioner = Conditioner.of(problem, problem.rows[:most_rows], plan, design.categories, stream)
         members = conditioner.side_by_side(trained[-plan.n_members :], seed)
-    cliff = problem.cliff
+    error = 1.0 if problem.n_classes else float(np.median(held_out.variance + held_out.noise))
+    problem, cliff = problem.without_idle_extrapolation(members, error), problem.cliff
     if cliff and (keeps_some or not plan.keep_rows):
         cliff = without_rows(cliff, design.pseudo_inputs)
     return problem.committee(members, cliff), held_out

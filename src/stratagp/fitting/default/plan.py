@@ -1,4 +1,4 @@
-"""What the default fit does, as a pure function of the arguments and the table's size. See docs/choosing.md."""
+"""What the default fit does, as a pure function of the arguments and the table's size. See docs/defaults.md."""
 
 import math
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """One target as the members see it: its rows, what was detected in them, and the prior that follows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 from stratagp.common.shapes import Rows
 from stratagp.core.arrays import row_blocks
 from stratagp.core.batch import Batch
+from stratagp.core.parameters import replace as replace_part
 from stratagp.encoding.folds import Fold
 from stratagp.fitting.default.plan import Plan
 from stratagp.fitting.discover.cliffs import find_cliff
@@ -87,6 +88,7 @@ class Problem:
     prior: Prior
     evidence_share: float  # of the training loss
     scatter: float  # the variance of repeated measurements around their mean
+    group_inflation: float  # see `Design.inflation`
     robustness: Callable[[Basis, Targets], Targets] | None = None  # gives streamed rows with large errors less weight
 
     @classmethod
@@ -102,7 +104,7 @@ class Problem:
         targets = targets_of(table, n_classes, has_sites, groups)
         if not n_classes and design.merged.scatter[output] > 0:
             targets = targets._replace(repeats=_scatter_of_repeats(design, output))
-        cycles, clock, cliff, coded = dict[int, float](), None, None, dict[int, float]()
+        cycles, clock, cliff, coded = dict[int, float](), None, None, dict[tuple[int, ...], float]()
         if design.clock and not n_classes:
             seasons = find_seasons(sample, design.clock.features, getattr(design.clock, "periods", []))
             clock = Clock.of(table.x, design.clock.features, seasons)
@@ -131,11 +133,21 @@ class Problem:
         # Leaving out single rows says little about new groups or later rows, or where a row's own error is known.
         is_plain = design.held_out_unit == "rows" and not table.known_variance.any()
         share = _EVIDENCE_SHARE if is_plain else 1.0
-        weights, scatter = (
-            flattened(architecture.blocks(), plan.dtype, architecture.starts),
-            float(design.merged.scatter[output]),
-        )
-        return cls(output, n_classes, has_sites, rows, x, cliff, columns, basis, targets, *weights, share, scatter)
+        weights = flattened(architecture.blocks(), plan.dtype, architecture.starts)
+        unseen = float(design.merged.scatter[output]), design.inflation
+        return cls(output, n_classes, has_sites, rows, x, cliff, columns, basis, targets, *weights, share, *unseen)
+
+    @property
+    def hidden_shares(self) -> tuple[float, float]:
+        """The share of the loss that scores the hidden layer alone, for even and for odd members.
+
+        With a share, the hidden layer must learn the whole function, and not only features. The two kinds of member
+        err differently, so their mean is better than either.
+        """
+        if "waves0" not in dict(self.layout.shapes):
+            return 0.0, 0.0
+        # A score on single rows would reward learning each group's offset, or each stretch of time, by heart.
+        return 0.0, 0.5 if self.n_classes else 0.3 * (self.evidence_share < 1)
 
     def start(self, rows: Indices, generator: np.random.Generator) -> State:
         """Return the first state of a member that trains on these rows."""
@@ -154,6 +166,26 @@ class Problem:
         committee = Committee(self.columns, members, cliff, shared_variance=shared)
         return committee if self.n_classes else committee.with_level_variances()
 
+    @np.errstate(invalid="ignore", divide="ignore")  # A column may be constant in the rows that are tried.
+    def without_idle_extrapolation(self, members: tuple[Member, ...], error: float) -> Self:
+        """Hold each number that does not matter at the end of its training range, so that leaving it changes nothing.
+
+        A number does not matter if swapping its values between rows changes f little, beside both the mean squared
+        `error` of f and the change by the number that matters most.
+        """
+        numbers, committee = self.columns.numbers, Committee(self.columns, members[:2]).prepare()
+        if len(numbers) < 2:
+            return self
+        x = self.x[self.rows[: np.clip(2048 // len(numbers), 4, 64)]]
+        is_swapped = np.r_[-1, numbers][:, None, None] == np.arange(x.shape[1])
+        swapped = np.where(is_swapped, np.roll(x, 1, axis=0), x).reshape(-1, x.shape[1])
+        means = committee.by_member(swapped).mean.mean(axis=0).reshape(len(numbers) + 1, -1)
+        changes = np.mean((means[1:] - means[0]) ** 2, axis=1) / 2
+        matters = (changes > min(0.05 * error, 0.02 * changes.max())) | ~self.columns.is_timeless[: len(numbers)]
+        # Columns that move together must leave their ranges together, or their small differences would be lost.
+        has_partner = np.sum(np.abs(np.corrcoef(self.x[self.rows[:512]][:, numbers].T)) > 0.7, axis=1) > 1
+        return replace(self, columns=replace_part(self.columns, extends=1.0 * (matters | has_partner)))
+
     def with_held_out_effects(self, draws: Draws, x: Rows, fold: Fold) -> Draws:
         """In the predictions for a fold's rows `x`, put effects that have not seen them in place of those that have."""
         if not self.columns.lookups:
@@ -162,8 +194,9 @@ class Problem:
         return draws._replace(mean=draws.mean + change[:, :-1], variance=draws.variance + change[:, -1:])
 
     def with_unseen_variances(self, w: Weights) -> Weights:
-        """Add to a member's weights what its rows do not show: the scatter of repeats, and a new level's variance."""
+        """Add to a member's weights what its rows do not show: the variances of repeats, new groups and new levels."""
         # A new measurement scatters more than a mean of repeats does, and most of all where the noise is large.
         usual_noise = propagate(w, self.basis.take(self.rows[:512]))[0].noise.mean(keepdims=True)
         level_variances = np.maximum(w["level_variances"], self.columns.least_level_variances)
-        return w | {"noise_factor": 1 + self.scatter / usual_noise, "level_variances": level_variances}
+        of_new_group = self.group_inflation * w["group_variance"] / w["noise"]
+        return w | {"noise_factor": 1 + self.scatter / usual_noise + of_new_group, "level_variances": level_variances}

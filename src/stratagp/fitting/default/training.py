@@ -17,6 +17,7 @@ from stratagp.fitting.contracts import Context
 from stratagp.fitting.default.plan import Plan
 from stratagp.fitting.default.problem import Indices, Problem
 from stratagp.gp.deep.backend import Backend
+from stratagp.gp.deep.objective import Mix
 from stratagp.gp.deep.training import State, choose_blocks, kl_weight, learning_rates, mean_weights, take_step
 from stratagp.gp.deep.weights import Parameters
 from stratagp.training import History
@@ -86,12 +87,13 @@ def _one_round(
     blocks, base_samples = (np.stack(part, axis=1) for part in zip(*backend.map(draws_for, places), strict=True))
     basis, targets = problem.basis.take(blocks), problem.targets.take(blocks).astype(plan.dtype)
     state = map_leaves(lambda *parts: np.vstack(parts), *(training.states[place] for place in places))
-    counts = {place: len(runs[place].rows) for place in places}
-    n_rows = np.array([[count / kl_weight(count, place, are_classes)] for place, count in counts.items()], plan.dtype)
-    share = np.full((1, 1, 1), problem.evidence_share, plan.dtype)
+    counts = [len(runs[place].rows) for place in places]
+    n_rows = np.array([[count / kl_weight(count, are_classes)] for count in counts], plan.dtype)
+    hidden = np.array([problem.hidden_shares[place % 2] for place in places], plan.dtype)[:, None, None]
+    mix = Mix(hidden, np.full_like(hidden, problem.evidence_share))
     step, losses = partial(backend.run(take_step), layout, prior), []
     for turn, schedule in enumerate(np.c_[rates, done + 1 + np.arange(len(rates))].astype(plan.dtype)):
-        state, loss = step(state, schedule, base_samples[turn], basis.take(turn), targets.take(turn), share, n_rows)
+        state, loss = step(state, schedule, base_samples[turn], basis.take(turn), targets.take(turn), mix, n_rows)
         losses.append(loss)
     state = map_leaves(np.asarray, state)
     return [map_leaves(itemgetter([row]), state) for row in range(len(places))], np.array(losses)

@@ -1,15 +1,21 @@
 """Rows drawn from a model's own predictions, which stand in an update for training rows that were not kept."""
 
+import dataclasses
+
 import numpy as np
+import polars as pl
 from jaxtyping import Float
+from scipy.special import softmax
 
 from stratagp.common.shapes import Cells, Rows
 from stratagp.core.arrays import even_cells
+from stratagp.core.parameters import replace
 from stratagp.encoding.stored_rows import decoded
 from stratagp.encoding.targets import Labels
 from stratagp.fitted import FittedModel
 from stratagp.fitted.coreset import Coreset
 from stratagp.gp.pseudo_inputs import LIKE_NEW, PseudoInputs
+from stratagp.likelihoods.shaped import TemperedSoftmax
 
 _PER_ROW, _MOST_ROWS, _MOST_CELLS = 2, 40_000, 8_000_000
 _N_STRATA = 8
@@ -26,14 +32,36 @@ def _inputs(old: FittedModel, count: int, seed: int) -> Rows:
     return x[np.argsort(x[:, known.times[0]])] if known.times else x
 
 
-def _targets(old: FittedModel, x: Rows, generator: np.random.Generator) -> Cells:
-    """Neighbours take turns through the strata of their distributions, so that their noise largely cancels."""
+def _balanced_labels(chances: Float[np.ndarray, "rows classes"], x: Rows, generator: np.random.Generator) -> Cells:
+    """Draw a class for each row in turn, leaning against the classes that like rows have had too often so far.
+
+    So the labels' noise cancels in every smooth function of the inputs, and a refit finds the same chances again.
+    """
+    scaled = x / np.sqrt(x.shape[1])
+    waves = np.cos(scaled @ generator.normal(size=(x.shape[1], 64)) + generator.uniform(0, 2 * np.pi, 64))
+    features, labels = np.c_[np.ones(len(x)), scaled[:, :256], waves / 4] / 2, np.zeros((len(x), 1))
+    scores, surplus = (
+        np.log(chances) + generator.gumbel(size=chances.shape),
+        np.zeros((features.shape[1], chances.shape[1])),
+    )
+    for row in generator.permutation(len(x)):
+        labels[row] = label = np.argmax(scores[row] - features[row] @ surplus)
+        surplus += np.outer(features[row], (np.arange(chances.shape[1]) == label) - chances[row])
+    return labels
+
+
+def _targets(old: FittedModel, x: Rows, share: float, generator: np.random.Generator) -> Cells:
+    """Draw the targets of stand-ins that will have this `share` of the weight, so that their noise largely cancels."""
+    if isinstance(old.targets, Labels):
+        # Labels could not carry a weak pattern, so it is made stronger here, and weaker again by `as_sure_as_before`.
+        logs = np.log(np.maximum(old.probabilities(x), 1e-12))
+        pattern = logs - logs.mean(axis=0)
+        factor = np.clip(1 / (np.std(pattern - pattern.mean(axis=1, keepdims=True)) + 1e-12), 1, 5) ** share
+        return _balanced_labels(softmax(logs + (factor - 1) * pattern, axis=1), x, generator)
+    # Neighbours take turns through the strata of their distributions.
     strata = np.zeros(len(x), int)
     for cell in even_cells(x, -(-len(x) // _N_STRATA)):
         strata[cell] = generator.permutation(_N_STRATA)[: len(cell)]
-    if isinstance(old.targets, Labels):
-        levels = (strata + generator.random(len(x)))[:, None] / _N_STRATA
-        return np.sum(np.cumsum(old.probabilities(x), axis=1)[:, :-1] < levels, axis=1, keepdims=True, dtype=float)
     draws = old.distribution(x).sample(8 * _N_STRATA, generator).reshape(8 * _N_STRATA, len(x), -1)
     return np.sort(draws, axis=0)[8 * strata + generator.integers(8, size=len(x)), np.arange(len(x))]
 
@@ -65,6 +93,9 @@ def n_stand_ins(old: FittedModel, kept: Coreset | None, uses_summary: bool) -> i
     if kept:
         # A summary came with few kept rows, so a model that cannot use it needs stand-ins for all that it summarised.
         count += min(_PER_ROW * kept.n_left_out, _MOST_ROWS if kept.summary else max(_ENOUGH_ROWS - len(kept), 0))
+    if count and not kept and isinstance(old.targets, Labels):
+        # A label says little. From a few, each update would forget a part of what the model knew.
+        count = max(count, _ENOUGH_ROWS)
     return min(count, _MOST_ROWS, _MOST_CELLS // old.inputs.width)
 
 
@@ -77,11 +108,15 @@ def with_stand_ins(old: FittedModel, kept: Coreset | None, new: Coreset, count: 
     failed = _failed_inputs(old, count + (len(kept) if kept and lost_failures else 0), generator)
     if kept and not count + len(failed):
         return kept
+    # However many they are, they count for at most four times the rows that they stand for.
+    weight = 1.0 if kept or not count else min(4 * (old.n_rows or count) / count, 1.0)
     like, size = kept or new, count + len(failed)
     frame, x = decoded(old.inputs, np.vstack([_inputs(old, count, seed), failed]), like.inputs)
     targets, has_failed = np.full((size, like.targets.shape[1]), np.nan), np.arange(size) >= count
     if count:
-        targets[:count] = _targets(old, x[:count], generator)
+        is_tempered = isinstance(old.model.likelihood, TemperedSoftmax)
+        share = is_tempered * weight * count / (weight * count + len(new) + len(kept or ()))
+        targets[:count] = _targets(old, x[:count], share, generator)
     # A unit that never fails is recorded as one that was still running at the end of the longest watch.
     longest = getattr(old.model.likelihood, "horizon", np.inf) / 10
     noise_std = np.zeros(targets.shape)
@@ -94,7 +129,7 @@ def with_stand_ins(old: FittedModel, kept: Coreset | None, new: Coreset, count: 
         np.minimum(targets, longest),
         noise_std,
         censoring=1.0 * (targets > longest),
-        weight=np.ones(size),
+        weight=np.full(size, weight),
         # Stand-ins are drawn anew for each update, and are not kept, unless they take the place of lost failures.
         stands_for=1.0 * (has_failed & lost_failures),
         has_failed=has_failed,
@@ -104,3 +139,22 @@ def with_stand_ins(old: FittedModel, kept: Coreset | None, new: Coreset, count: 
         fidelity=None if like.fidelity is None else np.full(size, like.fidelity.max()),
     )
     return kept.followed_by(drawn) if kept else drawn
+
+
+def as_sure_as_before(new: FittedModel, old: FittedModel, inputs: pl.DataFrame, share: float) -> FittedModel:
+    """Scale a default classifier's logits to match the old ones at the stand-ins, which had this `share` of the weight.
+
+    A refit applies the prior a second time, and held-out stand-ins make it look too sure, since their noise cancels
+    that of the others. Without this step, every update would draw the chances further towards the classes' shares.
+    """
+    if not isinstance(likelihood := new.model.likelihood, TemperedSoftmax) or len(new.labels.classes) != len(
+        old.labels.classes
+    ):
+        return new
+    logs = np.log([each.probabilities(each.inputs.transform(inputs[:2048])) + 1e-3 for each in (old, new)])
+    logs -= logs.mean(axis=1, keepdims=True)
+    before, after = logs - logs.mean(axis=2, keepdims=True)
+    slope = np.clip(np.sum(before * after) / (np.sum(after**2) + 1e-12), 0.1, 10)
+    return dataclasses.replace(
+        new, model=replace(new.model, likelihood=replace(likelihood, gain=likelihood.gain * slope**share))
+    )

@@ -22,7 +22,7 @@ from stratagp.fitting.pipeline import fit_model
 from stratagp.fitting.policy import DeepRequest, sparse_arguments
 from stratagp.fitting.settings import NOISE_FREE
 from stratagp.fitting.updates.coreset import SPARSE_MODELS_ROWS, choose_coreset, usual_memory, with_true_class_shares
-from stratagp.fitting.updates.stand_ins import n_stand_ins, with_stand_ins
+from stratagp.fitting.updates.stand_ins import as_sure_as_before, n_stand_ins, with_stand_ins
 
 _ROWS_FOR_SCALING = 10_000
 
@@ -151,6 +151,9 @@ def update_model(old: Fit, new: Dataset, request: DeepRequest, context: Context)
     records = _kept(fit, rows, replace(rows.as_dataset(new), n_earlier=len(earlier)), request, context.seed)
     ancestors = (*old.rows.ancestors, old.rows.fingerprint or fingerprint_of(model))
     updated = replace(fit.model, reading_rules=model.reading_rules, weighting=model.weighting)
+    if n_drawn:
+        share = earlier.weight[earlier.stands_for == 0].sum() / rows.weight.sum()
+        updated = as_sure_as_before(updated, model, earlier.inputs[-n_drawn:], share)
     if n_drawn or earlier.n_left_out:
         # Marks of only some training rows would pass the others off as new.
         records = replace(records, marks=RowMarks.unknown())

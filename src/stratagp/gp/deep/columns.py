@@ -90,18 +90,23 @@ class Lookup(Part):
 
 
 class Code(Part):
-    """A number whose values stand for levels, as a supplier's code does. Each value has an embedding."""
+    """Numbers whose values stand for levels, as a supplier's code or a site's place does. Each has an embedding."""
 
-    feature: int
-    values: Float[np.ndarray, " levels"]  # in rising order
+    features: Int[np.ndarray, " some"]
+    values: Float[np.ndarray, " levels"]  # of `key`, in rising order
     # The least variance of a new value's effect. A hidden layer can learn a number's few values by heart, and hide it.
     new_variance: float
 
+    @staticmethod
+    def key(values: Rows) -> Column:
+        """Return one number for each row, which differs if any of its values does. A lone value is its own key."""
+        return values @ np.cos(np.arange(values.shape[1]))
+
     @classmethod
-    def of(cls, x: Rows, feature: int, new_variance: float) -> Self:
+    def of(cls, x: Rows, features: Sequence[int], new_variance: float) -> Self:
         """Learn the values that at least two rows share, so that no single row's value is kept."""
-        values, counts = np.unique(x[:, feature].round(6), return_counts=True)
-        return cls(feature, values[counts >= min(2, counts.max())], new_variance)
+        values, counts = np.unique(cls.key(x[:, features]).round(6), return_counts=True)
+        return cls(np.array(features), values[counts >= min(2, counts.max())], new_variance)
 
     @property
     def n_embedded(self) -> int:
@@ -109,7 +114,7 @@ class Code(Part):
 
     def embedding(self, x: Rows) -> Int[np.ndarray, " rows"]:
         """Return each row's embedding, counted from 1, or 0 for a new value."""
-        given = x[:, self.feature]
+        given = self.key(x[:, self.features])
         nearest = np.rint(np.interp(given, self.values, np.arange(self.n_embedded, dtype=float))).astype(np.int64)
         return np.where(np.abs(given - gathered(self.values, nearest)) < _SAME_CODE, nearest + 1, 0)
 
@@ -128,6 +133,21 @@ def _rank_curve(values: Column) -> tuple[Column, Column]:
     return distinct[kept], ranks[kept]
 
 
+def _minor_components(numbers: Rows) -> Float[np.ndarray, "numbers components"]:
+    """Return the whitened principal axes along which the numbers vary too little for their distances to show it.
+
+    Where columns move together, as the lengths of a body or the bands of a spectrum do, the target often depends on
+    their small differences. Independent columns have no such axes.
+    """
+    count = min(numbers.shape[1], len(numbers) // 4, 24)
+    _, sizes, axes = np.linalg.svd(numbers - numbers.mean(axis=0), full_matrices=False)
+    shares = sizes[:count] ** 2 / np.sum(sizes**2)
+    kept = np.flatnonzero((count * shares < 0.3) & (shares > 1e-7))
+    components = 0.7 * axes[kept].T * np.sqrt(len(numbers)) / sizes[kept]
+    # Either sign would do. This one does not depend on the order of the rows.
+    return components * np.sign(np.sum(components**3, axis=0))
+
+
 class Columns(Part):
     """Turns encoded rows into a `Basis`."""
 
@@ -139,15 +159,18 @@ class Columns(Part):
     lookups: tuple[Lookup, ...]
     codes: tuple[Code, ...]
     cycles: Float[np.ndarray, "width cycles"]  # a row times these gives angles, whose sines and cosines are scores
+    components: Float[np.ndarray, "numbers components"]  # the numbers times these give further scores
     clock: Clock | None
     indicators: Float[np.ndarray, "width categories"]  # 1 for the features of each category that has no lookup
+    # 1 for a number whose effect goes on beyond its training range, and 0 for one that is held at the range's end.
+    extends: Float[np.ndarray, " numbers"]
 
     @classmethod
     def of(
         cls,
         x: Rows,
         categories: Sequence[range] = (),
-        coded: dict[int, float] | None = None,
+        coded: dict[tuple[int, ...], float] | None = None,
         cycles: dict[int, float] | None = None,
         clock: Clock | None = None,
     ) -> Self:
@@ -156,7 +179,7 @@ class Columns(Part):
         Args:
             x: the encoded rows.
             categories: the features of each category, and the slots of each text.
-            coded: the numeric features in which each value has an effect of its own, with that effect's variance.
+            coded: the sets of numbers in which each value has an effect of its own, with that effect's variance.
             cycles: the angular frequency of each feature in which the target is periodic.
             clock: the trend and the seasons along the rows' time, if that is an input.
         """
@@ -183,13 +206,20 @@ class Columns(Part):
         numbers, others = np.flatnonzero(is_number & is_used), np.flatnonzero(~is_number & is_used)
         curves = [_rank_curve(x[:, feature]) for feature in numbers]
         indicators = 1.0 * (column[:, None] == small)
-        codes = tuple(Code.of(x, feature, variance) for feature, variance in (coded or {}).items())
+        codes = tuple(Code.of(x, features, variance) for features, variance in (coded or {}).items())
         cycles = cycles or {}
         angles = (np.arange(x.shape[1])[:, None] == list(cycles)) * np.array(list(cycles.values()))
         of_cycles = np.tile(x.shape[1] + np.arange(len(cycles)), 2)
-        sources = np.unique(np.r_[column[numbers], column[others], of_cycles], return_inverse=True)[1]
+        is_plain = ~np.isin(
+            numbers, [*(clock.features if clock else []), *(f for code in codes for f in code.features)]
+        )
+        of_plain = _minor_components(x[:2048, numbers[is_plain]].clip(-_SOFT_LIMIT, _SOFT_LIMIT))
+        components = np.eye(len(numbers))[:, is_plain] @ of_plain
+        of_components = x.shape[1] + len(cycles) + np.arange(components.shape[1])
+        sources = np.unique(np.r_[column[numbers], column[others], of_cycles, of_components], return_inverse=True)[1]
         knots, ranks = (tuple(curve[part] for curve in curves) for part in (0, 1))
-        return cls(numbers, others, sources, knots, ranks, tuple(lookups), codes, angles, clock, indicators)
+        parts = tuple(lookups), codes, angles, components, clock, indicators
+        return cls(numbers, others, sources, knots, ranks, *parts, extends=np.ones(len(numbers)))
 
     @property
     def embedded(self) -> list[Lookup | Code]:
@@ -197,9 +227,9 @@ class Columns(Part):
         return [*(lookup for lookup in self.lookups if lookup.n_embedded), *self.codes]
 
     @property
-    def coded(self) -> list[int]:
-        """The numeric features in which each value has an effect of its own."""
-        return [code.feature for code in self.codes]
+    def coded(self) -> list[list[int]]:
+        """The sets of numeric features in which each value has an effect of its own."""
+        return [code.features.tolist() for code in self.codes]
 
     @property
     def level_sources(self) -> Int[np.ndarray, " levels"]:
@@ -216,18 +246,21 @@ class Columns(Part):
     def is_timeless(self) -> Bool[np.ndarray, " features"]:
         """Whether each score is anything but the rows' time."""
         is_time = np.isin(np.r_[self.numbers, self.others], self.clock.features if self.clock else [])
-        return ~np.pad(is_time, (0, 2 * self.cycles.shape[1]))
+        return ~np.pad(is_time, (0, len(self.sources) - len(is_time)))
 
     def __call__(self, x: Rows) -> Basis:
         numbers, angles = x[:, self.numbers], x @ self.cycles
-        others = np.hstack([1.3 * x[:, self.others], np.sin(angles), np.sin(angles + np.pi / 2)])
+        low, high = (np.array([knots[end] for knots in self.knots]) for end in (0, -1))
+        inside = np.clip(numbers, low, high)
+        numbers = inside + self.extends * (numbers - inside)
+        minor = np.clip(numbers, -_SOFT_LIMIT, _SOFT_LIMIT) @ self.components
+        others = np.hstack([1.3 * x[:, self.others], np.sin(angles), np.sin(angles + np.pi / 2), minor])
         curves = zip(self.knots, self.ranks, strict=True)
         ranks = np.hstack(
             [numbers[:, :0], *(np.interp(numbers[:, place], *curve)[:, None] for place, curve in enumerate(curves))]
         )
         # Beyond the training range, scores and ranks go on rising, so that trends go on and the variance grows.
-        low, high = (np.array([knots[end] for knots in self.knots]) for end in (0, -1))
-        beyond = straightened(numbers - (inside := np.clip(numbers, low, high)))
+        beyond = straightened(numbers - inside)
         starts = np.searchsorted(self.level_sources, np.arange(len(self.embedded)))
         levels = [start + each.embedding(x) for start, each in zip(starts, self.embedded, strict=True)]
         return Basis(

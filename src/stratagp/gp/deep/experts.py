@@ -15,7 +15,7 @@ from stratagp.gp.deep.algebra import Square, add_to_diagonals, total, whiteners
 from stratagp.gp.deep.columns import Basis
 from stratagp.gp.deep.kernel import covariance, prior_variance
 from stratagp.gp.deep.layers import Features, propagate
-from stratagp.gp.deep.objective import PerRow, Targets, noise_variance, residuals
+from stratagp.gp.deep.objective import PerRow, Targets, noise_variance, offset_loadings, residuals
 from stratagp.gp.deep.weights import Weights
 from stratagp.gp.kernel import squared_distances
 
@@ -63,13 +63,14 @@ class Statistics(NamedTuple):
         return Statistics(*(own + more for own, more in zip(self, other, strict=True)))
 
 
-def _without_offsets(w: Weights, targets: Targets, precisions: PerRow, values: Array) -> Array:
+def _without_offsets(w: Weights, targets: Targets, rows: Features, precisions: PerRow, values: Array) -> Array:
     """Return the noise's inverse covariance times the values, with a random offset for each group in the noise."""
     if targets.groups is None:
         return precisions * values
-    same_group = (targets.groups == targets.groups.mT) * precisions.mT
-    offsets = same_group @ values / (1 / w["group_variance"] + same_group.sum(axis=-1, keepdims=True))
-    return precisions * (values - offsets)
+    loadings = offset_loadings(w, rows)
+    same_group = (targets.groups == targets.groups.mT) * (precisions * loadings).mT
+    offsets = same_group @ values / (1 / w["group_variance"] + same_group @ loadings)
+    return precisions * (values - loadings * offsets)
 
 
 def statistics(w: Weights, points: Points, basis: Basis, targets: Targets) -> Statistics:
@@ -77,7 +78,7 @@ def statistics(w: Weights, points: Points, basis: Basis, targets: Targets) -> St
     rows = propagate(w, basis)[0]
     white, noise = covariance(w, rows, points.features)[0] @ points.whitener.mT, noise_variance(w, targets, rows)
     unexplained = xp.maximum(prior_variance(w, rows) - xp.vecdot(white, white)[..., None], 0)
-    weighted = _without_offsets(w, targets, 1 / (noise + _UNEXPLAINED_SHARE * unexplained), white)
+    weighted = _without_offsets(w, targets, rows, 1 / (noise + _UNEXPLAINED_SHARE * unexplained), white)
     return Statistics(weighted.mT @ white, weighted.mT @ residuals(targets, rows), total(1 / noise))
 
 

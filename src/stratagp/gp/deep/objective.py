@@ -1,6 +1,7 @@
 """The training loss on one block of rows, for one draw of the weights, and its gradient.
 
-The last layer is integrated out exactly. The loss mixes the scores of its leave-one-out predictions with its evidence.
+The last layer is integrated out exactly. The loss mixes the scores of its leave-one-out predictions, its evidence, and
+the score of the hidden layer's own prediction.
 """
 
 from typing import NamedTuple
@@ -67,6 +68,14 @@ def noise_variance(w: Weights, targets: Targets, features: Features) -> PerRow:
     return (features.noise + least_noise(w)) / targets.weight + targets.known_variance
 
 
+def offset_loadings(w: Weights, features: Features) -> PerRow:
+    """Return the factor with which each row gets its group's offset.
+
+    It follows the noise, so that groups can agree in some places and differ in others, as they do if each has a slope.
+    """
+    return xp.sqrt(features.noise / w["noise"])
+
+
 def _number_scores(errors: Matrix, variances: PerRow, shares: PerRow) -> tuple[PerMember, Matrix, PerRow]:
     """Return a mix of the log mean CRPS and the log mean squared error, and its gradients by the errors and variances.
 
@@ -97,11 +106,15 @@ def _log_loss(logits: Matrix, indicators: Matrix, shares: PerRow) -> tuple[PerMe
     return -total(shares * indicators * log_chances), shares * (xp.exp(log_chances) - indicators)
 
 
-def block_loss(w: Weights, basis: Basis, targets: Targets, evidence_share: PerMember) -> tuple[PerMember, Weights]:
-    """Return each member's loss per row on its own block, and the gradient with respect to the weights.
+class Mix(NamedTuple):
+    """The shares of each member's loss that do not go to the scores of its leave-one-out predictions."""
 
-    Classes are scored by their leave-one-out log loss alone, whatever the `evidence_share`.
-    """
+    hidden: PerMember  # for the score of the hidden layer's mean alone, without the last layer
+    evidence: PerMember  # of the rest. Classes have none
+
+
+def block_loss(w: Weights, basis: Basis, targets: Targets, mix: Mix) -> tuple[PerMember, Weights]:
+    """Return each member's loss per row on its own block, and the gradient with respect to the weights."""
     features, through_layers = propagate(w, basis)
     # Distances do not change with centring, but float32 loses fewer of their digits.
     smooth, steps = (part - part.mean(axis=-2, keepdims=True) for part in (features.smooth, features.steps))
@@ -109,6 +122,8 @@ def block_loss(w: Weights, basis: Basis, targets: Targets, evidence_share: PerMe
     prior, through_kernel = covariance(w, features, features)
     same_group = None if targets.groups is None else (targets.groups == targets.groups.mT).astype(prior.dtype)
     if same_group is not None:
+        loadings = offset_loadings(w, features)
+        same_group = same_group * loadings * loadings.mT
         prior = prior + w["group_variance"] * same_group
     whitener = whiteners(add_to_diagonals(prior, noise_variance(w, targets, features)))
     precision, regressed = whitener.mT @ whitener, residuals(targets, features)
@@ -117,13 +132,16 @@ def block_loss(w: Weights, basis: Basis, targets: Targets, evidence_share: PerMe
 
     if targets.are_classes:
         left_out = regressed - errors
-        loss, by_logits = _log_loss(features.mean + w["gain"] * left_out, targets.y, shares)
-        by_errors, by_variances, evidence = -w["gain"] * by_logits, 0 * variances, 0 * evidence_share
+        loss, by_logits = _log_loss(features.mean + w["gain"] * left_out, targets.y, (1 - mix.hidden) * shares)
+        hidden_loss, by_hidden = _log_loss(features.mean, targets.y, mix.hidden * shares)
+        by_errors, by_variances, evidence = -w["gain"] * by_logits, 0 * variances, 0 * loss
     else:
         scores = _number_scores(errors, variances, shares)
-        loss, by_errors, by_variances = ((1 - evidence_share) * part for part in scores)
-        evidence = evidence_share / errors.shape[-2]
+        loss, by_errors, by_variances = ((1 - mix.hidden) * (1 - mix.evidence) * part for part in scores)
+        evidence = (1 - mix.hidden) * mix.evidence / errors.shape[-2]
         loss = loss + evidence * total(solved * regressed / 2 - xp.log(diagonals(whitener)))
+        square = total(shares * regressed**2) + 1e-6
+        hidden_loss, by_hidden = mix.hidden / 2 * xp.log(square), -mix.hidden * shares * regressed / square
 
     # With P the precision, dP = -P dK P. The errors and the variances depend on K through P y and the diagonal of P.
     through_solved = precision @ (by_errors * variances)
@@ -142,8 +160,12 @@ def block_loss(w: Weights, basis: Basis, targets: Targets, evidence_share: PerMe
         gradient["gain"] = total(by_logits * left_out)
     gradient["least_noise"] = total(by_noise)
     gradient["smooth_variance"] += _FLOAT32_NOISE * gradient["least_noise"]
-    gradient["group_variance"] = 0 * loss if same_group is None else total(by_covariance * same_group)
+    by_offsets = 0 * by_noise if same_group is None else xp.vecdot(by_covariance, same_group)[..., None]
+    gradient["group_variance"] = total(by_offsets)
+    by_noise = by_noise + w["group_variance"] * by_offsets / features.noise
     if targets.repeats is not None:
         of_repeats, by_repeats = _repeats_loss(targets.repeats, features.noise)
         loss, by_noise = loss + of_repeats, by_noise + by_repeats
-    return loss, gradient | through_layers(by_features._replace(mean=by_mean, noise=by_noise))
+    gradient |= through_layers(by_features._replace(mean=by_mean + by_hidden, noise=by_noise))
+    gradient["noise"] -= w["group_variance"] * total(by_offsets) / w["noise"]
+    return loss + hidden_loss, gradient

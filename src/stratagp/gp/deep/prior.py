@@ -33,7 +33,7 @@ class Sizes(NamedTuple):
 
 NUMBER = Sizes(0.5, 0.5, 0.0, 0.2, 0.5, 1.0, 0.3, 0.2, 0.1, 2e-5, 1.0)
 # A label says less than a number does, so its columns are kept more alike, and it is never fitted exactly.
-CLASSES = Sizes(0.25, 1.0, 0.8, 0.4, 1.0, 0.0, 0.0, 0.6, 0.4, 0.2, 4.0)
+CLASSES = Sizes(0.4, 1.0, 0.8, 0.4, 2.0, 0.0, 0.0, 0.6, 0.4, 0.2, 4.0)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from stratagp.core.arrays import Array
 from stratagp.core.namespace import xp
 from stratagp.gp.deep.columns import Basis
 from stratagp.gp.deep.layers import propagate
-from stratagp.gp.deep.objective import PerMember, Targets, block_loss
+from stratagp.gp.deep.objective import Mix, Targets, block_loss
 from stratagp.gp.deep.weights import Flat, Layout, Parameters, Prior, Weights
 from stratagp.gp.kernel import squared_distances
 
@@ -32,11 +32,12 @@ class State(NamedTuple):
     ) -> Self:
         """Return one member's state before its first step, at the start that has most evidence on a block of rows."""
         starts = [Parameters.start(prior, generator, which) for which in range(len(prior.starts))]
+        one = np.ones((1, 1, 1), prior.usual.dtype)
 
         @np.errstate(all="ignore")  # A failed factorisation shows as NaN.
         def loss(start: Parameters) -> float:
             w = layout.split(start.draw(start.sizes(prior), 0.0))
-            value = block_loss(w, basis.take(None), targets.take(None), np.ones((1, 1, 1), prior.usual.dtype))[0]
+            value = block_loss(w, basis.take(None), targets.take(None), Mix(hidden=0 * one, evidence=one))[0]
             return np.nan_to_num(value.item(), nan=np.inf)
 
         parameters = min(starts, key=loss) if len(starts) > 1 else starts[0]
@@ -49,13 +50,9 @@ def learning_rates(n_steps: int) -> Float[np.ndarray, " steps"]:
     return np.minimum(np.minimum((steps + 1) / 5, 1), 1.6 * (1 - steps / n_steps))
 
 
-def kl_weight(n_rows: int, member: int, are_classes: bool) -> float:
-    """Return the weight of the KL term in one member's loss.
-
-    At its full weight, a larger classification can leave its hidden layer unused, and at a lower one it can learn the
-    labels by heart. So the members differ, and their mean does about as well as the better kind.
-    """
-    return float(np.clip((500 / n_rows) ** 0.6, 0.35, 1)) * (0.8, 2.5)[member % 2] if are_classes else 1.0
+def kl_weight(n_rows: int, are_classes: bool) -> float:
+    """Return the weight of the KL term. At its full weight, a larger classification leaves its hidden layer unused."""
+    return 0.8 * float(np.clip((500 / n_rows) ** 0.6, 0.35, 1)) if are_classes else 1.0
 
 
 def loss_and_gradient(
@@ -65,13 +62,13 @@ def loss_and_gradient(
     base_samples: Flat,
     basis: Basis,
     targets: Targets,
-    evidence_share: PerMember,
+    mix: Mix,
     n_rows: Float[Array, "members 1"],
 ) -> tuple[Float[Array, " members"], Parameters]:
     """Return each member's loss per row, with its share of the KL term, from a block of its `n_rows` rows."""
     sizes = parameters.sizes(prior)
     weights = parameters.draw(sizes, base_samples)
-    loss, by_weights = block_loss(layout.split(weights), basis, targets, evidence_share)
+    loss, by_weights = block_loss(layout.split(weights), basis, targets, mix)
     gradient = parameters.pulled_back(prior, sizes, weights, base_samples, layout.joined(by_weights))
     penalty, by_penalty = parameters.penalty(prior, xp.maximum(n_rows / _MOST_ROWS_AGAINST_PRIOR, 1))
     gradient = Parameters(*(own + more / n_rows for own, more in zip(gradient, by_penalty, strict=True)))
