@@ -128,9 +128,10 @@ class TemperedSoftmax(Softmax):
     log_shares: Float[np.ndarray, " classes"]  # of the classes, towards which a gain under 1 pulls the logits
     gain: float  # the inverse of the temperature
     doubt: float  # the chance that a row's class follows the shares, whatever its logits are
+    offsets: Float[np.ndarray, " classes"]  # added to the logits, so that each class is predicted as often as it occurs
 
     def probabilities_given(self, f: Marginal) -> Probabilities:
-        chances = softmax(self.log_shares + self.gain * (f - self.log_shares), axis=1)
+        chances = softmax(self.log_shares + self.offsets + self.gain * (f - self.log_shares), axis=1)
         return self.doubt * np.exp(self.log_shares) + (1 - self.doubt) * chances
 
     def probabilities(self, mean: Marginal, variance: Marginal) -> Probabilities:
@@ -138,4 +139,6 @@ class TemperedSoftmax(Softmax):
 
     def sharpening(self, mean: Marginal, variance: Marginal) -> Marginal:
         """Return what to add to draws of f, so that the mean of their probabilities is about the calibrated one."""
-        return (softening(self.gain**2 * variance) - 1) * (mean - self.log_shares + self.log_shares / self.gain)
+        return (softening(self.gain**2 * variance) - 1) * (
+            mean - self.log_shares + (self.log_shares + self.offsets) / self.gain
+        )

@@ -1,7 +1,7 @@
 """The last step of the default fit: a likelihood that suits the members' predictions for held-out rows."""
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize
 
 from stratagp.common.shapes import PerOutput
 from stratagp.core.parameters import replace
@@ -23,18 +23,27 @@ from stratagp.training import History
 
 
 def _tempered(held_out: HeldOutPredictions, log_shares: PerOutput) -> tuple[TemperedSoftmax, HeldOut]:
-    """Choose the temperature with the least log loss, under a standard normal prior on its logarithm."""
+    """Choose the temperature and the classes' offsets with the least log loss, under normal priors around no change."""
     logits, data = held_out.mean.mean(axis=2), held_out.data
     truth = np.arange(len(logits)), data.y[:, 0].astype(int)
 
-    def likelihood(log_gain: float) -> TemperedSoftmax:
+    def likelihood(scores: PerOutput) -> TemperedSoftmax:
         # By Jeffreys' rule of succession, a new row defies the model with a chance of 1 / (2n + 2).
-        return TemperedSoftmax(len(log_shares), log_shares, float(np.exp(log_gain)), 1 / (2 * len(logits) + 2))
+        gain, doubt = float(np.exp(scores[0])), 1 / (2 * len(logits) + 2)
+        return TemperedSoftmax(len(log_shares), log_shares, gain, doubt, offsets=0.3 * scores[1:])
 
-    def loss(log_gain: float) -> float:
-        return log_gain**2 / 2 - data.weight @ np.log(likelihood(log_gain).probabilities_given(logits)[truth])
+    def loss(scores: PerOutput) -> tuple[float, PerOutput]:
+        """Return the loss, and its gradient by the standard scores of the log gain and of the offsets."""
+        tempered = likelihood(scores)
+        chances = tempered.probabilities_given(logits)
+        earned = chances - tempered.doubt * np.exp(log_shares)
+        by_logits = earned / (1 - tempered.doubt) - (truth[1][:, None] == np.arange(len(log_shares)))
+        by_logits *= (data.weight * earned[truth] / chances[truth])[:, None]
+        gradient = np.r_[tempered.gain * np.sum(by_logits * (logits - log_shares)), 0.3 * by_logits.sum(axis=0)]
+        return scores @ scores / 2 - data.weight @ np.log(chances[truth]), scores + gradient
 
-    found = likelihood(minimize_scalar(loss, bounds=(-4, 3)).x)
+    start = np.zeros(1 + len(log_shares))
+    found = likelihood(minimize(loss, start, jac=True, bounds=[(-4, 3)] + [(None, None)] * len(log_shares)).x)
     return found, HeldOut(row_hashes(data.x), found.probabilities_given(logits))
 
 
