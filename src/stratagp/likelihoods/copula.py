@@ -1,6 +1,7 @@
 """Joint predictions for several targets whose errors go together, by a Gaussian copula. See docs/mathematics.md."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float
@@ -15,6 +16,8 @@ Correlations = Float[np.ndarray, "rows outputs outputs"]
 
 # The number of points behind a joint chance, and the fewest samples whose ranks can stand for their quantiles.
 _N_POINTS = 256
+# Each row needs memory for all of those points.
+_BLOCK_ROWS = 256
 
 
 def normal_scores(mixture: NormalMixture, y: Cells) -> Cells:
@@ -64,7 +67,7 @@ class CopulaMixture(NormalMixture):
 
     def _log_mass(self, low: Cells, high: Cells) -> Column:
         correlations = self._correlations()
-        blocks = row_blocks(len(low), _N_POINTS)
+        blocks = row_blocks(len(low), _BLOCK_ROWS)
         return np.concatenate([log_normal_mass(correlations[rows], low[rows], high[rows]) for rows in blocks])
 
     def log_prob(self, y: Cells, censoring: Cells | float = 0.0) -> Column:
@@ -83,9 +86,17 @@ class CopulaMixture(NormalMixture):
         low, high = (normal_scores(self, end[None]) for end in (low, high))
         return np.exp(self._log_mass(low, high)) * np.all(low < high, axis=1)
 
-    def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]:
-        """Give independent samples the ranks of correlated normals, which needs no quantile."""
+    def _of_rows(self, rows: slice) -> Self:
+        by_row = {name: part for name, part in vars(self).items() if np.ndim(part) > 2 and len(part) > 1}
+        return replace(self, **{name: part[rows] for name, part in by_row.items()})
+
+    def _reordered(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]:
+        """Give independent samples the ranks of correlated normals, which spares a search for each one's quantile."""
         values = np.sort(super().sample(max(count, _N_POINTS), generator), axis=0)
         normals = generator.normal(size=values.shape).swapaxes(0, 1) @ np.linalg.cholesky(self._correlations()).mT
         ranks = normals.swapaxes(0, 1).argsort(axis=0).argsort(axis=0)
         return np.take_along_axis(values, ranks[:count], axis=0)
+
+    def sample(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]:
+        blocks = row_blocks(len(self.means), _BLOCK_ROWS)
+        return np.concatenate([self._of_rows(rows)._reordered(count, generator) for rows in blocks], axis=1)
