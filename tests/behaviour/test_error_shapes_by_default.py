@@ -114,6 +114,14 @@ def test_the_latent_function_of_a_model_with_modes_is_its_mean(with_modes):
     assert 0.5 < np.median(draws.std(axis=0) / latent.std) < 2
 
 
+def test_a_model_with_modes_is_the_same_as_a_function_for_solvers(with_modes):
+    model, x, *_ = with_modes
+    function, steps = model.as_function(), 1e-5 * np.eye(2)
+    np.testing.assert_allclose([function(x[0]), function.std(x[0])], np.ravel(model.predict(x[:1], True)), rtol=1e-3)
+    slopes = (model.predict(x[0] + steps) - model.predict(x[0] - steps)) / 2e-5
+    np.testing.assert_allclose(np.ravel(function.jacobian(x[0])), slopes, rtol=0.02, atol=0.02)
+
+
 def test_a_model_with_modes_is_saved_and_judged_on_held_out_rows(with_modes, tmp_path):
     model, x, y, _ = with_modes
     model.save(tmp_path / "m.gp")

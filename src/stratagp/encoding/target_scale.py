@@ -79,6 +79,10 @@ class TargetScale:
             return self.wraps_at + (y - self.wraps_at) % (2 * np.pi * self.scale)
         return y if self.bounds is None else np.clip(y, self.bounds.low, self.bounds.high)
 
+    def on_steps(self, y: Values) -> Values:
+        """Remove the floating-point error from values that lie on a rating's steps, so that they equal the user's."""
+        return y if self.step is None else np.round(y, 9 - int(np.log10(self.step[0])))
+
     def slope(self, z: Values) -> Values:
         """Return the derivative of `to_units`."""
         return self.scale * (np.ones_like(z) if self.shifted_log is None else self.shifted_log.slope(z))

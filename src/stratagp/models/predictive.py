@@ -48,10 +48,8 @@ def shaped(mixture: Mixture, units: TargetScale) -> Mixture:
 
 
 def in_units(values: np.ndarray, units: TargetScale) -> np.ndarray:
-    """Undo the standardisation, without letting floating-point error move a value off its bound or its step."""
+    """Undo the standardisation, without letting floating-point error move a value off its bound."""
     y = units.centre + units.scale * values
-    if units.step is not None:
-        y = np.round(y, 9 - int(np.log10(units.step[0])))
     if (bounds := units.bounds) is None:
         return units.clipped(y)
     low, high, *_ = bounds.standardised(units.centre, units.scale)
@@ -62,7 +60,7 @@ def summary(mixture: Mixture, units: TargetScale, level: float | None = None) ->
     """Return the mean and the standard deviation in the user's units, and then the ends of any central interval."""
     mean, variance = mixture.mean_and_variance()
     ends = () if level is None else ((1 - level) / 2, (1 + level) / 2)
-    quantiles = [in_units(mixture.quantile(end), units) for end in ends]
+    quantiles = [units.on_steps(in_units(mixture.quantile(end), units)) for end in ends]
     return [in_units(mean, units), units.scale * np.sqrt(variance), *quantiles]
 
 
@@ -188,7 +186,7 @@ class PredictiveDistribution:
         if not np.all((levels > 0) & (levels < 1)):
             raise InputError(f"A quantile's level must lie strictly between 0 and 1, not {q!r}.")
         values = self._gather(levels.size, lambda m, _: [self._in_units(m.quantile(p)) for p in levels.flat])
-        return values.reshape(*levels.shape, *values.shape[1:])
+        return self._units.on_steps(values).reshape(*levels.shape, *values.shape[1:])
 
     def interval(self, level: float = 0.95) -> tuple[Cells, Cells]:
         """Compute the central interval, which leaves equal probabilities below and above it.
@@ -282,4 +280,4 @@ class PredictiveDistribution:
         samples = np.empty((n, *self._shape))
         for block, mixture in self._mixtures():
             samples[:, block] = self._in_units(mixture.sample(n, generator))
-        return self._squeezed(samples)
+        return self._squeezed(self._units.on_steps(samples))
