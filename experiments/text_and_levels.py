@@ -23,6 +23,8 @@ Predict = Callable[[pd.DataFrame], np.ndarray]  # a number's mean, or the chance
 
 # The records keep the loss on so many parts of the test rows, from which paired standard errors follow.
 N_PARTS = 50
+# With thousands of words, CatBoost's usual trees take many minutes for each table.
+TEXT_STEPS = {"learning_rate": 0.15, "early_stopping_rounds": 30, "depth": 4, "boosting_type": "Plain", "rsm": 0.3}
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,11 @@ def catboost_model(table: Table, X: pd.DataFrame, y: np.ndarray) -> Predict:
     def tidied(rows: pd.DataFrame) -> pd.DataFrame:
         return rows.assign(**{name: rows[name].str.lower().str.findall(r"\w+|[!?@#]").str.join(" ") for name in texts})
 
-    texts, models, X = list(table.texts), [], X.copy()
+    texts, models = list(table.texts), []
     for train, held in KFold(5).split(X):
         model = (catboost.CatBoostClassifier if y.dtype == bool else catboost.CatBoostRegressor)(
             iterations=2000,
-            learning_rate=0.06,
-            early_stopping_rounds=60,
+            **(TEXT_STEPS if texts else {"learning_rate": 0.06, "early_stopping_rounds": 60}),
             cat_features=list(table.categories),
             text_features=texts,
             thread_count=1,
