@@ -47,7 +47,11 @@ class Numbers:
         return replace(self, scale=replace(self.scale, bounds=bounds))
 
     def within_shown(self, bounds: Bounds | None, data: Dataset) -> Self:
-        """Take on the bounds. An inferred floor needs evidence: values on it, or scatter that shrinks towards it."""
+        """Return a copy with these bounds, less any inferred lower bound that the data does not support.
+
+        A lower bound that the user did not give is kept only if several targets are exactly zero, or if a logarithm was
+        chosen because the scatter shrinks towards the low values.
+        """
         if bounds is None:
             return self
         shrinks = self.scale.shifted_log is not None and self.scale.shifted_log.rate > 0
@@ -129,7 +133,10 @@ class Angles(Numbers):
 
 @dataclass(frozen=True, eq=False)
 class Lifetimes(Numbers):
-    """Encodes lifetimes. A running unit's is a lower limit, and a failure at time zero counts as under `shortest`."""
+    """Encodes lifetimes.
+
+    The time of a unit that still runs is a lower limit. A failure at time zero counts as one before `shortest`.
+    """
 
     shortest: float = 0.0
     event_column: str | None = None

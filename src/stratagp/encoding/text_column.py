@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Bags = Int[np.ndarray, "rows slots"]
 
 NO_SHARED_WORDS = "free text with no words that several rows share"
-# A slot holds a word's number times this. That is exact in float32, and too small to count in any distance.
+# A slot holds a word's ID times this. That is exact in float32, and too small to count in any distance.
 WORD_UNIT = 2.0**-50
 _FEWEST_TEXTS, _MOST_WORDS, _MOST_SLOTS = 3, 30_000, 256
 _N_TOPICS, _MOST_TOPIC_WORDS = 8, 2000
@@ -37,13 +37,13 @@ def usual_length(texts: pl.Series) -> float:
 
 
 def word_slots(x: Rows) -> Bool[np.ndarray, " width"]:
-    """Return which of the encoded features hold the numbers of words."""
+    """Return a mask of the encoded features that hold word IDs, which are recognised by their tiny values."""
     largest = x.max(axis=0)
     return (x.min(axis=0) >= 0) & (largest > 0) & (largest <= _MOST_WORDS * WORD_UNIT)
 
 
 def _words(texts: pl.Series) -> pl.DataFrame:
-    """Return a line for each different word, and pair of adjacent words, in each row."""
+    """Return a frame of (row, word), with each text's distinct words and pairs of adjacent words."""
     found = texts.str.normalize("NFKC").str.to_lowercase().str.extract_all(_WORD)
     words = pl.DataFrame({"word": found}).with_row_index("row").explode("word").drop_nulls()
     row, word = pl.col("row"), pl.col("word")
@@ -53,10 +53,10 @@ def _words(texts: pl.Series) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class TextColumn(ColumnEncoder):
-    """The features are a text's scores on a few topics, and then a slot for each of its known words.
+    """Encodes a text as its scores on a few topics, followed by `n_slots` features that hold the IDs of its words.
 
-    Every model sees the topics, which are the leading principal components of the bags of words. The default model
-    also looks up each word in the slots.
+    A word's ID is its place in `words`, from 1, and an unused slot holds 0. Every model sees the topics, which are the
+    leading principal components of the bags of words. The default model also looks up an effect for each ID.
     """
 
     name: str
@@ -78,7 +78,7 @@ class TextColumn(ColumnEncoder):
 
     @classmethod
     def fit(cls, series: pl.Series, name: str) -> "TextColumn | LeftOut":
-        """Learn the words. Copies of a text count once, so that a sentence in several rows is not kept either."""
+        """Learn the vocabulary and the topics. Copies of a text count once, so repeating it cannot reveal its words."""
         cells = as_labels(series)
         texts = cells.drop_nulls().unique().sort()
         found = _words(texts).filter(pl.len().over("word") >= _FEWEST_TEXTS)
@@ -111,7 +111,7 @@ class TextColumn(ColumnEncoder):
         return np.array(self.topics)
 
     def _bags(self, found: pl.DataFrame, n_rows: int) -> Bags:
-        """Return the numbers of each row's known words, and then zeros. A very long text keeps its rarest words."""
+        """Return the IDs of each row's known words, padded with zeros. A very long text keeps its rarest words."""
         known = found.join(self._numbers, on="word").sort(["row", "number"], descending=[False, True])
         rows, numbers = known["row"].to_numpy(), known["number"].to_numpy()
         slots = np.arange(len(rows)) - np.searchsorted(rows, rows)
@@ -120,7 +120,7 @@ class TextColumn(ColumnEncoder):
         return bags
 
     def encode(self, series: pl.Series) -> Encoded:
-        """An empty cell is a text without words, so no cell counts as missing."""
+        """Return the topic scores and the word IDs. An empty cell is a text without words, and not a missing value."""
         bags, table = self._bags(_words(as_labels(series)), len(series)), self._topic_table
         scores = table[0] + _indicators(bags, len(table) - 1) @ table[1:]
         return Encoded(np.hstack([scores, WORD_UNIT * bags]), np.zeros(len(series), bool))

@@ -117,7 +117,11 @@ def _argsort(x: Symbol, axis: int, kind: str) -> Symbol:
 
 
 def _flatnonzero(x: Symbol) -> Symbol:
-    """The result's length depends on the values. Its example has several, so that no shortcut for one is taken."""
+    """Record `np.flatnonzero`, whose result has a length that is known only at run time.
+
+    The returned symbol's `example` array has a dummy length of 3. With a length of 1, later operations would be
+    simplified away, as a sum over one element is.
+    """
     places = x.graph.add("NonZero", x.astype(np.bool_).reshape(-1).name)[0]
     return Symbol(x.graph, x.graph.add("Squeeze", places, integers([0]))[0], np.zeros(3, np.int64))
 

@@ -21,7 +21,10 @@ def set_thresholds(held_out: Chances, codes: Int[np.ndarray, " rows"]) -> Thresh
 
 
 def _own_thresholds(chances: Float[np.ndarray, " rows"]) -> Thresholds:
-    """A new row falls below the k-th smallest of n held-out rows with a chance of k / (n + 1)."""
+    """Return one class's threshold at each level, from the probabilities that its n held-out rows gave to it.
+
+    It is the k-th smallest of them, since a new row of the class falls below that with a chance of k / (n + 1).
+    """
     ranks = np.floor((len(chances) + 1) * (1 - _LEVELS) + 1e-9).astype(int)
     return np.r_[0, np.sort(chances), 1][ranks]
 

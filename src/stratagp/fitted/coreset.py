@@ -106,7 +106,10 @@ class Coreset:
             raise InputError(f"This model's fidelities were {kind}, so the new rows' must be too.")
 
     def as_dataset(self, like: Dataset) -> Dataset:
-        """Return these rows as a dataset, with the names, classes and any stream of `like`."""
+        """Return a copy of the dataset `like` that holds these rows in place of its own.
+
+        Its other fields stay as they are, such as the targets' names, the classes and any streamed file.
+        """
         parts: Any = {name: getattr(self, name) for name in _PER_ROW if name not in ("stands_for", "has_failed")}
         return replace(like, inputs=self.inputs, failed_rows=tuple(np.flatnonzero(self.has_failed).tolist()), **parts)
 

@@ -51,12 +51,16 @@ def to_contents(fitted: FittedModel) -> Contents:
 
 
 def fingerprint_of(fitted: FittedModel) -> str:
-    """A hash of the model, which its file and its rows file both bear."""
+    """Return a hash of the model. Its model file and its rows file both store it, so that they can be matched."""
     return fingerprint(to_stored(to_contents(fitted)))
 
 
 def _check_shapes(fitted: FittedModel) -> None:
-    """Tracing finds shapes that do not fit together. It costs no memory, and leaves JAX unstarted for a fork."""
+    """Raise an error if a loaded model is too large, or if its arrays do not fit together.
+
+    A NumPy model predicts one row. A JAX model is only traced, which allocates no arrays and does not start JAX's
+    backend, so the process can still fork afterwards.
+    """
     model, n_outputs = fitted.model, len(fitted.targets.names)
     zeros = np.zeros((1, fitted.inputs.width)), np.zeros((1, model.noise_width))
     if fitted.failures:

@@ -18,9 +18,11 @@ _LEVEL = 0.9
 def covering_factor(
     predict: Callable[[PerOutput], NormalMixture], data: Batch, reach: float, step: float = 0.0
 ) -> PerOutput:
-    """Return the factor, within `reach` of 1, for which the 90% interval holds a new target nine times in ten.
+    """Return each target's factor on the variance with which the 90% interval holds nine new values in ten.
 
-    If predictions are rounded to a `step`, each target takes a random place among the values that round to it.
+    `predict` gives the distribution of the held-out rows in `data` under a trial factor. The search is a bisection
+    between 1 / `reach` and `reach`, and its result is enlarged if there are fewer than nine rows. If predictions are
+    rounded to a `step`, each target is placed at random within the probability of the values that round to it.
     """
     places = np.random.default_rng(0).random(data.y.shape)
 
@@ -30,7 +32,7 @@ def covering_factor(
 
     low, high = np.full(data.y.shape[1], 1 / reach), np.full(data.y.shape[1], reach)
     weight = data.weight[:, None] * data.observed
-    # A new row may fall beyond all of a few, as in conformal prediction.
+    # As in conformal prediction, n held-out rows need a coverage of 0.9 (1 + 1 / n) for a new row to get 0.9.
     needed = np.minimum(_LEVEL * (1 + 1 / np.maximum(data.observed.sum(axis=0), 1)), 1 - 1e-9) * weight.sum(axis=0)
     for _ in range(8):
         middle = np.sqrt(low * high)
@@ -55,6 +57,6 @@ def scaled_noise(gaussian: Gaussian, held_out: HeldOutPredictions, unseen: PerOu
 
 
 def rounding_variance(data: Batch) -> PerOutput:
-    """Return step² / 12 for each target that is like a rating, so that its density cannot spike on its values."""
+    """Return each target's least noise variance. For a rating it is step² / 12, so the density cannot spike."""
     steps = [rating_step(values[observed > 0]) for values, observed in zip(data.y.T, data.observed.T, strict=True)]
     return np.maximum(np.square(steps) / 12, SMALLEST_NOISE)

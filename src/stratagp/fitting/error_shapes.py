@@ -24,7 +24,11 @@ _COST = 2.0
 
 
 class Errors(NamedTuple):
-    """Held-out errors, each divided by the standard deviation that the model claimed for it."""
+    """Held-out errors, each divided by the standard deviation that the model claimed for it.
+
+    The errors' shape may change with the prediction. It is then fitted at the nodes of a grid in the predicted mean and
+    log variance, called anchors. `near` has each row's interpolation weight on each anchor.
+    """
 
     values: Column
     weight: Column
@@ -35,7 +39,7 @@ class Errors(NamedTuple):
 
     @property
     def pooled(self) -> "Errors":
-        """The same errors, with one anchor for all."""
+        """The same errors with a grid of one node, so that one shape is fitted to all rows."""
         return self._replace(near=np.ones((len(self.values), 1)))
 
     def at_rows(self, tables: Float[np.ndarray, "*kinds anchors components"]) -> Float[np.ndarray, "*kinds _ #rows"]:
@@ -57,7 +61,7 @@ def _log_likelihood(errors: Errors, tables: Tables, df: float) -> float:
 
 
 def _improved(errors: Errors, prior: Tables, prior_rows: float, df: float, n_steps: int) -> Tables:
-    """Run EM from the `prior` tables, which count as `prior_rows` rows at each anchor."""
+    """Run EM from the `prior` tables of weights, shifts and scales, which count as `prior_rows` rows at each anchor."""
     tables, count = prior + np.zeros((errors.near.shape[1], 1)), prior.shape[2]
     extra = prior_rows * (prior[0] + 1 / count) / 2
     for _ in range(n_steps if count > 1 else 5):
@@ -74,7 +78,7 @@ def _improved(errors: Errors, prior: Tables, prior_rows: float, df: float, n_ste
 
 
 def _fits(errors: Errors, count: int, df: float) -> list[Tables]:
-    """Return the tables of `count` components that are the same at all anchors, and then any that may differ."""
+    """Fit `count` components: first the same at all anchors, and then, if there are several anchors, free to differ."""
     shifts = np.quantile(errors.values, (np.arange(count) + 0.5) / count) * (count > 1)
     usual = np.average(np.abs(errors.values), weights=errors.weight) ** 2 + 1e-4
     first = np.array([np.full(count, 1 / count), shifts, np.full(count, usual / count**2)])[:, None]
@@ -138,7 +142,7 @@ def fit_error_shape(
 
 
 def with_equal_sizes(shapes: list[ErrorShape]) -> list[ErrorShape]:
-    """Split components in two where need be, so that all targets have equally many and can share arrays."""
+    """Duplicate components, and divide their weights, until all targets have equally many and can share arrays."""
     count, padded = max(shape.tables.shape[2] for shape in shapes), []
     for shape in shapes:
         sources = np.arange(count) % shape.tables.shape[2]

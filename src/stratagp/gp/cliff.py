@@ -16,13 +16,19 @@ _REACH = 0.15
 
 
 def reaches(x: Rows) -> Column:
-    """The squared distance within which each row's side is sure."""
+    """Return, for each training row, the squared radius within which points are taken to be on its side of the cliff.
+
+    The radius is a small share of the distance to the nearest different row.
+    """
     among = squared_distances(x, x)
     return _REACH**2 * np.where(among > 1e-12, among, np.inf).min(axis=1)
 
 
 def side_scores(mean: Column, variance: Column, x: Rows, known: Rows, sides: Sides, reach: Column) -> Column:
-    """The probit of side 1. The GP's posterior is approximate, but the side of each `known` row is not."""
+    """Return the probit of the chance that each row of x is on side 1, from the GP's mean and variance there.
+
+    Near a `known` training row, it is pushed towards that row's side, which the approximate posterior may miss.
+    """
     nearness = xp.exp(-xp.minimum(0.5 * squared_distances(x, known) / reach, 60))
     return mean / xp.sqrt(variance) + _SURE * xp.sum(nearness * sides, axis=1)
 
@@ -35,11 +41,11 @@ class Cliff(Part):
     sharpening: float = 0.0
 
     def with_sides(self, x: Rows) -> Rows:
-        """With a last column for each row's likelier side."""
+        """Return x with one more column: each row's likelier side of the cliff, -1 or 1."""
         return np.c_[x, np.where(self.scores(x)[0] < 0, -1.0, 1.0)]
 
     def scores(self, x: Rows) -> tuple[Column, Column]:
-        """The probit of side 1, and the standard deviation of the GP with its blur."""
+        """Return the probit of the chance of side 1, and the GP's standard deviation, including any `blur`."""
         mean, variance = self.latent.marginals(x)
         if self.blur:
             return mean / (std := np.sqrt(variance + self.blur**2)), std

@@ -37,7 +37,11 @@ def _positive(values: Terms) -> Terms:
 
 
 class RisingTerms(Part):
-    """Ramps in single scores, and then products of coarser ramps, for inputs that help or replace each other."""
+    """Basis functions that never fall as a score rises. A score is a monotone input times its direction, 1 or -1.
+
+    The terms are ramps in single scores, and then products of coarser ramps, for inputs that help or replace each
+    other.
+    """
 
     signs: Float[np.ndarray, "width scores"]  # a row times these gives the scores, which are to raise f
     sources: Int[np.ndarray, " ramps"]
@@ -49,7 +53,7 @@ class RisingTerms(Part):
 
     @classmethod
     def of(cls, x: Rows, signs: Float[np.ndarray, "width scores"]) -> Self:
-        """The scores that matter most come first."""
+        """Place the ramps by the quantiles of x. The columns of `signs` must be in order of falling importance."""
         scores, n_bins = (x @ signs).T, int(np.clip(min(_ALL_BINS / signs.shape[1], len(x) ** 0.5), 4, _MOST_BINS))
         fine, coarse = [], []
         for values in scores:
@@ -99,13 +103,19 @@ class Monotone(Part):
     centre: Float[np.ndarray, " terms"]
 
     def parts(self, x: Rows, others: Rows) -> tuple[Column, Column]:
-        """Its value at the nearest place within the training range, and its change from there to x."""
+        """Return f with the monotone inputs clipped to their training range, and the change in f from there to x.
+
+        The terms are computed from `x`, and their slopes from `others`: the same rows without the monotone inputs.
+        """
         slopes = self.scale * _positive(self.layer.units(self.layer.view(others)) @ self.mixing + self.intercepts)
         return np.sum(slopes * (self.terms(x) - self.centre), axis=1), np.sum(slopes * self.terms.beyond(x), axis=1)
 
 
 def swapped(x: Rows, is_swapped: np.ndarray, generator: np.random.Generator) -> Rows:
-    """Each row with some features from another that is like it in the rest, so that it stays among the data."""
+    """Return x with the `is_swapped` features of each row taken from another row whose other features are similar.
+
+    So the new rows stay close to the data.
+    """
     donors, rest = np.arange(len(x)), np.where(is_swapped, 1e-3 * generator.normal(size=x.shape), x)
     for cell in even_cells(rest, -(-len(x) // _CELL_ROWS)):
         cell = generator.permutation(cell)
@@ -114,9 +124,10 @@ def swapped(x: Rows, is_swapped: np.ndarray, generator: np.random.Generator) -> 
 
 
 class Imitation:
-    """Fits a `Monotone` to a teacher's changes between rows that differ only in the scores.
+    """Fits a `Monotone` to an unconstrained model, the teacher, on pairs of rows that differ only in monotone inputs.
 
-    Whatever depends on the other inputs alone cancels there, and is left to the stack.
+    It matches the change in the teacher's prediction within each pair. Whatever depends on the other inputs alone
+    cancels there, and is left for the default model to fit.
     """
 
     def __init__(self, terms: RisingTerms, x: Rows, inducing: Rows, seed: int) -> None:
@@ -134,7 +145,7 @@ class Imitation:
         return weights.reshape(-1, _N_UNITS), mixing.reshape(_N_UNITS, -1), intercepts
 
     def _first(self, wanted: Column) -> np.ndarray:
-        """With the best constant slopes."""
+        """Return starting parameters that give the constant, positive slopes which best fit the `wanted` changes."""
         ridge = np.sqrt(_PRODUCT_RIDGE * len(wanted)) * np.eye(self.shapes[1])
         triangle: Any = np.linalg.qr(np.block([[self.changes, wanted[:, None]], [ridge, 0 * ridge[:, :1]]]), mode="r")
         slopes = scipy.optimize.nnls(triangle[:, :-1], triangle[:, -1], maxiter=50 * len(ridge))[0]
@@ -142,7 +153,7 @@ class Imitation:
         return np.r_[self.start[: -len(slopes)], slopes - 0.25 / slopes]
 
     def __call__(self, teacher: Callable[[Rows], Column]) -> Monotone:
-        """A later teacher starts from the first one's result."""
+        """Fit to the teacher's predictions. Later calls start from the first call's result, and take fewer steps."""
         wanted = np.subtract(*(by_blocks(teacher, end) for end in self.ends))
         size, changes = float(np.sqrt(np.mean(wanted**2))) + 1e-9, (_SLOPE_UNIT * self.changes).astype(np.float32)
         wanted = (wanted / size).astype(np.float32)

@@ -24,7 +24,7 @@ from stratagp.gp.solution import Normals, Solution, Values
 
 Draws = Float[np.ndarray, "draws rows *outputs"]
 _N_WAVES = 1024
-# That of a value which is only supposed. With more, a noisy objective would get the same point again.
+# The noise variance in `supposing` and `fantasy`. With more, the optimiser would suggest a noisy point again.
 _SUPPOSED_NOISE = 1e-6
 # A difference of covariances is positive only up to its rounding.
 _INHERITED_JITTER = 1e-7
@@ -33,7 +33,10 @@ _GRID = 2.0**-11
 
 
 def inherited_covariance(other: "Posterior | None", multiple: float, a: Rows, b: Rows | None = None) -> Matrix | float:
-    """Of a multiple of another GP's error, between two sets of rows or else within one."""
+    """Return multiple² times the posterior covariance of `other` between a and b, or 0 if there is no `other`.
+
+    Without b, it is the covariance within a, plus jitter.
+    """
     if other is None:
         return 0.0
     width, jitter = other.x.shape[1], _INHERITED_JITTER * np.eye(len(a)) if b is None else 0
@@ -46,7 +49,11 @@ class Prepared(NamedTuple):
 
 
 class Posterior(Part):
-    """The function may hold a multiple of the error of an `inherited` GP, which sees the first columns of each row."""
+    """An exact GP, conditioned on Gaussian observations (`sites`) at the rows x.
+
+    With an `inherited` GP, such as that of a cheaper fidelity, f also includes `multiple` times that GP's error. That
+    GP sees only the first columns of each row.
+    """
 
     inputs: InputMap
     kernel: Hyperparameters
@@ -60,7 +67,7 @@ class Posterior(Part):
         return self.kernel.scaled(self.inputs(x.astype(self.x.dtype, copy=False)))
 
     def prepare(self, dtype: str = "float64") -> Self:
-        """With the work done that does not depend on new rows. Every method does it otherwise."""
+        """Return a copy that caches the factorised covariance. Without it, every method factorises again."""
         if self.prepared:
             return self
         ready, scaled = replace(self, inherited=self.inherited and self.inherited.prepare()), self.scaled(self.x)
@@ -77,7 +84,7 @@ class Posterior(Part):
         return self._work.solution
 
     def leave_one_out(self) -> Normals:
-        """Of each target, with its noise."""
+        """Return each training target's distribution given the other rows, noise included."""
         return self.solution.leave_one_out(self.sites.targets)
 
     def _across(self, x: Rows, scaled: Features) -> Float[np.ndarray, "new rows"]:
@@ -132,22 +139,24 @@ class Posterior(Part):
         )
 
     def supposing(self, x: Rows, y: Column) -> Self:
-        """As if the function were known at more rows."""
+        """Return the posterior that also knows f to be y at the rows x, with almost no noise."""
         old, weight = self.sites, np.full(len(y), max(self.kernel.noise / _SUPPOSED_NOISE, 1))
         sites = Sites(np.r_[old.targets, y], np.r_[old.weight, weight], np.r_[old.variance, 0 * y])
         return replace(self, x=np.vstack([self.x, x]), sites=sites, prepared=None).prepare()
 
     def fantasy(self, generator: np.random.Generator) -> Self:
-        """As if its rows had been measured without noise, and had given one draw of the function."""
+        """Draw f at the training rows, and return the posterior given that draw as almost noise-free targets."""
         weight = np.maximum(self.sites.weight, self.kernel.noise / _SUPPOSED_NOISE)
         variances, axes = np.linalg.eigh(self.covariance(self.x, self.x))
         deviations = axes @ (np.sqrt(np.maximum(variances, 0)) * generator.normal(size=len(axes)))
         return replace(self, sites=Sites.of(self.marginals(self.x)[0] + deviations, weight), prepared=None).prepare()
 
     def _error_features(self, generator: np.random.Generator) -> Callable[[Rows], Matrix]:
-        """Random features of the prior, less what the GP makes of their values at the rows (Wilson et al. 2020).
+        """Return a map from rows to features which, with standard normal weights, give a draw of f minus its mean.
 
-        So few features miss what little variance is left near the rows, so that is scaled to be exact.
+        They are random features of the prior, minus the GP's prediction of them from the training rows (Wilson et al.
+        2020). A finite number of them misjudges the small variance near those rows, so each row's features are
+        rescaled to give its exact posterior variance.
         """
         kernel, other, df = self.kernel, self.inherited, 2 * self.kernel.smoothness
         waves = generator.normal(size=(len(kernel.inverse_lengthscales), _N_WAVES))
@@ -171,7 +180,7 @@ class Posterior(Part):
         return of_rows
 
     def deviations(self, count: int, generator: np.random.Generator) -> Callable[[Rows], Draws]:
-        """Of whole functions from the mean. Draw i does not depend on `count`."""
+        """Draw `count` functions from the posterior, minus its mean. Draw i does not depend on `count`."""
         features = self.prepare()._error_features(generator)
         weights = generator.normal(size=(count, *self.sites.targets.shape[1:], features(self.x[:1]).shape[1]))
         return lambda x: np.moveaxis(weights @ features(x).T, -1, 1)

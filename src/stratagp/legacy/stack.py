@@ -40,7 +40,7 @@ _FLOATS_PER_BLOCK = 2**18
 
 
 class Departures(NamedTuple):
-    """How the blend's prediction differs from the lead's."""
+    """How the blended prediction differs from that of the main GP, the `lead` of a `BlendedStack`."""
 
     shift: Cells  # The blend's mean minus the lead's.
     # Extra variation, as loadings on independent standard normals.
@@ -65,9 +65,9 @@ class Ceiling(Part):
     Without it, an error in an extrapolated trend would grow exponentially in the target's own units.
     """
 
-    level: PerOutput  # 1 for an upper limit, -1 for a lower one, and 0 for a target without a logarithm.
-    side: PerOutput  # The share of the excess over `level` that is removed.
-    share: PerOutput  # of the excess, which is taken off
+    level: PerOutput  # The limit, on the model's scale.
+    side: PerOutput  # 1 for an upper limit, -1 for a lower one, and 0 for a target without a logarithm.
+    share: PerOutput  # The share of the excess over `level` that is removed.
 
     def pull(self, mean: Cells) -> Cells:
         """Return the correction to add to the mean."""
@@ -104,7 +104,7 @@ def _in_words(component: "CollapsedGP | DeepGP | LocalExperts") -> str:
 # Programs may check that the default model is an instance of `Stack`, also when it comes from an old file.
 @Stack.register
 class BlendedStack(Model):
-    """A model with the predictive distribution of its `lead`, moved to a weighted mean of all components' means."""
+    """A blend of GPs: the distribution of the main one, `lead`, shifted to a weighted mean of all their means."""
 
     only_numpy: ClassVar[bool] = True
 
@@ -199,11 +199,11 @@ class BlendedStack(Model):
         return Departures(shift, (not are_logits) * np.concatenate([disagreement, np.sqrt(untested)], axis=2))
 
     def departures(self, x: Inputs, base_samples: BaseSamples) -> Departures:
-        """Compute how the blend's prediction differs from the lead's at x."""
+        """Return the mean shift and the extra variation that blending adds to the prediction of `self.lead` at x."""
         return self._departures(x, *self._of_lead(x, base_samples))
 
     def seen(self, x: Inputs) -> Inputs:
-        """Return the rows as the components see them, with zero in the features that only the offsets use."""
+        """Return the rows as the components see them, with zero in the features that only `self.offsets` uses."""
         return x * self.offsets.visible if self.offsets else x
 
     def marginals_by_draw(self, x: Inputs, base_samples: BaseSamples) -> tuple[ByDraw, ByDraw]:

@@ -57,7 +57,10 @@ class CurveMixture(NormalMixture):
         return generator.normal(self.means[rows, :, draws] + shared, np.sqrt(self._own_variances()[rows, :, draws]))
 
     def log_prob(self, y: Cells, censoring: Cells | float = 0.0) -> Float[np.ndarray, " rows"]:
-        """Return each row's joint log density, by Woodbury's identity. Limits count as independent of other cells."""
+        """Return each row's joint log density, by Woodbury's identity.
+
+        Censored cells, such as "<0.5", are treated as independent of the row's other cells.
+        """
         is_exact, own = ~np.isnan(y) & (censoring == 0), self._own_variances().transpose(0, 2, 1)
         errors = np.where(is_exact[..., None], y[..., None] - self.means, 0).transpose(0, 2, 1) / np.sqrt(own)
         logs = -0.5 * np.sum(is_exact[:, None] * np.log(2 * np.pi * own), axis=2)
@@ -110,7 +113,7 @@ class Curves(Emulated):
 
 
 class ScaledCurves(Curves):
-    """Curves with one more function, the log of a factor on the variance, since some inputs are harder to predict."""
+    """`Curves` whose variance depends on the inputs. One more latent function gives the log of a factor on it."""
 
     # What the basis leaves of the runs themselves. If they are exact, the `remainder` comes on top only between them.
     floor: Float[np.ndarray, " outputs"]

@@ -54,8 +54,8 @@ class ContinuedGP(DeepGP):
 
     Attributes:
         summary: the approximate log-likelihood of the earlier rows.
-        hidden_summaries: for each hidden layer, None or a like factor on that layer's own GP values, with anchors in
-            that layer's input space.
+        hidden_summaries: for each hidden layer, None or a `Summary` of that layer's own GP values. Its `anchors`, the
+            points at which those values are taken, are inputs of that layer and not of the model.
     """
 
     summary: Summary

@@ -147,7 +147,7 @@ class Slices:
         return ax
 
     def _spans(self, index: int, grid: Column, window: Mapping[str, Any]) -> list[tuple[float, float]]:
-        """Return the intervals of an input's axis that lie in the window."""
+        """Return the intervals of an input's axis that the operating window, from `Optimizer.window`, allows."""
         form = window[self.optimizer.input_names[index]]
         if index in self.space.numbers:
             return [form]
@@ -155,7 +155,10 @@ class Slices:
         return [(at - 0.5, at + 0.5) for at in self._positions(index, grid, codes)]
 
     def plot_region(self, window: Mapping[str, Any], level: float, ax: Axes | None = None) -> Axes:
-        """Plot the chance of passing over the inputs that affect it most, with a contour at `level`, and the window."""
+        """Plot the chance of meeting all limits over the one or two inputs that affect it most.
+
+        A line marks the chance `level`, and an outline the operating `window`.
+        """
         ax, outline = labelled(ax, "", ""), dict[str, Any](color=ORANGE, linewidth=2, clip_on=False)
         if len(self.by_effect) == 1:
             self.plot_effect(index := self.by_effect[0], ax)

@@ -38,7 +38,7 @@ _EFFECT_FOLDS = 8
 
 
 def basis_of(columns: Columns, x: Rows, dtype: str) -> Basis:
-    """Return the rows' basis, worked out in parts so that no long table is held twice."""
+    """Compute the rows' `Basis` in blocks, so that the intermediate arrays of a long table stay small."""
     # Rounded first, so that a change of the inputs' units, which moves only their last digits, changes nothing.
     parts = (
         columns(x[block]).astype("float32").astype(dtype) for block in row_blocks(len(x), max(2**21 // x.shape[1], 1))
@@ -47,7 +47,10 @@ def basis_of(columns: Columns, x: Rows, dtype: str) -> Basis:
 
 
 def targets_of(rows: Batch, n_classes: int, are_sites: bool, groups: Indices | None = None) -> Targets:
-    """Return the rows' one target, or the indicators of their classes. Sites stand for another likelihood's terms."""
+    """Return the rows' one target, or one-hot indicators of their classes, with their weights and known variances.
+
+    `are_sites` says that the targets are Gaussian approximations to another likelihood, as for counts or lifetimes.
+    """
     y, weight = np.eye(n_classes)[rows.y[:, 0].astype(int)] if n_classes else rows.y, rows.weight[:, None]
     # A row's weight divides the variance of a site, but not a known measurement error.
     known_variance = rows.known_variance / weight if are_sites else rows.known_variance
@@ -55,7 +58,7 @@ def targets_of(rows: Batch, n_classes: int, are_sites: bool, groups: Indices | N
 
 
 def _scatter_of_repeats(design: Design, output: int) -> Float[np.ndarray, "rows 2"]:
-    """Return, for each row, the sum of its measurements' squared deviations from it, and their degrees of freedom."""
+    """Return, for each merged row, its repeats' summed squared deviations from it, and their degrees of freedom."""
     measured, (rows, places, _) = design.measurements, design.merged
     squares = np.bincount(places, measured.observed[:, output] * (measured.y - rows.y[places])[:, output] ** 2)
     # Exact copies say nothing about the noise.
@@ -63,7 +66,10 @@ def _scatter_of_repeats(design: Design, output: int) -> Float[np.ndarray, "rows 
 
 
 def _covering_folds(design: Design, output: int, seed: int) -> list[Fold]:
-    """Return folds that test each row with this target once. The earliest rows are tested against all later ones."""
+    """Return folds in which each row that has this target is tested once.
+
+    With time, the usual folds never test the earliest rows. One more fold does, and trains on the later rows.
+    """
     folds = design.folds(_EFFECT_FOLDS, seed, -(-len(design.x) // _EFFECT_FOLDS))
     is_tested = np.any([fold.test for fold in folds], axis=0)
     is_observed = design.merged.rows.observed[:, output] > 0
@@ -73,7 +79,10 @@ def _covering_folds(design: Design, output: int, seed: int) -> list[Fold]:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """All arrays have a row for each of the design's rows. With a cliff, the last column of x is the row's side."""
+    """The data and the prior from which the members of one target, or of a classifier, are trained.
+
+    All arrays have a row for each row of the `Design`. With a cliff, the last column of x is the row's side of it.
+    """
 
     output: int
     n_classes: int  # 0 for a number
@@ -156,11 +165,11 @@ class Problem:
         return State.start(self.layout, self.prior, self.basis.take(block), targets, generator)
 
     def among(self, is_seen: np.ndarray) -> Indices:
-        """Return the seen rows that have this target, or all rows that have it if none of those is seen."""
+        """Return the rows marked `is_seen` that have this target. If there are none, return all rows that have it."""
         return own if len(own := self.rows[is_seen[self.rows]]) else self.rows
 
     def committee(self, members: tuple[Member, ...], cliff: Cliff | None = None) -> Committee:
-        """Join the members, with what is unsure about a new level and about the mean of the groups' offsets."""
+        """Make a `Committee` of the members, with the variances of a new level and of the groups' mean offset."""
         n_groups = 1 if self.targets.groups is None else len(np.unique(self.targets.groups))
         shared = float(np.mean([member.weights["group_variance"] for member in members])) / n_groups
         committee = Committee(self.columns, members, cliff, shared_variance=shared)
@@ -168,10 +177,10 @@ class Problem:
 
     @np.errstate(invalid="ignore", divide="ignore")  # A column may be constant in the rows that are tried.
     def without_idle_extrapolation(self, members: tuple[Member, ...], error: float) -> Self:
-        """Hold each number that does not matter at the end of its training range, so that leaving it changes nothing.
+        """Clip each unimportant numeric input to its training range, so that going beyond it changes no prediction.
 
-        A number does not matter if swapping its values between rows changes f little, beside both the mean squared
-        `error` of f and the change by the number that matters most.
+        An input is unimportant if swapping its values between rows changes f little, compared both with the mean
+        squared `error` of f and with the change from the most important input.
         """
         numbers, committee = self.columns.numbers, Committee(self.columns, members[:2]).prepare()
         if len(numbers) < 2:
@@ -187,7 +196,7 @@ class Problem:
         return replace(self, columns=replace_part(self.columns, extends=1.0 * (matters | has_partner)))
 
     def with_held_out_effects(self, draws: Draws, x: Rows, fold: Fold) -> Draws:
-        """In the predictions for a fold's rows `x`, put effects that have not seen them in place of those that have."""
+        """Correct the predictions for a fold's test rows `x` to use level and word effects learnt without them."""
         if not self.columns.lookups:
             return draws
         change = (self.basis.effects[fold.test] - self.columns(x).effects)[..., None]

@@ -63,7 +63,10 @@ def _logistic(y: Column, weight: Column, low: float, high: float, gap: float) ->
 
 
 def _logistic_candidates(y: Column, weight: Column, low: float, high: float) -> list[TargetScale]:
-    """Ever stronger logits. A pile on a bound would draw the pole onto itself, so it allows only the mildest."""
+    """Return logit transforms for a target with two bounds, the mildest first.
+
+    If several values lie on a bound, only the mildest is offered. A steeper one would win merely by its density there.
+    """
     if np.isinf(high - low) or len(y) < _FEWEST_ROWS or len(np.unique(y)) < _FEWEST_DISTINCT:
         return []
     gaps = _LOGIT_GAPS[: 1 if np.isin(y, (low, high)).sum() > 1 else None]
@@ -71,7 +74,7 @@ def _logistic_candidates(y: Column, weight: Column, low: float, high: float) -> 
 
 
 def _candidates(y: Column, weight: Column) -> list[TargetScale]:
-    """Ever stronger logarithms for one target, or none if it is not skewed."""
+    """Return shifted logarithms for one target, the mildest first, or none if the target is not skewed."""
     if len(y) < _FEWEST_ROWS or len(np.unique(y)) < _FEWEST_DISTINCT:
         return []
     skew = np.average(TargetScale.fit(y[:, None], weight).to_model(y) ** 3, weights=weight)
@@ -93,7 +96,10 @@ def _candidates(y: Column, weight: Column) -> list[TargetScale]:
 def best_scale(
     plain: Scale, families: Iterable[Sequence[Scale]], score: Callable[[Scale], float], margin: float
 ) -> Scale:
-    """A scale must beat the plain one by `margin`. A family's are tried in turn, for as long as the score rises."""
+    """Return the transform with the highest score, or `plain` if none beats it by `margin`.
+
+    Each family's transforms are tried in order, for as long as the score rises.
+    """
     best, of_plain = plain, score(plain)
     needed = of_plain + margin
     for family in families:
@@ -106,7 +112,7 @@ def best_scale(
 
 
 def _censored_moments(z: Column, sides: Column) -> Column:
-    """Return the mean and the standard deviation of the normal under which values and limits are likeliest."""
+    """Return the mean and the standard deviation of a normal, by maximum likelihood on exact and censored values."""
     (limits, sides), counts = np.unique([z, sides], axis=1, return_counts=True)
 
     def loss(guess: Column) -> float:
@@ -118,7 +124,7 @@ def _censored_moments(z: Column, sides: Column) -> Column:
 
 
 def uncensored(scale: TargetScale, y: Cells, sides: Cells) -> TargetScale:
-    """The scale, standardised as if the censored values were known. Their limits hide much of the spread."""
+    """Restandardise the scale by the moments of a censored normal, since the limits alone understate the spread."""
     if not sides.any():
         return scale
     moments = np.repeat([[0.0], [1.0]], y.shape[1], axis=1)
@@ -130,7 +136,10 @@ def uncensored(scale: TargetScale, y: Cells, sides: Cells) -> TargetScale:
 
 
 class _Scorer:
-    """Scores scales by the log density of y per row, in its own units. Each pilot starts from the one before."""
+    """Scores a transform of the target by the log density per row that a small GP gives y, in y's own units.
+
+    That GP, the `Pilot`, is refitted for each transform, starting from the previous fit.
+    """
 
     def __init__(self, x: Cells, y: Column, noise_std: Column, sides: Column, clock: Clock | None) -> None:
         self.x, self.y, self.noise_std, self.sides, self.clock = x, y, noise_std, sides, clock
@@ -158,7 +167,7 @@ class _Scorer:
                     return -np.inf
                 self.least_crps = crps
             return gp.solution.log_evidence / len(x) - np.log(slope).mean()
-        # A limit counts with its chance, and each row by what the others say of it.
+        # Score each row by its leave-one-out density, or a censored row by its leave-one-out probability.
         self.pilot, _, left_out = Pilot.censored(x, Limits(z, sides), ones, clock=self.clock, like=self.pilot)
         densities = -0.5 * ((z - left_out.centre) / left_out.std) ** 2 - np.log(
             np.sqrt(2 * np.pi) * left_out.std * slope
@@ -189,14 +198,14 @@ def _scale_of(
 
 
 def side_by_side(scales: list[TargetScale]) -> TargetScale:
-    """One scale for several targets, from each one's own."""
+    """Combine the scales of single targets into one scale for all of them."""
     curve = ShiftedLog(*np.hstack([np.broadcast_arrays(*(scale.shifted_log or np.zeros((4, 1)))) for scale in scales]))
     centre, spread = np.hstack([(scale.centre, scale.scale) for scale in scales])
     return TargetScale(centre, spread, 0 * spread, curve if curve.rate.any() else None)
 
 
 def numbers_with_logarithms(x: Cells, data: Dataset, bounds: Bounds | None = None) -> Numbers:
-    """Each target on the scale that suits it."""
+    """Return the targets' encoder, with a logarithm or a logit for each target that is better modelled with one."""
     ends = np.transpose(bounds[:2]) if bounds else [(-np.inf, np.inf)] * len(data.target_names)
     censoring = Numbers.fit(data).within(bounds).censoring(data)
     columns = zip(data.targets.T, data.noise_std.T, censoring.T, ends, strict=True)

@@ -2,6 +2,7 @@
 
 It is expectation maximisation. From the model so far, each unit that still runs has a chance of being one that will
 fail. Those chances say how it counts for a pilot of the lifetime, and for a pilot of the share that never fails.
+A pilot is a small, quick GP, and a site is a Gaussian observation that stands for one row's likelihood.
 """
 
 from collections.abc import Sequence
@@ -31,11 +32,11 @@ def _marginals(means: list[Column], pilots: list[SitePilot]) -> tuple[Draws, Dra
 
 
 def _expected(predicted: CureMixture, rows: Batch, censoring: Cells) -> _Expected:
-    """Say how each unit counts for the two pilots.
+    """The expectation step: say how each unit counts in the GP of the lifetime, and in that of never failing.
 
     Returns:
-        A draw of the units that will fail. Then the rows as trials of never failing, and the logarithms of their
-        sizes. A running unit is a part of a trial, which grows with the time that it has lasted.
+        A random draw of which units will fail, the rows as binomial trials in which a success is to never fail, and the
+        log of each row's number of trials. A running unit is a fraction of a trial, which grows with its time so far.
     """
     is_running, failed_by_now, never = censoring > 0, predicted.cdf(rows.y), 1 - predicted.shares[..., 0]
     never_by_now = is_running * never / (1 - failed_by_now)
@@ -47,7 +48,11 @@ def _expected(predicted: CureMixture, rows: Batch, censoring: Cells) -> _Expecte
 def _sites(
     lifetime: SitePilot, never: SitePilot, expected: _Expected, rows: Batch, censoring: Cells, are_own: bool
 ) -> Batch:
-    """Return the rows with two targets: a site on the log lifetime if the unit will fail, and one on the logit."""
+    """Return the rows with two targets, which are Gaussian observations of the two functions.
+
+    The first is of the log lifetime, and is NaN for a unit that will not fail. The second is of the logit of never
+    failing.
+    """
     will_fail, trials, log_sizes = expected
     first = lifetime.observations(rows.take(will_fail), 0 * rows.y[will_fail], censoring[will_fail], are_own)
     second = never.observations(trials, log_sizes, 0 * censoring, are_own)
@@ -58,7 +63,11 @@ def _sites(
 
 @dataclass(frozen=True)
 class CurePilot:
-    """The pilots of the lifetime and of the share that never fails, with their likelihood and the training sites."""
+    """A quick first fit of a model in which some units never fail.
+
+    It has one small GP for the log lifetime, and one for the logit of never failing. `sites` has the training rows as
+    Gaussian observations of those two functions, to which the default model is then fitted.
+    """
 
     likelihood: Cure
     lifetime: SitePilot
@@ -77,7 +86,7 @@ class CurePilot:
         groups: Int[np.ndarray, " rows"] | None,
         seed: int,
     ) -> Self | None:
-        """Return None unless a share that never fails explains the rows clearly better than the `plain` pilot does."""
+        """Fit both GPs, or return None if they are not clearly better than `plain`, in which all units fail."""
         is_running = censoring[:, 0] > 0
         if min(is_running.sum(), np.sum(~is_running)) < _FEWEST_OF_EACH_KIND:
             return None
@@ -114,7 +123,7 @@ class CurePilot:
         return cls(start, lifetime, never, sites, 1 - float(cure.predict(*marginals, _NO_VARIANCE).shares.mean()))
 
     def observations(self, rows: Batch, censoring: Cells) -> Batch:
-        """Return further rows, as from a stream, as sites."""
+        """Convert further rows, as from a stream, to Gaussian observations of the two functions."""
         pilots = [self.lifetime, self.never]
         predicted = self.likelihood.predict(*_marginals([each.means(rows.x) for each in pilots], pilots), _NO_VARIANCE)
         return _sites(self.lifetime, self.never, _expected(predicted, rows, censoring), rows, censoring, are_own=False)

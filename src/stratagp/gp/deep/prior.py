@@ -16,7 +16,7 @@ _EMBEDDING_WIDTH = 4
 
 
 class Sizes(NamedTuple):
-    """What differs between the priors for a number and for classes. The variances are shares of the target's."""
+    """The prior's constants that differ between regression and classification. Variances are shares of the target's."""
 
     column_std: float  # of the logarithm of each column's own factor on a lengthscale
     warp: float  # of a column's GP
@@ -38,7 +38,7 @@ CLASSES = Sizes(0.4, 1.0, 0.8, 0.4, 2.0, 0.0, 0.0, 0.6, 0.4, 0.2, 4.0)
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that decides the prior."""
+    """The facts about the table and the model from which the prior is built."""
 
     columns: Columns
     n_rows: int
@@ -57,7 +57,10 @@ class Architecture:
 
     @property
     def starts(self) -> list[dict[Hashable, float]]:
-        """The log scales from which training may start. It would not find a strong trend from the usual ones."""
+        """The log scales from which training may start: the usual ones, and for a regression three with a linear trend.
+
+        Training would not find a strong trend from the usual ones.
+        """
         if self.class_shares is not None:
             return [{}]
         little_else: dict[Hashable, float] = {"smooth_variance": -2.0, "step_variance": -3.0, "warps": -1.0}
@@ -74,12 +77,12 @@ class Architecture:
 
     @property
     def _n_ramps(self) -> int:
-        """For each number. A wide table gets fewer, since they are most of a step's cost."""
+        """The number of ramps for each numeric column. A wide table gets fewer, since they dominate a step's cost."""
         return int(np.clip(384 // max(len(self.columns.numbers), 1), 2, 12))
 
     @property
     def _sources(self) -> Int[np.ndarray, " outputs"]:
-        """The column from which each output of the column layer comes. All embeddings count as one more."""
+        """The index of the input column behind each output of the column layer. All embeddings share one last index."""
         sources = self.columns.sources
         return np.r_[sources, np.full(_EMBEDDING_WIDTH * bool(self.columns.embedded), sources.max() + 1)]
 
@@ -106,7 +109,11 @@ class Architecture:
         }
 
     def _hidden_layer(self, layer: int) -> Blocks:
-        """Its outputs are the mean, the noise, the amplitude and the units. All but the last layer give only units."""
+        """Return the prior of a hidden layer.
+
+        Its outputs are the mean, the noise and the amplitude of the last layer, and the hidden units. Only the last
+        hidden layer uses the first three.
+        """
         sizes, width, sources = self._sizes, self.hidden_widths[layer], self._sources
         n_earlier, is_last = self.hidden_widths[layer - 1] if layer else 0, layer == len(self.hidden_widths) - 1
         # A hidden function of the time could not be trusted beyond the last row.
@@ -136,7 +143,10 @@ class Architecture:
     def _inverse_lengthscales(
         self, name: str, usual: Float[np.ndarray, " features"], sources: Int[np.ndarray, " features"], of_units: float
     ) -> Block:
-        """They have one scale for all columns and one for all hidden units, and each column has a factor of its own."""
+        """Return the prior of a kernel's inverse lengthscales.
+
+        They have one scale for all columns and one for all hidden units, and each column has a factor of its own.
+        """
         n_units = self.hidden_widths[-1] if self.hidden_widths else 0
         is_unit = np.repeat([0, 1], [len(sources), n_units])
         each = np.r_[sources, np.full(n_units, sources.max() + 1)]
@@ -144,7 +154,11 @@ class Architecture:
         return Block((1, len(each)), np.r_[usual * self._per_column, np.full(n_units, of_units)], scales)
 
     def _linear_term(self, variance: float) -> Blocks:
-        """Each of a clock's terms may be all of a series or none of it. They are in the mean too, which is global."""
+        """Return the prior of the kernel's linear term, and of the mean's weights on a forecast's terms (see `Clock`).
+
+        A trend or a season may explain all of a series or none of it, so each has a scale of its own. These terms are
+        also in the mean, because all local experts share the mean.
+        """
         sources, clock = self.columns.sources, self.columns.clock
         terms = clock.term_sources if clock else np.zeros(0, int)
         is_term = np.repeat([0, 1], [len(sources), len(terms)])

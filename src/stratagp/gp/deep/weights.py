@@ -24,7 +24,7 @@ _FIRST_LOG_STD = -2.0
 
 
 class Scale(NamedTuple):
-    """Learnt factors on some weights. Weights that name the same scale share it."""
+    """Learnt positive factors on the prior size of a `Block`'s weights. Blocks share a scale by giving it one name."""
 
     name: Hashable
     log_std: float  # of the prior on each factor's logarithm
@@ -41,7 +41,7 @@ class Block(NamedTuple):
 
 
 class Prior(NamedTuple):
-    """The priors of all blocks, flattened. The weights that have variables come first."""
+    """The priors of all blocks, flattened. The random weights come first, and then the point estimates."""
 
     usual: Float[Array, " weights"]
     scale_places: Int[Array, "factors weights"]  # among the log scales, of which the first is fixed at zero
@@ -68,7 +68,10 @@ class Layout(NamedTuple):
 def flattened(
     blocks: Mapping[str, Block], dtype: str, starts: Sequence[Mapping[Hashable, float]] = ({},)
 ) -> tuple[Layout, Prior]:
-    """Lay the blocks out in one vector, and number their scales. Each of the `starts` gives some scales' logarithms."""
+    """Lay the blocks out in one vector, and number their scales.
+
+    Each of the `starts` is a possible starting point for training: a dict from scales' names to their logarithms.
+    """
     blocks = dict(sorted(blocks.items(), key=lambda item: item[1].first_std is None))
     depth, firsts, log_stds = max(len(block.scales) for block in blocks.values()), {}, [0.0]
     places = [np.zeros((depth, *block.shape), np.int32) for block in blocks.values()]
@@ -127,7 +130,7 @@ class Parameters(NamedTuple):
     def penalty(
         self, prior: Prior, scale_weight: Float[Array, "members 1"]
     ) -> tuple[Float[Array, " members"], "Parameters"]:
-        """Return the variables' KL divergence less the scales' weighted log prior, and its gradient."""
+        """Return KL[q ‖ N(0, I)] minus `scale_weight` times the scales' log prior, and the gradient of that."""
         variance, pull = xp.exp(2 * self.log_std), scale_weight * self.log_scales / (prior.log_stds**2 + 1e-12)
         kl = 0.5 * (self.mean**2 + variance - 1 - 2 * self.log_std).sum(axis=1)
         return kl + 0.5 * (pull * self.log_scales).sum(axis=1), Parameters(pull, self.mean, variance - 1)
