@@ -25,11 +25,14 @@ from stratagp.fitted import FittedModel
 from stratagp.likelihoods.linked import Linked
 from stratagp.models.collapsed import CollapsedGP
 from stratagp.models.functions import Draws, draws_of
+from stratagp.models.stack import Stack
 
 ByDraw = Float[np.ndarray, "draws points"]
 # Each round has its own points and functions, so that an interval holds the error of both.
 _ROUNDS, _EMULATOR_ROUNDS, _N_DRAWS, _DRAWN_POINTS = 4, 12, 16, 512
-_MEAN_POINTS, _RARE_POINTS = 4096, 2048
+_RARE_POINTS = 2048
+# For the indices of the mean. An emulator is sure enough of its function to repay more.
+_MEAN_POINTS, _EMULATOR_MEAN_POINTS = 1024, 4096
 # Below this, random points are too few to measure a chance.
 _RARE = 0.05
 _NOTABLE_FAILURES = 0.002
@@ -52,10 +55,15 @@ class _Output:
         a, b = map(self.rows, np.hsplit(even_scores(count, 2 * len(self.factors), generator), 2))
         return [a, b, *(np.where(np.isin(np.arange(a.shape[1]), factor.features), b, a) for factor in self.factors)]
 
-    def rounds(self) -> Iterator[Draws]:
-        count = _EMULATOR_ROUNDS if isinstance(self.fitted.model, CollapsedGP) else _ROUNDS
-        for seed in np.random.default_rng(self.seed).integers(2**31, size=count):
-            yield draws_of(self.fitted.model, _N_DRAWS, int(seed))
+    def rounds(self, by_member: bool = False) -> Iterator[Draws]:
+        """Yield sets of function draws. With `by_member`, each set of a default regression comes from one member."""
+        model = self.fitted.model
+        models = [model] * (_EMULATOR_ROUNDS if isinstance(model, CollapsedGP) else _ROUNDS)
+        if by_member and isinstance(model, Stack) and not isinstance(self.fitted.targets, Labels):
+            members = model.single_members()
+            models = [*members] * -(-_ROUNDS // len(members))
+        for own, seed in zip(models, np.random.default_rng(self.seed).integers(2**31, size=len(models)), strict=True):
+            yield draws_of(own, _N_DRAWS, int(seed))
 
     def values(self, draws: Draws, x: Rows) -> ByDraw:
         scale = self.fitted.latent_scale
@@ -206,7 +214,8 @@ def sensitivity(
     place = _place(fitted, target)
     if not (output := _Output(fitted, factors_of(fitted, inputs, place), place, seed)).factors:
         raise InputError("This model uses none of its inputs.")
-    designs, quick = output.designs(_MEAN_POINTS, generator), fitted.with_few_draws()
+    n_points = _EMULATOR_MEAN_POINTS if isinstance(fitted.model, CollapsedGP) else _MEAN_POINTS
+    designs, quick = output.designs(n_points, generator), fitted.with_few_draws()
     if fitted.known_rows:
         fitted.known_rows.warn_of_rows_beyond(designs[0], fitted.inputs)
     if (failure := Estimate.of(_failure_shares(fitted, designs[0], generator), level)) > _NOTABLE_FAILURES:
@@ -217,11 +226,11 @@ def sensitivity(
             stacklevel=2,
         )
     # Draws are rougher than the function is, so the estimates themselves come from the mean.
-    of_mean = _indices(np.array([quick.means(x)[None, :, output.place] for x in designs]))
+    of_mean = _indices(quick.means(np.vstack(designs))[:, output.place].reshape(len(designs), 1, -1))
     of_draws = []
     samples = []
     fails = []
-    for draws in output.rounds():
+    for draws in output.rounds(by_member=True):
         designs = output.designs(_DRAWN_POINTS, generator)
         values = np.array(np.hsplit(output.values(draws, np.vstack(designs)), len(designs)))
         of_draws.append(_indices(values))

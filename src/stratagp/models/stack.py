@@ -148,6 +148,11 @@ class Stack(Model):
     def prepare(self) -> Self:
         return replace(self, committees=tuple(committee.prepare() for committee in self.committees))
 
+    def single_members(self) -> list[Self]:
+        """Return a model for each member, which predicts with it alone. Together, their draws are this model's."""
+        each = ([replace(own, members=(member,), prepared=None) for member in own.members] for own in self.committees)
+        return [replace(self, committees=committees) for committees in zip(*each, strict=True)]
+
     def seen(self, x: Inputs) -> Inputs:
         """Return the rows as the members get them, without the inputs that act only as the user has said."""
         return x * self.offsets.visible if self.offsets else x
