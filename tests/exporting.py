@@ -22,7 +22,7 @@ def assert_same_numbers(model, path, X):
     onnx.checker.check_model(path, full_check=True)
     expected = model.predict_distribution(X).summary(0.9)
     # Few rows go through the graph one by one, and many in blocks.
-    for rows in (np.arange(len(X)), np.arange(50) % len(X)):
+    for rows in (np.arange(len(X)), np.arange(100) % len(X)):
         np.testing.assert_allclose((served(path, X[rows]) - expected[:, rows]) / expected[1, rows], 0, atol=0.003)
     assert_same_function(model, X[-2:])
 

@@ -49,7 +49,7 @@ def corrected(is_needed: Array, usual: Array, exact: Callable[..., Array], *inpu
     Every array has one more axis than `is_needed`, at the end, and `exact` must work along that axis alone.
     """
     if not isinstance(is_needed, np.ndarray):
-        return is_needed.corrected(usual, exact, *inputs)
+        return is_needed.recorders[corrected](is_needed[..., None], usual, exact, *inputs)  # A stand-in records it.
     result = usual.copy()
     result[is_needed] = exact(*(each[is_needed] for each in inputs))
     return result

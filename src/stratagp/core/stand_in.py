@@ -105,7 +105,3 @@ class StandIn(NDArrayOperatorsMixin):
     def copy(self) -> Any:
         """Return the stand-in itself, since none is ever changed."""
         return self
-
-    def corrected(self, usual: Any, exact: Callable[..., Any], *inputs: Any) -> Any:
-        """Record `core.arrays.corrected` for this condition."""
-        return np.where(self[..., None], exact(*inputs), usual)

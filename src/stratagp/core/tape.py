@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from stratagp.core.arrays import corrected
 from stratagp.core.stand_in import COMPOSITES, NEUTRAL, StandIn, examples_of
 
 # The length of an example whose true length depends on the values. No shortcut is taken along an axis of this length.
@@ -131,9 +132,6 @@ class _Traced(StandIn):
         is_whole = np.array_equal(np.ravel(places), np.arange(self.example.size))
         return self.reshape(np.shape(places)) if is_whole and self.example.size else _traced(getitem, self, key)
 
-    def corrected(self, usual: Any, exact: Callable[..., Any], *inputs: Any) -> "_Traced":
-        return _traced(_Correction(Tape(exact, *examples_of(inputs))), self[..., None], usual, *inputs)
-
 
 _reshaped = np.ndarray.reshape
 
@@ -197,6 +195,10 @@ def _where(condition: Any, *choices: Any) -> Any:
     )
 
 
+def _corrected(is_needed: Any, usual: Any, exact: Callable[..., Any], *inputs: Any) -> Any:
+    return _traced(_Correction(Tape(exact, *examples_of(inputs))), is_needed, usual, *inputs)
+
+
 _Traced.recorders = COMPOSITES | {
     **{function: partial(_elementwise, function) for function in (*_PARTIALS, *_COMPARISONS, *_LOGICAL)},
     **{function: partial(_traced, function) for function in (np.matmul, np.vecdot, np.interp, np.pad, np.tile)},
@@ -205,6 +207,7 @@ _Traced.recorders = COMPOSITES | {
     ),
     np.clip: partial(_elementwise, _clipped),
     np.where: _where,
+    corrected: _corrected,
     np.sum: partial(_reduced, np.add.reduce),
     np.max: partial(_reduced, np.maximum.reduce),
     np.min: partial(_reduced, np.minimum.reduce),

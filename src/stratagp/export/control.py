@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto
 
+from stratagp.core.arrays import corrected
 from stratagp.export.graph import Graph, described
-from stratagp.export.symbol import Symbol, integers
+from stratagp.export.symbol import RECORDERS, Symbol, integers
 
 Body = Callable[..., Sequence[Any]]
 
 # A block takes about as long as this few rows do one by one.
-_BLOCK_ROWS, _FEWEST_BLOCK_ROWS = 512, 48
+_BLOCK_ROWS, _FEWEST_BLOCK_ROWS = 1024, 96
 
 
 def _body(graph: Graph, function: Body, *examples: np.ndarray) -> tuple[GraphProto, list[np.ndarray]]:
@@ -38,6 +39,13 @@ def branch(condition: Any, if_so: Body, otherwise: Body) -> list[Symbol]:
     (first, examples), (second, _) = _body(graph, if_so), _body(graph, otherwise)
     names = graph.add("If", condition.name, outputs=len(examples), then_branch=first, else_branch=second)
     return _symbols(graph, names, examples)
+
+
+def _corrected(is_needed: Symbol, usual: Any, exact: Callable[..., Any], *inputs: Any) -> Symbol:
+    return branch(np.any(is_needed), lambda: [np.where(is_needed, exact(*inputs), usual)], lambda: [usual])[0]
+
+
+RECORDERS[corrected] = _corrected
 
 
 def loop(step: Body, state: Sequence[Symbol], most_steps: int) -> list[Symbol]:
