@@ -1,5 +1,6 @@
 """Branches and loops over symbols."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,8 +13,11 @@ from stratagp.export.symbol import RECORDERS, Symbol, integers
 
 Body = Callable[..., Sequence[Any]]
 
-# A block takes about as long as this few rows do one by one.
-_BLOCK_ROWS, _FEWEST_BLOCK_ROWS = 1024, 96
+# A block has at most so many rows, and its largest array so many cells.
+_MOST_BLOCK_ROWS, _MOST_BLOCK_CELLS = 1024, 2**21
+# A block takes about as long as this share of its rows do one by one.
+_LEAST_FILLED = 0.09
+_TRIAL_ROWS = 37  # a prime, by which the axis for the rows can be told from others
 
 
 def _body(graph: Graph, function: Body, *examples: np.ndarray) -> tuple[GraphProto, list[np.ndarray]]:
@@ -77,6 +81,13 @@ def _by_blocks(graph: Graph, function: Body, matrix: Symbol, rows: str, n_blocks
     )
 
 
+def _block_rows(matrix: Symbol, of_block: Body) -> int:
+    """Choose the number of rows in a block, from the arrays that a trial recording makes for each row."""
+    _body(matrix.graph, of_block, matrix.example.repeat(_TRIAL_ROWS, axis=0))
+    sizes = (math.prod(shape) for shape in matrix.graph.shapes if any(length % _TRIAL_ROWS == 0 for length in shape))
+    return int(np.clip(_MOST_BLOCK_CELLS * _TRIAL_ROWS // max(sizes), 1, _MOST_BLOCK_ROWS))
+
+
 def for_all_rows(matrix: Symbol, of_row: Body, of_block: Body | None) -> list[Symbol]:
     """Return the results for a matrix with any number of rows, whose example has one.
 
@@ -89,14 +100,15 @@ def for_all_rows(matrix: Symbol, of_row: Body, of_block: Body | None) -> list[Sy
     rows = Symbol(graph, graph.add("Range", zero, count.name, one)[0], integers([0]))
     if of_block is None:
         return _by_blocks(graph, of_row, matrix, rows.name, count.name, 1)
-    needed = count.result_of("Div", [count + (_BLOCK_ROWS - 1), integers(_BLOCK_ROWS)], one)
-    n_blocks = needed * (count >= _FEWEST_BLOCK_ROWS)
-    *together, is_left = _by_blocks(graph, of_block, matrix, rows.name, n_blocks.name, _BLOCK_ROWS)
+    size = _block_rows(matrix, of_block)
+    needed = count.result_of("Div", [count + (size - 1), integers(size)], one)
+    n_blocks = needed * (count >= math.ceil(_LEAST_FILLED * size) + 1)
+    *together, is_left = _by_blocks(graph, of_block, matrix, rows.name, n_blocks.name, size)
 
     is_alone = rows.looked_up(np.concatenate([is_left, rows >= 0]))
     [alone] = graph.add("Compress", rows.name, is_alone.name)
     singly = _by_blocks(graph, of_row, matrix, alone, graph.add("Size", alone)[0], 1)
-    places: Any = np.where(is_alone, n_blocks * _BLOCK_ROWS - 1 + np.cumsum(is_alone.astype(np.int64), 0), rows)
+    places: Any = np.where(is_alone, n_blocks * size - 1 + np.cumsum(is_alone.astype(np.int64), 0), rows)
     return [places.looked_up(np.concatenate(pair)) for pair in zip(together, singly, strict=True)]
 
 

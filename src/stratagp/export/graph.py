@@ -28,6 +28,7 @@ class Graph:
         self._scopes: list[Scope] = [{}]
         self._constants: dict[str, TensorProto] = {}
         self._numbers = count()
+        self.shapes: set[tuple[int, ...]] = set()  # of all results so far
 
     def new_name(self) -> str:
         return f"{_PREFIX}{next(self._numbers)}"

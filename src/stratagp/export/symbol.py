@@ -32,6 +32,7 @@ class Symbol(StandIn):
         """A node's only result, in this symbol's graph. An empty result is known already, and needs no node."""
         if not np.size(example):
             return np.asarray(example)
+        self.graph.shapes.add(np.shape(example))
         names = [value.name if isinstance(value, Symbol) else np.asarray(value) for value in inputs]
         return Symbol(self.graph, self.graph.add(operator, *names, **attributes)[0], np.asarray(example))
 
