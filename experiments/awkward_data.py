@@ -163,6 +163,20 @@ CASES = {
 }
 
 
+def table(results: records.Records, cases: dict[str, tuple[Callable, int, int]] = CASES) -> str:
+    def cell(runs: pd.DataFrame, measure: str, n_rows: int) -> str:
+        if runs.empty:
+            return "not run"
+        return f"{runs[measure].mean():.3g} ({runs[measure].min():.3g} to {runs[measure].max():.3g}), {n_rows:,} rows"
+
+    lines = []
+    for name, (_, *sizes) in cases.items():
+        runs = {size: pd.DataFrame([run["measures"] for run in results.where(case=name, rows=size)]) for size in sizes}
+        for measure in runs[sizes[0]]:
+            lines.append([name, measure, *(cell(own, measure, size) for size, own in runs.items())])
+    return records.markdown(["case", "measure", "fewer rows", "more rows"], lines)
+
+
 def run_cases(experiment: str, cases: dict[str, tuple[Callable, int, int]], description: str) -> None:
     """Measure each case, which is a function and its two sizes, on the seeds that the command line names."""
     parser = records.parser_for(description, quick=False)
