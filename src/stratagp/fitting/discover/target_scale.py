@@ -144,13 +144,15 @@ class _Scorer:
     def __init__(self, x: Cells, y: Column, noise_std: Column, sides: Column, clock: Clock | None) -> None:
         self.x, self.y, self.noise_std, self.sides, self.clock = x, y, noise_std, sides, clock
         self.pilot: Pilot | None = None
-        self.least_crps = np.inf  # among the curved scales so far
+        self.least_loss = np.inf  # among the curved scales so far
 
-    def _crps(self, scale: TargetScale, gp: Posterior) -> float:
-        """Return the continuous ranked probability score of the leave-one-out predictions, in the target's units."""
+    def _loss(self, scale: TargetScale, gp: Posterior) -> float:
+        """Return the leave-one-out predictions' continuous ranked probability score times their mean's RMSE."""
         (mean, variance), levels = gp.leave_one_out(), np.linspace(0.025, 0.975, 20)[:, None]
         errors = self.y - scale.to_units((mean + np.sqrt(variance) * ndtri(levels))[..., None])[..., 0]
-        return 2 * np.maximum(levels * errors, (levels - 1) * errors).mean()
+        return (
+            2 * np.maximum(levels * errors, (levels - 1) * errors).mean() * np.sqrt(np.mean(errors.mean(axis=0) ** 2))
+        )
 
     def __call__(self, scale: TargetScale) -> float:
         x, sides, ones = self.x, self.sides, np.ones(len(self.x))
@@ -163,9 +165,9 @@ class _Scorer:
             gp = self.pilot.given(x, sites)
             if scale.shifted_log:
                 # The density rewards a steep curve for fitting the smallest values, whatever it costs at the largest.
-                if (crps := self._crps(scale, gp)) > self.least_crps:
+                if (loss := self._loss(scale, gp)) > self.least_loss:
                     return -np.inf
-                self.least_crps = crps
+                self.least_loss = loss
             return gp.solution.log_evidence / len(x) - np.log(slope).mean()
         # Score each row by its leave-one-out density, or a censored row by its leave-one-out probability.
         self.pilot, _, left_out = Pilot.censored(x, Limits(z, sides), ones, clock=self.clock, like=self.pilot)

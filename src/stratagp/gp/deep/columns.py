@@ -213,7 +213,7 @@ class Columns(Part):
         is_plain = ~np.isin(
             numbers, [*(clock.features if clock else []), *(f for code in codes for f in code.features)]
         )
-        of_plain = _minor_components(x[:2048, numbers[is_plain]].clip(-_SOFT_LIMIT, _SOFT_LIMIT))
+        of_plain = _minor_components(x[:2048, numbers[is_plain]])
         components = np.eye(len(numbers))[:, is_plain] @ of_plain
         of_components = x.shape[1] + len(cycles) + np.arange(components.shape[1])
         sources = np.unique(np.r_[column[numbers], column[others], of_cycles, of_components], return_inverse=True)[1]
@@ -253,7 +253,8 @@ class Columns(Part):
         low, high = (np.array([knots[end] for knots in self.knots]) for end in (0, -1))
         inside = np.clip(numbers, low, high)
         numbers = inside + self.extends * (numbers - inside)
-        minor = np.clip(numbers, -_SOFT_LIMIT, _SOFT_LIMIT) @ self.components
+        # A whitened component magnifies an odd row, so it is cut off at about three standard deviations.
+        minor = np.clip(numbers @ self.components, -2.0, 2.0)
         others = np.hstack([1.3 * x[:, self.others], np.sin(angles), np.sin(angles + np.pi / 2), minor])
         curves = zip(self.knots, self.ranks, strict=True)
         ranks = np.hstack(
