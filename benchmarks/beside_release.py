@@ -174,10 +174,12 @@ def many_rows_by_command(versions: list[str], arguments: argparse.Namespace) -> 
 
 
 def _served(version: str, index: int) -> float:
+    """Export a version's model, and return the seconds of one row in onnxruntime, on one core."""
     import onnxruntime
 
     seconds(version, "-m", "stratagp", "export", f"{index}.gp", "--out", f"{index}.onnx")
-    session, row = onnxruntime.InferenceSession(f"{index}.onnx"), pl.read_parquet("many.parquet")[:1]
+    (options := onnxruntime.SessionOptions()).intra_op_num_threads = 1
+    session, row = onnxruntime.InferenceSession(f"{index}.onnx", options), pl.read_parquet("many.parquet")[:1]
     kinds = {cell.name: (pl.String if "string" in cell.type else pl.Float64) for cell in session.get_inputs()}
     feed = {name: row[name].cast(kind).to_numpy() for name, kind in kinds.items()}
     return statistics.median(least_seconds(lambda: session.run(None, feed), 1) for _ in range(300))
