@@ -28,8 +28,10 @@ _N_WAVES = 1024
 _SUPPOSED_NOISE = 1e-6
 # A difference of covariances is positive only up to its rounding.
 _INHERITED_JITTER = 1e-7
-# In lengthscales. See `smooth_mean`. A finer grid has less jitter, but a solver steps across its lines more often.
+# In lengthscales, or in the runs' standard deviations if those are shorter. See `smooth_mean`.
+# A finer grid has less jitter, but a solver steps across its lines more often.
 _GRID = 2.0**-11
+_MOST_SMOOTHING = 1e-6  # in the target's standard deviations
 
 
 def inherited_covariance(other: "Posterior | None", multiple: float, a: Rows, b: Rows | None = None) -> Matrix | float:
@@ -111,12 +113,16 @@ class Posterior(Part):
             self.kernel,
             ready.solution.coefficients.reshape(len(self.x), -1),
         )
-        anchors = np.rint(scaled.stationary / _GRID) * _GRID
+        grid = _GRID * np.clip(points.stationary.std(axis=0), 1e-9, 1)
+        anchors = np.rint(scaled.stationary / grid) * grid
         steps = scaled.stationary - anchors
-        both = anchors + np.array([0.0, 0.5])[:, None, None] * steps
-        values, slopes = matern_with_slopes(squared_distances(both, points.stationary), kernel.smoothness)
-        changes = slopes[1] * (np.vecdot(steps, both[1])[:, None] - steps @ points.stationary.T)
-        mean = values[0] @ (kernel.variance * coefficients) + changes @ (2 * kernel.variance * coefficients)
+        way = anchors + np.array([0.0, 0.5, 1.0])[:, None, None] * steps
+        values, slopes = matern_with_slopes(squared_distances(way, points.stationary), kernel.smoothness)
+        changes = slopes[1] * (np.vecdot(steps, way[1])[:, None] - steps @ points.stationary.T)
+        direct = values @ (kernel.variance * coefficients)
+        smooth = direct[0] + changes @ (2 * kernel.variance * coefficients)
+        # Between two runs that are very close and differ, the function is too sharp for the midpoint rule.
+        mean = np.where(np.abs(smooth - direct[2]) < _MOST_SMOOTHING, smooth, direct[2])
         mean = mean + coefficients.sum(axis=0) + scaled.linear @ (points.linear.T @ coefficients)
         if ready.inherited is None:
             return mean
