@@ -1,4 +1,4 @@
-"""The one warning that needs scikit-learn, which most fits never import."""
+"""The warning about convergence. It has its own module because it needs scikit-learn, which most fits never import."""
 
 from sklearn.exceptions import ConvergenceWarning
 

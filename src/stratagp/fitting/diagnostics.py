@@ -30,7 +30,7 @@ _penalty = one_off(lambda model: model.penalty())
 
 
 def warn_of_angles(x: Rows, data: Dataset) -> None:
-    """Warn if a target seems circular. Only the user knows whether its two ends meet. x holds the used rows."""
+    """Warn if a target looks like an angle or an hour, whose two ends meet. x holds the encoded training rows."""
     for name, y in zip(data.target_names, data.targets[data.used].T, strict=True) if data.labels is None else ():
         rows, span = np.flatnonzero(~np.isnan(y))[:_MOST_COMPARED_ROWS], np.nanmax(y) - np.nanmin(y)
         for period in (period for period in _PERIODS if 0.9 * period < span <= period and len(set(y[rows])) > 10):
@@ -51,11 +51,11 @@ def _beats_mean(fitted: FittedModel, rows: Batch) -> bool:
     variance = np.sum(weight * (rows.y - centre) ** 2, axis=0) / weight.sum(axis=0)
     if variance.max() < 1e-12:
         return True
-    # By chance alone, the kernel's parameters win about this much log-likelihood per row.
+    # Fitting the kernel's parameters to pure noise gains about this much log-likelihood per row.
     margin = 0.005 + (4 + min(rows.x.shape[1] / 2, len(rows.x) / 5)) / len(rows.x)
     if (rmse := fitted.history.leave_one_out_rmse) is not None:
         return bool(np.any(np.array(rmse) < np.sqrt(variance) * np.exp(-margin)))
-    # The bound pays for complexity, so overfitting cannot fool it.
+    # The ELBO penalises complexity, so overfitting alone cannot lift it above a constant's log-likelihood.
     constant = -0.5 * np.sum(weight * (np.log(2 * np.pi * (variance + 1e-12)) + 1)) / rows.weight.sum()
     if not isinstance(fitted.targets, Counts) and np.mean(fitted.history.objective[-20:]) > constant + margin:
         return True
@@ -70,7 +70,7 @@ def _beats_mean(fitted: FittedModel, rows: Batch) -> bool:
 def _beats_class_shares(fitted: FittedModel, rows: Batch, kl_weight: float) -> bool:
     """Return whether a classifier without held-out predictions does clearly better than the classes' shares."""
     shares = np.bincount(rows.y[:, 0].astype(int), rows.weight) / rows.weight.sum()
-    # The objective may have paid only part of the KL, with which noise can look like a gain.
+    # Training may have down-weighted the KL term. The rest is subtracted here, or fitted noise would look like a gain.
     with precision(np.float64):
         unpaid = (1 - kl_weight) * float(_penalty(fitted.model)) / rows.weight.sum()
     if np.mean(fitted.history.objective[-20:]) - unpaid > xlogy(shares, shares).sum() + 0.005 + 4 / len(rows.x):
@@ -83,12 +83,12 @@ def _beats_class_shares(fitted: FittedModel, rows: Batch, kl_weight: float) -> b
 
 
 def _beats_constant_when_held_out(predictions: HeldOutPredictions, rows: Batch, classifies: bool) -> bool:
-    """Return whether held-out predictions beat a constant. That has seen all rows, so the margin can be small."""
+    """Return whether held-out predictions beat a constant. The margin is small, as the constant has seen all rows."""
     data = predictions.data
     if classifies:
         codes, shares = data.y[:, 0].astype(int), np.bincount(rows.y[:, 0].astype(int), rows.weight) / rows.weight.sum()
         gains = log_softmax(predictions.mean[..., 0], axis=1)[np.arange(len(codes)), codes] - np.log(shares[codes])
-        # The temperatures and the weights were fitted to these rows.
+        # The margin allows for the temperatures and the ensemble weights, which were fitted to these rows.
         return bool(np.average(gains, weights=data.weight) > 0.002 + 3 / len(codes))
     centre = np.average(rows.y, axis=0, weights=rows.weight[:, None] * rows.observed)
     constant = replace(predictions, mean=0 * predictions.mean + centre[:, None]).rmse
@@ -96,11 +96,11 @@ def _beats_constant_when_held_out(predictions: HeldOutPredictions, rows: Batch, 
 
 
 def _beats_constant_distribution(fitted: FittedModel, design: Design, trained: Trained[Any]) -> bool:
-    """Return whether the inputs tell the target's spread or its modes, even if they do not tell its mean."""
+    """Return whether the inputs help to predict the target's spread or its modes, even if not its mean."""
     judged, summary = trained.predictions, trained.held_out
     if not (judged and summary and isinstance(fitted.model.likelihood, ShapedErrors | MultimodalErrors)):
         return False
-    # The targets are standardised, and the constant's errors get a shape just as the model's did.
+    # The targets are standardised, so the constant is zero. Its error distribution is fitted as the model's was.
     data, ones = judged.data, np.ones(judged.data.y.shape[1])
     zeros, y = np.zeros((*data.y.shape, 1)), np.where(data.observed, data.y, np.nan)
     constant = shaped_errors(replace(judged, mean=zeros, variance=zeros, noise=0 * data.y), design, ones, ones)[0]
@@ -110,7 +110,7 @@ def _beats_constant_distribution(fitted: FittedModel, design: Design, trained: T
 
 
 def _by_precision(sites: Batch) -> Batch:
-    """Weight the sites by their precision, since one that says little may have a target far out."""
+    """Weight Gaussian pseudo-observations by their precision, since an imprecise one may have an extreme target."""
     return sites._replace(weight=sites.weight / (1 + sites.known_variance[:, 0]))
 
 

@@ -1,4 +1,7 @@
-"""The chance of an event, such as a run's failure, from a few hundred rows: a probit GP, by expectation propagation."""
+"""A GP classifier for the probability of an event, such as a run's failure.
+
+It is fitted to a few hundred rows, with a probit likelihood, by expectation propagation.
+"""
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -13,14 +16,15 @@ from stratagp.gp.warps import InputWarp
 
 _MOST_ROWS, _MOST_FITTED_ROWS = 1000, 300
 _N_ROUNDS, _N_SWEEPS, _N_STEPS, _DEPTH = 5, 6, 8, 0.5
-# A sign has no scale, so the variance is fixed. The noise tells a sharp edge from failures by chance.
+# Binary outcomes say nothing about the scale of f, so the kernel's variance is fixed. The learnt noise is small if a
+# sharp boundary decides the outcome, and large if the outcome is partly random.
 _USUAL_NOISE, _SHARED_STDS, _STARTS = 0.1, (0.7, 0.0, 4.0, 2.0), (-2.0, 4.0)
-# In nats. An edge can be drawn around a few failures by chance.
+# The fit with a sharp boundary must win by this many nats, since a boundary can also enclose a few random failures.
 _SHARP_COST = 2.0
 
 
 def probit_gp(x: Rows, happened: Bool[np.ndarray, " rows"], columns: Int[np.ndarray, " width"]) -> Posterior:
-    """Of a function that, with its noise, lies above zero where the event happens."""
+    """Fit a GP whose value plus noise is above zero at the rows where the event `happened`, and below it elsewhere."""
     prior = KernelPrior(2.5, Layout(columns, columns), usual_noise=_USUAL_NOISE, shared_stds=_SHARED_STDS)
     order, inputs = np.random.default_rng(0).permutation(len(x))[:_MOST_ROWS], InputWarp.identity(x.shape[1])
     limits, some = Limits(np.zeros(len(order)), 2.0 * happened[order] - 1), slice(_MOST_FITTED_ROWS)
@@ -41,17 +45,17 @@ def probit_gp(x: Rows, happened: Bool[np.ndarray, " rows"], columns: Int[np.ndar
 
 
 def left_out_chances(posterior: Posterior) -> Column:
-    """Of the event at each row, given the others."""
+    """Return the leave-one-out probability of the event at each training row."""
     mean, variance = posterior.leave_one_out()
     return ndtr(mean / np.sqrt(np.maximum(variance - posterior.sites.variance, 1e-12)))
 
 
 def probits(posterior: Posterior, x: Rows) -> Column:
-    """The event's chance is the normal's mass below these."""
+    """Return the probit z of the event at each row of x. The event's probability is Φ(z)."""
     mean, variance = posterior.marginals(x)
     return mean / np.sqrt(variance + posterior.kernel.noise)
 
 
 def log_chance_against(posterior: Posterior | None, x: Rows) -> Column:
-    """With no model, the event has never happened."""
+    """Return the log probability that the event does not happen. It is 0 without a model, as none was ever seen."""
     return np.zeros(len(x)) if posterior is None else log_ndtr(-probits(posterior, x))

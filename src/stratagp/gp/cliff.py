@@ -1,4 +1,4 @@
-"""A cliff: a hidden unit that is the sign of a GP, so that the last layer's function can jump."""
+"""A cliff is a jump in the target. It is modelled by the sign of a latent GP, which the last layer gets as an input."""
 
 import numpy as np
 from jaxtyping import Float
@@ -11,7 +11,7 @@ from stratagp.gp.posterior import Posterior
 
 Sides = Float[np.ndarray, " rows"]  # -1 or 1
 _SURE = 8.0  # in standard deviations: how far a training row pulls the GP to its own side
-# As a share of the distance from a row to its nearest neighbour.
+# The radius in `reaches`, as a share of the distance from a row to its nearest neighbour.
 _REACH = 0.15
 
 
@@ -35,9 +35,10 @@ def side_scores(mean: Column, variance: Column, x: Rows, known: Rows, sides: Sid
 
 class Cliff(Part):
     latent: Posterior
-    sides: Sides  # of its rows, or zeros for pseudo-inputs
+    sides: Sides  # the side of each of the GP's training rows, or zeros if it is on pseudo-inputs
     blur: float = 0.0  # the std of noise on the GP. Only files of format 3 have any, for a target with two branches
-    # The GP's true posterior is skewed away from zero, so a Gaussian leaves far too much chance of the wrong side.
+    # The GP's true posterior is skewed away from zero, so its Gaussian approximation gives the wrong side far too much
+    # probability. To correct that, a probit s is replaced by s + sharpening × s⁵.
     sharpening: float = 0.0
 
     def with_sides(self, x: Rows) -> Rows:

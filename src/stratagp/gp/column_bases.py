@@ -1,4 +1,4 @@
-"""Fixed functions of a table's single columns. Each works in NumPy, and inside a JAX computation."""
+"""Fixed basis functions of a table's single columns. Each works in NumPy, and inside a JAX computation."""
 
 from typing import Self
 
@@ -11,12 +11,13 @@ from stratagp.core.parameters import Fixed, Part
 from stratagp.core.parts import static_field
 
 _MOST_LEVELS = 256
-# Far above float32's rounding, and far below the squared distance between two levels.
+# The squared distance below which a row matches a level. It is far above float32's rounding error, and far below the
+# squared distance between two levels.
 _SAME_LEVEL = 1e-3
 
 
 class Levels(Part):
-    """Tells a category's commonest levels apart by the features that encode it, whichever those are."""
+    """Recognises a category's commonest levels from its encoded features, whichever encoding was used."""
 
     start: int = static_field()
     codes: Fixed  # (levels, features)
@@ -35,7 +36,7 @@ class Levels(Part):
         return range(self.start, self.start + self.codes.array.shape[1])
 
     def indicators(self, x: Float[Array, "rows width"]) -> Bool[Array, "rows levels"]:
-        """A row of another level has none."""
+        """Return one-hot indicators of the rows' levels. They are all zero for a level that is not in `codes`."""
         given, codes = x[:, self.start : self.features.stop], self.codes.value
         return (given**2).sum(axis=1)[:, None] - 2 * given @ codes.T + (codes**2).sum(axis=1) < _SAME_LEVEL
 
@@ -52,19 +53,19 @@ class Cycles(Part):
 
 
 def quantile_knots(values: Float[np.ndarray, " rows"], n_bins: int) -> Float[np.ndarray, " knots"]:
-    """At least two distinct values that cut the rows into up to `n_bins` bins of about equal counts."""
+    """Return at least two distinct knots that divide the values into up to `n_bins` bins of about equal counts."""
     distinct, counts = np.unique(values.round(6), return_counts=True)
-    # Between the ends, a value that only one row has is not kept.
+    # An inner value that only one row has is moved halfway to the next, so that the model does not store it.
     distinct[1:-1] += (counts[1:-1] == 1) * np.diff(distinct)[1:] / 2
     if len(distinct) <= n_bins + 1:
         return distinct if len(distinct) > 1 else distinct + np.arange(2)
-    # A pile of equal values, such as zeros, must not use up the knots.
+    # The count of a very frequent value, such as zero, is capped so that it does not use up the knots.
     weights = np.minimum(counts, max(np.sort(counts)[:-1].sum() / n_bins, 1))
     return np.unique(np.quantile(distinct, np.linspace(0, 1, n_bins + 1), weights=weights, method="inverted_cdf"))
 
 
 def rank_scores(values: Float[np.ndarray, " rows"], knots: Float[np.ndarray, " knots"]) -> Float[np.ndarray, " knots"]:
-    """The mid-rank of each knot, scaled so that the values' own have mean 0 and standard deviation 1."""
+    """Return each knot's mid-rank among the values, scaled so that the values' ranks have mean 0 and variance 1."""
     ordered = np.sort(values.round(6))
     ranks = np.searchsorted(ordered, knots) + np.searchsorted(ordered, knots, side="right")
     of_values = np.interp(ordered, knots, ranks)

@@ -1,4 +1,4 @@
-"""GPs on pseudo-inputs that imitate GPs on rows. See docs/mathematics.md."""
+"""Builds a GP on pseudo-inputs that imitates a GP on the training rows. See docs/mathematics.md."""
 
 from contextlib import suppress
 
@@ -16,7 +16,7 @@ _N_SWEEPS = 6
 
 
 def _solved(gram: Matrix, right: Values, jitter: float) -> Values:
-    """With the least jitter, from this share of the trace up, that overcomes rounding."""
+    """Solve gram @ x = right. The `jitter`, a share of the trace, is raised if the Cholesky factorisation fails."""
     for _ in range(3):
         with suppress(np.linalg.LinAlgError):
             factor = cho_factor(
@@ -30,7 +30,10 @@ def _solved(gram: Matrix, right: Values, jitter: float) -> Values:
 def imitated_marginals(
     inputs: InputMap, kernel: Hyperparameters, points: Rows, mean: Values, variance: Column
 ) -> Posterior:
-    """The GP with sites at the points that has this mean and about this variance there."""
+    """Return a GP that has this posterior mean, and about this variance, at the `points`.
+
+    It gets there by adjusting one Gaussian pseudo-observation at each point.
+    """
     scaled = kernel.scaled(inputs(points))
     prior, most = kernel.covariance(scaled, scaled), 1e4 * kernel.variances(scaled)
     sites = Sites(np.zeros(len(points)), np.full(len(points), 1e12), 2 * variance)

@@ -1,4 +1,4 @@
-"""The evidence of some rows as a function of the kernel's parameters, with its gradient and their prior."""
+"""The evidence (log marginal likelihood) of an exact GP, its gradient, and the prior of the kernel's parameters."""
 
 import math
 from dataclasses import dataclass
@@ -16,12 +16,12 @@ from stratagp.gp.sites import Sites
 from stratagp.gp.solution import Solution
 
 Vector = Float[np.ndarray, " parameters"]
-# Ways to shift the rows' stationary features: each one's direction, and how far it takes each row.
+# Learnable shifts of the stationary features: each shift's direction, and its size at each row.
 Moves = tuple[Float[np.ndarray, "moves stationary"], Float[np.ndarray, "rows moves"]]
 
 
 class Layout(NamedTuple):
-    """The column, numbered from 0, from which each feature comes."""
+    """For each stationary and each linear feature, the index of the table's column from which it comes."""
 
     stationary: Int[np.ndarray, " stationary"]
     linear: Int[np.ndarray, " linear"]
@@ -34,27 +34,33 @@ class Layout(NamedTuple):
 class Evidence(NamedTuple):
     value: float  # the log marginal likelihood
     gradient: Vector
-    by_feature: Float[np.ndarray, "rows stationary"]  # its gradient by each row's stationary features
+    # The value's gradient with respect to each row's stationary features.
+    by_feature: Float[np.ndarray, "rows stationary"]
     solutions: list[Solution]
 
 
 @dataclass(frozen=True)
 class KernelPrior:
-    """Normal priors on logarithms. A lengthscale is the product of a shared, a column's and a feature's factor."""
+    """Normal priors on the logarithms of the kernel's parameters.
+
+    Each lengthscale is the product of three factors: one shared by all features, one for the column, and one for the
+    feature.
+    """
 
     smoothness: float
     layout: Layout
     column_std: float = 0.7
     feature_std: float = 0.0
     least_noise: float = 0.0
-    usual_noise: float = 0.1  # the median of what is added to the least
-    # Of the shared lengthscale, the variance, the noise and the linear term. Zero fixes one.
+    usual_noise: float = 0.1  # the prior median of the noise variance above `least_noise`
+    # The prior standard deviations of the logs of the shared lengthscale, the variance, the noise and the linear term's
+    # variance. A zero fixes that parameter.
     shared_stds: tuple[float, float, float, float] = (2, 2, 30, 30)
     has_groups: bool = False
 
     @cached_property
     def sizes(self) -> list[int]:
-        """Of the parameters' parts: five shared ones, and the factors of the columns, features and linear terms."""
+        """The lengths of the parameter vector's parts: shared, per column, per feature and per linear column."""
         columns, linear = (int(groups.max(initial=-1)) + 1 for groups in self.layout)
         return [5, columns, len(self.layout.stationary), linear]
 
@@ -66,14 +72,14 @@ class KernelPrior:
 
     @cached_property
     def _template(self) -> Hyperparameters:
-        """To copy, which is quicker than the constructor."""
+        """Empty hyperparameters, which are quicker to copy than new ones are to construct."""
         return Hyperparameters(self.smoothness, np.zeros(0), 0.0, np.zeros(0), 0.0)
 
     def hyperparameters(self, logs: Vector) -> Hyperparameters:
         first, second, third = accumulate(self.sizes[:-1])
         scale, variance, noise, linear, between_groups = logs[:first].tolist()
         columns, features, linear_columns = logs[first:second], logs[second:third], logs[third:]
-        # Rows lie about √(2 columns) apart.
+        # Standardised rows lie about √(2 × columns) apart, so the lengthscale grows with the number of columns.
         shared = scale - 0.5 * math.log(max(len(columns), 1) * (4 if self.smoothness == 0.5 else 1))
         usual_linear = 0.1 / max(len(linear_columns), 1)
         return replace(
@@ -88,7 +94,10 @@ class KernelPrior:
     def evidence(
         self, kernel: Hyperparameters, scaled: Features, sites: Sites, known: Matrix | float = 0.0
     ) -> Evidence:
-        """In the precision of the scaled features. A `known` covariance is added to the kernel's."""
+        """Return the log marginal likelihood and its gradients, computed in the dtype of the `scaled` features.
+
+        A `known` covariance is added to the kernel's.
+        """
         stationary, linear = scaled.stationary - scaled.stationary.mean(axis=0), scaled.linear
         correlation, by_r2 = matern_among(stationary, self.smoothness)
         solutions = sites.solve(linear @ linear.T.copy() + (kernel.variance * correlation + (1 + known)), kernel)
@@ -121,9 +130,10 @@ def most_probable(
     most_steps: int = 60,
     known: Matrix | float = 0.0,
 ) -> tuple[Vector, float]:
-    """For few rows: the nearest peak of the parameters' posterior, by L-BFGS, and its log height.
+    """Maximise the posterior of the kernel's log parameters by L-BFGS, and return them with the log posterior.
 
-    With `moves`, a standard normal weight for each follows the kernel's parameters.
+    It uses the exact evidence, so it suits only a few rows. With `moves`, one weight for each move is fitted too. The
+    weights have standard normal priors, and come after the kernel's parameters in the result.
     """
     n_logs, (stationary, linear) = sum(prior.sizes), features
     directions, heights = moves or (stationary[:0], stationary[:, :0])

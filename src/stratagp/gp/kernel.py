@@ -1,4 +1,4 @@
-"""The engine's one kernel: a Matérn term, a linear term and a constant."""
+"""The kernel of the exact GPs in this package: the sum of a Matérn term, a linear term and a constant."""
 
 from abc import abstractmethod
 from typing import NamedTuple
@@ -17,12 +17,12 @@ Matrix = Float[np.ndarray, "n m"]
 INFINITELY_SMOOTH = 1e6
 # Kernel matrices are worked through in tiles of this many cells, which stay in the cache.
 TILE_CELLS = 1 << 16
-# exp(-30) is nothing, and smaller numbers would be slow denormals in float32.
+# Scaled distances are capped here: exp(-30) is negligible, and far smaller numbers are slow denormals in float32.
 FARTHEST = 30.0
 
 
 class Features(NamedTuple):
-    """What the kernel's stationary term sees, and what its linear term does."""
+    """The inputs of the kernel's stationary term, and those of its linear term."""
 
     stationary: Float[np.ndarray, "rows stationary"]
     linear: Float[np.ndarray, "rows linear"]
@@ -32,7 +32,7 @@ class Features(NamedTuple):
 
 
 class InputMap(Part):
-    """How a kernel sees a row."""
+    """Maps encoded rows to the `Features` on which the kernel is evaluated."""
 
     @abstractmethod
     def __call__(self, x: Rows) -> Features: ...
@@ -48,7 +48,7 @@ def _polynomial(s: Matrix, smoothness: float) -> Matrix | float:
 
 
 def stretch(smoothness: float) -> float:
-    """The factor on r² in a Matérn correlation."""
+    """Return the factor by which a Matérn correlation multiplies r²: 2ν, or 1/2 for the RBF."""
     return 0.5 if smoothness == INFINITELY_SMOOTH else 2 * smoothness
 
 
@@ -61,12 +61,12 @@ def matern_of_squares(squares: Matrix, smoothness: float) -> Matrix:
 
 
 def matern(r2: Matrix, smoothness: float) -> Matrix:
-    """The Matérn correlation of smoothness 1/2, 3/2, 5/2 or `INFINITELY_SMOOTH`."""
+    """Return the Matérn correlation at squared distances r2. The smoothness is 1/2, 3/2, 5/2 or `INFINITELY_SMOOTH`."""
     return matern_of_squares(stretch(smoothness) * r2, smoothness)
 
 
 def matern_with_slopes(r2: Matrix, smoothness: float) -> tuple[Matrix, Matrix]:
-    """Return the correlations of smoothness 3/2 or more, and their derivatives by r², which must not be negative."""
+    """Return the Matérn correlation and its derivative in r². It needs r² ≥ 0, and a smoothness of 3/2 or more."""
     if smoothness == INFINITELY_SMOOTH:
         return (correlation := matern(r2, smoothness)), -0.5 * correlation
     s = np.sqrt(np.minimum(stretch(smoothness) * r2, FARTHEST**2))
@@ -75,7 +75,10 @@ def matern_with_slopes(r2: Matrix, smoothness: float) -> tuple[Matrix, Matrix]:
 
 
 def matern_among(points: Float[np.ndarray, "n width"], smoothness: float) -> tuple[Matrix, Matrix]:
-    """The correlations of centred points, and their derivatives by r². At a cusp those are taken as zero."""
+    """Return the Matérn correlations among centred points, and their derivatives with respect to r².
+
+    With a smoothness of 1/2 there is no derivative at r = 0, and zero is returned there.
+    """
     if not points.shape[1]:
         return np.ones((1, 1), points.dtype), np.zeros((1, 1), points.dtype)
     stretched = points if smoothness == INFINITELY_SMOOTH else points * (2 * smoothness) ** 0.5
@@ -86,15 +89,18 @@ def matern_among(points: Float[np.ndarray, "n width"], smoothness: float) -> tup
     s = np.sqrt(squares.clip(0, FARTHEST**2, out=squares))
     decay = np.exp(-s)
     if smoothness == 0.5:
-        # Rounding parts two equal rows by about the root of the precision.
+        # Rounding gives two equal rows a distance of about √eps. The added term keeps their derivative small.
         return decay, -0.5 * decay * s / (squares + 100 * np.finfo(s.dtype).eps)
     return decay * _polynomial(s, smoothness), decay * (-1.5 if smoothness == 1.5 else -5 / 6 * (1 + s))
 
 
 class Hyperparameters(Part):
-    """k(a, b) = variance × Matérn(|(a - b) × inverse_lengthscales|) + Σ linear_variances × a × b + 1.
+    """The kernel's parameters, with methods that evaluate it.
 
-    A row of weight 1 is measured with `noise`, and two rows of one group share an offset of `group_variance`.
+    k(a, b) = variance × Matérn(|(a - b) × inverse_lengthscales|) + Σ linear_variances × a × b + 1.
+
+    A row of weight 1 has the noise variance `noise`. Rows of one group share a random offset, whose variance is
+    `group_variance`.
     """
 
     smoothness: float = static_field()
@@ -105,7 +111,7 @@ class Hyperparameters(Part):
     group_variance: float = 0.0
 
     def scaled(self, features: Features) -> Features:
-        """The features on which the lengthscales and the linear variances are 1. The other methods take these."""
+        """Multiply the features by the inverse lengthscales and the linear scales, as the other methods expect."""
         scales = self.inverse_lengthscales, self.linear_variances**0.5
         return Features(*(part * scale.astype(part.dtype) for part, scale in zip(features, scales, strict=True)))
 
@@ -117,7 +123,7 @@ class Hyperparameters(Part):
         return self.variance + 1 + xp.sum(scaled.linear**2, axis=1)
 
     def upper_triangle(self, scaled: Features) -> Matrix:
-        """Of the covariance among the rows, which is all that a factorisation reads."""
+        """Return the covariance among the rows. Only its upper triangle, which the factorisation reads, is valid."""
         count = len(scaled.linear)
         covariance, step = np.zeros((count, count), scaled.linear.dtype), max(TILE_CELLS // count, 64)
         centred = scaled.stationary - scaled.stationary.mean(axis=0)

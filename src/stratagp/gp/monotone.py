@@ -24,10 +24,10 @@ _MOST_BINS, _ALL_BINS, _N_COARSE_BINS = 20, 120, 3
 _N_FINE_PAIRS, _MOST_PAIRS = 6, 28
 _N_UNITS, _N_STEPS = 6, 300
 _CELL_ROWS = 12
-# As shares of the mean squared change.
+# Ridge penalties for the starting slopes and for the slopes' weights, as shares of the mean squared change.
 _PRODUCT_RIDGE, _SLOPE_RIDGE = 1e-4, 1e-5
-_SLOPE_UNIT = 0.1  # as a share of the teacher's usual change
-_TAIL_SHARE = 0.25  # of an input's range, whose slope goes on beyond it
+_SLOPE_UNIT = 0.1  # as a share of the root mean square change in the teacher's predictions
+_TAIL_SHARE = 0.25  # beyond an input's range, the slope is the mean slope over this last share of the range
 _STRAIGHT_TAIL = 3.0  # in standard deviations. Further out, the tail is logarithmic
 _LEAST_FACTOR = 1e-9
 
@@ -43,13 +43,14 @@ class RisingTerms(Part):
     other.
     """
 
-    signs: Float[np.ndarray, "width scores"]  # a row times these gives the scores, which are to raise f
+    signs: Float[np.ndarray, "width scores"]  # x @ signs gives the scores, in each of which f must rise
     sources: Int[np.ndarray, " ramps"]
     starts: Float[np.ndarray, " ramps"]
     widths: Float[np.ndarray, " ramps"]
-    factors: Float[np.ndarray, "coarse products"]  # the coarse ramps come last
+    # 1 where a coarse ramp is a factor of a product. Of all the ramps, the coarse ones come last.
+    factors: Float[np.ndarray, "coarse products"]
     extent: Float[np.ndarray, "2 scores"]
-    tails: Float[np.ndarray, "2*scores terms"]  # each term's slope below and above the extent
+    tails: Float[np.ndarray, "2*scores terms"]  # each term's slope below and above the scores' training range, `extent`
 
     @classmethod
     def of(cls, x: Rows, signs: Float[np.ndarray, "width scores"]) -> Self:
@@ -58,7 +59,7 @@ class RisingTerms(Part):
         fine, coarse = [], []
         for values in scores:
             knots = quantile_knots(values, n_bins // 2 + 1)
-            # A long tail has few quantiles, and may hold most of the change.
+            # Wide bins are subdivided, since a long tail has few quantiles and may hold most of the change in f.
             pieces = np.ceil(np.diff(knots) / np.ptp(knots) * n_bins / 1.5 * (len(knots) > 2)).clip(1)
             fine.append(np.interp(np.arange(pieces.sum() + 1), np.r_[0, np.cumsum(pieces)], knots))
             coarse += [quantile_knots(values, 1), quantile_knots(values, _N_COARSE_BINS)]
@@ -96,7 +97,7 @@ class RisingTerms(Part):
 
 class Monotone(Part):
     terms: RisingTerms
-    layer: HiddenLayer  # its view must not see the scores
+    layer: HiddenLayer  # gives the slopes, so it must not depend on the monotone inputs
     mixing: Float[np.ndarray, "units terms"]
     intercepts: Float[np.ndarray, " terms"]
     scale: float

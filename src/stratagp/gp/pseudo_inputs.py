@@ -1,4 +1,4 @@
-"""Points that are spread as a table's rows are, and are none of them. A model holds these in place of its rows."""
+"""Synthetic points that are distributed like a table's rows. A model stores these in place of the rows."""
 
 import math
 from collections.abc import Sequence
@@ -18,29 +18,31 @@ _N_NEIGHBOURS, _CELL_ROWS, _N_TRIED = 6, 1024, 384
 _MOST_ROWS, _MOST_CELLS, _BLOCK_CELLS = 50_000, 16_000_000, 1 << 20
 # A value is common, like the zeros of a sparse column, if this share of the rows has it, and at least a few do.
 _COMMON_SHARE, _FEWEST_COMMON = 0.05, 3
-# Rows fill a grid if it has at most this many points for each of them.
+# Rows count as filling the grid of their columns' levels if it has at most this many points per row.
 _GRID_POINTS_PER_ROW = 4
-# As a share of a step: how far a point strays from the plane of its parents, from which they could be solved.
+# How far a point is moved towards a random row, as a share of its step. Without that, it would lie in the plane of the
+# three rows that made it, and those rows could be recovered from the points.
 _STRAY = 0.15
-_LONGEST_STEP = 3.0  # in spacings
-# A median of so few distances may be off by this share of them, which matters where they fall into clusters.
+_LONGEST_STEP = 3.0  # as a multiple of `PseudoInputs.spacing`
+# The median of a sample of distances may be off by this share of the sample, which matters if the distances are
+# clustered. So the quantile this far from 0.5, on the cautious side, is used.
 _DOUBT = 0.03
 _STEP_RANGE, _N_BISECTIONS = (0.1, 6.0), 6
 
 
 @dataclass(frozen=True)
 class Kind:
-    lean: float  # the weight of one neighbour in a step. The other has the rest of 1
-    distance: float  # from the rows, by median, as a share of their distance from each other
-    has_words: bool  # the GP's kernel sees only a text's topics
+    lean: float  # the weight of the first neighbour in a step. The second has 1 - lean
+    distance: float  # the points' median distance to the nearest row, as a share of `PseudoInputs.spacing`
+    has_words: bool  # whether the points get word IDs too. The GP's kernel needs only a text's topics
 
 
-# A GP is best held by points between the rows, and best checked on points that scatter as new rows would.
+# Points between the rows are best for storing a GP. Points that scatter as new rows would are best for checking it.
 BETWEEN, LIKE_NEW = Kind(lean=0.5, distance=0.58, has_words=False), Kind(lean=2.0, distance=1.0, has_words=True)
 
 
 def _neighbours(rows: Rows) -> Int[np.ndarray, "rows near"]:
-    """Sought within cells, so that the cost is linear in the rows."""
+    """Return the indices of each row's near neighbours. They are sought within clusters, so the cost is linear."""
     neighbours = np.zeros((len(rows), max(min(_N_NEIGHBOURS, len(rows) - 1), 1)), int)
     for cell in even_cells(rows, math.ceil(len(rows) / _CELL_ROWS)):
         neighbours[cell] = cell[nearest_rows(rows[cell], neighbours.shape[1])[1]]
@@ -48,7 +50,10 @@ def _neighbours(rows: Rows) -> Int[np.ndarray, "rows near"]:
 
 
 def _grid(rows: Rows, columns: Int[np.ndarray, " width"], are_numbers: Bool[np.ndarray, " width"]) -> list[Rows]:
-    """Each column's levels, if the rows fill the grid of them. Then every point that makes sense may be a row."""
+    """Return each column's distinct values if the rows nearly fill the grid of them, and otherwise an empty list.
+
+    On such a grid, any sensible point may equal a row, so points are drawn from the grid itself.
+    """
     levels, size = [], 1
     for own in (columns == column for column in np.unique(columns)):
         levels.append(rows[:, own][first_rows(number_distinct(rows[:, own]))])
@@ -67,11 +72,14 @@ def _is_common(values: Rows) -> Bool[np.ndarray, "rows width"]:
 
 @dataclass(frozen=True, eq=False)
 class PseudoInputs:
-    """A point starts at a row, and steps towards two of its neighbours. Labels and common values are only swapped."""
+    """Draws synthetic points. Each starts at a row, and takes a random step towards two of that row's neighbours.
+
+    Categories and very common values are not interpolated. They are copied from one of the rows involved.
+    """
 
     rows: Rows  # distinct, and in a random order
-    hashes: UInt64[np.ndarray, " all"]  # of every row
-    columns: Int[np.ndarray, " width"]  # the features of a category share a number
+    hashes: UInt64[np.ndarray, " all"]  # the hash of every row of the table, so that no point repeats one
+    columns: Int[np.ndarray, " width"]  # each feature's column. The features of a category share one
     grid: list[Rows]
     neighbours: Int[np.ndarray, "rows near"]
     is_label: Bool[np.ndarray, "rows width"]
@@ -82,7 +90,10 @@ class PseudoInputs:
 
     @classmethod
     def of(cls, x: Rows, categories: Sequence[range] = (), seed: int = 0, coded: Sequence[list[int]] = ()) -> Self:
-        """Prepare to draw points. `coded` are sets of numbers whose values stand for levels, and so are labels."""
+        """Prepare to draw points like the rows x.
+
+        Each list in `coded` has numeric features that are really one label.
+        """
         order = np.random.default_rng(seed).permutation(len(x))[: min(_MOST_ROWS, _MOST_CELLS // x.shape[1])]
         rows = x[order].round(6)
         rows, columns = rows[first_rows(number_distinct(rows))], np.arange(x.shape[1])
@@ -91,7 +102,7 @@ class PseudoInputs:
         are_numbers = ~np.isin(columns, [features.start for features in categories])
         is_label = _is_common(rows) | ~are_numbers
         for own in coded:
-            # Numbers that describe a level, as a site's height does, must stay with it.
+            # A number that the label determines, as a town determines its altitude, must be copied along with it.
             levels = number_distinct(rows[:, own])
             follows = are_numbers & np.all(rows == rows[first_rows(levels)[levels]], axis=0)
             columns[follows] = own[0]
@@ -104,7 +115,7 @@ class PseudoInputs:
         return made if made.grid else replace(made, steps={kind: made._step(kind) for kind in (BETWEEN, LIKE_NEW)})
 
     def _step(self, kind: Kind) -> float:
-        """The shortest that takes the points far enough from the rows."""
+        """Return the shortest step size that takes the points `kind.distance` from the rows, by bisection."""
         rows, (short, long) = self.rows.astype(np.float32), _STEP_RANGE
         for _ in range(_N_BISECTIONS):
             step = (short * long) ** 0.5
@@ -118,7 +129,7 @@ class PseudoInputs:
     def _children(
         self, starts: Int[np.ndarray, " points"], lean: float, step: float, generator: np.random.Generator
     ) -> Rows:
-        """Any that falls on a row is dropped."""
+        """Return a new point near each of the rows `starts`, leaving out any point that equals a row of the table."""
         count, width = len(starts), len(self.columns)
         near = generator.permuted(self.neighbours[starts], axis=1)[:, [0, -1]].T
         parents = np.array([starts, *near, generator.integers(len(self.rows), size=count)])
@@ -127,15 +138,15 @@ class PseudoInputs:
         move, away = sizes[0] * lean * (first - start) + sizes[1] * (1 - lean) * (second - start), stranger - start
         length, far = np.linalg.norm([move, away], axis=2, keepdims=True) + 1e-9
         move += _STRAY * generator.normal(size=(count, 1)) * away * length / far
-        # A row that lies alone needs points near it too.
+        # Long steps are shortened, since an isolated row needs points near it too.
         kept = np.minimum(_LONGEST_STEP * self.spacing * sizes[0] / (step * length), 1)
         points = start + kept * move
-        # Each column has one donor, so that a category's features stay those of one level.
+        # All of a column's features are copied from the same row, so that a category keeps a valid level.
         swapped, strayed = min(step, 0.6), min(_STRAY * step / len(np.unique(self.columns)), 0.2)
         chances = [1 - swapped - strayed, swapped / 2, swapped / 2, strayed]
         donors = np.take_along_axis(parents.T, generator.choice(4, (count, width), p=chances)[:, self.columns], axis=1)
         cells = np.where(generator.random((count, 1)) < kept, donors, starts[:, None]), np.arange(width)
-        # Folded back at the ends of each range, where clipping would give a row's own value.
+        # Points are reflected at the ends of each range, since clipping would give a row's own value.
         low, high = self.rows.min(axis=0), self.rows.max(axis=0)
         points = np.clip(2 * np.clip(points, low, high) - points, low, high)
         points = np.where(self.is_label[cells], self.rows[cells], points)
@@ -150,7 +161,7 @@ class PseudoInputs:
         return np.ascontiguousarray(np.hstack(parts)[:, np.argsort(np.argsort(self.columns, kind="stable"))])
 
     def draw(self, count: int, kind: Kind = BETWEEN, seed: int = 0) -> Rows:
-        """Return distinct points, of which a table with few levels may have fewer than `count`."""
+        """Return `count` distinct points, or fewer if the table's columns have too few combinations of values."""
         generator = np.random.default_rng(seed)
         points = self._from_grid(count, generator) if self.grid else self._between_rows(count, kind, generator)
         if kind.has_words:
@@ -166,5 +177,5 @@ class PseudoInputs:
             points = np.vstack([points, self._children(starts[block], kind.lean, step, generator)])
             if len(points := points[first_rows(number_distinct(points))]) >= count:
                 break
-        # What float32 can hold takes half the room in a file.
+        # Values that are rounded to float32 take half the room in a file.
         return np.ascontiguousarray(points[:count], np.float32).astype(np.float64)

@@ -1,4 +1,7 @@
-"""The likelihoods that become sites: limits and classes by expectation propagation, counts by variational inference."""
+"""Approximates non-Gaussian likelihoods by Gaussian observations (`Sites`).
+
+Censored values and binary classes use expectation propagation, and counts use variational inference.
+"""
 
 from typing import NamedTuple, Self
 
@@ -14,13 +17,14 @@ from stratagp.gp.sites import Places, Sites, settled
 from stratagp.gp.solution import Normals, Values
 
 _DAMPING = 0.7
-# Of a cavity's precision. A fainter site's variance would swamp the cavity's in float32.
+# A site's least precision, as a share of its cavity's (the leave-one-out distribution). The variance of a weaker site
+# would swamp the cavity's in float32.
 _FAINTEST = 1e-3
 _N_NEWTON_STEPS, _LEAST_INFORMATION = 6, 1e-4
 
 
 class Truncated(NamedTuple):
-    """Normals that are known to lie below their limit (side -1) or above it (side 1)."""
+    """Normal distributions, each truncated to the values below its limit (side -1) or above it (side 1)."""
 
     centre: Values
     std: Values
@@ -29,12 +33,13 @@ class Truncated(NamedTuple):
 
     @property
     def _room(self) -> Values:
-        # Further out, the moments would lose their digits, and the value lies on the limit in any case.
+        # The standardised distance from the limit to the centre, positive on the allowed side. Below -100 the moments
+        # would lose their precision, and the value lies on the limit in any case.
         return np.maximum(self.side * (self.centre - self.limit) / self.std, -100)
 
     @property
     def log_chance(self) -> Values:
-        """Of lying on that side."""
+        """The log probability of the allowed side, before truncation."""
         return special.log_ndtr(self._room)
 
     def _value(self, inwards: Values) -> Values:
@@ -45,14 +50,21 @@ class Truncated(NamedTuple):
         return Normals(self._value(hazard), self.std**2 * np.clip(1 - hazard * (hazard + self._room), 1e-6, 1 - 1e-6))
 
     def draws(self, noise: Values, generator: np.random.Generator) -> tuple[Values, Values]:
-        """The same draw twice: with no more scatter than the noise, for training on, and with all of it."""
+        """Draw each value, and return the draw in two forms.
+
+        The first is for training, and is shrunk towards its mean until its variance is at most `noise`. The second is
+        the draw itself.
+        """
         levels = self.log_chance - generator.exponential(size=self.limit.shape)
         drawn, (mean, variance) = self._value(-special.ndtri_exp(levels)), self.moments()
         return mean + (drawn - mean) * np.minimum(np.sqrt(noise / variance), 1), drawn
 
 
 class Limits(NamedTuple):
-    """f plus its noise lies below each limit (side -1), on it (0) or above it (1). At limit 0 this is the probit."""
+    """Censored observations: f plus noise lies below each limit (side -1), on it (0) or above it (1).
+
+    With all limits at 0, this is the probit likelihood.
+    """
 
     limits: Values
     sides: Values
@@ -61,7 +73,7 @@ class Limits(NamedTuple):
         return self._replace(limits=self.limits[rows], sides=self.sides[rows])
 
     def first_sites(self, depth: float, weight: Column, groups: Int[np.ndarray, " rows"] | None = None) -> Sites:
-        """Each hidden value is guessed to lie `depth` beyond its limit, give or take as much."""
+        """Return starting sites: each censored value lies `depth` beyond its limit, with a std of `depth`."""
         return Sites(self.limits + depth * self.sides, weight, (depth * self.sides) ** 2, groups)
 
     def posterior(self, sites: Sites, left_out: Normals) -> Truncated:
@@ -79,7 +91,10 @@ class Limits(NamedTuple):
 
 
 def propagate(like: Posterior, limits: Limits, depth: float, n_sweeps: int) -> tuple[Posterior, Truncated]:
-    """The GP with the kernel, rows and weights of another, given the limits, and the posterior of each hidden value."""
+    """Run expectation propagation on the `limits`, with the kernel, inputs and weights of the GP `like`.
+
+    Return the resulting GP, and the posterior of each censored value.
+    """
     prior = like.kernel.upper_triangle(like.scaled(like.x))
     first = limits.first_sites(depth, like.sites.weight, like.sites.groups)
     sites, solutions = settled(prior, like.kernel, first, limits, n_sweeps)
@@ -87,9 +102,9 @@ def propagate(like: Posterior, limits: Limits, depth: float, n_sweeps: int) -> t
 
 
 class Tallies(NamedTuple):
-    """Poisson counts with the mean size × exp(η), or successes in `sizes` trials of logit η = offsets + unit × f.
+    """Poisson counts with the mean sizes × exp(η), or binomial counts of `sizes` trials with the logit η.
 
-    The kernel's noise is a part of f, and so stands for overdispersion.
+    Here η = offsets + unit × f. The kernel's noise is a part of f, and so models overdispersion.
     """
 
     counts: Values
@@ -102,7 +117,7 @@ class Tallies(NamedTuple):
         return self._replace(counts=self.counts[rows], sizes=self.sizes[rows], offsets=self.offsets[rows])
 
     def _expected(self, mean: Values, variance: Values) -> tuple[Values, Values]:
-        """The count and its slope, for a normal η."""
+        """Return the expected count for a normal η, and its derivative with respect to η's mean."""
         if not self.are_trials:
             return (count := self.sizes * np.exp(np.minimum(mean + variance / 2, self.offsets + 30))), count
         softening = np.sqrt(1 + np.pi / 8 * variance)
@@ -110,7 +125,10 @@ class Tallies(NamedTuple):
         return self.sizes * share, self.sizes * share * (1 - share) / softening
 
     def sites_given(self, cavity: Normals, weight: Column, groups: Int[np.ndarray, " rows"] | None = None) -> Sites:
-        """By Newton's method, from between the cavity's mean and the row's own."""
+        """Return the Gaussian site that best approximates each count's likelihood, given its prior, the `cavity`.
+
+        Newton's method starts between the cavity's mean and the η that the count alone suggests.
+        """
         prior, precision = self.offsets + self.unit * cavity.mean, 1 / (self.unit**2 * cavity.variance)
         rest = self.sizes - self.counts + 0.1 if self.are_trials else self.sizes
         own = self.counts * (rest / (self.sizes + 0.1) if self.are_trials else 1)

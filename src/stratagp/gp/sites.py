@@ -1,4 +1,4 @@
-"""Sites: the Gaussian observations that stand for a likelihood. They are all that the engine sees of one."""
+"""Sites are Gaussian pseudo-observations, one for each row. A GP conditions on them in place of its likelihood."""
 
 from typing import Protocol, Self
 
@@ -11,12 +11,12 @@ from stratagp.gp.kernel import Hyperparameters, Matrix
 from stratagp.gp.solution import Normals, Solution, Values
 
 Places = Int[np.ndarray, " some"]
-# As a share of the prior variance. It keeps the covariance of exact runs positive.
+# This share of the prior variance is added to the diagonal, so that noise-free data can still be factorised.
 JITTER = 1e-10
 
 
 class Sites(Part):
-    """Each target is f plus noise, whose variance is the kernel's learnt noise / `weight` + the known `variance`."""
+    """Gaussian observations of f. Each has the noise variance: the kernel's noise / `weight` + the known `variance`."""
 
     targets: Values
     weight: Column
@@ -25,7 +25,7 @@ class Sites(Part):
 
     @classmethod
     def of(cls, targets: Values, weight: Column | None = None, groups: Int[np.ndarray, " rows"] | None = None) -> Self:
-        """For plain measurements."""
+        """Return the sites of ordinary measurements, which have no known variance of their own."""
         return cls(targets, np.ones(len(targets)) if weight is None else weight, np.zeros(len(targets)), groups)
 
     def __len__(self) -> int:
@@ -44,7 +44,10 @@ class Sites(Part):
         return [self.targets] if self.variance.ndim == 1 else self.targets.T[..., None]
 
     def solve(self, prior: Matrix, kernel: Hyperparameters) -> list[Solution]:
-        """Given the covariance of f: one solution for all outputs, or one for each if their variances differ."""
+        """Condition on the sites, given the `prior` covariance of f.
+
+        The list has one solution for all outputs, or one for each output if their variances differ.
+        """
         noises, solutions = self.noise(kernel) + JITTER * prior.diagonal(), []
         for noise, targets in zip(noises, self.by_factorisation(), strict=True):
             covariance = prior.copy()
@@ -60,18 +63,18 @@ class Sites(Part):
 
 
 class SiteRule(Protocol):
-    """A likelihood that is not Gaussian, for each row of a table."""
+    """A non-Gaussian likelihood of a table's rows, which can refine the sites that approximate it."""
 
     def take(self, rows: Places | slice) -> Self: ...
 
     def updated(self, sites: Sites, left_out: Normals, kernel: Hyperparameters) -> Sites:
-        """Better sites, given what the other rows say about each one's target."""
+        """Return improved sites, given the leave-one-out prediction of each site's target."""
 
 
 def settled(
     prior: Matrix, kernel: Hyperparameters, sites: Sites, rule: SiteRule | None, n_sweeps: int
 ) -> tuple[Sites, list[Solution]]:
-    """The sites after some sweeps of their rule, and their solutions."""
+    """Update the sites `n_sweeps` times by the `rule`, if there is one, and return them with their solutions."""
     solutions = sites.solve(prior, kernel)
     if rule is None:
         return sites, solutions

@@ -1,4 +1,4 @@
-"""The algebra of conditioning a normal distribution on its observed part. Every exact result comes from here."""
+"""The linear algebra of conditioning a multivariate normal distribution on its observed part."""
 
 from typing import NamedTuple, Self
 
@@ -19,20 +19,20 @@ class Normals(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """For targets y ~ N(0, L Lᵀ) in each column."""
+    """The factorised covariance K = L Lᵀ of the targets y, with the whitened targets. Each column of y is N(0, K)."""
 
     whitener: Float[np.ndarray, "rows rows"]  # L⁻¹
     white: Values  # L⁻¹ y
 
     @classmethod
     def of(cls, covariance: Float[np.ndarray, "rows rows"], targets: Values) -> Self:
-        """Only the upper triangle of `covariance` is read, and all of it is overwritten."""
+        """Factorise `covariance`. Only its upper triangle is read, and all of it is overwritten."""
         whitener = inverse_factor(covariance)
         return cls(whitener, whitener @ targets.astype(whitener.dtype))
 
     @property
     def coefficients(self) -> Values:
-        """K⁻¹ y."""
+        """The weights K⁻¹ y, whose product with a new row's covariances is the posterior mean there."""
         return self.whitener.T @ self.white
 
     @property
@@ -45,7 +45,7 @@ class Solution(NamedTuple):
         return float(self.white[0].size * normaliser - 0.5 * np.sum(self.white**2, dtype=np.float64))
 
     def leave_one_out(self, targets: Values) -> Normals:
-        """What the other rows say about each target."""
+        """Return the mean and the variance of each target, given all the other targets."""
         variance = 1 / np.einsum("ij,ij->j", self.whitener, self.whitener).astype(np.float64)
         return Normals(targets - (self.coefficients.T * variance).T, (0 * targets.T + variance).T)
 
@@ -53,6 +53,6 @@ class Solution(NamedTuple):
         return across @ self.whitener.T
 
     def marginals(self, across: Float[np.ndarray, "new rows"], prior: Column) -> tuple[Values, Column]:
-        """The mean and the variance at new rows, from their covariances with the rows and their own variances."""
+        """Return the mean and variance at new rows, from their covariances with the rows and their prior variances."""
         white = self.whitened(across)
         return white @ self.white, prior - xp.sum(white**2, axis=1)

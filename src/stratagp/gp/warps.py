@@ -1,4 +1,4 @@
-"""The input maps of exact GPs: a learnt warp for an emulator, and fixed scores for a table's pilots."""
+"""The input maps of exact GPs: a learnt warp for emulators, and a fixed map for quick first fits to tables."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -14,12 +14,12 @@ from stratagp.gp.kernel import Features, InputMap
 
 
 class SoftScores(InputMap):
-    """A table's standard scores with their tails pulled in. The linear term also sees the terms of any clock."""
+    """Compresses the tails of standardised inputs. With a `Clock`, the linear term also gets its trend and seasons."""
 
     clock: Clock | None = None
 
     def layout(self, width: int, categories: Sequence[range] = ()) -> Layout:
-        """Return the column of each feature. Those of a category share one, and so does each group of a clock's."""
+        """Return the column of each feature. A category's features share one, as do those of a trend or a season."""
         columns = np.arange(width)
         for features in categories:
             columns[features] = features.start
@@ -31,7 +31,7 @@ class SoftScores(InputMap):
 
 
 class InputWarp(InputMap):
-    """Each input is scaled, and for the stationary term also shifted by a sum of bumps."""
+    """Scales each input. For the stationary term, it also shifts the inputs by a weighted sum of Gaussian bumps."""
 
     stationary_scales: Float[np.ndarray, " width"]
     linear_scales: Float[np.ndarray, " width"]

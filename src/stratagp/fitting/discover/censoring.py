@@ -18,20 +18,21 @@ from stratagp.gp.rules import Limits, Truncated
 from stratagp.gp.solution import Solution
 
 _HURDLES = np.linspace(0, 1.5, 16)  # in standard deviations of the target
-_HURDLE_COST = 1.0  # in nats, for each of those
+_HURDLE_COST = 1.0  # in nats for each standard deviation of shift
 
 
 def hurdle(solution: Solution, y: Column, pile: Bool[np.ndarray, " rows"], edge: float, side: float) -> float:
-    """Return the further shift of the piled values with which a normal model best tells which rows are on the pile.
+    """Return how much further beyond the bound `edge` to put the latent values of the rows that lie on it, the `pile`.
 
-    It is zero if the other values thin out towards the bound, and large if they keep away from it.
+    The shift is the one with which a normal model best predicts which rows are on the bound. It is zero if the other
+    values come right up to the bound, and large if they keep away from it.
     """
 
     def score(depth: float) -> float:
         moved = y + side * depth * pile
         errors = moved - solution._replace(white=solution.whitener @ moved).leave_one_out(moved).mean
         beyond, variance = side * (moved - errors - edge), np.mean(errors**2)
-        # What counts is the size of the errors where the outcome is in doubt.
+        # The variance is estimated mainly from rows predicted near the bound, since only their outcome is in doubt.
         variance = np.average(errors**2, weights=np.exp(-0.5 * beyond**2 / variance) + 1e-12)
         return special.log_ndtr(np.where(pile, beyond, -beyond) / np.sqrt(variance)).sum() - depth * _HURDLE_COST
 
@@ -43,14 +44,14 @@ class _Posterior:
     """A small GP for one censored target, given a sample of the rows."""
 
     gp: Posterior
-    hurdles: dict[float, float]  # by the value of each bound that has a pile
+    hurdles: dict[float, float]  # maps each bound on which rows lie to its `hurdle`
 
     def shifts(self, limits: Column) -> Column:
-        """Return the `hurdle` of each limit that is a bound with a pile, and zero for any other."""
+        """Return the `hurdle` of each limit that is one of those bounds, and zero for any other."""
         return sum((shift * (limits == edge) for edge, shift in self.hurdles.items()), 0 * limits)
 
     def of_new(self, x: Rows, weight: Column, limits: Column, sides: Column) -> Truncated:
-        """Return the distribution of the hidden values of rows that the GP has not seen."""
+        """Return the distribution of the censored values of rows that the GP has not seen."""
         parts = [self.gp.marginals(x[block]) for block in row_blocks(len(x), PILOT_ROWS)]
         centre, variance = map(np.concatenate, zip(*parts, strict=True))
         kernel = self.gp.kernel
@@ -63,7 +64,7 @@ class Imputer:
 
     posteriors: dict[int, _Posterior]  # by output
     seed: int
-    # For the rows that it was fitted to. See `Truncated.draws`.
+    # The targets of the rows that it was fitted to, filled in with each of the two forms from `Truncated.draws`.
     for_training: Cells
     for_judging: Cells
 

@@ -1,4 +1,4 @@
-"""Finding a cliff: which side of it each run lies on, and the hidden GP whose sign is that side."""
+"""Searches for a cliff, a jump in the target: the side that each run is on, and a latent GP whose sign is that side."""
 
 from dataclasses import replace
 
@@ -14,11 +14,11 @@ from stratagp.gp.warps import InputWarp
 
 _FEWEST_ON_A_SIDE = 3
 _N_PLANES, _MOST_ROUNDS = 1500, 6
-# Of the hidden GP, which has about unit scale. Without it the sites' precisions would have no bound.
+# The noise std of the latent GP, whose scale is about 1. Without it, the sites' precisions would have no bound.
 _BLUR = 0.01
 _N_SWEEPS = 15
 _LATENT_START = np.array([-0.5, 0, 0, 2])
-# What it costs, in nats, to move a run across the cliff.
+# A run is moved to the other side of the cliff only if that gains more than this many nats.
 _FLIP_COST = 3.0
 
 
@@ -27,14 +27,17 @@ def _is_split(sides: Sides) -> bool:
 
 
 def widest_gap(y: Column) -> tuple[Sides, float]:
-    """The two sides of the widest gap between the results, and its share of their range."""
+    """Split the targets at their widest gap. Return each one's side, and the gap as a share of their range."""
     ordered = np.sort(y)[_FEWEST_ON_A_SIDE - 1 : len(y) + 1 - _FEWEST_ON_A_SIDE]
     gap = np.diff(ordered).argmax()
     return np.where(y > ordered[gap], 1.0, -1.0), np.diff(ordered)[gap] / (np.ptp(ordered) or 1)
 
 
 def _best_plane(smooth: Posterior, generator: np.random.Generator) -> Sides:
-    """The step across a plane that best explains what a smooth GP strains to fit. Later planes lie near the best."""
+    """Return the runs' sides of the hyperplane at which a step would most improve the `smooth` GP's fit.
+
+    The search is random, and each later round tries planes nearer to the best so far.
+    """
     (whitener, white), x = smooth.solution, smooth.x
     normals = np.r_[
         np.eye(x.shape[1]).repeat(min(len(x) // 2, 50), axis=0), generator.normal(size=(_N_PLANES, x.shape[1]))
@@ -51,7 +54,7 @@ def _best_plane(smooth: Posterior, generator: np.random.Generator) -> Sides:
 
 
 def _flip_gains(posterior: Posterior) -> Column:
-    """How much likelier each run's result would be on the other side, given all other runs."""
+    """Return the gain in each run's leave-one-out log density if it were moved to the other side of the cliff."""
     kernel, x, solution = posterior.kernel, posterior.x, posterior.solution
     precision, solved = solution.precision, solution.coefficients
     own, flipped = precision.diagonal(), posterior.scaled(np.c_[x[:, :-1], -x[:, -1]])
@@ -92,7 +95,7 @@ def _latent_template(width: int, smoothness: float = 2.5) -> Template:
 
 
 def _latent_runs(template: Template, x: Rows, sides: Sides, parameters: Vector) -> tuple[Runs, float]:
-    """Gaussian observations that stand for the signs, and those signs' held-out score."""
+    """Return Gaussian observations of the latent GP that approximate the sides, and their leave-one-out log score."""
     like = template.posterior(Runs(x, sides, np.full(len(x), _BLUR**-2)), parameters)
     posterior, left_out = propagate(like, Limits(0 * sides, sides), depth=1.0, n_sweeps=_N_SWEEPS)
     sites = posterior.sites
@@ -113,16 +116,19 @@ def _latent_parameters(x: Rows, sides: Sides) -> tuple[Vector, float]:
 
 
 def weighed_cliff(x: Rows, sides: Sides, fit: Fit, needed: float) -> tuple[Vector, float] | None:
-    """The hidden GP's parameters, and the evidence for both it and `fit`, if that is more than is needed."""
+    """Fit the latent GP, and return its parameters and the joint evidence with `fit`. None if that is ≤ `needed`."""
     if fit.evidence <= needed:
         return None
     parameters, score = _latent_parameters(x, sides)
-    # A held-out score leaves out what it cost to find the cliff at all.
+    # The leave-one-out score, which is negative, ignores the cost of searching for the cliff. So it counts 1.5 times.
     return (parameters, evidence) if (evidence := fit.evidence + 1.5 * score) > needed else None
 
 
 def search_sides(template: Template, runs: Runs, smooth: Fit) -> tuple[Sides, Fit, Vector] | None:
-    """The runs' sides, the fit that knows them, and the hidden GP's parameters. None if a cliff explains no more."""
+    """Return each run's side, the fit that has the sides as an input, and the latent GP's parameters.
+
+    Return None if no cliff explains the runs better than the `smooth` fit does.
+    """
     if len(runs.y) < 4 * _FEWEST_ON_A_SIDE or not np.ptp(runs.y):
         return None
     starts = widest_gap(runs.y)[0], _best_plane(smooth.posterior, np.random.default_rng(0))

@@ -1,4 +1,4 @@
-"""Finding a cliff in a small table, so that a hidden unit can say which side of it a row lies on."""
+"""Finds a cliff, a jump in the target, in a small table. The model then gets each row's side of it as an input."""
 
 import numpy as np
 
@@ -16,23 +16,26 @@ from stratagp.gp.warps import InputWarp
 
 _FEWEST_ROWS, _MOST_ROWS = 30, 640
 _ROWS_PER_FEATURE = 3
-# The sides are those of a gap of this share of the target's range, with at least this share of the rows on each.
+# A cliff needs a gap of this share of the target's range, with at least this share of the rows on each side.
 _LEAST_GAP, _LEAST_SHARE = 0.1, 0.05
-# Ratings have gaps too.
+# A target with fewer distinct values, such as a rating, has gaps that are no cliffs.
 _FEWEST_VALUES = 15
 _LEAST_GAIN = 10.0  # in nats
-# A chance of 2% stays about that, and one of 0.1% becomes nothing.
+# See `Cliff.sharpening`. A probability of 2% falls to about 1%, and one of 0.1% to almost nothing.
 _SHARPENING = 0.01
 
 
 def _are_apart(x: Rows, sides: Column) -> bool:
-    """Whether neighbours lie on different sides much more seldom than by chance, unlike the modes of a noisy target."""
+    """Return whether neighbours are on different sides much less often than by chance, unlike two modes of noise."""
     nearest = (squared_distances(x, x) + np.diag(np.full(len(x), np.inf))).argmin(axis=1)
     return bool(np.mean(sides != sides[nearest]) < 0.4 * sides.var() / 2)
 
 
 def find_cliff(rows: Batch) -> Cliff | None:
-    """In the first target of rows in a random order. It must explain them far better than a smooth function does."""
+    """Return a cliff in the first target, if one explains it far better than a smooth function does, or else None.
+
+    The rows must be in a random order.
+    """
     rows = rows.take(rows.observed[:, 0] > 0)
     if min(len(rows.x), _MOST_ROWS) < max(_FEWEST_ROWS, _ROWS_PER_FEATURE * rows.x.shape[1]):
         return None
@@ -51,7 +54,7 @@ def find_cliff(rows: Batch) -> Cliff | None:
         cliff = cliff_of(runs.x, some, found[0], INFINITELY_SMOOTH)
         if len(y) <= _MOST_ROWS:
             return replace(cliff, sharpening=_SHARPENING)
-        # The rows whose side is least sure say most about where it runs.
+        # The cliff is refitted mainly to the rows whose side is least certain, which say most about its position.
         least_sure = np.argsort(sides * cliff.latent.marginals(rows.x)[0])[: _MOST_ROWS * 3 // 4]
         kept = np.union1d(least_sure, np.arange(_MOST_ROWS // 4))
         return replace(cliff_of(rows.x[kept], sides[kept], found[0], INFINITELY_SMOOTH), sharpening=_SHARPENING)

@@ -8,7 +8,7 @@ from stratagp.core.batch import Batch
 
 _MOST_ROWS = 1000
 _MOST_SEARCHED_COLUMNS = 30
-# A kernel follows fewer turns well enough.
+# The range of the number of periods across an input. With fewer, an ordinary kernel fits well enough.
 _FEWEST_TURNS, _MOST_TURNS = 4, 200
 # The share of the variance, beyond a smooth trend, that a cycle must explain.
 _LEAST_SHARE = 0.25
@@ -22,7 +22,7 @@ def _amplitudes(x: Column, residual: Column, frequencies: Float[np.ndarray, " n"
 
 
 def _frequency(x: Column, y: Column, trends: Float[np.ndarray, "rows _"]) -> float | None:
-    # Above half of the distinct values, a grid's frequencies repeat.
+    # On a grid, frequencies above half the number of distinct values are aliases of lower ones.
     most_turns = min(len(np.unique(x)) / 2.5, _MOST_TURNS)
     if most_turns < 2 * _FEWEST_TURNS:
         return None
@@ -42,7 +42,7 @@ def _frequency(x: Column, y: Column, trends: Float[np.ndarray, "rows _"]) -> flo
 
 
 def find_cycles(rows: Batch, numbers: list[int]) -> dict[int, float]:
-    """Return the angular frequency of the first target's cycle, in each of the `numbers` that has a clear one."""
+    """Map each feature in `numbers` in which the first target is clearly periodic to its angular frequency."""
     rows = rows.take(rows.observed[:, 0] > 0).subset(_MOST_ROWS)
     if len(numbers) > _MOST_SEARCHED_COLUMNS or len(rows.x) < 4 * rows.x.shape[1]:
         return {}

@@ -1,4 +1,4 @@
-"""How a table's rows depend on each other, and the training rows and the folds that follow from it."""
+"""The structure of a table's rows (repeats, groups and times), and the training rows and folds that follow from it."""
 
 import warnings
 from collections.abc import Callable
@@ -32,13 +32,13 @@ _N_STRETCHES = 20
 
 
 class Reduction(NamedTuple):
-    """How to get back from the rows of a `Design` to those that the user gave. See `fitting.knowledge`."""
+    """What is needed to undo the changes that `fitting.knowledge` made to the rows of a `Design`."""
 
     rows: Batch  # the measurements, with all their inputs and their own targets
     x: Rows  # all inputs of the merged rows
     censoring: Cells
     offsets: Offsets
-    likelihood: Linked | None  # if the targets have been replaced by sites
+    likelihood: Linked | None  # set if the targets were replaced by Gaussian pseudo-observations
 
 
 def group_numbers(data: Dataset) -> Int[np.ndarray, " used"] | None:
@@ -47,20 +47,21 @@ def group_numbers(data: Dataset) -> Int[np.ndarray, " used"] | None:
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """The encoded rows, with their repeats merged, their groups and times, and anything that was taken off them."""
+    """The encoded rows with repeats merged, their groups and times, and any offsets subtracted from their targets."""
 
     measurements: Batch  # the rows as they were given, with a draw for each censored cell
     merged: Merged
-    groups: Int[np.ndarray, " rows"] | None = None  # of the merged rows, as are the times
+    groups: Int[np.ndarray, " rows"] | None = None  # one for each merged row, as in `times`
     times: Float[np.ndarray, " rows"] | None = None
-    categories: tuple[range, ...] = ()  # the features of each
-    pilots: dict[int, Pilot] = field(default_factory=dict)  # for each output whose groups have offsets
+    categories: tuple[range, ...] = ()  # the features of each categorical column
+    pilots: dict[int, Pilot] = field(default_factory=dict)  # by output: a small GP that estimates the groups' offsets
     impute: Callable[[Batch, Cells], Batch] = lambda rows, censoring: rows
-    screen: Callable[[Batch, Cells], Batch] | None = None  # empties the outliers among streamed rows
-    found: tuple[str, ...] = ()  # in words
+    screen: Callable[[Batch, Cells], Batch] | None = None  # marks the outlying targets of streamed rows as missing
+    found: tuple[str, ...] = ()  # sentences for the summary, on what was found
     reduction: Reduction | None = None
     time_columns: tuple[ColumnEncoder, ...] = ()
-    # If an offset was learnt from the rows: how much higher it would be at each, had it seen only some of them.
+    # If an offset was learnt from the rows, this maps a mask of rows to how much higher the offset would be at each
+    # row, had it been learnt from the masked rows alone.
     shift: Callable[[Bool[np.ndarray, " rows"]], Cells] | None = None
     step: float = 0.0  # on the model's scale, if predictions will be rounded to whole steps
 
@@ -70,7 +71,10 @@ class Design:
 
     @classmethod
     def of_sites(cls, rows: Batch, data: Dataset, inputs: InputEncoder) -> Self:
-        """Return the design of rows whose targets are sites. Equal counts are common, so none is taken for a repeat."""
+        """Return the design of rows whose targets are Gaussian pseudo-observations, as for counts.
+
+        Equal counts are common, so no rows are merged as repeats.
+        """
         times = None if data.times is None else data.times[data.used]
         return cls(rows, Merged.apart(rows), group_numbers(data), times, inputs.categories)
 
@@ -78,7 +82,10 @@ class Design:
     def of(
         cls, rows: Batch, data: Dataset, inputs: InputEncoder, targets: TargetEncoder, is_gaussian: bool, seed: int
     ) -> Self:
-        """Fill the censored cells of the used `rows` of `data`, and merge repeats. Gaussian ones are averaged."""
+        """Build the design of the used `rows` of `data`: fill in censored targets, and merge repeated rows.
+
+        Repeats are averaged if the likelihood is Gaussian. Otherwise only copies are merged.
+        """
         used, design = data.used, replace(cls.independent(rows), categories=inputs.categories)
         groups, sets = group_numbers(data), np.arange(len(rows.x))
         if not (data.stream or inputs.image_shape):
@@ -116,7 +123,7 @@ class Design:
         return replace(self, found=(*self.found, words))
 
     def with_pilots(self) -> Self:
-        """Fit a pilot to each target, which estimates the groups' offsets for a model that learns none itself."""
+        """Return a copy with a small GP for each target, which estimates group offsets for a model that cannot."""
         if not self.has_offsets:
             return self
         everywhere, outputs = np.ones(len(self.merged.rows.x), bool), range(self.merged.rows.y.shape[1])
@@ -124,7 +131,7 @@ class Design:
         return replace(self, pilots=pilots)
 
     def _measured(self, output: int, is_seen: Bool[np.ndarray, " rows"]) -> tuple[Rows, Sites]:
-        """Return the seen rows that have this target, in a random order."""
+        """Return the inputs and `Sites` of the `is_seen` rows in which this target is observed, in a random order."""
         rows = self.merged.rows
         order = np.random.default_rng(0).permutation(np.flatnonzero(is_seen & (rows.observed[:, output] > 0)))
         return rows.x[order], Sites(rows.y[:, output], rows.weight, rows.known_variance[:, output], self.groups).take(
@@ -138,7 +145,7 @@ class Design:
 
     @property
     def given(self) -> Batch:
-        """The measurements, with all their inputs."""
+        """The rows as the user gave them, with all their inputs."""
         return self.reduction.rows if self.reduction else self.measurements
 
     @property
@@ -147,7 +154,10 @@ class Design:
         return self.reduction.x if self.reduction else self.merged.rows.x
 
     def rows_among(self, is_seen: Bool[np.ndarray, " rows"]) -> Batch:
-        """Take the groups' offsets off the seen rows. The rest stay at weight 0, so that compiled code is shared."""
+        """Return the rows for training on the `is_seen` ones, with their groups' offsets subtracted.
+
+        The others stay in, with weight 0, so that the shapes do not change and compiled code is reused.
+        """
         rows = self.merged.rows
         y = rows.y.copy()
         for output, pilot in self.pilots.items():
@@ -160,7 +170,7 @@ class Design:
 
     @cached_property
     def rows(self) -> Batch:
-        """The merged rows, less any offsets that pilots have estimated."""
+        """The merged rows, minus any estimated group offsets."""
         return self.rows_among(np.ones(len(self.merged.rows.x), bool)) if self.pilots else self.merged.rows
 
     @cached_property
@@ -169,12 +179,12 @@ class Design:
 
     @property
     def inflation(self) -> float:
-        """A factor on the variance for a new group, since few groups leave their mean and their variance unsure."""
+        """The factor on a new group's variance, which allows for estimating its mean and variance from few groups."""
         return 1.0 if self.groups is None else 1 + 3 / (self.groups.max() + 1)
 
     @property
     def group_variance(self) -> Float[np.ndarray, " outputs"]:
-        """The variance of a new group's offset, which the training rows no longer show once theirs are taken off."""
+        """The variance of a new group's offset. The model cannot learn it once the offsets are subtracted."""
         if not self.pilots:
             return 0 * self.merged.scatter
         return self.inflation * np.array([pilot.kernel.group_variance for pilot in self.pilots.values()])
@@ -190,7 +200,7 @@ class Design:
         return sorted(set(range(self.measurements.x.shape[1])).difference(*self.categories))
 
     def with_time_columns(self, inputs: InputEncoder) -> Self:
-        """Note the inputs that never fall as the time goes on, the finest first."""
+        """Return a copy that lists the input columns that never fall over time, those with the most steps first."""
         if self.times is None:
             return self
         counts = steps_in_time(self.merged.rows.x, self.times)
@@ -208,25 +218,26 @@ class Design:
 
     @property
     def clock(self) -> ColumnEncoder | None:
-        """The input along which the target can be forecast."""
+        """The number or date column that tells the time, along which the target can be forecast, or None."""
         return next((column for column in self.time_columns if column.kind != "category"), None)
 
     @property
     def has_pilots(self) -> bool:
-        """Whether a pilot GP has changed or filled in any of the training targets."""
+        """Whether a small GP has subtracted group offsets from the training targets, or filled in censored ones."""
         return bool(self.pilots) or isinstance(self.impute, Imputer)
 
     @property
     def may_have_cliff(self) -> bool:
-        """Whether a cliff may be sought.
+        """Whether to search for a cliff, a jump in the target.
 
-        With groups or times, its sides would leak between the folds. Values drawn for a limit would mimic one.
+        With groups or times, the rows' sides would leak between the folds. Values drawn for censored targets could look
+        like a cliff.
         """
         return self.held_out_unit == "rows" and not isinstance(self.impute, Imputer) and not self.reduction
 
     @property
     def sets(self) -> Int[np.ndarray, " rows"]:
-        """A label that is the same for rows whose errors go together: those of one group, or one stretch of time."""
+        """A label for each row, shared by rows with correlated errors: those of one group, or one period of time."""
         if self.clock and self.times is not None and not self.has_offsets:
             return np.searchsorted(np.quantile(self.times, np.linspace(0, 1, _N_STRETCHES + 1)[1:-1]), self.times)
         return self.groups if self.has_offsets and self.groups is not None else np.arange(len(self.merged.rows.x))
@@ -249,7 +260,10 @@ class Design:
         return [fold for fold in folds if fold.test.any()]
 
     def as_new(self, fold: Fold) -> Rows:
-        """Return the tested inputs. A category's level that no other group or earlier row has becomes a new one."""
+        """Return the inputs of the fold's test rows.
+
+        If folds go by group or time, a category's level that no training row has is encoded as unknown.
+        """
         x = self.merged.rows.x
         tested = x[fold.test]
         for features in self.categories if self.held_out_unit != "rows" else ():
