@@ -1,4 +1,4 @@
-"""Where runs fail, as a fitted model keeps it."""
+"""Fits the GP that a fitted model keeps for the probability that a run fails."""
 
 from dataclasses import replace
 
@@ -19,7 +19,10 @@ _NOISE_FACTORS = np.geomspace(0.1, 100, 7)
 
 
 def _on_pseudo_inputs(gp: Posterior, points: Rows) -> Posterior:
-    """It has the same mean at the points. Their noise is that which best keeps the chances at the rows."""
+    """Return a GP on the `points` with the same mean there as `gp`, so that the training rows need not be stored.
+
+    Its noise is chosen to match the original probabilities of failure at those rows.
+    """
     (mean, variance), prior = gp.marginals(points), gp.kernel.upper_triangle(gp.scaled(points))
     coefficients = Solution.of(prior + 1e-8 * np.eye(len(points)), mean).coefficients
 

@@ -20,7 +20,7 @@ _MOST_BUMPS, _WIDE = 48, 30.0
 
 
 class Runs(NamedTuple):
-    """In a random order, with standardised results."""
+    """A simulator's runs in a random order, with standardised results."""
 
     x: Rows
     y: Column
@@ -32,13 +32,13 @@ class Runs(NamedTuple):
 
 class Fit(NamedTuple):
     posterior: Posterior
-    parameters: Vector  # the kernel's, and then a weight for each way to warp
+    parameters: Vector  # the kernel's log parameters, and then a weight for each of the warp's shifts
     evidence: float
 
 
 @dataclass(frozen=True)
 class Template:
-    """What is fixed before a fit. `warp.shifts` holds the prior std of each shift."""
+    """The structure and priors of an exact GP that is yet to be fitted. `warp.shifts` holds each shift's prior std."""
 
     warp: InputWarp
     smoothness: float
@@ -69,7 +69,7 @@ class Template:
         return Fit(self.posterior(runs, parameters), parameters, evidence)
 
     def best_fit(self, runs: Runs) -> Fit:
-        """The evidence has several peaks: with a short lengthscale and a long one, and with noise and without."""
+        """Fit from two starts and return the better fit, since the evidence often has several local maxima."""
         starts = np.array([[-0.5, 0, -6, 0], [0.7, 0, 0, 0]])
         return max((self.fit(runs, start) for start in starts), key=lambda fit: fit.evidence)
 
@@ -78,14 +78,17 @@ class Template:
         return replace(self, warp=changed(self.warp, centres=centres, sharpness=sharpness, shifts=shifts))
 
     def warped_by_column(self, x: Rows, count: int, size: float) -> "Template":
-        """Each input is stretched along itself, as a logarithm or a power would."""
+        """Return a template that can stretch each input along its own axis, as a logarithm or a power would."""
         inputs = np.repeat(np.eye(x.shape[1]), count, axis=0)
         places = np.linspace(x.min(axis=0), x.max(axis=0), count).T.reshape(-1, 1)
         spacing = np.maximum(np.ptp(x, axis=0), 1e-6) / (count - 1)
         return self._warped(inputs * places, inputs / spacing**2, size)
 
     def turned(self, size: float) -> "Template":
-        """Each input adds to every other, so that a ridge may run aslant. The flank of a very wide bump is a line."""
+        """Return a template that can mix the inputs linearly, so that a ridge need not follow an axis.
+
+        The mixing uses the sides of very wide bumps, which are nearly straight.
+        """
         inputs = np.eye(len(self.warp.linear_scales))
         shifts = np.full(inputs.shape, size * _WIDE * np.exp(0.5))
         return replace(
@@ -93,7 +96,7 @@ class Template:
         )
 
     def warped_jointly(self, x: Rows, relevance: Float[np.ndarray, " width"], size: float) -> "Template":
-        """A hidden GP in the inputs that matter, which can draw apart a region where the function changes fast."""
+        """Return a template that warps the relevant inputs jointly, to enlarge a region where f changes fast."""
         centres, matters = x[: min(len(x) // 3, _MOST_BUMPS)], relevance > 0.25 * relevance.max()
         radius = np.sqrt(12) * len(centres) ** (-1 / matters.sum())
         return self._warped(centres, np.tile(matters / radius**2, (len(centres), 1)), size)

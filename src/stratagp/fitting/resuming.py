@@ -1,4 +1,4 @@
-"""Going on from a checkpoint, whatever the defaults have become since it was written."""
+"""Resumes a fit from a checkpoint, even if the defaults have changed since it was written."""
 
 from dataclasses import replace
 
@@ -14,14 +14,14 @@ _ROW_FORMAT = "the format of its rows"
 
 
 def with_stored_run(context: Context, data: Dataset) -> Context:
-    """Return the context with the checkpoint's own model to start from, and its own way of making rows."""
+    """Return the context with the checkpoint's starting model, its settings and its format of encoded rows."""
     checkpoint = context.checkpoint
     assert checkpoint is not None
     if (stored := stored_run(checkpoint, current_process_group() if data.stream else ALONE)) is None:
         return context
     from stratagp.layers.gp import USUAL_JITTER, GPLayer  # Only a model in JAX has such a run.
 
-    # The run holds its own jitter. The model that it starts from must have what an unbroken run's had.
+    # The saved training state has its own jitter. The starting model gets the usual one, as in an uninterrupted run.
     model = map_parts(GPLayer, lambda layer: changed(layer, jitter=Fixed(USUAL_JITTER)), stored[0])
     settings = stored[1]
     row_format = settings.get(_ROW_FORMAT, context.row_format)

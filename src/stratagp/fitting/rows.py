@@ -1,4 +1,4 @@
-"""Encoded rows, as training takes them: one batch, and for a stream also blocks on disk."""
+"""Prepares encoded rows for training: one batch in memory, and for a streamed file also blocks on disk."""
 
 import warnings
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ def _with_groups(rows: Batch, data: Dataset) -> Batch:
 
 
 def with_table(context: Context, table: Table, *extra: Batch) -> Context:
-    """Return the context with the means to draw on the table's stream, if it has one. `extra` rows are shuffled in."""
+    """Return the context with a function that reads the table's stream, if any. `extra` rows are shuffled into it."""
     data, inputs, targets = table.data, table.inputs, table.targets
     if context.checkpoint and (table.design.has_pilots or (isinstance(targets, Numbers) and targets.logged)):
         context = replace(context, checkpoint=replace(context.checkpoint, has_pilots=True))
@@ -46,7 +46,7 @@ def with_table(context: Context, table: Table, *extra: Batch) -> Context:
     def encoded(pieces: Iterator[Dataset], with_groups: bool) -> Iterator[Batch]:
         for piece in pieces:
             try:
-                # The sample has already drawn these warnings.
+                # These warnings were already given for the sample.
                 with warnings.catch_warnings(category=DataWarning, action="ignore"):
                     piece = piece.with_weights_over(data.weighting.unit if piece.has_weights else 1)
                     rows = training_rows(inputs.transform(piece.inputs), targets, piece)
@@ -58,7 +58,7 @@ def with_table(context: Context, table: Table, *extra: Batch) -> Context:
             yield _with_groups(rows, piece) if with_groups else rows
 
     def blocks(rows_needed: int, with_groups: bool = False) -> Blocks:
-        """With `with_groups`, the last column of x is a number for the row's group."""
+        """Return the stream as shuffled blocks. With `with_groups`, the last column of x identifies the row's group."""
         n_rows, pieces = stream.draw(rows_needed, seed)
         n_rows += sum(len(rows.x) for rows in extra)
         earlier = (_with_groups(rows, data) if with_groups else rows for rows in extra)

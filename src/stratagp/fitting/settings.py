@@ -1,4 +1,4 @@
-"""The arguments of the deep estimators, and what follows from them alone."""
+"""The arguments of the deep estimators, and the values that can be derived from them without any data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -47,12 +47,12 @@ class DeepSettings:
 
 
 def chooses_kernel(settings: DeepSettings) -> bool:
-    """Whether the user has left the kernels to the recipe."""
+    """Return whether the kernel is "auto", and so is chosen by the fit."""
     return isinstance(settings.kernel, str) and settings.kernel == "auto"
 
 
 def hidden_widths(settings: DeepSettings, depth: int, width: int) -> list[int]:
-    """As given, or else for `depth` layers of one `width`."""
+    """Return the widths of the hidden layers. `depth` and `width` are the defaults for what the user did not set."""
     given = width if settings.hidden_width is None else settings.hidden_width
     if not isinstance(given, Sequence | np.ndarray):
         check_count("hidden_width", given)

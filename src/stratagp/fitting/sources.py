@@ -1,4 +1,4 @@
-"""From the arguments of `fit` to a `Dataset`. X may be a file, whose columns the other arguments then name."""
+"""Turns the arguments of `fit` into a `Dataset`. X may be a file, and the other arguments then name its columns."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,10 @@ class PerRow(NamedTuple):
     event: Any = None
 
     def split(self, frame: pl.DataFrame, targets: Sequence[str] = ()) -> tuple[pl.DataFrame, "PerRow"]:
-        """Return the frame's inputs, and these arguments with each name replaced by its column. A time stays in."""
+        """Return the frame's inputs, and these arguments with each name replaced by its column.
+
+        The time column also remains among the inputs.
+        """
         names = {
             kind: resolve_name(name, frame.columns) for kind, name in self._asdict().items() if isinstance(name, str)
         }
@@ -64,7 +67,7 @@ class _Files:
 
     def sample(self) -> Dataset:
         scan, frame = self.scan, self.scan.table.frame
-        # For a numeric target the rare values are outliers, of which a fair sample must not have too many.
+        # The scan adds rows with rare targets. For a regression those are outliers that would bias the sample.
         if scan.pieces and scan.is_extra is not None and not self.classifies:
             frame = frame.filter(~scan.is_extra)
         stream, weighting = self if scan.pieces else None, Weighting(column=self.extras.sample_weight)

@@ -1,4 +1,4 @@
-"""Finding numbers whose values each have an effect of their own, like a supplier's code or a site's place."""
+"""Finds numeric columns that are really labels, such as a supplier's code, so that each value has its own effect."""
 
 from collections.abc import Sequence
 
@@ -14,13 +14,17 @@ Levels = Int[np.ndarray, " rows"]  # the rank of each row's value among the dist
 
 _FEWEST_LEVELS, _MOST_LEVELS, _FEWEST_ROWS_PER_LEVEL = 6, 512, 2.5
 _MOST_SCREENED_ROWS, _MOST_TRIED = 5000, 3
-# For a hint: the share of the residual variance that the jumps from level to level explain, and their standard score.
+# A feature is tested further if the jumps between its neighbouring values explain this share of the residual variance,
+# and have this z-score.
 _LEAST_SHARE, _LEAST_SCORE = 0.1, 4.0
 _LEAST_GAIN = 6.0  # in nats
 
 
 def _jaggedness(levels: Int[np.ndarray, " rows"], residuals: Cells) -> float:
-    """The share of the variance by which neighbouring levels' means differ beyond chance. Zero if chance may be all."""
+    """Return the share of the residual variance that comes from jumps between neighbouring levels' means.
+
+    Return zero if the jumps are not clearly larger than chance.
+    """
     counts = np.bincount(levels)
     means = np.transpose([np.bincount(levels, column) for column in residuals.T]) / counts[:, None]
     within = np.sum((residuals - means[levels]) ** 2) / (len(levels) - len(counts))
@@ -38,7 +42,7 @@ def _numbered(values: Column | Rows) -> Int[np.ndarray, " rows"]:
 def _jagged(x: Rows, y: Cells, numbers: list[int], levels: dict[int, Levels]) -> list[int]:
     """Return the features whose values seem to have effects of their own, the clearest first.
 
-    Of features that divide the rows alike, one stands for all.
+    Of features that divide the rows into the same sets, only one is returned.
     """
     bounded = np.tanh(x / 2)
     smooth = np.c_[np.ones(len(x)), bounded, bounded[:, numbers] ** 2]
@@ -49,10 +53,10 @@ def _jagged(x: Rows, y: Cells, numbers: list[int], levels: dict[int, Levels]) ->
 
 
 def _source(x: Rows, levels: dict[int, Levels]) -> tuple[int, ...]:
-    """Return the largest set of features whose values recur together, as those of one site or one paper do.
+    """Return the largest set of features whose values recur together, as a town's coordinates and altitude do.
 
-    They are the features that are constant within the values of one of them. Its commonest value may stand for
-    empty cells, and is passed over.
+    They are the features that are constant for each value of one of them. That one's commonest value is ignored, since
+    it may be the filler for empty cells.
     """
     features, best = np.array(list(levels)), tuple[int, ...]()
     for feature in sorted(levels, key=lambda each: -levels[each].max())[:_MOST_TRIED]:
@@ -64,10 +68,10 @@ def _source(x: Rows, levels: dict[int, Levels]) -> tuple[int, ...]:
 
 
 def find_levels(x: Rows, y: Cells, categories: Sequence[range]) -> dict[tuple[int, ...], float]:
-    """Return the sets of numeric features in which each value has an offset, with the variance of those offsets.
+    """Map each set of numeric features whose values have offsets of their own to the variance of those offsets.
 
-    A lone feature's offsets must explain the rows clearly better than a smooth GP does. Features that recur together
-    show by that alone that the rows come from a few sources, and always get offsets. The rows are in a random order.
+    A single feature's offsets must explain the rows clearly better than a smooth GP does. Features that recur together
+    always get offsets, since they show that the rows come from a few sources. The rows must be in a random order.
     """
     x, y = x[:_MOST_SCREENED_ROWS], y[:_MOST_SCREENED_ROWS, int(y.shape[1] == 2) :]
     numbers = sorted(set(range(x.shape[1])).difference(*categories))
@@ -84,7 +88,7 @@ def find_levels(x: Rows, y: Cells, categories: Sequence[range]) -> dict[tuple[in
         sites = Sites.of(y, groups=_numbered(x[:, features]))
         with_offsets = Pilot.fit(x, sites, categories, like=pilot).given(x, sites)
         if smooth is None or with_offsets.solution.log_evidence > smooth.solution.log_evidence + _LEAST_GAIN:
-            # The next number has to explain what these offsets leave.
+            # These offsets are subtracted, so that the next feature is tested on what remains.
             y = y - with_offsets.kernel.group_variance * (sites.share_group() @ with_offsets.solution.coefficients)
             found[features], smooth = with_offsets.kernel.group_variance, None
     return found

@@ -1,4 +1,4 @@
-"""Making one training row of each set of repeats, so that no row can vouch for its own copy."""
+"""Merges repeated rows, so that copies neither count as independent evidence nor predict each other when held out."""
 
 from typing import NamedTuple
 
@@ -8,9 +8,9 @@ from jaxtyping import Float
 from stratagp.core.batch import Batch
 from stratagp.encoding.repeats import Sets, agreement, first_rows, number_distinct
 
-# With fewer sets, the scatter within them is all that tells the noise from the signal.
+# With fewer sets than this, repeats are not averaged, since only their scatter can tell the noise from the signal.
 _FEWEST_AVERAGED = 10
-# Below this, equal labels or counts are chance, and each row is a measurement of its own.
+# If the repeats' `agreement` is below this, equal targets are a coincidence, and each row is a separate measurement.
 _LEAST_AGREEMENT_OF_COPIES = 0.5
 # Pasted copies always share their label. Repeats that often disagree are separate observations, and are not merged.
 _LEAST_AGREEMENT_OF_PASTED_LABELS = 0.9
@@ -18,8 +18,8 @@ _LEAST_AGREEMENT_OF_PASTED_LABELS = 0.9
 
 class Merged(NamedTuple):
     rows: Batch
-    places: Sets  # the row that each measurement has become
-    scatter: Float[np.ndarray, " outputs"]  # the variance of a measurement around its row
+    places: Sets  # for each original row, the index of its merged row
+    scatter: Float[np.ndarray, " outputs"]  # the variance of the original targets around their merged row's
 
     @classmethod
     def apart(cls, rows: Batch) -> "Merged":
@@ -38,7 +38,10 @@ def _targets(rows: Batch) -> Float[np.ndarray, "rows outputs"]:
 
 
 def averaged(rows: Batch, sets: Sets) -> Merged:
-    """For Gaussian noise, of which repeats may share a part. A mean's weight follows Kish's design effect."""
+    """Replace each set of repeats by its mean, for a Gaussian likelihood.
+
+    The repeats' errors may be correlated, so a mean is weighted by its effective sample size (Kish's design effect).
+    """
     sizes, correlation = np.bincount(sets), agreement(rows.x, _targets(rows), sets)
     if len(sizes) < _FEWEST_AVERAGED and correlation < 1:
         return Merged.apart(rows)
@@ -52,7 +55,10 @@ def averaged(rows: Batch, sets: Sets) -> Merged:
 
 
 def without_copies(rows: Batch, sets: Sets, are_labels: bool) -> Merged:
-    """For any other likelihood. A set counts as one row, shared among its distinct targets."""
+    """Merge repeats whose targets are equal too, for a likelihood under which targets cannot be averaged.
+
+    Each set of repeats has the total weight of one row, shared among its distinct targets.
+    """
     y = np.eye(int(rows.y.max()) + 1)[rows.y[:, 0].astype(int)] if are_labels else _targets(rows)
     if agreement(rows.x, y, sets) < (_LEAST_AGREEMENT_OF_PASTED_LABELS if are_labels else _LEAST_AGREEMENT_OF_COPIES):
         return Merged.apart(rows)

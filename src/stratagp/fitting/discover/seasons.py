@@ -1,7 +1,7 @@
-"""Finding the seasons of a series, and the shocks at which its level has jumped.
+"""Finds the seasons of a series, and its shocks: the times at which its level jumped.
 
-Each is kept if it lowers the Bayesian information criterion of a regression whose errors have a memory. So a slow
-drift is taken for neither.
+Each is kept if it lowers the Bayesian information criterion of a regression with autocorrelated errors. So a slow drift
+is mistaken for neither.
 """
 
 from dataclasses import dataclass, replace
@@ -19,11 +19,11 @@ from stratagp.gp.deep.clock import Seasons, bends, waves
 
 _FEWEST_TIMES, _MOST_TIMES, _MOST_EDGES = 12, 4000, 400
 _MOST_SEASONS, _MOST_HARMONICS, _MOST_SHOCKS = 3, 10, 6
-# Of the first season, and of any other that no calendar suggests.
+# The fewest periods that the series must span: for the first season, and for a further one that is not a calendar's.
 _FEWEST_TURNS, _FEWEST_FURTHER_TURNS = 1.9, 6
 _N_PEAKS, _OVERSAMPLING = 3, 6
 _LEAST_GAIN, _FEW_TURNS_COST = 3.0, 12.0  # in nats
-# The moving-average and the autoregressive polynomials that the errors may have.
+# The candidate ARMA models of the errors, as (moving-average, autoregressive) polynomials. A `memory` is an index here.
 _MEMORIES = [
     ([1], [1]),
     ([1], [1, -0.5]),
@@ -35,7 +35,7 @@ _MEMORIES = [
 
 
 def _series(rows: Batch, features: tuple[int, ...]) -> tuple[Column, Column]:
-    """Return the distinct times, and at each the mean of the target less the linear effect of the other inputs."""
+    """Return the distinct times, and the mean target at each after subtracting the other inputs' linear effect."""
     time, others = rows.x[:, features[0]], np.delete(rows.x, features, axis=1)
     weight = np.sqrt(rows.weight / (1 + rows.known_variance[:, 0]))
     known = np.c_[others, rows.x[:, features], np.ones(len(time))] * weight[:, None]
@@ -47,7 +47,7 @@ def _series(rows: Batch, features: tuple[int, ...]) -> tuple[Column, Column]:
 
 @dataclass(frozen=True, eq=False)
 class _Regression:
-    """A series as a trend, seasons and jumps in its level, with errors that follow one of `_MEMORIES`."""
+    """A regression of a series on a trend, seasons and jumps in level, with ARMA errors from `_MEMORIES`."""
 
     times: Column
     y: Column
@@ -62,7 +62,7 @@ class _Regression:
         return periods, orders
 
     def _whitened(self, values: np.ndarray, memory: int) -> np.ndarray:
-        """Filter the values so that errors with this memory would be independent."""
+        """Filter the values so that errors that follow `_MEMORIES[memory]` would become independent."""
         from scipy.signal import lfilter  # Importing it takes 0.3 s, and few fits need it.
 
         return lfilter(*_MEMORIES[memory][::-1], values, axis=0)[2:]
@@ -82,7 +82,10 @@ class _Regression:
         return weights / (np.linalg.norm(weights) / np.sqrt(2) + 1e-12)
 
     def _fit(self, memory: int) -> tuple[Rows, Column]:
-        """Return an orthonormal basis of the whitened columns, and the errors. Seasons may grow in a fixed shape."""
+        """Return an orthonormal basis of the whitened design matrix, and the residuals.
+
+        One more column lets the seasons' amplitude change linearly with time.
+        """
         growth = [self.times * (self._columns[:, -len(self.shape) :] @ self.shape)] if self.seasons else []
         basis = np.linalg.qr(self._whitened(np.column_stack([self._columns, *growth]), memory))[0]
         y = self._whitened(self.y, memory)
@@ -93,7 +96,7 @@ class _Regression:
         basis, errors = self._fit(memory)
         count, width = basis.shape
         variance = errors @ errors / max(count - width, 1e-9) + 1e-12
-        charged = width + 2 * len(self.shocks)  # for their places
+        charged = width + 2 * len(self.shocks)  # each shock's time counts as two more parameters
         return count / 2 * np.log(variance) + charged / 2 * (np.log(count) - 1)
 
     @cached_property
@@ -120,7 +123,7 @@ class _Regression:
         return int(np.clip(min(period / step / 2 + 0.1, len(self.times) / 5), 1, _MOST_HARMONICS))
 
     def with_season(self, calendar: list[float]) -> tuple[float, "_Regression"]:
-        """Add the best further season. Return the cost, with a charge for the search, and the regression."""
+        """Add the best further season. Return the cost, with a penalty for the search, and the new regression."""
         span, step = np.ptp(self.times), np.median(np.diff(self.times))
         fewest_turns, tried = _FEWEST_FURTHER_TURNS if self.seasons else _FEWEST_TURNS, dict.fromkeys(calendar, 0.0)
 
@@ -150,7 +153,11 @@ class _Regression:
         )
 
     def with_shock(self) -> tuple[float, Self]:
-        """Add the best further shock, or the pair that makes a slump. The last few rows cannot show a new level."""
+        """Add the best further shock, or pair of shocks that starts and ends a dip.
+
+        Return the cost and the regression. No shock is put among the last few times, which are too few to show a new
+        level.
+        """
         edges = ((self.times[1:] + self.times[:-1]) / 2)[2 : -3 : -(-len(self.times) // _MOST_EDGES)]
         found = min(
             chain(*(self._with_shocks(edges, memory) for memory in {0, self.memory})), key=lambda each: each.cost
@@ -172,7 +179,7 @@ class _Regression:
         options += [self.with_shock()] if len(self.shocks) < _MOST_SHOCKS else []
         cost, best = min(options, key=lambda pair: pair[0], default=(np.inf, self))
         if cost >= self.cost - _LEAST_GAIN and not self.seasons and np.isfinite(options[0][0]):
-            # A season and a slump can each hide the other.
+            # A season and a temporary dip can hide each other, so the best season is also tried together with shocks.
             cost, best = options[0]
             for _ in range(_MOST_SHOCKS // 2):
                 lower, more = best.with_shock()
@@ -181,14 +188,14 @@ class _Regression:
 
 
 def find_seasons(rows: Batch, features: tuple[int, ...], calendar: list[float]) -> Seasons:
-    """Find the first target's seasons and shocks along the time's `features`. `calendar` has a date's periods."""
+    """Find the first target's seasons and shocks along the time `features`. `calendar` lists periods to try first."""
     found = _Regression(*_series(rows.take(rows.observed[:, 0] > 0), features))
     if len(found.times) >= _FEWEST_TIMES:
         found = found.improved(calendar)
     for _ in range(2 * bool(found.shocks and found.seasons)):
-        # Each was sought while the other was unknown, or known badly.
+        # Shocks and seasons are searched for again in turn, since each was found with a poor estimate of the other.
         found = replace(replace(found, shocks=()).improved(calendar), seasons=()).improved(calendar)
-    # The kernel shrinks the harmonics that are too slight for the criterion.
+    # Three more harmonics are kept than the criterion chose, since the model's prior shrinks any that are not needed.
     seasons = tuple((period, min(count + 3, found.most_harmonics(period))) for period, count in found.seasons)
     found = replace(found, seasons=seasons)
     return Seasons(*found.harmonics, found.shape if seasons else np.zeros(0), np.sort(found.shocks))

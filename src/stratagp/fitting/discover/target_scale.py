@@ -23,21 +23,22 @@ from stratagp.gp import Posterior, Sites
 from stratagp.gp.deep.clock import Clock
 from stratagp.gp.rules import Limits
 
-Scale = TypeVar("Scale")  # or a fit on one
+Scale = TypeVar("Scale")  # a transform of the target, or a fit that uses one
 _FEWEST_ROWS = 40
 _FEWEST_DISTINCT = 20
 _FEWEST_EXACT = 5
 _LEAST_SKEW = 0.5
-# The curve is straight below this quantile, so that a few stray values do not fix where the logarithm starts.
+# The transform is linear below this quantile, so that a few stray values do not decide where the logarithm starts.
 _LOW_LEVEL = 0.005
-# From the logarithm's pole to that quantile, as shares of the distance from there to the median. Mildest first.
+# Candidate distances from the logarithm's pole to that quantile, as shares of the distance from the quantile to the
+# median. The mildest transform comes first.
 _GAPS = (2.0, 0.5, 0.125, 0.03, 0.008)
 _LOGIT_GAPS = (0.1, 0.01, 0.001, 0.0001)  # as shares of the distance between the bounds
 _LEAST_GAIN = 0.03
 
 
 def logged_scale(y: Column, weight: Column, sign: float, low: float, gap: float) -> TargetScale:
-    """The scale on which log(sign × y - low + gap) is standardised."""
+    """Return the transform that standardises log(sign × y - low + gap)."""
     above = (sign * y - low) / gap
     logs = np.log1p(np.maximum(above, 0)) + np.minimum(above, 0)
     spread = TargetScale.fit(logs[:, None], weight)
@@ -49,7 +50,7 @@ def logged_scale(y: Column, weight: Column, sign: float, low: float, gap: float)
 
 
 def _logistic(y: Column, weight: Column, low: float, high: float, gap: float) -> TargetScale:
-    """The scale on which the logit of y's place between low - gap and high + gap is standardised."""
+    """Return the transform that standardises the logit of y's position between low - gap and high + gap."""
     span = high - low + 2 * gap
     spread = TargetScale.fit(logit((y[:, None] - low + gap) / span), weight)
     middle, std = expit(spread.centre), spread.scale
@@ -86,7 +87,7 @@ def _candidates(y: Column, weight: Column) -> list[TargetScale]:
         return np.quantile(sign * y, level, weights=weight, method="inverted_cdf")
 
     low = quantile(_LOW_LEVEL)
-    # Otherwise a pile of equal values, such as zeros, would draw the pole onto itself, for the density there.
+    # The pole is kept away from a frequent lowest value, such as zero. Else it would win merely by its density there.
     piled = np.average(sign * y <= low, weights=weight)
     least = quantile(min(2 * piled, (1 + piled) / 2)) - low
     gaps = {max(share * (quantile(0.5) - low), least) for share in _GAPS}
@@ -144,7 +145,7 @@ class _Scorer:
     def __init__(self, x: Cells, y: Column, noise_std: Column, sides: Column, clock: Clock | None) -> None:
         self.x, self.y, self.noise_std, self.sides, self.clock = x, y, noise_std, sides, clock
         self.pilot: Pilot | None = None
-        self.least_loss = np.inf  # among the curved scales so far
+        self.least_loss = np.inf  # among the nonlinear transforms tried so far
 
     def _loss(self, scale: TargetScale, gp: Posterior) -> float:
         """Return the leave-one-out predictions' continuous ranked probability score times their mean's RMSE."""
@@ -164,7 +165,8 @@ class _Scorer:
             self.pilot = Pilot.fit(x, sites, clock=self.clock, like=self.pilot)
             gp = self.pilot.given(x, sites)
             if scale.shifted_log:
-                # The density rewards a steep curve for fitting the smallest values, whatever it costs at the largest.
+                # The density favours a steep transform that fits the smallest values, however badly it fits the
+                # largest. So a transform is rejected if its loss in y's units is worse than an earlier one's.
                 if (loss := self._loss(scale, gp)) > self.least_loss:
                     return -np.inf
                 self.least_loss = loss
@@ -187,14 +189,14 @@ def _scale_of(
         return best
     clock = None
     if data.times is not None and (steps := steps_in_time(x[rows], data.times[rows])).any():
-        # A past shock skews a series, and a curve for that would bend its trend.
+        # A jump in level skews a series, and a logarithm would bend its trend. So the GP is told of jumps and seasons.
         time, series = (int(steps.argmax()),), Batch.of(x[rows], best.to_model(y[rows, None]))
         clock = Clock.of(series.x, time, find_seasons(series, time, []))
-    # Each row's chance follows its weight.
+    # Take a sample in which each row's probability follows its weight.
     rows = rows[np.argsort(np.random.default_rng(0).exponential(size=len(rows)) / weight[rows])[:PILOT_ROWS]]
-    # A copy would be predicted from its original on any scale.
+    # Copies are dropped, since a copy is predicted perfectly from its original under any transform.
     rows = rows[first_rows(number_distinct(find_repeats(x[rows], y[rows, None]), y[rows]))]
-    # Only the exact values tell one scale from another.
+    # The margin shrinks with the share of censored rows, since only exact values tell the transforms apart.
     margin = _LEAST_GAIN * np.mean(sides[rows] == 0) + 2 / len(rows)
     return best_scale(best, families, _Scorer(x[rows], y[rows], noise_std[rows], sides[rows], clock), margin)
 
@@ -214,7 +216,7 @@ def numbers_with_logarithms(x: Cells, data: Dataset, bounds: Bounds | None = Non
     scales = [_scale_of(x, y, std, sides, data, *pair) for y, std, sides, pair in columns]
     scale = side_by_side(scales).with_noise_of(Numbers.fit(data).scale)
     if data.stream:
-        # On different hardware, processes could settle a close call differently.
+        # All processes use the first one's choice, since different hardware could decide a close case differently.
         plain = {name: values.tolist() for name, values in scale.to_dict().items()}
         scale = TargetScale.from_dict(current_process_group().gather_values(plain)[0])
     return Numbers(data.target_names, scale)

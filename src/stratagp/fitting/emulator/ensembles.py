@@ -1,4 +1,4 @@
-"""Weighing and calibrating the kinds of component for one function, by refitting them without some of the runs."""
+"""Fits several kinds of GP to one simulated function, and weights and calibrates them by cross-validation."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -25,21 +25,23 @@ from stratagp.models.collapsed import Component, Ensemble, Modes
 
 _N_FOLDS, _REFIT_STEPS, _WARP_STEPS = 5, 10, 40
 _FEWEST_WARPED_RUNS, _MOST_TURNED_INPUTS = 15, 20
-# In standard deviations of the target. A kernel that is too smooth misses the runs by more.
+# A GP of exact runs is rejected if it misses one by this many standard deviations of the target, as one that is too
+# smooth does.
 _MOST_MISS = 2e-3
 _EVEN_RUNS = 15
 _INFLATIONS = np.geomspace(0.1, 300, 48)
-# A smooth model may still have a say beside a cliff that is this much likelier, in nats.
+# Warped smooth GPs are not tried if a cliff's evidence is higher by this many nats, plus half a nat for each run.
 _CLEAR_CLIFF = 15.0
-# Between fidelities: the scales of the inputs in the stationary and the linear term, and those of the cheaper means. In
-# turn: any multiple of the cheaper level, one near 1, a linear trend besides, and any smooth function of it.
+# The candidate links between two fidelities. Each has the inputs' scales in the stationary and the linear term, and
+# then the same two scales for the cheaper levels' means. In order, they model: any multiple of the cheaper level, a
+# multiple near 1, a multiple plus a linear trend, and any smooth function of the cheaper level.
 _LINKS = (1, 0.1, 0, 10), (1, 0.1, 0, 0.3), (0.5, 3, 0, 3), (1, 0.1, 1, 1)
 
 
 class Candidate(NamedTuple):
     component: Component
-    refit: Callable[[Places], Component]  # to some of the runs
-    evidence: float = -np.inf  # where it can be compared
+    refit: Callable[[Places], Component]  # fits it again to the runs with these indices
+    evidence: float = -np.inf  # -inf if it cannot be compared with the other candidates'
 
 
 class Judged(NamedTuple):
@@ -56,7 +58,7 @@ def _plain(template: Template, runs: Runs, fit: Fit) -> Candidate:
 
 
 def _warped(template: Template, runs: Runs, plain: Fit) -> Candidate:
-    """Each refit starts straight, since a warp can learn runs by heart."""
+    """Fit a GP with warped inputs. Each refit starts without a warp, which could have memorised held-out runs."""
 
     def refit(seen: Places) -> Component:
         return Component(template.fit(runs.take(seen), plain.parameters, _WARP_STEPS).posterior)
@@ -76,7 +78,7 @@ def _with_cliff(template: Template, runs: Runs, sides: Column, fit: Fit, latent:
 
 
 def _of_inputs(runs: Runs, usual_noise: float, is_thorough: bool) -> Iterator[Candidate]:
-    """The quickest first."""
+    """Yield the candidate GPs for runs that have no cheaper fidelity below them, the quickest to fit first."""
     template = Template(InputWarp.identity(runs.x.shape[1]), 2.5, usual_noise)
     yield _plain(template, runs, fit := template.best_fit(runs))
     smooth_template = replace(template, smoothness=INFINITELY_SMOOTH)
@@ -98,13 +100,17 @@ def _of_inputs(runs: Runs, usual_noise: float, is_thorough: bool) -> Iterator[Ca
         yield _warped(template.warped_by_column(runs.x, 8, 0.25), runs, fit)
         if runs.x.shape[1] > 1:
             relevance = fit.posterior.kernel.inverse_lengthscales
-            # The warp keeps its centres, so they may be runs only in a noise-free emulator, which holds those anyway.
+            # The warp stores its centres. So runs serve as centres only in a noise-free emulator, which stores its runs
+            # anyway.
             centres = PseudoInputs.of(runs.x).draw(len(runs.x)) if usual_noise else runs.x
             yield _warped(template.warped_jointly(centres, relevance, 0.25), runs, fit)
 
 
 def _of_cheaper(runs: Runs, usual_noise: float, cheaper: Ensemble, width: int) -> Iterator[Candidate]:
-    """The inputs after the first `width` are the cheaper levels' means. The error of the last is inherited."""
+    """Yield the candidate GPs for the difference from the next cheaper fidelity, whose uncertainty they inherit.
+
+    The inputs after the first `width` are the cheaper levels' predicted means.
+    """
     smooth = [
         share * (component.cliff is None) for component, share in zip(cheaper.components, cheaper.shares, strict=True)
     ]
@@ -113,7 +119,7 @@ def _of_cheaper(runs: Runs, usual_noise: float, cheaper: Ensemble, width: int) -
     inherits = {"inherited": leader.last, "multiple": slope * np.sqrt(leader.inflation)} if max(smooth) else {}
     while cheaper.cheaper:
         cheaper = cheaper.cheaper
-    # A few costly runs cannot tell which inputs matter, so the cheapest have a say.
+    # A few costly runs cannot show which inputs matter, so the cheapest level's lengthscales guide the start.
     relevance = np.sqrt(cheaper.components[0].last.kernel.inverse_lengthscales[:width])
     relevance /= np.sqrt(np.mean(relevance**2))
     for own, trend, of_means, multiple_of_means in _LINKS:
@@ -130,7 +136,7 @@ def _noise_of(component: Component) -> float:
 
 
 def _held_out(candidate: Candidate, runs: Runs, folds: Places) -> Modes:
-    """Of each run's result, with its noise."""
+    """Return the cross-validated predictive distribution of each run's result, including its noise."""
     parts = np.zeros((3, 1 + (candidate.component.cliff is not None), len(folds)))
     for fold in np.unique(folds):
         tested, seen = folds == fold, np.flatnonzero(folds != fold)
@@ -141,7 +147,7 @@ def _held_out(candidate: Candidate, runs: Runs, folds: Places) -> Modes:
 
 
 def _likeliest_inflation(held_out: Modes, y: Column, usual: float) -> float:
-    """With a weak pull towards the `usual` one, since few runs say little."""
+    """Return the factor on the variances that best fits the held-out results, under a weak prior around `usual`."""
     stds = np.sqrt(_INFLATIONS[:, None, None] * held_out.variances)
     student = scipy.stats.t(DEGREES_OF_FREEDOM, scale=np.sqrt(1 - 2 / DEGREES_OF_FREEDOM))
     densities = np.sum(held_out.shares * student.pdf((y - held_out.means) / stds) / stds, axis=1)
@@ -173,7 +179,7 @@ def fit_ensemble(
     errors: Float[np.ndarray, "runs candidates"] = np.transpose([runs.y - c.mean_and_variance()[0] for _, c in judged])
     shares, components, parts = least_squares_weights(errors, runs.weight), [], []
     if cheaper:
-        # A few costly runs leave too few to refit with, so there the evidence decides.
+        # With few costly runs, cross-validation is unreliable, so the weights lean on the evidence.
         trust = len(folds) ** 2 / (len(folds) ** 2 + _EVEN_RUNS**2)
         shares = trust * shares + (1 - trust) * softmax([2 * candidate.evidence for candidate, _ in judged])
         shares = np.where(shares > 0.03, shares, 0) / shares[shares > 0.03].sum()
@@ -183,7 +189,8 @@ def fit_ensemble(
             components.append(changed(candidate.component, inflation=inflation))
             parts.append((share * held_out.shares, held_out.means, inflation * held_out.variances))
     held_out = Modes(*map(np.vstack, zip(*parts, strict=True)))
-    # The components' disagreement now holds some of the error that each was widened for.
+    # The components' disagreement adds variance to the mixture, so their own factors may be too large. They are scaled
+    # down.
     factor = np.clip(_likeliest_inflation(held_out, runs.y, usual=1), 0.5, 1)
     components = [changed(component, inflation=factor * component.inflation) for component in components]
     held_out = held_out._replace(variances=factor * held_out.variances)

@@ -1,4 +1,4 @@
-"""Whether to fit an emulator, and how: for exact runs, several fidelities, or curves."""
+"""Decides whether to fit an emulator, and fits it. Emulators serve exact runs, several fidelities, and curves."""
 
 from dataclasses import Field, fields
 from functools import partial
@@ -33,7 +33,7 @@ from stratagp.training import History
 
 # More curves than this are left to the deep GP, which is quicker there.
 _MOST_CURVES = 2000
-# Of the curves' variance. A principal component with less gets only the quickest kinds of GP.
+# A principal component with less than this share of the first one's variance gets only the quickest kinds of GP.
 _LEADING_SHARE = 0.05
 _HEEDED = (
     "likelihood",
@@ -56,13 +56,14 @@ def _is_default(settings: DeepSettings, field: Field) -> bool:
 
 
 def _obstacles(settings: DeepSettings, data: Dataset, context: Context) -> list[str]:
-    """Return what was given that an emulator cannot use."""
+    """List the arguments and the properties of the data that an emulator does not support."""
     given = [f.name for f in fields(DeepSettings) if f.name not in _HEEDED and not _is_default(settings, f)]
     found = {
         "this likelihood": settings.likelihood not in ("auto", "gaussian", NOISE_FREE),
         "noise_std": data.noise_std.any(),
         "limits such as '<5'": data.censoring.any(),
-        # Exact runs share no offset, so their groups can only be meant for a splitter.
+        # Groups are allowed with exact runs. Those have no random offsets, so the groups can only be for
+        # cross-validation.
         "groups": data.groups is not None and settings.likelihood != NOISE_FREE,
         "time": data.times is not None,
         "a checkpoint": context.checkpoint is not None,
@@ -72,7 +73,7 @@ def _obstacles(settings: DeepSettings, data: Dataset, context: Context) -> list[
 
 
 def emulator_recipe(settings: DeepSettings, data: Dataset, context: Context) -> Recipe | None:
-    """Return None unless the arguments ask for an emulator, or the targets are curves that suit one."""
+    """Return an emulator's recipe if the arguments ask for one or the targets are suitable curves, or else None."""
     is_exact, obstacles = bool(settings.likelihood == NOISE_FREE), _obstacles(settings, data, context)
     if (is_asked := is_exact or data.fidelity is not None) and obstacles:
         what = f'likelihood="{NOISE_FREE}"' if is_exact else "fidelity"

@@ -1,4 +1,4 @@
-"""Choosing a logarithm for a simulator's result, by the held-out error in its own units."""
+"""Chooses whether to model the logarithm of a simulator's result, by the held-out error in the result's own units."""
 
 from dataclasses import replace
 from typing import Any
@@ -22,13 +22,14 @@ from stratagp.gp.warps import InputWarp
 
 _FEWEST_RUNS = 12
 _CLEAR_GAIN = 0.85
-# In standard deviations of the logarithm. A simulator's corners lie beyond its runs, and follow the same law.
+# The logarithm continues this many of its standard deviations beyond the observed results, since the corners of a
+# simulator's input space give more extreme results that follow the same law.
 _ROOM = 1.5
 _SAME_RESULT = 1e-3  # in standard deviations
 
 
 def _logarithms(y: Column, may_shift: bool) -> list[TargetScale]:
-    """With the pole at zero, as for a product of powers, and with it just beyond the short tail."""
+    """Return the candidate logarithms: the plain one and, if `may_shift`, one shifted to start near the short tail."""
     sign, ones = np.sign(np.sum((y - y.mean()) ** 3)) or 1, np.ones(len(y))
     low, middle, scales = np.min(sign * y), np.median(sign * y), []
     plain, shifted = (1, y.min(), y.min()), (sign, low, 0.5 * (middle - low))
@@ -41,7 +42,7 @@ def _logarithms(y: Column, may_shift: bool) -> list[TargetScale]:
 
 
 def _simulator_scale(x: Rows, y: Column, levels: Column, usual_noise: float) -> TargetScale:
-    """It is judged at the cheapest level of fidelity."""
+    """Return the best transform of one result, as judged on the runs of the cheapest fidelity."""
     x, y, levels = (part[~np.isnan(y)] for part in (x, y, levels))
     plain = TargetScale.fit(y[:, None], np.ones(len(y)))
     some = np.random.default_rng(0).permutation(np.flatnonzero(levels == levels.min()))

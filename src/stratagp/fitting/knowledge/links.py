@@ -1,4 +1,8 @@
-"""Counts, amounts, successes, lifetimes and two classes as Gaussian sites, and their likelihoods from held-out rows."""
+"""Fits the likelihoods of counts, amounts, successes, lifetimes and two classes.
+
+Each row is first approximated by a Gaussian observation of f, a site, to which a regression can be fitted. The
+likelihood's own parameters are then fitted to held-out predictions.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -64,9 +68,9 @@ def fitted(
     censoring: Cells,
     prior_stds: Sequence[float] = (),
 ) -> AnyLinked:
-    """Return the likelihood with its most probable parameters, given the mean and variance of f that other rows gave.
+    """Return the likelihood with its most probable parameters, given the held-out mean and variance of f.
 
-    `prior_stds` replace the likelihood's own.
+    `prior_stds` replace the prior standard deviations of those parameters.
     """
     some = slice(None, None, -(-len(mean) // _MOST_FITTED_ROWS))
     mean, variance, rows, censoring = mean[some], variance[some], rows.take(some), censoring[some]
@@ -91,7 +95,7 @@ def _rule(likelihood: Linked, rows: Batch, log_sizes: Cells, censoring: Cells) -
     centre, unit, y = likelihood.centre, likelihood.unit, rows.y[:, 0]
     if isinstance(likelihood, Lifetime):
         return Limits((np.log(y) - centre) / unit, censoring[:, 0])
-    # Quasi-likelihood: a total that scatters φ times as much counts as 1 / φ of the events.
+    # Quasi-likelihood: a total with φ times the Poisson variance counts as 1 / φ as many events.
     weight = rows.weight / (likelihood.scatter if isinstance(likelihood, Exposure) else 1)
     are_trials = not isinstance(likelihood, Exposure)
     return Tallies(weight * y, weight * np.exp(log_sizes[:, 0]), centre + 0 * y, unit, are_trials)
@@ -105,13 +109,13 @@ def _first_sites(rule: Limits | Tallies, rows: Batch, groups: Int[np.ndarray, " 
 
 @dataclass(frozen=True)
 class SitePilot:
-    """A pilot GP under the likelihood's own rule. Around its predictions, any row becomes a Gaussian observation."""
+    """A quick sparse GP for a non-Gaussian likelihood. Its predictions let any row be made a Gaussian observation."""
 
-    likelihood: Linked  # as the rule sees it
+    likelihood: Linked  # the one from which the sites were made
     projection: Projection
-    weights: Column  # of its features, in the mean of f
-    variance: float  # of f, at a usual row
-    rows: Int[np.ndarray, " some"]  # that it has seen
+    weights: Column  # the mean of f is the projection's features times these
+    variance: float  # the average leave-one-out variance of f
+    rows: Int[np.ndarray, " some"]  # the indices of the sampled rows to which it was fitted
     sites: Sites
     left_out: Column  # the mean of f at each of those rows, given the others
 
@@ -126,7 +130,7 @@ class SitePilot:
         groups: Int[np.ndarray, " rows"] | None,
         seed: int,
     ) -> tuple[Self, AnyLinked]:
-        """Return the pilot, and the likelihood that suits its predictions."""
+        """Fit the GP, and return it with the likelihood refitted to its leave-one-out predictions."""
         some = rows.sampled(_MOST_PILOT_ROWS, seed)
         rows, log_sizes, censoring, first = rows.take(some), log_sizes[some], censoring[some], likelihood
         groups, pilot, width = None if groups is None else groups[some], None, likelihood.n_functions(1)
@@ -151,14 +155,17 @@ class SitePilot:
         return result, suited
 
     def means(self, x: Rows, own: Int[np.ndarray, " own"] | None = None) -> Column:
-        """Return the mean of f. `own` are the places in x of the rows that `fit` got, which do not see themselves."""
+        """Return the mean of f at x. `own` locates in x the rows given to `fit`, which get leave-one-out means."""
         mean = by_blocks(lambda block: self.projection.features(block)[0] @ self.weights, x)
         if own is not None:
             mean[own[self.rows]] = self.left_out
         return mean
 
     def observations(self, rows: Batch, log_sizes: Cells, censoring: Cells, are_own: bool = False) -> Batch:
-        """Return the rows as sites. With `are_own`, they are those to which it was fitted."""
+        """Return the rows as Gaussian observations of f.
+
+        `are_own` says that they are the rows that were given to `fit`.
+        """
         rule, kernel = _rule(self.likelihood, rows, log_sizes, censoring), self.projection.kernel
         mean, spread = self.means(rows.x), self.variance + kernel.group_variance + kernel.noise / rows.weight
         sites = _first_sites(rule, rows, None, Normals(mean, spread))
@@ -166,5 +173,5 @@ class SitePilot:
             sites = rule.updated(sites, Normals(mean, spread + sites.variance), kernel)
         if are_own:
             sites.targets[self.rows], sites.variance[self.rows] = self.sites.targets, self.sites.variance
-        # A batch's weight divides all of its noise, and a site's variance has been divided already.
+        # A `Batch` divides all of its noise by the weight. A site's variance is already divided, so that is undone.
         return rows._replace(y=sites.targets[:, None], known_variance=(sites.variance * rows.weight)[:, None])

@@ -1,4 +1,4 @@
-"""From a kernel's name to a kernel that suits the inputs."""
+"""Builds kernels from their names, with starting values that suit the inputs."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""For the sparse model: whether the encoders still suit all rows, and what becomes of the summary if they change."""
+"""For updates of a sparse model: checks that the target's encoding still suits, and converts the summary if not."""
 
 import numpy as np
 from jaxtyping import Bool
@@ -12,7 +12,8 @@ from stratagp.encoding.target_scale import TargetScale
 from stratagp.encoding.targets import Counts, Labels, Numbers, TargetEncoder
 from stratagp.objectives import Summary
 
-# Between the targets on two scales. Neighbouring logarithms, between which chance may choose, lie above it.
+# The old transform is kept only if the targets under it and under the new one correlate this well. Similar logarithms,
+# between which the choice is a matter of chance, pass this test.
 _LEAST_CORRELATION = 0.9
 
 
@@ -25,7 +26,7 @@ def _is_curved_beyond(scale: TargetScale, bounds: Bounds | None) -> Bool[np.ndar
 def kept_targets(
     old: TargetEncoder, new: TargetEncoder, data: Dataset, drift: float, may_log: bool
 ) -> TargetEncoder | None:
-    """An encoder for `data` on the old one's scale, or None if that scale no longer suits."""
+    """Return an encoder for `data` that keeps the old transform of the targets, or None if that no longer suits."""
     if isinstance(old, Labels) or isinstance(new, Labels):
         return new
     if old.scale.shifted_log and not may_log:
@@ -36,7 +37,7 @@ def kept_targets(
     moved = TargetScale.fit(before, data.weight)
     correlation = TargetScale.fit(moved.to_model(before) * after, data.weight).centre
     is_reshaped = (old.scale.is_logged | new.scale.is_logged) & (correlation < _LEAST_CORRELATION)
-    # A curve must be straight beyond the bounds.
+    # A transform must be linear beyond the bounds.
     is_reshaped |= old.scale.is_logged & _is_curved_beyond(old.scale, new.scale.bounds)
     if has_moved(0, 1, moved.centre, moved.scale, drift) or is_reshaped.any():
         return None
@@ -44,7 +45,7 @@ def kept_targets(
 
 
 def _on_new_scale(summary: Summary, old: TargetScale, new: TargetScale) -> Summary:
-    """Between two logarithms, this is the tangent at each anchor."""
+    """Convert the summary to a new transform of the targets, linearised at each of the summary's points."""
     before = summary.centre.value.T
     after = new.to_model(old.to_units(before))
     ratio = (new.slope(after) / old.slope(before)).T
@@ -53,7 +54,7 @@ def _on_new_scale(summary: Summary, old: TargetScale, new: TargetScale) -> Summa
 
 
 def _for_new_classes(summary: Summary, old: Labels, new: Labels) -> Summary | None:
-    """The summary says nothing about a new class."""
+    """Return the summary for the new list of classes, with zeros for each new class. None if it cannot be converted."""
     if len(new.classes) == len(old.classes):
         return summary
     if len(summary.centre.value) != len(old.classes):
@@ -63,7 +64,7 @@ def _for_new_classes(summary: Summary, old: Labels, new: Labels) -> Summary | No
 
 
 def carried_over(summary: Summary, old: TargetEncoder, new: TargetEncoder) -> Summary | None:
-    """The summary for the targets as they are now scaled or numbered."""
+    """Convert the summary to the targets' new transform, or to the classes' new numbering."""
     if isinstance(old, Numbers) and isinstance(new, Numbers):
         return _on_new_scale(summary, old.scale, new.scale)
     assert isinstance(old, Labels) and isinstance(new, Labels)

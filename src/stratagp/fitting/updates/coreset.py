@@ -17,17 +17,20 @@ Weights = Float[np.ndarray, " rows"]
 _MOST_ROWS, _MOST_CELLS = 50_000, 16_000_000
 SPARSE_MODELS_ROWS = 2000
 _MOST_CLUSTERED_ROWS = 10_000
-# More rows than this cover the rare regions by chance, and k-means would take minutes.
+# A larger coreset is sampled at random. It covers the rare regions anyway, and k-means would take minutes.
 _MOST_CLUSTERS = 5000
 
 
 def usual_memory(inputs: InputEncoder) -> int:
-    """The most rows that a default model keeps when `memory` is not given."""
+    """Return the most rows that a default model keeps when `memory` is not given."""
     return int(np.clip(_MOST_CELLS // inputs.width, SPARSE_MODELS_ROWS, _MOST_ROWS))
 
 
 def _typical_rows(rows: Coreset, inputs: InputEncoder, count: int, seed: int) -> tuple[Indices, Weights]:
-    """The row nearest to each k-means centre, and its cluster's weight. Unlike a sample, they cover rare regions."""
+    """Return the index of the row nearest to each k-means centre, and its cluster's total weight.
+
+    Such rows cover rare regions better than a random sample does.
+    """
     if len(weight := rows.stands_for) <= count:
         return np.arange(len(rows)), weight
     # Heavy rows, which earlier updates kept, are sure to be among the candidates. The generator has a stream of its
@@ -43,13 +46,13 @@ def _typical_rows(rows: Coreset, inputs: InputEncoder, count: int, seed: int) ->
 
     with warnings.catch_warnings(category=DataWarning, action="ignore"):
         x = inputs.transform(rows.inputs[candidates])
-    # A column may have outgrown its scaling.
+    # Features are rescaled, since new rows may spread much wider than those from which the encoder was learnt.
     x = (x / np.maximum(x.std(axis=0), 1)).round(6)
     with threadpool_limits(1), warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
         start = kmeans_plusplus(x, count, sample_weight=shares, random_state=seed, n_local_trials=1)[0]
         clusters = KMeans(count, init=start, n_init=1, max_iter=5).fit(x, sample_weight=shares)
     labels = clusters.labels_
-    # Rounded, since the two rows of a pair are equally near to its centre.
+    # The distances are rounded so that ties, as in a cluster of two rows, are always broken in the same way.
     by_distance = np.argsort(np.sum((x - clusters.cluster_centers_[labels]) ** 2, axis=1).round(6), kind="stable")
     filled, first = np.unique(labels[by_distance], return_index=True)
     return candidates[by_distance[first]], np.bincount(labels, shares)[filled] * weight.sum() / shares.sum()
@@ -58,9 +61,9 @@ def _typical_rows(rows: Coreset, inputs: InputEncoder, count: int, seed: int) ->
 def choose_coreset(
     rows: Coreset, inputs: InputEncoder, most: int, by_class: bool, seed: int
 ) -> tuple[Coreset, Indices]:
-    """Keep all rows that stand for any weight if there are at most `most`, and else a weighted sample of them.
+    """Choose up to `most` rows to keep, each weighted for the rows that it represents. If all fit, all are kept.
 
-    With `by_class`, each class gets an equal share of the sample. Returns the kept rows, in their order, and their
+    With `by_class`, each class gets an equal share of the sample. Return the kept rows, in their order, and their
     positions in `rows`.
     """
     eligible = np.flatnonzero(rows.stands_for)

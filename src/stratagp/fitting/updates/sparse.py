@@ -1,4 +1,4 @@
-"""Updating the sparse model: it trains on from where it was, on the new rows, the coreset and the summary."""
+"""Updates a sparse model by training it further on the new rows, the kept rows and the summary of the others."""
 
 import warnings
 from dataclasses import replace
@@ -29,17 +29,18 @@ from stratagp.models import DeepGP
 from stratagp.models.base import lead_of
 from stratagp.objectives import ContinuedGP, Summary
 
-# Scaling anew means training anew, which loses little only while the coreset holds every row.
+# How far the data may drift before it is rescaled. Rescaling means training from scratch, which loses little only while
+# every row is still kept.
 _DRIFT_WHILE_WHOLE, _DRIFT_AFTERWARDS = 1.5, 8.0
-# A quadratic says little about well separated classes. So half of what stands for their earlier rows is the
-# summary, and half is the coreset at the weight of all rows that it stands for.
+# The quadratic summary says little about well separated classes. So a classifier's earlier rows are represented half by
+# the summary, and half by the kept rows, weighted for all the rows that they represent.
 _REPLAYED_SHARE = 0.5
 
 
 def _encoders(
     data: Dataset, inputs: InputEncoder, old: FittedModel, recipe: Recipe, drift: float
 ) -> tuple[InputEncoder, TargetEncoder, bool]:
-    """The old model's encoders if they still suit the rows, or else `inputs` and a new one; and whether they do."""
+    """Return the input and target encoders, and whether they are the old model's, which are kept if they still suit."""
     # Encoding the rows for training gives the same warnings.
     with warnings.catch_warnings(category=DataWarning, action="ignore"):
         targets = recipe.targets or number_encoder(data.encoded(inputs), data, recipe)

@@ -1,4 +1,4 @@
-"""For the sparse model: a Gaussian factor that stands for the training rows that are not kept."""
+"""Summarises the training rows that a sparse model does not keep, as a Gaussian approximation to their likelihood."""
 
 from dataclasses import replace
 
@@ -23,7 +23,7 @@ _MOST_CANDIDATES, _MOST_CANDIDATE_PATCHES = 2048, 4096
 
 
 def uncalibrated(model: Model) -> DeepGP:
-    """The sparse layers and the likelihood that training works on."""
+    """Return the sparse deep GP as it was trained, without its calibration."""
     model = lead_of(model)
     assert isinstance(model, DeepGP)
     if isinstance(model.likelihood, Calibrated | ShapedGaussian):
@@ -32,7 +32,11 @@ def uncalibrated(model: Model) -> DeepGP:
 
 
 def _anchors_first(model: DeepGP, x: np.ndarray) -> tuple[Indices, int]:
-    """An order of the rows that starts with those from which the last layer can best interpolate, and their count."""
+    """Return an order of the rows that starts with the summary's anchors, and the number of those.
+
+    The anchors are the rows at which the summary holds f. They are chosen so that the last layer interpolates well from
+    them.
+    """
     # The summary has anchors² numbers for each output, and all pairs of the anchors' patches enter each step.
     patches = getattr(getattr(model.signal.kernel, "patches", None), "count", 1)
     most = _MOST_ANCHORS // patches

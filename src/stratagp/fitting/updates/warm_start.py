@@ -1,6 +1,6 @@
-"""The model from which an update starts: the trained one, with inducing points moved to the new rows.
+"""Builds the starting model of an update: the trained one, with some inducing points moved to the new rows.
 
-A deep GP's hidden layers hold what many rows have taught them, more than the coreset could teach them again.
+A deep GP's hidden layers have learnt from many rows, and could not learn as much again from the kept rows alone.
 """
 
 from typing import Any, NamedTuple
@@ -22,24 +22,24 @@ from stratagp.objectives import ContinuedGP, Summary
 
 _MOST_ROWS = 2000
 _SHARE_FOR_NEW_GROUND = 0.125
-# At the prior's own variance, a new hidden inducing value would drown the signal in the first steps.
+# A new inducing value starts with this share of its prior variance. All of it would swamp the signal at first.
 _NEW_VARIANCE = 0.1
-# The summary of the whole function already holds part of what a hidden layer has learnt.
+# A hidden layer's summary gets only this weight, since the last layer's summary holds part of the same information.
 _HIDDEN_SHARE = 0.5
 
 
 class Earlier(NamedTuple):
-    """What an update takes over."""
+    """The earlier model, and what else an update needs to know to continue from it."""
 
     model: DeepGP
     summary: Summary | None
-    old_codes: Int[np.ndarray, " classes"] | None  # each class's earlier number, or -1
-    n_new: int  # of the training rows, which come first
-    n_seen: int  # the new rows included
+    old_codes: Int[np.ndarray, " classes"] | None  # each class's index in the earlier model, or -1 for a new class
+    n_new: int  # the number of new rows, which come first among the training rows
+    n_seen: int  # the number of rows seen so far, including the new ones
 
 
 def _reaches_new_ground(old: Rows, new: Rows) -> bool:
-    """Whether a tenth of the new rows lie much further from the coreset than those do from each other."""
+    """Return whether a tenth of the new rows lie much further from the old rows than those do from each other."""
     if len(old) < 2:
         return True
     finder = sklearn.neighbors.NearestNeighbors(n_neighbors=1).fit(old)
@@ -58,7 +58,10 @@ def _jittered_gram(layer: GPLayer, points: Rows) -> Float[np.ndarray, "rows rows
 
 
 def _relocated(layer: GPLayer, inputs: Rows, count: int, share: float, seed: int) -> GPLayer:
-    """The layer with `count` inducing points, `share` of them among `inputs`. q(u) is the old one's projection."""
+    """Return the layer with `count` inducing points, at least `share` of which are newly placed among the `inputs`.
+
+    The new q(u) is the old posterior's prediction at those points.
+    """
     n_old = len(layer.inducing)
     if not (n_added := max(round(share * count), count - n_old)):
         return layer
@@ -84,7 +87,10 @@ def _relocated(layer: GPLayer, inputs: Rows, count: int, share: float, seed: int
 
 
 def _learnt_by(layer: Layer, share: float) -> Summary | None:
-    """A hidden GP's q(u) / p(u) to the power `share`. It is unwhitened, since the kernel is about to move."""
+    """Summarise what a hidden GP has learnt, as q(u) / p(u) to the power `share`.
+
+    None for other kinds of layer. The summary is not whitened, since the kernel will change in training.
+    """
     gp = getattr(layer, "gp", layer)
     if not isinstance(gp, GPLayer):
         return None
@@ -98,7 +104,7 @@ def _learnt_by(layer: Layer, share: float) -> Summary | None:
 
 
 def _with_classes(layer: GPLayer, codes: np.ndarray) -> GPLayer:
-    """A function for each class, from its old number. A new class, numbered -1, starts at zero."""
+    """Return the layer with one function for each class, taken from its old index in `codes`. At -1 it starts at 0."""
     posterior: Any = layer.posterior
     mean = posterior.mean[:, codes] * (codes >= 0)
     if isinstance(posterior, FullPosterior):
@@ -107,7 +113,7 @@ def _with_classes(layer: GPLayer, codes: np.ndarray) -> GPLayer:
 
 
 def _form(layer: Layer) -> object:
-    """All of a layer's structure but the number of its inducing points."""
+    """Return a value that is equal for layers of the same structure, whatever their numbers of inducing points."""
     widths = [leaf.shape for leaf in jax.tree.leaves(getattr(layer, "kernel", None))]
     return jax.tree.structure(layer), layer.noise_width, widths
 
@@ -117,14 +123,14 @@ def _starts_as_identity(layer: Layer) -> bool:
 
 
 def warm_start(fresh: DeepGP, rows: Batch, earlier: Earlier, seed: int) -> DeepGP | None:
-    """The earlier model in the form of `fresh`, which may be deeper or larger. None if it has another form."""
+    """Return the earlier model, extended to the depth and size of `fresh`. None if their structures do not match."""
     old = earlier.model
     new, kept = rows.take(slice(earlier.n_new)).sample(_MOST_ROWS, seed).x, rows.x[earlier.n_new :]
     share = max(earlier.n_new / earlier.n_seen, _SHARE_FOR_NEW_GROUND * _reaches_new_ground(kept, new))
     inputs = None if old.patches_per_row > 1 else [new, *Predictor(old).layer_means(new)]
 
     def carried(layer: Any, like: Any, depth: int) -> Any:
-        # Patches recur in any new image, so theirs are left for training to move.
+        # Inducing patches are not relocated, since new images have similar patches. Training can still move them.
         if inputs is None or not isinstance(layer, GPLayer):
             return layer
         return _relocated(layer, inputs[depth], len(like.inducing), share, seed)
