@@ -14,7 +14,7 @@ from stratagp.common.row_numbers import named_row
 from stratagp.common.shapes import Cells, PerOutput
 from stratagp.encoding.dataset import Dataset
 
-# Among fewer values, zero is one more rating and no pile.
+# With fewer distinct values the target is like a rating, and its zeros are not treated as censored.
 _FEWEST_DISTINCT = 10
 _LEAST_PILED_SHARE, _FEWEST_PILED = 0.02, 2
 
@@ -24,12 +24,13 @@ class Bounds(NamedTuple):
 
     low: PerOutput
     high: PerOutput
-    is_given: Bool[np.ndarray, " outputs"]  # or else inferred, so that a value beyond it is still possible
-    is_piled: Bool[np.ndarray, " outputs"]  # whether a value on a bound stands for all that lie beyond
+    # False if inferred from the data, so that a value beyond it is still possible.
+    is_given: Bool[np.ndarray, " outputs"]
+    is_piled: Bool[np.ndarray, " outputs"]  # whether a value on a bound is treated as censored there
 
     @classmethod
     def fit(cls, data: Dataset, given: Any) -> "Bounds | None":
-        """Return the bounds that the user gave, or else zero under a target that was never negative."""
+        """Return the bounds that the user gave, or else a lower bound of 0 for a target that was never negative."""
         pairs = _pairs(given, data.target_names)
         each = [
             _inferred(column[data.used], censoring[data.used]) if pair is None else _checked(name, pair, column)
@@ -44,7 +45,7 @@ class Bounds(NamedTuple):
         return self._replace(low=(self.low - centre) / scale, high=(self.high - centre) / scale)
 
     def censoring(self, y: Cells) -> Cells:
-        """Return -1 for each value that is piled on the lower bound, 1 on the upper one, and 0 elsewhere."""
+        """Return -1 for each value that counts as censored at the lower bound, 1 at the upper one, and 0 elsewhere."""
         return self.is_piled * (1.0 * (y == self.high) - (y == self.low))
 
 
@@ -57,7 +58,7 @@ def _pairs(given: Any, names: tuple[str, ...]) -> list[Any]:
 
 
 def _inferred(y: Float[np.ndarray, " rows"], censoring: Float[np.ndarray, " rows"]) -> tuple[float, float, bool, bool]:
-    """Return the fields of `Bounds` for a target that the user gave none for."""
+    """Return the fields of `Bounds` for a target whose bounds the user did not give."""
     if np.any((y < 0) | ((y == 0) & (censoring < 0))):
         return -np.inf, np.inf, False, False
     y = y[~np.isnan(y)]

@@ -1,4 +1,4 @@
-"""A column of categories."""
+"""Encodes a categorical column."""
 
 import hashlib
 from dataclasses import dataclass, fields
@@ -16,7 +16,8 @@ from stratagp.encoding.columns import CONSTANT, EMPTY, ColumnEncoder, Encoded, L
 
 MAX_ONE_HOT = 20
 MAX_LEVELS = 100_000
-# A level's number times this survives rounding to six decimals and to float32, and adds little to a distance.
+# A level's index is stored times this unit. It survives rounding to six decimals and to float32, and adds little to a
+# distance.
 LEVEL_UNIT = 2.0**-18
 _CODE_WIDTH = 8
 _FEW_ROWS = 256
@@ -24,7 +25,7 @@ _FEW_ROWS = 256
 
 @dataclass(frozen=True)
 class CategoryColumn(ColumnEncoder):
-    """A point for each of `levels`, commonest first. Empty cells are one more level, if training had any."""
+    """Encodes each of `levels`, listed commonest first, as a vector. Empty cells are a level if training had any."""
 
     name: str
     levels: tuple[str, ...]
@@ -32,8 +33,8 @@ class CategoryColumn(ColumnEncoder):
     n_empty: RowCount = 0
     features: tuple[int, ...] = ()
     kind: Literal["category"] = "category"
-    fewest_coded_rows: RowCount = 1  # among many levels, those with fewer share one point
-    is_numbered: bool = False  # whether the last feature is the level's number, by which a model can look it up
+    fewest_coded_rows: RowCount = 1  # if there are many levels, those with fewer rows get no direction of their own
+    is_numbered: bool = False  # whether the last feature is the level's index, by which a model can look it up
 
     def __post_init__(self) -> None:
         if not len(set(self.levels)) == len(self.levels) == len(self.counts) > 0:
@@ -62,7 +63,7 @@ class CategoryColumn(ColumnEncoder):
 
     @cached_property
     def points(self) -> Float[np.ndarray, "levels+1 width"]:
-        """Centred, so that the last row, the origin, stands for an unknown level."""
+        """The features of each level, centred on their mean. The last row, all zeros, is for an unknown level."""
         counts = np.array((*self.counts, self.n_empty)[: len(self._rows)], dtype=np.float64)
         if len(counts) <= MAX_ONE_HOT:
             points = np.array([[0.0], [np.sqrt(2)]]) if len(counts) == 2 else np.eye(len(counts))
@@ -75,27 +76,27 @@ class CategoryColumn(ColumnEncoder):
 
     @cached_property
     def _respelt(self) -> dict[str, str]:
-        """Before format 4 a level could have no-break spaces. This finds it by its spelling with ordinary ones."""
+        """Maps a spelling with ordinary spaces to its level, for files before format 4, which kept no-break spaces."""
         plain = str.maketrans(dict.fromkeys(NO_BREAK_SPACES, " "))
         return {spelt: level for level in self.levels if (spelt := level.translate(plain)) not in self._rows}
 
     def _row_of(self, label: str) -> int:
         label = self._respelt.get(label, label)
         if label not in self._rows and label.lower() in ("true", "false"):
-            # Each program spells a truth value in its own case.
+            # Programs write true and false in different cases.
             label = next((level for level in self.levels if level.lower() == label.lower()), label)
         return self._rows.get(label, -1)
 
     @property
     def rows_by_spelling(self) -> dict[str, int]:
-        """The row of `points` for each known label. One that has none, as an empty cell may, gets -1."""
+        """The row of `points` for each accepted spelling. The empty cell gets -1 if training had none."""
         truths = [case(truth) for truth in ("true", "false") for case in (str.lower, str.title, str.upper)]
         labels = (*self._rows, *self._respelt, "", *truths)
         return {label: row for label in labels if (row := self._row_of(label)) >= 0 or not label}
 
     def encode(self, series: pl.Series) -> Encoded:
         if len(series) <= _FEW_ROWS and all(cells := series.to_list()) and self._rows.keys() >= set(cells):
-            # Tidying takes a millisecond, however few the cells are.
+            # This shortcut skips `as_labels`, which takes a millisecond however few the cells are.
             return Encoded(self.points[[self._rows[cell] for cell in cells]], np.zeros(len(cells), bool))
         labels = as_labels(series)
         filled = labels.fill_null("")
@@ -110,7 +111,7 @@ class CategoryColumn(ColumnEncoder):
 
 
 def is_numbered(features: Float[np.ndarray, "rows width"]) -> bool:
-    """Whether a category's features end in its levels' numbers. A centred indicator would be negative in places."""
+    """Return whether a category's last feature holds level indices. Unlike centred features, those are never < 0."""
     return features.shape[1] == _CODE_WIDTH + 2 and features[:, -1].min() >= 0 and features[:, -1].max() > 0
 
 

@@ -1,4 +1,4 @@
-"""What the text of a cell can mean, the same for files and for frames."""
+"""Interprets the text of cells, in the same way for files and for frames."""
 
 from collections.abc import Sequence
 
@@ -16,11 +16,11 @@ TRUTHS = dict.fromkeys(("yes", "y", "true", "pass", "passed", "ok", "1", "1.0"),
 TRUTHS |= dict.fromkeys(("no", "n", "false", "fail", FAILED, "0", "0.0"), False)
 LIMIT = r"^(?:[<>]=?|[≤≥]) ?"  # the sign before a detection limit
 PADDING = " \t\r\n\u00a0\u2009\u202f\u200b\u3000\ufeff"
-NO_BREAK_SPACES = "\u00a0\u202f"  # inside a label, they are ordinary spaces
+NO_BREAK_SPACES = "\u00a0\u202f"  # inside a label, these count as ordinary spaces
 
 
 def nameless(series: pl.Series) -> pl.Series:
-    """Polars takes a name such as "*" or "^x$" for a pattern, so users' names are kept off the values."""
+    """Rename the series to "values", since Polars would read a name such as "*" or "^x$" as a pattern."""
     return series.alias("values")
 
 
@@ -35,12 +35,12 @@ def with_plain_spaces(text: pl.Series) -> pl.Series:
 
 
 def plain_numbers(text: pl.Series) -> pl.Series:
-    """Numbers as a program writes them, with null for anything else."""
+    """Parse numbers in plain notation, such as "-1.5e3". Any other text becomes null."""
     return text.cast(pl.Float64, strict=False)
 
 
 def split_limits(text: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """The text without its sign, and the censoring: -1 for "<0.5", 1 for ">100", and else 0."""
+    """Return the text without a leading < or >, and the censoring: -1 for "<0.5", 1 for ">100", and else 0."""
     text = text.str.strip_chars(PADDING)
     above, below = (text.str.contains(sign).fill_null(False).cast(pl.Int8) for sign in (r"^[>≥].*\d", r"^[<≤].*\d"))
     return text.zip_with(above == below, text.str.replace(LIMIT, "")), above - below
@@ -58,26 +58,26 @@ def truth_values(text: pl.Series) -> pl.Series:
 
 
 def first_unread(text: pl.Series, values: pl.Series) -> int | None:
-    """The index of the first cell that has text but got no value."""
+    """Return the index of the first cell that has text but could not be parsed, or None."""
     unread = (text.is_not_null() & values.is_null()).arg_true()
     return int(unread[0]) if len(unread) else None
 
 
 def mostly(text: pl.Series, fits: pl.Series) -> bool:
-    """Whether the cells that do not fit are strays, rather than a sign that the column is text."""
+    """Return whether so many cells fit a type that the others are stray entries, and the column is not just text."""
     fits = fits.fill_null(False)
     good, bad = text.filter(fits), text.filter(~fits).drop_nulls()
     if good.is_empty():
         return False
     if len(good) >= 9 * len(bad):
         return True
-    # Codes such as ticket numbers mix digits with many different words. Strays repeat.
+    # Codes such as ticket numbers mix digits with many different words, whereas stray entries repeat.
     words = bad.n_unique()
     return words <= 20 and (len(good) >= len(bad) or good.n_unique() > 2 * words)
 
 
 def as_labels(series: pl.Series) -> pl.Series:
-    """Category labels as text, so that 3, 3.0 and " 3" are one level."""
+    """Return category labels as normalised text, so that 3, 3.0 and " 3" are one level."""
     if series.dtype.is_float():
         series = series.fill_nan(None)
     text = blank_out(with_plain_spaces(series.cast(pl.String)), ("",))

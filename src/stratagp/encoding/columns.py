@@ -20,7 +20,7 @@ RowCount = Annotated[int, Interval(ge=0, lt=2**53)]
 
 
 def is_more_common(count: int, n_rows: int, training_count: int, n_training_rows: int) -> bool:
-    """Whether something is twice as common in new rows as in training, and too much so for chance."""
+    """Return whether something is over twice as frequent in new rows as in training, and significantly so."""
     from scipy.special import bdtrc  # `stratagp --help` should not wait for SciPy.
 
     # With equal rates, each case would fall among the new rows with their share of all rows.
@@ -35,9 +35,9 @@ class Encoded(NamedTuple):
 
 
 class ColumnEncoder:
-    """How a source column becomes `features`, its indices in the encoded matrix.
+    """The base of the encoders of single columns. `features` has the column's indices in the encoded matrix.
 
-    Each kind stores only its own fields. The values here stand for those that it lacks.
+    Each subclass stores only its own fields. The values here are the defaults for the fields that it lacks.
     """
 
     name: str
@@ -70,14 +70,14 @@ class ColumnEncoder:
         return Encoded(np.zeros((len(series), 0)), np.zeros(len(series), bool))
 
     def values_of(self, features: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, " rows"]:
-        """The numbers, or the seconds, that have about these features."""
+        """Decode features into approximate numbers, or into seconds for a date."""
         return self.centre + self.scale * features[:, 0]
 
     def summary(self) -> str:
         return f"{self.kind}: {self.reason}"
 
     def describe(self) -> str:
-        """One line on how the column is used, safe to print."""
+        """Return one line on how the column is used, which is safe to print."""
         return self.summary() + (f"; {counted(self.n_empty, 'empty cell')}" if self.n_empty else "")
 
 
@@ -87,7 +87,7 @@ class LeftOut(ColumnEncoder):
     reason: str
     features: tuple[int, ...] = ()
     kind: Literal["left out"] = "left out"
-    # Of a constant column: its label, its number, or its time in seconds. Files before format 4 do not say.
+    # For a constant column: its label, its number, or its time in seconds. Files before format 4 do not store it.
     value: str | float | None = None
 
     @property

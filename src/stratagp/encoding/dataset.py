@@ -31,30 +31,33 @@ Result = TypeVar("Result")
 
 
 class Stream(Protocol):
-    """Rows that stay on disk."""
+    """A table that is read from disk in pieces, and never held in memory as a whole."""
 
     @property
     def n_rows(self) -> int: ...
 
     def draw(self, n_rows: int, seed: int) -> tuple[int, Iterator["Dataset"]]:
-        """This process's part of `n_rows` random rows, weighted to stand for all: their count, and their pieces."""
+        """Return this process's share of `n_rows` random rows: their count, and an iterator over pieces of them.
+
+        The rows are weighted to represent the whole table.
+        """
 
 
 @dataclass(frozen=True)
 class Weighting:
-    """Weights are relative, so only their ratios to those of the first fit count."""
+    """How the sample weights were normalised, so that an update can put its weights on the same scale."""
 
     unit: float = 1.0  # the weight, as given, of a typical row
-    column: str | None = None  # of a file
+    column: str | None = None  # the column of weights, if the rows came from a file
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """With a `stream`, the other fields are a sample of it."""
+    """The arguments of `fit`, parsed. If there is a `stream`, the other fields hold a sample of its rows."""
 
     inputs: Any  # X, as the user gave it
     target_names: tuple[str, ...]
-    targets: Cells  # numbers, or places in `labels`; NaN where there is none
+    targets: Cells  # numbers, or indices into `labels`; NaN where there is none
     weight: Float[np.ndarray, " rows"]
     noise_std: Cells
     censoring: Cells  # see `Measurements`
@@ -62,15 +65,15 @@ class Dataset:
     times: Float[np.ndarray, " rows"] | None = None
     fidelity: Float[np.ndarray, " rows"] | None = None
     labels: Shaped[np.ndarray, " classes"] | None = None
-    has_weights: bool = False  # whether they were given
+    has_weights: bool = False  # whether the user gave sample weights
     has_fidelity_words: bool = False
     has_events: bool = False  # whether the targets are lifetimes
-    event_column: str | None = None  # of a file
-    failed_rows: tuple[int, ...] = ()  # the runs that gave no result, but "failed"
+    event_column: str | None = None  # the name of the column of events, if it is known
+    failed_rows: tuple[int, ...] = ()  # the runs whose target cell says "failed"
     weighting: Weighting = field(default_factory=Weighting)
     n_earlier: int = 0  # in an update: how many of the rows, at the top, come from earlier fits
     stream: Stream | None = None
-    reading_rules: Contents | None = None  # of the file that the rows came from
+    reading_rules: Contents | None = None  # how the rows' file was parsed
 
     @classmethod
     def parse(
@@ -100,7 +103,7 @@ class Dataset:
             )
             return replace(data, failed_rows=tuple(np.flatnonzero(np.any([*map(says_failed, y)], axis=0)).tolist()))
         name, labels, present = read_labels(y, n_rows)
-        # A label that only weightless rows have is no class.
+        # A label that occurs only in rows of weight 0 is not a class.
         rows = np.flatnonzero(present & (weight > 0))
         distinct = labels[list(dict(zip(labels[rows].tolist(), rows, strict=True)).values())]
         codes, zeros = np.where(present, 0, np.nan), np.zeros((n_rows, 1))
@@ -120,16 +123,16 @@ class Dataset:
 
     @property
     def used(self) -> Bool[np.ndarray, " rows"]:
-        """The rows that take part in training."""
+        """A mask of the rows that take part in training: those with a target and a positive weight."""
         return self.has_target & (self.weight > 0)
 
     @property
     def counts(self) -> Bool[np.ndarray, " rows"]:
-        """The rows that are used or that failed. Nothing of the other rows may reach a model or its files."""
+        """A mask of the rows that are used or that failed. Nothing from other rows may reach a model or its files."""
         return (self.has_target | self.has_failed) & (self.weight > 0)
 
     def on_counted_inputs(self, function: Callable[[Any], Result], image_shape: tuple[int, ...] = ()) -> Result:
-        """Call the function on the inputs of the rows that count."""
+        """Call the function on the inputs of the rows in the mask `counts`."""
         if (counts := self.counts).all():
             return function(self.inputs)
         try:
@@ -139,7 +142,7 @@ class Dataset:
             raise
 
     def encoded(self, encoder: InputEncoder) -> Rows:
-        """The encoded inputs, with zeros in the rows that do not count."""
+        """Return the encoded inputs, with zeros in the rows that are outside the mask `counts`."""
         some = self.on_counted_inputs(encoder.transform, encoder.image_shape)
         if len(some) == len(self):
             return some
@@ -160,7 +163,7 @@ class Dataset:
         )
 
     def with_labels_first(self, known: Shaped[np.ndarray, " classes"]) -> "Dataset":
-        """The same rows, numbered by `known` and then by their other labels. A later file may give "1" for 1."""
+        """Renumber the classes so that the `known` ones come first. A label such as "1" matches a known 1."""
         assert self.labels is not None
         codes = class_codes(known, self.labels)
         labels = np.array(known.tolist() + self.labels[codes < 0].tolist(), object)

@@ -18,7 +18,7 @@ NO_SIZE = 1e-100  # stands for zero, which has no logarithm
 
 @dataclass(frozen=True)
 class AngleColumn(ColumnEncoder):
-    """A cosine and a sine, and then an indicator if training had empty cells."""
+    """Encodes an angle as its cosine and sine, followed by an indicator if training had empty cells."""
 
     name: str
     period: Annotated[float, Gt(0)]
@@ -50,7 +50,7 @@ class AngleColumn(ColumnEncoder):
 
 @dataclass(frozen=True)
 class SizeColumn(ColumnEncoder):
-    """The logarithm of what a row's total is out of. Only the likelihood sees it."""
+    """Encodes a row's exposure, or its number of trials, as a logarithm. Only the likelihood uses it."""
 
     name: str
     kind: Literal["exposure", "number of trials"]
@@ -61,7 +61,7 @@ class SizeColumn(ColumnEncoder):
         return 1
 
     def allows(self, values: Column) -> Bool[np.ndarray, " rows"]:
-        """A size is a number from 0 up, and a number of trials is also whole."""
+        """Return which values are valid: not negative, and for a number of trials also whole."""
         return (values >= 0) & (values % 1 == 0) if self.kind == "number of trials" else values >= 0
 
     def encode(self, series: pl.Series) -> Encoded:
@@ -72,7 +72,7 @@ class SizeColumn(ColumnEncoder):
         return self.encode_numbers(values)
 
     def encode_numbers(self, values: Column) -> Encoded:
-        # Not a sum, since ONNX Runtime drops the addition of so small a constant.
+        # This takes a maximum and not a sum, since ONNX Runtime drops the addition of so small a constant.
         return Encoded(np.log(np.maximum(values, NO_SIZE))[:, None], np.isnan(values))
 
     def values_of(self, features: Float[np.ndarray, "rows 1"]) -> Column:

@@ -25,7 +25,7 @@ _MOST_SPARSE_CELLS = 250_000_000  # 2 GB, once the matrix is dense
 
 @dataclass(frozen=True)
 class Inputs:
-    """Columns are converted on demand, so that one which the model does not use cannot fail."""
+    """A view of X that converts each column on demand, so that an unused column cannot raise an error."""
 
     shape: tuple[int, int]
     column: Callable[[int], pl.Series]
@@ -46,13 +46,13 @@ class Inputs:
 
 
 def as_frame(X: Any, image_shape: tuple[int, ...] = ()) -> pl.DataFrame:
-    """X as a Polars frame. Columns without names are called x0, x1, and so on."""
+    """Convert X to a Polars frame. Columns without names are called x0, x1, and so on."""
     inputs = view_inputs(X, image_shape)
     return pl.DataFrame({name: inputs.column(index) for index, name in enumerate(inputs.names)})
 
 
 def view_inputs(X: Any, image_shape: tuple[int, ...] = ()) -> Inputs:
-    """With `image_shape`, X may also be a stack of such images."""
+    """Check X's shape, and return a view of its columns. With `image_shape`, X may be a stack of such images."""
     if isinstance(X, Inputs):
         return X
     if not isinstance(X, np.ndarray | list | tuple):
@@ -87,7 +87,7 @@ def view_inputs(X: Any, image_shape: tuple[int, ...] = ()) -> Inputs:
 
 
 def _view_mapping(X: Mapping[Any, Any]) -> Inputs:
-    """One row, or a list of values for each column."""
+    """Return a view of a dict that maps each column's name to a single value or to a list of values."""
     columns, names = [list(cells) if np.ndim(cells) else [cells] for cells in X.values()], tuple(map(str, X))
     if len(lengths := set(map(len, columns))) > 1:
         raise InputError(f"The columns of X must all have the same length, not {sorted(lengths)}.")
@@ -154,10 +154,10 @@ def _from_polars(series: pl.Series, name: str) -> pl.Series:
 
 
 def _from_series(series: nw.Series[Any], name: str) -> pl.Series:
-    # Through NumPy and lists, because the direct route from pandas needs PyArrow.
+    # The values go through NumPy or lists, because converting from pandas directly needs PyArrow.
     if isinstance(series.dtype, nw.Datetime):
         return _from_array(series.to_numpy(), name).dt.replace_time_zone("UTC" if series.dtype.time_zone else None)
-    # NumPy holds whole numbers with gaps as floats, which would merge long ones.
+    # Integers with missing values avoid NumPy, which would make them floats and so merge long ones.
     if series.dtype == nw.Duration or (
         series.dtype.is_numeric() and not (series.dtype.is_integer() and series.null_count())
     ):
@@ -178,7 +178,7 @@ def _from_array(values: Shaped[np.ndarray, " rows"], name: str) -> pl.Series:
 
 def _from_objects(cells: list[Any], name: str) -> pl.Series:
     kinds = set(map(type, cells))
-    # pandas' markers are known by name, so that pandas need not be imported.
+    # pandas' missing values are recognised by their type's name, so that pandas need not be imported.
     gaps = {kind for kind in kinds if kind.__name__ in ("NoneType", "NAType", "NaTType")}
     cells = [None if type(cell) in gaps or _is_nan(cell) else cell for cell in cells]
     kinds = set(map(type, cells)) - {type(None)}

@@ -1,4 +1,4 @@
-"""From a user's columns to the finite, standardised matrix that a model sees."""
+"""Encodes a user's columns as the finite, standardised matrix that a model sees."""
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -37,14 +37,14 @@ class _NumberPlan:
 
 @dataclass(frozen=True)
 class InputEncoder(Stored):
-    """The rules learnt from the training inputs. Build one with `fit` or `from_dict`."""
+    """Encodes inputs by rules that were learnt from the training rows. Build one with `fit` or `from_dict`."""
 
     columns: tuple[Column, ...]
     named: bool
     owner: str = "the model"
     image_shape: tuple[int, ...] = ()
     keys: tuple[str, ...] = ()  # a training frame's labels, if they were numbers or tuples rather than names
-    n_rows: RowCount = 0  # from which it was learnt, if that is known
+    n_rows: RowCount = 0  # the number of training rows, or 0 if that is not known
 
     def __post_init__(self) -> None:
         if not len(set(self.names)) == len(self.columns) > 0 or len(self.keys) not in (0, len(self.columns)):
@@ -56,7 +56,7 @@ class InputEncoder(Stored):
 
     @staticmethod
     def numbered(columns: Iterable[Column]) -> tuple[Column, ...]:
-        """The columns, with their places in the encoded matrix."""
+        """Return the columns with their `features` set to consecutive indices of the encoded matrix."""
         placed, start = [], 0
         for column in columns:
             placed.append(replace(column, features=tuple(range(start, start + column.width))))
@@ -73,7 +73,7 @@ class InputEncoder(Stored):
         row_format: int = ROW_FORMAT,
         declared: Mapping[str, Column] = {},
     ) -> "InputEncoder":
-        """Learn a rule for each column that has no `declared` one. All pixels of an image's channel share one."""
+        """Learn an encoder for each column that has no `declared` one. The pixels of an image's channel share one."""
         inputs = view_inputs(X, image_shape)
         named = inputs.labels is not None
         if image_shape:
@@ -100,11 +100,14 @@ class InputEncoder(Stored):
 
     @property
     def categories(self) -> tuple[range, ...]:
-        """The features that hold labels and no amounts: those of each category, and the slots of each text."""
+        """The ranges of features that hold labels and not amounts: each category's, and each text's word IDs."""
         return tuple(column.label_features for column in self.columns if column.kind in ("category", "text"))
 
     def locate(self, X: Any, needed: Sequence[str]) -> tuple[Inputs, dict[str, int]]:
-        """X, and the place in it of each column: by name if both sides have names, and else by position."""
+        """Return a view of X, and each training column's index in it.
+
+        Columns are matched by name if both sides have names, and else by position.
+        """
         inputs = view_inputs(X, self.image_shape)
         if self.named and inputs.labels is not None:
             return inputs, self._find(self.names, inputs.labels, needed)
@@ -125,9 +128,10 @@ class InputEncoder(Stored):
         return ordered
 
     def transform(self, X: Any, keep_gaps: bool = False) -> Float[np.ndarray, "rows width"]:
-        """Encode each row on its own, into a new array.
+        """Encode the rows into a new array. No row's result depends on the other rows.
 
-        A gap is an empty cell in a column that had none in training. It is NaN with `keep_gaps`, and else the mean.
+        A gap is an empty cell in a column that had none in training. It becomes NaN with `keep_gaps`, and otherwise the
+        column's training mean.
         """
         inputs, places = self.locate(X, self._used_names)
         if inputs.shape[0] == 1 and (row := plain_row(self._used, X, places)) is not None:

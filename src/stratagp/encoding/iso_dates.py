@@ -1,4 +1,4 @@
-"""Dates and times in the one spelling that needs no guess."""
+"""Parses dates and times in ISO 8601 format, which is unambiguous."""
 
 import polars as pl
 
@@ -9,7 +9,7 @@ _FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M")
 
 
 def iso_datetimes(text: pl.Series) -> pl.Series:
-    """Naive datetimes, in UTC where the text gives an offset, with null for anything else."""
+    """Parse ISO dates into naive datetimes, converted to UTC if the text has an offset. Other text becomes null."""
     cell = pl.first().str.replace(r"([0-9])T([0-9])", "${1} ${2}").str.replace(r" ?(Z|UTC|GMT)$", "")
     naive = [cell.str.to_datetime(form, time_unit="us", strict=False) for form in _FORMATS]
     aware = [

@@ -25,8 +25,8 @@ from stratagp.encoding.text_column import NO_SHARED_WORDS, TextColumn, usual_len
 from stratagp.encoding.values import clock_of, is_categorical, number_values, seconds_of
 
 Column = NumberColumn | CategoryColumn | TextColumn | DateColumn | AngleColumn | SizeColumn | LeftOut
-# A resumed run must go on with the rows that it started with, which each format of checkpoint made in its own way.
-# From format 4, rows without a target or a weight have no say in how columns are encoded.
+# The version of the rules for encoding columns. A resumed run must encode its rows by its checkpoint's version. From
+# version 4, rows without a target or a weight do not affect how columns are encoded.
 ROW_FORMAT = 4
 ROW_ID = "a row ID"
 FREE_TEXT = "free text"
@@ -38,7 +38,7 @@ _ID_NAME = re.compile(
     r"(.* )?(id|uuid|guid)|id .*|(row|obs|record)?(id|names?)|idx|row|unnamed \d+|"
     r"(row|sample|case|record|serial|observation|line) (number|num|no|nr|index)"
 )
-# These also name measurements, such as a price index or nitric oxide.
+# These can also name measurements, such as a price index or nitric oxide, so the values must look like a counter too.
 _COUNTER_NAMES = ("", "#", "index", "obs", "no", "no.", "nr", "nr.")
 _NOTE_NAME = re.compile(r"(.* )?(comment|note|remark|description)s?")
 
@@ -95,8 +95,10 @@ def _learn_column(series: pl.Series, name: str, named: bool, row_format: int, fi
 
 
 def with_shared_scale(columns: list[Column], cells: Callable[[int], pl.Series]) -> list[Column]:
-    """Very many numbers with one range, such as pixels or bits, are in one unit. Their own scales would blow up the
-    few that are nearly constant."""
+    """Give one common scale to the numeric columns within a shared range, if there are very many, as pixels are.
+
+    Standardising each on its own would magnify those that are nearly constant.
+    """
     numbers = {place: column for place, column in enumerate(columns) if isinstance(column, NumberColumn)}
     if len(numbers) < _FEWEST_ALIKE:
         return columns
@@ -111,7 +113,7 @@ def with_shared_scale(columns: list[Column], cells: Callable[[int], pl.Series]) 
 
 
 def learn_pixels(inputs: Inputs, image_shape: tuple[int, ...]) -> list[NumberColumn]:
-    """One scale for each channel, so that a patch means the same wherever it is. No pixel is left out."""
+    """Return an encoder for every pixel. A channel's pixels share one scaling, so patches compare across positions."""
     if (count := math.prod(image_shape)) != inputs.shape[1]:
         raise InputError(f"Images of shape {image_shape} have {count:,} values, but X has {inputs.shape[1]:,} columns.")
     step, channels = -(-inputs.shape[0] // _MOST_SCALED_IMAGES), math.prod(image_shape[2:])
@@ -123,7 +125,7 @@ def learn_pixels(inputs: Inputs, image_shape: tuple[int, ...]) -> list[NumberCol
 
 
 def _is_free_text(labels: pl.Series, name: str) -> bool:
-    """Whether a column has enough texts of several words to learn from, and later rows will often bring new ones."""
+    """Return whether a column has enough texts of several words to learn from, and new texts will be common."""
     if labels.n_unique() < _FEWEST_TEXTS or usual_length(labels) < 3:
         return False
     is_often_new = labels.is_unique().sum() >= len(labels) / 10
@@ -144,7 +146,7 @@ def _why_not_categories(labels: pl.Series, name: str) -> str:
 
 
 def identifies_rows(column: Column) -> bool:
-    """Whether a column was left out as free text, or as an ID that its name shows to be one."""
+    """Return whether a column was left out as free text, or as an ID that its name shows to be one."""
     is_named_id = column.reason == SELDOM_REPEATS and _ID_NAME.fullmatch(name_words(column.name))
     return bool(is_named_id) or column.reason in (ROW_ID, FREE_TEXT, NO_SHARED_WORDS)
 
@@ -155,5 +157,5 @@ def _numbers_the_rows(values: Float[np.ndarray, " rows"], name: str) -> bool:
         return False
     if len(values) < 3 or np.any(values != np.round(values)) or len(np.unique(values)) < len(values):
         return False
-    # A counter stays dense after some of its rows are held out.
+    # A counter's values must fill at least half of their range, which allows for rows that were removed.
     return not is_counter or bool(np.ptp(values) < 2 * len(values))

@@ -1,4 +1,4 @@
-"""A column of numbers."""
+"""Encodes a numeric column."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -12,11 +12,11 @@ from jaxtyping import Bool, Float
 from stratagp.encoding.columns import CONSTANT, EMPTY, ColumnEncoder, Encoded, LeftOut, RowCount
 from stratagp.encoding.values import number_values
 
-# Far beyond any kernel's reach, and its square still fits in float32.
+# Standardised values are clipped here. It is far beyond any lengthscale, and its square still fits in float32.
 FARTHEST = 1e12
-# An outlier lies this many times the range of all others beyond them. Even a long tail has no such gap.
+# An outlier's gap to the other values is over this many times their range. Even a long tail has no such gap.
 _OUTLYING_GAP = 20
-_FAR_FEATURE = 3.0  # at the farthest outlier
+_FAR_FEATURE = 3.0  # the value of the second feature at the farthest outlier
 _MOST_OUTLIERS, _FEWEST_USUAL_VALUES, _MOST_OUTLYING_SHARE = 3, 10, 0.25
 
 
@@ -35,7 +35,7 @@ def standardise(
 
 
 def outlying_values(values: Float[np.ndarray, " rows"]) -> tuple[float, ...]:
-    """Return the few values at either end, such as -9999, that would squeeze all others into one point."""
+    """Return the few extreme values, such as -9999, beside which standardising would make all others look equal."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     halves, found = distinct / 2, []
     for low, high in product(range(_MOST_OUTLIERS + 1), len(distinct) - np.arange(_MOST_OUTLIERS + 1)):
@@ -55,8 +55,8 @@ def with_empty_mark(parts: list[Float[np.ndarray, " rows"]], empty: Bool[np.ndar
 class NumberColumn(ColumnEncoder):
     """Encodes a number as `(value - centre) / scale`, followed by an indicator if training had empty cells.
 
-    `outliers` set no scale. If there is a `usual_range`, they are real values, and a second feature says on a
-    logarithm's scale how far a value lies beyond that range. If there is none, they are codes for an empty cell.
+    `outliers` are left out of the centre and the scale. If there is a `usual_range`, they are real values, and a second
+    feature says on a log scale how far a value lies beyond that range. Otherwise they are codes for an empty cell.
     """
 
     name: str

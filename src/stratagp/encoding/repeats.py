@@ -7,21 +7,23 @@ from stratagp.common.shapes import Cells, Rows
 from stratagp.encoding.text_column import word_slots
 
 Sets = Int[np.ndarray, " rows"]
-# More rows with the same inputs are a cell of a coarse table, whose count says much.
+# A larger set of equal inputs is not treated as repeats. It is a cell of a coarse table, and its size is informative.
 MOST_REPEATS = 12
 _LEAST_SHARE = 0.01
 _FEWEST_SEARCHED_ROWS, _MOST_SEARCHED_ROWS = 20, 10_000
-# The next row lies this many times as far as a near repeat does. In one dimension, chance gives a third such a gap.
+# Rows are near repeats if the next nearest row is this many times as far, and this share of all rows has such a gap. In
+# one dimension, a third of the rows have one by chance.
 _GAP, _LEAST_SHARE_WITH_GAP = 3.0, 0.6
 # An equal target is evidence too, so a smaller gap and fewer rows will do.
 _GAP_WITH_EQUAL_TARGETS, _LEAST_SHARE_WITH_EQUAL_TARGETS = 1.5, 0.2
 _LEAST_AGREEMENT = 0.7
-# In standard errors, and in standard deviations of the input.
+# Near repeats are not merged if, among them, an input's effect has this z-score and the input changes by this many
+# standard deviations.
 _CLEAR_EFFECT, _LEAST_CHANGE = 4.5, 0.1
 
 
 def number_distinct(*parts: np.ndarray) -> Sets:
-    """One number for each distinct row of the arrays side by side, in the order of first appearance."""
+    """Return an ID for each row of the arrays side by side. Equal rows share one, and IDs go by first appearance."""
     # Adding zero gives -0 and 0 the same bytes.
     rows = np.ascontiguousarray(np.nan_to_num(np.column_stack(parts) + 0.0, nan=np.inf))
     _, firsts, sets = np.unique(rows.view(f"V{rows.strides[0]}")[:, 0], return_index=True, return_inverse=True)
@@ -43,7 +45,10 @@ def first_rows(sets: Sets) -> Int[np.ndarray, " sets"]:
 
 
 def nearest_rows(x: Rows, count: int) -> tuple[Float[np.ndarray, "rows near"], Int[np.ndarray, "rows near"]]:
-    """The distances to each row's nearest others, and those rows. `inspect` should not wait for SciPy's import."""
+    """Return the distances from each row to its `count` nearest other rows, and those rows' indices.
+
+    It uses only NumPy, so that `inspect` need not wait for SciPy to be imported.
+    """
     norms, parts = np.sum(x * x, axis=1), []
     for rows in np.array_split(np.arange(len(x)), -(-len(x) // 256)):
         ranks = norms - 2 * x[rows] @ x.T
@@ -55,7 +60,7 @@ def nearest_rows(x: Rows, count: int) -> tuple[Float[np.ndarray, "rows near"], I
 
 
 def agreement(x: Rows, y: Cells, sets: Sets) -> float:
-    """From 0, if the targets of repeats differ as much as those of neighbouring rows do, to 1 if they are equal."""
+    """Return how well the targets of repeats agree: 1 if they are equal, and 0 if no better than neighbours' do."""
     firsts = first_rows(sets)
     later = np.flatnonzero(firsts[sets] != np.arange(len(sets)))
     if len(firsts) < 2 or not (within := np.nan_to_num(y[later] - y[firsts[sets[later]]])).any():
@@ -67,7 +72,10 @@ def agreement(x: Rows, y: Cells, sets: Sets) -> float:
 
 
 def _linked(neighbours: Int[np.ndarray, "rows near"], is_link: Bool[np.ndarray, "rows near"]) -> tuple[Sets, float]:
-    """The sets of rows that name each other, and the share of the rows that have company."""
+    """Join rows that are each other's linked neighbours.
+
+    Return each row's set, and the share of rows not left alone.
+    """
     sets = np.arange(len(neighbours))
     named = np.where(is_link, neighbours, sets[:, None])
     named = np.where(np.any(named[named] == sets[:, None, None], axis=2), named, sets[:, None])
@@ -77,7 +85,7 @@ def _linked(neighbours: Int[np.ndarray, "rows near"], is_link: Bool[np.ndarray, 
 
 
 def _hides_an_effect(x: Rows, y: Cells, sets: Sets) -> bool:
-    """Whether, within the sets, a target follows an input."""
+    """Return whether a target clearly depends on an input within the sets, so that merging would lose the effect."""
     firsts = first_rows(sets)[sets]
     inputs, targets = (np.nan_to_num(part - part[firsts])[firsts != np.arange(len(x))] for part in (x, y))
     sizes = np.outer(np.linalg.norm(inputs, axis=0), np.linalg.norm(targets, axis=0))
@@ -88,33 +96,37 @@ def _hides_an_effect(x: Rows, y: Cells, sets: Sets) -> bool:
 
 
 def _near_repeats(x: Rows, y: Cells) -> Sets:
-    """Among distinct rows. Their targets must agree, or a real effect of a small change would be averaged away."""
+    """Return a set ID for each of the distinct rows x, which near repeats share.
+
+    Their targets must agree too, or the real effect of a small change would be averaged away.
+    """
     distances, neighbours = nearest_rows(x, MOST_REPEATS)
-    # The rows before the last wide gap.
+    # Each row is linked to the neighbours that come before the last wide gap in their distances.
     has_gap = distances[:, 1:] > _GAP * distances[:, :-1]
     clusters, clustered = _linked(neighbours[:, :-1], np.cumsum(has_gap[:, ::-1], axis=1)[:, ::-1] > 0)
     values = number_distinct(y)
     is_equal = (values[neighbours] == values[:, None]) & (np.bincount(values)[values, None] <= MOST_REPEATS)
     to_others = np.where(is_equal, np.inf, distances).min(axis=1, keepdims=True)
     sets, share = _linked(neighbours, is_equal & (_GAP_WITH_EQUAL_TARGETS * distances < to_others))
-    # A gap alone can join two samples that lie close by chance, so equal targets go first if they say nearly as much.
+    # A gap alone can join two samples that are close by chance. So the sets with equal targets are preferred, unless
+    # the gaps link many more rows.
     if clustered >= max(_LEAST_SHARE_WITH_GAP, share + 0.2) and agreement(x, y, clusters) >= _LEAST_AGREEMENT:
         return np.arange(len(x)) if _hides_an_effect(x, y, clusters) else clusters
     return sets if share >= _LEAST_SHARE_WITH_EQUAL_TARGETS else np.arange(len(x))
 
 
 def find_repeats(x: Rows, y: Cells | None = None) -> Sets:
-    """A number for each row, which repeats share. Near repeats are sought only with numeric targets `y`."""
+    """Return a set ID for each row, which repeats share. Near repeats are sought only if numeric targets are given."""
     alone, sets = np.arange(len(x)), number_distinct(x)
     if y is not None and _FEWEST_SEARCHED_ROWS <= len(firsts := first_rows(sets)) <= _MOST_SEARCHED_ROWS:
-        # No distance sees a text's words, and their numbers cannot be averaged.
+        # Rows with different words are kept apart, since distances ignore word IDs and those cannot be averaged.
         sets = number_distinct(_near_repeats(x[firsts], y[firsts])[sets], x[:, word_slots(x)])
     sets = number_distinct(np.where(np.bincount(sets)[sets] > MOST_REPEATS, len(x) + alone, sets))
     return sets if sets.max() + 1 <= (1 - _LEAST_SHARE) * len(x) else alone
 
 
 def describe_repeats(sets: Sets) -> str:
-    """A sentence, or nothing if no row repeats."""
+    """Return a sentence on how many rows repeat, or "" if none does."""
     n_sets = sets.max() + 1
     if n_sets == len(sets):
         return ""

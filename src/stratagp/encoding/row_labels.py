@@ -1,4 +1,4 @@
-"""Reading the arguments that say how rows belong together: each row's group, time, fidelity and event."""
+"""Reads the arguments that say how rows are related: each row's group, time, fidelity and event."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ def _refuse_empty(is_empty: np.ndarray, name: str) -> None:
 
 
 def read_groups(groups: Any, n_rows: int) -> Shaped[np.ndarray, " rows"] | None:
-    """As text, so that 3 and "3" are one group."""
+    """Return each row's group as text, so that 3 and "3" are one group."""
     if groups is None:
         return None
     labels = as_labels(_one_column(groups, "groups", n_rows))
@@ -39,7 +39,7 @@ def read_groups(groups: Any, n_rows: int) -> Shaped[np.ndarray, " rows"] | None:
 
 
 def read_times(time: Any, n_rows: int) -> Float[np.ndarray, " rows"] | None:
-    """From numbers or dates. Only their order matters."""
+    """Return each row's time as a number, from numbers or dates. Only their order matters."""
     if time is None:
         return None
     column = _one_column(time, "time", n_rows)
@@ -53,7 +53,7 @@ def read_times(time: Any, n_rows: int) -> Float[np.ndarray, " rows"] | None:
 
 
 def read_fidelity(fidelity: Any, n_rows: int) -> tuple[Float[np.ndarray, " rows"] | None, bool]:
-    """From numbers, of which the highest is the truest, or from a few words; and whether they were words."""
+    """Return each row's fidelity as a number, highest for the most accurate runs, and whether they were words."""
     if fidelity is None:
         return None, False
     labels = as_labels(column := _one_column(fidelity, "fidelity", n_rows))
@@ -74,7 +74,7 @@ def read_fidelity(fidelity: Any, n_rows: int) -> tuple[Float[np.ndarray, " rows"
 
 
 def with_events(lifetimes: Measurements, event: Any) -> Measurements:
-    """A unit that had not failed lasted longer than its time."""
+    """Mark the lifetimes of units that had not failed as lower limits."""
     if event is None:
         return lifetimes
     words = as_labels(_one_column(event, "event", len(lifetimes.values))).str.to_lowercase()

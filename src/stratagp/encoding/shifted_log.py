@@ -7,7 +7,7 @@ from jaxtyping import Float
 from scipy import special
 
 Values = Float[np.ndarray, "... outputs"]
-# Below this variance of rate × z, the tangent is more exact than a difference of moments.
+# Below this variance of rate × z, a linear approximation is more accurate than subtracting the moments.
 _NEARLY_STRAIGHT = 1e-6
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(16)
 
@@ -76,6 +76,6 @@ class ShiftedLog(NamedTuple):
 def _exponential_part(rate: Values, mean: Values, std: Values, low: Values, high: Values) -> Values:
     """Return the part of the expectation of exp(rate × z) that comes from low < z < high, for a normal z."""
     start, end = ((edge - mean) / std - rate * std for edge in (low, high))
-    # The normal's lower tail has all the precision.
+    # By symmetry, both probabilities are taken in the normal's lower tail, where they are precise.
     lower, upper = special.log_ndtr(np.minimum(start, -end)), special.log_ndtr(np.minimum(end, -start))
     return np.exp(rate * mean + (rate * std) ** 2 / 2 + upper) * -np.expm1(lower - upper)
