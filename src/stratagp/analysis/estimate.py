@@ -1,4 +1,4 @@
-"""A result with its interval."""
+"""A numeric result together with its uncertainty interval."""
 
 from typing import Self
 

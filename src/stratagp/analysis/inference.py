@@ -1,4 +1,4 @@
-"""The posterior of a simulator's parameters, given measurements. The field calls this calibration."""
+"""Infers a simulator's parameters from measurements, which is known as Bayesian calibration."""
 
 import warnings
 from collections.abc import Mapping
@@ -29,24 +29,27 @@ from stratagp.estimators.base import GPEstimator, fitted_model
 from stratagp.models import AutoregressiveGP
 
 _N_PRIOR_POINTS, _N_DRAWN_POINTS, _BLOCK_CELLS = 256, 8, 100_000
-# Two populations are run apart. If they disagree, by Kolmogorov's distance, larger ones are.
+# The sampler is run twice with the first population size. If the results differ by this Kolmogorov-Smirnov distance, it
+# is run twice more with the second.
 _POPULATIONS, _MOST_DISTANCE = (160, 640), 0.2
 _SURE, _MARGIN, _SHARE_BEYOND = 0.95, 0.1, 0.02
-# Of the prior's probability, a 90% interval that is this wide has learnt next to nothing.
+# A parameter is undetermined if its 90% interval spans this share of the prior's probability. Two parameters are
+# entangled if their rank correlation exceeds the second number.
 _UNDETERMINED, _ENTANGLED = 0.7, 0.95
-# As a share of what the parameters can change, an inferred noise that can only be a misfit.
+# Warn if the inferred noise exceeds this multiple of what the parameters can change, or this share of runs would fail.
 _MOST_NOISE, _MOST_FAILURES = 1.0, 0.1
 
 
 @dataclass(frozen=True)
 class Inference:
-    """What the measurements say about the parameters.
+    """The posterior of a simulator's parameters, as `infer_parameters` returns it.
 
     Attributes:
         parameters: for each name, the posterior's mean, with the `lower` and `upper` ends of its interval.
         samples: a Polars frame of draws from the posterior, with a column for each parameter.
-        chance_of_discrepancy: that the simulator differs from the measured thing at any parameters. The prior's is 0.5.
-        cautions: what was also given as warnings.
+        chance_of_discrepancy: the probability that the simulator differs from the real system, whatever its parameters
+            are. Before the measurements it is 0.5.
+        cautions: the texts of the warnings that were given.
     """
 
     parameters: dict[str, Estimate]
@@ -55,7 +58,7 @@ class Inference:
     cautions: tuple[str, ...]
     level: float
     measurements: Measurements = field(repr=False)
-    scores: Scores = field(repr=False)  # of the samples
+    scores: Scores = field(repr=False)  # the samples, on the standard normal scale of their priors
 
 
 def _noise_by_cell(measured: Measurements, noise_std: Any) -> Cells:
@@ -83,7 +86,7 @@ def _misfit(measured: Measurements, noise_std: Any, prior: Scores, seed: int) ->
 
 
 def _sampled(measured: Measurements, misfit: Misfit, generator: np.random.Generator) -> tuple[Scores, bool]:
-    """The scores of the parameters, the noise and the discrepancy, and whether the sampler has converged."""
+    """Sample the standard normal scores of the parameters, noise and discrepancy, and say whether that converged."""
 
     def of_block(scores: Scores) -> np.ndarray:
         mean, std = measured.predicted(scores)[..., measured.is_measured]
@@ -168,9 +171,10 @@ def infer_parameters(
     level: float = 0.95,
     random_state: Any = 0,
 ) -> Inference:
-    """Infer which values of some of an emulator's inputs explain measurements of the real thing.
+    """Infer which values of some of an emulator's inputs explain measurements of the real system.
 
-    The posterior holds the measurements' noise, the emulator's uncertainty, and any discrepancy of the simulator.
+    The posterior allows for the measurements' noise, the emulator's uncertainty, and any systematic difference between
+    the simulator and the real system, which is called its discrepancy.
 
     Args:
         model: a regressor, fitted to runs of the simulator.

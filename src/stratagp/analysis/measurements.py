@@ -1,4 +1,4 @@
-"""Measurements of the thing that a simulator stands for, and what its emulator says about them."""
+"""Holds measurements of the real system that a simulator models, and compares an emulator's predictions with them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,12 +21,12 @@ from stratagp.likelihoods.emulated import Curves
 from stratagp.models.functions import draws_of
 
 _MOST_CELLS, _N_DRAWS = 5000, 128
-# A discrepancy's lengthscale, in stds of the given inputs, and of the places along a curve.
+# The lengthscale of the discrepancy, in standard deviations of the known inputs and of the position along a curve.
 _LENGTHSCALE = 1.5
 
 
 def _frame(table: Any, names: list[str], what: str) -> pl.DataFrame:
-    """An array has the columns of these names."""
+    """Convert a dict, a frame or an array to a Polars frame. An array's columns are given these `names`."""
     if isinstance(table, Mapping):
         columns = np.broadcast_arrays(*(np.atleast_1d(np.asarray(cells, object)) for cells in table.values()))
         return pl.DataFrame(
@@ -60,8 +60,8 @@ class Measurements:
     fitted: FittedModel
     priors: dict[str, Any]
     values: Cells  # NaN where there is none
-    given: pl.DataFrame  # the other inputs
-    x: Rows  # with zeros for the parameters
+    given: pl.DataFrame  # the known inputs, which are not parameters
+    x: Rows  # the encoded inputs, with zeros for the parameters
 
     @classmethod
     def read(cls, fitted: FittedModel, observed: Any, priors: Mapping[str, Any], given: Any) -> Self:
@@ -114,24 +114,27 @@ class Measurements:
         return rows
 
     def predicted(self, scores: Scores) -> Float[np.ndarray, "2 points rows outputs"]:
-        """The emulator's means and stds. Repeated measurements share them."""
+        """Return the emulator's means and standard deviations at each measurement, for each point of `scores`."""
         distinct, places = np.unique(self.x, axis=0, return_inverse=True)
         moments = self.fitted.distribution(self.rows(scores, distinct).reshape(-1, self.x.shape[1])).mean_and_std()
         return np.reshape(moments, (2, len(scores), len(distinct), -1))[:, :, places]
 
     def error_correlations(self, scores: Scores, seed: int) -> Matrix:
-        """Of the emulator's errors between the measured cells, averaged over some parameters."""
+        """Return the correlations of the emulator's errors between the measured cells, averaged over the `scores`."""
         scale, rows = self.fitted.latent_scale, self.rows(scores)
         drawn = draws_of(self.fitted.model, _N_DRAWS, seed).values(rows.reshape(-1, rows.shape[2]))
         drawn = scale.to_units(drawn).reshape(_N_DRAWS, len(scores), *self.values.shape)[..., self.is_measured]
         drawn -= drawn.mean(axis=0)
-        # What the draws lack of the predicted variance is noise, which no two cells share.
+        # Predicted variance that the function draws lack is noise, which is independent between cells.
         stds = (self.predicted(scores)[1] + 1e-9 * scale.scale)[:, self.is_measured]
         drawn /= np.maximum(stds, drawn.std(axis=0))
         return (flat := drawn.reshape(-1, drawn.shape[2])).T @ flat / len(flat)
 
     def discrepancy_correlations(self) -> Matrix:
-        """It is smooth in the given inputs and along a curve. Other targets have one each."""
+        """Return the prior correlations of the simulator's discrepancy between the measured cells.
+
+        It is smooth in the known inputs and along a curve. Targets that are not a curve have independent discrepancies.
+        """
         rows, outputs = np.nonzero(self.is_measured)
         points = self.x[rows] / np.sqrt(max(self.given.width, 1))
         if self.are_curves:

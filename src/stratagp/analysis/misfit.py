@@ -21,28 +21,35 @@ _MOST_DIRECTIONS, _NEGLIGIBLE = 16, 1e-7
 
 
 def _factor(covariance: Matrix) -> Float[np.ndarray, "cells directions"]:
-    """Of its leading part."""
+    """Return a low-rank factor of the covariance, from its leading eigenvectors."""
     sizes, axes = (part[..., ::-1][..., :_MOST_DIRECTIONS] for part in np.linalg.eigh(covariance))
     return (axes * np.sqrt(np.maximum(sizes, 0)))[:, sizes >= _NEGLIGIBLE * sizes[0]]
 
 
 @dataclass(frozen=True)
 class Misfit:
-    """Cells are in units of their noise. Those beyond the `axes` are taken as independent, so curves may be long."""
+    """The likelihood of the measured cells, each in units of its noise.
+
+    Correlations are modelled only within the subspace `axes`, which keeps long curves cheap.
+    """
 
     measured: Column
     unit: Column  # the noise's std, or its median under the prior
     is_noise_known: bool
     axes: Float[np.ndarray, "cells axes"]
-    errors: Float[np.ndarray, "cells directions"]  # a factor of the correlations of the emulator's errors
-    discrepancy: Float[np.ndarray, "axes axes"]  # its covariance, at the median size
-    rest: float  # its mean variance in any other direction
+    errors: Float[np.ndarray, "cells directions"]  # a low-rank factor of the correlations of the emulator's errors
+    discrepancy: Float[np.ndarray, "axes axes"]  # the discrepancy's covariance within `axes`, at its prior median size
+    rest: float  # the discrepancy's mean variance in the directions outside `axes`
 
     @classmethod
     def of(
         cls, measured: Column, noise_std: Column | None, spread: Column, errors: Matrix, discrepancy: Matrix
     ) -> Self:
-        """`spread` is what the parameters can change in each cell. The two matrices are correlations."""
+        """Build the likelihood.
+
+        `spread` is how much the parameters can change each cell. `errors` and `discrepancy` are the correlation
+        matrices of the emulator's errors and of the simulator's.
+        """
         unit = _NOISE * spread if noise_std is None else np.maximum(noise_std, 1e-6 * spread)
         sizes, shared = _DISCREPANCY * spread / unit, _factor(errors)
         covariance = sizes[:, None] * discrepancy * sizes
@@ -54,13 +61,16 @@ class Misfit:
         return cls(measured, unit, noise_std is not None, axes, shared, inside, rest)
 
     def factors(self, scores: Float[np.ndarray, "points 2"]) -> tuple[Column, Column]:
-        """On the noise and the discrepancy, from standard normal scores. With even odds, there is no discrepancy."""
+        """Map standard normal scores to factors on the noise and on the discrepancy.
+
+        The discrepancy's is zero for a negative score, which gives it a prior probability of one half.
+        """
         noise = np.exp(_NOISE_STD * scores[:, 0] * (not self.is_noise_known))
         level = np.clip(2 * special.ndtr(scores[:, 1]) - 1, 0, 1 - 1e-15)
         return noise, np.exp(_DISCREPANCY_STD * special.ndtri(level))
 
     def sizes(self, scores: Float[np.ndarray, "points 2"]) -> tuple[Column, Column]:
-        """The root mean squares of the noise and the discrepancy, in the cells' units."""
+        """Return the root mean square of the noise and of the discrepancy, as multiples of `unit`."""
         noise, discrepancy = self.factors(scores)
         total = self.discrepancy.trace() + self.rest * (len(self.axes) - len(self.discrepancy))
         return noise, discrepancy * np.sqrt(total / len(self.axes))
@@ -70,7 +80,7 @@ class Misfit:
         misfit, std = (self.measured - mean) / self.unit, std / self.unit
         shared, inside = self.axes.T @ (std[..., None] * self.errors), misfit @ self.axes
         own = std**2 * np.maximum(1 - np.sum(self.errors**2, axis=1), 0)
-        # With the misfit as a last row, a Cholesky factor holds the whitened misfit there.
+        # With the misfit appended as a last row, the Cholesky factor's last row is the whitened misfit.
         bordered = np.zeros((len(mean), width + 1, width + 1))
         bordered[:, :-1, :-1] = shared @ shared.mT + discrepancy[:, None, None] ** 2 * self.discrepancy
         largest = bordered.max(axis=(1, 2))[:, None]

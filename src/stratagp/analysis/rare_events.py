@@ -1,5 +1,7 @@
-"""Points for weighing a rare event among standard normal inputs. Subset simulation finds where it happens, and
-importance sampling then measures it."""
+"""Samples points with which to estimate the probability of a rare event under standard normal inputs.
+
+Subset simulation finds where the event happens, and importance sampling then measures its probability.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,20 +18,20 @@ from stratagp.gp.kernel import squared_distances
 # By how much each draw of the function passes the threshold at each point.
 Margins = Callable[[Scores], Float[np.ndarray, "draws points"]]
 _N_CHAINS, _CHAIN_LENGTH, _MOST_LEVELS = 400, 5, 14
-# The share of the points that each level keeps is 1 / _CHAIN_LENGTH, so the last level has this chance.
+# Each level keeps 1 / _CHAIN_LENGTH of the points, so this is the probability of the last level.
 LEAST_CHANCE = float(_CHAIN_LENGTH) ** -_MOST_LEVELS
 _HOPEFUL_STDS, _ACCEPTED_SHARE = 2.0, 0.4
 _N_CENTRES, _N_RESAMPLED, _PLAIN_SHARE = 24, 1000, 0.04
 
 
 class Proposal(NamedTuple):
-    """A mixture of standard normals, moved to some centres. The first is the inputs' own distribution."""
+    """A proposal for importance sampling: a mixture of unit normals. The first is the inputs' own distribution."""
 
     centres: Scores
     shares: Float[np.ndarray, " centres"]
 
     def sample(self, count: int, generator: np.random.Generator) -> tuple[Scores, Column]:
-        """Points, and their weights."""
+        """Draw `count` points, and return them with their importance weights."""
         chosen = np.searchsorted(np.cumsum(self.shares)[:-1], (np.arange(count) + generator.random()) / count)
         points = self.centres[chosen] + even_scores(count, self.centres.shape[1], generator)
         ratios = points @ self.centres.T - 0.5 * np.sum(self.centres**2, axis=1)
@@ -37,10 +39,10 @@ class Proposal(NamedTuple):
 
 
 def _levels(margins: Margins, width: int, generator: np.random.Generator) -> tuple[Scores, Column]:
-    """Points of ever rarer strata (Au and Beck 2001), and each one's part in the event's chance."""
+    """Run subset simulation (Au and Beck 2001), and return its points and their relative contributions to the event."""
 
     def judged(points: Scores) -> np.ndarray:
-        """Rows of a point, how near it may come to the event, and the share of the draws in which it is in it."""
+        """Append two columns: an optimistic margin, and the share of the function draws in which the event happens."""
         drawn = margins(points)
         return np.c_[points, drawn.mean(axis=0) + _HOPEFUL_STDS * drawn.std(axis=0), np.mean(drawn > 0, axis=0)]
 
@@ -52,7 +54,8 @@ def _levels(margins: Margins, width: int, generator: np.random.Generator) -> tup
         chain, edge = [rows[:_N_CHAINS]], rows[_N_CHAINS - 1, -2]
         strata.append(rows[_N_CHAINS:])
         for _ in range(_CHAIN_LENGTH - 1):
-            # This move leaves a standard normal as it is, so only the stratum's edge can refuse it.
+            # This move preserves the standard normal distribution, so it is rejected only if it leaves the current
+            # level.
             moved = judged(np.sqrt(1 - step**2) * chain[-1][:, :-2] + step * generator.normal(size=(_N_CHAINS, width)))
             chain.append(np.where(is_taken := moved[:, -2:-1] >= edge, moved, chain[-1]))
             step = min(step * np.exp(is_taken.mean() - _ACCEPTED_SHARE), 1)
@@ -65,7 +68,7 @@ def proposal_for(margins: Margins, width: int, generator: np.random.Generator) -
     points, parts = _levels(margins, width, generator)
     if not parts.any():
         return Proposal(np.r_[0 * points[:1], points[-_N_CENTRES:]], np.full(_N_CENTRES + 1, 1 / (_N_CENTRES + 1)))
-    # The root gives lesser ways to the event more than their due, in case the search has underrated them.
+    # Sampling also by the square root favours minor regions of the event, in case the search underrated them.
     points = np.vstack([generator.choice(points, _N_RESAMPLED, p=p / p.sum()) for p in (parts, np.sqrt(parts))])
     seeds = kmeans_plusplus(points, _N_CENTRES, random_state=0)[0]
     nearest = squared_distances(points, seeds).argmin(axis=1)

@@ -28,19 +28,19 @@ from stratagp.models.functions import Draws, draws_of
 from stratagp.models.stack import Stack
 
 ByDraw = Float[np.ndarray, "draws points"]
-# Each round has its own points and functions, so that an interval holds the error of both.
+# Each round draws its own points and functions, so that an interval includes the sampling error of both.
 _ROUNDS, _EMULATOR_ROUNDS, _N_DRAWS, _DRAWN_POINTS = 4, 12, 16, 512
 _RARE_POINTS = 2048
-# For the indices of the mean. An emulator is sure enough of its function to repay more.
+# The points for the indices of the predictive mean. An emulator is accurate enough to benefit from more.
 _MEAN_POINTS, _EMULATOR_MEAN_POINTS = 1024, 4096
-# Below this, random points are too few to measure a chance.
+# A smaller probability is estimated by importance sampling, since too few random points would hit the event.
 _RARE = 0.05
 _NOTABLE_FAILURES = 0.002
 
 
 @dataclass(frozen=True)
 class _Output:
-    """One output of a model, as a function of the inputs' scores."""
+    """One output of a model, as a function of standard normal scores that stand for the inputs."""
 
     fitted: FittedModel
     factors: list[Factor]
@@ -71,7 +71,10 @@ class _Output:
         return np.exp(values) if isinstance(self.fitted.targets, Counts) else values
 
     def rare_chances(self, threshold: float, side: int) -> Float[np.ndarray, "2 draws"]:
-        """Of passing the threshold on that side, under each draw: anywhere, and where runs do not fail."""
+        """Estimate each function draw's probability of passing the threshold on this `side`.
+
+        The first row counts all inputs, and the second only runs that do not fail.
+        """
         generator, first, chances = np.random.default_rng([self.seed, 1]), next(self.rounds()), []
         proposal = proposal_for(
             lambda scores: side * (self.values(first, self.rows(scores)) - threshold), len(self.factors), generator
@@ -87,14 +90,15 @@ class _Output:
 class Sensitivity:
     """How a model's noise-free output varies with uncertain inputs, in its own units.
 
-    Each interval holds the model's uncertainty about the function.
+    Each interval includes the model's uncertainty about the function.
 
     Attributes:
         first: for each input's name, the share of the output's variance that it explains alone.
-        total: the same, with all its interactions.
-        samples: the output at random inputs, under each draw of the function.
-        chance_of_failure: that of a run which gives no result, if any did in training. There the output is
-            extrapolated, and the interval of each chance allows for any output at all.
+        total: for each input's name, the share that it explains alone or in interaction with others.
+        samples: the output at random inputs under each draw of the function, of shape (draws, points).
+        chance_of_failure: the probability that a run gives no result, which is zero unless some failed in training.
+            Where runs fail the output is extrapolated, so the intervals of `chance_above` and `chance_below` allow for
+            any output there.
     """
 
     first: dict[str, Estimate]
@@ -138,7 +142,7 @@ class Sensitivity:
                 chances = np.maximum([[1], [1 - failure]] - others, 0)
         anywhere, known = (Estimate.of(own.clip(0, 1), self.level, np.median(own)) for own in chances)
         upper = max(anywhere.upper, known.upper + failure.upper, LEAST_CHANCE)
-        # Nothing is known of failed runs, so at least half of them are taken to count.
+        # The output of a failed run is unknown, so at least half of them are counted as passing the threshold.
         value = max(anywhere, known + failure / 2)
         return Estimate.between(min(value, 1), min(known.lower, 1 - LEAST_CHANCE), min(upper, 1))
 
@@ -182,7 +186,7 @@ def _indices(f: Float[np.ndarray, "designs draws points"]) -> Float[np.ndarray, 
 
 
 def _failure_shares(fitted: FittedModel, x: Rows, generator: np.random.Generator) -> Column:
-    """Of the rows, under each draw of where runs fail."""
+    """Return the expected share of the rows x that fail, under each posterior draw of the failure model."""
     if not (gp := fitted.failures):
         return np.zeros(1)
     drawn = gp.marginals(x)[0] + gp.deviations(_N_DRAWS * _EMULATOR_ROUNDS, generator)(x)
@@ -225,7 +229,7 @@ def sensitivity(
             FitWarning,
             stacklevel=2,
         )
-    # Draws are rougher than the function is, so the estimates themselves come from the mean.
+    # Function draws are rougher than the true function, so they give only the intervals. The estimates use the mean.
     of_mean = _indices(quick.means(np.vstack(designs))[:, output.place].reshape(len(designs), 1, -1))
     of_draws = []
     samples = []

@@ -1,7 +1,7 @@
-"""Sequential Monte Carlo, from a standard normal prior to a posterior, by tempering.
+"""Samples a posterior by sequential Monte Carlo, tempering from a standard normal prior.
 
-It is written here since it asks for the likelihood of a whole population at once, which suits an emulator, and needs
-no slopes, which a cliff does not have. It keeps separate modes, which a chain would have to jump between.
+This sampler evaluates the likelihood of a whole population at once, which suits an emulator. It needs no gradients,
+which a function with a jump lacks. And it keeps separate modes, between which a single chain would have to jump.
 """
 
 from collections.abc import Callable
@@ -15,18 +15,18 @@ from stratagp.common.shapes import Column
 
 LogLikelihood = Callable[[Scores], Column]
 _KEPT_SHARE, _MOST_STAGES = 0.5, 60
-# Moves go on until each point has been expected to travel this far, in the population's variances.
+# Moves stop once the points' summed squared steps reach this share of twice the population's variance.
 _TRAVEL, _MOST_MOVES = 0.8, 24
 _N_KEPT_ROUNDS, _DF = 4, 6
 
 
 class Population(NamedTuple):
     points: Scores
-    logs: Column  # of the likelihood
+    logs: Column  # each point's log-likelihood
 
 
 def _proposed(points: Scores, is_local: bool, generator: np.random.Generator) -> tuple[Scores, Column | float]:
-    """And the log ratio of the proposal's densities."""
+    """Propose a new position for each point, and return those with the log Hastings correction."""
     count, width = points.shape
     if is_local:
         # Differences between near points follow a curved ridge, and those between far ones jump to another mode.
@@ -42,7 +42,7 @@ def _proposed(points: Scores, is_local: bool, generator: np.random.Generator) ->
 def _moved(start: Population, of: LogLikelihood, power: float, generator: np.random.Generator) -> Population:
     (points, logs), travel, variances = start, 0.0, start.points.var(axis=0) + 1e-18
     for move in range(_MOST_MOVES):
-        # Fresh draws mix quickest, for as long as enough of them are taken.
+        # Independent proposals mix fastest, so local ones are used only if too few of those are accepted.
         new, ratios = _proposed(points, move % 2 == 1 and travel < 0.2 * move, generator)
         ratios = ratios + power * ((new_logs := of(new)) - logs) + 0.5 * np.sum(points**2 - new**2, axis=1)
         is_taken = ratios > -generator.exponential(size=len(logs))
@@ -54,7 +54,7 @@ def _moved(start: Population, of: LogLikelihood, power: float, generator: np.ran
 
 
 def _next_step(logs: Column, most: float) -> float:
-    """The rise in the likelihood's power that keeps a share of the population."""
+    """Return the increase in the likelihood's power, up to `most`, that halves the effective sample size."""
 
     def excess(log_step: float) -> float:
         return 1 / np.sum(special.softmax(np.exp(log_step) * logs) ** 2) - _KEPT_SHARE * len(logs)
@@ -63,7 +63,7 @@ def _next_step(logs: Column, most: float) -> float:
 
 
 def sample_posterior(of: LogLikelihood, width: int, count: int, generator: np.random.Generator) -> tuple[Scores, bool]:
-    """Several times `count` points, and whether the tempering has come to its end."""
+    """Return several times `count` posterior samples, and whether the tempering reached the full likelihood."""
     population, left = Population(points := generator.normal(size=(count, width)), of(points)), 1.0
     for _ in range(_MOST_STAGES):
         left -= (step := _next_step(population.logs, left))

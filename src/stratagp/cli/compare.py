@@ -1,4 +1,4 @@
-"""stratagp compare"""
+"""The command `stratagp compare`, which cross-validates several models on one table."""
 
 import json
 from pathlib import Path
@@ -79,7 +79,7 @@ def compare(
     check_model_output(out, data)
     problem = Problem.read(data, reading, [target], drop, task, ALONE, group, time, fidelity, event, knowledge)
     with problem.scan.table.naming_rows():
-        InputEncoder.fit(problem.X).transform(problem.X)  # For its warnings, which the folds keep quiet about.
+        InputEncoder.fit(problem.X).transform(problem.X)  # This gives the inputs' warnings, which the folds suppress.
     start_runtime()
     from stratagp.reports import comparison
 

@@ -1,4 +1,4 @@
-"""stratagp evaluate"""
+"""The command `stratagp evaluate`, which scores a saved model on a table."""
 
 import json
 from contextlib import suppress

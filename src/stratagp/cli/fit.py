@@ -1,4 +1,4 @@
-"""stratagp fit"""
+"""The command `stratagp fit`, which fits a model to a table and saves it."""
 
 import inspect
 import re
@@ -111,7 +111,7 @@ def fit_and_save(
     weight: str | None = None,
     checkpoint: "stratagp.Checkpoint | None" = None,
 ) -> None:
-    """`out` is None in every process but the first."""
+    """Fit the estimator, save it to `out` and print its summary. In a cluster, only the first process has an `out`."""
     from stratagp.estimators.fitters import fit_to_scan
     from stratagp.fitting.sources import PerRow
 

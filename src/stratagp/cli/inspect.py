@@ -1,4 +1,4 @@
-"""stratagp inspect"""
+"""The command `stratagp inspect`, which shows how a table's columns are understood."""
 
 import warnings
 from typing import Annotated

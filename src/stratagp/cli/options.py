@@ -109,7 +109,7 @@ def read_number(text: str, flag: str, others: str = "") -> float:
 
 
 def read_range(text: str, flag: str, number: Callable[[str], float] = float) -> tuple[float | None, float | None]:
-    """LOW:HIGH, with None for a side that is left empty."""
+    """Parse LOW:HIGH, with None for a side that is left empty."""
     try:
         low, high = (number(end) if end.strip() else None for end in text.split(":"))
         if (-math.inf if low is None else low) <= (math.inf if high is None else high):
@@ -122,13 +122,13 @@ def read_range(text: str, flag: str, number: Callable[[str], float] = float) -> 
 
 
 def _assignment(text: str, columns: Sequence[str]) -> tuple[str, str]:
-    """A name may hold "=", and so may a label such as a SMILES string."""
+    """Split NAME=VALUE at the "=" that follows a column's name. Both the name and the value may contain "=" too."""
     splits = [(text[:at], text[at + 1 :]) for at, sign in enumerate(text) if sign == "="] or [("", text)]
     return next((pair for pair in splits if pair[1][:1] == '"' or match_names(pair[:1], columns)), splits[-1])
 
 
 def read_assignments(texts: Sequence[str], flag: str, columns: Sequence[str] = ()) -> dict[str, str]:
-    """From each NAME=VALUE of a repeated flag."""
+    """Parse the NAME=VALUE texts of a repeated flag into a dict."""
     values: dict[str, str] = {}
     for name, value in (_assignment(text, columns) for text in texts):
         if not name:
@@ -148,7 +148,7 @@ def read_bounds(text: str | None, classifies: bool) -> tuple[float | None, float
 def with_flags(
     argument: str, build: Callable[..., Any], flags: dict[str, Any]
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command some flags, by their annotations, in place of an `argument` that is built from them."""
+    """Return a decorator that replaces a command's `argument` with `flags`, from whose values `build` makes it."""
 
     def decorated(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)

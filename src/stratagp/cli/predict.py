@@ -1,4 +1,4 @@
-"""stratagp predict"""
+"""The command `stratagp predict`, which adds a saved model's predictions to a table."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated
@@ -34,7 +34,7 @@ _USUAL_SET_LEVEL = 0.9
 
 
 def read_specification(texts: Sequence[str], fitted: "FittedModel") -> Specification | None:
-    """Read each TARGET=LOW:HIGH of --spec. With none, a saved study has its own limits."""
+    """Parse each TARGET=LOW:HIGH of --spec. If none is given, return a saved study's own limits, if any."""
     from stratagp.encoding.targets import Labels  # It imports SciPy, which --help should not wait for.
 
     if not texts:

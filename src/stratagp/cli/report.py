@@ -1,4 +1,4 @@
-"""stratagp report"""
+"""The command `stratagp report`, which writes an HTML report on a saved model."""
 
 from pathlib import Path
 from typing import Annotated

@@ -58,10 +58,10 @@ def _from_seconds(seconds: Float[np.ndarray, " rows"], kind: str) -> pl.Series:
 
 
 def record(encoder: InputEncoder, X: Any, counts: Bool[np.ndarray, " rows"] | None = None) -> pl.DataFrame:
-    """X with the encoder's columns in its order, in the types that a rows file holds.
+    """Return X with the encoder's columns in its order, in the types that a rows file holds.
 
-    Columns that were left out are recorded too, since later rows may make them useful. Only IDs and unused text are
-    emptied, and so are the rows that `counts` does not mark.
+    Columns that were left out are recorded too, since later rows may make them useful. IDs and unused text are emptied,
+    and so are the rows outside the mask `counts`.
     """
     needed = [column.name for column in encoder.columns if column.reason in ("", CONSTANT, EMPTY)]
     inputs, places = encoder.locate(X, needed)
@@ -79,7 +79,7 @@ def record(encoder: InputEncoder, X: Any, counts: Bool[np.ndarray, " rows"] | No
 
 
 def _constant(column: LeftOut, count: int, like: pl.Series) -> pl.Series:
-    """The cells that a column had in the training rows. If an old file does not say, they are as in `like`."""
+    """Rebuild the cells of a left-out column. If an old file did not store a constant's value, `like` gives it."""
     if column.reason != CONSTANT:
         return pl.repeat(None, count, dtype=pl.Float64, eager=True)
     if column.value is None:
@@ -109,7 +109,10 @@ def _decoded(column: Column, features: Float[np.ndarray, "rows width"], like: pl
 def decoded(
     encoder: InputEncoder, x: Float[np.ndarray, "rows width"], like: pl.DataFrame
 ) -> tuple[pl.DataFrame, Float[np.ndarray, "rows width"]]:
-    """Recorded rows that are encoded about as x, and their encoding. `like` shows the types of constant columns."""
+    """Decode x into rows in the user's units, and return those with their exact encoding, which is close to x.
+
+    `like` shows the types of the constant columns.
+    """
     columns = {each.name: _decoded(each, x[:, list(each.features)], like[each.name]) for each in encoder.columns}
     with warnings.catch_warnings(category=DataWarning, action="ignore"):
         return (frame := pl.DataFrame(columns)), encoder.transform(frame)
@@ -131,12 +134,12 @@ def relearnt(encoder: InputEncoder, recorded: pl.DataFrame) -> InputEncoder:
         if isinstance(old, AngleColumn | SizeColumn):
             return AngleColumn.fit(series, old.name, old.period) if isinstance(old, AngleColumn) else old
         if isinstance(old, NumberColumn) and old.codes and encoder.n_rows:
-            # The rows at hand may be too few to show again that these are codes.
+            # The old codes for an empty cell are kept, since the rows at hand may be too few to detect them again.
             return NumberColumn.fit(number_values(series, old.name), old.name, old.codes, as_empty=True)
         if isinstance(old, TextColumn):
             return TextColumn.fit(nameless(series), old.name)
         new = old if identifies_rows(old) else learn_column(nameless(series), old.name, named=False)
-        # Recorded rows cannot tell what a model of format 1 left open.
+        # `zoned` is carried over, since a model of format 1 leaves it unknown, and recorded rows cannot show that.
         return replace(new, zoned=old.zoned) if isinstance(new, DateColumn) and isinstance(old, DateColumn) else new
 
     columns = with_shared_scale([*map(relearn, recorded, encoder.columns)], lambda place: nameless(recorded[:, place]))
@@ -144,7 +147,7 @@ def relearnt(encoder: InputEncoder, recorded: pl.DataFrame) -> InputEncoder:
 
 
 def has_moved(old_centre: _Amounts, old_scale: _Amounts, centre: _Amounts, scale: _Amounts, factor: float) -> bool:
-    """Whether the spread has changed by more than `factor`, or the centre has moved as a drift of that size would."""
+    """Return whether the scale has changed by over `factor`, or the centre by over 2 × (factor - 1) old scales."""
     shift, growth = np.subtract(centre, old_centre) / old_scale, np.divide(scale, old_scale)
     return bool(np.any((np.abs(shift) > 2 * (factor - 1)) | (np.maximum(growth, 1 / growth) > factor)))
 
@@ -165,7 +168,7 @@ def still_suits(old: InputEncoder, new: InputEncoder, factor: float) -> bool:
 
 
 def to_stored(recorded: pl.DataFrame) -> Contents:
-    """Numbers go into one array, and the rest into lists."""
+    """Convert recorded rows for a file: the numeric columns into one array, and the others into lists."""
     kinds = [_kind(series) for series in recorded]
     numbers = [series.to_numpy() for series, kind in zip(recorded, kinds, strict=True) if kind == "number"]
     others = [

@@ -1,4 +1,4 @@
-"""Whether a target asks for regression or for classification."""
+"""Decides from a target column whether the task is regression or classification."""
 
 import re
 from typing import Literal
@@ -18,7 +18,7 @@ _MAX_RATINGS = 10
 
 
 def infer_task(series: pl.Series) -> tuple[Literal["regression", "classification"], str]:
-    """The task, and the reason for it as a clause that can follow "because"."""
+    """Return the task, and the reason for it as a clause that can follow "because"."""
     title, name, series = series.name, quoted(series.name), nameless(series)
     if series.dtype.is_temporal() or series.dtype.is_nested():
         raise InputError(f"The target {name} holds {series.dtype}. It must hold numbers or class labels.")
@@ -52,7 +52,7 @@ def infer_task(series: pl.Series) -> tuple[Literal["regression", "classification
 
 
 def as_classes(target: pl.Series) -> pl.Series:
-    """A file's column as labels. Whole numbers stay numbers, so that they sort as such. Other values become text."""
+    """Convert a file's column to class labels. Whole numbers stay numbers, to sort as such, and others become text."""
     name, target = target.name, nameless(target)
     if target.dtype.is_float():
         values = target.fill_nan(None)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Stored:
-    """For a dataclass that a model file holds. Its annotations and `__post_init__` say what is valid."""
+    """A base for dataclasses that a model file holds. Their annotations and `__post_init__` define what is valid."""
 
     __pydantic_config__: ClassVar = {"extra": "forbid", "allow_inf_nan": False}
 
@@ -23,7 +23,7 @@ class Stored:
 
     @classmethod
     def from_dict(cls, stored: object) -> Self:
-        """The inverse of `to_dict`. Raises InputError for anything that it could not have written."""
+        """Rebuild an instance from `to_dict`'s result. Raise an `InputError` for anything that it could not write."""
         try:
             return _adapter(cls).validate_json(json.dumps(stored), strict=True)  # type: ignore[arg-type]
         except (TypeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""A typed or text column as an array of numbers, or a refusal that names the cell."""
+"""Converts a typed or text column to an array of numbers, or raises an error that names the bad cell."""
 
 from typing import Literal, NoReturn
 
@@ -35,7 +35,7 @@ def clock_of(series: pl.Series) -> Clock | None:
 
 
 def number_values(series: pl.Series, name: str) -> Float[np.ndarray, " rows"]:
-    """The column in float64, with NaN for an empty cell."""
+    """Return the column in float64, with NaN for an empty cell."""
     if series.dtype.is_temporal() and len(filled := series.is_not_null().arg_true()):
         refuse_cell(filled[0], name, series[filled[0]], "but the column held numbers in training.")
     if series.dtype == pl.String or is_categorical(series):
@@ -51,7 +51,7 @@ def number_values(series: pl.Series, name: str) -> Float[np.ndarray, " rows"]:
 
 
 def measured_values(series: pl.Series, name: str) -> tuple[Float[np.ndarray, " rows"], Float[np.ndarray, " rows"]]:
-    """A target's numbers or detection limits, and its censoring. See `split_limits`. A failed run has none."""
+    """Return a target's values or limits, and their censoring as in `split_limits`. A failed run's value is NaN."""
     if series.dtype != pl.String and not is_categorical(series):
         return number_values(series, name), np.zeros(len(series))
     text, censoring = split_limits(blank_out(series.cast(pl.String), [FAILED]))
@@ -63,7 +63,7 @@ def has_zone(series: pl.Series) -> bool:
 
 
 def as_clock(series: pl.Series, name: str, clock: Clock) -> pl.Series:
-    """The column as dates, times of day or durations. Text must be in ISO form."""
+    """Convert the column to dates, times of day or durations, as `clock` says. Text must be in ISO format."""
     if (series.dtype == pl.String or is_categorical(series)) and clock != "duration":
         text = blank_out(series.cast(pl.String))
         series = iso_datetimes(text) if clock == "date" else text.str.to_time("%H:%M:%S%.f", strict=False)
@@ -82,7 +82,7 @@ def as_clock(series: pl.Series, name: str, clock: Clock) -> pl.Series:
 
 
 def seconds_of(series: pl.Series) -> Float[np.ndarray, " rows"]:
-    """Seconds since 1970 (in UTC if there is a time zone), since midnight, or of a duration."""
+    """Return the seconds since 1970 (in UTC if there is a time zone), since midnight, or of a duration."""
     if series.dtype == pl.Time:
         return series.to_physical().to_numpy() / 1e9
     micros = series.dt.total_microseconds() if series.dtype == pl.Duration else series.dt.epoch("us")

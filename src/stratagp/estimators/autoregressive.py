@@ -51,7 +51,7 @@ class AutoregressiveGPRegressor(GPRegressor):
             partial(fit_autoregressive, self.order, self.n_inducing, self.max_steps, self.learning_rate),
             bounds=self.bounds,
             may_log=self.log_targets,
-            # A target's noise is passed on to later targets, so it cannot be averaged away and added afterwards.
+            # A target's noise is passed on to later targets, so repeated rows must not be averaged.
             is_gaussian=False,
             holds_rows=True,  # Its inducing points start as the rows, targets included.
         )

@@ -1,4 +1,4 @@
-"""What the regressors share."""
+"""The base class of the regressors."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -46,7 +46,10 @@ class GPRegressor(RegressorMixin, GPEstimator):
         event: Any = None,
         checkpoint: Any = None,
     ) -> Self:
-        """Fit to raw data. After Ctrl-C, the estimator holds the last good model.
+        """Fit the model to raw data. After Ctrl-C, the estimator holds the last good model.
+
+        X may also be the path of a table or of a folder of them, or a `stratagp.TableFiles`. The other arguments then
+        name its columns, and a large table is streamed.
 
         Args:
             X: an array, or a pandas or Polars frame, with numbers, text, dates and empty cells.
@@ -55,30 +58,48 @@ class GPRegressor(RegressorMixin, GPEstimator):
             sample_weight: how much each row counts, relative to the others.
             noise_std: each row's known measurement error, in y's units. Further noise is still learnt.
             groups: each row's batch, patient or site. Predictions are then for a new one.
-            time: each row's date or number in time, or the name of that column of X. Predictions are then
-                calibrated for later rows. If the time is among the inputs, its trend and seasons are forecast.
+            time: each row's date or number in time, or the name of that column of X. Predictions are then calibrated
+                for later rows. If the time is among the inputs, its trend and seasons are forecast.
             fidelity: each row's level, for cheap and costly runs of a simulator. Predictions are for the highest.
             event: for lifetimes: True where the unit failed at y, and False where it was still running.
-            checkpoint: a folder, or a `stratagp.Checkpoint`, in which to keep the run.
+            checkpoint: a folder, or a `stratagp.Checkpoint`, in which to save the fit's progress.
 
-        X may also be the path of a table or of a folder of them, or a `stratagp.TableFiles`. The other
-        arguments then name its columns, and a large table is streamed.
+        Returns:
+            This estimator, fitted.
         """
         extras = PerRow(sample_weight, noise_std, groups, time, fidelity, event)
         self._fit(self._context(checkpoint), self._read(X, y, extras))
         return self
 
     def predict_distribution(self, X: Any, latent: bool = False, noise_std: Any = None) -> PredictiveDistribution:
-        """The distribution of a new measurement y, or with `latent` of the noise-free function f.
+        """Predict the distribution of a new measurement y, or of the noise-free function f.
 
-        For counts, f is the logarithm of the mean count, or with an exposure of the rate. For trials it is the logit,
-        and for lifetimes the logarithm of their scale. `noise_std` is the new rows' known measurement
-        error, by default the root mean square of that given to `fit`.
+        Args:
+            X: the inputs, with the columns of `fit`.
+            latent: whether to predict f in place of y. For counts, f is the logarithm of the mean count, or of the rate
+                if there is an exposure. For trials it is the logit, and for lifetimes the logarithm of their scale.
+            noise_std: the new rows' known measurement error, in y's units. By default it is the root mean square of the
+                one given to `fit`.
+
+        Returns:
+            The rows' predictive distribution, which gives means, intervals, quantiles, densities and samples.
         """
         return self._fitted.distribution(self._encode(X), latent, noise_std)
 
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
-        """The mean of y, and either its standard deviation or its covariance between the rows, noise included."""
+        """Predict the mean of y, and optionally its standard deviation or its covariance between the rows.
+
+        Args:
+            X: the inputs, with the columns of `fit`.
+            return_std: whether to return the standard deviations too. They include the noise.
+            return_cov: whether to return the covariance between the rows too, including the noise. It cannot be
+                combined with `return_std`.
+
+        Returns:
+            The means, of shape (rows,) or (rows, targets). With `return_std`, a pair of the means and the standard
+            deviations, of the same shape. With `return_cov`, a pair of the means and the covariance, of shape (rows,
+            rows) or (rows, rows, targets).
+        """
         if return_cov:
             if return_std:
                 raise InputError("Ask for return_std or for return_cov, whose diagonal is the std squared.")
@@ -102,21 +123,36 @@ class GPRegressor(RegressorMixin, GPEstimator):
         return RowFunction(self._fitted, fixed or {})
 
     def chance_of_failure(self, X: Any) -> Float[np.ndarray, " rows"]:
-        """The probability that a run at each row gives no result. It is zero if no target was "failed"."""
+        """Predict the probability that a run gives no result.
+
+        Args:
+            X: the inputs, with the columns of `fit`.
+
+        Returns:
+            Each row's probability, of shape (rows,). It is zero if no training target was "failed".
+        """
         return self._fitted.chance_of_failure(self._encode(X))
 
     def predict_gradients(self, X: Any) -> tuple[Float[np.ndarray, "rows *outputs columns"], ...]:
-        """The slopes of the predictive mean and of its std in each column of X, in the user's units.
+        """Compute the slopes of the predictive mean and standard deviation in each column of X, in the user's units.
 
         They are central differences of the exact predictions. A text or date column has slope NaN.
+
+        Args:
+            X: the inputs, with the columns of `fit`.
+
+        Returns:
+            The slopes of the mean and those of the standard deviation, each of shape (rows, columns) or (rows, targets,
+            columns).
         """
         slopes = mean_and_std_slopes(self._fitted, self._encode(X, keep_gaps=False))
         return tuple(self._fitted.inputs.in_order_of(X, each) for each in slopes)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, event: Any = None) -> float:
-        """R², averaged over the targets. They are matched by name, and empty cells and limits are skipped.
+        """Return R², averaged over the targets. They are matched by name, and empty cells and limits are skipped.
 
-        For lifetimes it is the concordance: how often, of two units, the one that failed first was predicted to.
+        For lifetimes, return the concordance instead: the share of pairs of units in which the one that failed first
+        was also predicted to fail first.
 
         Args:
             X: the rows to predict.

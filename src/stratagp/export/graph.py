@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-# No column is likely to have a name that starts like this.
+# The prefix of the graph's own names. No column is likely to have a name that starts like this.
 _PREFIX = "stratagp/"
 # The nodes of one scope, by what each computes, so that nothing is computed twice.
 Scope = dict[str, NodeProto]
@@ -28,7 +28,7 @@ class Graph:
         self._scopes: list[Scope] = [{}]
         self._constants: dict[str, TensorProto] = {}
         self._numbers = count()
-        self.shapes: set[tuple[int, ...]] = set()  # of all results so far
+        self.shapes: set[tuple[int, ...]] = set()  # the shapes of all results so far
 
     def new_name(self) -> str:
         return f"{_PREFIX}{next(self._numbers)}"
@@ -41,7 +41,10 @@ class Graph:
         return self._constants[key].name
 
     def add(self, operator: str, *inputs: str | np.ndarray, outputs: int | str = 1, **attributes: object) -> list[str]:
-        """The names of a node's results. `outputs` is their number, or the name of the only one."""
+        """Add a node, or reuse an equal one, and return its results' names.
+
+        `outputs` is the number of results, or the name of the only one.
+        """
         names = [name if isinstance(name, str) else self.constant(name) for name in inputs]
         node = helper.make_node(operator, names, [], **attributes)  # type: ignore[arg-type]
         key = f"{outputs} {hashlib.sha256(node.SerializeToString()).hexdigest()}"
@@ -59,7 +62,7 @@ class Graph:
         self._scopes.pop()
 
     def finished(self, inputs: Sequence[ValueInfoProto], outputs: Sequence[ValueInfoProto]) -> GraphProto:
-        """The innermost scope, without what its outputs do not need. The outermost one holds the constants."""
+        """Return the innermost scope as a graph, without unneeded nodes. Only the outermost one gets the constants."""
         needed, nodes = {output.name for output in outputs}, []
         for node in reversed(self._scopes[-1].values()):
             if needed.intersection(node.output):

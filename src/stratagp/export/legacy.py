@@ -15,7 +15,7 @@ from stratagp.legacy.experts import LocalExperts
 
 @dataclass(frozen=True)
 class _Experts:
-    """Stands in for `LocalExperts`, whose features are worked out from their points once, when the file is opened."""
+    """Replaces `LocalExperts` during export, so that the graph computes their features from their stored points."""
 
     ready: Any
     tables: dict[str, Any]  # the fields that `of_expert` reads, each with a first axis for the experts
@@ -39,7 +39,7 @@ class _Experts:
 
 
 def with_recorded_experts(fitted: FittedModel, graph: Graph) -> Any:
-    """Return the prepared model, with a stand-in for each of its `LocalExperts`."""
+    """Return the prepared model, with each of its `LocalExperts` replaced by an `_Experts`."""
     # Both trees have their experts in the same order.
     stored, dtype = iter(find_parts(LocalExperts, fitted.model)), getattr(fitted.model, "dtype", "")
     return map_parts(LocalExperts, lambda _: _Experts.of(graph, dtype, next(stored)), fitted.predictor.prepared)

@@ -1,4 +1,4 @@
-"""NumPy's functions, in ONNX's operators. Only those are used that onnxruntime has for float64."""
+"""Implements NumPy's functions with ONNX's operators, using only those that onnxruntime supports in float64."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""A stand-in for a NumPy array, which records in a graph what is done to it."""
+"""A symbolic array that behaves like NumPy's, and records each operation on it in an ONNX graph."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -29,7 +29,10 @@ class Symbol(StandIn):
     reshaped_from: "Symbol | None" = None
 
     def result_of(self, operator: str, inputs: Sequence[Any], example: Any, **attributes: Any) -> Any:
-        """A node's only result, in this symbol's graph. An empty result is known already, and needs no node."""
+        """Add a node to the graph, and return its only result.
+
+        An empty result is returned as an array, with no node.
+        """
         if not np.size(example):
             return np.asarray(example)
         self.graph.shapes.add(np.shape(example))
@@ -58,7 +61,7 @@ class Symbol(StandIn):
         return self.result_of("Transpose", [self], example, perm=order)
 
     def rearranged(self, move: Callable[[np.ndarray], np.ndarray]) -> "Symbol":
-        """For any function that only moves or repeats cells."""
+        """Record `move`, which may be any function that only moves or repeats an array's cells."""
         places = np.asarray(move(np.arange(self.example.size).reshape(self.shape)))
         return self.reshape(-1).taken(places.ravel(), 0).reshape(places.shape)
 
@@ -81,7 +84,7 @@ class Symbol(StandIn):
         axes = [axis for axis, part in enumerate(parts) if not (isinstance(part, slice) and part == slice(None))]
         if len(axes) > 1:
             return self.rearranged(lambda places: places[key])
-        # Along one axis, the file need not list every cell.
+        # Indexing along one axis is recorded directly, so that the file need not list the index of every cell.
         result = self
         for axis in axes:
             result = self.taken(np.arange(self.shape[axis])[parts[axis]].ravel(), axis)

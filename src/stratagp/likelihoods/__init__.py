@@ -1,4 +1,4 @@
-"""How targets scatter around the last layer's functions."""
+"""Likelihoods, which say how the targets are distributed given the last layer's functions."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""Predictions for a target with bounds, on which all that lies beyond them piles up."""
+"""Predictive distributions for a target with bounds. Any probability beyond a bound is moved onto it."""
 
 from dataclasses import dataclass
 
@@ -10,10 +10,10 @@ from stratagp.encoding.bounds import Bounds
 from stratagp.likelihoods.mixtures import Components, Mixture, NormalMixture
 from stratagp.likelihoods.transformed import TransformedMixture
 
-# The CRPS changes by about the square of the probability that is moved.
+# With less probability on the bounds, the unclipped CRPS is used. Its error is about the square of that probability.
 _NEGLIGIBLE_PILE = 0.01
-# No data can confirm a normal's far tail. So a value that the model puts well beyond a bound keeps this share of its
-# variance, as if one such value in 400 could still land a standard deviation inside.
+# No data can confirm a normal's far tail. So a prediction well beyond a bound keeps this share of its variance, as if
+# one such value in 400 could still land a standard deviation inside.
 _LEAST_KEPT_VARIANCE = 1 / 400
 
 

@@ -1,4 +1,4 @@
-"""The calibrated error bars that files of earlier releases hold. Today's are in `shaped`."""
+"""The calibrated likelihood in model files of earlier releases. New fits use the one in `shaped`."""
 
 from typing import ClassVar
 
@@ -15,16 +15,16 @@ from stratagp.likelihoods.base import Cells, Draws, Marginal, NumberLikelihood
 from stratagp.likelihoods.continuous import Gaussian, Known, split_noise_draws
 from stratagp.likelihoods.mixtures import NormalMixture, student_scales
 
-# At 2 the variance is infinite, and just above 2 it says little about a typical error.
+# Student's t has infinite variance at 2 degrees of freedom, and just above 2 its variance overstates a typical error.
 FEWEST_DF = 3.0
 # Keeps errors of exactly zero from pulling the variance down without end.
 SMALLEST_FACTOR = 1e-4
-# This share of the variance between draws moves into each draw, so that narrow ones still overlap.
+# This share of the variance between draws is moved into each draw, so that narrow ones still overlap.
 _SMOOTHING = 0.1
 
 
 class Spread(Part):
-    """How a model's errors are rescaled: by √(factor × exp(g)) and Student's t, where g is the noise GP."""
+    """Rescales a model's errors by √(factor × exp(g)), where g is the noise GP, and gives them Student's t tails."""
 
     factor: Positive
     extra_df: Positive
@@ -43,7 +43,7 @@ class Calibrated(NumberLikelihood):
     has_noise_gp: ClassVar[bool] = True
     gaussian: Gaussian
     spread: Spread
-    # Whether the draws are a cliff's sides, whose distance no held-out row has tested.
+    # Whether the draws are the two sides of a cliff, whose means must then stay where they are.
     keeps_modes: bool = static_field(default=False)
 
     @property
@@ -56,7 +56,7 @@ class Calibrated(NumberLikelihood):
     def predict(self, mean: Draws, variance: Draws, known_variance: Known) -> NormalMixture:
         mean, variance, factor = split_noise_draws(mean, variance)
         factor = factor * self.spread.factor.value[:, None] + SMALLEST_FACTOR
-        # The draws' means move together if need be, and the variance that this frees goes into each draw.
+        # If the factor is below 1, the draws' means are pulled together. Each draw's variance makes up the rest.
         kept = (1 - _SMOOTHING) * np.minimum(factor.mean(axis=2, keepdims=True), 1)
         centre, between = mean.mean(axis=2, keepdims=True), mean.var(axis=2, keepdims=True)
         within = variance + self.gaussian.noise(np.zeros(1))[..., None]

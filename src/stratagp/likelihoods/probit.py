@@ -64,7 +64,7 @@ class RobustMax(FunctionPerClass):
 
     def _chance_of_largest(self, chosen: Array, mean: Marginal, variance: Marginal) -> Float[Array, " rows"]:
         def others_below(f: Float[Array, "rows nodes"]) -> Float[Array, "rows nodes"]:
-            # Half the cost of ndtr, whose precision in the far tail is lost under epsilon anyway.
+            # erf costs half as much as ndtr, whose extra precision in the far tail is negligible beside epsilon.
             below = 0.5 + 0.5 * jax.lax.erf((f[:, None, :] - mean[..., None]) * jax.lax.rsqrt(2 * variance)[..., None])
             # A sum of logarithms has a cheaper gradient than a product.
             return jnp.exp(jnp.sum((1 - chosen)[..., None] * jnp.log(jnp.maximum(below, 0) + 1e-12), axis=1))

@@ -23,7 +23,7 @@ _TINY = 1e-300
 def count_cells(
     mixture: Mixture, log_masses: Callable[[np.ndarray], np.ndarray], reach: float, most: ByCell | float, n_cells: int
 ) -> tuple[ByCell, ByCell, ByCell]:
-    """Divide the likely counts into cells, which hold one count at first and more further up.
+    """Group the likely counts into bins, here called cells. The first ones hold one count each, and later ones more.
 
     The cells end `reach` standard deviations above the mean, or at `most`.
 
@@ -40,7 +40,7 @@ def count_cells(
 
 
 def quantile_of_cells(starts: ByCell, widths: ByCell, masses: ByCell, level: float) -> Cells:
-    """Return a quantile of the counts that `count_cells` has divided."""
+    """Return a quantile of the counts, from the result of `count_cells`."""
     passed = np.clip((level - np.cumsum(masses, axis=2) + masses) / np.maximum(masses, _TINY), 0, 1)
     return starts[..., 0] + np.floor(np.sum(passed * widths, axis=2))
 
@@ -70,7 +70,7 @@ class _SingleTarget(Mixture):
 
 @dataclass(frozen=True)
 class SuccessMixture(_SingleTarget):
-    """Each draw is a beta-binomial."""
+    """The distribution of a number of successes: an equal mixture of beta-binomials, one for each draw."""
 
     trials: Components
     shares: Components
@@ -134,9 +134,9 @@ class _Positive(_SingleTarget):
 
 @dataclass(frozen=True)
 class AmountMixture(_Positive):
-    """Each draw is zero, or else log-normal."""
+    """The distribution of an amount that may be zero. In each draw it is zero, or else log-normal."""
 
-    chances: Components  # of more than zero
+    chances: Components  # the probability that the amount is above zero
 
     def draw_moments(self) -> tuple[Components, Components]:
         mean = self.chances * np.exp(self.locations + self.spreads**2 / 2)
@@ -160,7 +160,10 @@ class AmountMixture(_Positive):
 
 @dataclass(frozen=True)
 class LifetimeMixture(_Positive):
-    """Each draw is a Weibull whose hazard has a gamma factor of variance `frailties`. At 1 that is log-logistic."""
+    """The distribution of a lifetime: in each draw, a Weibull whose hazard has a gamma-distributed factor.
+
+    `frailties` is that factor's variance. At 1, the result is log-logistic.
+    """
 
     frailties: Components
 

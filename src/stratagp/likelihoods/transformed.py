@@ -1,4 +1,4 @@
-"""Predictions for skewed targets, which a model sees through a shifted logarithm."""
+"""Predictive distributions for skewed targets, which are modelled through a shifted logarithm."""
 
 from dataclasses import dataclass
 
@@ -38,7 +38,7 @@ class TransformedMixture(Mixture):
         return self.inner.chance_between(self.shifted_log.straighten(low), self.shifted_log.straighten(high))
 
     def overshoot(self, edge: PerOutput, side: int) -> tuple[Components, Components]:
-        """For an edge beyond which the curve is straight, as it is beyond the training targets."""
+        """Return the first two moments of the excess beyond `edge`. The curve must be linear beyond that edge."""
         z = self.shifted_log.straighten(edge)
         (first, second), slope = self.inner.overshoot(z, side), self.shifted_log.slope(z)[:, None]
         return slope * first, slope**2 * second
@@ -53,12 +53,15 @@ class TransformedMixture(Mixture):
         return self.shifted_log.curve(self.inner.sample(count, generator))
 
     def crps(self, y: Cells) -> Cells:
-        """The score at a central point, plus its change from there to y. Only tails need to be integrated that way."""
+        """Return the CRPS, as its value at a central point plus the change from there to y.
+
+        That way, only tail probabilities need to be integrated.
+        """
         centre, variance = self.inner.mean_and_variance()
         scale = np.sqrt(variance)
 
         def tail_integral(end: Cells | float, power: int) -> Cells:
-            """Over the curve's values from the centre outwards, on a grid in z that grows ever coarser."""
+            """Integrate the tail probability to this `power` from the centre outwards, on an ever coarser grid in z."""
             total = np.zeros_like(centre)
             for node, weight in zip(_CRPS_NODES, _CRPS_WEIGHTS, strict=True):
                 point = end * (node + 1) / 2

@@ -1,4 +1,4 @@
-"""Mixtures of normals with unequal weights, and the even mixtures that stand for them."""
+"""Mixtures of normals with unequal weights, and their approximation by mixtures with equal weights."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -29,7 +29,11 @@ class Modes(NamedTuple):
         return mean, np.sum(self.shares * (self.variances + (self.means - mean) ** 2), axis=0)
 
     def as_draws(self, count: int) -> tuple[Draws, Draws]:
-        """The means and variances of an even mixture with the same two moments: its strata, from low to high."""
+        """Return the means and variances of an equal mixture of `count` normals with the same mean and variance.
+
+        The components are sorted by their means and cut into `count` slices of equal probability, each matched by one
+        normal.
+        """
         if count == 1:
             mean, variance = self.mean_and_variance()
             return mean[None], variance[None]

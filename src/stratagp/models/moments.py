@@ -17,7 +17,7 @@ from stratagp.models.deep import DeepGP
 
 
 def _rbf_part(kernel: Kernel) -> RBF:
-    """White noise adds to k(x, x) alone, so it needs no moments of its own."""
+    """Return the RBF part of a kernel. White noise is dropped, since it adds only to k(x, x)."""
     if isinstance(kernel, Sum) and isinstance(kernel.right, White):
         return _rbf_part(kernel.left)
     if isinstance(kernel, Sum) and isinstance(kernel.left, White):
@@ -33,7 +33,7 @@ def _rbf_part(kernel: Kernel) -> RBF:
 def _log_gaussian_bumps(
     mean: Inputs, variance: Inputs, centres: Float[Array, "k width"], widths2: Float[Array, " #width"]
 ) -> Float[Array, "rows k"]:
-    """log E exp(-Σ_d (x_d - centre_d)² / (2 widths2_d)) for x ~ N(mean, variance), as one product."""
+    """Return log E exp(-Σ_d (x_d - centre_d)² / (2 widths2_d)) for x ~ N(mean, variance), by one matrix product."""
     weight = 0.5 / (widths2 + variance)
     offset = jnp.sum(weight * mean**2 + 0.5 * jnp.log1p(variance / widths2), axis=1, keepdims=True)
     left = jnp.concatenate([2 * weight * mean, -weight, -offset], axis=1)
@@ -41,7 +41,7 @@ def _log_gaussian_bumps(
 
 
 def output_moments(layer: GPLayer, mean: Inputs, variance: Inputs) -> tuple[Outputs, Outputs]:
-    """The exact mean and variance of each output, for inputs that are N(mean, diag variance)."""
+    """Return the exact mean and variance of each of the layer's outputs, for inputs that are N(mean, diag variance)."""
     layer, rbf, z = layer.prepare(), _rbf_part(layer.kernel), layer.inducing
     signal, length2, whitener = rbf.variance.value, rbf.lengthscale.value**2, layer.whitener()
     white_mean = layer.posterior.mean
@@ -69,7 +69,7 @@ def output_moments(layer: GPLayer, mean: Inputs, variance: Inputs) -> tuple[Outp
 
 
 class MomentMatchedGP(DeepGP):
-    """A deep GP that draws nothing: each layer's output is replaced by the Gaussian with its moments."""
+    """A deep GP that needs no sampling: each layer's output is replaced by a Gaussian with the same two moments."""
 
     needs_jax = True
 

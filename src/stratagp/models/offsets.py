@@ -13,16 +13,16 @@ from stratagp.models.base import ByDraw
 
 
 class Offsets(Part):
-    """What is added to the members' function. Nothing else sees the monotone inputs, so their directions hold."""
+    """The terms that are added to the members' function. Only these use the monotone inputs, so f stays monotone."""
 
-    visible: Float[np.ndarray, " width"]  # 1, or 0 for a hidden feature
+    visible: Float[np.ndarray, " width"]  # 1 for a feature that the members see, and 0 for one that is hidden from them
     monotone: tuple[Monotone, ...]  # one for each output, if any
-    variance: PerOutput  # of the monotone parts
-    size: tuple[int, ...] = static_field()  # any feature that holds the logarithm of a row's size
+    variance: PerOutput  # the variance of the monotone parts' error
+    size: tuple[int, ...] = static_field()  # the feature, if any, with the log of a row's exposure or trials
     takes_size: bool = static_field(default=False)  # whether the likelihood needs a size, which is 1 by default
-    # The std of the logarithm of each draw's factor on the slopes beyond the training range.
+    # Beyond the training range, each draw multiplies the slopes by a log-normal factor. This is the std of its log.
     tail_std: float = 0.0
-    # Whether the noise may follow the hidden features after all, since a symmetric one moves no mean.
+    # Whether the noise may depend on the hidden features too. Symmetric noise may, since it does not move the mean.
     noise_sees_all: bool = static_field(default=False)
 
     def __call__(self, x: Rows, base_samples: Float[np.ndarray, " draws"]) -> ByDraw:

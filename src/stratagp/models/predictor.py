@@ -23,7 +23,7 @@ from stratagp.likelihoods.mixtures import Mixture
 from stratagp.models.base import Model
 from stratagp.models.predictive import PredictiveDistribution
 
-# A block's largest array. NumPy's must stay in the cache, and a GPU needs much work in each call.
+# The size of a block's largest array. NumPy's must stay in the cache, while a GPU needs much work in each call.
 _FLOATS_PER_BLOCK = {"numpy": 2**18, "cpu": 2**20, "accelerator": 2**25}
 _MOST_BLOCK_ROWS = {"numpy": 2048, "cpu": 512, "accelerator": 8192}
 _MOST_MIXTURE_ROWS, _MOST_MIXTURE_DRAWS = 2048, 16_384
@@ -64,8 +64,8 @@ def _usual_draws(model: Model) -> int:
         return 32
     from stratagp.layers import LatentLayer
 
-    # Latent variables carry the shape of the density, so they need a finer grid than a posterior does.
-    # An image's many patches are costly, and their scatter largely averages out.
+    # Latent variables determine the shape of the density, so they need more draws than the posterior alone does. Images
+    # get fewer, since their many patches are costly and their variation largely averages out.
     return 512 if find_parts(LatentLayer, model) else 8 if model.patches_per_row > 1 else 32
 
 
@@ -121,7 +121,7 @@ class Predictor:
         return row_blocks(len(x), self._block_rows)
 
     def _padded(self, block: np.ndarray) -> np.ndarray:
-        """Compiled code comes in few sizes."""
+        """Pad a block to one of a few fixed numbers of rows, so that JAX compiles few versions of the code."""
         if self.engine != "numpy" and len(block) > 1:
             block = pad_rows(block, min(8, self._block_rows) if len(block) <= 8 else self._block_rows)
         return block.astype(np.float64, copy=False)
@@ -148,7 +148,7 @@ class Predictor:
         return result
 
     def run(self, function: Callable[..., Any], x: Rows, *arguments: object) -> Any:
-        """Return function(model, x, *arguments), block by block. A stand-in that records the work goes in whole."""
+        """Return function(model, x, *arguments), computed in blocks. A symbolic x, as in an export, is passed whole."""
         if not isinstance(x, np.ndarray):
             return function(self.prepared, x, *arguments)
         parts = [self.run_block(function, x[block], *arguments) for block in self._blocks(x)]
@@ -193,11 +193,11 @@ class Predictor:
         return np.concatenate(on_all_cores(lambda rows: self.run(_probabilities, rows, self.base_samples), blocks))
 
     def probability_draws(self, x: Rows) -> Float[np.ndarray, "rows classes draws"]:
-        """The class probabilities under each draw of f. Their spread is the model's uncertainty about them."""
+        """Return the class probabilities under each draw of f. Their spread is the model's uncertainty about them."""
         return self.run(_probability_draws, x, self.base_samples)
 
     def _count_outputs(self, width: int) -> int:
-        """The number of targets, or of a classifier's functions."""
+        """Return the number of targets, or of a classifier's functions."""
         likelihood, mean = self.model.likelihood, self.marginals(np.zeros((1, width)))[0]
         n_latent = likelihood.in_targets(mean[0, :, 0]).size
         counts = range(n_latent if isinstance(likelihood, NumberLikelihood) else 0)
@@ -215,7 +215,7 @@ class Predictor:
         rows = min(
             _MOST_MIXTURE_DRAWS // len(self.base_samples), _MOST_MIXTURE_ROWS // (4 if self.model.block_rows else 1)
         )
-        # A row with a gap is predicted for each of many completions.
+        # Blocks stay small if there are empty cells, since such a row is predicted with many filled-in values.
         has_gaps = len(x) > rows and np.isnan(x).any()
         return row_blocks(len(x), rows if has_gaps else max(rows, self._block_rows))
 

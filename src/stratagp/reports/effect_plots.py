@@ -1,4 +1,4 @@
-"""How the prediction changes with one input."""
+"""Plots how the prediction changes with one input."""
 
 from __future__ import annotations
 
@@ -21,12 +21,15 @@ if TYPE_CHECKING:
 
 _MOST_LINES = 6
 _GRID_POINTS = 80
-# Standardised inputs that vary less than this in some direction obey a rule, such as summing to 1.
+# If the standardised inputs vary less than this in some direction, they obey a constraint, such as summing to 1.
 _LEAST_FREE_VARIANCE = 0.01
 
 
 def _line_through(typical: np.ndarray, x: np.ndarray, numbers: list[int], feature: int) -> np.ndarray:
-    """Rows along which one number varies. Others follow only as far as a linear rule of the data makes them."""
+    """Return rows on a line through `typical` along which one feature varies.
+
+    The other numbers change only as far as a linear constraint in the data requires.
+    """
     direction, place = np.eye(x.shape[1])[feature], numbers.index(feature)
     if 2 * len(numbers) <= len(x):
         variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(x[:, numbers].T)))
@@ -41,7 +44,7 @@ def _line_through(typical: np.ndarray, x: np.ndarray, numbers: list[int], featur
 
 
 def _sweep(assessment: Assessment, column: ColumnEncoder) -> tuple[Any, np.ndarray]:
-    """Values of one column, and the encoded rows that a typical row becomes with each."""
+    """Return values of one column to plot, and the encoded row that a typical row becomes with each."""
     x, features, encoder = assessment.x, list(column.features), assessment.fitted.inputs
     typical = x[np.argmin(np.sum((x - np.median(x, axis=0)) ** 2, axis=1))]
     if column.kind == "category":
@@ -110,7 +113,7 @@ def plot_effect(assessment: Assessment, column: str, ax: Axes | None = None, out
     if isinstance(assessment, ClassAssessment):
         probabilities = fitted.predictor.probabilities(rows)
         lower, upper = np.quantile(fitted.predictor.probability_draws(rows), [0.05, 0.95], axis=2)
-        # One of two classes says it all, and a rare one then gets a scale of its own.
+        # Of two classes only one is drawn, since the other is its complement. A rare class then fills the axis.
         shown = np.argsort(-probabilities.max(axis=0))[:_MOST_LINES]
         for code in [assessment.key_class] if len(assessment.class_names) == 2 else np.sort(shown).tolist():
             # The space keeps Matplotlib from hiding a label that starts with an underscore.

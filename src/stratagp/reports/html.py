@@ -1,4 +1,4 @@
-"""What the pages share. Each is one file that needs nothing else."""
+"""Helpers that all the HTML reports share. Each report is one self-contained file."""
 
 import base64
 import io
@@ -49,7 +49,7 @@ def picture(title: str, caption: str, plot: Callable[..., Any]) -> Picture:
 
 
 def _shown(value: object) -> object:
-    """Text with its control characters spelt out. The template's item markup passes as it is."""
+    """Return text with its control characters escaped. Markup that the template made is passed on unchanged."""
     return value if hasattr(value, "__html__") else printable(str(value))
 
 

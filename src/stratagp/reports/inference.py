@@ -1,4 +1,4 @@
-"""The page on a simulator's parameters: their posterior, and the fit beside the measurements."""
+"""The HTML report on a simulator's parameters: their posterior, and the fit compared with the measurements."""
 
 from __future__ import annotations
 
@@ -46,7 +46,10 @@ def _plot_fit(
 
 
 def fit_plots(found: Inference) -> dict[str, partial[None]]:
-    """For each curve, or else for each target, along the one input that differs between the rows."""
+    """Return a plotting function, by title, for each measured curve or else for each target.
+
+    A target is plotted against the one known input that varies, if there is just one, and else against the row number.
+    """
     measured, names = found.measurements, found.measurements.fitted.targets.names
     means, stds = measured.predicted(found.scores[:_N_SHOWN])
     band = np.quantile(
@@ -68,7 +71,12 @@ def fit_plots(found: Inference) -> dict[str, partial[None]]:
 
 
 def write_inference(found: Inference, path: str | os.PathLike[str]) -> None:
-    """Write one page on the result of `infer_parameters`."""
+    """Write a self-contained HTML page on the result of `infer_parameters`.
+
+    Args:
+        found: the result of `infer_parameters`.
+        path: the file to write.
+    """
     names = found.samples.columns
     fine = Finding("good", "The simulator can explain the measurements.", "They narrow each parameter.")
     write_page(

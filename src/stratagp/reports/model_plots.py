@@ -26,7 +26,7 @@ _GRID_POINTS = 80
 
 
 def leading_columns(assessment: Assessment) -> list[ColumnEncoder]:
-    """The columns that the model uses, most important first."""
+    """Return the columns that the model uses, the most important first."""
     by_name = {column.name: column for column in assessment.fitted.inputs.columns}
     return [by_name[name] for name in assessment.importance if by_name[name].features]
 
@@ -85,7 +85,7 @@ def plot_training(assessment: Assessment, ax: Axes | None = None) -> Axes:
 
 
 def shown_layers(assessment: Assessment) -> list[Layer | Literal["hidden", "last"]]:
-    """The layers in order, as `plot_layer` numbers them. Those of the default model are its first member's."""
+    """Return the layers in order, as `plot_layer` numbers them. For the default model, they are its first member's."""
     if not (model := lead_of(assessment.fitted.model)).only_numpy and isinstance(model, stratagp.models.DeepGP):
         return [*model.hidden, model.signal]
     if not isinstance(model, Stack):
@@ -94,7 +94,7 @@ def shown_layers(assessment: Assessment) -> list[Layer | Literal["hidden", "last
 
 
 def maps_columns(layer: Layer | str) -> bool:
-    """Whether a layer transforms each column on its own."""
+    """Return whether a layer transforms each column on its own."""
     if isinstance(layer, str):
         return False
     from stratagp.layers.columns import ColumnLayer
@@ -118,7 +118,7 @@ def _sparse_layer_means(assessment: Assessment, x: Rows) -> list[Rows]:
 
 
 def _places(assessment: Assessment, index: int) -> dict[int, int]:
-    """Where each encoded feature lies among the inputs of layer `index`."""
+    """Map each encoded feature to its index among the inputs of layer `index`."""
     sources = getattr(shown_layers(assessment)[0], "sources", None) if index else None
     sources = list(range(assessment.x.shape[1])) if sources is None else sources
     return {feature: sources.index(feature) for feature in sources}
@@ -156,7 +156,7 @@ def plot_layer(assessment: Assessment, index: int, ax: Axes | None = None) -> Ax
         return _plot_column_maps(assessment, index, ax)
     x = assessment.x[some_of(np.arange(len(assessment.x)), 1500)] * ~assessment.fitted.hidden_features
     if isinstance(layer, str):
-        # The last layer sees the inputs too, so both are drawn over those.
+        # The default model's last layer sees the inputs too, so both layers are plotted over the inputs.
         inputs, learnt = x, _member_outputs(assessment, layer, x)
     else:
         inputs, outputs = [x, *_sparse_layer_means(assessment, x)][index : index + 2]
@@ -184,7 +184,7 @@ def plot_layer(assessment: Assessment, index: int, ax: Axes | None = None) -> Ax
         ax.plot(places[:, 0], learnt, ".", color=BLUE, markerfacecolor=PALE, markersize=4)
         return ax
     ax = labelled(ax, *names)
-    # A fixed least range, so that a layer that does next to nothing also looks like it.
+    # The colour scale has a minimum range, so that a layer that does almost nothing looks flat.
     reach = max(np.abs(learnt).max(), 0.1)
     colours: dict[str, Any] = {"cmap": "coolwarm", "vmin": -reach, "vmax": reach} if meaning == "shift" else {}
     dots = ax.scatter(places[:, 0], places[:, 1], c=learnt, s=12, linewidths=0, rasterized=True, **colours)

@@ -1,4 +1,4 @@
-"""Scores from sums, which add up over the pieces of a table."""
+"""Computes scores from sums, so that a large table can be scored piece by piece."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ def added(totals: Totals, more: Totals) -> Totals:
 
 
 def _error_scores(totals: Totals, outputs: int | slice) -> Scores:
-    """Limits have no error, so the RMSE leaves them out, and then says how many cells it has used."""
+    """Return the RMSE and the coverage. The RMSE leaves out censored cells, and then reports how many it used."""
     cells, exact, squares, covered = (
         totals[name][outputs].sum() for name in ("cells", "exact_cells", "squared_errors", "covered")
     )
@@ -28,7 +28,10 @@ def _error_scores(totals: Totals, outputs: int | slice) -> Scores:
 
 
 def level_survival(totals: Totals) -> Shaped[np.ndarray, " levels"]:
-    """Kaplan–Meier's share of lifetimes beyond each level of their own predictions. Where all are lost, it is even."""
+    """Return the Kaplan–Meier estimate of the share of lifetimes whose predicted CDF value exceeds each level.
+
+    Beyond the last level that any unit reached, it falls linearly to zero.
+    """
     failed, running = totals["failed_by_level"], totals["running_by_level"]
     survival, last = kaplan_meier(failed, running), np.flatnonzero(failed + running)[-1]
     survival[last:] = survival[last] * np.linspace(1, 0, len(survival) - last)
@@ -42,7 +45,7 @@ def _lifetime_scores(totals: Totals) -> Scores:
         "n_failed": int(failed.sum()),
         **({"concordance": float(totals["concordant"] / totals["pairs"])} if totals["pairs"] else {}),
         "coverage_90": float(survival[low - 1] - survival[high - 1]),
-        # The others were still running inside their intervals, and count as Kaplan–Meier's estimate has it.
+        # The other units were still running before their intervals ended. Kaplan–Meier's estimate allows for them.
         "coverage_90_n_rows": int(failed.sum() + running[high:].sum()),
     }
 
@@ -58,11 +61,14 @@ def _ranking_scores(own: np.ndarray, others: np.ndarray, n_recalled: int) -> Sco
 
 
 def _class_scores(totals: Totals, names: Sequence[str]) -> tuple[Scores, dict[str, Scores]]:
-    """With two classes, the pooled ranking scores are the rarer one's. With more, they are the mean over them."""
+    """Return the pooled scores and each class's.
+
+    A pooled ranking score is that of the rarer of two classes, or the mean over more.
+    """
     n_rows, counts, gaps = totals["rows"], totals["own"].sum(axis=1), np.abs(totals["right"] - totals["confidence"])
     scores = {"accuracy": float(totals["recalled"].sum() / n_rows), "ece": float(gaps.sum() / n_rows)}
     if "at_stake" in totals:
-        # For each class, this is what missing all its rows would cost. The best constant avoids the largest of them.
+        # `at_stake` is the cost of missing all rows of each class. The best constant prediction avoids the largest one.
         at_stake, recall = totals["at_stake"], totals["recalled"] / np.maximum(counts, 1)
         scores["mean_cost"] = float(at_stake @ (1 - recall) / n_rows)
         scores["constant_cost"] = float((at_stake.sum() - at_stake.max()) / n_rows)
@@ -76,7 +82,7 @@ def _class_scores(totals: Totals, names: Sequence[str]) -> tuple[Scores, dict[st
 
 
 def scores_from(totals: Totals, targets: TargetEncoder) -> tuple[Scores, dict[str, dict[str, Scores]]]:
-    """The pooled scores, and those of each of several "targets" or "classes"."""
+    """Return the pooled scores, and a dict with the scores of each target or class under "targets" or "classes"."""
     n_rows = int(totals["rows"])
     scores = {"n_rows": n_rows, "log_likelihood": float(totals["log_probs"] / n_rows)}
     if isinstance(targets, Labels):

@@ -10,7 +10,7 @@ from stratagp.fitted.contributions import Explainer
 from stratagp.reports.assessment import Assessment, ClassAssessment, NumberAssessment
 from stratagp.reports.model_plots import leading_columns
 
-# Positions among the judged rows, a header, and the cells.
+# The rows' indices among the assessed rows, the table's header, and its cells.
 Surprises = tuple[np.ndarray, list[str], list[list[str]]]
 _MOST_ROWS, _MOST_EXPLAINED_COLUMNS = 10, 200
 
@@ -41,7 +41,7 @@ def _of_numbers(assessment: NumberAssessment) -> Surprises:
     cells = []
     for row, lower, upper in zip(rows, *assessment.interval(rows), strict=True):
         output = tails[row].argmin()
-        # As many digits as the interval's width can vouch for.
+        # Round to three significant digits of the interval's width.
         digits = 2 - int(np.floor(np.log10(abs(upper[output] - lower[output]) or 1)))
         mean, low, high = (_amount(round(float(each[output]), digits)) for each in (assessment.mean[row], lower, upper))
         cells.append(

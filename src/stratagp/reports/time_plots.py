@@ -53,7 +53,7 @@ def plot_survival(assessment: LifetimeAssessment, ax: Axes | None = None) -> Axe
 
 
 def clock_of(fitted: FittedModel) -> ColumnEncoder | None:
-    """The input that holds the time, if the model was fitted with one."""
+    """Return the input column that holds the time, or None if the model was fitted without one."""
     times = fitted.known_rows.times[:1] if fitted.known_rows else ()
     return next(
         (each for each in fitted.inputs.columns if each.kind != "category" and set(times) & set(each.features)), None
@@ -61,7 +61,7 @@ def clock_of(fitted: FittedModel) -> ColumnEncoder | None:
 
 
 def _by_time(column: ColumnEncoder, x: Rows, *cells: np.ndarray) -> list[Any]:
-    """The distinct times, and the mean of the rows at each."""
+    """Return the distinct times, and for each array in `cells` its mean at each time."""
     times, places = np.unique(column.values_of(x[:, column.features]), return_inverse=True)
     means = [np.bincount(places, each) / np.bincount(places) for each in cells]
     return [times.astype("datetime64[s]") if column.clock == "date" else times, *means]

@@ -1,4 +1,4 @@
-"""Whether to trust a model, in plain words."""
+"""The report's findings, which say in plain words whether a model can be trusted."""
 
 from typing import Literal, NamedTuple
 
@@ -47,7 +47,7 @@ def _interval_finding(coverage: float, n_rows: int, name: str) -> Finding:
     detail = f"The 90% interval holds {coverage:.1%} of the {n_rows:,} values of {name}."
     if n_rows < FEWEST_JUDGED_ROWS:
         return Finding("unsure", "There are too few rows to judge the intervals.", detail)
-    # Within three points, or within what chance allows.
+    # The coverage may be off by three percentage points, or by two standard errors if that is more.
     if abs(coverage - 0.9) <= max(0.03, 2 * np.sqrt(0.09 / n_rows)):
         return Finding("good", "The intervals hold.", detail)
     if coverage < 0.9:

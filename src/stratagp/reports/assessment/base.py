@@ -1,4 +1,4 @@
-"""What judging numbers and judging classes have in common."""
+"""The parts that the assessments of regressors and of classifiers share."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ class LevelCoverage(NamedTuple):
     level: str
     n_rows: int
     coverage: float
-    misses: bool  # whether it lies further below that of all rows than chance explains
+    misses: bool  # whether the coverage is further below that of all rows than chance explains
 
 
 class Assessment(ABC):
@@ -38,7 +38,7 @@ class Assessment(ABC):
         rows: the positions in X of the rows that are judged, of shape (rows,).
     """
 
-    # If set, each row is judged by what was predicted for it while it was left out, at this place in `HeldOut`.
+    # If set, rows are judged by their held-out predictions, and this has each row's index in `HeldOut`.
     held_out_places: Int[np.ndarray, " rows"] | None = None
 
     def __init__(self, model: SavedModel, X: Any, x: np.ndarray, has_target: np.ndarray, most_rows: int | None) -> None:
@@ -84,7 +84,7 @@ class Assessment(ABC):
 
     @property
     def share_seen(self) -> float | None:
-        """The share of the rows whose inputs were in the training table, if that can be told."""
+        """The share of the rows whose inputs were in the training table, or None if that is unknown."""
         return self.training.marks.share_seen(self.x)
 
     @property

@@ -1,4 +1,4 @@
-"""A model of lifetimes beside units of which some were still running."""
+"""Assesses a model of lifetimes on units of which some were still running."""
 
 import numpy as np
 
@@ -17,7 +17,11 @@ class LifetimeAssessment(NumberAssessment):
         return self.censoring[:, 0] > 0
 
     def _by_level(self) -> Totals:
-        """If the model is right, the levels of the whole lifetimes are even, and these are censored ones."""
+        """Return histograms of the predicted CDF at each unit's time, for the failed and for the running units.
+
+        If the model is right, the CDF at the true lifetimes is uniform. A running unit gives a lower limit for its
+        value.
+        """
         levels = np.where(self.is_running, self._summaries.start[:, 0], self.levels[:, 0])
         bins = np.minimum((levels * _N_LEVELS).astype(int), _N_LEVELS - 1)
         failed, running = (np.bincount(bins, own, _N_LEVELS) for own in (~self.is_running, self.is_running))
@@ -30,13 +34,13 @@ class LifetimeAssessment(NumberAssessment):
         )
 
     def observed_survival(self, rows: np.ndarray) -> tuple[Column, Column]:
-        """Kaplan–Meier's curve of some rows: times from zero on, and the share that lasts beyond each."""
+        """Return the Kaplan–Meier curve of some rows: times from zero on, and the share that survives each."""
         times, places = np.unique(self.y[rows, 0], return_inverse=True)
         failed, running = (np.bincount(places, own[rows]) for own in (~self.is_running, self.is_running))
         return np.r_[0, times], np.r_[1, kaplan_meier(failed, running)]
 
     def failures(self) -> tuple[int, float]:
-        """How many units failed, and how many the model expects in the times for which they were watched."""
+        """Return how many units failed, and how many failures the model expects while the units were observed."""
         return int(np.sum(~self.is_running)), float(-np.log1p(-self._summaries.start.clip(0, 1 - 1e-9)).sum())
 
     def totals(self) -> Totals:

@@ -1,4 +1,4 @@
-"""A regressor beside rows whose targets are known."""
+"""Assesses a regressor on rows whose targets are known."""
 
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,18 +14,21 @@ from stratagp.models import PredictiveDistribution
 from stratagp.reports.assessment.base import Assessment, warn_of_missing
 from stratagp.reports.scores import Totals
 
-_HAIR = 1e-9  # in standard deviations
+_HAIR = 1e-9  # a tiny step below a limit, in standard deviations
 
 
 class _Summaries(NamedTuple):
     mean: Cells
-    start: Cells  # of the target's stretch of the cdf
+    start: Cells  # the predicted CDF just below each target, and `end` at it. See `_stretches`
     end: Cells
     log_probs: Float[np.ndarray, " rows"]
 
 
 class NumberAssessment(Assessment):
-    """Arrays here are (rows, outputs), also for one target."""
+    """A regressor's predictions for rows whose targets are known, as `assess` returns them.
+
+    Its arrays have the shape (rows, outputs), even for one target.
+    """
 
     def __init__(self, model: SavedModel, X: Any, y: Any, most_rows: int | None = None, event: Any = None) -> None:
         fitted = model.fitted
@@ -44,7 +47,7 @@ class NumberAssessment(Assessment):
 
     @property
     def is_of_training_rows(self) -> bool:
-        """A new batch may repeat the training inputs, but not their results."""
+        """Whether these are the training rows. Targets are compared too, since a new batch may repeat the inputs."""
         if (kept := self.training.coreset) is None or kept.n_left_out:
             return super().is_of_training_rows
         # In float32, so that a result still matches after a trip through a text file.
@@ -53,11 +56,14 @@ class NumberAssessment(Assessment):
 
     @property
     def exact(self) -> Cells:
-        """The targets, without those that are only limits."""
+        """The targets, with NaN for those that are only limits."""
         return Measurements(self.y, self.censoring).exact
 
     def _stretches(self, block: PredictiveDistribution, rows: slice) -> tuple[Cells, Cells]:
-        """The part of the cdf that each target takes up. That is a point, but for counts, limits and piles."""
+        """Return the ends of the range of predicted CDF values that each target covers.
+
+        They are equal for an exact value, and differ for counts, rounded values, limits, and values on a bound.
+        """
         y, sides, bounds = self.y[rows], self.censoring[rows], self.fitted.numbers.scale.bounds
         below = block.cdf(y).reshape(y.shape)
         if type(self.fitted.targets) is Counts:
@@ -94,9 +100,9 @@ class NumberAssessment(Assessment):
 
     @property
     def levels(self) -> Cells:
-        """Where each target fell in its predicted distribution, from 0 to 1.
+        """The predicted CDF at each target, which is uniform from 0 to 1 if the model is right.
 
-        For one that takes up a stretch, this is a random point in it, which is uniform if the model is right.
+        A target that covers a range of CDF values, as a count does, gets a random point in that range.
         """
         _, start, end, _ = self._summaries
         return start + np.random.default_rng(0).random(start.shape) * (end - start)
@@ -111,7 +117,7 @@ class NumberAssessment(Assessment):
         return self._summaries.log_probs
 
     def interval(self, rows: Int[np.ndarray, " some"]) -> tuple[Float[np.ndarray, "some outputs"], ...]:
-        """The 90% interval at some of the rows."""
+        """Return the lower and the upper ends of the 90% intervals of some of the rows."""
         return tuple(end.reshape(len(rows), -1) for end in self.distribution_at(rows).interval(0.9))
 
     def distribution_at(self, rows: Int[np.ndarray, " some"]) -> PredictiveDistribution:
@@ -128,7 +134,7 @@ class NumberAssessment(Assessment):
         return float(np.sqrt(np.nanmean(self.errors(predicted)[:, output] ** 2)))
 
     def errors(self, predicted: float | Cells | None = None) -> Cells:
-        """An angle's is the shorter way round."""
+        """Return the observed minus the predicted values. An angle's error is measured the shorter way round."""
         return self.fitted.numbers.scale.nearest(self.exact - (self.mean if predicted is None else predicted), 0)
 
     @property
@@ -137,11 +143,11 @@ class NumberAssessment(Assessment):
 
     @property
     def outputs(self) -> list[int]:
-        """The targets that have at least one value here."""
+        """The indices of the targets that have at least one value in these rows."""
         return np.flatnonzero(~np.isnan(self.y).all(axis=0)).tolist()
 
     def some_outputs(self, most: int) -> list[int]:
-        """Evenly spread, as along a curve."""
+        """Return up to `most` of the `outputs`, evenly spaced, as suits the points of a curve."""
         outputs = self.outputs
         return [outputs[round(place)] for place in np.linspace(0, len(outputs) - 1, min(most, len(outputs)))]
 
