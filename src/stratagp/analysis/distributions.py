@@ -1,4 +1,4 @@
-"""From the distributions that a user gives for a model's inputs to its encoded rows."""
+"""Samples a model's encoded rows from the distributions that a user gives for its inputs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -58,7 +58,10 @@ def row_at(scores: Column, rows: Rows) -> Rows:
 
 
 def features_at(scores: Column, column: ColumnEncoder, form: Any, fitted: FittedModel) -> Rows:
-    """Return a column's features at the scores. With no `form`, it varies as it did in training."""
+    """Return a column's features at standard normal scores.
+
+    `form` is its distribution, or None for its training one.
+    """
     if form is None:
         known = fitted.compared_rows.rows[:, column.features]
         return row_at(scores, known[np.argsort(known[:, 0])])
@@ -66,7 +69,7 @@ def features_at(scores: Column, column: ColumnEncoder, form: Any, fitted: Fitted
 
 
 class Factor(NamedTuple):
-    """What one score decides: an input, or several that are drawn together."""
+    """An input, or a set of inputs that are sampled together, as a function of one standard normal score."""
 
     name: str
     features: list[int]

@@ -1,4 +1,4 @@
-"""From frames to the matrices that a model sees. Nothing here imports JAX."""
+"""Converts frames to the matrices that a model sees. Nothing here imports JAX."""
 
 from stratagp.encoding.columns import ColumnEncoder
 from stratagp.encoding.frames import as_frame

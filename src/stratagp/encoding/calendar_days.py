@@ -44,12 +44,12 @@ class Calendar(NamedTuple):
 
     @property
     def weekday(self) -> Column:
-        """From 0 for Monday to 6 for Sunday."""
+        """The day of the week, from 0 for Monday to 6 for Sunday."""
         return (self.day - _FIRST_MONDAY) % 7
 
     @property
     def place_in_month(self) -> Column:
-        """From -1 on the month's first day to 1 on its last."""
+        """The day's position in its month, from -1 on the first day to 1 on the last."""
         return 2 * (self.day - self.month_start) / (self.month_end - self.month_start) - 1
 
 

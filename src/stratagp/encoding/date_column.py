@@ -22,10 +22,10 @@ _PHASES = {"day": 24, "week": 7, "year": 12}
 
 @dataclass(frozen=True)
 class DateColumn(ColumnEncoder):
-    """Encodes a time as a trend, a sine and a cosine for each of `cycles`, and what the calendar explains.
+    """Encodes a time as a trend, a sine and a cosine for each of `cycles`, and any calendar features.
 
-    That is an indicator for each of `special_days`, and perhaps the day's place in its month. If training had empty
-    cells, a last indicator marks those.
+    Those are an indicator for each of `special_days`, and perhaps the day's position in its month. If training had
+    empty cells, a last indicator marks them.
     """
 
     name: str

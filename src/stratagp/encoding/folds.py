@@ -17,7 +17,7 @@ class Fold(NamedTuple):
     test: Bool[np.ndarray, " rows"]
 
     def with_tested(self, most_rows: int, seed: int) -> "Fold":
-        """Return the fold with at most so many of its test rows, chosen at random."""
+        """Return the fold with at most `most_rows` of its test rows, chosen at random."""
         test = np.zeros_like(self.test)
         test[np.random.default_rng(seed).permutation(np.flatnonzero(self.test))[:most_rows]] = True
         return Fold(self.train, test)

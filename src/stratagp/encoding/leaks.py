@@ -13,7 +13,7 @@ _MAX_TERMS = 100
 
 
 def find_leaks(frame: pl.DataFrame, target: str) -> list[str]:
-    """Return a message for each column, or weighted sum of columns, that all but fixes the target."""
+    """Return a message for each column, or weighted sum of columns, that almost determines the target."""
     # Numbered, because Polars takes a name such as "*" for a pattern.
     titles = {str(place): name for place, name in enumerate(frame.columns)}
     key = str(frame.columns.index(target))

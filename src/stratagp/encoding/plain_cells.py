@@ -27,7 +27,7 @@ def encoded_cells(columns: Sequence[Any], cells: Rows, places: Mapping[str, int]
     Returns:
         The rows' features, with NaN for a gap.
     """
-    # These go together, since a row's time goes by the number of operations.
+    # Plain numbers are encoded together, since the time for one row depends on the number of array operations.
     is_plain = [
         each.kind == "number" and each.width == 1 and not each.outliers and each.name not in given for each in columns
     ]

@@ -25,7 +25,7 @@ class TargetScale:
 
     centre: PerOutput
     scale: PerOutput
-    # The mean of the known noise variances in training, which predictions assume unless they are told.
+    # The mean of the known noise variances in training. Predictions assume it unless `noise_std` is given.
     usual_known_variance: PerOutput
     shifted_log: ShiftedLog | None = None
     bounds: Bounds | None = None

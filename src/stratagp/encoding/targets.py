@@ -145,7 +145,7 @@ class Lifetimes(Numbers):
     def fit(cls, data: Dataset) -> Self:
         if not len(positive := data.targets[data.targets > 0]):
             raise InputError(f"Lifetimes must be above zero, and none in {data.target_names[0]!r} is.")
-        # Rounded down to a power of two, so that it is no row's own.
+        # It is rounded down to a power of two, so that the model does not store a row's own value.
         shortest = float(2 ** np.floor(np.log2(positive.min())))
         return cls(data.target_names, TargetScale.shifted(np.zeros(1)), shortest, data.event_column)
 

@@ -52,7 +52,7 @@ class GPEstimator(Fitter, BaseEstimator):
         return self.get_params(deep=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds what the model file does, so the training rows stay behind unless the model holds them."""
+        """Pickle what a model file holds, which leaves out the kept training rows."""
         state = dict(super().__getstate__())
         state.pop("_worked_out", None)
         if self.__sklearn_is_fitted__() and not self.fitted_.holds_rows:
@@ -60,7 +60,7 @@ class GPEstimator(Fitter, BaseEstimator):
         return state
 
     def __copy__(self) -> Self:
-        """A copy stays in the process, so unlike a pickle it keeps the training rows."""
+        """Return a shallow copy. Unlike a pickle, it keeps the training rows, since it stays in the process."""
         duplicate = object.__new__(type(self))
         duplicate.__dict__.update(vars(self))
         return duplicate

@@ -13,9 +13,9 @@ from stratagp.export.symbol import RECORDERS, Symbol, integers
 
 Body = Callable[..., Sequence[Any]]
 
-# A block has at most so many rows, and its largest array so many cells.
+# The most rows in a block, and the most cells in its largest array.
 _MOST_BLOCK_ROWS, _MOST_BLOCK_CELLS = 1024, 2**21
-# A block takes about as long as this share of its rows do one by one.
+# A whole block takes about as long as this share of its rows would take one by one.
 _LEAST_FILLED = 0.09
 _TRIAL_ROWS = 37  # a prime, by which the axis for the rows can be told from others
 
@@ -53,7 +53,10 @@ RECORDERS[corrected] = _corrected
 
 
 def loop(step: Body, state: Sequence[Symbol], most_steps: int) -> list[Symbol]:
-    """`step` takes its number and the state, and returns whether to go on and the next state."""
+    """Record a loop over the `state`.
+
+    `step` takes its number and the state, and returns whether to go on and the next state.
+    """
     graph, examples, yes = state[0].graph, [value.example for value in state], np.array(True)
     body = _body(graph, lambda number, _, *state: step(number, *state), integers(0), yes, *examples)[0]
     names = graph.add(
@@ -89,10 +92,11 @@ def _block_rows(matrix: Symbol, of_block: Body) -> int:
 
 
 def for_all_rows(matrix: Symbol, of_row: Body, of_block: Body | None) -> list[Symbol]:
-    """Return the results for a matrix with any number of rows, whose example has one.
+    """Record predictions for a matrix with any number of rows, although its example array has one.
 
-    A recorded function has fixed shapes. Many rows go through any `of_block`, whose last result marks those that it
-    cannot predict. These, or all of a few rows, go through `of_row` one by one. Memory does not grow with their number.
+    A recorded function has fixed shapes. So many rows go in blocks through `of_block`, if there is one, whose last
+    result marks the rows that it cannot predict. Those rows, or all if there are few, go through `of_row` one by one.
+    Memory does not grow with their number.
     """
     graph, zero, one = matrix.graph, integers(0), integers(1)
     [shape] = graph.add("Shape", matrix.name, end=1)

@@ -41,7 +41,7 @@ def with_recorded_members(graph: Graph, committee: Committee) -> Committee:
     """Return a prepared committee that can predict for symbols."""
 
     def recorded(members: ReadyMembers) -> _Members:
-        # These are most of the file. The rough kernel that sees them is well conditioned, and bears float32.
+        # These arrays are most of the file. The kernel that uses them is well conditioned, so float32 is enough.
         steps = members.experts.shared_steps.astype(np.float32)
         stored: Any = Symbol(graph, graph.constant(steps), steps)
         experts = members.experts._replace(shared_steps=stored)

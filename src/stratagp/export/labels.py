@@ -21,7 +21,7 @@ def _joined(graph: Graph, first: str | np.ndarray, *others: str | np.ndarray) ->
 
 
 def _part(graph: Graph, texts: str, delimiter: str, place: int) -> str:
-    """What lies before the first delimiter in each text, or for `place` 1 after it."""
+    """Return the part of each text before the first delimiter, or after it if `place` is 1."""
     parts, _ = graph.add("StringSplit", texts, outputs=2, delimiter=delimiter, maxsplit=1)
     return graph.add("Gather", parts, integers(place), axis=1)[0]
 
@@ -54,7 +54,7 @@ def _less_padded(graph: Graph, texts: str) -> str:
 
 
 def stripped(graph: Graph, texts: str) -> str:
-    """The texts without padding, and with ordinary spaces. If all are tidy already, this costs one search of each."""
+    """Return the texts without padding, and with ordinary spaces. If all are tidy, this costs one search of each."""
     # One more text gives each split a column, even if there are no rows.
     [longer] = graph.add("Concat", texts, np.array(["."], object), axis=0)
     with graph.nested():

@@ -39,7 +39,7 @@ _ROUNDING = 1e-4
 
 
 def _obstacle(fitted: FittedModel) -> object | None:
-    """The first part of the model that cannot be exported."""
+    """Return the first part of the model that cannot be exported, or None."""
     model = fitted.model
     if not (model.only_numpy or type(model) is DeepGP):
         return model
@@ -47,7 +47,10 @@ def _obstacle(fitted: FittedModel) -> object | None:
 
 
 def _input(graph: Graph, column: ColumnEncoder, outputs: tuple[str, ...]) -> tuple[ValueInfoProto, str]:
-    """A column's description, and its cells as a matrix of one column. A category's are the numbers of its levels."""
+    """Declare a graph input for a column, and return it with its cells as a matrix of one column.
+
+    A category's labels are converted to the indices of their levels.
+    """
     name = cells = column.name
     if name in outputs or not name:
         name = cells = f"input_{name}"
@@ -116,7 +119,7 @@ class _Outputs:
             low, high = np.transpose([self.ranges.get(column.name, [-np.inf, np.inf]) for column in self.columns])
             room = _ROUNDING * np.array([column.scale for column in self.columns])
             is_outside = (cells < low - room) | (cells > high + room)
-            # A code for an empty cell, such as -999, is no value. Each turn has one code of each column.
+            # A code for an empty cell, such as -999, is not out of range. Each pass checks one code of each column.
             for codes in zip_longest(*(getattr(column, "codes", ()) for column in self.columns), fillvalue=np.nan):
                 is_outside = is_outside & ~(cells == np.array(codes))
             results.append(~np.any(is_outside, axis=1))
@@ -180,7 +183,7 @@ def write_onnx(fitted: FittedModel, path: str | os.PathLike[str], level: float, 
     inputs, cells = zip(*(_input(graph, column, taken) for column in outputs.columns), strict=True)
     matrix = Symbol(graph, graph.add("Concat", *cells, axis=1)[0], np.zeros((1, len(cells))))
     with np.errstate(all="ignore"):
-        # A row's slopes are a block of their own.
+        # Slopes are computed row by row, since one row's differences already form a block.
         results = for_all_rows(matrix, outputs.of_row, None if slopes else outputs.of_block)
     ends = [_label(graph, fitted.labels, results[0])] if classifies else []
     for name, result in zip(outputs.names, results, strict=True):

@@ -49,7 +49,7 @@ class _Mixture(NormalMixture):
 @dataclass(frozen=True)
 class _Counts(CountMixture):
     def quantile(self, level: float) -> Any:
-        """A graph has no incomplete beta function, so it adds up probabilities: singly, and further up in cells."""
+        """Return a quantile by summing the counts' probabilities, since ONNX has no incomplete beta function."""
         cells = count_cells(self, self._log_masses, np.sqrt(level / (1 - level)), np.inf, _COUNT_CELLS)
         return quantile_of_cells(*cells, level)
 

@@ -16,15 +16,15 @@ from stratagp.encoding.cells import as_labels
 from stratagp.encoding.columns import LeftOut, is_more_common
 from stratagp.encoding.values import number_values
 
-# What may happen by chance in a row or two draws a warning only if this share of the rows has it.
+# A change that could affect a row or two by chance gives a warning only if this share of the rows has it.
 LEAST_WARNED_SHARE = 0.1
 _FEWEST_COMPARED_ROWS, _MOST_COMPARED_ROWS, _MOST_CONSTANTS = 8, 512, 30
 
 
 class Change(NamedTuple):
     column: str
-    rows: Bool[np.ndarray, " rows"]  # that show it
-    description: str  # goes on from the column's name. It is empty if only whole rows are unusual
+    rows: Bool[np.ndarray, " rows"]  # a mask of the rows that show the change
+    description: str  # the text that follows the column's name. It is empty if only whole rows are unusual
 
 
 def _span(values: Column) -> str:
@@ -40,7 +40,7 @@ def _filled_values(column: ColumnEncoder, x: Rows) -> Column:
 def _is_out_of_range(values: Column, usual: Column, low: float, high: float, scale: float) -> Bool[np.ndarray, " rows"]:
     """Whether each value lies further outside the training range than the column's own tails can account for."""
     inner_low, median, inner_high = np.quantile(usual, [0.1, 0.5, 0.9])
-    # No side counts as very short, or a pile at one end would leave no room there.
+    # Each tail has a minimum length, or many equal values at one end would leave no tolerance there.
     tails = np.maximum([median - low, high - median], max((high - low) / 5, scale / 3))
     lengths = np.where(values < median, (median - values) / tails[0], (values - median) / tails[1])
     # The further a tail reached beyond the bulk of the rows, the further it may yet go.
@@ -107,7 +107,7 @@ def other_units(x: Rows, known: Rows, columns: Sequence[ColumnEncoder]) -> list[
 def broken_constants(X: Any, inputs: InputEncoder) -> list[Change]:
     """Return the columns that had a single value in training, and often have another now. The model ignores them."""
     constants = [column for column in inputs.columns if isinstance(column, LeftOut) and column.value is not None]
-    # Among very many, as in a table of rare flags, most new rows would have one.
+    # With very many constant columns, such as rare flags, most new rows would break one, so none is reported.
     if not 0 < len(constants) <= _MOST_CONSTANTS:
         return []
     (cells, places), changes = inputs.locate(X, ()), []

@@ -47,10 +47,10 @@ def _members(fitted: FittedModel) -> list[FittedModel]:
 
 
 class _Paths:
-    """Ways from some baseline rows to any other row, on which the columns take that row's values one at a time.
+    """Paths from some baseline rows to a row to be explained, on which the columns take its values one at a time.
 
-    Each baseline is left in a random order of the columns and in its reverse, which is exact for the effects of one
-    or two columns.
+    Each baseline has two paths, a random order of the columns and its reverse. That is exact for effects that involve
+    one or two columns.
     """
 
     def __init__(self, model: FittedModel, baselines: Rows, generator: np.random.Generator) -> None:
@@ -119,7 +119,7 @@ class Explainer:
 
     @cached_property
     def _representatives(self) -> Rows:
-        """Rows in an order in which the first few, however many, are most like all training rows."""
+        """Rows in an order such that the first k, for any k, represent the training rows well."""
         return self._known[representative_rows(self._known, _PREDICTIONS_PER_ROW)]
 
     @cached_property
@@ -143,7 +143,8 @@ class Explainer:
         """Return the contribution of each training column to every target's mean, or to every class's probability."""
         contributions = np.zeros((len(x), len(self.average), len(self.fitted.inputs.columns)))
         if self._used:
-            # True contributions average to nothing over the training rows, which removes most of the baselines' error.
+            # True contributions average to zero over the training rows. Enforcing that removes most of the sampling
+            # error.
             found = self._from_baselines(x) - self._of_reference_rows.mean(axis=0)
             left = self.fitted.latent_scale.nearest(self.fitted.means(x) - self.average - found.sum(axis=2), 0)
             sizes = self._of_reference_rows.std(axis=0) + 1e-300

@@ -22,9 +22,9 @@ from stratagp.models import Predictor
 from stratagp.models.collapsed import CollapsedGP
 from stratagp.models.predictive import in_units, shaped, summary
 
-# A Jacobian takes a copy of the row for each input, and so many at a time.
+# A Jacobian needs a copy of the row for each input. This many are computed at a time.
 _MOST_DIRECTIONS = 16
-# Of central differences, in standard deviations of an input.
+# The step of central differences, in standard deviations of an input.
 _STEP = 1e-4
 
 

@@ -25,7 +25,7 @@ def over_completions(completed: Mixture, n_rows: int) -> Mixture:
     for name, part in parts.items():
         shape = (n_rows * N_COMPLETIONS, part.shape[1], n_draws, *part.shape[3:])
         each = np.broadcast_to(part, shape).reshape(n_rows, N_COMPLETIONS, *shape[1:])
-        # Shifted in each turn, so that like completions do not all get the same draw.
+        # The index is shifted in each round, so that similar completions do not all get the same draw.
         parts[name] = np.moveaxis(each[:, draws % N_COMPLETIONS, :, (draws + draws // n_draws) % n_draws], 0, 2)
     return replace(completed, **parts)  # type: ignore[type-var]
 

@@ -1,4 +1,4 @@
-"""Points like the training inputs, which tell how new a row is, and what an empty cell is likely to hold."""
+"""Synthetic points like the training inputs, used to measure how new a row is and to fill its empty cells."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -51,7 +51,7 @@ def _remoteness(x: Rows, known: Rows, skipped: int = 0) -> Float[np.ndarray, " r
 def _stand_ins(
     rows: Rows, categories: Sequence[range], count: int, seed: int
 ) -> tuple[Rows, Float[np.ndarray, " some"]]:
-    """Return pseudo-inputs for the rows, and how remote rows are from pseudo-inputs that were made without them."""
+    """Return pseudo-inputs for the rows, and the cross-validated distances from rows to pseudo-inputs."""
     count, size = min(count, max(2 * len(rows), _FEWEST_ROWS)), min(-(-len(rows) // _N_FOLDS), _JUDGED_ROWS)
 
     def like(rows: Rows) -> Rows:
@@ -70,8 +70,8 @@ class KnownRows:
     remoteness: Float[np.ndarray, " some"]  # of some training rows from those points, in rising order
     extent: Float[np.ndarray, "2 width"]  # the least and the greatest value of each feature
     times: tuple[int, ...] = ()  # the features in which later rows are expected to differ
-    # Where training had empty cells. For each feature: its column's last feature, which shows whether the cell is
-    # empty, and the value that it then has. And the most empty cells in any training row.
+    # How empty cells were marked in training. `mark_features` has, for each feature, the index of its column's
+    # indicator, and `mark_values` the indicator's value in an empty cell. `most_marks` is the most in any training row.
     mark_features: Int[np.ndarray, " width"] | None = None
     mark_values: Float[np.ndarray, " width"] | None = None
     most_marks: int = 0
@@ -100,9 +100,9 @@ class KnownRows:
         return replace(self, mark_features=features, mark_values=values, most_marks=most_marks)
 
     def with_gaps(self, x: Rows) -> Rows:
-        """Put NaN in the empty cells of each row that is emptier than any training row, so that they are filled in.
+        """Put NaN in the empty cells of each row that has more than any training row, so that they are filled in.
 
-        The model has learnt what one or two marks of an empty cell mean, but could only guess at many together.
+        The model has learnt what a few empty cells mean, but not many together.
         """
         if self.mark_features is None:
             return x

@@ -62,7 +62,7 @@ def open_model(path: str | os.PathLike[str], reads_rows: bool) -> SavedModel:
     """Read a model file, and with `reads_rows` any rows file beside it."""
     saved, pair = _read(path, reads_rows), FilePair(path)
     if reads_rows and (pair.is_being_saved or saved.rows.problem):
-        # A save is under way, has just ended, or was killed. In a read-only folder the first reading stands.
+        # A save may be under way, so read again under its lock. If the folder is read-only, keep the first reading.
         with suppress(OSError), pair.locked():
             return _read(path, reads_rows)
     return saved

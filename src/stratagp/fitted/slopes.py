@@ -18,8 +18,8 @@ _STEP = 1e-4
 class Steps(NamedTuple):
     """The steps of central differences, in each column that the model uses."""
 
-    moves: Float[np.ndarray, "used width"]  # of an encoded row, to either side
-    widths: Float[np.ndarray, " used"]  # from one side to the other, in the user's units. NaN if it is no number
+    moves: Float[np.ndarray, "used width"]  # the change in an encoded row, to either side
+    widths: Float[np.ndarray, " used"]  # the whole step in the user's units, or NaN for a column that is not numeric
 
     @classmethod
     def of(cls, inputs: InputEncoder) -> Self:

@@ -134,7 +134,7 @@ def _of_targets(fitted: FittedModel) -> list[str]:
 
 
 def _told(fitted: FittedModel) -> list[str]:
-    """Repeat what the user said of the table: directions, exposure, trials, lifetimes and angles."""
+    """Return sentences on what the user declared: directions, exposure, trials, lifetimes and angles."""
     likelihood = fitted.model.likelihood
     offsets = getattr(fitted.model, "offsets", None)
     name = quoted(fitted.targets.names[0])
@@ -247,7 +247,7 @@ def _chosen(fitted: FittedModel) -> list[str]:
 
 
 def rows_in_model(fitted: FittedModel) -> str:
-    """Whether the model gives its training rows away, in a sentence, or nothing if it does not."""
+    """Return a sentence if the model reveals its training rows, and otherwise ""."""
     if fitted.holds_rows:
         return "The model holds training rows, and so do its file and any export."
     lead = lead_of(fitted.model)

@@ -1,1 +1,1 @@
-"""From a user's rows to a fitted model. `pipeline.fit_model` is the place to start reading."""
+"""Fits a model to a user's rows. `pipeline.fit_model` is the place to start reading."""

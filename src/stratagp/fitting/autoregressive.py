@@ -40,7 +40,7 @@ _LINK_STEPS, _IMPORTANCE_SAMPLES_FOR_GAPS = 300, 8
 
 
 def _order_from(data: Batch) -> list[int]:
-    """Put the fullest outputs first, since they help most. Among equals, those that the inputs alone explain best."""
+    """Order the outputs by their number of observed values, most first. Ties go to the smoothest in the inputs."""
     rows = data.subset(_MOST_CANDIDATES)
 
     def roughness(output: int) -> float:
@@ -95,7 +95,7 @@ def _fit_links(
     n_inducing = min(n_inducing, _MOST_CANDIDATES, bucket_below(n_rows))
     kernel, earlier, noise = _link_kernel(n_inputs, n_outputs), np.zeros(data.y.shape), np.zeros(n_outputs)
     links: list[GPLayer] = []
-    # Few rows cannot tell many lengthscales apart. The spread takes few values, since each is compiled anew.
+    # With few rows, a tight prior keeps the lengthscales alike. Its std is a power of two, to limit recompilation.
     prior_std = min(2.0 ** round(np.log2(n_rows / (4 * n_inputs))), 1.0)
     # Only on a small table have the links seen every row.
     all_converged = n_rows <= SMALL_TABLE_ROWS

@@ -34,9 +34,10 @@ class Context:
     verbose: bool = False
     checkpoint: Checkpoint | None = None
     resumed: Model | None = None  # the sparse model that the checkpoint holds, if these same arguments wrote it
-    resumed_settings: Mapping[str, Any] = field(default_factory=dict)  # and those with which it was trained
+    resumed_settings: Mapping[str, Any] = field(default_factory=dict)  # the training settings in that checkpoint
     row_format: int = ROW_FORMAT  # such a model goes on with its rows encoded as its own release encoded them
-    # From the number of rows that a run will see. If it is set, the rows at hand are a sample.
+    # Takes the number of rows that training will see, and returns the streamed blocks. If it is set, the rows in memory
+    # are only a sample.
     stream: Callable[..., Blocks] | None = None
     n_streamed_rows: int = 0
     deadline: Deadline = NEVER
@@ -66,14 +67,14 @@ class Table:
 
 @dataclass(frozen=True, eq=False)
 class HeldOutPredictions:
-    """Predictions for training rows by models that had not seen them. Calibration judges by these alone."""
+    """Predictions for training rows by models that had not seen them. Calibration uses only these."""
 
-    rows: Int[np.ndarray, " rows"]  # their places among the training rows
-    data: Batch  # those rows, with their groups' offsets
+    rows: Int[np.ndarray, " rows"]  # their indices among the training rows
+    data: Batch  # those rows, with any group offsets still in their targets
     mean: ByDraw  # of f
     variance: ByDraw
     noise: Float[np.ndarray, "rows outputs"]  # the variance around f, where the likelihood does not hold it
-    # How much larger the squared errors of new rows are, if the model's kernels and warps had seen these.
+    # The factor by which new rows' squared errors will be larger, if the kernels and warps were fitted to these rows.
     optimism: float = 1.0
 
     def take(self, some: Int[np.ndarray, " some"]) -> Self:
@@ -81,7 +82,7 @@ class HeldOutPredictions:
         return replace(self, data=self.data.take(some), **arrays)
 
     def of_measurements(self, measurements: Batch, places: Int[np.ndarray, " measured"]) -> Self:
-        """Repeat the predictions for each measurement, in their order. `places` has the row that each has become."""
+        """Expand the predictions from merged rows to the original measurements. `places` has each one's merged row."""
         among_judged = np.full(places.max() + 1, -1)
         among_judged[self.rows] = np.arange(len(self.rows))
         is_judged = among_judged[places] >= 0
@@ -104,8 +105,8 @@ class Trained(Generic[AnyModel]):
     history: History = field(default_factory=History)
     predictions: HeldOutPredictions | None = None  # if the model was calibrated
     held_out: HeldOut | None = None  # the same after calibration, as the rows file keeps them
-    group_variance: PerOutput | None = None  # if the model has learnt it, and no pilot
-    kl_weight: float = 1.0  # in the objective that the history records
+    group_variance: PerOutput | None = None  # set if the model itself has learnt it
+    kl_weight: float = 1.0  # the weight of the KL term in the objective that the history records
 
     @property
     def is_interrupted(self) -> bool:
@@ -137,20 +138,20 @@ class Recipe:
     """All that an estimator's arguments decide about the fit of one dataset."""
 
     fit: Callable[[Table, Context], Trained[Any]]
-    reason: str = ""  # for the choice of model, as a sentence
+    reason: str = ""  # a sentence on why this model was chosen
     image_shape: tuple[int, ...] = ()
     declared_columns: Mapping[str, Column] = field(default_factory=dict)
-    targets: TargetEncoder | None = None  # unless they are numbers, whose scale and bounds are still to be found
+    targets: TargetEncoder | None = None  # None for plain numbers, whose scale and bounds are still to be found
     bounds: Any = None  # as the user gave them
     infers_bounds: bool = True
     may_log: bool = False
-    may_round: bool = False  # whether the predictions of a rating keep to its steps
+    may_round: bool = False  # whether the predictions of a rating are rounded to its steps
     sets_outliers_aside: bool = False
-    is_gaussian: bool = True  # whether the noise is, so that repeats can be averaged
-    # Such a model learns no offsets for groups, so pilots take them off. It also resumes earlier releases' runs.
+    is_gaussian: bool = True  # whether the noise is Gaussian, so that repeats can be averaged
+    # A JAX model learns no offsets for groups, so a small GP subtracts them first. It can resume older checkpoints.
     trains_in_jax: bool = True
     simulator: Simulator | None = None
-    # What reduces the table to an ordinary regression, and the settings of the models that help with that.
+    # The user's knowledge, by which the table is reduced to an ordinary regression, and the settings for that step.
     knowledge: tuple[Knowledge, DeepSettings] | None = None
-    holds_rows: bool = False  # whether the model itself must
+    holds_rows: bool = False  # whether the model itself must contain the training rows
     expects_convergence: bool = True

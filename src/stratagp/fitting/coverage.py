@@ -38,7 +38,7 @@ def covering_factor(
         middle = np.sqrt(low * high)
         is_enough = np.sum(weight * (np.abs(levels(predict(middle)) - 0.5) <= _LEVEL / 2), axis=0) >= needed
         low, high = np.where(is_enough, low, middle), np.where(is_enough, middle, high)
-    # Under nine rows, even an interval that holds them all is too narrow.
+    # With fewer than nine rows, even an interval that holds them all is too narrow.
     shortfall = np.maximum(_LEVEL / (1 - _LEVEL) / np.maximum(data.observed.sum(axis=0), 1), 1) ** 0.5
     return np.where(weight.any(axis=0), shortfall * np.sqrt(low * high), 1)
 

@@ -17,9 +17,9 @@ ByComponent = Float[np.ndarray, "components rows"]
 
 # Shapes are compared at these degrees of freedom, and only the chosen one gets its own.
 _USUAL_DF = 8.0
-# At each anchor, the shape that all rows share counts as so many rows.
+# The shape at each grid node is pulled towards the shape of all rows, with the weight of this many rows.
 _POOLED_ROWS = 12.0
-# In nats. Each component, and a shape that changes, must gain this much on held-out errors.
+# Each further component, and letting the shape vary, must gain this many nats on held-out errors.
 _COST = 2.0
 
 
@@ -100,7 +100,7 @@ def _likeliest_df(errors: Errors, tables: Tables) -> float:
 
 
 def _best_form(errors: Errors, sets: Int[np.ndarray, " rows"]) -> tuple[int, int]:
-    """Return the number of components, and 1 if they should change with the prediction, as two folds judge it."""
+    """Choose the number of components, and whether (1) or not (0) they vary with the prediction, on two folds."""
     is_odd, scores = np.unique(sets, return_inverse=True)[1] % 2 == 1, dict[tuple[int, int], float]()
     halves = errors.take(is_odd), errors.take(~is_odd)
     if min(len(half.values) for half in halves) < 10:

@@ -1,4 +1,4 @@
-"""One fit, from top to bottom. An update takes the same way, with the kept rows before the new ones."""
+"""The steps of a fit, in order. An update runs the same steps, on the kept rows followed by the new ones."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -71,7 +71,7 @@ def fit_model(
     trained = recipe.fit(table, context)
     fit = finished(trained, table, recipe, context.seed)
     if data.stream and not trained.is_interrupted:
-        # The first process to end would take the coordinator with it.
+        # All processes wait here, since the cluster's coordinator stops when the first process exits.
         current_process_group().gather(b"")
     return fit
 
@@ -105,7 +105,7 @@ def detected(data: Dataset, inputs: InputEncoder, recipe: Recipe, context: Conte
         return replace(numbers, scale=uncensored(numbers.scale, *seen)) if context.row_format >= 3 else numbers
 
     targets: TargetEncoder
-    # An earlier release's run on a stream goes on with all its rows.
+    # A streamed run from an earlier release's checkpoint keeps all its rows, as it did before.
     seeks_outliers, outliers = (
         recipe.sets_outliers_aside and context.row_format >= (4 if data.stream else 3),
         list[str](),
@@ -168,7 +168,7 @@ def _assembled(trained: Trained[Any], table: Table, recipe: Recipe, seed: int) -
     if data.stream:
         n_rows += max(data.stream.n_rows - len(data) + data.n_earlier, 0)
     between_groups = design.group_variance if trained.group_variance is None else trained.group_variance
-    # The default's own noise has learnt from the repeats and the groups, unless another likelihood has taken its place.
+    # The default model's noise already includes repeats and groups, unless another likelihood has replaced it.
     knows_scatter = trained.group_variance is not None and not design.reduction
     unseen, known_rows = (not knows_scatter) * (design.merged.scatter + between_groups), None
     if not recipe.image_shape:

@@ -21,11 +21,11 @@ from stratagp.likelihoods import Gaussian
 from stratagp.likelihoods.counts import CountLikelihood
 from stratagp.models import Stack
 
-# Up to here the sparse model is solved over the very draws that prediction uses.
+# Up to this size, the sparse model's q(u) is solved with the same draws that prediction uses.
 SMALL_TABLE_ROWS = 2048
 # The default model has a committee for each target.
 MOST_TARGETS = 19
-# Each output's own covariance costs the sparse model as much again as its last layer.
+# With more outputs, they share one covariance in q(u), since a full one for each multiplies the last layer's cost.
 MOST_FULL_OUTPUTS = 4
 _DEFAULT_LIKELIHOODS = ("auto", "gaussian", "student_t", "softmax")
 
@@ -76,7 +76,10 @@ def refuse_conflicts(settings: DeepSettings, classifies: bool) -> None:
 
 
 def _may_log(settings: DeepSettings, n_targets: int) -> bool:
-    """Not if the user has said what form the function or its noise has, which holds in the target's own units."""
+    """Return whether a target may be modelled through a logarithm.
+
+    It may not if the user chose the kernel or the noise, since those choices refer to the target's own units.
+    """
     if not sparse_arguments(settings):
         return settings.likelihood != "gaussian" and n_targets <= MOST_TARGETS
     is_open = is_tuned(settings) and _named_likelihood(settings) == "auto"
@@ -189,7 +192,7 @@ class DeepRequest:
             check_choice("likelihood", likelihood, ("auto", "softmax") if takes_classes else _DEFAULT_LIKELIHOODS[:3])
             return recipe
         if n_inducing := settings.n_inducing:
-            # Those of an image model are patches, of which even a few rows have many.
+            # An image model's inducing points are patches, so the number of rows does not limit them.
             check_inducing(n_inducing, n_inducing if recipe.image_shape else len(data), settings.n_layers or 2)
         from stratagp.fitting.sparse.fit import fit_sparse  # It imports JAX.
 

@@ -52,5 +52,5 @@ def fit_titsias(
             return replace(trained, model=with_best_posterior(trained.model, rows, seed))
         except KeyboardInterrupt:
             trained = trained.interrupted()
-    # After Ctrl-C a sample has to do, or the model would predict its prior.
+    # After Ctrl-C, q(u) is solved on a sample. Without any solve, the model would predict its prior.
     return replace(trained, model=with_best_posterior(trained.model, rows.subset(20_000), seed))

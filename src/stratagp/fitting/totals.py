@@ -13,9 +13,9 @@ from stratagp.fitted.held_out import HeldOut
 
 
 def with_calibrated_totals(fitted: FittedModel, predicted: HeldOut, held_out: Batch) -> FittedModel:
-    """Stretch the amounts above a pile at zero until the held-out means add up, which keeps the chance of zero.
+    """Rescale a target with many zeros so that its held-out means add up to its total. Its zeros keep their chance.
 
-    Any other positive target draws a warning if they miss its total by 15%, and by two standard errors.
+    For any other positive target, warn if the means miss the total by 15% and by two standard errors.
     """
     scale, rows = fitted.numbers.scale, held_out.take(slice(10_000))
     if (bounds := scale.bounds) is None:
@@ -34,7 +34,8 @@ def with_calibrated_totals(fitted: FittedModel, predicted: HeldOut, held_out: Ba
             FitWarning,
             stacklevel=6,
         )
-    # What a sample of the rows misses may be chance. And mending 1% would move precise predictions out of their bands.
+    # The correction is shrunk by the miss's sampling error, and by 1%, since so small a correction would move precise
+    # predictions out of their intervals.
     doubt = stds**2 * (1 - len(y) / (fitted.n_rows or len(y))) + 0.01**2
     factor = np.clip(1 + misses, 0.25, 4) ** -(is_piled * misses**2 / (misses**2 + doubt))
     stretched = replace(scale, centre=factor * scale.centre, scale=factor * scale.scale)

@@ -22,17 +22,17 @@ from stratagp.gp.sites import Sites
 from stratagp.gp.warps import InputWarp
 
 _LEAST_NOISE = 1e-10
-# The first two parameters are the log variances v of the signal and of the noise. Each has the prior density
-# exp(rise × v) / (1 + exp(v - knee))^power. So the rows must prove that there is a signal, and that there is no noise.
-# The signal may be far larger than the targets' variance, as for a polynomial, and the noise may not.
+# The first two parameters are the log variances v of the signal and of the noise. Each has the prior density exp(rise ×
+# v) / (1 + exp(v - knee))^power, so neither comes near zero unless the data demands it. The signal may be far larger
+# than the targets' variance, as for a polynomial, but the noise may not.
 _VARIANCES, _NOISE = slice(2), 1
 _RISES, _KNEES, _POWERS = np.array([0.3, 0.7]), np.array([1.0, 1.0]), np.array([1.2, 4.0])
-# The others are standard normals. These are the stds of the logarithms that they stand for: of the shared lengthscale,
-# of each term's share of the signal's variance, and of the factor by which one term heeds a column more than another.
+# The other parameters have standard normal priors, and are multiplied by these stds to give logarithms: of the shared
+# lengthscale, of each term's share of the signal's variance, and of a column's own factor within one term.
 _LENGTHSCALE_STD, _TERM_STD, _OWN_STD = 0.7, 2.0, 0.5
-# The usual variances of the linear terms, the squares and the products, each together, beside the Matérn term's 1.
+# The typical total variance of the linear terms, of the squares and of the products, relative to the Matérn term's.
 _USUAL_VARIANCES = np.array([0.2, 0.1, 0.05])
-_MOST_MULTIPLIED = 10  # with more numbers than this, there are too many products
+_MOST_MULTIPLIED = 10  # with more numeric features than this, only their squares are used
 _NOISY_START, _EXACT_START = -2.0, -9.0
 _MOST_STEPS, _SPACING = 60, 2
 # The hidden layer: the bumps along each input, and the prior std of their heights, in standard deviations of the input.
@@ -40,14 +40,14 @@ _N_BUMPS, _BUMP_STD = 5, 0.25
 
 
 class ResponseSurface(InputMap):
-    """A warp for the stationary term. The linear term sees the features, and the products of some pairs of them."""
+    """Gives the stationary term the warped features, and the linear term the features and some of their products."""
 
     warp: InputWarp
     first: Int[np.ndarray, " pairs"]
     second: Int[np.ndarray, " pairs"]
 
     def __call__(self, x: Rows) -> Features:
-        # A square is centred, and halved in variance, to be the size of a product.
+        # A square is centred and its variance halved, so that it has the same scale as a product of two features.
         is_square = self.first == self.second
         products = (x[:, self.first] * x[:, self.second] - is_square) / np.sqrt(1 + is_square)
         return Features(self.warp(x).stationary, np.hstack([x, products]))
@@ -55,18 +55,21 @@ class ResponseSurface(InputMap):
 
 @dataclass(frozen=True, eq=False)
 class HyperPosterior:
-    """The kernel is a Matérn term plus a quadratic polynomial. Each column has one relevance, which all terms share."""
+    """The posterior over the hyperparameters of a GP whose kernel is a Matérn term plus a quadratic polynomial.
+
+    Each column has one relevance, which all terms share.
+    """
 
     x: Rows
     sites: Sites  # of standardised targets
     columns: Int[np.ndarray, " width"]  # the column from which each feature comes
     is_number: Bool[np.ndarray, " width"]  # whether a feature is a number, rather than a part of a category
     column_std: float  # the prior std of the logarithm of a column's relevance
-    has_hidden_layer: bool = False  # a GP that stretches each number along itself. Its weights are the last parameters
+    has_hidden_layer: bool = False  # whether a GP warps each numeric feature. Its weights are the last parameters
 
     @cached_property
     def _inputs(self) -> ResponseSurface:
-        """The warp's shifts hold the prior std of each bump's height."""
+        """The input map before fitting, in which the warp's shifts hold the prior std of each bump's height."""
         x, ones, numbers = self.x, np.ones(self.x.shape[1]), np.flatnonzero(self.is_number)
         warped = numbers if self.has_hidden_layer else numbers[:0]
         directions = np.repeat(np.eye(len(ones))[warped], _N_BUMPS, axis=0)
@@ -82,13 +85,13 @@ class HyperPosterior:
 
     @cached_property
     def _kernel(self) -> KernelPrior:
-        """It only builds the kernel and its gradient, with a factor for each linear feature. The prior is here."""
+        """A `KernelPrior` that is used only to build the kernel and its gradient. `energy` has the real prior."""
         layout = Layout(self.columns, np.arange(self._at_rows[1].shape[1]))
         return KernelPrior(2.5, layout, least_noise=_LEAST_NOISE, usual_noise=1.0)
 
     @cached_property
     def _to_logs(self) -> tuple[Vector, Float[np.ndarray, "logs parameters"]]:
-        """The kernel's logarithms are this offset, plus this matrix times the parameters."""
+        """The offset and the matrix that map the parameters to the kernel's log parameters."""
         _, n_columns, width, n_linear = self._kernel.sizes
         first, second = self._inputs.first, self._inputs.second
         signal, noise, lengthscale, of_matern, *others = np.eye(7 + 3 * n_columns)
@@ -110,7 +113,7 @@ class HyperPosterior:
         return self._kernel.hyperparameters(offsets + matrix @ parameters[:count]), parameters[count:]
 
     def energy(self, parameters: Vector) -> tuple[float, Vector]:
-        """Minus the log of the evidence times the prior, and its gradient."""
+        """Return the negative log of the evidence times the prior, and its gradient."""
         if np.abs(parameters).max() > 40:
             return 1e10, 0 * parameters
         (kernel, weights), (bumps, linear) = self._kernel_and_weights(parameters), self._at_rows
@@ -130,7 +133,7 @@ class HyperPosterior:
         return np.pad(start, (0, self._to_logs[1].shape[1] + len(self._inputs.warp.shifts) - len(start)))
 
     def peak(self, start: Vector | None = None) -> tuple[Vector, float]:
-        """The most probable parameters, and their log density. A `start` may lack the hidden weights."""
+        """Return the most probable parameters and their log density. `start` may lack the hidden layer's weights."""
         # The density often has one peak with noise and one without.
         starts = [np.eye(2)[_NOISE] * noise for noise in (_NOISY_START, _EXACT_START)] if start is None else [start]
         options = {"maxiter": _MOST_STEPS, "maxfun": 2 * _MOST_STEPS, "ftol": 1e-5}
@@ -144,12 +147,12 @@ class HyperPosterior:
     def samples(
         self, start: Vector, count: int, generator: np.random.Generator
     ) -> Float[np.ndarray, "count parameters"]:
-        """Parameters drawn from their posterior, by a chain that starts at a peak."""
+        """Draw `count` parameter vectors from the posterior by Hamiltonian Monte Carlo, from `start`."""
         step = (2 + len(self.x) / 6) ** -0.5
         return hamiltonian_samples(self.energy, self._padded(start), step, count, _SPACING, generator)
 
     def gp(self, parameters: Vector) -> Posterior:
-        """The exact GP with these parameters, conditioned on the rows."""
+        """Return the exact GP with these parameters, conditioned on the rows."""
         (kernel, weights), warp = self._kernel_and_weights(parameters), self._inputs.warp
         inputs = replace(self._inputs, warp=replace(warp, shifts=warp.shifts * weights[:, None]))
         return Posterior(inputs, kernel, self.x, self.sites).prepare()
@@ -158,7 +161,7 @@ class HyperPosterior:
 def marginals_around(
     gp: Posterior, around: Float[np.ndarray, "shifts rows width"]
 ) -> Float[np.ndarray, "3 shifts rows"]:
-    """At shifted copies of some rows: the mean of f, its variance, and its covariance with f at the first copy."""
+    """Return, at shifted copies of some rows, the mean of f, its variance, and its covariance with the first copy."""
     gp, shape = gp.prepare(), around.shape[:2]
     scaled, kernel = gp.scaled(around.reshape(-1, around.shape[2])), gp.kernel
     white = gp.solution.whitened(kernel.covariance(scaled, gp.scaled(gp.x))).reshape(*shape, -1)

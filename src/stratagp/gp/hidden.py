@@ -24,7 +24,7 @@ def _bumps(inducing: Rows, sharpness: float) -> Callable[[Rows], Float[np.ndarra
 
 
 class HiddenLayer(InputMap):
-    """A few functions of the rows. As an input map, it puts them after the view's own stationary features."""
+    """Computes a few hidden units from the rows. As an input map, it appends them to `view`'s stationary features."""
 
     view: InputMap
     inducing: Float[np.ndarray, "inducing stationary"]
@@ -45,7 +45,7 @@ class HiddenLayer(InputMap):
 
 @dataclass(frozen=True)
 class Basis:
-    """The functions of which the units are sums: linear features for trends, and whitened bumps for an RBF kernel."""
+    """The basis functions of the hidden units: linear features for trends, and whitened bumps for an RBF kernel."""
 
     inducing: Float[np.ndarray, "inducing stationary"]
     sharpness: float
@@ -64,7 +64,7 @@ class Basis:
         return np.hstack([seen.linear * self.sharpness**0.5, bumps]) - self.centre
 
     def layer(self, view: InputMap, weights: Weights) -> HiddenLayer:
-        """Return the units that these weights make of the basis."""
+        """Return the `HiddenLayer` whose units are these weighted sums of the basis functions."""
         (linear, bumps), offsets = np.split(weights, [-len(self.inducing)]), np.asarray(self.centre) @ weights
         linear, bumps = linear * self.sharpness**0.5, self.whitener.T @ bumps
         return HiddenLayer(view, self.inducing, self.sharpness, linear, bumps, offsets)

@@ -129,7 +129,7 @@ class Posterior(Part):
         return mean + inherited_covariance(ready.inherited, self.multiple, x, self.x) @ coefficients
 
     def marginals(self, x: Rows) -> tuple[Values, Column]:
-        """The mean and the variance of f."""
+        """Return the posterior mean and variance of f at the rows x."""
         ready, scaled = self.prepare(), self.scaled(x)
         prior = self.kernel.variances(scaled) * (1 + JITTER)
         if other := ready.inherited:

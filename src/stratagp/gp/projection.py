@@ -13,7 +13,7 @@ from stratagp.gp.solution import Normals, Solution
 
 
 class Projection(NamedTuple):
-    """The kernel's Matérn term as seen through some points (Nyström's method), its linear term and its constant."""
+    """Finite features for the kernel: its Matérn term by Nyström's method, its linear term and its constant."""
 
     inputs: InputMap
     kernel: Hyperparameters
@@ -47,7 +47,7 @@ class Projection(NamedTuple):
 
 
 def _with_offsets(left_out: Normals, errors: Column, groups: Int[np.ndarray, " rows"], between: float) -> Normals:
-    """Add each group's offset, as the errors of its other rows show it."""
+    """Correct leave-one-out predictions by each group's offset, as estimated from the errors of its other rows."""
     precision = 1 / (within := left_out.variance - between)
     totals, weights = (np.bincount(groups, own)[groups] - own for own in (precision * errors, precision))
     return Normals(left_out.mean + totals / (weights + 1 / between), within + 1 / (weights + 1 / between))

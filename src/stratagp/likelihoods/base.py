@@ -25,7 +25,7 @@ class Likelihood(Part):
 
     # Whether f has a second half, from a GP of its own, that sets each output's noise.
     has_noise_gp: ClassVar[bool] = False
-    takes_draws: ClassVar[bool] = True  # If not, it needs only the mean and the variance of f.
+    takes_draws: ClassVar[bool] = True  # If false, `predict` needs only f's overall mean and variance.
     support: ClassVar[tuple[float, float]] = (-np.inf, np.inf)  # the least and the greatest value of y
     is_discrete: ClassVar[bool] = False  # whether y takes only whole numbers
 

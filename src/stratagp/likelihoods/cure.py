@@ -15,10 +15,11 @@ from stratagp.likelihoods.single_targets import LifetimeMixture
 
 @dataclass(frozen=True)
 class CureMixture(LifetimeMixture):
-    """In each draw, a unit fails with the chance `shares`, and then has a lifetime as in `LifetimeMixture`.
+    """A lifetime distribution in which a unit fails with probability `shares`, and otherwise never.
 
-    Chances are exact, so the distribution function never exceeds the share. Means, quantiles and samples must be
-    finite, so there a unit that never fails lasts from `horizon` to twice that: the longer, the surer it is.
+    A unit that fails has a lifetime as in `LifetimeMixture`. Probabilities are exact, so the CDF never exceeds
+    `shares`. Means, quantiles and samples must be finite, so in those a unit that never fails lasts between `horizon`
+    and twice that.
     """
 
     shares: Components
@@ -57,14 +58,15 @@ class CureMixture(LifetimeMixture):
 
 
 class Cure(Lifetime):
-    """The first function is the log lifetime of the units that fail. The second, g, sets the chance of never failing.
+    """The likelihood of lifetimes if some units never fail.
 
-    `logs` go on with a and log b, where that chance has the logit a + b g.
+    The first function is the log lifetime of the units that fail. The second, g, gives the probability of never
+    failing, whose logit is a + b g. After the entries of `Lifetime`, `logs` holds a and log b.
     """
 
     prior_stds: ClassVar[tuple[float, ...]] = (*Lifetime.prior_stds, 0.5, 0.3)
 
-    horizon: float  # the lifetime that stands for "never". It is at least ten times the longest watch
+    horizon: float  # the lifetime that represents "never": at least ten times the longest observed time
 
     def n_functions(self, n_outputs: int) -> int:
         return 2

@@ -115,9 +115,9 @@ class Curves(Emulated):
 class ScaledCurves(Curves):
     """`Curves` whose variance depends on the inputs. One more latent function gives the log of a factor on it."""
 
-    # What the basis leaves of the runs themselves. If they are exact, the `remainder` comes on top only between them.
+    # The variance that the basis leaves in the training runs. For exact runs, `remainder` is added only between them.
     floor: Float[np.ndarray, " outputs"]
-    usual_variance: float  # of a whole curve
+    usual_variance: float  # the median predicted variance of a run, summed over its outputs
     gain: float
     is_exact: bool = static_field()
 

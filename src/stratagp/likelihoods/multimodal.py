@@ -14,21 +14,21 @@ from stratagp.likelihoods.continuous import Known
 from stratagp.likelihoods.mixtures import NormalMixture
 from stratagp.likelihoods.shaped import ShapedErrors, TemperedSoftmax
 
-# A pile is a normal with this standard deviation, which lies so far beyond its bound that all of it is clipped.
+# A pile is the probability on a bound. It is a normal with this std, so far beyond the bound that all of it is clipped.
 PILE_STD = 1e-4
 
 
 class MultimodalErrors(NumberLikelihood):
-    """A mixture of modes. Each has a function and an error shape of its own, or else is a pile on a bound.
+    """A mixture of modes. Each has its own function and error shape, or else is a point mass on a bound (a pile).
 
     A model's outputs are the target's mean, the functions, their log noise variances, and the chances of all modes.
     """
 
     has_noise_gp: ClassVar[bool] = True
 
-    within: ShapedErrors  # which takes the functions for several targets
+    within: ShapedErrors  # the errors within the modes, each treated as one target
     chances: TemperedSoftmax  # with a class for each function, and then for each pile
-    piles: Float[np.ndarray, " piles"]  # where they lie
+    piles: Float[np.ndarray, " piles"]  # the location of each pile
 
     def n_functions(self, n_outputs: int) -> int:
         return 3 * len(self.within.shapes) + len(self.piles)
@@ -37,7 +37,7 @@ class MultimodalErrors(NumberLikelihood):
         raise InputError("A calibrated model is for prediction. It cannot be trained further.")
 
     def with_piles(self, functions: Draws) -> Draws:
-        """Return the place of every mode, from the values of the functions along the second axis."""
+        """Return the location of every mode: the functions' values along the second axis, and then the piles'."""
         return np.concatenate([functions, *(0 * functions[:, :1] + pile for pile in self.piles)], axis=1)
 
     def outputs(self, mean: Draws, variance: Draws, logits: Draws, logit_variance: Draws) -> tuple[Draws, Draws]:

@@ -29,7 +29,10 @@ class Components(NamedTuple):
 
 
 def anchor_weights(knots: tuple[Column, ...], mean: Column, variance: Column) -> Float[np.ndarray, "rows anchors"]:
-    """Return the bilinear weights of the anchors, which form a grid in the predicted mean and its log variance."""
+    """Return each row's bilinear interpolation weights on the anchors.
+
+    Those are the nodes of a grid in the predicted mean and the log of the predicted variance.
+    """
     by_mean, by_variance = (
         np.maximum(1 - np.abs(np.interp(values, own, np.arange(len(own)))[:, None] - np.arange(len(own))), 0)
         if len(own) > 1
@@ -48,7 +51,7 @@ class ErrorShape(Part):
     knots: tuple[Float[np.ndarray, " _"], ...]  # see `anchor_weights`
     tables: Float[np.ndarray, "3 anchors components"]  # the `Components` at each anchor
     df: float
-    most_variance: float  # the largest that the model claimed for a held-out row
+    most_variance: float  # the largest variance that the model predicted for a held-out row
 
     def at(self, mean: Column, variance: Column) -> Components:
         """Return the components for these predictions, centred so that the errors have a mean of zero."""
@@ -99,7 +102,7 @@ class ShapedErrors(NumberLikelihood):
         weights, shifts, scales = (np.stack(own, axis=1)[..., None] for own in zip(*parts, strict=True))
         weights, scales = weights * shares[:, None], scales * factors[:, None]
         spread = np.sum(weights * (scales + shifts**2), axis=(2, 3))
-        # Held-out rows cannot vouch for narrowing a variance that none of them had, as that of a new level.
+        # Variance beyond that of any held-out row, as for a new level, is never narrowed, since no row has tested it.
         excess = np.maximum(claimed - np.array([shape.most_variance for shape in self.shapes]), 0)
         claimed = claimed + excess * np.maximum(1 / spread - 1, 0)
         if self.shares_draws:
@@ -114,7 +117,7 @@ class ShapedErrors(NumberLikelihood):
 
 
 class ShapedGaussian(ShapedErrors):
-    """The same for the sparse deep GP, whose `gaussian` holds all of the noise."""
+    """`ShapedErrors` for the sparse deep GP, whose `gaussian` holds all of the noise."""
 
     has_noise_gp: ClassVar[bool] = False
 

@@ -14,7 +14,7 @@ from stratagp.models.collapsed import CollapsedGP, Functions
 
 # A value that is not positive has no logarithm. It counts as this share of its column's centre.
 _LEAST_SHARE = 1e-9
-# A GP's random features cost far more than a draw from them, so this many function draws in a row share one GP.
+# A GP's random features cost far more than a draw from them, so this many consecutive draws share one GP.
 _DRAWS_PER_GP = 8
 
 
@@ -26,10 +26,10 @@ class SpaceFeatures(InputMap):
 
     inner: InputMap
     is_log: Bool[np.ndarray, " width"]  # such a feature x stands for a value in proportion to 1 + x
-    matrix: Float[np.ndarray, "width features"]  # from the numbers, after any logarithm
+    matrix: Float[np.ndarray, "width features"]  # maps the numbers, after any logarithm, to the features
     offset: Float[np.ndarray, " features"]
     points: Float[np.ndarray, "levels width"]  # the encoding of each level of each category
-    categories: Int[np.ndarray, " levels"]  # to which each level belongs
+    categories: Int[np.ndarray, " levels"]  # the category to which each level belongs
     table: Float[np.ndarray, "levels features"]  # what each level adds to the features
 
     def __call__(self, x: Rows) -> Features:
@@ -58,10 +58,10 @@ class SampledNoise(Emulated):
 
 
 class AveragedGP(CollapsedGP):
-    """Each draw is one of an ensemble's GPs, in the order of their noises in the likelihood."""
+    """An ensemble of GPs with sampled hyperparameters. Each draw is one GP, in the order of `SampledNoise.by_draw`."""
 
     def marginals_by_draw(self, x: Inputs, base_samples: BaseSamples) -> tuple[ByDraw, ByDraw]:
-        """With too few draws for every GP to have one, they are strata of the mixture instead."""
+        """Give each GP equally many draws. If their number does not allow that, the draws are slices of the mixture."""
         if any(len(base_samples) % len(ensemble.shares) for ensemble in self.ensembles):
             return super().marginals_by_draw(x, base_samples)
         modes = [ensemble.modes(x) for ensemble in self.ensembles]
@@ -70,7 +70,7 @@ class AveragedGP(CollapsedGP):
         return mean, variance
 
     def function_draws(self, count: int, seed: int) -> Functions:
-        """Whole functions, from GPs that are taken in a random order. Draw i does not depend on `count`."""
+        """Draw whole functions, from GPs that are taken in a random order. Draw i does not depend on `count`."""
         n_groups, ensembles = -(-count // _DRAWS_PER_GP), self.prepare().ensembles
         by_output = []
         for ensemble, generator in zip(ensembles, np.random.default_rng(seed).spawn(len(ensembles)), strict=True):

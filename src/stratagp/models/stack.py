@@ -20,7 +20,7 @@ from stratagp.models.base import ByDraw, Model
 from stratagp.models.modes import Functions, Modes
 from stratagp.models.offsets import Offsets
 
-# The members' predictions on the two sides of a cliff have unequal chances. So many even draws stand for them.
+# The two sides of a cliff have unequal probabilities. Their mixture is represented by this many equal draws.
 _CLIFF_DRAWS = 32
 
 
@@ -38,7 +38,7 @@ class Committee(Part):
     columns: Columns
     members: tuple[Member, ...]
     cliff: Cliff | None = None
-    # How much f varies between the levels of each of `columns.indicators`. A new level is that much less sure.
+    # The variance of f between the levels of each of `columns.indicators`. It is added for a new level.
     level_variances: Float[np.ndarray, "categories 1"] | None = None
     shared_variance: float = 0.0  # of the groups' mean offset, which all rows share
     prepared: tuple[ReadyMembers, ...] | None = None  # which no file stores
@@ -75,7 +75,10 @@ class Committee(Part):
         return replace(self, level_variances=np.mean((means[1:] - means[0]) ** 2, axis=1, keepdims=True) / 2)
 
     def draws(self, x: Rows, count: int) -> Draws:
-        """Return the prediction as `count` even draws, which with no cliff are the members themselves."""
+        """Return the prediction as `count` equally weighted draws.
+
+        With no cliff, those can be the members themselves.
+        """
         sides = [self.by_member(rows) for rows in self._sides(x)]
         chances = [np.ones(len(x))] if self.cliff is None else ndtr(self.cliff.scores(x)[0] * np.array([[-1], [1]]))
         noise = np.sum(np.stack(chances)[..., None] * np.stack([side.noise.mean(axis=0) for side in sides]), axis=0)
@@ -128,7 +131,7 @@ class Stack(Model):
     """A committee of deep GPs for each numeric target, or one for all classes, under a calibrated likelihood."""
 
     only_numpy: ClassVar[bool] = True
-    # Each expert then has enough rows to be worth a call.
+    # Blocks are large, so that each expert gets enough rows to be worth a call.
     block_rows: ClassVar[int] = 8192
 
     committees: tuple[Committee, ...]
@@ -154,7 +157,7 @@ class Stack(Model):
         return [replace(self, committees=committees) for committees in zip(*each, strict=True)]
 
     def seen(self, x: Inputs) -> Inputs:
-        """Return the rows as the members get them, without the inputs that act only as the user has said."""
+        """Return the rows as the members get them, with zeros for monotone inputs and for an exposure or trials."""
         return x * self.offsets.visible if self.offsets else x
 
     def marginals_by_draw(self, x: Inputs, base_samples: BaseSamples) -> tuple[ByDraw, ByDraw]:

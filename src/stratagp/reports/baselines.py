@@ -50,7 +50,10 @@ def _features(name: str, X: pl.DataFrame, new: pl.DataFrame) -> tuple[Any, Any, 
 
 
 def _trees(y: Shaped[np.ndarray, " rows"], classifies: bool, is_category: list[bool], seed: int) -> Any:
-    """Without early stopping, boosting is far too sure on a small table. It needs rows of each class to validate on."""
+    """Make boosted trees that stop early, or that take few steps if some class has too few rows to validate on.
+
+    Otherwise boosting is far too confident on a small table.
+    """
     counts = Counter(y.tolist()).values() if classifies else [len(y)]
     can_validate = min(counts) >= 2 and _VALIDATION_SHARE * len(y) >= len(counts)
     return (HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor)(

@@ -19,7 +19,7 @@ from stratagp.reports.verdict import verdict
 _MOST_TARGETS = 6
 _MOST_EFFECTS = 6
 _MOST_LEVELS, _MOST_CLASSES = 12, 20
-_LEAST_IMPORTANCE = 0.05  # of a category whose levels are listed although they do not miss
+_LEAST_IMPORTANCE = 0.05  # a category this important has its levels listed even if their coverage is fine
 
 
 def _class_pictures(assessment: ClassAssessment) -> list[Picture]:
@@ -103,7 +103,7 @@ def _class_rows(assessment: Assessment) -> list[list[str]]:
 
 
 def _category_rows(assessment: Assessment) -> list[list[str]]:
-    """List the levels whose coverage misses, and then the commonest levels of the categories that matter."""
+    """List the levels whose coverage is too low, and then the commonest levels of the important categories."""
     levels, importance = assessment.coverage_by_category(), assessment.importance
     missing = sorted((each for each in levels if each.misses), key=lambda each: each.coverage)
     others = [each for each in levels if not each.misses and importance[each.column] >= _LEAST_IMPORTANCE]

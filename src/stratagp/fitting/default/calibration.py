@@ -28,7 +28,7 @@ def _tempered(held_out: HeldOutPredictions, log_shares: PerOutput) -> tuple[Temp
     truth = np.arange(len(logits)), data.y[:, 0].astype(int)
 
     def likelihood(scores: PerOutput) -> TemperedSoftmax:
-        # By Jeffreys' rule of succession, a new row defies the model with a chance of 1 / (2n + 2).
+        # By Jeffreys' rule of succession, a new row's class ignores the logits with a probability of 1 / (2n + 2).
         gain, doubt = float(np.exp(scores[0])), 1 / (2 * len(logits) + 2)
         return TemperedSoftmax(len(log_shares), log_shares, gain, doubt, offsets=0.3 * scores[1:])
 
@@ -56,14 +56,14 @@ def shaped_errors(
     `unseen` is the part of it that the likelihood must add as noise.
     """
     data, is_monotone = held_out.data, bool(design.reduction and design.reduction.offsets.monotone)
-    # Rounding keeps a density from spiking, so a smaller floor will do, which leaves a sure value's neighbours empty.
+    # Rounding already stops the density from spiking, so the floor is lower. Then a rating can be predicted as certain.
     floor = np.array([design.step**2 / 48]) if design.step else rounding_variance(design.measurements)
     gaussian, centre = Gaussian(unseen + 1e-12, floor), held_out.mean.mean(axis=2)
     claimed = held_out.variance.mean(axis=2) + held_out.noise + added
     standardised, weight = held_out.errors / np.sqrt(claimed + data.known_variance), data.weight / data.weight.mean()
     shapes, sets = [], design.sets[held_out.rows]
     for output, rows in enumerate(data.observed.T > 0):
-        # A shape that followed the prediction could make a quantile run against a direction that the user gave.
+        # With monotone inputs the shape is fixed, since a varying one could move a quantile in the wrong direction.
         own = standardised[rows, output], weight[rows], centre[rows, output], claimed[rows, output], sets[rows]
         shapes.append(fit_error_shape(*own, may_vary=not is_monotone))
 

@@ -96,7 +96,7 @@ class _Regression:
         return np.bincount(self.blocks, by_terms, len(self.variances)) / self.variances
 
     def misfit(self, effects: Effects) -> float:
-        """Return the factor on all variances that maximises the evidence for a number."""
+        """Return the factor on all variances that maximises a regression's evidence. It is 1 for classes."""
         if self.targets.are_classes or not len(y := self.targets.y):
             return 1.0
         return float(np.clip(np.mean(self.expansion(self.matrix @ effects)[0] * y), 0.1, 10))

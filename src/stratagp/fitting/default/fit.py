@@ -22,7 +22,7 @@ from stratagp.training.blocks import Blocks
 
 # After Ctrl-C, the members are conditioned on no more rows than this.
 _HURRIED_ROWS = 256
-# Conditioning the members on so many rows takes about as long as one training step.
+# Conditioning the members on this many rows takes about as long as one training step.
 _ROWS_PER_STEP = 6
 
 
@@ -35,8 +35,8 @@ def fit_stack(design: Design, n_classes: int, plan: Plan, context: Context) -> T
     rows, seed = design.merged.rows, context.seed
     problems = Backend().map(lambda output: Problem.of(design, output, n_classes, plan, seed), range(rows.y.shape[1]))
 
-    # Each member is trained without one fold, which then judges it. But one that has missed the latest rows, or much
-    # of the table, is fit only to judge. Further members, which see all rows, are then served.
+    # Each member is trained without one fold, on which it is then tested. A member that has missed the latest rows, or
+    # much of the table, gives only held-out errors. The final model then has further members, trained on all rows.
     folds = design.folds(plan.n_members, seed, plan.fold_rows(len(rows.x)))
     seen = [fold.train for fold in folds]
     if design.held_out_unit == "later rows" or len(folds) < plan.n_members or folds[0].train.mean() < 0.6:
@@ -85,7 +85,7 @@ def _committee(
     if plan.likelihood == "student_t":
         problem = with_student_weights(problem, members[0], folds, held_out)
     keeps_some = plan.keep_rows and len(problem.rows) > plan.most_points
-    # A large table's folds are so small a part of it that the members are served just as they were judged.
+    # A large table's folds are so small a part of it that the cross-validated members also serve as the final ones.
     is_large = (
         len(problem.x) >= LARGE_TABLE_ROWS
         and design.held_out_unit == "rows"

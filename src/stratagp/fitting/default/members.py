@@ -1,4 +1,4 @@
-"""From trained runs to members that predict: on all rows to be served, or without a fold to be judged."""
+"""Builds members from trained weights: on all rows for the final model, or without a fold for cross-validation."""
 
 import io
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +31,7 @@ from stratagp.training.blocks import Blocks
 Result = TypeVar("Result")
 Members = tuple[Member, ...]
 
-# Each process gets those of all others, so the sums go through a cluster in parts.
+# Every process receives the sums of all others, so they are sent in parts to limit the memory.
 _EXPERTS_PER_MESSAGE = 16
 
 
@@ -72,7 +72,7 @@ class Conditioner:
         return cls(problem, rows, plan, pseudo_inputs, stream)
 
     def _points(self, seed: int) -> Rows:
-        """Return one member's inducing points. Beside a cliff, each takes a side by chance."""
+        """Return one member's inducing points. If there is a cliff, each point's side of it is drawn at random."""
         if self.pseudo_inputs is None:
             return self.problem.x[self.rows[: self.plan.most_points]]
         points = self.pseudo_inputs.draw(self.plan.n_points(len(self.rows)), BETWEEN, seed)
@@ -109,7 +109,7 @@ class Conditioner:
 
     def _sums_of_stream(self, experts: Experts, blocks: Blocks) -> Totals:
         """Return the experts' statistics for the rows of all processes."""
-        # Each block gives a group an offset of its own. So widened, their mean has the variance of the one true offset.
+        # Each block gives a group a separate offset. Their variance is enlarged so that their mean has the true one's.
         widened = experts.w | {"group_variance": experts.w["group_variance"] * self._blocks_per_group(blocks)}
         sums = replace(experts, w=widened).summed(self._streamed(blocks))
         for part in sums:
@@ -129,9 +129,9 @@ class Conditioner:
         return experts.conditioned(problem.basis.take(self.rows), problem.targets.take(self.rows), sums)
 
     def members(self, parameters: Parameters, seed: int) -> Members:
-        """Return one run's members: two at opposite draws of its weights, or one at their mean.
+        """Return the members of one training run: two at opposite draws of its weights, or one at their mean.
 
-        The mean will do where many rows leave the draws little room to differ, and for classes, whose logits are
+        The mean is enough for a larger table, where the draws would hardly differ, and for classes, whose logits are
         averaged.
         """
         problem, points = self.problem, self._points(seed)
@@ -160,7 +160,7 @@ def cross_fit(
     Returns:
         The members, and the predictions for the folds' rows, fold after fold.
     """
-    # A monotone part was taken off the targets. Each fold has to be judged with one that has not seen it.
+    # A monotone part may have been subtracted from the targets. Each fold needs one that was fitted without it.
     shifts = [design.shift(fold.train)[:, [problem.output]] if design.shift else None for fold in folds]
 
     def of_fold(run: int) -> tuple[Members, Draws]:

@@ -32,7 +32,7 @@ from stratagp.models.multimodal import MultimodalStack
 from stratagp.models.stack import Stack
 
 Modes = Int[np.ndarray, " rows"]  # the number of each row's mode
-Piles = dict[int, float]  # the bounds that have one: the lower under -1, and the upper under 1
+Piles = dict[int, float]  # the bounds that form a mode, with the key -1 for the lower and 1 for the upper
 
 _FEWEST_MODE_ROWS = 10
 # For each round of the search, the largest share of the modes' entropy that may remain once a row's target is known.
@@ -57,7 +57,10 @@ def _clusters(errors: Column, count: int) -> Modes:
 
 
 def _log_densities(gp: Posterior, x: Rows, y: Column, is_own: np.ndarray | None = None) -> Column:
-    """Return the log of each row's density under one mode's GP, times its number of rows. Its own are left out."""
+    """Return each row's log density under one mode's GP, plus the log of that mode's number of rows.
+
+    The mode's own rows get leave-one-out densities.
+    """
     mean, variance = by_blocks(lambda block: np.transpose(gp.marginals(block)), x).T
     variance += gp.kernel.noise
     if is_own is not None:
@@ -98,7 +101,7 @@ def _find_modes(held_out: HeldOutPredictions, log_densities: Column, design: Des
     # A target with few distinct values could pass for having modes.
     for count in (2, 3, 4) if len(np.unique(y)) >= 4 * _FEWEST_MODE_ROWS else ():
         score, gps = _mixture_of_pilots(x, y, _clusters(errors, count), design.categories)
-        # Rows that choose their own modes flatter the score, by about this much for each further mode.
+        # Assigning each row to its best mode inflates the score, by about this much for each further mode.
         if (score := score - (count - 1) * (0.05 + 10 / len(y))) > needed:
             needed, best = score, gps
         if not (best or _are_flat(errors)):
@@ -107,7 +110,7 @@ def _find_modes(held_out: HeldOutPredictions, log_densities: Column, design: Des
 
 
 def _losses(mixture: NormalMixture, rows: Batch, piles: Piles) -> Float[np.ndarray, " 2"]:
-    """Return the mean negative log density and the mean pinball loss, with all beyond a pile's bound counted on it."""
+    """Return the mean negative log density and the mean pinball loss, with values clipped to the bounds in `piles`."""
     low, high = (piles.get(side, side * np.inf) for side in (-1, 1))
     y, levels = np.clip(rows.y, low, high), np.linspace(0.05, 0.95, 10)
     errors = y - np.clip(np.hstack([mixture.quantile(level) for level in levels]), low, high)
@@ -156,7 +159,7 @@ def _with_modes(single: Trained[Stack], design: Design, plan: Plan, context: Con
     judged, likelihood, summary = single.predictions, single.model.likelihood, single.held_out
     assert judged and summary and summary.squared_scale is not None and isinstance(likelihood, ShapedErrors)
     to_beat = likelihood.around(judged.mean, summary.squared_scale, judged.data.known_variance)
-    # A pile is a mode of its own if the other values keep away from it. The y of its rows were drawn beyond its bound.
+    # The rows on a bound form a mode if the other values keep away from it. Their y were imputed beyond the bound.
     hurdles = design.impute.posteriors[0].hurdles if isinstance(design.impute, Imputer) else {}
     piles = {int(np.sign(depth)): edge for edge, depth in hurdles.items() if depth}
     on_piles = [side * (design.merged.rows.y[:, 0] - edge) > 0 for side, edge in piles.items()]
@@ -189,7 +192,7 @@ def fit_with_modes(design: Design, n_classes: int, plan: Plan, context: Context)
     likelihood = single.model.likelihood
     has_one_shape = isinstance(likelihood, ShapedErrors) and len(likelihood.shapes) == 1
     was_cut_short = single.history.outcome in ("interrupted", "time limit")
-    # A rating's steps are no modes, and a stream's rows would each need theirs.
+    # The steps of a rating are not modes, and the rows of a stream cannot be assigned to modes in advance.
     if not has_one_shape or was_cut_short or design.step or design.reduction or context.stream:
         return single
     try:

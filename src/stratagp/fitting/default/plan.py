@@ -24,11 +24,11 @@ EFFORTS = {
     "normal": Effort(4, 400, 256, 0.07, 2.0, 2_000_000),
     "best": Effort(8, 1000, 384, 0.05, 3.0, 10**18),
 }
-# Up to here one expert holds every row, and a number's members each stand for two draws of their hidden layers.
+# Up to this size, one expert holds every row, and each run of a regression gives two members, at opposite draws.
 SMALL_TABLE_ROWS = 640
-# From here the folds are a small part of the table, and the members are served just as they were judged.
+# From this size, the folds are a small part of the table, so the cross-validated members are also the final ones.
 LARGE_TABLE_ROWS = 2500
-# From here the rows settle the hidden layer so well that half as many members do, and a GPU repays its compiling.
+# From this size, the hidden layer is so well determined that half as many members do, and a GPU is worth its compiling.
 HUGE_TABLE_ROWS = 200_000
 
 
@@ -50,8 +50,8 @@ class Plan:
     cell_rows: int = 96
 
     def n_points(self, n_rows: int) -> int:
-        """Return the number of pseudo-inputs for a member that is conditioned on so many rows."""
-        # A small table can afford more, and loses most with few.
+        """Return the number of pseudo-inputs for a member that is conditioned on `n_rows` rows."""
+        # A small table gets up to twice as many per row, since they cost little there and matter most.
         return min(round(self.points_per_row * max(n_rows, min(2 * n_rows, 384))), self.most_points)
 
     def fold_rows(self, n_rows: int) -> int:

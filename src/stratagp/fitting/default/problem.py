@@ -31,7 +31,7 @@ from stratagp.models.stack import Committee, Draws
 
 Indices = Int[np.ndarray, " some"]
 
-# Leave-one-out scores reward what predicts well. A little evidence keeps the variances honest.
+# The evidence's share of the loss. Leave-one-out scores favour accuracy, and this keeps the variances calibrated.
 _EVIDENCE_SHARE = 0.15
 _MOST_SEARCHED_ROWS = 200_000
 _EFFECT_FOLDS = 8
@@ -52,7 +52,7 @@ def targets_of(rows: Batch, n_classes: int, are_sites: bool, groups: Indices | N
     `are_sites` says that the targets are Gaussian approximations to another likelihood, as for counts or lifetimes.
     """
     y, weight = np.eye(n_classes)[rows.y[:, 0].astype(int)] if n_classes else rows.y, rows.weight[:, None]
-    # A row's weight divides the variance of a site, but not a known measurement error.
+    # A row's weight divides a pseudo-observation's variance, but not a known measurement error.
     known_variance = rows.known_variance / weight if are_sites else rows.known_variance
     return Targets(y, weight, known_variance, None if groups is None else groups[:, None])
 
@@ -104,7 +104,10 @@ class Problem:
     def of(
         cls, design: Design, output: int, n_classes: int, plan: Plan, seed: int, may_have_cliff: bool = True
     ) -> Self:
-        """Look for cycles, seasons, a cliff and coded numbers in one target, or in the classes."""
+        """Set up the problem for one target or for the classes.
+
+        This searches for cycles, seasons, a cliff and numbers that are really labels.
+        """
         table = design.merged.rows.of_output(output)
         rows = (order := table.sampled(len(table.x), seed))[table.observed[order, 0] > 0]
         sample, x = table.take(rows[:_MOST_SEARCHED_ROWS]), table.x
@@ -131,7 +134,7 @@ class Problem:
             from stratagp.fitting.default.effects import with_effects  # It imports SciPy's sparse solvers.
 
             columns, basis = with_effects(columns, x, basis, targets, _covering_folds(design, output, seed))
-            # What is unsure about a row's effect is no part of the noise.
+            # The uncertainty of a row's level and word effects is passed as known, so that it is not learnt as noise.
             targets = targets._replace(known_variance=targets.known_variance + basis.effects[:, -1:] * (not n_classes))
         shares = None
         if n_classes:

@@ -1,4 +1,4 @@
-"""Training all members side by side, so that a time limit, Ctrl-C or a checkpoint finds them level."""
+"""Trains all members in step, so that they are equally far along at a time limit, Ctrl-C or a checkpoint."""
 
 import time
 from dataclasses import asdict, dataclass
@@ -26,9 +26,9 @@ from stratagp.training.checkpoints import Keeper, sigterm_raises
 from stratagp.training.history import Outcome
 from stratagp.training.progress import progress
 
-# Blocks of neighbours are chosen anew after so many steps.
+# Blocks of neighbours are chosen anew after this many steps.
 _ROUND_STEPS = 25
-# A fit whose time is up before it trains still takes so many.
+# A fit takes at least this many steps, even if its time is already up.
 _FEWEST_STEPS = 10
 # Smaller blocks take less time to solve than to hand to NumPy, so the members share each call.
 _MOST_BATCHED_ROWS = 128

@@ -1,1 +1,1 @@
-"""What is found in a table before training: its target's scale, repeats, groups, cycles, cliffs."""
+"""Searches a table before training, for its target's transform, repeats, groups, cycles and cliffs."""

@@ -23,7 +23,7 @@ from stratagp.gp.sites import Places
 
 _FEWEST_ROWS, _MOST_SHARE, _FALSE_ALARMS = 15, 0.1, 0.01
 _N_NEIGHBOURS = 16
-# In median errors.
+# As multiples of the median absolute error.
 _SUSPECT_ERROR, _LARGE_ERROR = 7.0, 5.0
 
 
@@ -34,14 +34,17 @@ def _pilot(x: Rows, y: Column, is_trusted: Mask) -> tuple[Posterior, Places]:
 
 
 def _errors(x: Rows, y: Column, is_trusted: Mask) -> tuple[Column, Rows]:
-    """Predict each row from other, trusted rows. Return its error in median errors, and its inputs in lengthscales."""
+    """Predict each row from other, trusted rows.
+
+    Return its error as a multiple of the median error, and its inputs divided by the GP's lengthscales.
+    """
     y = (y - y[is_trusted].mean()) / (y[is_trusted].std() or 1)
     gp, held = _pilot(x, y, is_trusted)
     left_mean, left_variance = gp.leave_one_out()
     left_variance = np.maximum(left_variance - gp.kernel.noise, 0)
     mean = np.concatenate(Backend().map(lambda block: gp.mean(x[block]), row_blocks(len(x), 16_384)))
     errors, variance = y - mean, np.full(len(y), np.median(left_variance))
-    # Only a large error needs its own variance.
+    # To save time, the exact variance is computed only for rows with a large error.
     large = np.flatnonzero(np.abs(errors) > 4 * np.median(np.abs(errors)))
     for block in row_blocks(len(large), PILOT_ROWS) if len(large) else ():
         variance[large[block]] = gp.marginals(x[large[block]])[1]
@@ -93,13 +96,13 @@ def _unexplained(x: Rows, context: Rows, y: Column, is_suspect: Mask, is_apart: 
             is_found &= ~(is_own & in_a_pattern(np.c_[x, context], is_odd))
     if not len(found := np.flatnonzero(is_found)):
         return is_found
-    # The rows of a true peak have its flank beside them.
+    # Near a true peak, the neighbours err in the same direction. If many do, no row is taken for an outlier.
     own, beside = errors[found], errors[_neighbours(places, found, np.arange(len(y)), 1)[:, 0]]
     return is_found & (np.mean(beside * np.sign(own) > np.maximum(_LARGE_ERROR, 0.05 * np.abs(own))) <= 0.3)
 
 
 def _is_far(y: Column, others: Cells) -> Mask:
-    """Whether y lies beyond the middle 80% of the others by more than their width. One in 10,000 normals does."""
+    """Return whether y lies beyond the others' middle 80% by more than its width, as 1 in 10,000 normals does."""
     low, high = np.quantile(others, [0.1, 0.9], axis=-1)
     return (np.abs(y - (low + high) / 2) > 1.5 * (high - low)) & (high > low)
 
@@ -126,11 +129,14 @@ def _far_from_all(x: Rows, context: Rows, y: Column) -> Mask:
 
 
 def _far_from_neighbours(x: Rows, context: Rows, y: Column) -> Mask:
-    """Find outliers among like rows. A row beside a cliff errs too, but some of its neighbours share its value."""
+    """Find targets that differ greatly from those of similar rows.
+
+    A row beside a jump has a large error too, but is kept because some of its neighbours have similar targets.
+    """
     errors, places = _errors(x, y, np.ones(len(y), bool))
     is_suspect = np.abs(errors) > _SUSPECT_ERROR
     if len(suspects := np.flatnonzero(is_suspect)) and is_suspect.mean() <= _MOST_SHARE:
-        # Two outliers side by side must not vouch for each other.
+        # Suspects are compared only with unsuspected rows, so that two adjacent outliers cannot hide each other.
         others = np.flatnonzero(~is_suspect)
         near = _neighbours(places, suspects, others, min(_N_NEIGHBOURS, len(others)))
         is_suspect[suspects] = _is_far(y[suspects], y[near])
@@ -145,7 +151,7 @@ def _without(data: Dataset, x: Rows, values: Cells, find: Callable[[Rows, Rows, 
     for output, (y, censoring, noise_std) in enumerate(zip(values.T, data.censoring.T, data.noise_std.T, strict=True)):
         is_measured = data.used & ~np.isnan(y) & (censoring == 0)
         distinct, counts = np.unique(y[is_measured], return_counts=True)
-        # Neither a pile, as of zeros, nor a row with a large known error says how the other values spread.
+        # A value that most rows share, and rows with a large known error, would distort the spread of the others.
         is_plain = ~np.isin(y, distinct[counts > counts.sum() / 2]) & (noise_std <= np.median(noise_std))
         if len(rows := np.flatnonzero(is_measured & is_plain)) >= _FEWEST_ROWS:
             found = rows[find(x[rows], context[rows], y[rows])].tolist()
@@ -176,10 +182,10 @@ def without_outliers(
 
 
 def stream_screen(sample: Batch, had_outliers: bool) -> Callable[[Batch, Cells], Batch]:
-    """Return a function that empties each streamed target whose error is far larger than any that the sample kept.
+    """Return a function that marks a streamed target as missing if its error far exceeds any that the sample kept.
 
-    If the sample had outliers, errors are those of a pilot GP. If not, only a gross error need be caught, and the
-    distance from the target's mean shows that at no cost.
+    If the sample had outliers, the errors are those of a small GP. If not, only gross errors need be caught, and the
+    distance from the target's mean shows those at no cost.
     """
     seen = zip(sample.y.T, sample.observed.T > 0, strict=True)
     pilots = [_pilot(sample.x, y, is_seen)[0] for y, is_seen in seen if had_outliers]

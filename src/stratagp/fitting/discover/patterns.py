@@ -41,7 +41,7 @@ def _best_interval(values: Column, is_inside: Mask, is_odd: Mask) -> tuple[float
 def _best_rule(x: Rows, is_odd: Mask) -> Mask:
     """Return the rows that one rule picks out, or none if no rule beats chance and picks mostly odd rows."""
     features = [*x.T, *(_phases(values, is_odd) for values in x.T)]
-    # Each condition pays for the choice of its feature and its place, and a period for its length too.
+    # Each condition is penalised for the search over features and thresholds, and a periodic one for its period too.
     places = [len(np.unique(values)) for values in x.T] + [len(x) ** 2] * x.shape[1]
     costs = np.log(len(features)) + np.log(places)
     is_inside, picked, needed, paid = np.ones(len(x), bool), np.zeros(len(x), bool), -np.log(_SIGNIFICANCE), 0.0

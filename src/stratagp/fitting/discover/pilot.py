@@ -15,7 +15,7 @@ from stratagp.gp.rules import Limits, Truncated, propagate
 from stratagp.gp.sites import Places, SiteRule, settled
 from stratagp.gp.warps import SoftScores
 
-# A pilot is conditioned on at most the first many rows, and its kernel is fitted to at most the second.
+# The most rows on which a pilot is conditioned, and the most to which its kernel is fitted.
 PILOT_ROWS, _FITTED_ROWS = 512, 200
 # The logarithms of the shared lengthscale, variance, noise and linear term from which a fit may start. The gradient
 # vanishes far from a short lengthscale or from a strong linear term.
@@ -23,7 +23,10 @@ _STARTS = (0, 0, 0, 0), (0, -2, 2.2, 0), (2, 0, 0, 0), (0, -2, -2, 6)
 
 
 def _fitted_rows(sites: Sites) -> Places:
-    """Return the first rows. Groups give four rows at a time, so that both many groups and their likeness show."""
+    """Return the indices of the rows to fit the kernel to: the first ones, or with groups random runs of four.
+
+    Runs of four cover many groups, and still show the similarity within each.
+    """
     if sites.groups is None:
         return np.arange(min(len(sites), _FITTED_ROWS))
     turns = np.random.default_rng(0).random(len(sites))[np.arange(len(sites)) // 4]
@@ -69,7 +72,7 @@ class Pilot(NamedTuple):
 
         with one_blas_thread():
             starts = [np.pad(start, (0, len(prior.stds) - len(start))) for start in _STARTS]
-            # A short lengthscale must win clearly, or it would stand in for the noise.
+            # A start with a short lengthscale is penalised, since it could explain noise as signal.
             parameters = like.parameters if like else max(starts, key=lambda at: settled_at(at, 0)[1] - at[0] ** 2)
             for n_steps in [4] * (2 if like else 4) if rule else [8 if like else 16]:
                 sites = settled_at(parameters, 2)[0] if rule else sites

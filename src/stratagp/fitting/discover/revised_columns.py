@@ -25,7 +25,10 @@ _FEWEST_ROWS, _MOST_TARGETS = 20, 4
 
 
 def _is_code(values: Column, sign: int) -> bool:
-    """Whether the least value (sign 1) or the greatest (sign -1) is such as 0, -1 or 999, and is a pile apart."""
+    """Return whether the least value (sign 1) or the greatest (sign -1) looks like a code for a missing value.
+
+    It must be a usual code such as 0, -1 or 999, occur several times, and lie apart from the other values.
+    """
     end = np.nanmin(sign * values)
     if not _USUAL_CODE.fullmatch(f"{sign * end:.15g}"):
         return False
@@ -38,7 +41,7 @@ def _is_code(values: Column, sign: int) -> bool:
 
 
 def _acts_as_a_value(code: float, values: Column, y: Column) -> bool:
-    """Whether the rows with the code differ from the rest, by a fair part of what the column's trend would predict.
+    """Return whether the rows with the code differ in y from the rest, roughly as the column's trend predicts.
 
     That is so for a dose of 0, and not for a measurement that was not taken.
     """
@@ -67,7 +70,7 @@ def _with_codes(column: NumberColumn, values: Column, targets: Cells) -> NumberC
 def _is_sorted_along(values: Column, y: Column) -> bool:
     """Whether the values number the rows, and y is sorted along them, either as a whole or batch by batch."""
     values, y = values[rows := ~np.isnan(values + y)], y[rows]
-    # The numbers may start again in each batch, but a factor's levels come round more often than a few times.
+    # The numbering may restart in a few batches. A column whose values each recur more often is a factor.
     if len(y) < _FEWEST_ROWS or np.any(values % 1) or (n_distinct := len(np.unique(values))) < len(y) / 4:
         return False
     if np.mean(np.abs(np.diff(values)) == 1) < 0.8:

@@ -17,7 +17,7 @@ _MONTHS = [EVERY_MONTH, *(EVERY_MONTH[start::3] for start in range(3)), *((month
 
 
 def _rules_within_a_month() -> tuple[list[CalendarDays], Column]:
-    """Return the rules to try, and the rarity of each: how many times less likely it is than a month's last day."""
+    """Return the rules to try, and each one's rarity: how many times less likely it is than "the month's last day"."""
     rarities = {}
     kinds = [(EVERY_DAY, 1, 30), (WORKING_DAYS, 2, 5), *(((weekday,), 4, 4) for weekday in EVERY_DAY)]
     for weekdays, rarity, most in kinds:
@@ -85,7 +85,7 @@ def with_special_days(column: DateColumn, seconds: Column, others: Rows, y: Colu
         )
         # Without the jitter, equal targets would be ranked by the slight waves of the fitted trend.
         errors += jitter * max(np.median(np.diff(np.unique(y))), 0.5 * np.quantile(np.abs(errors), 0.95))
-        # Errors may drift, so a run of days is tested as if it were one day. The choice is then made by all its days.
+        # Errors may be autocorrelated, so a run of days is tested as one day. Rules that pass are ranked on all days.
         passes = _p_values(errors, in_month / lengths[:, None], in_year) * rarities < _LEVEL
         scores = np.where(passes, _p_values(errors, in_month, in_year) * rarities, np.inf)
         rule, months = np.unravel_index(scores.argmin(), scores.shape)

@@ -23,14 +23,14 @@ _LEAST_SITE_SHARE = 1e-6
 
 
 class _Compression:
-    """Of one model, whose components share their points, so that its file holds them once."""
+    """Moves the GPs of one emulator onto pseudo-inputs. They share the points, so that the file holds those once."""
 
     def __init__(self, design: Design) -> None:
         self.pseudo_inputs, self.draw = design.pseudo_inputs, cache(self._draw)
         self.n_rows = len(self.pseudo_inputs.hashes)
 
     def _draw(self, count: int, kind: Kind, seed: int, cliff: Any = None) -> Rows:
-        """With a cliff's method for its scores, each point gets a side of it by chance."""
+        """Draw pseudo-inputs. If `cliff`, which gives a cliff's scores, is set, append a random side to each."""
         points = self.pseudo_inputs.draw(count, kind, seed)
         if cliff is None:
             return points
@@ -38,7 +38,7 @@ class _Compression:
         return np.c_[points, np.where(np.random.default_rng(seed).random(len(points)) < chances, 1.0, -1.0)]
 
     def _moved(self, gp: Posterior, points: Rows, inherited: Posterior | None) -> Posterior:
-        """A GP on the points that has the mean of `gp` there, and about its variance."""
+        """Return a GP on the points that has the mean of `gp` there, and about its variance."""
         mean, variance = gp.marginals(points)
         student = imitated_marginals(gp.inputs, gp.kernel, points, mean, variance)
         if inherited is None:
@@ -65,7 +65,7 @@ class _Compression:
             )
             inherited = component.last.inherited and moved_gps[id(component.last.inherited)]
             last = self._moved(component.last, points, inherited)
-            # So many points can leave less variance between them than the runs did.
+            # The points can outnumber the runs and so understate the variance, which is scaled back up.
             shortfall = max(float(component.last.marginals(probes)[1].mean() / last.marginals(probes)[1].mean()), 1)
             moved = replace(component, last=last, inflation=shortfall * component.inflation)
             components.append(replace(moved, cliff=cliff and without_rows(cliff, self.pseudo_inputs)))
@@ -73,6 +73,6 @@ class _Compression:
 
 
 def without_runs(emulator: CollapsedGP, design: Design) -> CollapsedGP:
-    """The emulator on pseudo-inputs, for a user who has not asked that it pass through the runs."""
+    """Return the emulator with its GPs moved onto pseudo-inputs, so that it holds no training run."""
     with one_blas_thread():
         return replace(emulator, ensembles=tuple(map(_Compression(design).ensemble, emulator.ensembles)))

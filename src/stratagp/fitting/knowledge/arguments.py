@@ -1,4 +1,4 @@
-"""From the arguments that say what the user knows to the columns that they mean, or to a refusal."""
+"""Matches the arguments that state the user's knowledge to the columns that they name, and checks them."""
 
 import math
 from collections.abc import Mapping, Sequence

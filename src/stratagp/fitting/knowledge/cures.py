@@ -94,7 +94,7 @@ class CurePilot:
         def log_likelihood(likelihood: Lifetime, marginals: tuple[Draws, Draws]) -> float:
             return rows.weight @ likelihood.predict(*marginals, _NO_VARIANCE).log_prob(rows.y, censoring)
 
-        # At first the plain pilot's one function has to serve for both, so their scales are left free.
+        # At first the plain model's one function serves as both functions, so their scales get wide priors.
         marginals = _marginals([plain.means(rows.x, np.arange(len(rows.x)))] * 2, [plain] * 2)
         needed, horizon = log_likelihood(suited, marginals) + _LEAST_GAIN, 10 ** np.ceil(np.log10(10 * rows.y.max()))
         failed = links.lifetime_likelihood(rows.y[~is_running, 0], censoring[~is_running, 0])

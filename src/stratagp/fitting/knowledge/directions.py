@@ -17,12 +17,13 @@ from stratagp.gp.pseudo_inputs import LIKE_NEW
 from stratagp.models.stack import Committee
 
 _MOST_ROWS, _FEWEST_PAIRS, _MOST_PAIRS, _N_PROBES = 20_000, 1000, 6000, 400
-# Changes the wrong way must exceed this share of the teacher's own uncertainty, and this many rows' noise.
+# The data contradicts a direction only if half the mean squared change the wrong way exceeds this share of the
+# teacher's variance, and its sum over the rows exceeds this many noise variances.
 _DOUBTED_SHARE, _DOUBTED_ROWS = 0.5, 12
 
 
 class Teacher:
-    """For one target: two members of the default model that follow no direction, on all rows."""
+    """An unconstrained model of one target, which a `Monotone` then imitates: two members of the default model."""
 
     def __init__(self, design: Design, output: int, plan: Plan, seed: int) -> None:
         self.design, self.seed, self._plan = design, seed, plan
@@ -46,7 +47,7 @@ class Teacher:
         return lambda x: committee.by_member(x).mean.mean(axis=0)[:, 0]
 
     def changes(self, sign: Float[np.ndarray, " width"]) -> Column:
-        """Return how the mean changes at some rows when one input moves, in its direction, to a like row's value."""
+        """Return the mean's changes when one input takes a similar row's value. They are positive in its direction."""
         x = np.resize(self.rows.x, (max(len(self.rows.x), _N_PROBES), len(sign)))[: 5 * _N_PROBES]
         moved, mean = swapped(x, sign != 0, np.random.default_rng(self.seed))[:_N_PROBES], self.mean()
         return (mean(moved) - mean(x[:_N_PROBES])) * np.sign((moved - x[:_N_PROBES]) @ sign)

@@ -1,4 +1,4 @@
-"""From a table about which the user knows something to an ordinary regression on the inputs that remain."""
+"""Uses the user's knowledge to reduce a table to an ordinary regression on the remaining inputs."""
 
 import warnings
 from dataclasses import replace

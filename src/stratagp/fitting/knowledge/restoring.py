@@ -1,4 +1,4 @@
-"""The last step for a reduced table: the model gets back its hidden inputs, and the likelihood of its target."""
+"""Undoes `reduction` after the fit: the model gets back its hidden inputs, and its target's own likelihood."""
 
 import dataclasses
 
@@ -22,7 +22,10 @@ _MOST_BALANCED_ROWS = 30_000
 
 
 def _balanced(stack: Stack, offsets: Offsets, given: Batch) -> Stack:
-    """Make the predicted totals add up. All rows show the rate of a rare event far better than the held-out ones do."""
+    """Adjust the rate so that the predicted total over all rows equals the observed one.
+
+    All rows estimate the rate of a rare event far better than the held-out ones do.
+    """
     rows, likelihood = given.subset(_MOST_BALANCED_ROWS), stack.likelihood
     assert isinstance(likelihood, Exposure)
     mean, variance = Predictor(stack).marginals(rows.x)
@@ -51,7 +54,7 @@ def _with_link(
 
 
 def with_own_variance(offsets: Offsets, judged: HeldOutPredictions) -> Offsets:
-    """Make a monotone part as uncertain as its teacher was, less what the members account for."""
+    """Set the monotone part's variance to that of the unconstrained model, minus what the members already have."""
     if not offsets.monotone:
         return offsets
     of_members = np.median(total_variance(judged.mean, judged.variance), axis=0)

@@ -1,4 +1,4 @@
-"""From a likelihood's name to a likelihood that suits the targets."""
+"""Builds likelihoods from their names, with starting values that suit the targets."""
 
 import numpy as np
 

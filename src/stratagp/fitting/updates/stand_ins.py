@@ -1,4 +1,4 @@
-"""Rows drawn from a model's own predictions, which stand in an update for training rows that were not kept."""
+"""Draws synthetic rows, or stand-ins, from a model's predictions. An update uses them for rows that were not kept."""
 
 import dataclasses
 
@@ -19,7 +19,7 @@ from stratagp.likelihoods.shaped import TemperedSoftmax
 
 _PER_ROW, _MOST_ROWS, _MOST_CELLS = 2, 40_000, 8_000_000
 _N_STRATA = 8
-# True rows say more than stand-ins do, and must not be outvoted by them.
+# Kept rows are topped up with stand-ins only to this number, so that the stand-ins do not outweigh real rows.
 _ENOUGH_ROWS = 512
 
 
@@ -33,9 +33,9 @@ def _inputs(old: FittedModel, count: int, seed: int) -> Rows:
 
 
 def _balanced_labels(chances: Float[np.ndarray, "rows classes"], x: Rows, generator: np.random.Generator) -> Cells:
-    """Draw a class for each row in turn, leaning against the classes that like rows have had too often so far.
+    """Draw a class for each row in turn, biased against the classes that similar rows have had too often so far.
 
-    So the labels' noise cancels in every smooth function of the inputs, and a refit finds the same chances again.
+    The labels' noise then cancels in any smooth function of the inputs, so a refit recovers the same probabilities.
     """
     scaled = x / np.sqrt(x.shape[1])
     waves = np.cos(scaled @ generator.normal(size=(x.shape[1], 64)) + generator.uniform(0, 2 * np.pi, 64))
@@ -53,12 +53,12 @@ def _balanced_labels(chances: Float[np.ndarray, "rows classes"], x: Rows, genera
 def _targets(old: FittedModel, x: Rows, share: float, generator: np.random.Generator) -> Cells:
     """Draw the targets of stand-ins that will have this `share` of the weight, so that their noise largely cancels."""
     if isinstance(old.targets, Labels):
-        # Labels could not carry a weak pattern, so it is made stronger here, and weaker again by `as_sure_as_before`.
+        # Labels would lose a weak pattern, so it is amplified here, and scaled back by `as_sure_as_before`.
         logs = np.log(np.maximum(old.probabilities(x), 1e-12))
         pattern = logs - logs.mean(axis=0)
         factor = np.clip(1 / (np.std(pattern - pattern.mean(axis=1, keepdims=True)) + 1e-12), 1, 5) ** share
         return _balanced_labels(softmax(logs + (factor - 1) * pattern, axis=1), x, generator)
-    # Neighbours take turns through the strata of their distributions.
+    # The draws are stratified: within a cluster of neighbours, each row gets a different range of quantiles.
     strata = np.zeros(len(x), int)
     for cell in even_cells(x, -(-len(x) // _N_STRATA)):
         strata[cell] = generator.permutation(_N_STRATA)[: len(cell)]
@@ -72,7 +72,7 @@ def _earlier(count: int, *times: Float[np.ndarray, " rows"] | None) -> Float[np.
 
 
 def _failed_inputs(old: FittedModel, n_results: int, generator: np.random.Generator) -> Rows:
-    """Inputs at which runs fail, as many as go with `n_results` runs that gave a result."""
+    """Return inputs at which runs fail, in the right proportion to `n_results` runs that gave a result."""
     if old.failures is None or not n_results:
         return np.zeros((0, old.inputs.width))
     x = old.failures.x
@@ -80,13 +80,13 @@ def _failed_inputs(old: FittedModel, n_results: int, generator: np.random.Genera
         return x[old.failures.sites.targets > 0]
     chances = old.chance_of_failure(x)
     count = max(round(n_results * chances.sum() / np.sum(1 - chances)), 1)
-    # The chances are blurred across the edge of a failing region. Squaring them keeps each update from blurring more.
+    # The probabilities are blurred at the edge of a failing region. Squaring stops each update from blurring it more.
     ends = np.cumsum(chances**2)
     return x[np.searchsorted(ends, ends[-1] * (np.arange(count) + generator.random()) / count)]
 
 
 def n_stand_ins(old: FittedModel, kept: Coreset | None, uses_summary: bool) -> int:
-    """How many to draw: two for each row that is absent, and some for those that a small `memory` has left out."""
+    """Return how many stand-ins to draw: two for each row of which nothing was kept, and some for a small `memory`."""
     if old.known_rows is None or (kept and kept.summary and uses_summary):
         return 0
     count = _PER_ROW * max((old.n_rows or 0) - (kept.n_seen if kept else 0), 0)
@@ -94,13 +94,13 @@ def n_stand_ins(old: FittedModel, kept: Coreset | None, uses_summary: bool) -> i
         # A summary came with few kept rows, so a model that cannot use it needs stand-ins for all that it summarised.
         count += min(_PER_ROW * kept.n_left_out, _MOST_ROWS if kept.summary else max(_ENOUGH_ROWS - len(kept), 0))
     if count and not kept and isinstance(old.targets, Labels):
-        # A label says little. From a few, each update would forget a part of what the model knew.
+        # A label holds little information. With few stand-ins, each update would forget part of the old model.
         count = max(count, _ENOUGH_ROWS)
     return min(count, _MOST_ROWS, _MOST_CELLS // old.inputs.width)
 
 
 def with_stand_ins(old: FittedModel, kept: Coreset | None, new: Coreset, count: int, seed: int) -> Coreset:
-    """Any kept rows, then `count` stand-ins with results, and then stand-ins for the failed runs that were not kept.
+    """Return any kept rows, then `count` stand-ins with results, then stand-ins for failed runs that were not kept.
 
     Each stand-in is a group of its own, and comes before all other rows in time.
     """
@@ -117,7 +117,7 @@ def with_stand_ins(old: FittedModel, kept: Coreset | None, new: Coreset, count: 
         is_tempered = isinstance(old.model.likelihood, TemperedSoftmax)
         share = is_tempered * weight * count / (weight * count + len(new) + len(kept or ()))
         targets[:count] = _targets(old, x[:count], share, generator)
-    # A unit that never fails is recorded as one that was still running at the end of the longest watch.
+    # A unit that never fails is recorded as still running at a time no shorter than any that was observed.
     longest = getattr(old.model.likelihood, "horizon", np.inf) / 10
     noise_std = np.zeros(targets.shape)
     if not isinstance(old.targets, Labels):
@@ -144,8 +144,9 @@ def with_stand_ins(old: FittedModel, kept: Coreset | None, new: Coreset, count: 
 def as_sure_as_before(new: FittedModel, old: FittedModel, inputs: pl.DataFrame, share: float) -> FittedModel:
     """Scale a default classifier's logits to match the old ones at the stand-ins, which had this `share` of the weight.
 
-    A refit applies the prior a second time, and held-out stand-ins make it look too sure, since their noise cancels
-    that of the others. Without this step, every update would draw the chances further towards the classes' shares.
+    A refit applies the prior a second time. Its calibration on held-out stand-ins also lowers its confidence, since
+    their noise cancels that of the others. Without this step, every update would pull the probabilities further towards
+    the classes' shares.
     """
     if not isinstance(likelihood := new.model.likelihood, TemperedSoftmax) or len(new.labels.classes) != len(
         old.labels.classes

@@ -28,14 +28,14 @@ _ROWS_FOR_SCALING = 10_000
 
 
 def _is_sparse(request: DeepRequest, data: Dataset) -> bool:
-    """Whether the arguments ask for the sparse model by name. Only that one is summarised and trained on."""
+    """Return whether the arguments ask for the sparse model. Only that is updated by further training."""
     settings = request.settings
     is_named = sparse_arguments(settings) and settings.likelihood != NOISE_FREE
     return bool(is_named and not request.knowledge.arguments(data))
 
 
 def _kept(fit: Fit, rows: Coreset, data: Dataset, request: DeepRequest, seed: int) -> TrainingRows:
-    """The fit's records of its rows, with as many of `rows` as `memory` allows. `data` holds the same rows."""
+    """Return the fit's `TrainingRows`, with as many of `rows` as `memory` allows. `data` holds the same rows."""
     model, is_sparse = fit.model, _is_sparse(request, data)
     if request.settings.memory == 0:
         return TrainingRows()
@@ -59,13 +59,13 @@ def _kept(fit: Fit, rows: Coreset, data: Dataset, request: DeepRequest, seed: in
 
 
 def rows_to_keep(fit: Fit, data: Dataset, request: DeepRequest, seed: int) -> TrainingRows:
-    """After a first fit to `data`: what the estimator keeps of its rows, for updates and reports."""
+    """Return the rows that an estimator keeps after a first fit to `data`, for updates and reports."""
     data = data.with_weights_over(fit.model.weighting.unit / data.weighting.unit)
     return _kept(fit, Coreset.of(data, record(fit.model.inputs, data.inputs, data.counts)), data, request, seed)
 
 
 def _conformed(new: Dataset, old: FittedModel) -> Dataset:
-    """The new rows, with their targets in the old model's order and their weights on its scale."""
+    """Return the new rows, with their targets in the old model's order and their weights on its scale."""
     if new.has_events != isinstance(old.targets, Lifetimes):
         had = "without" if new.has_events else "with"
         raise InputError(f"This model was fitted {had} `event`, so it must be updated {had} it too.")
@@ -100,7 +100,7 @@ def _check_updatable(old: Fit) -> None:
 
 
 def _input_encoder(old: InputEncoder, rows: Coreset) -> InputEncoder:
-    """Learn the columns anew. A row of a sample is repeated in proportion to the rows that it stands for."""
+    """Learn the columns' encoding anew. Each kept row is repeated in proportion to the rows that it represents."""
     if old.image_shape:
         return old
     counted = np.flatnonzero(rows.weight)
@@ -124,7 +124,7 @@ def _refitted(
 
 
 def update_model(old: Fit, new: Dataset, request: DeepRequest, context: Context) -> Fit:
-    """Learn from the new rows. While every earlier row is kept, the default model comes out as from one fit to all."""
+    """Update a model with new rows. If all earlier rows were kept, the default model is the same as one fit to all."""
     _check_updatable(old)
     model, kept = old.model, old.rows.coreset
     new, is_sparse = _conformed(new, model), _is_sparse(request, new)
@@ -155,7 +155,7 @@ def update_model(old: Fit, new: Dataset, request: DeepRequest, context: Context)
         share = earlier.weight[earlier.stands_for == 0].sum() / rows.weight.sum()
         updated = as_sure_as_before(updated, model, earlier.inputs[-n_drawn:], share)
     if n_drawn or earlier.n_left_out:
-        # Marks of only some training rows would pass the others off as new.
+        # Hashes of only some training rows would make the others look new to a report.
         records = replace(records, marks=RowMarks.unknown())
         updated = replace(updated, n_rows=(model.n_rows or 0) + (new.stream.n_rows if new.stream else added.n_seen))
     return Fit(updated, replace(records, ancestors=ancestors, unread=old.rows.unread if kept else ancestors))

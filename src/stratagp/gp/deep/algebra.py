@@ -57,7 +57,7 @@ def add_to_diagonals(matrices: Square, values: Float[Array, "*batch size 1"] | f
 def scattered_sums(
     values: Float[Array, "members count"], places: Int[Array, "#members count"], size: int
 ) -> Float[Array, "members size"]:
-    """Add up each member's values by their places. This is the gradient of a lookup."""
+    """Add up each member's values by their indices in `places`. This is the gradient of a lookup."""
     members = np.arange(len(values))[:, None]
     if in_jax(values):
         return xp.of(values).zeros((len(values), size), values.dtype).at[members, places].add(values)

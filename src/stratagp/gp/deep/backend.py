@@ -20,7 +20,7 @@ _WORKER = threading.local()
 
 @cache
 def _keep_scratch_memory() -> None:
-    """Free one large block, after which glibc keeps smaller ones for reuse, and stops paying a page fault for each."""
+    """Allocate and free one large block, which makes glibc reuse smaller freed ones and so saves page faults."""
     np.empty(31 * 2**20, np.uint8)
 
 
@@ -32,7 +32,7 @@ class Backend:
 
     @property
     def experts_at_once(self) -> int:
-        """One expert's matrices stay in a core's cache. A GPU needs much work in each call."""
+        """The number of experts in a batch: one on a CPU, so that it fits in the cache, and many on a GPU."""
         return 128 if self.uses_jax else 1
 
     def run(self, function: Callable[..., Result]) -> Callable[..., Result]:
@@ -47,7 +47,7 @@ class Backend:
         return on_device
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """Apply the function to the items on all cores. Inside another such call, the cores are busy already."""
+        """Apply the function to the items on all cores. A nested call runs serially, since the cores are busy."""
 
         def quietly(item: Item) -> Result:
             if hasattr(_WORKER, "is_over") and _WORKER.is_over.is_set():

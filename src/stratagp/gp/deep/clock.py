@@ -1,4 +1,4 @@
-"""The functions of a row's time that a forecast is made of: a trend that may bend, seasons, and past jumps."""
+"""The basis functions of time from which a forecast is built: a piecewise linear trend, seasons, and past jumps."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -9,16 +9,18 @@ from jaxtyping import Float, Int
 from stratagp.common.shapes import Column, Rows
 from stratagp.core.parameters import Part
 
-# The slope may change at each of these, in spans of the training times. Those in the future widen a forecast.
+# The times at which the trend's slope may change, where the training times run from 0 to 1. Those in the future add to
+# a forecast's uncertainty.
 _BENDS = np.linspace(0.1, 1.9, 19)
 
 
 class Seasons(NamedTuple):
-    """What a search has found in a series."""
+    """The seasons and the jumps in level that `find_seasons` has found in a series."""
 
     periods: Float[np.ndarray, " harmonics"]  # in the time feature's units
     orders: Float[np.ndarray, " harmonics"]  # 1 for a season's own period, 2 for half of it, and so on
-    shape: Float[np.ndarray, " 2*harmonics"]  # the weights of the waves in what may grow with time
+    # The sine and cosine weights of the seasonal pattern, whose amplitude may change with time.
+    shape: Float[np.ndarray, " 2*harmonics"]
     shocks: Float[np.ndarray, " shocks"]  # the times at which the level jumps
 
 
@@ -34,7 +36,7 @@ def bends(time: Column, places: Float[np.ndarray, " bends"]) -> Float[np.ndarray
 
 
 class Clock(Part):
-    """The `Seasons` of a series, and the places at which its trend may bend."""
+    """Computes a forecast's basis functions of time, from the `Seasons` and the times where the trend may bend."""
 
     features: Int[np.ndarray, " features"]  # the time itself, and then any cycles of a date
     periods: Float[np.ndarray, " harmonics"]
@@ -64,6 +66,6 @@ class Clock(Part):
 
     @property
     def term_sources(self) -> Int[np.ndarray, " linear"]:
-        """The group of each linear feature."""
+        """The index of the group in `terms` to which each linear feature belongs."""
         widths = [term.shape[1] for term in self.terms(np.zeros((1, self.features[0] + 1)))]
         return np.repeat(np.arange(len(widths)), widths)

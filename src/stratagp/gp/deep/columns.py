@@ -14,7 +14,7 @@ from stratagp.encoding.text_column import WORD_UNIT, word_slots
 from stratagp.gp.deep.algebra import gathered
 from stratagp.gp.deep.clock import Clock
 
-# In standard deviations. Beyond it a value counts for ever less, so that a long tail cannot set a lengthscale.
+# In standard deviations. Larger values are compressed, so that a long tail cannot determine a lengthscale.
 _SOFT_LIMIT = 4.0
 _RANK_KNOTS = 33
 RANK_SCALE = 3.4  # Ranks times this have a standard deviation of about 1.
@@ -29,8 +29,9 @@ class Basis(NamedTuple):
     scores: Float[Array, "*batch rows features"]  # standard scores with their tails pulled in, indicators and cycles
     ranks: Float[Array, "*batch rows numbers"]  # from 0 to 1 within the training range
     linear: Float[Array, "*batch rows linear"]  # what the last layer's linear term sees
-    levels: Int[Array, "*batch rows embedded"]  # the row's places in the table of embeddings
-    effects: Float[Array, "*batch rows #outputs+1"]  # of its levels and words: their sum's mean, and then its variance
+    levels: Int[Array, "*batch rows embedded"]  # the row's indices in the table of embeddings
+    # The summed effect of the row's levels and words: its means, then its variance.
+    effects: Float[Array, "*batch rows #outputs+1"]
 
     def take(self, rows: Int[np.ndarray, "..."] | slice | int | None) -> "Basis":
         return Basis(*(part[rows] for part in self))
@@ -51,13 +52,13 @@ def straightened(scores: Rows) -> Rows:
 
 
 class Lookup(Part):
-    """Finds the effect of a text's words, or of a category's level, which is a bag of one."""
+    """Looks up the effect of a text's words, or of a category's level, which is treated as a text of one word."""
 
-    features: Int[np.ndarray, " slots"]  # each holds a word's or a level's number, from 1
-    unit: float  # by which those numbers are multiplied
-    # The inverse document frequency of each number. The first is that of a new level, or zero for a text's empty slot.
+    features: Int[np.ndarray, " slots"]  # each holds a word's or a level's ID, from 1
+    unit: float  # the features are the IDs times this
+    # The inverse document frequency of each ID. That of ID 0 is 1 for a new level, and 0 for a text's empty slot.
     rarities: Float[np.ndarray, " numbers"]
-    effects: Float[np.ndarray, "numbers outputs+1"]  # their posterior means, and then their variance
+    effects: Float[np.ndarray, "numbers outputs+1"]  # each ID's posterior means, and then their variance
     n_embedded: int  # the commonest levels have an embedding too. All others share one
 
     @classmethod
@@ -74,7 +75,7 @@ class Lookup(Part):
         return np.where((numbers > 0) & (numbers <= largest), numbers, 0).astype(np.int64)
 
     def __call__(self, x: Rows) -> tuple[Int[np.ndarray, "rows slots"], Float[np.ndarray, "rows slots"]]:
-        """Return the number in each slot, and its weight. A row's weights have length 1, unless it has no words."""
+        """Return the ID in each slot, and its weight. A row's weights have norm 1, unless it has no words."""
         weights = gathered(self.rarities, numbers := self._numbers(x, len(self.rarities) - 1))
         return numbers, weights / np.sqrt(np.maximum(np.vecdot(weights, weights), 1))[:, None]
 
@@ -85,16 +86,17 @@ class Lookup(Part):
         return np.hstack([terms[..., :-1].sum(axis=1), np.vecdot(weights, terms[..., -1])[:, None]])
 
     def embedding(self, x: Rows) -> Int[np.ndarray, " rows"]:
-        """Return each row's embedding, counted from 1, or 0 for a rare or a new level."""
+        """Return the index of each row's embedding, counted from 1, or 0 for a rare or a new level."""
         return self._numbers(x, self.n_embedded)[:, 0]
 
 
 class Code(Part):
-    """Numbers whose values stand for levels, as a supplier's code or a site's place does. Each has an embedding."""
+    """Numeric features that are really a label, such as a supplier's code. Each distinct value has an embedding."""
 
     features: Int[np.ndarray, " some"]
-    values: Float[np.ndarray, " levels"]  # of `key`, in rising order
-    # The least variance of a new value's effect. A hidden layer can learn a number's few values by heart, and hide it.
+    values: Float[np.ndarray, " levels"]  # the distinct results of `key`, in rising order
+    # A floor on the variance of a new value's effect. The learnt variance can be too small, since a hidden layer can
+    # memorise a few values.
     new_variance: float
 
     @staticmethod
@@ -113,7 +115,7 @@ class Code(Part):
         return len(self.values)
 
     def embedding(self, x: Rows) -> Int[np.ndarray, " rows"]:
-        """Return each row's embedding, counted from 1, or 0 for a new value."""
+        """Return the index of each row's embedding, counted from 1, or 0 for a new value."""
         given = self.key(x[:, self.features])
         nearest = np.rint(np.interp(given, self.values, np.arange(self.n_embedded, dtype=float))).astype(np.int64)
         return np.where(np.abs(given - gathered(self.values, nearest)) < _SAME_CODE, nearest + 1, 0)
@@ -122,9 +124,9 @@ class Code(Part):
 def _rank_curve(values: Column) -> tuple[Column, Column]:
     """Return the knots and the heights of a curve that rises from 0 to 1 with a number's rank."""
     distinct, counts = np.unique(values.round(6), return_counts=True)
-    # Half by rows and half by distinct values, so that a pile of zeros leaves room for the rest.
+    # The rank among rows is averaged with that among distinct values, so that many zeros do not squeeze the rest.
     ranks = (np.cumsum(counts) - counts / 2) / len(values) + (np.arange(len(distinct)) + 0.5) / len(distinct)
-    # Between the ends, a value that only one row has is not kept.
+    # An inner value that only one row has is moved halfway to the next, so that the model does not store it.
     shift = (counts[1:-1] == 1) / 2
     distinct[1:-1] += shift * np.diff(distinct)[1:]
     ranks[1:-1] += shift * np.diff(ranks)[1:]
@@ -162,7 +164,7 @@ class Columns(Part):
     components: Float[np.ndarray, "numbers components"]  # the numbers times these give further scores
     clock: Clock | None
     indicators: Float[np.ndarray, "width categories"]  # 1 for the features of each category that has no lookup
-    # 1 for a number whose effect goes on beyond its training range, and 0 for one that is held at the range's end.
+    # 1 for a number whose effect extrapolates beyond its training range, and 0 for one that is clipped to that range.
     extends: Float[np.ndarray, " numbers"]
 
     @classmethod
@@ -189,7 +191,7 @@ class Columns(Part):
         is_category = np.isin(column, [features.start for features in categories])
         inside = (x > x.min(axis=0) + 1e-5) & (x < x.max(axis=0) - 1e-5)
         is_number = inside.any(axis=0) & ~is_category
-        # The clock's own seasons stand for the cycles of a date.
+        # A forecast has seasons of its own, so the date's sines and cosines are left out.
         is_used = ~np.isin(np.arange(x.shape[1]), clock.features[1:] if clock else [])
         lookups, small, is_word = [], [], word_slots(x)
         for features in categories:

@@ -1,4 +1,4 @@
-"""From trained weights and rows to a member that can be served."""
+"""Conditions the last layer's experts on the rows, given trained weights, to make a `Member` that can predict."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -25,12 +25,13 @@ from stratagp.gp.deep.objective import PerRow, Targets, least_noise, noise_varia
 from stratagp.gp.deep.pruning import SIZES, Coefficients, Ranking, sufficient_size
 from stratagp.gp.deep.weights import Weights
 
-# An expert has a weight only well inside the rows that it holds: over this share of the way to their edge.
+# An expert's weight falls to zero at this share of the distance from its cell to the furthest row that it holds.
 _GATE_SHARE = 0.25
 _NEAR = 2.0  # Rows up to this many times as far from its cell still inform an expert's variance.
-# A lone expert's variance can afford as many sites as rows. Among many experts, it is a small part of an error bar.
+# The most sites, which are the first points of an expert, from which its variance is computed. A lone expert gets many.
+# Among many experts, that variance is a small part of an error bar, so few will do.
 _MOST_LONE_SITES, _N_SITES = 384, 48
-# So many experts decide for all how many points to keep.
+# The number of points that every expert keeps is decided on this many experts.
 _N_TRIED = 16
 _TILE_ROWS = 640
 
@@ -50,7 +51,7 @@ class Totals(NamedTuple):
 
 
 class _Finished(NamedTuple):
-    """One expert's share of a `Member`."""
+    """The parts of a `Member` that belong to one expert."""
 
     held: Int[np.ndarray, " size"]
     coefficients: Coefficients
@@ -70,7 +71,7 @@ class _Solved:
     coefficients: Coefficients
     rows: Features
     row_gates: PerRow
-    noise: PerRow  # the variance of each row's target around f, divided by the number of rows that it stands for
+    noise: PerRow  # the noise variance of each sampled row, divided by the number of rows that it represents
 
     @cached_property
     def exact_variance(self) -> PerRow:
@@ -78,20 +79,20 @@ class _Solved:
         return 1 / np.sum(whitener(self.w, self.rows, self.noise) ** 2, axis=0)[:, None] - self.noise
 
     def ranking(self, count: int) -> Ranking:
-        """Rank the points by the expert's error at the points and rows that it serves, relative to its error bars."""
+        """Rank the points by how much each reduces the error of the expert's mean, relative to its error bars."""
         w, inside = self.w, np.flatnonzero(self.point_gates)
         rows = self.rows.take(served := np.flatnonzero(self.row_gates))
         across = np.vstack([self.covariance[inside], covariance(w, rows, self.points)[0]])
         variances = np.vstack([self.points.noise[inside], rows.noise]) + least_noise(w) + self.exact_variance.mean()
         weights = np.vstack([self.point_gates[inside], self.row_gates[served]]) / variances
-        # Together, these probes weigh as much as all the rows that the expert serves.
+        # The locations at which the error is measured get the same total weight as all rows that the expert serves.
         weights *= np.sum(self.row_gates / (self.noise + self.exact_variance)) / weights.sum()
-        # The kernel's norm keeps the mean in check between the probes.
+        # A penalty on the error's norm under the kernel keeps it small between those locations too.
         ridge = weights.mean() * (0.05 * w["step_variance"].item() + 1e-4 * w["smooth_variance"].item())
         return Ranking.of(np.sqrt(weights) * across, ridge * self.covariance, self.coefficients, count)
 
     def on(self, kept: Int[np.ndarray, " size"], coefficients: Coefficients, n_sites: int) -> _Finished:
-        """Return the expert on some of its points, of which the first are its sites."""
+        """Return the expert on the `kept` points. Its variance is computed from the first `n_sites` of them."""
         sites = self.points.take(kept[:n_sites])
         of_sites = site_noise(self.w, sites, self.rows, self.noise)
         exponent = matching_exponent(
@@ -167,7 +168,7 @@ class Experts:
             seen = propagate(w, basis.take(some))[0]
             noise = noise_variance(w, targets.take(some), seen)
             noise = noise * np.sum(1 / noise) / row_precision
-            # Every expert serves a row, even if only pseudo-inputs lie in its cell.
+            # Margins are counted from the nearest row, so that some row has a weight even if the cell has none.
             margins, reach = (
                 rows.margins[expert, :_TILE_ROWS] - rows.margins[expert, :_TILE_ROWS].min(),
                 self._reach[expert],

@@ -16,10 +16,10 @@ from stratagp.gp.kernel import squared_distances
 Places = Float[np.ndarray, "rows places"]
 Centres = Float[np.ndarray, "experts places"]
 
-# An expert holds this many times its own cell's share of the rows. The others surround the cell.
+# An expert holds this many times as many rows as lie in its cell on average. The extra ones surround the cell.
 _OVERLAP = 2.7
 _CHUNK_ROWS = 16_384
-# The centres differ only along so many axes. Otherwise, finding a row's cell would cost as much as its expert does.
+# The centres are projected onto this many axes. Otherwise, finding a row's cell would cost as much as its expert does.
 _N_AXES = 16
 
 
@@ -49,7 +49,7 @@ class Cells(NamedTuple):
         return cls(axes, -2 * along.T, np.vecdot(along, along)[None], reach[None])
 
     def gates(self, along: Float[np.ndarray, "*members rows axes"]) -> Float[np.ndarray, "*members rows experts"]:
-        """Return each expert's weight at each row, given the rows' places times the `axes`."""
+        """Return each expert's weight at each row, given the rows' coordinates along the `axes`."""
         distances = along @ self.centres + self.norms
         gates = gate(distances - distances.min(axis=-1, keepdims=True), self.reach)
         return gates / gates.sum(axis=-1, keepdims=True)
@@ -64,7 +64,7 @@ def nonzero_gates(gates: Float[np.ndarray, "rows experts"]) -> Iterator[tuple[in
 
 
 def places_of(w: Weights, basis: Basis) -> Places:
-    """Return where the last layer's kernel sees each row."""
+    """Return each row's coordinates in the last layer's input space. See `Features.places`."""
     return propagate({name: part.astype("float32") for name, part in w.items()}, basis.astype("float32"))[0].places
 
 
@@ -80,7 +80,7 @@ def cell_centres(w: Weights, basis: Basis, count: int, seed: int) -> Centres:
         cells = _nearest(places, centres)
         sizes, totals = np.bincount(cells, minlength=len(centres)), scattered_sums(places.T, cells[None], len(centres))
         centres = (totals.T[sizes > 0] / sizes[sizes > 0, None]).astype(places.dtype)
-    # So few experts would each hold every row.
+    # With so few cells, each expert would hold every row, so one is enough.
     centres = centres[: 1 if len(centres) <= _OVERLAP else None].astype(np.float64)
     middle, axes = centres.mean(axis=0), _principal_axes(centres)
     return middle + (centres - middle) @ axes @ axes.T

@@ -19,14 +19,14 @@ from stratagp.gp.deep.objective import PerRow, Targets, noise_variance, offset_l
 from stratagp.gp.deep.weights import Weights
 from stratagp.gp.kernel import squared_distances
 
-# This share of the prior variance that the points cannot explain at a row counts as noise there. With none, an expert
-# with little noise would swing wildly to pass through its rows, and with all of it, it would smooth too much.
+# This share of the prior variance that the points cannot explain at a row is added to the row's noise. With none of it,
+# an expert with little noise would oscillate to pass through its rows. With all of it, it would smooth too much.
 _UNEXPLAINED_SHARE = 0.2
 _JITTER = 1e-9
 
 
 def first(features: Features, count: int) -> Features:
-    """Return the first rows of each batch. An expert's first points are its sites, from which its variance comes."""
+    """Return the first `count` rows of each batch, such as an expert's sites: the points used for its variance."""
     return Features(*(part[..., :count, :] for part in features))
 
 
@@ -40,7 +40,7 @@ def _noisy_covariance(w: Weights, points: Features, noise: PerRow | float) -> Sq
 
 
 class Points(NamedTuple):
-    """An expert's inducing points, with the work on them that all of its rows share."""
+    """An expert's inducing points, with their covariance and its inverse Cholesky factor."""
 
     features: Features
     covariance: Square
@@ -53,7 +53,7 @@ class Points(NamedTuple):
 
 
 class Statistics(NamedTuple):
-    """What some rows say about the whitened values at an expert's points. Those of further rows are added."""
+    """The rows' sufficient statistics for the whitened values at an expert's points. They add up over sets of rows."""
 
     precision: Float[Array, "*batch points points"]
     shift: Float[Array, "*batch points outputs"]
@@ -74,7 +74,7 @@ def _without_offsets(w: Weights, targets: Targets, rows: Features, precisions: P
 
 
 def statistics(w: Weights, points: Points, basis: Basis, targets: Targets) -> Statistics:
-    """Sum up what the rows say."""
+    """Compute the rows' sufficient statistics for an expert with these points."""
     rows = propagate(w, basis)[0]
     white, noise = covariance(w, rows, points.features)[0] @ points.whitener.mT, noise_variance(w, targets, rows)
     unexplained = xp.maximum(prior_variance(w, rows) - xp.vecdot(white, white)[..., None], 0)
@@ -83,10 +83,10 @@ def statistics(w: Weights, points: Points, basis: Basis, targets: Targets) -> St
 
 
 def variance(prior: PerRow, white: Float[Array, "*batch rows sites"], exponent: Array | float) -> PerRow:
-    """Return the posterior variance of f, from the whitened covariances with the sites.
+    """Return the posterior variance of f, from the whitened covariances with the sites (the expert's first points).
 
-    A few sites explain less than all rows would. So the share of the prior that they leave is raised to a power,
-    which narrows the variance among the rows, and leaves it as it is far from them.
+    A few sites explain less than all rows would. So the share of the prior variance that remains is raised to a power.
+    That narrows the variance among the rows, and leaves it unchanged far from them.
     """
     left = (1 - np.vecdot(white, white)[..., None] / prior).clip(1e-12, 1.0)
     return prior * left**exponent
@@ -99,7 +99,7 @@ def solve(points: Points, sums: Statistics) -> Float[Array, "*batch points outpu
 
 
 def site_noise(w: Weights, sites: Features, rows: Features, noise: PerRow) -> PerRow:
-    """Return the noise's variance at each site, which stands for all the rows that are nearest to it."""
+    """Return a noise variance for each site, from the summed precision of the rows that are nearest to it."""
     nearest = np.argmin(squared_distances(rows.places, sites.places), axis=1)
     precision = np.bincount(nearest, 1 / noise[:, 0], len(sites.mean))[:, None]
     return 1 / (precision + 1e-4 / prior_variance(w, sites))
@@ -110,7 +110,7 @@ def matching_exponent(
 ) -> float:
     """Return the exponent that gives one expert's `variance` the size of the `exact` one, at rows left out in turn."""
     prior = prior_variance(w, rows)
-    # A row's own precision lies in its nearest site. So that site is left out, in as far as it stands for that row.
+    # A row's precision is part of its nearest site's. To leave the row out, that part of the site is removed.
     of_sites = whitener(w, sites, site_noise)
     white = covariance(w, rows, sites)[0] @ of_sites.T
     nearest = np.argmin(squared_distances(rows.places, sites.places), axis=1)

@@ -51,7 +51,7 @@ def with_constant(linear: Matrix) -> Matrix:
 
 
 def _through_distances(pulls: Covariance, points: Matrix) -> Matrix:
-    """Return the gradient by the points. `pulls` are minus that by each distance, divided by the distance."""
+    """Return the gradient with respect to the points. `pulls` is -(the gradient in each distance) / the distance."""
     return 2 * (pulls @ points - pulls.sum(axis=-1, keepdims=True) * points)
 
 

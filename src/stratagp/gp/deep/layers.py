@@ -21,7 +21,7 @@ Matrix = Float[Array, "*batch rows _"]
 
 # The logarithms of the noise and of the signal's variance stay within this distance of their usual values.
 _HEAD_LIMIT = 3.0
-STEP_WEIGHT = 0.5  # of the step features in a row's place
+STEP_WEIGHT = 0.5  # the weight of the step features in `Features.places`
 
 
 class Features(NamedTuple):
@@ -39,7 +39,7 @@ class Features(NamedTuple):
 
     @property
     def places(self) -> Matrix:
-        """Coordinates in which rows that the kernel takes for neighbours lie close together."""
+        """Coordinates in which rows with a high covariance lie close together."""
         return xp.concatenate([self.smooth, STEP_WEIGHT * self.steps], axis=-1)
 
 

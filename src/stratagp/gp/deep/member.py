@@ -27,7 +27,8 @@ class Member(Part):
     centres: Float[np.ndarray, "experts places"]
     # How much further than the nearest centre, in squared distance, an expert's own may be for it to have a weight.
     reach: Float[np.ndarray, " experts"]
-    held: Int[np.ndarray, "experts size"]  # each expert's points. The first are its sites
+    # The indices of each expert's points. The first ones, its sites, give its variance.
+    held: Int[np.ndarray, "experts size"]
     coefficients: Float[np.ndarray, "experts size outputs"]
     site_noise: Float[np.ndarray, "experts sites 1"]
     exponent: float  # see `experts.variance`

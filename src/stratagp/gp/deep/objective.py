@@ -107,10 +107,10 @@ def _log_loss(logits: Matrix, indicators: Matrix, shares: PerRow) -> tuple[PerMe
 
 
 class Mix(NamedTuple):
-    """The shares of each member's loss that do not go to the scores of its leave-one-out predictions."""
+    """The weights of the loss's other two terms. The scores of the leave-one-out predictions get the rest."""
 
     hidden: PerMember  # for the score of the hidden layer's mean alone, without the last layer
-    evidence: PerMember  # of the rest. Classes have none
+    evidence: PerMember  # for the log marginal likelihood, as a share of what `hidden` leaves. Zero for classes
 
 
 def block_loss(w: Weights, basis: Basis, targets: Targets, mix: Mix) -> tuple[PerMember, Weights]:

@@ -24,7 +24,7 @@ from stratagp.gp.kernel import TILE_CELLS
 Gates = Float[np.ndarray, "members rows experts"]
 LastLayer = Float[np.ndarray, "*members rows outputs+1"]  # its mean, and then its variance
 
-# Up to so many rows, the calls to NumPy cost more than their arithmetic, so all members share each call.
+# Up to this many rows, NumPy's overhead exceeds its arithmetic, so all members share each call.
 FEW_ROWS = 8
 
 
@@ -132,7 +132,7 @@ class ReadyMembers:
 
     @property
     def n_experts(self) -> int:
-        """The number for each member."""
+        """The number of experts in each member."""
         return self.cells.reach.shape[-1]
 
     def __call__(self, basis: Basis) -> Marginals:

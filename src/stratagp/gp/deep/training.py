@@ -14,7 +14,8 @@ from stratagp.gp.deep.weights import Flat, Layout, Parameters, Prior, Weights
 from stratagp.gp.kernel import squared_distances
 
 _BETA1, _BETA2 = 0.85, 0.95
-# Against the scales' prior, a large table counts as this many rows. More would only fit the blocks' noise.
+# When the loss is weighed against the scales' prior, a table counts as at most this many rows. With more, the scales
+# would fit the blocks' noise.
 _MOST_ROWS_AGAINST_PRIOR = 2048
 _MOST_POOLED_ROWS = 32_768
 
@@ -116,9 +117,9 @@ def served_weights(layout: Layout, prior: Prior, parameters: Parameters, base_sa
 def choose_blocks(
     w: Weights, basis: Basis, rows: Int[np.ndarray, " seen"], count: int, size: int, generator: np.random.Generator
 ) -> Int[np.ndarray, "count size"]:
-    """Choose blocks among `rows`. Blocks of neighbours show the detail, and random blocks show the trend."""
+    """Choose `count` training blocks among `rows`: some of neighbours, for detail, and some at random, for trends."""
     blocks = np.array([generator.choice(rows, size, replace=False) for _ in range(count)])
-    # Neighbours that were most of the table would be the same each time, and leave out the rows at its edge.
+    # If a block holds most of the table, neighbours would be the same each time and miss the rows at its edge.
     if len(rows) > 1.5 * size:
         pool = generator.choice(rows, min(len(rows), _MOST_POOLED_ROWS), replace=False)
         places = propagate(w, basis.take(pool))[0].places

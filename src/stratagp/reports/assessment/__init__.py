@@ -1,4 +1,4 @@
-"""A fitted model beside rows whose targets are known."""
+"""Assesses a fitted model on rows whose targets are known."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any

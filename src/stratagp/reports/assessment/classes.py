@@ -1,4 +1,4 @@
-"""A classifier beside rows whose labels are known."""
+"""Assesses a classifier on rows whose labels are known."""
 
 import warnings
 from typing import Any
@@ -57,7 +57,7 @@ class ClassAssessment(Assessment):
 
     @property
     def key_class(self) -> int:
-        """The class that a user looks for: the rarer of two, or of more the costliest and then the rarest."""
+        """The class of most interest: the rarer of two, or among more the costliest, with ties going to the rarest."""
         if len(counts := self.counts) == 2:
             return rarer_class(np.array(self.fitted.notes.class_shares or counts))
         return int(np.lexsort((counts, -self.costs_or_ones, counts == 0))[0])
@@ -105,7 +105,7 @@ class ClassAssessment(Assessment):
     def sums_above(
         self, code: int, values: Float[np.ndarray, "kinds rows"]
     ) -> tuple[Float[np.ndarray, " steps"], Float[np.ndarray, "kinds steps"]]:
-        """Return a class's distinct probabilities from the top down, and the values' sums over rows that reach each."""
+        """Return a class's distinct probabilities, highest first, and sum `values` over the rows at or above each."""
         negated, places = np.unique(-self.probabilities[:, code], return_inverse=True)
         return -negated, np.cumsum([np.bincount(places, each) for each in values], axis=1)
 
