@@ -150,7 +150,10 @@ def _elementwise(function: Any, *arguments: Any, out: None = None) -> Any:
         return np.broadcast_to(arguments[0].astype(example.dtype), example.shape)
 
     def ready(constant: Any) -> np.ndarray:
-        """NumPy is twice as quick for small arrays that have one shape and type."""
+        """Cast a constant to the arguments' common type, and where possible broadcast it to the result's shape.
+
+        NumPy is twice as quick on small arrays if they all have one shape and type.
+        """
         array = np.asarray(constant, np.result_type(*examples_of(arguments)))
         return (
             np.broadcast_to(array, example.shape).copy()
@@ -281,7 +284,7 @@ class Tape:
 
 
 def _calls_behind(result: _Traced) -> list[_Traced]:
-    """List the calls that the result depends on, each after those that it needs. The chain is too long to recurse."""
+    """List the calls that the result depends on, in the order of execution. Recursion would overflow the stack."""
     calls: dict[int, _Traced] = {}
     waiting = [result]
     while waiting:
