@@ -19,7 +19,7 @@ _FIRST_MONDAY = 4  # 5 January 1970
 
 
 def _month_start(months: Column) -> Column:
-    """Return the first day of the month that lies so many months after March of the year 0."""
+    """Return the first day of a month, which is given by its number of months after March of the year 0."""
     # A year that starts in March ends with any leap day, and each five of its months have 153 days.
     years, rest = np.floor(months / 12), months % 12
     leap_days = np.floor(years / 4) - np.floor(years / 100) + np.floor(years / 400)

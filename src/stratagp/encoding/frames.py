@@ -38,7 +38,7 @@ class Inputs:
         return self.labels or tuple(f"x{index}" for index in range(self.shape[1]))
 
     def take(self, rows: Int[np.ndarray, " some"]) -> "Inputs":
-        """A view of some of the rows."""
+        """Return a view of some of the rows."""
         matrix = None if self.matrix is None else self.matrix[rows]
         return Inputs(
             (len(rows), self.shape[1]), lambda index: self.column(index)[rows], self.labels, matrix, self.keys

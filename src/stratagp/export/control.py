@@ -94,7 +94,7 @@ def _block_rows(matrix: Symbol, of_block: Body) -> int:
 def for_all_rows(matrix: Symbol, of_row: Body, of_block: Body | None) -> list[Symbol]:
     """Record predictions for a matrix with any number of rows, although its example array has one.
 
-    A recorded function has fixed shapes. So many rows go in blocks through `of_block`, if there is one, whose last
+    A recorded function has fixed shapes. A long table goes in blocks through `of_block`, if there is one, whose last
     result marks the rows that it cannot predict. Those rows, or all if there are few, go through `of_row` one by one.
     Memory does not grow with their number.
     """

@@ -38,7 +38,7 @@ def _filled_values(column: ColumnEncoder, x: Rows) -> Column:
 
 
 def _is_out_of_range(values: Column, usual: Column, low: float, high: float, scale: float) -> Bool[np.ndarray, " rows"]:
-    """Whether each value lies further outside the training range than the column's own tails can account for."""
+    """Return whether each value lies further outside the training range than the column's tails can explain."""
     inner_low, median, inner_high = np.quantile(usual, [0.1, 0.5, 0.9])
     # Each tail has a minimum length, or many equal values at one end would leave no tolerance there.
     tails = np.maximum([median - low, high - median], max((high - low) / 5, scale / 3))

@@ -135,13 +135,13 @@ class KnownRows:
         return np.where(np.isnan(x)[:, None], donors, x[:, None])
 
     def cells_beyond(self, x: Rows, margin: float) -> Bool[np.ndarray, "rows width"]:
-        """Whether each cell lies outside its feature's training range by more than `margin` times that range."""
+        """Return whether each cell lies outside its feature's training range by over `margin` times that range."""
         low, high = self.extent
         room = margin * np.maximum(high - low, 1)
         return (x < low - room) | (x > high + room)
 
     def _is_remote(self, x: Rows) -> Bool[np.ndarray, " rows"]:
-        """Whether each row lies much further from the known points than nearly all training rows do."""
+        """Return whether each row lies much further from the known points than nearly all training rows do."""
         return _remoteness(x, self.rows) > _UNLIKE_FACTOR * self.remoteness[len(self.remoteness) * 99 // 100]
 
     def _remote_rows(self, x: Rows, inputs: InputEncoder) -> list[Change]:

@@ -230,7 +230,10 @@ class FittedModel:
         return self.probabilities(x) if is_classifier else self.distribution(x).mean.reshape(len(x), -1)
 
     def with_few_draws(self) -> "FittedModel":
-        """Return a copy that uses only two draws, for computing very many means, if that changes them little."""
+        """Return a copy that uses only two draws, for computing very many means quickly.
+
+        A model that is built from layers, or that needs no base samples, is returned unchanged.
+        """
         return replace(self, n_draws=2) if self.model.only_numpy and self.model.noise_width else self
 
     def point_predictions(self, x: Rows, predictor: Predictor | None = None) -> Float[np.ndarray, "rows outputs"]:

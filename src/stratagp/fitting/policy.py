@@ -35,7 +35,7 @@ def _named_likelihood(settings: DeepSettings) -> str:
 
 
 def is_tuned(settings: DeepSettings) -> bool:
-    """Whether the arguments ask for neither of the baselines, which are the published recipe and approximate EP."""
+    """Return whether the arguments ask for neither baseline: not the published recipe, and not approximate EP."""
     return (settings.recipe, settings.inference) == ("tuned", "dsvi")
 
 
@@ -131,7 +131,7 @@ class DeepRequest:
         return likelihood in ("poisson", "negative_binomial") or isinstance(likelihood, CountLikelihood)
 
     def _settings_with_knowledge(self, data: Dataset) -> DeepSettings:
-        """Return the settings for the regression that remains, or refuse those that the default model cannot heed."""
+        """Return the settings for the regression that remains, or refuse any that the default model cannot use."""
         settings = DeepSettings(**{field.name: getattr(self.settings, field.name) for field in fields(DeepSettings)})
         kinds, likelihood, n_targets = (
             self.knowledge.target_arguments(data),

@@ -45,7 +45,7 @@ def with_plain_numbers(axis: Axis) -> None:
 
 
 def ticks_overlap(axis: Axis) -> bool:
-    """Whether, in the present layout, two tick labels touch. Slanted labels are parallel, so they never do."""
+    """Return whether two tick labels touch in the present layout. Slanted labels are parallel, so they never do."""
     low, high = sorted(axis.get_view_interval())
     shown = [label for label, at in zip(axis.get_ticklabels(), axis.get_ticklocs(), strict=False) if low <= at <= high]
     if any(label.get_rotation() for label in shown):

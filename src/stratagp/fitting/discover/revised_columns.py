@@ -68,7 +68,7 @@ def _with_codes(column: NumberColumn, values: Column, targets: Cells) -> NumberC
 
 
 def _is_sorted_along(values: Column, y: Column) -> bool:
-    """Whether the values number the rows, and y is sorted along them, either as a whole or batch by batch."""
+    """Return whether the values number the rows, and y is sorted along them, as a whole or batch by batch."""
     values, y = values[rows := ~np.isnan(values + y)], y[rows]
     # The numbering may restart in a few batches. A column whose values each recur more often is a factor.
     if len(y) < _FEWEST_ROWS or np.any(values % 1) or (n_distinct := len(np.unique(values))) < len(y) / 4:
@@ -90,7 +90,7 @@ def _is_sorted_along(values: Column, y: Column) -> bool:
 
 
 def _is_explained(others: Rows, y: Column) -> bool:
-    """Whether a ridge regression on the other inputs explains clearly more of y than it would by chance."""
+    """Return whether a ridge regression on the other inputs explains clearly more of y than it would by chance."""
     rows = np.flatnonzero(~np.isnan(y))[:: -(-len(y) // 5000)]
     x, y, width = others[rows] - others[rows].mean(axis=0), y[rows] - y[rows].mean(), others.shape[1]
     errors = y - x @ np.linalg.solve(x.T @ x + width / 10 * np.eye(width), x.T @ y)

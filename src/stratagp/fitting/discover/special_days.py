@@ -38,7 +38,7 @@ def _robust_errors(design: Rows, y: Column) -> Column:
 
 
 def _p_values(errors: Column, in_month: Rows, in_year: Rows) -> Rows:
-    """For each pair of a rule and a set of months, the chance that as many random days rank as high, or as low.
+    """Return, for each rule and set of months, the chance that as many random days rank as high, or as low.
 
     This is Fisher's method on the errors' ranks, so it holds for any distribution of the errors.
     """

@@ -60,7 +60,7 @@ class Knowledge:
         return [name for name, value in given.items() if value is not None] + ["event"] * data.has_events
 
     def arguments(self, data: Dataset) -> list[str]:
-        """Return the names of the given arguments that only the default model can heed."""
+        """Return the names of the given arguments that only the default model supports."""
         return ["monotonic_cst"] * (self.monotonic_cst is not None) + self.target_arguments(data)
 
     def check(self, data: Dataset, bounds: Any) -> None:

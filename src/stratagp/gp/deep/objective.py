@@ -32,7 +32,7 @@ class Targets(NamedTuple):
     weight: PerRow  # it divides the learnt noise
     known_variance: PerRow
     groups: Int[Array, "*batch rows 1"] | None = None  # rows of one group share a random offset
-    # Of the measurements that were averaged into the row: their squared deviations, and their degrees of freedom.
+    # The summed squared deviations of the repeats that were averaged into the row, and their degrees of freedom.
     repeats: Float[Array, "*batch rows 2"] | None = None
 
     def take(self, rows: Int[np.ndarray, "..."] | slice | int | None) -> "Targets":
