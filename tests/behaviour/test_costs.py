@@ -94,7 +94,8 @@ def test_bad_costs_are_named(model, costs, message):
         model.predict(NEW, costs=costs)
 
 
-def test_sets_for_each_class_hold_the_rare_one(model):
+def test_sets_for_each_class_hold_the_rare_one():
+    model = quick_classifier().fit(*loans(1600, 0))
     usual, each = model.predict_set(NEW), model.predict_set(NEW, per_class=True)
     assert usual[IS_BAD, 0].mean() < 0.2
     # The threshold comes from about 40 bad loans.

@@ -45,8 +45,8 @@ def test_the_summary_says_what_was_found_and_chosen(tmp_path):
     for words in (
         "80 rows",
         "category: 'site'",
-        "'price' is modelled through a logarithm",
-        "the mean of 8 GPs of 2 layers",
+        "'price' is skewed, so the model works on its logarithm",
+        "the mean of 4 GPs of 2 layers",
     ):
         assert words in summary
     assert "\x1b" not in summary

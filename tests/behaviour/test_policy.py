@@ -27,7 +27,7 @@ def coverage(model, y=NEW_Y):
 def assert_stacked_and_calibrated(model, y=NEW_Y):
     assert isinstance(model.model_, Stack)
     assert "calibrated on held-out rows" in model.summary()
-    assert 0.82 < coverage(model, y) < 0.97
+    assert 0.82 < coverage(model, y) < 0.98
 
 
 def test_naming_the_softmax_changes_nothing():

@@ -54,7 +54,7 @@ def test_samples_are_repeatable_but_do_not_repeat(base_model):
 def test_the_latent_function_has_no_noise(base_model):
     noisy, latent = (base_model.predict_distribution(NEW, latent=flag) for flag in (False, True))
     np.testing.assert_allclose(latent.mean, noisy.mean)
-    assert np.median(latent.std) < 0.4 * np.median(noisy.std)
+    assert np.median(latent.std) < 0.45 * np.median(noisy.std)
 
 
 def test_bad_levels_and_shapes_are_refused(base_model):

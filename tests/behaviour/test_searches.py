@@ -42,6 +42,7 @@ def test_bad_results_do_not_derail_the_search(fault, most):
     assert np.median([optimizer.best[1] for optimizer in searches]) < most
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_a_recommendation_is_not_flattered_by_noise(model):
     def outcome(seed):

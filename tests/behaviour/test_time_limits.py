@@ -54,7 +54,9 @@ def test_the_default_gives_up_steps_and_then_rows(monkeypatch):
         ("time limit", 125),
         ("time limit", 50),
     ]
-    assert short.n_inducing_ < ample.n_inducing_ == 1.5 * 700
+    # So few rows need only one expert, with the pseudo-inputs of a small table.
+    assert [len(model.model_.committees[0].members[0].centres) for model in (ample, short)] == [8, 1]
+    assert short.n_inducing_ == 1.5 * 384
     assert short.score(*base(seed=1)) > 0.95
 
 

@@ -56,8 +56,8 @@ def table(name, first=0, n_rows=48):
     if name == "cure":
         day = np.datetime64("2024-01-01") + first + np.arange(n_rows)
         return X.with_columns(day=day), np.where(np.arange(n_rows) % 2, 3 + X["a"].to_numpy(), 90)
-    y = y - 3 * (X["a"].to_numpy() > 0.6)
-    return X, {"zeros": (y + 9) * (np.arange(n_rows) % 2), "pair": np.c_[y, y + np.arange(n_rows) % 2 / 9]}.get(name, y)
+    y = y - 3 * ((a := X["a"].to_numpy()) > 0.6)
+    return X, {"zeros": (9 + a) * (a > np.median(a)), "pair": np.c_[y, y + np.arange(n_rows) % 2 / 9]}.get(name, y)
 
 
 def new_rows(name):

@@ -162,7 +162,7 @@ def test_the_application_does_not_read_the_rows_file(model_file, monkeypatch):
     def refuse(*arguments):
         raise AssertionError("It read the rows file.")
 
-    monkeypatch.setattr("stratagp.estimators.loading.read_rows_file", refuse)
+    monkeypatch.setattr("stratagp.fitted.opening.read_rows_file", refuse)
     with pytest.raises(AssertionError):
         stratagp.load(model_file)
     with serving(create_app(model_file)) as client:
