@@ -5,7 +5,9 @@ python experiments/structured_tables.py [--cases CASE...] [--seeds SEED...] [--s
 Each case prints the mean and the range of its measures over the seeds. The tests hold the same cases to their bounds.
 """
 
+import awkward_data
 import numpy as np
+import records
 from awkward_data import Measures, rmse, run_cases
 from scipy.special import expit
 from sklearn.cross_decomposition import PLSRegression
@@ -44,6 +46,17 @@ def spectra(generator: np.random.Generator, n: int) -> Measures:
     # Partial least squares gets the number of components that is best on the new rows.
     best = min(rmse(PLSRegression(count).fit(X[:n], y[:n]).predict(X[n:]), y[n:]) for count in range(2, 12))
     return {"RMSE over partial least squares'": rmse(DeepGPRegressor().fit(X[:n], y[:n]).predict(X[n:]), y[n:]) / best}
+
+
+def fingerprints(generator: np.random.Generator, n: int) -> Measures:
+    """Molecules of 12 families have 300 yes-or-no features. The target levels off, and spans three decades."""
+    families = generator.random((12, 300)) < 0.2
+    X = 1.0 * (families[generator.integers(12, size=n + N_NEW)] ^ (generator.random((n + N_NEW, 300)) < 0.03))
+    score = X[:, :40] @ generator.normal(size=40)
+    y = 50 * expit(1.5 * (score - score.mean()) / score.std() + generator.normal(size=len(X)) - 2)
+    model, forest = DeepGPRegressor().fit(X[:n], y[:n]), RandomForestRegressor(random_state=0).fit(X[:n], y[:n])
+    gain = model.score(X[n:], y[n:]) - forest.score(X[n:], y[n:])
+    return {"R² less a forest's": gain, "coverage": coverage(model, X[n:], y[n:])}
 
 
 def flipped_labels(generator: np.random.Generator, n: int) -> Measures:
@@ -110,12 +123,18 @@ def small_updates(generator: np.random.Generator, n: int) -> Measures:
 CASES = {
     "idle columns": (idle_columns, 100, 300),
     "spectra": (spectra, 40, 100),
+    "fingerprints": (fingerprints, 110, 220),
     "flipped labels": (flipped_labels, 200, 500),
     "random slopes": (random_slopes, 240, 480),
     "mixed sites": (mixed_sites, 100, 300),
     "hidden sources": (hidden_sources, 180, 342),
     "small updates": (small_updates, 60, 120),
 }
+
+
+def table(results: records.Records) -> str:
+    return awkward_data.table(results, CASES)
+
 
 if __name__ == "__main__":
     run_cases("structured_tables", CASES, __doc__)

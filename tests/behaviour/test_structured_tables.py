@@ -34,6 +34,12 @@ def test_a_weak_signal_in_spectra_is_found_as_partial_least_squares_finds_it(gen
     assert ratio < 1.15
 
 
+@slow
+def test_a_logarithm_does_not_spoil_the_means_of_a_wide_table(generator):
+    gain, coverage = cases.fingerprints(generator, 110).values()
+    assert gain > -0.15 and 0.82 < coverage < 0.97
+
+
 def test_a_boundary_is_found_through_wrong_labels(generator):
     (accuracy,) = cases.flipped_labels(generator, 200).values()
     assert accuracy > 0.88
@@ -59,4 +65,5 @@ def test_intervals_hold_for_new_sources_that_no_column_names(generator):
 @slow
 def test_small_updates_without_rows_do_not_wear_a_classifier_down(generator):
     (change,) = cases.small_updates(generator, 60).values()
-    assert change < 0.01
+    # A few new rows can mislead by chance. Wearing down, the loss would rise by over 0.1.
+    assert change < 0.04

@@ -53,7 +53,9 @@ def update(
     start_runtime()
     estimator, start = stratagp.load(model), perf_counter()
     if not isinstance(estimator, stratagp.DeepGPRegressor | stratagp.DeepGPClassifier):
-        raise InputError(f"Only a deep GP can be updated, not a {type(estimator).__name__}. Fit it to all rows.")
+        raise InputError(
+            f"Only a deep GP can be updated, and this model is of the class {type(estimator).__name__}. Fit it to all rows."
+        )
     targets = list(estimator.target_names_)
     scan = scan_and_tell(table_files(data, reading), targets=targets, rules=estimator.fitted_.reading_rules)
     stored, old_classes = estimator.get_params(), [*getattr(estimator, "classes_", ())]

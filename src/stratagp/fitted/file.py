@@ -71,7 +71,7 @@ def _check_shapes(fitted: FittedModel) -> None:
         if any(len(part.x) > MOST_RUNS or part.prepared for part in find_parts(Posterior, model)):
             raise ValueError("it holds more rows than an exact GP takes")
         if any(committee.prepared for committee in find_parts(Committee, model)):
-            raise ValueError("it holds work that no file stores")
+            raise ValueError("it holds cached matrices, which a saved model never has")
         if any(member.site_noise.shape[1] > MOST_RUNS for member in find_parts(Member, model)):
             raise ValueError("an expert holds more points than an exact GP takes")
         if getattr(model, "dtype", "float64") not in ("float32", "float64"):
