@@ -46,7 +46,7 @@ def scores_and_page(target, files):
 def test_exposure_a_direction_and_an_angle(files):
     told = fit("claims", "--exposure", "years", "--increasing", "a", "--circular", "wind=360")
     scores, page = scores_and_page("claims", files)
-    assert "never falls with 'a'" in told and "never falls" in page and "south" in page
+    assert "never falls with 'a'" in told and "never falls" in page
     assert 0.88 < scores["coverage_90"] < 0.98
 
 

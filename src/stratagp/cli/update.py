@@ -54,7 +54,7 @@ def update(
     estimator, start = stratagp.load(model), perf_counter()
     if not isinstance(estimator, stratagp.DeepGPRegressor | stratagp.DeepGPClassifier):
         raise InputError(
-            f"Only a deep GP can be updated, and this model is of the class {type(estimator).__name__}. Fit it to all rows."
+            f"Only a deep GP can be updated, and this model is {type(estimator).__name__}. Fit it to all rows."
         )
     targets = list(estimator.target_names_)
     scan = scan_and_tell(table_files(data, reading), targets=targets, rules=estimator.fitted_.reading_rules)

@@ -91,6 +91,13 @@ class Architecture:
         """The factor that keeps a sum over the columns at a variance of about 1."""
         return (self.columns.sources.max() + 1.0) ** -0.5
 
+    def _freedom(self, rows_per_column: float = 1.25) -> float:
+        """Return the factor on the prior width of each column's own scale. It is 1 from `rows_per_column` up.
+
+        The scales are point estimates. With few rows for each column, they would learn the noise by heart.
+        """
+        return self.ard * float(np.clip(self.n_rows * self._per_column**2 / rows_per_column, 0.2, 1))
+
     def _column_layer(self) -> Blocks:
         n_numbers, levels, n_ramps = len(self.columns.numbers), self.columns.level_sources, self._n_ramps
         each_step = np.arange(n_numbers * n_ramps).reshape(n_numbers, n_ramps)
@@ -120,7 +127,7 @@ class Architecture:
         is_seen = np.pad(self.columns.is_timeless, (0, len(sources) - len(self.columns.sources)), constant_values=True)
         per_input = np.r_[self._per_column * is_seen, np.ones(n_earlier)][:, None]
         each_input = np.r_[sources, np.full(n_earlier, sources.max() + 1)][:, None]
-        relevance = Scale(("relevance", layer), self.ard * sizes.column_std, each_input)
+        relevance = Scale(("relevance", layer), self._freedom() * sizes.column_std, each_input)
 
         # Each wave has a frequency for each input, which few rows in many columns could not settle.
         n_waves = int(np.clip(32 * self.n_rows // len(sources), 8, 64))
@@ -150,7 +157,7 @@ class Architecture:
         n_units = self.hidden_widths[-1] if self.hidden_widths else 0
         is_unit = np.repeat([0, 1], [len(sources), n_units])
         each = np.r_[sources, np.full(n_units, sources.max() + 1)]
-        scales = Scale(name, 2.0, is_unit), Scale((name, "each column"), self.ard * self._sizes.column_std, each)
+        scales = Scale(name, 2.0, is_unit), Scale((name, "each column"), self._freedom() * self._sizes.column_std, each)
         return Block((1, len(each)), np.r_[usual * self._per_column, np.full(n_units, of_units)], scales)
 
     def _linear_term(self, variance: float) -> Blocks:
@@ -162,7 +169,7 @@ class Architecture:
         sources, clock = self.columns.sources, self.columns.clock
         terms = clock.term_sources if clock else np.zeros(0, int)
         is_term = np.repeat([0, 1], [len(sources), len(terms)])
-        each_column = Scale("each linear", 0.7 * self.ard, np.r_[sources, 0 * terms + sources.max() + 1])
+        each_column = Scale("each linear", 0.7 * self._freedom(2.5), np.r_[sources, 0 * terms + sources.max() + 1])
         each_term = Scale("each term", 1.5, np.r_[0 * sources, 1 + terms])
         usual = self._sizes.linear * variance**0.5 * np.where(is_term, 1, self._per_column)
         trend_scales = Scale("trends", 2.0), each_term._replace(which=np.reshape(each_term.which, (-1, 1)))
@@ -178,7 +185,9 @@ class Architecture:
         of_steps = np.r_[sources[:n_numbers].repeat(n_ramps), sources[n_numbers:]]
         heights = np.where(np.arange(len(of_steps)) < n_numbers * n_ramps, (6 / n_ramps) ** 0.5, 1)
         steps = self._inverse_lengthscales("steps", heights, of_steps, 1.0)
-        each_ramp = Scale("each ramp", self.ard * sizes.ramp_std, np.minimum(np.arange(steps.shape[1]), len(of_steps)))
+        each_ramp = Scale(
+            "each ramp", self._freedom() * sizes.ramp_std, np.minimum(np.arange(steps.shape[1]), len(of_steps))
+        )
 
         def single(name: str, usual: float, log_std: float) -> Blocks:
             return {name: Block((1, 1), usual, (Scale(name, log_std),))}
