@@ -63,3 +63,8 @@ def test_a_tape_keeps_only_the_calls_that_the_result_needs():
 def test_what_a_tape_cannot_replay_is_refused(function):
     with pytest.raises(TypeError):
         Tape(function, MATRIX)
+
+
+def test_a_condition_of_floats_chooses_the_derivative_as_it_chooses_the_value():
+    tape = Tape(lambda x: np.where(np.array([0.5, 0.0]), 2 * x, 3 * x), np.ones(2))
+    np.testing.assert_array_equal(tape.derivative([np.ones(2)], [np.ones(2)]), [2, 3])

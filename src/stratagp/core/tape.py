@@ -193,6 +193,8 @@ def _broadcast_to(x: Any, shape: tuple[int, ...], subok: bool = False) -> Any:
 
 def _where(condition: Any, *choices: Any) -> Any:
     dtype = np.result_type(*examples_of(choices))
+    # A condition of floats would be taken for a value, and replaced by its derivative.
+    condition = condition.astype(bool) if isinstance(condition, _Traced) else np.asarray(condition, bool)
     return _traced(
         np.where, condition, *(each if isinstance(each, _Traced) else np.asarray(each, dtype) for each in choices)
     )
