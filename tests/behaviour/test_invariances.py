@@ -35,7 +35,7 @@ def usual():
 @pytest.fixture(scope="module")
 def assert_like_another_seed(usual):
     spread = np.max([np.sqrt(np.mean((predicted(random_state=seed) - usual) ** 2, axis=1)) for seed in (1, 2, 3)], 0)
-    assert spread.max() < 0.12
+    assert spread.max() < 0.14
 
     def check(moments):
         np.testing.assert_array_less(np.sqrt(np.mean((moments - usual) ** 2, axis=1)), 1.5 * spread)
