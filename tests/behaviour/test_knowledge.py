@@ -39,7 +39,7 @@ def reopened(model, x, folder):
         return session.run(None, {f"x{index}": column.copy() for index, column in enumerate(rows.T)})
 
     expected = model.predict_proba(x[:8]) if classifies else model.predict_distribution(x[:8]).summary(0.95)
-    np.testing.assert_allclose(exported(x[:8])[1] if classifies else exported(x[:8]), expected, rtol=2e-3, atol=2e-3)
+    np.testing.assert_allclose(exported(x[:8])[1 if classifies else slice(4)], expected, rtol=2e-3, atol=2e-3)
     return again
 
 

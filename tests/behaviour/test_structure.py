@@ -21,7 +21,7 @@ def fitted(X, y, **arguments):
 def test_wild_cells_do_not_erase_their_column(n_wild, value):
     (x, y), (new, new_y) = base(200), base(1000, seed=1)
     x[:n_wild, 0] = value
-    with pytest.warns(DataWarning, match=r"(-9999|1e\+12).*--missing"):
+    with pytest.warns(DataWarning, match=r"(-9999|1e\+12).*a code for no value"):
         model = fitted(x, y)
     assert rmse(model.predict(new), new_y) < 0.135
 

@@ -152,6 +152,8 @@ def test_every_released_kind_of_model_is_served(path):
         column = f"{model['targets'][0]}_prob_{first}" if model["classifies"] else f"{first}_mean"
         assert answer["outputs"][0]["mean"] == pytest.approx(row[column], rel=1e-4)
         if not model["classifies"]:
-            assert sum(answer["histogram"]["shares"]) > 0.98
+            shares = answer["histogram"]["shares"]
+            # The units that never fail are in no bin.
+            assert sum(shares) > 0.9 > shares[0] if path.stem == "cure" else sum(shares) > 0.98
         if len(names) == 2:
             assert client.answer("/page/contour", inputs=names)["bands"]
