@@ -27,19 +27,21 @@ def _tempered(held_out: HeldOutPredictions, log_shares: PerOutput) -> tuple[Temp
     logits, data = held_out.mean.mean(axis=2), held_out.data
     truth = np.arange(len(logits)), data.y[:, 0].astype(int)
 
+    offset_std = 0.3  # The prior standard deviation of each class's offset.
+
     def likelihood(scores: PerOutput) -> TemperedSoftmax:
         # By Jeffreys' rule of succession, a new row's class ignores the logits with a probability of 1 / (2n + 2).
         gain, doubt = float(np.exp(scores[0])), 1 / (2 * len(logits) + 2)
-        return TemperedSoftmax(len(log_shares), log_shares, gain, doubt, offsets=0.3 * scores[1:])
+        return TemperedSoftmax(len(log_shares), log_shares, gain, doubt, offsets=offset_std * scores[1:])
 
     def loss(scores: PerOutput) -> tuple[float, PerOutput]:
         """Return the loss, and its gradient by the standard scores of the log gain and of the offsets."""
         tempered = likelihood(scores)
         chances = tempered.probabilities_given(logits)
-        earned = chances - tempered.doubt * np.exp(log_shares)
-        by_logits = earned / (1 - tempered.doubt) - (truth[1][:, None] == np.arange(len(log_shares)))
-        by_logits *= (data.weight * earned[truth] / chances[truth])[:, None]
-        gradient = np.r_[tempered.gain * np.sum(by_logits * (logits - log_shares)), 0.3 * by_logits.sum(axis=0)]
+        from_logits = chances - tempered.doubt * np.exp(log_shares)
+        by_logits = from_logits / (1 - tempered.doubt) - (truth[1][:, None] == np.arange(len(log_shares)))
+        by_logits *= (data.weight * from_logits[truth] / chances[truth])[:, None]
+        gradient = np.r_[tempered.gain * np.sum(by_logits * (logits - log_shares)), offset_std * by_logits.sum(axis=0)]
         return scores @ scores / 2 - data.weight @ np.log(chances[truth]), scores + gradient
 
     start = np.zeros(1 + len(log_shares))
@@ -93,18 +95,19 @@ def calibrated(
         tempered, chances = _tempered(measured, bias)
         return Trained(Stack(tempered, committees), history, held_out, chances)
     likelihood: Likelihood
-    none = np.zeros(len(committees))  # The members' noise holds the variance between groups already.
+    # The members' noise already includes the variance between groups, so the likelihood adds none.
+    zeros = np.zeros(len(committees))
     offsets = design.reduction and with_own_variance(design.reduction.offsets, held_out)
     of_offsets = offsets.variance if offsets and offsets.monotone else 0.0
     if design.reduction and design.reduction.likelihood:
         likelihood, summary = design.reduction.likelihood, None
     elif plan.likelihood == "gaussian":
-        likelihood, predicted = scaled_noise(Gaussian(held_out.noise.mean(axis=0)), measured, none)
+        likelihood, predicted = scaled_noise(Gaussian(held_out.noise.mean(axis=0)), measured, zeros)
         summary = HeldOut(
             row_hashes(measured.data.x), predicted.mean(), total_variance(predicted.means, predicted.variances)
         )
     else:
-        likelihood, summary = shaped_errors(measured, design, none + of_offsets, none)
+        likelihood, summary = shaped_errors(measured, design, zeros + of_offsets, zeros)
     result = Trained(Stack(likelihood, committees), history, held_out=summary, group_variance=between_groups)
     if offsets:
         return restored(result.judged_by(held_out), design, offsets, design.merged.scatter + between_groups)

@@ -158,7 +158,8 @@ class Problem:
         """
         if "waves0" not in dict(self.layout.shapes):
             return 0.0, 0.0
-        # A score on single rows would reward learning each group's offset, or each stretch of time, by heart.
+        # A regression that trains on the evidence alone, as with groups or time, gets no share. That score treats
+        # the rows as independent, so it would reward overfitting each group or period.
         return 0.0, 0.5 if self.n_classes else 0.3 * (self.evidence_share < 1)
 
     def start(self, rows: Indices, generator: np.random.Generator) -> State:
@@ -185,9 +186,10 @@ class Problem:
         An input is unimportant if swapping its values between rows changes f little, compared both with the mean
         squared `error` of f and with the change from the most important input.
         """
-        numbers, committee = self.columns.numbers, Committee(self.columns, members[:2]).prepare()
+        numbers = self.columns.numbers
         if len(numbers) < 2:
             return self
+        committee = Committee(self.columns, members[:2]).prepare()
         x = self.x[self.rows[: np.clip(2048 // len(numbers), 4, 64)]]
         is_swapped = np.r_[-1, numbers][:, None, None] == np.arange(x.shape[1])
         swapped = np.where(is_swapped, np.roll(x, 1, axis=0), x).reshape(-1, x.shape[1])

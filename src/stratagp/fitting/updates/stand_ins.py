@@ -40,10 +40,8 @@ def _balanced_labels(chances: Float[np.ndarray, "rows classes"], x: Rows, genera
     scaled = x / np.sqrt(x.shape[1])
     waves = np.cos(scaled @ generator.normal(size=(x.shape[1], 64)) + generator.uniform(0, 2 * np.pi, 64))
     features, labels = np.c_[np.ones(len(x)), scaled[:, :256], waves / 4] / 2, np.zeros((len(x), 1))
-    scores, surplus = (
-        np.log(chances) + generator.gumbel(size=chances.shape),
-        np.zeros((features.shape[1], chances.shape[1])),
-    )
+    scores = np.log(chances) + generator.gumbel(size=chances.shape)
+    surplus = np.zeros((features.shape[1], chances.shape[1]))
     for row in generator.permutation(len(x)):
         labels[row] = label = np.argmax(scores[row] - features[row] @ surplus)
         surplus += np.outer(features[row], (np.arange(chances.shape[1]) == label) - chances[row])
@@ -108,7 +106,7 @@ def with_stand_ins(old: FittedModel, kept: Coreset | None, new: Coreset, count: 
     failed = _failed_inputs(old, count + (len(kept) if kept and lost_failures else 0), generator)
     if kept and not count + len(failed):
         return kept
-    # However many they are, they count for at most four times the rows that they stand for.
+    # The stand-ins' total weight is at most four times the old model's number of rows, so that new rows still count.
     weight = 1.0 if kept or not count else min(4 * (old.n_rows or count) / count, 1.0)
     like, size = kept or new, count + len(failed)
     frame, x = decoded(old.inputs, np.vstack([_inputs(old, count, seed), failed]), like.inputs)
@@ -148,9 +146,8 @@ def as_sure_as_before(new: FittedModel, old: FittedModel, inputs: pl.DataFrame, 
     their noise cancels that of the others. Without this step, every update would pull the probabilities further towards
     the classes' shares.
     """
-    if not isinstance(likelihood := new.model.likelihood, TemperedSoftmax) or len(new.labels.classes) != len(
-        old.labels.classes
-    ):
+    likelihood = new.model.likelihood
+    if not isinstance(likelihood, TemperedSoftmax) or len(new.labels.classes) != len(old.labels.classes):
         return new
     logs = np.log([each.probabilities(each.inputs.transform(inputs[:2048])) + 1e-3 for each in (old, new)])
     logs -= logs.mean(axis=1, keepdims=True)
