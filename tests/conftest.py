@@ -37,6 +37,12 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture
+def generator():
+    """The source of a test's random tables. Set STRATAGP_TEST_SEED to draw other ones."""
+    return np.random.default_rng(int(os.environ.get("STRATAGP_TEST_SEED", "0")))
+
+
+@pytest.fixture
 def float64():
     with precision(np.float64):
         yield

@@ -1,6 +1,5 @@
 """Calendars, codes, sorted sheets, changed columns and units that never fail. STRATAGP_TEST_SEED draws other tables."""
 
-import os
 import warnings
 
 import numpy as np
@@ -27,11 +26,6 @@ from stratagp.reports import assess
 
 slow = pytest.mark.slow
 pytestmark = pytest.mark.filterwarnings("ignore::stratagp.DataWarning")
-
-
-@pytest.fixture
-def generator():
-    return np.random.default_rng(int(os.environ.get("STRATAGP_TEST_SEED", "0")))
 
 
 def coverage(model, X, y):

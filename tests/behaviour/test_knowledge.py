@@ -1,7 +1,6 @@
 """What the user knows: directions, exposure, trials, lifetimes, angles, seasons and sets of classes."""
 
 import datetime
-import os
 
 import numpy as np
 import onnxruntime
@@ -17,11 +16,6 @@ from stratagp.reports import assess
 
 slow = pytest.mark.slow
 pytestmark = pytest.mark.filterwarnings("ignore:.*unlike")
-
-
-@pytest.fixture
-def generator():
-    return np.random.default_rng(int(os.environ.get("STRATAGP_TEST_SEED", "0")))
 
 
 def coverage(model, x, y):

@@ -1,6 +1,5 @@
 """Ordinary tables on which a default could be confidently wrong. STRATAGP_TEST_SEED draws other ones."""
 
-import os
 import warnings
 from pathlib import Path
 
@@ -16,13 +15,8 @@ from sklearn.datasets import load_breast_cancer
 
 from stratagp import DataWarning, DeepGPClassifier, DeepGPRegressor, FitWarning, InputError, load
 
-SEED, N_NEW = int(os.environ.get("STRATAGP_TEST_SEED", "0")), 2000
+N_NEW = 2000
 slow = pytest.mark.slow
-
-
-@pytest.fixture
-def generator():
-    return np.random.default_rng(SEED)
 
 
 def smooth(generator, n_rows=200):

@@ -1,8 +1,5 @@
 """Idle columns, spectra, wrong labels, groups, hidden sources and small updates. STRATAGP_TEST_SEED draws others."""
 
-import os
-
-import numpy as np
 import pytest
 import structured_tables as cases
 
@@ -10,11 +7,6 @@ from stratagp import DeepGPRegressor
 
 slow = pytest.mark.slow
 pytestmark = pytest.mark.filterwarnings("ignore::stratagp.DataWarning", "ignore::stratagp.FitWarning")
-
-
-@pytest.fixture
-def generator():
-    return np.random.default_rng(int(os.environ.get("STRATAGP_TEST_SEED", "0")))
 
 
 def test_an_idle_column_changes_nothing_by_leaving_its_range(generator):

@@ -70,7 +70,7 @@ def test_the_evidence_and_its_gradient_are_those_of_jax(smoothness, float64):
     x, groups, generator = np.c_[X[:40], Y[:40, 0]], np.arange(40) // 4, np.random.default_rng(1)
     features, layout = VIEW(x), VIEW.layout(3, [range(1, 3)])
     prior = KernelPrior(smoothness, layout, 0.7, 0.2, least_noise=1e-3, has_groups=True)
-    start, known = 0.3 * generator.normal(size=len(prior.stds)), generator.uniform(0, 0.1, (40, 2))
+    start, known = 0.3 * generator.normal(size=len(prior.stds)), generator.uniform(0, 0.1, 40)
 
     def reference(logs):
         shared, columns, own, linear_columns = jnp.split(logs, np.cumsum(prior.sizes[:-1]))
@@ -78,9 +78,9 @@ def test_the_evidence_and_its_gradient_are_those_of_jax(smoothness, float64):
         linear = features.linear * jnp.exp(shared[3] / 2 + linear_columns[layout.linear]) * np.sqrt(0.1 / 2)
         covariance = jnp.exp(shared[1]) * JAX_KERNELS[smoothness]().gram(features.stationary * scales)
         covariance += linear @ linear.T + 1 + 0.1 * jnp.exp(shared[4]) * (groups[:, None] == groups)
-        noises = (0.1 * jnp.exp(shared[2]) + 1e-3) / WEIGHT[:40, None] + known
+        noise = (0.1 * jnp.exp(shared[2]) + 1e-3) / WEIGHT[:40] + known
         density = jax.scipy.stats.multivariate_normal.logpdf
-        return sum(density(Y[:40, k], np.zeros(40), covariance + jnp.diag(noises[:, k])) for k in range(2))
+        return sum(density(Y[:40, k], np.zeros(40), covariance + jnp.diag(noise)) for k in range(2))
 
     kernel = prior.hyperparameters(start)
     found = prior.evidence(kernel, kernel.scaled(features), Sites(Y[:40], WEIGHT[:40], known, groups))

@@ -217,3 +217,14 @@ def test_a_stream_sets_its_outliers_aside_as_a_whole_table_does(spoilt, tmp_path
     whole = DeepGPRegressor(effort="quick", max_steps=40).fit(clean.drop("yield"), clean["yield"])
     assert rmse(model.predict(NEW), NEW_Y) < 1.1 * rmse(whole.predict(NEW), NEW_Y)
     assert 0.84 < np.mean(np.abs(model.predict_distribution(NEW).cdf(NEW_Y) - 0.5) < 0.45) < 0.96
+
+
+@pytest.mark.slow
+def test_an_update_from_a_stream_of_counts_remembers_the_kept_rows(tmp_path, generator):
+    dose, hours = generator.uniform(-2, 2, 1600), generator.uniform(1, 3, 1600)
+    table = pl.DataFrame({"dose": dose, "hours": hours, "faults": generator.poisson(5 * hours * np.exp(np.sin(dose)))})
+    old = table.filter(dose < 0)[:300]
+    table.filter(dose > 0).write_csv(tmp_path / "t.csv")
+    model = DeepGPRegressor(exposure="hours", effort="quick", max_steps=40).fit(old.drop("faults"), old["faults"])
+    model.partial_fit(tmp_path / "t.csv", "faults")
+    assert model.predict(old.drop("faults")).sum() == pytest.approx(old["faults"].sum(), rel=0.1)

@@ -131,6 +131,11 @@ class Dataset:
         """A mask of the rows that are used or that failed. Nothing from other rows may reach a model or its files."""
         return (self.has_target | self.has_failed) & (self.weight > 0)
 
+    @property
+    def n_unsampled_rows(self) -> int:
+        """The number of the stream's rows that are not in this sample, or 0 if there is no stream."""
+        return max(self.stream.n_rows - (len(self) - self.n_earlier), 0) if self.stream else 0
+
     def on_counted_inputs(self, function: Callable[[Any], Result], image_shape: tuple[int, ...] = ()) -> Result:
         """Call the function on the inputs of the rows in the mask `counts`."""
         if (counts := self.counts).all():

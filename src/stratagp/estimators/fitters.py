@@ -30,8 +30,7 @@ from stratagp.fitting.pipeline import fit_model
 from stratagp.fitting.policy import DeepRequest, refuse_conflicts
 from stratagp.fitting.settings import DeepSettings
 from stratagp.fitting.sources import PerRow, read_dataset
-from stratagp.fitting.updates.coreset import choose_coreset
-from stratagp.fitting.updates.update import rows_to_keep
+from stratagp.fitting.updates.coreset import choose_coreset, rows_to_keep
 from stratagp.models import Model
 from stratagp.training import Checkpoint, History, Interrupted
 

@@ -12,7 +12,7 @@ from stratagp.core.batch import Batch
 from stratagp.core.deadline import NEVER, Deadline
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
-from stratagp.encoding.learning import ROW_FORMAT, Column
+from stratagp.encoding.learning import Column
 from stratagp.encoding.targets import Labels, TargetEncoder
 from stratagp.fitted.held_out import HeldOut
 from stratagp.fitting.discover.design import Design
@@ -35,7 +35,6 @@ class Context:
     checkpoint: Checkpoint | None = None
     resumed: Model | None = None  # the sparse model that the checkpoint holds, if these same arguments wrote it
     resumed_settings: Mapping[str, Any] = field(default_factory=dict)  # the training settings in that checkpoint
-    row_format: int = ROW_FORMAT  # such a model goes on with its rows encoded as its own release encoded them
     # Takes the number of rows that training will see, and returns the streamed blocks. If it is set, the rows in memory
     # are only a sample.
     stream: Callable[..., Blocks] | None = None
@@ -141,6 +140,7 @@ class Recipe:
     reason: str = ""  # a sentence on why this model was chosen
     image_shape: tuple[int, ...] = ()
     declared_columns: Mapping[str, Column] = field(default_factory=dict)
+    revises_columns: bool = True  # whether the targets may change the columns' encoding: see `revised_columns`
     targets: TargetEncoder | None = None  # None for plain numbers, whose scale and bounds are still to be found
     bounds: Any = None  # as the user gave them
     infers_bounds: bool = True

@@ -15,7 +15,7 @@ from stratagp.fitting.default.plan import plan_for
 from stratagp.fitting.emulator.fit import emulator_recipe
 from stratagp.fitting.knowledge.arguments import Knowledge, refuse_with
 from stratagp.fitting.limits import check_inducing
-from stratagp.fitting.settings import DeepSettings, chooses_kernel, hidden_widths
+from stratagp.fitting.settings import NOISE_FREE, DeepSettings, chooses_kernel, hidden_widths
 from stratagp.fitting.supported_targets import supported_targets
 from stratagp.likelihoods import Gaussian
 from stratagp.likelihoods.counts import CountLikelihood
@@ -125,6 +125,11 @@ class DeepRequest:
     def why_not_updatable(self) -> str:
         return "latent variables" if self.settings.latent_dim else "AEP" if self.settings.inference == "aep" else ""
 
+    def asks_for_sparse_model(self, data: Dataset) -> bool:
+        """Return whether the arguments name the sparse model. Only that is updated by further training."""
+        is_named = sparse_arguments(self.settings) and self.settings.likelihood != NOISE_FREE
+        return bool(is_named and not self.knowledge.arguments(data))
+
     @property
     def _counts(self) -> bool:
         likelihood = self.settings.likelihood
@@ -175,6 +180,7 @@ class DeepRequest:
             partial(_fit_default, settings),
             image_shape=tuple(map(int, settings.image_shape or ())),
             declared_columns=declared,
+            revises_columns=not settings.image_shape,
             targets=targets,
             bounds=self.bounds,
             infers_bounds=is_tuned(settings),

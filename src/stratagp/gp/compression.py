@@ -38,7 +38,7 @@ def imitated_marginals(
     prior, most = kernel.covariance(scaled, scaled), 1e4 * kernel.variances(scaled)
     sites = Sites(np.zeros(len(points)), np.full(len(points), 1e12), 2 * variance)
     for _ in range(_N_SWEEPS):
-        [solution], noise = sites.solve(prior, kernel), sites.noise(kernel)[0]
+        solution, noise = sites.solve(prior, kernel), sites.noise(kernel)
         reached = np.maximum(noise - noise**2 / solution.leave_one_out(sites.targets).variance, 1e-3 * variance)
         sites = replace(sites, variance=np.minimum(sites.variance * variance / reached, most))
     coefficients = _solved(prior, mean, 1e-10) if mean.any() else mean

@@ -13,7 +13,6 @@ from jaxtyping import Float, Int
 from stratagp.core.parameters import replace
 from stratagp.gp.kernel import Features, Hyperparameters, Matrix, matern_among
 from stratagp.gp.sites import Sites
-from stratagp.gp.solution import Solution
 
 Vector = Float[np.ndarray, " parameters"]
 # Learnable shifts of the stationary features: each shift's direction, and its size at each row.
@@ -36,7 +35,6 @@ class Evidence(NamedTuple):
     gradient: Vector
     # The value's gradient with respect to each row's stationary features.
     by_feature: Float[np.ndarray, "rows stationary"]
-    solutions: list[Solution]
 
 
 @dataclass(frozen=True)
@@ -100,9 +98,9 @@ class KernelPrior:
         """
         stationary, linear = scaled.stationary - scaled.stationary.mean(axis=0), scaled.linear
         correlation, by_r2 = matern_among(stationary, self.smoothness)
-        solutions = sites.solve(linear @ linear.T.copy() + (kernel.variance * correlation + (1 + known)), kernel)
-        solved = np.column_stack([solution.coefficients for solution in solutions])
-        by_covariance = 0.5 * (solved @ solved.T - sum(each.white[0].size * each.precision for each in solutions))
+        solution = sites.solve(linear @ linear.T.copy() + (kernel.variance * correlation + (1 + known)), kernel)
+        solved = solution.coefficients.reshape(len(sites), -1)
+        by_covariance = 0.5 * (solved @ solved.T - solved.shape[1] * solution.precision)
 
         by_r2 = by_covariance * by_r2
         by_cell = 4 * kernel.variance * (by_r2.sum(axis=1)[:, None] * stationary - by_r2 @ stationary)
@@ -117,8 +115,7 @@ class KernelPrior:
         ]
         by_columns = np.bincount(self.layout.stationary, by_feature), 2 * np.bincount(self.layout.linear, by_linear)
         gradient = np.concatenate([shared, by_columns[0], by_feature, by_columns[1]])
-        value = sum(solution.log_evidence for solution in solutions)
-        return Evidence(value, gradient, by_cell * kernel.inverse_lengthscales, solutions)
+        return Evidence(solution.log_evidence, gradient, by_cell * kernel.inverse_lengthscales)
 
 
 def most_probable(
@@ -143,7 +140,7 @@ def most_probable(
         logs, weights = np.split(units * scores, [n_logs])
         kernel, moved = prior.hyperparameters(logs), Features(stationary + heights * weights @ directions, linear)
         try:
-            value, gradient, slopes, _ = prior.evidence(kernel, kernel.scaled(moved), sites, known)
+            value, gradient, slopes = prior.evidence(kernel, kernel.scaled(moved), sites, known)
         except np.linalg.LinAlgError:
             return 1e10, 0 * scores
         gradient = np.r_[gradient, np.sum(heights * (slopes @ directions.T), axis=0)]

@@ -60,7 +60,7 @@ class Posterior(Part):
     inputs: InputMap
     kernel: Hyperparameters
     x: Rows
-    sites: Sites  # whose outputs share their variances
+    sites: Sites
     inherited: "Posterior | None" = None
     multiple: float = 0.0
     prepared: Prepared | None = None
@@ -74,7 +74,7 @@ class Posterior(Part):
             return self
         ready, scaled = replace(self, inherited=self.inherited and self.inherited.prepare()), self.scaled(self.x)
         prior = self.kernel.upper_triangle(scaled) + inherited_covariance(ready.inherited, self.multiple, self.x)
-        ready = replace(ready, prepared=Prepared(scaled, *self.sites.solve(prior, self.kernel)))
+        ready = replace(ready, prepared=Prepared(scaled, self.sites.solve(prior, self.kernel)))
         return ready if dtype == "float64" else to_numpy(ready, dtype)
 
     @property
@@ -167,7 +167,7 @@ class Posterior(Part):
         kernel, other, df = self.kernel, self.inherited, 2 * self.kernel.smoothness
         waves = generator.normal(size=(len(kernel.inverse_lengthscales), _N_WAVES))
         waves /= np.sqrt(generator.chisquare(df, _N_WAVES) / df)
-        phases, noise = generator.uniform(0, 2 * np.pi, _N_WAVES), np.sqrt(self.sites.noise(kernel)[0])
+        phases, noise = generator.uniform(0, 2 * np.pi, _N_WAVES), np.sqrt(self.sites.noise(kernel))
         of_other = other and other._error_features(generator)
 
         def features(x: Rows) -> Matrix:

@@ -35,7 +35,7 @@ class Projection(NamedTuple):
 
     def regression(self, features: Matrix, missed: Column, sites: Sites) -> tuple[Column, Normals]:
         """Return the weights' posterior mean, and each target's distribution given the other rows, with its noise."""
-        noise = sites.noise(self.kernel)[0] + missed + self.kernel.group_variance
+        noise = sites.noise(self.kernel) + missed + self.kernel.group_variance
         weighted = features / np.sqrt(noise)[:, None]
         solution = Solution.of(weighted.T @ weighted + np.eye(features.shape[1]), (sites.targets / noise) @ features)
         unexplained = np.maximum(1 - np.sum(solution.whitened(weighted) ** 2, axis=1), 1e-9)

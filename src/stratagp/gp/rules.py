@@ -97,8 +97,9 @@ def propagate(like: Posterior, limits: Limits, depth: float, n_sweeps: int) -> t
     """
     prior = like.kernel.upper_triangle(like.scaled(like.x))
     first = limits.first_sites(depth, like.sites.weight, like.sites.groups)
-    sites, solutions = settled(prior, like.kernel, first, limits, n_sweeps)
-    return replace(like, sites=sites, prepared=None).prepare(), limits.posterior(sites, sites.leave_one_out(solutions))
+    sites, solution = settled(prior, like.kernel, first, limits, n_sweeps)
+    left_out = solution.leave_one_out(sites.targets)
+    return replace(like, sites=sites, prepared=None).prepare(), limits.posterior(sites, left_out)
 
 
 class Tallies(NamedTuple):

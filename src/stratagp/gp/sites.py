@@ -3,7 +3,7 @@
 from typing import Protocol, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from stratagp.common.shapes import Column
 from stratagp.core.parameters import Part, replace
@@ -20,7 +20,7 @@ class Sites(Part):
 
     targets: Values
     weight: Column
-    variance: Float[np.ndarray, "rows *outputs"]  # with no axis for the outputs, they share one factorisation
+    variance: Column
     groups: Int[np.ndarray, " rows"] | None = None
 
     @classmethod
@@ -34,32 +34,21 @@ class Sites(Part):
     def take(self, rows: Places | slice) -> Self:
         return replace(self, **{name: part[rows] for name, part in vars(self).items() if part is not None})
 
-    def noise(self, kernel: Hyperparameters) -> Float[np.ndarray, "factorisations rows"]:
-        return kernel.noise / self.weight + np.atleast_2d(self.variance.T)
+    def noise(self, kernel: Hyperparameters) -> Column:
+        """Return each site's noise variance, which all outputs share."""
+        return kernel.noise / self.weight + self.variance
 
     def share_group(self) -> Matrix | bool:
+        """Return whether each pair of rows is in the same group."""
         return self.groups is not None and self.groups[:, None] == self.groups
 
-    def by_factorisation(self) -> Values | list[Values]:
-        return [self.targets] if self.variance.ndim == 1 else self.targets.T[..., None]
-
-    def solve(self, prior: Matrix, kernel: Hyperparameters) -> list[Solution]:
-        """Condition on the sites, given the `prior` covariance of f.
-
-        The list has one solution for all outputs, or one for each output if their variances differ.
-        """
-        noises, solutions = self.noise(kernel) + JITTER * prior.diagonal(), []
-        for noise, targets in zip(noises, self.by_factorisation(), strict=True):
-            covariance = prior.copy()
-            if self.groups is not None:
-                covariance += kernel.group_variance * self.share_group()
-            covariance.flat[:: len(noise) + 1] += noise
-            solutions.append(Solution.of(covariance, targets))
-        return solutions
-
-    def leave_one_out(self, solutions: list[Solution]) -> Normals:
-        parts = map(Solution.leave_one_out, solutions, self.by_factorisation())
-        return Normals(*(np.concatenate(moments, axis=-1) for moments in zip(*parts, strict=True)))
+    def solve(self, prior: Matrix, kernel: Hyperparameters) -> Solution:
+        """Condition on the sites, given the `prior` covariance of f."""
+        covariance = prior.copy()
+        if self.groups is not None:
+            covariance += kernel.group_variance * self.share_group()
+        covariance.flat[:: len(self) + 1] += self.noise(kernel) + JITTER * prior.diagonal()
+        return Solution.of(covariance, self.targets)
 
 
 class SiteRule(Protocol):
@@ -73,12 +62,12 @@ class SiteRule(Protocol):
 
 def settled(
     prior: Matrix, kernel: Hyperparameters, sites: Sites, rule: SiteRule | None, n_sweeps: int
-) -> tuple[Sites, list[Solution]]:
-    """Update the sites `n_sweeps` times by the `rule`, if there is one, and return them with their solutions."""
-    solutions = sites.solve(prior, kernel)
+) -> tuple[Sites, Solution]:
+    """Update the sites `n_sweeps` times by the `rule`, if there is one, and return them with their solution."""
+    solution = sites.solve(prior, kernel)
     if rule is None:
-        return sites, solutions
+        return sites, solution
     for _ in range(n_sweeps):
-        sites = rule.updated(sites, sites.leave_one_out(solutions), kernel)
-        solutions = sites.solve(prior, kernel)
-    return sites, solutions
+        sites = rule.updated(sites, solution.leave_one_out(sites.targets), kernel)
+        solution = sites.solve(prior, kernel)
+    return sites, solution

@@ -59,7 +59,7 @@ def _flip_gains(posterior: Posterior) -> Column:
     precision, solved = solution.precision, solution.coefficients
     own, flipped = precision.diagonal(), posterior.scaled(np.c_[x[:, :-1], -x[:, -1]])
     across = kernel.covariance(flipped, posterior.scaled(x)) * (1 - np.eye(len(own)))
-    mean, variances = solution.marginals(across, kernel.variances(flipped) + posterior.sites.noise(kernel)[0])
+    mean, variances = solution.marginals(across, kernel.variances(flipped) + posterior.sites.noise(kernel))
     through = np.sum(across * precision, axis=1)
     errors, variances = posterior.sites.targets - mean + through * solved / own, variances + through**2 / own
     variances = np.maximum(variances, 1e-12)
@@ -99,7 +99,7 @@ def _latent_runs(template: Template, x: Rows, sides: Sides, parameters: Vector) 
     like = template.posterior(Runs(x, sides, np.full(len(x), _BLUR**-2)), parameters)
     posterior, left_out = propagate(like, Limits(0 * sides, sides), depth=1.0, n_sweeps=_N_SWEEPS)
     sites = posterior.sites
-    return Runs(x, sites.targets, 1 / sites.noise(like.kernel)[0]), float(left_out.log_chance.sum())
+    return Runs(x, sites.targets, 1 / sites.noise(like.kernel)), float(left_out.log_chance.sum())
 
 
 def cliff_of(x: Rows, sides: Sides, parameters: Vector, smoothness: float) -> Cliff:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
@@ -17,12 +17,11 @@ from stratagp.encoding import ColumnEncoder, InputEncoder
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.date_column import DateColumn
 from stratagp.encoding.folds import Fold, group_folds, steps_in_time, time_folds
-from stratagp.encoding.repeats import describe_repeats, find_repeats, first_rows, number_distinct
+from stratagp.encoding.repeats import Sets, describe_repeats, find_repeats, first_rows, number_distinct
 from stratagp.encoding.targets import Counts, Labels, TargetEncoder
 from stratagp.fitting.discover.censoring import Imputer
+from stratagp.fitting.discover.group_offsets import GroupOffsets
 from stratagp.fitting.discover.merging import Merged, averaged, without_copies
-from stratagp.fitting.discover.pilot import Pilot
-from stratagp.gp import Sites
 from stratagp.gp.pseudo_inputs import PseudoInputs
 from stratagp.likelihoods.linked import Linked
 from stratagp.models.offsets import Offsets
@@ -45,16 +44,34 @@ def group_numbers(data: Dataset) -> Int[np.ndarray, " used"] | None:
     return None if data.groups is None else np.unique(data.groups[data.used].astype(str), return_inverse=True)[1]
 
 
+def _sets_of_repeats(rows: Batch, data: Dataset, inputs: InputEncoder, targets: TargetEncoder) -> Sets:
+    """Give the same number to the rows that repeat one experiment. Streams and images are not searched."""
+    if data.stream or inputs.image_shape:
+        return np.arange(len(rows.x))
+    is_measured = not isinstance(targets, Labels | Counts)
+    sets = find_repeats(rows.x, np.where(rows.observed, rows.y, np.nan) if is_measured else None)
+    # The same inputs in another group, or at another time, are another experiment.
+    times = None if data.times is None else data.times[data.used]
+    return number_distinct(sets, *(labels for labels in (group_numbers(data), times) if labels is not None))
+
+
 @dataclass(frozen=True, eq=False)
 class Design:
-    """The encoded rows with repeats merged, their groups and times, and any offsets subtracted from their targets."""
+    """The encoded rows at each stage of their preparation for training, with their groups and times.
 
-    measurements: Batch  # the rows as they were given, with a draw for each censored cell
+    1. `given` has one row for each row of the user's table that has a target and a weight.
+    2. `measurements` is the same, unless a `reduction` has hidden some inputs or replaced the targets.
+    3. `merged.rows` has one row for each set of repeats. Groups, times and folds refer to these rows.
+    4. `rows` is what a model is trained on. It is the same, unless `group_offsets` are subtracted.
+    """
+
+    measurements: Batch  # with a draw for each censored cell
     merged: Merged
     groups: Int[np.ndarray, " rows"] | None = None  # one for each merged row, as in `times`
     times: Float[np.ndarray, " rows"] | None = None
     categories: tuple[range, ...] = ()  # the features of each categorical column
-    pilots: dict[int, Pilot] = field(default_factory=dict)  # by output: a small GP that estimates the groups' offsets
+    group_offsets: GroupOffsets | None = None
+    # Prepares streamed rows as the sample was prepared, given each target's censoring.
     impute: Callable[[Batch, Cells], Batch] = lambda rows, censoring: rows
     screen: Callable[[Batch, Cells], Batch] | None = None  # marks the outlying targets of streamed rows as missing
     found: tuple[str, ...] = ()  # sentences for the summary, on what was found
@@ -86,25 +103,16 @@ class Design:
 
         Repeats are averaged if the likelihood is Gaussian. Otherwise only copies are merged.
         """
-        used, design = data.used, replace(cls.independent(rows), categories=inputs.categories)
-        groups, sets = group_numbers(data), np.arange(len(rows.x))
-        if not (data.stream or inputs.image_shape):
-            is_measured = not isinstance(targets, Labels | Counts)
-            sets = find_repeats(rows.x, np.where(rows.observed, rows.y, np.nan) if is_measured else None)
-            # The same inputs in another group, or at another time, are another experiment.
-            sets = number_distinct(
-                sets, *([] if groups is None else [groups]), *([] if data.times is None else [data.times[used]])
-            )
-        repeats = describe_repeats(sets)
-        if (censoring := targets.censoring(data)[used]).any():
+        groups, sets = group_numbers(data), _sets_of_repeats(rows, data, inputs, targets)
+        design, repeats, found = cls.independent(rows), describe_repeats(sets), []
+        if (censoring := targets.censoring(data)[data.used]).any():
             related = sets if groups is None and repeats else groups
-            piled = censoring - targets.conform(data).censoring[used]
+            piled = censoring - targets.conform(data).censoring[data.used]
             imputer = Imputer.fit(rows, censoring, piled, related, inputs.categories, seed)
             design = replace(design, measurements=rows._replace(y=imputer.for_judging), impute=imputer)
-            design = design._finding(
-                f"{counted(int(np.count_nonzero(censoring)), 'target')} known only to lie beyond a limit or a bound."
-            )
             rows = rows._replace(y=imputer.for_training)
+            n_censored = counted(int(np.count_nonzero(censoring)), "target")
+            found.append(f"{n_censored} known only to lie beyond a limit or a bound.")
         if not repeats:
             merged = Merged.apart(rows)
         elif is_gaussian and not rows.known_variance.any():
@@ -112,31 +120,18 @@ class Design:
         else:
             merged = without_copies(rows, sets, isinstance(targets, Labels))
         if len(merged.rows.x) < len(rows.x):
-            message = f"{repeats} Repeats are not taken as independent, and are left out together to judge errors."
-            warnings.warn(message, DataWarning, stacklevel=6)
-            design = design._finding(message)
+            found.append(f"{repeats} Repeats are not taken as independent, and are left out together to judge errors.")
+            warnings.warn(found[-1], DataWarning, stacklevel=7)
         firsts = first_rows(merged.places)
-        times = None if data.times is None else data.times[used][firsts]
-        return replace(design, merged=merged, groups=None if groups is None else groups[firsts], times=times)
+        groups = None if groups is None else groups[firsts]
+        times = None if data.times is None else data.times[data.used][firsts]
+        return replace(design, merged=merged, groups=groups, times=times, categories=inputs.categories, found=(*found,))
 
-    def _finding(self, words: str) -> Self:
-        return replace(self, found=(*self.found, words))
-
-    def with_pilots(self) -> Self:
-        """Return a copy with a small GP for each target, which estimates group offsets for a model that cannot."""
-        if not self.has_offsets:
+    def with_group_offsets(self) -> Self:
+        """Return a copy whose `rows` have their groups' offsets subtracted, for a model that cannot learn those."""
+        if self.groups is None or not self.has_offsets:
             return self
-        everywhere, outputs = np.ones(len(self.merged.rows.x), bool), range(self.merged.rows.y.shape[1])
-        pilots = {output: Pilot.fit(*self._measured(output, everywhere), self.categories) for output in outputs}
-        return replace(self, pilots=pilots)
-
-    def _measured(self, output: int, is_seen: Bool[np.ndarray, " rows"]) -> tuple[Rows, Sites]:
-        """Return the inputs and `Sites` of the `is_seen` rows in which this target is observed, in a random order."""
-        rows = self.merged.rows
-        order = np.random.default_rng(0).permutation(np.flatnonzero(is_seen & (rows.observed[:, output] > 0)))
-        return rows.x[order], Sites(rows.y[:, output], rows.weight, rows.known_variance[:, output], self.groups).take(
-            order
-        )
+        return replace(self, group_offsets=GroupOffsets.fit(self.merged.rows, self.groups, self.categories))
 
     @property
     def has_offsets(self) -> bool:
@@ -159,19 +154,13 @@ class Design:
         The others stay in, with weight 0, so that the shapes do not change and compiled code is reused.
         """
         rows = self.merged.rows
-        y = rows.y.copy()
-        for output, pilot in self.pilots.items():
-            assert self.groups is not None
-            if is_seen[rows.observed[:, output] > 0].any():
-                y[:, output] -= (
-                    is_seen * pilot.group_offsets(*self._measured(output, is_seen), self.groups.max() + 1)[self.groups]
-                )
+        y = rows.y - self.group_offsets.learnt_from(is_seen) if self.group_offsets else rows.y
         return rows._replace(y=y * rows.observed, weight=rows.weight * is_seen)
 
     @cached_property
     def rows(self) -> Batch:
         """The merged rows, minus any estimated group offsets."""
-        return self.rows_among(np.ones(len(self.merged.rows.x), bool)) if self.pilots else self.merged.rows
+        return self.rows_among(np.ones(len(self.merged.rows.x), bool)) if self.group_offsets else self.merged.rows
 
     @cached_property
     def pseudo_inputs(self) -> PseudoInputs:
@@ -185,9 +174,7 @@ class Design:
     @property
     def group_variance(self) -> Float[np.ndarray, " outputs"]:
         """The variance of a new group's offset. The model cannot learn it once the offsets are subtracted."""
-        if not self.pilots:
-            return 0 * self.merged.scatter
-        return self.inflation * np.array([pilot.kernel.group_variance for pilot in self.pilots.values()])
+        return self.inflation * self.group_offsets.variance if self.group_offsets else 0 * self.merged.scatter
 
     @property
     def unseen_variance(self) -> PerOutput:
@@ -220,11 +207,6 @@ class Design:
     def clock(self) -> ColumnEncoder | None:
         """The number or date column that tells the time, along which the target can be forecast, or None."""
         return next((column for column in self.time_columns if column.kind != "category"), None)
-
-    @property
-    def has_pilots(self) -> bool:
-        """Whether a small GP has subtracted group offsets from the training targets, or filled in censored ones."""
-        return bool(self.pilots) or isinstance(self.impute, Imputer)
 
     @property
     def may_have_cliff(self) -> bool:

@@ -67,8 +67,8 @@ class Pilot(NamedTuple):
 
         def settled_at(parameters: Vector, n_sweeps: int) -> tuple[Sites, float]:
             kernel = prior.hyperparameters(parameters)
-            found, solutions = settled(kernel.upper_triangle(kernel.scaled(features)), kernel, sites, rule, n_sweeps)
-            return found, sum(solution.log_evidence for solution in solutions)
+            found, solution = settled(kernel.upper_triangle(kernel.scaled(features)), kernel, sites, rule, n_sweeps)
+            return found, solution.log_evidence
 
         with one_blas_thread():
             starts = [np.pad(start, (0, len(prior.stds) - len(start))) for start in _STARTS]
@@ -98,11 +98,3 @@ class Pilot(NamedTuple):
         first = limits.first_sites(depth := 0.3, weight, groups)
         pilot = cls.fit(x, first, categories, clock, limits, like)
         return pilot, *propagate(Posterior(pilot.inputs, pilot.kernel, x, first), limits, depth, n_sweeps=4)
-
-    def group_offsets(self, x: Rows, sites: Sites, n_groups: int) -> Column:
-        """Return each group's posterior mean offset, from any number of rows in a random order."""
-        assert sites.groups is not None
-        gp = self.given(x[: 2 * PILOT_ROWS], sites.take(slice(2 * PILOT_ROWS)))
-        residuals, precision = sites.targets - gp.mean(x), 1 / sites.noise(self.kernel)[0]
-        totals, weights = (np.bincount(sites.groups, precision * values, n_groups) for values in (residuals, 1))
-        return totals / (weights + 1 / self.kernel.group_variance)

@@ -144,7 +144,7 @@ class SitePilot:
             for _ in range(_N_SWEEPS):
                 sites = rule.updated(sites, left_out, pilot.kernel)
                 weights, left_out = projection.regression(*features, sites)
-            of_f = np.maximum(left_out.variance - sites.noise(pilot.kernel)[0], 0)
+            of_f = np.maximum(left_out.variance - sites.noise(pilot.kernel), 0)
             mean, variance = (np.c_[pair][:, :width, None] for pair in ((left_out.mean, log_sizes), (of_f, 0 * of_f)))
             suited = fitted(first, mean, variance, np.zeros((1, 1)), rows, censoring)
             result = cls(likelihood, projection, weights, float(of_f.mean()), some, sites, left_out.mean)

@@ -1,4 +1,4 @@
-"""Choosing the rows that a deep GP keeps for updates. The choice depends on the rows alone, and on no model."""
+"""Chooses the rows that a deep GP keeps for updates. The choice depends on the rows alone, and on no model."""
 
 import warnings
 from dataclasses import replace
@@ -9,21 +9,53 @@ from threadpoolctl import threadpool_limits
 
 from stratagp.common.errors import DataWarning
 from stratagp.encoding import InputEncoder
+from stratagp.encoding.dataset import Dataset
+from stratagp.encoding.stored_rows import record
+from stratagp.encoding.target_columns import class_codes
+from stratagp.encoding.targets import Labels
 from stratagp.fitted.coreset import Coreset
+from stratagp.fitted.training_rows import Fit, TrainingRows
+from stratagp.fitting.policy import DeepRequest
 
 Indices = Int[np.ndarray, " kept"]
 Weights = Float[np.ndarray, " rows"]
 # These bound the size of a rows file, unless `memory` is given.
 _MOST_ROWS, _MOST_CELLS = 50_000, 16_000_000
-SPARSE_MODELS_ROWS = 2000
+_SPARSE_MODELS_ROWS = 2000
 _MOST_CLUSTERED_ROWS = 10_000
 # A larger coreset is sampled at random. It covers the rare regions anyway, and k-means would take minutes.
 _MOST_CLUSTERS = 5000
 
 
-def usual_memory(inputs: InputEncoder) -> int:
-    """Return the most rows that a default model keeps when `memory` is not given."""
-    return int(np.clip(_MOST_CELLS // inputs.width, SPARSE_MODELS_ROWS, _MOST_ROWS))
+def rows_to_keep(fit: Fit, data: Dataset, request: DeepRequest, seed: int) -> TrainingRows:
+    """Return the rows that an estimator keeps after a first fit to `data`, for updates and reports."""
+    data = data.with_weights_over(fit.model.weighting.unit / data.weighting.unit)
+    return with_coreset(fit, Coreset.of(data, record(fit.model.inputs, data.inputs, data.counts)), data, request, seed)
+
+
+def with_coreset(fit: Fit, rows: Coreset, data: Dataset, request: DeepRequest, seed: int) -> TrainingRows:
+    """Return the fit's `TrainingRows`, with as many of `rows` as `memory` allows. `data` holds the same rows."""
+    model, is_sparse = fit.model, request.asks_for_sparse_model(data)
+    if request.settings.memory == 0:
+        return TrainingRows()
+    if request.why_not_updatable:
+        return fit.rows
+    if isinstance(model.targets, Labels):
+        assert data.labels is not None
+        codes = class_codes(model.labels.classes, data.labels).astype(float)
+        rows = replace(rows, targets=codes[np.nan_to_num(rows.targets).astype(int)])
+    of_default = int(np.clip(_MOST_CELLS // model.inputs.width, _SPARSE_MODELS_ROWS, _MOST_ROWS))
+    most = request.settings.memory or (_SPARSE_MODELS_ROWS if is_sparse else of_default)
+    coreset, places = choose_coreset(rows, model.inputs, most, request.classifies, seed)
+    if is_sparse:
+        from stratagp.fitting.updates.summarising import with_summary  # It imports JAX.
+
+        assert fit.encoded is not None
+        among_used = (np.cumsum(data.used) - 1)[places[coreset.has_target]]
+        coreset = with_summary(coreset, model.model, fit.encoded._replace(weight=rows.weight[data.used]), among_used)
+    else:
+        coreset = replace(coreset, n_seen=coreset.n_seen + data.n_unsampled_rows)
+    return replace(fit.rows, coreset=coreset)
 
 
 def _typical_rows(rows: Coreset, inputs: InputEncoder, count: int, seed: int) -> tuple[Indices, Weights]:

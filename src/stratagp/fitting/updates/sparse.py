@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +16,13 @@ from stratagp.encoding.targets import Labels, TargetEncoder
 from stratagp.fitted import FittedModel
 from stratagp.fitted.coreset import Coreset
 from stratagp.fitted.training_rows import Fit
-from stratagp.fitting.contracts import Context, Recipe
-from stratagp.fitting.pipeline import detected, finished, number_encoder
+from stratagp.fitting.contracts import Context, Recipe, Trained
+from stratagp.fitting.detection import detected, number_encoder
+from stratagp.fitting.pipeline import finished
 from stratagp.fitting.policy import DeepRequest
-from stratagp.fitting.rows import with_table
 from stratagp.fitting.sparse.fit import fit_sparse
 from stratagp.fitting.sparse.plans import sparse_plan
+from stratagp.fitting.streams import with_stream
 from stratagp.fitting.updates.carrying_over import carried_over, kept_targets
 from stratagp.fitting.updates.summarising import uncalibrated
 from stratagp.fitting.updates.warm_start import Earlier, warm_start
@@ -28,6 +30,7 @@ from stratagp.layers.cliff import CliffUnit
 from stratagp.models import DeepGP
 from stratagp.models.base import lead_of
 from stratagp.objectives import ContinuedGP, Summary
+from stratagp.objectives.streaming import without_summary
 
 # How far the data may drift before it is rescaled. Rescaling means training from scratch, which loses little only while
 # every row is still kept.
@@ -71,7 +74,7 @@ def continued(
     summary = rows.summary and carried_over(rows.summary, old.targets, targets)
     replayed = (_REPLAYED_SHARE if summary else 1) * request.classifies
     weighted = replace(data, weight=data.weight + replayed * (represented - data.weight))
-    table = detected(weighted, inputs, replace(recipe, targets=targets), context)
+    table = detected(weighted, inputs, replace(recipe, targets=targets), context.seed)
     table = replace(table, data=replace(table.data, weight=data.weight))
     # Repeats count once in training.
     design = table.design
@@ -79,7 +82,8 @@ def continued(
     n_trained = rows.n_left_out + len(batch.x)
     if summary:
         summary = replace(summary, anchors=Fixed(design.measurements.x[n_given:][: len(summary.anchors.value)]))
-    context = with_table(context, table, batch.take(slice(n_new, None)))
+    if data.stream:
+        context = with_stream(context, table, kept=batch.take(slice(n_new, None)))
 
     plan = sparse_plan(request.settings, table, context.seed, n_trained, like)
     model, in_training = plan.layers.start(batch, context), summary and _weakened(summary, 1 - replayed)
@@ -90,4 +94,5 @@ def continued(
         model, plan = warm, plan._replace(training=replace(plan.training, max_steps=min(steps, max(steps // 5, 500))))
     elif in_training:
         model = ContinuedGP.of(model, in_training)
-    return finished(fit_sparse(request.settings, table, context, (plan, model)), table, recipe, context.seed), summary
+    trained: Trained[Any] = fit_sparse(request.settings, table, context, (plan, model))
+    return finished(replace(trained, model=without_summary(trained.model)), table, recipe, context.seed), summary

@@ -1,9 +1,9 @@
 """Draws synthetic rows, or stand-ins, from a model's predictions. An update uses them for rows that were not kept."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 from jaxtyping import Float
 from scipy.special import softmax
 
@@ -21,6 +21,13 @@ _PER_ROW, _MOST_ROWS, _MOST_CELLS = 2, 40_000, 8_000_000
 _N_STRATA = 8
 # Kept rows are topped up with stand-ins only to this number, so that the stand-ins do not outweigh real rows.
 _ENOUGH_ROWS = 512
+
+
+class StandIns(NamedTuple):
+    """Synthetic rows with results, followed by any for failed runs."""
+
+    rows: Coreset
+    share: float  # that of the rows with results, in the total weight of the update's rows
 
 
 def _inputs(old: FittedModel, count: int, seed: int) -> Rows:
@@ -54,7 +61,8 @@ def _targets(old: FittedModel, x: Rows, share: float, generator: np.random.Gener
         # Labels would lose a weak pattern, so it is amplified here, and scaled back by `as_sure_as_before`.
         logs = np.log(np.maximum(old.probabilities(x), 1e-12))
         pattern = logs - logs.mean(axis=0)
-        factor = np.clip(1 / (np.std(pattern - pattern.mean(axis=1, keepdims=True)) + 1e-12), 1, 5) ** share
+        factor = np.clip(1 / (np.std(pattern - pattern.mean(axis=1, keepdims=True)) + 1e-12), 1, 5)
+        factor **= share if isinstance(old.model.likelihood, TemperedSoftmax) else 0
         return _balanced_labels(softmax(logs + (factor - 1) * pattern, axis=1), x, generator)
     # The draws are stratified: within a cluster of neighbours, each row gets a different range of quantiles.
     strata = np.zeros(len(x), int)
@@ -83,7 +91,7 @@ def _failed_inputs(old: FittedModel, n_results: int, generator: np.random.Genera
     return x[np.searchsorted(ends, ends[-1] * (np.arange(count) + generator.random()) / count)]
 
 
-def n_stand_ins(old: FittedModel, kept: Coreset | None, uses_summary: bool) -> int:
+def _count(old: FittedModel, kept: Coreset | None, uses_summary: bool) -> int:
     """Return how many stand-ins to draw: two for each row of which nothing was kept, and some for a small `memory`."""
     if old.known_rows is None or (kept and kept.summary and uses_summary):
         return 0
@@ -97,23 +105,23 @@ def n_stand_ins(old: FittedModel, kept: Coreset | None, uses_summary: bool) -> i
     return min(count, _MOST_ROWS, _MOST_CELLS // old.inputs.width)
 
 
-def with_stand_ins(old: FittedModel, kept: Coreset | None, new: Coreset, count: int, seed: int) -> Coreset:
-    """Return any kept rows, then `count` stand-ins with results, then stand-ins for failed runs that were not kept.
+def draw_stand_ins(old: FittedModel, kept: Coreset | None, new: Coreset, is_sparse: bool, seed: int) -> StandIns | None:
+    """Draw stand-ins for the results and the failed runs that were not kept, or return None if none are needed.
 
     Each stand-in is a group of its own, and comes before all other rows in time.
     """
     generator, lost_failures = np.random.default_rng(seed), kept is not None and not kept.keeps_failures
+    count = _count(old, kept, uses_summary=is_sparse)
     failed = _failed_inputs(old, count + (len(kept) if kept and lost_failures else 0), generator)
     if kept and not count + len(failed):
-        return kept
+        return None
     # The stand-ins' total weight is at most four times the old model's number of rows, so that new rows still count.
     weight = 1.0 if kept or not count else min(4 * (old.n_rows or count) / count, 1.0)
+    share = weight * count / (weight * count + new.weight.sum() + (kept.weight.sum() if kept else 0))
     like, size = kept or new, count + len(failed)
     frame, x = decoded(old.inputs, np.vstack([_inputs(old, count, seed), failed]), like.inputs)
     targets, has_failed = np.full((size, like.targets.shape[1]), np.nan), np.arange(size) >= count
     if count:
-        is_tempered = isinstance(old.model.likelihood, TemperedSoftmax)
-        share = is_tempered * weight * count / (weight * count + len(new) + len(kept or ()))
         targets[:count] = _targets(old, x[:count], share, generator)
     # A unit that never fails is recorded as still running at a time no shorter than any that was observed.
     longest = getattr(old.model.likelihood, "horizon", np.inf) / 10
@@ -136,11 +144,11 @@ def with_stand_ins(old: FittedModel, kept: Coreset | None, new: Coreset, count: 
         times=_earlier(size, new.times, like.times) if has_times else None,
         fidelity=None if like.fidelity is None else np.full(size, like.fidelity.max()),
     )
-    return kept.followed_by(drawn) if kept else drawn
+    return StandIns(drawn, share)
 
 
-def as_sure_as_before(new: FittedModel, old: FittedModel, inputs: pl.DataFrame, share: float) -> FittedModel:
-    """Scale a default classifier's logits to match the old ones at the stand-ins, which had this `share` of the weight.
+def as_sure_as_before(new: FittedModel, old: FittedModel, stand_ins: StandIns) -> FittedModel:
+    """Scale a default classifier's logits to match the old ones at the stand-ins, in proportion to their share.
 
     A refit applies the prior a second time. Its calibration on held-out stand-ins also lowers its confidence, since
     their noise cancels that of the others. Without this step, every update would pull the probabilities further towards
@@ -149,10 +157,10 @@ def as_sure_as_before(new: FittedModel, old: FittedModel, inputs: pl.DataFrame, 
     likelihood = new.model.likelihood
     if not isinstance(likelihood, TemperedSoftmax) or len(new.labels.classes) != len(old.labels.classes):
         return new
-    logs = np.log([each.probabilities(each.inputs.transform(inputs[:2048])) + 1e-3 for each in (old, new)])
+    inputs = stand_ins.rows.inputs[:2048]
+    logs = np.log([each.probabilities(each.inputs.transform(inputs)) + 1e-3 for each in (old, new)])
     logs -= logs.mean(axis=1, keepdims=True)
     before, after = logs - logs.mean(axis=2, keepdims=True)
     slope = np.clip(np.sum(before * after) / (np.sum(after**2) + 1e-12), 0.1, 10)
-    return dataclasses.replace(
-        new, model=replace(new.model, likelihood=replace(likelihood, gain=likelihood.gain * slope**share))
-    )
+    likelihood = replace(likelihood, gain=likelihood.gain * slope**stand_ins.share)
+    return dataclasses.replace(new, model=replace(new.model, likelihood=likelihood))

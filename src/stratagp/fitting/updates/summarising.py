@@ -8,7 +8,7 @@ from stratagp.core.arrays import bucket_below
 from stratagp.core.batch import Batch
 from stratagp.fitted.coreset import Coreset
 from stratagp.fitting.sparse.inducing import greedy_pivots, last_inputs_and_gram
-from stratagp.fitting.updates.coreset import Indices
+from stratagp.gp.sites import Places
 from stratagp.likelihoods.base import ClassLikelihood
 from stratagp.likelihoods.calibrated import Calibrated
 from stratagp.likelihoods.shaped import ShapedGaussian
@@ -31,7 +31,7 @@ def uncalibrated(model: Model) -> DeepGP:
     return DeepGP(model.likelihood, model.hidden, model.last)
 
 
-def _anchors_first(model: DeepGP, x: np.ndarray) -> tuple[Indices, int]:
+def _anchors_first(model: DeepGP, x: np.ndarray) -> tuple[Places, int]:
     """Return an order of the rows that starts with the summary's anchors, and the number of those.
 
     The anchors are the rows at which the summary holds f. They are chosen so that the last layer interpolates well from
@@ -50,7 +50,7 @@ def _anchors_first(model: DeepGP, x: np.ndarray) -> tuple[Indices, int]:
     return np.concatenate([anchors, np.setdiff1d(np.arange(len(x)), anchors)]), len(anchors)
 
 
-def with_summary(coreset: Coreset, model: Model, data: Batch, kept: Indices) -> Coreset:
+def with_summary(coreset: Coreset, model: Model, data: Batch, kept: Places) -> Coreset:
     """Add the rows of `data` that are not kept to the coreset's summary, and put the summary's anchors first.
 
     `kept` holds the position in `data` of each row of the coreset that has a target.

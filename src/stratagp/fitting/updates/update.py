@@ -1,7 +1,8 @@
-"""Keeping rows after a fit, and updating: join the kept rows and the new ones, and fit again. See docs/updating.md."""
+"""Updates a model: joins the kept rows and the new ones, and fits again. See docs/updating.md."""
 
 import warnings
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -10,58 +11,19 @@ from stratagp.core.cluster import current_process_group
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.stored_rows import record, relearnt
-from stratagp.encoding.target_columns import class_codes
 from stratagp.encoding.targets import Labels, Lifetimes, Numbers
 from stratagp.fitted import FittedModel
 from stratagp.fitted.coreset import Coreset
 from stratagp.fitted.file import fingerprint_of
 from stratagp.fitted.row_marks import RowMarks
-from stratagp.fitted.training_rows import Fit, TrainingRows
+from stratagp.fitted.training_rows import Fit
 from stratagp.fitting.contracts import Context
 from stratagp.fitting.pipeline import fit_model
-from stratagp.fitting.policy import DeepRequest, sparse_arguments
-from stratagp.fitting.settings import NOISE_FREE
-from stratagp.fitting.updates.coreset import SPARSE_MODELS_ROWS, choose_coreset, usual_memory, with_true_class_shares
-from stratagp.fitting.updates.stand_ins import as_sure_as_before, n_stand_ins, with_stand_ins
+from stratagp.fitting.policy import DeepRequest
+from stratagp.fitting.updates.coreset import with_coreset, with_true_class_shares
+from stratagp.fitting.updates.stand_ins import StandIns, as_sure_as_before, draw_stand_ins
 
 _ROWS_FOR_SCALING = 10_000
-
-
-def _is_sparse(request: DeepRequest, data: Dataset) -> bool:
-    """Return whether the arguments ask for the sparse model. Only that is updated by further training."""
-    settings = request.settings
-    is_named = sparse_arguments(settings) and settings.likelihood != NOISE_FREE
-    return bool(is_named and not request.knowledge.arguments(data))
-
-
-def _kept(fit: Fit, rows: Coreset, data: Dataset, request: DeepRequest, seed: int) -> TrainingRows:
-    """Return the fit's `TrainingRows`, with as many of `rows` as `memory` allows. `data` holds the same rows."""
-    model, is_sparse = fit.model, _is_sparse(request, data)
-    if request.settings.memory == 0:
-        return TrainingRows()
-    if request.why_not_updatable:
-        return fit.rows
-    if isinstance(model.targets, Labels):
-        assert data.labels is not None
-        codes = class_codes(model.labels.classes, data.labels).astype(float)
-        rows = replace(rows, targets=codes[np.nan_to_num(rows.targets).astype(int)])
-    most = request.settings.memory or (SPARSE_MODELS_ROWS if is_sparse else usual_memory(model.inputs))
-    coreset, places = choose_coreset(rows, model.inputs, most, request.classifies, seed)
-    if is_sparse:
-        from stratagp.fitting.updates.summarising import with_summary  # It imports JAX.
-
-        assert fit.encoded is not None
-        among_used = (np.cumsum(data.used) - 1)[places[coreset.has_target]]
-        coreset = with_summary(coreset, model.model, fit.encoded._replace(weight=rows.weight[data.used]), among_used)
-    elif data.stream:
-        coreset = replace(coreset, n_seen=coreset.n_seen + max(data.stream.n_rows - len(data) + data.n_earlier, 0))
-    return replace(fit.rows, coreset=coreset)
-
-
-def rows_to_keep(fit: Fit, data: Dataset, request: DeepRequest, seed: int) -> TrainingRows:
-    """Return the rows that an estimator keeps after a first fit to `data`, for updates and reports."""
-    data = data.with_weights_over(fit.model.weighting.unit / data.weighting.unit)
-    return _kept(fit, Coreset.of(data, record(fit.model.inputs, data.inputs, data.counts)), data, request, seed)
 
 
 def _conformed(new: Dataset, old: FittedModel) -> Dataset:
@@ -109,6 +71,11 @@ def _input_encoder(old: InputEncoder, rows: Coreset) -> InputEncoder:
     return relearnt(old, rows.inputs[np.repeat(counted, repeats)])
 
 
+def _earlier_rows(kept: Coreset | None, stand_ins: StandIns | None) -> Coreset:
+    """Return the kept rows followed by the stand-ins, whichever there are."""
+    return reduce(Coreset.followed_by, filter(None, [kept, stand_ins and stand_ins.rows]))
+
+
 def _refitted(
     earlier: Coreset, added: Coreset, new: Dataset, inputs: InputEncoder, request: DeepRequest, context: Context
 ) -> Fit:
@@ -127,10 +94,10 @@ def update_model(old: Fit, new: Dataset, request: DeepRequest, context: Context)
     """Update a model with new rows. If all earlier rows were kept, the default model is the same as one fit to all."""
     _check_updatable(old)
     model, kept = old.model, old.rows.coreset
-    new, is_sparse = _conformed(new, model), _is_sparse(request, new)
+    new, is_sparse = _conformed(new, model), request.asks_for_sparse_model(new)
     added = Coreset.of(new, record(model.inputs, new.inputs, new.counts))
-    n_drawn = n_stand_ins(model, kept, is_sparse)
-    earlier = with_stand_ins(model, kept, added, n_drawn, context.seed)
+    stand_ins = draw_stand_ins(model, kept, added, is_sparse, context.seed)
+    earlier = _earlier_rows(kept, stand_ins)
     earlier.check_matches(new)
     if is_sparse:
         from stratagp.fitting.updates.sparse import continued  # It imports JAX.
@@ -142,19 +109,18 @@ def update_model(old: Fit, new: Dataset, request: DeepRequest, context: Context)
     else:
         rows = replace(earlier.followed_by(added), summary=None)
         if request.classifies and kept and kept.n_left_out:
-            earlier = with_stand_ins(model, with_true_class_shares(kept), added, n_drawn, context.seed)
+            earlier = _earlier_rows(with_true_class_shares(kept), stand_ins)
         fit = _refitted(earlier, added, new, _input_encoder(model.inputs, rows), request, context)
     if fit.model.history.outcome == "interrupted":
         raise KeyboardInterrupt  # The old model is better than a half-updated one.
 
     rows = replace(rows, n_seen=(kept.n_seen if kept else 0) + added.n_seen)
-    records = _kept(fit, rows, replace(rows.as_dataset(new), n_earlier=len(earlier)), request, context.seed)
+    records = with_coreset(fit, rows, replace(rows.as_dataset(new), n_earlier=len(earlier)), request, context.seed)
     ancestors = (*old.rows.ancestors, old.rows.fingerprint or fingerprint_of(model))
     updated = replace(fit.model, reading_rules=model.reading_rules, weighting=model.weighting)
-    if n_drawn:
-        share = earlier.weight[earlier.stands_for == 0].sum() / rows.weight.sum()
-        updated = as_sure_as_before(updated, model, earlier.inputs[-n_drawn:], share)
-    if n_drawn or earlier.n_left_out:
+    if stand_ins:
+        updated = as_sure_as_before(updated, model, stand_ins)
+    if (stand_ins and stand_ins.share) or earlier.n_left_out:
         # Hashes of only some training rows would make the others look new to a report.
         records = replace(records, marks=RowMarks.unknown())
         updated = replace(updated, n_rows=(model.n_rows or 0) + (new.stream.n_rows if new.stream else added.n_seen))
