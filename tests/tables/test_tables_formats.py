@@ -3,6 +3,7 @@
 import bz2
 import datetime as dt
 import gzip
+import json
 import lzma
 from decimal import Decimal
 
@@ -241,3 +242,24 @@ def test_a_row_of_dashes_under_a_later_files_header_is_passed_over(units, tmp_pa
     later = read_table(tmp_path / "later.csv", rules=read_table(tmp_path / "first.csv").rules)
     assert (later.frame.rows(), later.lines.tolist()) == ([(7, 8, 9)], [3])
     assert noted(later, "Passed over the units")
+
+
+def test_nan_in_json_lines_is_an_empty_cell_and_stays_text_in_a_string(read):
+    note = 'NaN \\" -Infinity \\'
+    records = [{"x": float("nan"), "NaN": note}, {"x": 1.5, "NaN": "fine"}]
+    assert values(read("\n".join(map(json.dumps, records)))) == {"x": [None, 1.5], "NaN": [note, "fine"]}
+
+
+@pytest.mark.parametrize(
+    ("content", "told"),
+    [
+        ('{"x": 1.5}\n{"x": -Infinity}', "2, column 'x' holds '-inf'"),
+        ('{"x": 1}\n\n{"x": 2,}', "line 3 is not a valid JSON object"),
+        ('{"x": 1}\n[2]', "line 2 is not a valid JSON object"),
+        ('// exported\r\n{"x": 1}', "line 1 is not a valid JSON object"),
+        ('```json\n{"x": 1}\n```', "line 1 is not a valid JSON object"),
+    ],
+)
+def test_a_fault_in_json_lines_is_named_with_its_line(read, content, told):
+    with pytest.raises(InputError, match=told):
+        read(content)

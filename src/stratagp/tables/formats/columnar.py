@@ -1,6 +1,7 @@
 """Parquet, Feather and JSON Lines, whose columns already have names and types."""
 
 import io
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -23,6 +24,9 @@ _MOST_DIGITS = 38
 _USUAL_EXPANSION = 10
 # Repeated values can compress by any ratio, so a file counts as at least this large when its ratio is checked.
 _LEAST_STORED = 1 << 19
+# Python's `json` writes these words for floats, although JSON has none of them.
+_NOT_FINITE = {"NaN": "null", "Infinity": '"inf"', "-Infinity": '"-inf"'}
+_STRING_OR_NOT_FINITE = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|NaN|-?Infinity')
 
 
 @contextmanager
@@ -126,6 +130,9 @@ def read_json_lines(text: str, lines_before: int, first: Body | None) -> Body:
     lines = (pl.Series([text]).str.split("\n")[0].str.strip_chars() != "").arg_true().cast(pl.Int64) + 1
     if lines.is_empty():
         return Body(pl.DataFrame(), lines, TYPED)
+    if any(word in text for word in _NOT_FINITE):
+        # Strings are matched too, so that such a word inside one stays as it is.
+        text = _STRING_OR_NOT_FINITE.sub(lambda found: _NOT_FINITE.get(found[0], found[0]), text)
     try:
         scan = pl.scan_ndjson(text.encode(), infer_schema_length=None)
         check_limit(width := len(scan.collect_schema()), MAX_COLUMNS, "columns")
@@ -133,7 +140,19 @@ def read_json_lines(text: str, lines_before: int, first: Body | None) -> Body:
         check_expansion(8 * width * len(lines), len(text))
         cells = scan.collect()
     except pl.exceptions.PolarsError as error:
-        reason = printable(str(error)[:200])
+        reason = _first_bad_line(text, lines_before) or printable(str(error)[:200])
         raise InputError(f"The file is JSON, but not a table with one record on each line: {reason}") from None
     absent = [name for name in (first.cells.columns if first else ()) if name not in cells]
     return Body(cells.hstack([pl.Series(name, [None] * cells.height) for name in absent]), lines + lines_before, TYPED)
+
+
+def _first_bad_line(text: str, lines_before: int) -> str | None:
+    """Describe the first line that is not a JSON record, if there is one. Polars' own errors name no line."""
+    for number, line in enumerate(text.split("\n"), lines_before + 1):
+        try:
+            is_record = not line.strip() or isinstance(json.loads(line), dict)
+        except (ValueError, RecursionError):
+            is_record = False
+        if not is_record:
+            return f"line {number} is not a valid JSON object. Mend or remove it."
+    return None

@@ -23,7 +23,8 @@ _FORMATS = {
     rb"PAR1[\0-\x08\x10-\x1f]": "Parquet",
     rb"ARROW1\0": "Feather",
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "workbook",
-    rb'(\xef\xbb\xbf)?\s*\{ *"': "JSON Lines",
+    # A comment or a Markdown fence above the records is an error, which only the reader of JSON can explain.
+    rb'(\xef\xbb\xbf)?\s*((//|```).*\n)?\{ *"': "JSON Lines",
 }
 _UNREAD_FORMATS = {
     rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*[\[{])': "JSON, but not with one record on each line",
