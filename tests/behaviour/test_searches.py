@@ -118,7 +118,7 @@ def test_descriptors_predict_a_level_that_was_never_tried():
     [
         ({"limits": {"y": (0, 1)}}, "needs its outcome's name"),
         ({"goal": {"y": "most"}}, "The goal for 'y'"),
-        ({"goal": {"y": "learn", "z": 1}}, "every outcome or of none"),
+        ({"goal": {"y": "learn", "z": 1}}, "'learn' cannot be combined with any other goal"),
         ({"goal": {"y": 1}, "limits": {"z": (2, 1)}}, "limits of 'z'"),
         ({"goal": {"y": 1}, "limits": {"a": (0, 1)}}, "'a' is an input"),
         ({"constraints": ["a + b >= 3"]}, "No point within the bounds obeys"),

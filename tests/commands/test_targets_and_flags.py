@@ -53,7 +53,7 @@ def test_an_input_called_y_is_not_taken_for_an_unnamed_target():
     frame = pl.DataFrame({"x": x[:, 0], "y": x[:, 1], "height": y})
     model.set_params(max_steps=20).fit(frame["x", "y"], y).save("m.gp")
     frame.write_csv("t.csv")
-    assert "'y' is one of its inputs" in run("evaluate", "m.gp", "t.csv", code=2).stderr
+    assert "'y' is one of the model's inputs" in run("evaluate", "m.gp", "t.csv", code=2).stderr
     assert "rmse" in run("evaluate", "m.gp", "t.csv", "--target", "height").stdout
 
 

@@ -1,1 +1,1 @@
-"""Questions put to a fitted model whose inputs are uncertain: sensitivity, rare events, and unknown parameters."""
+"""Analyses of a fitted model whose inputs are uncertain: sensitivity, rare events, and parameter inference."""

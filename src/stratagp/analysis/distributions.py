@@ -17,7 +17,7 @@ from stratagp.common.shapes import Column, Rows
 from stratagp.encoding import ColumnEncoder, as_frame
 from stratagp.fitted import FittedModel
 
-# Each input is the quantile of its distribution at a standard normal score.
+# Standard normal values that represent the inputs: a score z stands for the Φ(z) quantile of its input's distribution.
 Scores = Float[np.ndarray, "points inputs"]
 _FORMS = "(low, high), a distribution of scipy.stats, a list of values, or one value"
 _LEAST_LEVEL = 1e-15
@@ -53,14 +53,14 @@ def _features(column: ColumnEncoder, values: pl.Series) -> Rows:
 
 
 def row_at(scores: Column, rows: Rows) -> Rows:
-    """Return the row at each score's quantile, so that all rows are equally likely."""
+    """Pick the row at position Φ(score) × len(rows) for each standard normal score, so all rows are equally likely."""
     return rows[(_levels(scores) * len(rows)).astype(int)]
 
 
 def features_at(scores: Column, column: ColumnEncoder, form: Any, fitted: FittedModel) -> Rows:
-    """Return a column's features at standard normal scores.
+    """Convert standard normal scores to one column's encoded features.
 
-    `form` is its distribution, or None for its training one.
+    `form` is the distribution that the user gave for the column. If it is None, the training distribution is used.
     """
     if form is None:
         known = fitted.compared_rows.rows[:, column.features]
@@ -73,17 +73,21 @@ class Factor(NamedTuple):
 
     name: str
     features: list[int]
-    at: Callable[[Column], Rows]  # from scores to those features
+    at: Callable[[Column], Rows]  # Maps standard normal scores to the values of those features.
 
 
 def rows_at(scores: Scores, factors: Sequence[Factor]) -> Rows:
-    """Return encoded rows, from a column of scores for each factor."""
+    """Convert standard normal scores, with one column for each factor, to encoded rows."""
     features = np.hstack([factor.at(own) for own, factor in zip(scores.T, factors, strict=True)])
     return features[:, np.argsort([feature for factor in factors for feature in factor.features])]
 
 
 def factors_of(fitted: FittedModel, inputs: Any, output: int) -> list[Factor]:
-    """Read the inputs' distributions: a form for each name, or a table of samples, whose columns are one factor."""
+    """Turn the user's description of the inputs into independent factors.
+
+    `inputs` is a dict from names to distributions, or a table of samples. A table's columns are sampled together, as
+    one factor.
+    """
     is_table = hasattr(inputs, "columns")
     if not (is_table or isinstance(inputs, Mapping)):
         raise InputError(
@@ -104,6 +108,6 @@ def factors_of(fitted: FittedModel, inputs: Any, output: int) -> list[Factor]:
     samples = np.hstack([_features(column, forms[column.name]) for column in joint])
     names, features = (column.name for column in joint), [feature for column in joint for feature in column.features]
     together = Factor(", ".join(names), features, lambda _: samples)
-    # A search for rare events needs the output to change gradually with the score.
+    # Sort the samples by predicted output, because the rare-event search needs it to change gradually with the score.
     means = fitted.means(rows_at(np.zeros((len(samples), len(factors) + 1)), [together, *factors]))[:, output]
     return [together._replace(at=partial(row_at, rows=samples[np.argsort(means)])), *factors]

@@ -36,7 +36,8 @@ _SURE, _MARGIN, _SHARE_BEYOND = 0.95, 0.1, 0.02
 # A parameter is undetermined if its 90% interval spans this share of the prior's probability. Two parameters are
 # entangled if their rank correlation exceeds the second number.
 _UNDETERMINED, _ENTANGLED = 0.7, 0.95
-# Warn if the inferred noise exceeds this multiple of what the parameters can change, or this share of runs would fail.
+# Warn if the inferred noise exceeds the first number times the variation in the output that the parameters can cause,
+# or if the share of runs that would fail exceeds the second.
 _MOST_NOISE, _MOST_FAILURES = 1.0, 0.1
 
 
@@ -62,7 +63,7 @@ class Inference:
 
 
 def _noise_by_cell(measured: Measurements, noise_std: Any) -> Cells:
-    """Read the measurements' known standard deviations: one for all, or for each target, row or cell."""
+    """Expand `noise_std` to an array (rows, targets). It may give one value for all, or one per target, row or cell."""
     (n_rows, n_targets), names = measured.values.shape, measured.fitted.targets.names
     if isinstance(noise_std, Mapping):
         by_name = {resolve_name(str(name), names): std for name, std in noise_std.items()}
@@ -76,7 +77,7 @@ def _noise_by_cell(measured: Measurements, noise_std: Any) -> Cells:
 
 
 def _misfit(measured: Measurements, noise_std: Any, prior: Scores, seed: int) -> tuple[Misfit, np.ndarray]:
-    """Return the measurements' likelihood, and how much the parameters can change each measured cell."""
+    """Return the measurements' likelihood, and the std of each measured value's prediction under the prior."""
     (means, stds), cells = measured.predicted(prior), measured.is_measured
     variances = np.mean(means.var(axis=0) + np.mean(stds**2, axis=0), axis=None if measured.are_curves else 0)
     spread = np.broadcast_to(np.sqrt(variances) + 1e-9 * measured.fitted.numbers.scale.scale, cells.shape)[cells]
@@ -192,7 +193,7 @@ def infer_parameters(
     fitted = fitted_model(model)
     check_level("An interval's level", level)
     if type(fitted.targets) is not Numbers or isinstance(fitted.model, AutoregressiveGP):
-        raise InputError("Parameters are inferred from a regressor of plain numbers or curves, and this model is none.")
+        raise InputError("Inferring parameters needs a regressor of plain numbers or curves, which this model is not.")
     found = posterior_of(Measurements.read(fitted, observed, priors, given), noise_std, level, seed_from(random_state))
     for caution in found.cautions:
         warnings.warn(caution, FitWarning, stacklevel=2)

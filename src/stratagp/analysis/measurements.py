@@ -59,8 +59,8 @@ def _known_features(columns: Sequence[ColumnEncoder], frame: pl.DataFrame, n_row
 class Measurements:
     fitted: FittedModel
     priors: dict[str, Any]
-    values: Cells  # NaN where there is none
-    given: pl.DataFrame  # the known inputs, which are not parameters
+    values: Cells  # NaN where a target was not measured
+    given: pl.DataFrame  # the known inputs, that is, those that are not being inferred
     x: Rows  # the encoded inputs, with zeros for the parameters
 
     @classmethod
@@ -120,7 +120,10 @@ class Measurements:
         return np.reshape(moments, (2, len(scores), len(distinct), -1))[:, :, places]
 
     def error_correlations(self, scores: Scores, seed: int) -> Matrix:
-        """Return the correlations of the emulator's errors between the measured cells, averaged over the `scores`."""
+        """Return the correlation matrix of the emulator's errors at the measured values.
+
+        It is estimated from function draws, and averaged over the parameter values that `scores` represent.
+        """
         scale, rows = self.fitted.latent_scale, self.rows(scores)
         drawn = draws_of(self.fitted.model, _N_DRAWS, seed).values(rows.reshape(-1, rows.shape[2]))
         drawn = scale.to_units(drawn).reshape(_N_DRAWS, len(scores), *self.values.shape)[..., self.is_measured]

@@ -14,8 +14,8 @@ from stratagp.common.shapes import Column
 from stratagp.gp.kernel import Matrix
 
 Cells = Float[np.ndarray, "points cells"]
-# The medians of the noise, if it is not known, and of any discrepancy, as shares of what the parameters can change,
-# and the stds of their logarithms.
+# The log-normal priors of an unknown noise and of the discrepancy. Each has a median, as a share of the variation in
+# the output that the parameters can cause, and then the std of its logarithm.
 _NOISE, _NOISE_STD, _DISCREPANCY, _DISCREPANCY_STD = 0.05, 1.5, 0.15, 1.0
 _MOST_DIRECTIONS, _NEGLIGIBLE = 16, 1e-7
 
@@ -28,9 +28,9 @@ def _factor(covariance: Matrix) -> Float[np.ndarray, "cells directions"]:
 
 @dataclass(frozen=True)
 class Misfit:
-    """The likelihood of the measured cells, each in units of its noise.
+    """The likelihood of the measured values, each divided by the std of its noise.
 
-    Correlations are modelled only within the subspace `axes`, which keeps long curves cheap.
+    Correlations are modelled only within the subspace spanned by `axes`, which keeps long curves cheap.
     """
 
     measured: Column

@@ -15,7 +15,7 @@ from stratagp.analysis.distributions import Scores, even_scores
 from stratagp.common.shapes import Column
 from stratagp.gp.kernel import squared_distances
 
-# By how much each draw of the function passes the threshold at each point.
+# A function that gives each function draw's margin at each point. The margin is positive if the event happens.
 Margins = Callable[[Scores], Float[np.ndarray, "draws points"]]
 _N_CHAINS, _CHAIN_LENGTH, _MOST_LEVELS = 400, 5, 14
 # Each level keeps 1 / _CHAIN_LENGTH of the points, so this is the probability of the last level.

@@ -31,7 +31,8 @@ ByDraw = Float[np.ndarray, "draws points"]
 # Each round draws its own points and functions, so that an interval includes the sampling error of both.
 _ROUNDS, _EMULATOR_ROUNDS, _N_DRAWS, _DRAWN_POINTS = 4, 12, 16, 512
 _RARE_POINTS = 2048
-# The points for the indices of the predictive mean. An emulator is accurate enough to benefit from more.
+# The number of points from which the Sobol indices of the predictive mean are estimated. An emulator is accurate enough
+# to benefit from more.
 _MEAN_POINTS, _EMULATOR_MEAN_POINTS = 1024, 4096
 # A smaller probability is estimated by importance sampling, since too few random points would hit the event.
 _RARE = 0.05
@@ -56,7 +57,10 @@ class _Output:
         return [a, b, *(np.where(np.isin(np.arange(a.shape[1]), factor.features), b, a) for factor in self.factors)]
 
     def rounds(self, by_member: bool = False) -> Iterator[Draws]:
-        """Yield sets of function draws. With `by_member`, each set of a default regression comes from one member."""
+        """Yield one set of function draws for each round of the estimate.
+
+        With `by_member`, each set of a default regressor is drawn from just one of the deep GPs that it averages.
+        """
         model = self.fitted.model
         models = [model] * (_EMULATOR_ROUNDS if isinstance(model, CollapsedGP) else _ROUNDS)
         if by_member and isinstance(model, Stack) and not isinstance(self.fitted.targets, Labels):
@@ -137,7 +141,8 @@ class Sensitivity:
             if chances[0].mean() < _RARE:
                 chances = self._output.rare_chances(threshold, side)
             elif chances[0].mean() > 1 - _RARE:
-                # A value on the threshold, as on a bound, is on neither side.
+                # Use the opposite event, which is rare. It must include values equal to the threshold, such as those on
+                # a bound.
                 others = self._output.rare_chances(np.nextafter(threshold, side * np.inf), -side)
                 chances = np.maximum([[1], [1 - failure]] - others, 0)
         anywhere, known = (Estimate.of(own.clip(0, 1), self.level, np.median(own)) for own in chances)

@@ -79,7 +79,8 @@ def compare(
     check_model_output(out, data)
     problem = Problem.read(data, reading, [target], drop, task, ALONE, group, time, fidelity, event, knowledge)
     with problem.scan.table.naming_rows():
-        InputEncoder.fit(problem.X).transform(problem.X)  # This gives the inputs' warnings, which the folds suppress.
+        # This prints the warnings about the inputs once, since they are suppressed within the folds.
+        InputEncoder.fit(problem.X).transform(problem.X)
     start_runtime()
     from stratagp.reports import comparison
 
@@ -104,7 +105,8 @@ def compare(
         tell(f"Comparing on {len(rows):,} of {n_rows:,} rows: each needs a target, and --max-rows is {max_rows:,}.")
     names = problem.group, problem.time, problem.fidelity, problem.event
     labels = (None if name is None else problem.scan.table.frame[name][rows] for name in names)
-    # The baselines would take a running unit for a failed one, and 359 degrees for the opposite of 1.
+    # The baselines are left out for lifetimes and angles. They would treat a unit that is still running as failed, and
+    # 359 degrees as far from 1 degree.
     is_plain = not event and not match_names(list(knowledge.get("circular", ())), [y.name])
     study = comparison.Study(
         problem.X[rows], y[rows], problem.classifies, *labels, baselines=comparison.BASELINES * is_plain

@@ -18,7 +18,7 @@ from stratagp.predictions.columns import PARTS
 from stratagp.tables import ReadOptions, Table, read_table
 
 _PREDICTION = re.compile(rf".+_({'|'.join(PARTS)}|predicted|prob_.+)|{'|'.join(CHANCES)}", re.DOTALL)
-# Matches the reader's notes that show that a file holds more than one table: other sheets, titles, remarks or totals.
+# Matches the table reader's notes that reveal other content in the file: more sheets, titles, remarks or totals.
 _UNREAD_PARTS = re.compile(r"Read sheet|Left out|Passed over (?!.* with nothing in)")
 # When an input is copied to the runs, it may be rounded by this share of its size or of its column's range, whichever
 # is less.
@@ -66,7 +66,7 @@ def _inputs_of_another_study(sheet: Table, past: Experiments, written: Sequence[
 
 
 def _losses(sheet: Table, past: Experiments, written: Sequence[str]) -> Iterator[str]:
-    """Describe each entry in the sheet that would be lost: one that `suggest` did not write and that the runs lack."""
+    """Describe each thing that the user typed into the sheet and has not copied to the table of runs."""
     yield from (f"it holds more than a table. {note}" for note in sheet.notes if _UNREAD_PARTS.match(note))
     titles = [t for t in sheet.cells.columns if t in past.results or not _PREDICTION.fullmatch(t)]
     columns, in_runs = {title: _cells(sheet, title) for title in titles}, match_names(titles, past.header)

@@ -182,12 +182,12 @@ def fit(
         int | None, _of_model(min=0, metavar="N", help="1 lets the target have several modes.")
     ] = None,
     image_shape: Annotated[str | None, _of_model(metavar="HxW", help="For pixels: `28x28`, or `32x32x3`.")] = None,
-    keep_order: Annotated[bool, _of_model("--keep-order", help="Chain autoregressive targets as given.")] = False,
+    keep_order: Annotated[bool, _of_model("--keep-order", help="Keep the order of autoregressive targets.")] = False,
     memory: Annotated[
         int | None, _of_model(min=0, metavar="N", help="The most rows in MODEL.rows. 0 writes no such file.")
     ] = None,
-    keep_rows: Annotated[bool, _of_model("--keep-rows", help="Hold the rows in the model, uncompressed.")] = False,
-    checkpoint: Annotated[Path | None, _of_run(metavar="DIR", help="Keep the run in this folder.")] = None,
+    keep_rows: Annotated[bool, _of_model("--keep-rows", help="Store the training rows in the model.")] = False,
+    checkpoint: Annotated[Path | None, _of_run(metavar="DIR", help="Save checkpoints in this folder.")] = None,
     checkpoint_seconds: Annotated[float, _of_run(min=0, metavar="N", help="The time between checkpoints.")] = 30,
     resume: Annotated[bool, _of_run("--resume", help="Go on from the checkpoint, if there is one.")] = False,
     coordinator: Annotated[
@@ -196,7 +196,7 @@ def fit(
     processes: Annotated[int | None, _of_run(min=1, metavar="N", help="The number of processes.")] = None,
     rank: Annotated[int | None, _of_run(min=0, metavar="N", help="This process's number, from 0.")] = None,
     launcher: Annotated[
-        Literal["slurm", "mpi"] | None, _of_run(help="Take the rank and the number of processes from it.")
+        Literal["slurm", "mpi"] | None, _of_run(help="Take the rank and the number of processes from Slurm or MPI.")
     ] = None,
 ) -> None:
     """Learn to predict a column from the others, and save the model.
@@ -232,7 +232,7 @@ def fit(
         "order": problem.y.columns if keep_order else None,
         "memory": memory,
         "keep_rows": keep_rows or None,
-        # Starting and reading have used some of the time.
+        # Subtract the time already spent on starting up and reading the table.
         "max_seconds": max_seconds and max(max_seconds - (perf_counter() - started), min(max_seconds, 0.1)),
         "bounds": read_bounds(bounds, problem.classifies),
     }

@@ -39,11 +39,11 @@ Device = Annotated[
     Literal["auto", "cpu", "gpu"] | None, typer.Option(help="By default, a GPU is used only where that is quicker.")
 ]
 MaxSeconds = Annotated[
-    float | None, typer.Option(metavar="N", help="End a deep GP's fit within about this time, calibrated.")
+    float | None, typer.Option(metavar="N", help="Finish a deep GP's fit, with calibration, in about this time.")
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
 Weight = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="A column that says how much each row counts, beside the others.")
+    str | None, typer.Option(metavar="COLUMN", help="A column with each row's weight, relative to the other rows.")
 ]
 Group = Annotated[
     str | None,

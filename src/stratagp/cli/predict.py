@@ -35,7 +35,7 @@ _USUAL_SET_LEVEL = 0.9
 
 def read_specification(texts: Sequence[str], fitted: "FittedModel") -> Specification | None:
     """Parse each TARGET=LOW:HIGH of --spec. If none is given, return a saved study's own limits, if any."""
-    from stratagp.encoding.targets import Labels  # It imports SciPy, which --help should not wait for.
+    from stratagp.encoding.targets import Labels  # Imported here because it loads SciPy, which would slow --help.
 
     if not texts:
         return fitted.study.specification(fitted.targets.names) if fitted.study else None
@@ -95,7 +95,8 @@ def predict(
     ] = False,
     cost: Cost = None,
     novelty: Annotated[
-        bool, typer.Option("--novelty", help="Add `novelty`: the share of training rows that are more familiar.")
+        bool,
+        typer.Option("--novelty", help="Add `novelty`: how unusual the row is, as a quantile among training rows."),
     ] = False,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add `TARGET_average`, and each input's part, `TARGET_from_INPUT`.")

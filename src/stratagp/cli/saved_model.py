@@ -107,7 +107,7 @@ def assess_table(
         names = list(dict.fromkeys(map(table.column, targets or fitted.targets.names)))
         # A target without a name is called y, which may also be the name of an input.
         for name in match_names(names, fitted.inputs.names) if fitted.inputs.named and not targets else ():
-            raise InputError(f"{quoted(name)} is one of its inputs.")
+            raise InputError(f"{quoted(name)} is one of the model's inputs.")
     except InputError as error:
         raise InputError(f"Judging a model needs the true values, whose column --target can name. {error}") from None
     if (kept := model.rows.coreset) and kept.fidelity is not None and np.ptp(kept.fidelity):

@@ -19,7 +19,7 @@ Bound = Annotated[
     typer.Option(metavar="NAME=RANGE", help="An input that is uniform in `0:1`, `1e-4:1:log`, `1:8:int` or `a,b`."),
 ]
 Normal = Annotated[
-    list[str] | None, typer.Option(metavar="NAME=MEAN:STD", help="An input that is normal, or with std 0 fixed.")
+    list[str] | None, typer.Option(metavar="NAME=MEAN:STD", help="A normally distributed input. A std of 0 fixes it.")
 ]
 
 
@@ -31,12 +31,12 @@ def read_distributions(bounds: list[str], normals: list[str]) -> dict[str, Any]:
     for name, form in forms.items():
         if isinstance(form, tuple) and len(form) == 3:
             if not 0 < form[0] < form[1]:
-                raise InputError(f"The bounds of {name!r} must satisfy 0 < low < high.")
+                raise InputError(f"The log-scale bounds of {name!r} must satisfy 0 < low < high.")
             forms[name] = stats.loguniform(*form[:2])
     for name, text in read_assignments(normals, "--normal").items():
         mean, std = (read_number(part, "--normal", "MEAN:STD, each ") for part in text.partition(":")[::2])
         if name in forms or std < 0:
-            raise InputError(f"{name!r} needs one --bound or --normal, and a std that is not negative.")
+            raise InputError(f"{name!r} needs just one --bound or --normal, and its std cannot be negative.")
         forms[name] = stats.norm(mean, std) if std else mean
     return forms
 

@@ -19,7 +19,8 @@ from stratagp.encoding.columns import CONSTANT
 from stratagp.encoding.learning import learn_column
 from stratagp.encoding.values import number_values
 
-# Given this many runs, bounds that lie this many times the runs' range away from them are probably in another unit.
+# Once there are as many runs as the first number, bounds are checked against them. Bounds whose distance from the runs
+# exceeds the second number times the runs' range are probably in another unit.
 _FEWEST_JUDGING_RUNS, _FARTHEST_BOUNDS = 5, 2.0
 
 

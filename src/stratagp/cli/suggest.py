@@ -67,7 +67,7 @@ def _holds_classes(past: Experiments, task: str | None) -> bool:
 
 
 def _check_outputs(out: Path | None, report: Path | None, save: Path | None, *inputs: str | Path | None) -> None:
-    """Check before any work that the output files are distinct, can be written, and would overwrite no input."""
+    """Check, before any work is done, that the output files are distinct, can be written, and are not input files."""
     check_output(out, *inputs)
     check_output(report, *inputs)
     check_model_output(save, *filter(None, inputs))

@@ -35,7 +35,7 @@ def _hidden(path: Path, suffix: str) -> Path:
 
 
 def _write_draft(draft: Path, content: bytes, replaces: Path, new_mode: int) -> None:
-    """Write a draft that has the permissions of the file that it `replaces`, from before its first byte."""
+    """Write a temporary file, which is created with the permissions of the file that it `replaces`."""
     with open(draft, "xb", opener=partial(os.open, mode=new_mode)) as file:
         if replaces.exists():
             shutil.copymode(replaces, draft)
@@ -64,7 +64,7 @@ class FilePair:
 
     @property
     def is_being_saved(self) -> bool:
-        """Whether a save is under way, or was killed."""
+        """Return whether a save is in progress, or was killed before it finished."""
         return any(map(os.path.exists, (self._lock, self.model_draft, self.rows_draft)))
 
     @contextmanager

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 
 # A model holds NumPy arrays at rest and JAX arrays inside a computation.
 Array: TypeAlias = Any
-Key: TypeAlias = Any  # from jax.random.key. jaxtyping's name for it would import JAX
+Key: TypeAlias = Any  # A key from jax.random.key. Using jaxtyping's type for it would import JAX.
 Inputs = Float[Array, "rows width_in"]
 Outputs = Float[Array, "rows width_out"]
 # Standard normals. In prediction, all rows share one row of base samples.
@@ -20,17 +20,17 @@ def round_up(count: int, multiple: int) -> int:
 
 
 def bucket_above(count: int) -> int:
-    """The padded size for `count` rows. Every new shape is compiled anew, so there are few sizes."""
+    """Round a number of rows up to one of a few standard sizes, since JAX compiles anew for every shape."""
     return round_up(count, max(64, 1 << max(count.bit_length() - 4, 0)))
 
 
 def bucket_below(count: int) -> int:
-    """Like `bucket_above`, for a count that may shrink a little but cannot be padded."""
+    """Round a count down to one of a few standard sizes, for things that can be dropped but cannot be padded."""
     return count if count <= 16 else count - count % (1 << (count.bit_length() - 3))
 
 
 def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
-    """Repeat the last row, so that padding is as well behaved as real data."""
+    """Extend an array to `rows` rows by repeating its last one, so that the padding holds valid values."""
     return array[np.minimum(np.arange(rows), len(array) - 1)]
 
 
@@ -39,7 +39,7 @@ def row_blocks(n_rows: int, size: int) -> list[slice]:
 
 
 def by_blocks(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, size: int = 4096) -> np.ndarray:
-    """A function of single rows, whose scratch arrays then do not grow with the table."""
+    """Apply a row-wise function to x in blocks of `size` rows, which limits the memory for its temporary arrays."""
     return function(x) if len(x) <= size else np.concatenate([function(x[block]) for block in row_blocks(len(x), size)])
 
 
@@ -49,7 +49,8 @@ def corrected(is_needed: Array, usual: Array, exact: Callable[..., Array], *inpu
     Every array has one more axis than `is_needed`, at the end, and `exact` must work along that axis alone.
     """
     if not isinstance(is_needed, np.ndarray):
-        return is_needed.recorders[corrected](is_needed[..., None], usual, exact, *inputs)  # A stand-in records it.
+        # `is_needed` is a symbolic array (a `StandIn`), so the operation is recorded and not computed.
+        return is_needed.recorders[corrected](is_needed[..., None], usual, exact, *inputs)
     result = usual.copy()
     result[is_needed] = exact(*(each[is_needed] for each in inputs))
     return result

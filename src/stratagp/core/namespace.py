@@ -1,4 +1,4 @@
-"""Array code that runs in JAX on JAX's arrays, and else in NumPy, where no shape costs a compilation."""
+"""Array functions that use JAX for JAX's arrays, and otherwise NumPy, which needs no compilation."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -58,7 +58,11 @@ def stop_gradient(array: Array) -> Array:
 
 
 def sine(angles: Array) -> Array:
-    """Return the sines. Many in float64 go by the half angle's tangent, which NumPy vectorises, unlike the sine."""
+    """Return the sines of the angles.
+
+    For a large float64 array they are computed from tan(angle / 2), because NumPy vectorises the tangent but not the
+    sine.
+    """
     if not (isinstance(angles, np.ndarray) and angles.dtype == np.float64 and angles.size > 512):
         return xp.sin(angles)
     tangents = np.tan(0.5 * angles)
@@ -75,14 +79,14 @@ def softmax(logits: Array, axis: int) -> Array:
 
 
 def mapped(function: Callable[[Array], Result], array: Array) -> Result:
-    """The results for each slice of `array`, stacked. One slice is worked on at a time."""
+    """Apply `function` to one slice of `array` at a time, along the first axis, and stack the results."""
     if in_jax(array):
         return import_module("jax.lax").map(function, array)
     return map_leaves(lambda *parts: xp.stack(parts), *map(function, array))
 
 
 def summed(function: Callable[[Array], Result], indices: Array) -> Result:
-    """The sum of the results for each index. A gradient keeps none of their intermediate values."""
+    """Sum `function(index)` over the indices. In JAX, the gradient recomputes each term to save memory."""
     if not in_jax(indices):
         return reduce(lambda total, part: map_leaves(add, total, part), map(function, indices))
     import jax

@@ -1,4 +1,4 @@
-"""The base of objects that stand in for a NumPy array, to record what the predicting code does with it."""
+"""The base class of symbolic arrays, which replace NumPy arrays to record the operations of a prediction."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-# The second operand that leaves the first as it is. A row's time goes by the number of calls, so these are left out.
+# For each operation, the second operand that leaves the first unchanged. Such operations are not recorded, because the
+# time to predict one row depends mostly on the number of calls.
 NEUTRAL = {np.add: 0, np.subtract: 0, np.multiply: 1, np.divide: 1, np.maximum: -np.inf, np.minimum: np.inf}
 
 
 def examples_of(values: Sequence[Any]) -> list[Any]:
-    """Return the values, with its example in the place of each stand-in."""
+    """Return the values, with each symbolic array replaced by its `example`, a NumPy array of the same shape."""
     return [value.example if isinstance(value, StandIn) else value for value in values]
 
 
@@ -33,7 +34,7 @@ def _take_along_axis(x: Any, places: Any, axis: int) -> Any:
     return (starts + places * int(np.prod(x.shape[axis + 1 :]))).looked_up(x.reshape(-1))
 
 
-# NumPy's functions that every stand-in records in terms of simpler ones.
+# NumPy functions that are recorded as combinations of simpler ones.
 COMPOSITES: dict[object, Callable[..., Any]] = {
     np.shape: lambda x: x.shape,
     np.ones_like: lambda x, **options: np.ones_like(x.example, **options),
@@ -56,10 +57,14 @@ COMPOSITES: dict[object, Callable[..., Any]] = {
 
 
 class StandIn(NDArrayOperatorsMixin):
-    """It has a shape and a type, but no values. So code that branches on a value cannot be recorded, and fails."""
+    """A symbolic array, which has a shape and a dtype but no values, and records the operations applied to it.
 
-    recorders: ClassVar[dict[object, Callable[..., Any]]]  # for each NumPy or SciPy function that it can record
-    example: np.ndarray  # NumPy works out each result's shape and type from these
+    Code that branches on an array's values cannot be recorded, and raises an error.
+    """
+
+    # The function that records each supported NumPy or SciPy function.
+    recorders: ClassVar[dict[object, Callable[..., Any]]]
+    example: np.ndarray  # An array of the same shape and dtype, from which NumPy works out those of each result.
 
     shape = property(lambda self: self.example.shape)
     ndim = property(lambda self: self.example.ndim)
@@ -80,7 +85,7 @@ class StandIn(NDArrayOperatorsMixin):
     round = partialmethod(_by_numpy, np.round)
 
     def __array_ufunc__(self, function: Any, method: Any, *arguments: Any, **keywords: Any) -> Any:
-        # Work in place makes a new stand-in too, which Python then binds to the old name.
+        # An in-place operation such as += also returns a new symbolic array, which Python binds to the old name.
         return self.__array_function__(function, (), arguments, {}) if method == "__call__" else NotImplemented
 
     def __array_function__(self, function: object, types: object, arguments: Any, keywords: Any) -> Any:
@@ -88,7 +93,7 @@ class StandIn(NDArrayOperatorsMixin):
         return NotImplemented if recorder is None else recorder(*arguments, **keywords)
 
     def __array__(self, *_: object, **__: object) -> np.ndarray:
-        raise TypeError("A stand-in has no value yet. The recording would hold that of the example for every row.")
+        raise TypeError("A symbolic array has no values, so code that reads or branches on them cannot be recorded.")
 
     def __bool__(self) -> bool:
         return bool(self.__array__())
@@ -103,5 +108,5 @@ class StandIn(NDArrayOperatorsMixin):
         return (self[index] for index in range(len(self)))
 
     def copy(self) -> Any:
-        """Return the stand-in itself, since none is ever changed."""
+        """Return this same object, since a symbolic array is never modified."""
         return self

@@ -16,7 +16,8 @@ from scipy import special
 from stratagp.core.arrays import corrected
 from stratagp.core.stand_in import COMPOSITES, NEUTRAL, StandIn, examples_of
 
-# The length of an example whose true length depends on the values. No shortcut is taken along an axis of this length.
+# A dummy length for an axis whose true length depends on the values. Operations along an axis of this length are never
+# simplified.
 _UNKNOWN_LENGTH = 7
 
 
@@ -76,10 +77,13 @@ _LOGICAL = np.bitwise_and, np.bitwise_or, np.invert
 
 
 def _tangent(function: Any, result: np.ndarray, arguments: Sequence[Any], tangents: Sequence[Any]) -> Any:
-    """Return the derivative of one call's result, given those of its arguments. A constant's is None."""
+    """Return the derivative of one call's result, given the derivatives `tangents` of its arguments.
+
+    The derivative of a constant argument is given as None.
+    """
     if function in _PARTIALS:
         pairs = zip(_PARTIALS[function](result, *arguments), tangents, strict=True)
-        # An infinite slope, as that of a root at zero, passes on no change.
+        # Treat an infinite slope, such as that of √x at zero, times a zero change as zero and not as NaN.
         terms = (np.where(tangent == 0, 0.0, slope * tangent) for slope, tangent in pairs if tangent is not None)
         return sum(terms, np.zeros_like(result))
     if function in (np.matmul, np.vecdot):
@@ -91,7 +95,7 @@ def _tangent(function: Any, result: np.ndarray, arguments: Sequence[Any], tangen
         x, axis = arguments[:2]
         is_chosen = x == function(x, axis, keepdims=True)
         return (np.sum(tangents[0] * is_chosen, axis) / np.sum(is_chosen, axis)).reshape(result.shape)
-    # All other functions only move or add up cells.
+    # All other functions are linear: they only move or add up cells. So they apply directly to the derivatives.
     zeros = (np.zeros_like(each) if _is_float(each) else each for each in arguments)
     return function(*(zero if tangent is None else tangent for zero, tangent in zip(zeros, tangents, strict=True)))
 
@@ -102,7 +106,7 @@ def _is_float(value: object) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class _Traced(StandIn):
-    """The result of `function(*arguments)`, or with no function an input."""
+    """A symbolic array on the tape: the result of `function(*arguments)`, or an input if there is no function."""
 
     example: np.ndarray
     function: Any = None
@@ -137,7 +141,7 @@ _reshaped = np.ndarray.reshape
 
 
 def _traced(function: Any, *arguments: Any) -> Any:
-    """Record one call. An empty result is known already."""
+    """Record a call on the tape. If its result has no elements, return that empty array without recording anything."""
     example = np.asarray(function(*examples_of(arguments)))
     return _Traced(example, function, arguments) if example.size else example
 
@@ -193,7 +197,7 @@ def _broadcast_to(x: Any, shape: tuple[int, ...], subok: bool = False) -> Any:
 
 def _where(condition: Any, *choices: Any) -> Any:
     dtype = np.result_type(*examples_of(choices))
-    # A condition of floats would be taken for a value, and replaced by its derivative.
+    # Cast the condition to bool, because differentiation replaces every float argument by its derivative.
     condition = condition.astype(bool) if isinstance(condition, _Traced) else np.asarray(condition, bool)
     return _traced(
         np.where, condition, *(each if isinstance(each, _Traced) else np.asarray(each, dtype) for each in choices)
@@ -228,7 +232,7 @@ _Traced.recorders = COMPOSITES | {
 
 
 class _Correction(NamedTuple):
-    """A call that replays another tape only if some cell needs it."""
+    """The recorded form of `arrays.corrected`: it runs the tape `exact` only if some cell needs correcting."""
 
     exact: "Tape"
 
@@ -253,7 +257,7 @@ class Tape:
             calls = _calls_behind(_traced(np.asarray, function(*inputs)))
         self._constants = [each for call in calls for each in call.arguments if not isinstance(each, _Traced)]
         places = {id(each): place for place, each in enumerate([*self._constants, *inputs, *calls])}
-        # With one place, `itemgetter` gives no sequence, so it gets a slice.
+        # Given one index, `itemgetter` returns a bare item and not a sequence, so a slice is used in that case.
         wanted = ([places[id(each)] for each in call.arguments] for call in calls)
         getters = (itemgetter(*own) if len(own) > 1 else itemgetter(slice(own[0], own[0] + 1)) for own in wanted)
         self._steps = [(call.function, getter) for call, getter in zip(calls, getters, strict=True)]

@@ -21,8 +21,8 @@ from stratagp.decisions.space import Codes, Column
 from stratagp.gp import Posterior
 from stratagp.gp.chances import left_out_chances, log_chance_against
 
-# The hypervolume's reference point lies beyond the front's worst losses, by these shares of the front's range and of
-# the range of all runs.
+# The hypervolume's reference point lies beyond the Pareto front's worst losses. The margin is set by the first number
+# times the front's range, and the second times the range of all runs.
 _FRONT_MARGIN, _RUNS_MARGIN = 0.2, 0.1
 # Thompson sampling gives a function draw this small std, so that the score has a gradient even where there is no gain.
 _DRAW_STD = 0.003
@@ -30,8 +30,9 @@ _N_FANTASIES = 4
 # The gain is multiplied by the chance of success to this power. With a power of 1, a large expected gain in a region of
 # failures would attract most runs.
 CAUTION = 4.0
-# Gains differ by many orders of magnitude, so a chance of failure above the acceptable one needs a steep penalty. These
-# are the acceptable chance, its least ratio to the usual chance at successful runs, and the penalty in nats.
+# Expected gains differ by many orders of magnitude, so a high chance of failure needs a steep penalty. A chance is
+# acceptable up to the first number, or up to the second number times the usual chance at the successful runs if that is
+# more. The third number scales the penalty beyond that, in nats.
 _MOST_RISK, _RISK_FACTOR, _RISK_COST = 0.08, 1.5, 100.0
 # If a run had to be moved into the allowed region, its loss is raised by this many stds of the added uncertainty.
 _MOVED_STDS = 2.0
@@ -98,7 +99,7 @@ class Acquisition:
     fixed_reference: Float[np.ndarray, " goals"] | None = None
 
     def thinned(self) -> "Acquisition":
-        """Return a quicker copy that uses only a few of each outcome's GPs."""
+        """Return a quicker copy in which each outcome's mixture has only a few of its GPs."""
         return replace(self, beliefs=[belief.thinned() for belief in self.beliefs])
 
     def predict(self, codes: Codes) -> list[Prediction]:

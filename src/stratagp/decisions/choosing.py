@@ -27,7 +27,8 @@ _SHORTLIST = 4096
 _NO_GAIN = 1e-8
 # Until there are this many runs, each level of a category is tried before any is tried again.
 _MOST_FIRST_RUNS = 24
-# A function from the batch's points so far to the acquisition function, and to the runs from best to worst.
+# A function that takes the points chosen so far for a batch, and returns the acquisition function and the runs from
+# best to worst.
 Prospects = Callable[[Codes], tuple[Acquisition, Codes]]
 
 
@@ -72,7 +73,10 @@ class Chooser:
     gains: list[float] = field(default_factory=list)  # The expected gain of each point that a model chose.
 
     def _uses(self, codes: Codes, places: Sequence[int]) -> Column:
-        """Count how many more times each point's level has been run than the rarest level, summed over some inputs."""
+        """For each point, count how many more runs its level has had than the rarest level has.
+
+        The counts are summed over the inputs with the indices `places`.
+        """
         space, uses = self.region.space, np.zeros(len(codes))
         fixed = [index for index in self.region.fixed if index in space.categories]
         taken = self.taken[np.all(self.taken[:, fixed] == [self.region.fixed[index] for index in fixed], axis=1)]
@@ -82,9 +86,9 @@ class Chooser:
         return uses
 
     def _unevenness(self, codes: Codes, is_modelled: bool) -> Column:
-        """Score points by how overused their levels are, with zero for the rarest levels.
+        """Score points by how often their categories' levels have been run already, with zero for the rarest levels.
 
-        Once there is a model, an input counts only while there are fewer runs than it has levels.
+        Once there is a model, an input is scored only while there are fewer runs than it has levels.
         """
         counts = {p: count for p, count in self.region.space.level_counts.items() if p not in self.region.fixed}
         is_first_design = {p: len(self.taken) < min(count, _MOST_FIRST_RUNS) for p, count in counts.items()}

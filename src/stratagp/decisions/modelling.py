@@ -30,11 +30,11 @@ _LEVEL_GAP = 30.0
 # A very good result is doubted if it lies beyond a gap of this many times the others' range, and also this many stds
 # from its prediction.
 _DOUBTFUL_GAP, _DOUBTFUL_ERROR = 1.0, 4.0
-# For outliers found by leave-one-out errors: the cost in nats of removing one, the error in stds from which removal is
-# tried, and the most that are removed.
+# Outliers are also found by their leave-one-out errors. These are the evidence in nats that removing one must gain, the
+# error in stds from which removal is tried, and the most that are removed.
 _OUTLIER_COST, _OUTLIER_ERROR, _MOST_OUTLIERS = 6.0, 2.0, 10
-# The shifts tried for a log transform: the distance from its singularity to the nearest result, as a share of the
-# distance from that result to the median.
+# The shifts c that are tried for the transform log(y + c). Each number is the distance from -c to the nearest result,
+# as a share of the distance from that result to the median.
 _POLE_GAPS = (2.0, 0.3)
 # A log transform must raise the evidence by the first number plus the second divided by the runs, in nats. Its shift is
 # chosen from the results themselves, which inflates its evidence, especially with few runs.
@@ -88,7 +88,7 @@ class Modeller:
         best = plain = self._fit(codes, y, runs, _standard_scale(values := y[runs]))
         sign = np.sign(np.sum(plain.gp.sites.targets**3)) or 1
         low, middle = np.min(sign * values), np.median(sign * values)
-        # If several results tie at the extreme, the evidence would grow without limit as the singularity nears them.
+        # If several results tie at the extreme, the evidence of log(y + c) would grow without limit as -c nears them.
         can_log = self.may_log and len(runs) > 2 * FEWEST_JUDGING_RUNS and np.sum(sign * values == low) == 1
         for share in _POLE_GAPS if can_log else ():
             scale = logged_scale(values, np.ones(len(runs)), sign, low, share * (middle - low))
@@ -98,7 +98,7 @@ class Modeller:
         return best if best.evidence > plain.evidence + _LOGARITHM_COST + _FEW_RUNS_COST / len(runs) else plain
 
     def _fewest_alike(self, codes: Codes, counts: Column) -> Column:
-        """For each run, sum `counts` over the runs that share its level, and return the least over the categories."""
+        """For each run and each category, sum `counts` over the runs at the same level. Return each run's least sum."""
         levels = [codes[:, index].astype(int) for index in self.space.categories]
         return np.min([np.full(len(codes), np.inf), *(np.bincount(own, counts)[own] for own in levels)], axis=0)
 
@@ -130,7 +130,11 @@ class Modeller:
         return is_doubted
 
     def _in_range(self, scale: TargetScale, y: Column) -> TargetScale:
-        """Give the scale the outcome's range as bounds, or a lower bound of zero if the results crowd towards zero."""
+        """Return the target scale with bounds added.
+
+        They are the outcome's range if it has one, and otherwise a lower bound of zero if the results crowd towards
+        zero.
+        """
         crowd = np.sum(y == 0) > 1 or (y.max() > 10 * y.min() and y.mean() > np.median(y))
         ends = self.outcome.range or ((0.0, np.inf) if y.min() >= 0 and crowd else None)
         return replace(scale, bounds=ends and Bounds(*map(np.atleast_1d, (*ends, True, False))))

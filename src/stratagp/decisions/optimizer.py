@@ -142,7 +142,9 @@ class Optimizer:
             value = dict.fromkeys(names, None if has_failed else value)
         unknown = [key for key in value if key not in names and key not in self.space.axes]
         if unknown and (missing := [quoted(name) for name in names if name not in value]):
-            raise InputError(f"A value has {quoted(unknown[0])}, which is not an outcome, and lacks {listed(missing)}.")
+            raise InputError(
+                f"A run's value has {quoted(unknown[0])}, which is not an outcome, and lacks {listed(missing)}."
+            )
         numbers = {o: o.number(value.get(o.name)) for o in self.outcomes}
         return {o.name: value[o.name] if o.label and not math.isnan(n) else n for o, n in numbers.items()}
 
@@ -277,7 +279,10 @@ class Optimizer:
         return front[0]
 
     def wandering(self, region: Region) -> Wandering:
-        """Return the map from settings to the features of the values that the inputs may take, given the tolerances."""
+        """Return a function from the inputs' settings to the features of the values that they may really take.
+
+        The real values differ from the settings at random, by the tolerances.
+        """
         return Wandering.of(self.history.space, region, self.tolerances)
 
     def _build_acquisition(self, history: History, region: Region, pending: Codes, is_trusting: bool) -> Acquisition:
@@ -363,7 +368,8 @@ class Optimizer:
         is_ready = self.can_model and (
             history.has_result[is_own].sum() >= self.n_initial or history.others_help(0, is_own)
         )
-        # A candidate cannot be run twice. So the models trust a doubted result, and runs near it test it.
+        # A candidate cannot be run twice. So the models accept a suspiciously good result, and runs near it will test
+        # it.
         prospects = partial(self._prospects, history, region, options is not None, pending) if is_ready else None
         repeats = self._repeats(history, region, pending) if options is None else taken[:0]
         with one_blas_thread():

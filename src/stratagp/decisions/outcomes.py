@@ -59,7 +59,8 @@ class Outcome:
 
     def _passes(self, text: str, label: str) -> float:
         """Return 1 if a result in words passes, 0 if it does not, and NaN if the text marks a missing result."""
-        # What counts as missing depends on the label: "none" does if the label is "yes", but "-" does not if it is "+".
+        # What counts as missing depends on the passing word. "none" is missing if that word is "yes", but "-" is a real
+        # result if it is "+".
         blanks = {*MISSING, *MISSING_AMONG_NUMBERS * (fold(label) in TRUTHS)} - {fold(label), label.replace("+", "-")}
         if fold(text) in blanks:
             return math.nan
@@ -68,7 +69,9 @@ class Outcome:
         if fold(label) not in TRUTHS:
             return float(fold(text) == fold(label))
         if fold(text) not in TRUTHS:
-            raise InputError(f"A result of {quoted(self.name)} must be {quoted(label)} or its opposite, not {text!r}.")
+            raise InputError(
+                f"A result of {quoted(self.name)} must be a word like yes, no, pass or fail, not {text!r}."
+            )
         return float(TRUTHS[fold(text)] == TRUTHS[fold(label)])
 
     def number(self, value: Any) -> float:
@@ -156,7 +159,7 @@ def _named(goal: Mapping[str, Any], limits: Mapping[str, Any], inputs: Mapping[s
     """Make the outcomes from dicts of goals and limits, with the goals first."""
     goals = {name: _checked_goal(f"The goal for {name!r}", wanted) for name, wanted in goal.items()}
     if not goals or 0 < list(goals.values()).count("learn") < len(goals):
-        raise InputError("There must be a goal, and 'learn' must be that of every outcome or of none.")
+        raise InputError("There must be a goal, and 'learn' cannot be combined with any other goal.")
     if both := [quoted(name) for name in {**goals, **limits} if name in inputs]:
         raise InputError(f"{listed(both)} is an input, so it takes bounds and constraints, and no goal or limit.")
     return [_limited(name, goals.get(name), limits.get(name)) for name in {**goals, **limits}]

@@ -18,7 +18,8 @@ USUAL_CHANCE = 0.98
 _SHORTFALL_POWER = 1.5
 # A point's loss is raised by this many stds, so that of two equally good points the more certain one wins.
 _CAUTION = 0.5
-# The penalties for missing the required chance, per unit of its probit, and for each unit of excess risk of failure.
+# The penalties on a point's score: for each probit by which it misses the required chance of meeting the limits, and
+# for each unit by which its chance of failure exceeds the acceptable one.
 _CHANCE_COST, _RISK_COST = 50.0, 500.0
 _SHORTLIST = 512
 
@@ -32,7 +33,7 @@ def _probits(log_chances: Column | float) -> Column:
 class RecipeSearch:
     """The search for the best point under the models."""
 
-    view: Acquisition  # It holds all GPs of each outcome, and not only a few.
+    view: Acquisition  # The acquisition function, with all GPs of each outcome's mixture.
     region: Region
     runs: Codes  # The successful runs, moved into the region, best first.
     options: Codes | None  # The only other points that may be chosen, or None to search the whole region.

@@ -16,7 +16,8 @@ from stratagp.decisions.space import Codes, Number, Space
 # Both are shares of the range of a constraint's left side.
 _TOLERANCE, _STRICT_MARGIN = 1e-11, 1e-5
 _N_CORNERS = 8
-# If a count needs an input to be used, its least amount is this share of its upper bound, or else its step.
+# If a count(...) constraint requires an input to be nonzero, its least amount is this share of its upper bound, or one
+# step if it has steps.
 _TRACE = 0.01
 _SWAPPED_SHARE = 0.25
 
@@ -162,7 +163,7 @@ class Region:
         return codes
 
     def _within_counts(self, codes: Codes, generator: np.random.Generator) -> Codes:
-        """Make points obey the counts, by setting their smallest amounts to zero or by adding random ones."""
+        """Make points obey the count(...) constraints, by zeroing their smallest amounts or adding random ones."""
         for places, least, most in self._counts:
             low, span, amounts = self._low[places], self._span[places], codes[:, places]
             shares = np.where(low > 0, 2, amounts / np.where(span, span, 1)) - 1e-9 * generator.random(amounts.shape)
@@ -249,7 +250,8 @@ class Region:
         changes = generator.random(codes.shape) < generator.random((count, 1))
         changes[np.arange(count), generator.integers(width, size=count)] = True
         for places, *_ in self._counts:
-            # Under a count, an unused input usually stays unused. Sometimes two inputs swap their relative amounts.
+            # With a count(...) constraint, an input at zero usually stays there. Sometimes two inputs swap their
+            # relative amounts.
             rows, pairs = np.flatnonzero(generator.random(count) < _SWAPPED_SHARE), generator.choice(places, (2, count))
             shares, (a, b) = (codes - self._low) / np.where(self._span, self._span, 1), pairs[:, rows]
             codes[rows, a], codes[rows, b] = (

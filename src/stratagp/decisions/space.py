@@ -274,7 +274,7 @@ class Space:
         return {name: axis.decode(code) for (name, axis), code in zip(self.axes.items(), codes, strict=True)}
 
     def _by_column(self, codes: Codes) -> list[Float[np.ndarray, "points _"]]:
-        """Return the features in groups: one for each number, and a category's indicators and descriptors apart."""
+        """Return the features as a list of arrays: one per number, one per category, and one per set of descriptors."""
         return [
             group for axis, cells in zip(self.axes.values(), codes.T, strict=True) for group in axis.features(cells)
         ]

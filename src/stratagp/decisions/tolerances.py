@@ -54,7 +54,7 @@ class Wandering:
         """Return the features of the points, followed by those of each shifted copy."""
         if not len(self.shifts):
             return self.space.features(codes)[None]
-        # Under a count, an ingredient that is set to zero is not added at all, so it does not vary.
+        # With a count(...) constraint, an ingredient that is set to zero is not added at all, so it does not vary.
         moved = codes + self.shifts[:, None] * ~(self.region.is_counted & (codes == 0))
         for index, axis in self.region.space.numbers.items():
             if axis.low >= 0:

@@ -17,7 +17,8 @@ Reach = Float[np.ndarray, "2 inputs"]
 Levels = dict[int, list[int]]
 _N_CORNERS, _N_INNER = 64, 48
 _N_SWEPT, _MOST_SPEED = 16, 20.0
-# The steps of each bisection, and the share of its speed by which one side is moved to test if it limits the box.
+# The number of steps in each bisection. Then the size of the trial move, relative to a side's rate of growth, that
+# tests whether that side of the box has to stop.
 _N_HALVINGS, _PROBE = 6, 0.05
 _MOST_LEVELS_TRIED = 32
 

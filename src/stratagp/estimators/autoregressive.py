@@ -53,7 +53,8 @@ class AutoregressiveGPRegressor(GPRegressor):
             may_log=self.log_targets,
             # A target's noise is passed on to later targets, so repeated rows must not be averaged.
             is_gaussian=False,
-            holds_rows=True,  # Its inducing points start as the rows, targets included.
+            # The inducing points start as the training rows, targets included, so the model can reveal them.
+            holds_rows=True,
         )
 
     @property

@@ -146,7 +146,7 @@ class GPEstimator(Fitter, BaseEstimator):
             try:
                 part = predict(self._encode(getattr(X, "iloc", X)[rows]))
             except InputError:
-                self._encode(X)  # Raises the same error, with rows counted from the top of the table.
+                self._encode(X)  # Encode all rows, to raise the same error with the row's number in the whole table.
                 raise
             if results is None:
                 results = np.empty((n_rows, *part.shape[1:]))

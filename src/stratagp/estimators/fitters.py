@@ -1,6 +1,6 @@
 """The part of an estimator that fits and saves.
 
-It does not import scikit-learn, which takes longer than a small fit does. So `stratagp fit` uses these classes alone.
+`stratagp fit` uses these classes directly, because importing scikit-learn takes longer than a small fit does.
 """
 
 import inspect
@@ -174,8 +174,8 @@ class DeepFitter(DeepSettings, Fitter):
         kept = self.rows_.coreset
         if self.memory is None or kept is None or len(kept) <= self.memory:
             return self.rows_
-        # A sparse model's summary is anchored at rows that may be dropped now, so it is dropped too. An update then
-        # uses synthetic rows in its place.
+        # A sparse model's summary of earlier rows refers to kept rows that may be dropped here, so the summary is
+        # dropped too. An update then uses synthetic rows in its place.
         fewer, _ = choose_coreset(replace(kept, summary=None), self.fitted_.inputs, self.memory, self._classifies, 0)
         return replace(self.rows_, coreset=fewer)
 

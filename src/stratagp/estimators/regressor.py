@@ -102,7 +102,9 @@ class GPRegressor(RegressorMixin, GPEstimator):
         """
         if return_cov:
             if return_std:
-                raise InputError("Ask for return_std or for return_cov, whose diagonal is the std squared.")
+                raise InputError(
+                    "Ask for return_std or for return_cov, not both. The covariance's diagonal is the std squared."
+                )
             return mean_and_covariance(self._fitted, self._encode(X))
         results = self._in_slices(X, partial(moments, self._fitted, bool(return_std)))
         results = results[..., 0] if results.shape[2] == 1 else results

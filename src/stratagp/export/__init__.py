@@ -1,1 +1,1 @@
-"""A fitted model as an ONNX graph, which is recorded by running the code that predicts on symbols."""
+"""Exports a fitted model as an ONNX graph, by running the prediction code on symbolic arrays."""

@@ -1,4 +1,4 @@
-"""Branches and loops over symbols."""
+"""Records branches and loops over symbolic arrays as ONNX nodes."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,20 +15,21 @@ Body = Callable[..., Sequence[Any]]
 
 # The most rows in a block, and the most cells in its largest array.
 _MOST_BLOCK_ROWS, _MOST_BLOCK_CELLS = 1024, 2**21
-# A whole block takes about as long as this share of its rows would take one by one.
+# Predicting a padded block takes about as long as predicting this share of its rows one by one.
 _LEAST_FILLED = 0.09
-_TRIAL_ROWS = 37  # a prime, by which the axis for the rows can be told from others
+# The rows in a trial recording. A prime makes it easy to recognise the axes whose length depends on it.
+_TRIAL_ROWS = 37
 
 
 def _body(graph: Graph, function: Body, *examples: np.ndarray) -> tuple[GraphProto, list[np.ndarray]]:
-    """Record a function as a graph of its own. Return that, and examples of its results."""
+    """Record a function as the subgraph of a loop or branch. Return that, and an example array for each result."""
     with graph.nested():
         inputs = [Symbol(graph, graph.new_name(), example) for example in examples]
         results = [
             value if isinstance(value, Symbol) else Symbol(graph, graph.constant(value), value)
             for value in function(*inputs)
         ]
-        # A body's outputs must be made inside it.
+        # ONNX requires a subgraph's outputs to be produced by its own nodes.
         outputs = [value.result_of("Identity", [value], value.example, outputs=graph.new_name()) for value in results]
         ends = ([described(value.name, value.dtype, value.shape) for value in side] for side in (inputs, outputs))
         return graph.finished(*ends), [value.example for value in results]
@@ -53,9 +54,9 @@ RECORDERS[corrected] = _corrected
 
 
 def loop(step: Body, state: Sequence[Symbol], most_steps: int) -> list[Symbol]:
-    """Record a loop over the `state`.
+    """Record a loop that updates `state`, and return the final state.
 
-    `step` takes its number and the state, and returns whether to go on and the next state.
+    `step` takes the iteration's number and the state. It returns whether to go on, followed by the next state.
     """
     graph, examples, yes = state[0].graph, [value.example for value in state], np.array(True)
     body = _body(graph, lambda number, _, *state: step(number, *state), integers(0), yes, *examples)[0]
@@ -66,9 +67,9 @@ def loop(step: Body, state: Sequence[Symbol], most_steps: int) -> list[Symbol]:
 
 
 def _by_blocks(graph: Graph, function: Body, matrix: Symbol, rows: str, n_blocks: str, size: int) -> list[Symbol]:
-    """Call the function on these rows of the matrix, `size` at a time, and join its results.
+    """Record a loop that calls the function on the given rows of the matrix, `size` at a time, and joins the results.
 
-    The last block is filled up with the last row.
+    The last block is padded with copies of the last row.
     """
     [last] = graph.add("Sub", graph.add("Size", rows)[0], integers(1))
 
@@ -117,7 +118,7 @@ def for_all_rows(matrix: Symbol, of_row: Body, of_block: Body | None) -> list[Sy
 
 
 def weighted_sum(gates: Any, width: int, predict: Callable[[Symbol], Any]) -> Any:
-    """Add up the experts' predictions in a loop, which visits only the few that have a weight."""
+    """Record the sum of the local experts' predictions times their weights `gates`, skipping those of weight zero."""
     says = gates.max(axis=0)
     order, count = np.argsort(-says, axis=0, kind="stable"), np.sum(says > 0)
 

@@ -1,4 +1,4 @@
-"""Recording the default model's local experts, where the work depends on which experts the rows meet."""
+"""Records the default model's local experts in ONNX, where the rows' values decide which experts are evaluated."""
 
 from typing import Any
 
@@ -15,7 +15,10 @@ from stratagp.models.stack import Committee
 
 class _Members(ReadyMembers):
     def mixed(self, queries: Queries, gates: Any) -> Any:
-        """For many rows, loop over the experts that have a weight anywhere, and give each its own rows."""
+        """Return the weighted sum of the experts' predictions.
+
+        For many rows, this records a loop over the experts, in which each predicts only the rows where it has a weight.
+        """
         n_members, n_rows, n_experts = gates.shape
         if n_rows <= FEW_ROWS:
             return super().mixed(queries, gates)
@@ -38,7 +41,7 @@ class _Members(ReadyMembers):
 
 
 def with_recorded_members(graph: Graph, committee: Committee) -> Committee:
-    """Return a prepared committee that can predict for symbols."""
+    """Return a copy of one target's prepared members (its `Committee`) that can predict for symbolic arrays."""
 
     def recorded(members: ReadyMembers) -> _Members:
         # These arrays are most of the file. The kernel that uses them is well conditioned, so float32 is enough.

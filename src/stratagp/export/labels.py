@@ -27,7 +27,10 @@ def _part(graph: Graph, texts: str, delimiter: str, place: int) -> str:
 
 
 def _replaced(graph: Graph, texts: str, old: str, new: str) -> str:
-    """Replace the first `old` in each text. One is first added at the end, so that every text has a second part."""
+    """Replace the first occurrence of `old` in each text by `new`.
+
+    `old` is first appended to each text, so that splitting at it always gives two parts.
+    """
     longer = _joined(graph, texts, np.array(old, object))
     return _joined(graph, _part(graph, longer, old, 0), np.array(new, object), _part(graph, longer, old, 1))
 
@@ -39,9 +42,10 @@ def _any_is_padded(graph: Graph, texts: str) -> str:
 
 
 def _less_padded(graph: Graph, texts: str) -> str:
-    """Take up to one of each padding character from each end, and make one no-break space of each kind ordinary.
+    """Record one pass of stripping: remove up to one of each padding character from each end of each text.
 
-    Each text is put between two marks, so that a split can find its ends. Whatever follows the end mark is discarded.
+    The pass also turns one no-break space of each kind into an ordinary space. Each text is put between two marker
+    characters, so that a split can find its ends.
     """
     start, end = np.array(_START, object), np.array(_END, object)
     marked = _joined(graph, start, texts, end)
@@ -55,7 +59,7 @@ def _less_padded(graph: Graph, texts: str) -> str:
 
 def stripped(graph: Graph, texts: str) -> str:
     """Return the texts without padding, and with ordinary spaces. If all are tidy, this costs one search of each."""
-    # One more text gives each split a column, even if there are no rows.
+    # Append a dummy text, so that each split returns at least one column even if there are no rows.
     [longer] = graph.add("Concat", texts, np.array(["."], object), axis=0)
     with graph.nested():
         step, goes_on, before = (graph.new_name() for _ in range(3))

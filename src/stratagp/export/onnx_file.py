@@ -57,7 +57,7 @@ def _input(graph: Graph, column: ColumnEncoder, outputs: tuple[str, ...]) -> tup
         message = f"An input cannot be named {quoted(column.name)} in this graph, so it is {quoted(name)} there."
         warnings.warn(message, DataWarning, stacklevel=5)
     if isinstance(column, CategoryColumn):
-        # `as_labels` makes one level of these spellings, which a graph has no operator for.
+        # `as_labels` treats these spellings as one level. ONNX has no operator for that, so each is listed.
         rows = {
             spelling: row
             for label, row in column.rows_by_spelling.items()
@@ -79,7 +79,7 @@ def _training_ranges(fitted: FittedModel) -> dict[str, list[float]]:
 
 
 class _Outputs:
-    """Records all outputs but a classifier's label, from a matrix with a cell for each input."""
+    """Records the graph's outputs, except a classifier's label, from a matrix with one column for each input."""
 
     def __init__(self, fitted: FittedModel, graph: Graph, level: float, has_slopes: bool) -> None:
         self.predictions, self.inputs, self.ranges = (
@@ -96,17 +96,20 @@ class _Outputs:
         self.names += ["in_range"] * (fitted.known_rows is not None)
 
     def _rows(self, cells: Any) -> Any:
-        """Encode the cells, with NaN for a gap."""
+        """Encode the raw input values as the model's features, with NaN for an empty cell."""
         places, of_levels = {column.name: place for place, column in enumerate(self.columns)}, {}
         for column in self.columns:
             if isinstance(column, CategoryColumn):
-                # The level of an empty cell is -1, if training had none.
+                # If training had no empty cells, an empty cell has the index -1, so append a row of NaN for it.
                 points = np.vstack([column.points, np.nan * column.points[0]])
                 of_levels[column.name] = gathered(points, cells[:, places[column.name]].astype(np.int64))
         return encoded_cells(self.columns, cells, places, of_levels)
 
     def _finished(self, cells: Any, numbers: list[Any]) -> list[Any]:
-        """Add the flags. A graph cannot raise an error, so a row that Python refuses gets NaN."""
+        """Return the numeric outputs, followed by the flags `new_level` and `in_range` where the graph has them.
+
+        A graph cannot raise an error, so a row that `predict` would refuse gets NaN.
+        """
         is_refused = np.any(np.abs(cells) == np.inf, axis=1)
         for place, column in enumerate(self.columns):
             if isinstance(column, SizeColumn):
@@ -119,7 +122,7 @@ class _Outputs:
             low, high = np.transpose([self.ranges.get(column.name, [-np.inf, np.inf]) for column in self.columns])
             room = _ROUNDING * np.array([column.scale for column in self.columns])
             is_outside = (cells < low - room) | (cells > high + room)
-            # A code for an empty cell, such as -999, is not out of range. Each pass checks one code of each column.
+            # A missing-value code, such as -999, is not out of range. Each pass checks one code of each column.
             for codes in zip_longest(*(getattr(column, "codes", ()) for column in self.columns), fillvalue=np.nan):
                 is_outside = is_outside & ~(cells == np.array(codes))
             results.append(~np.any(is_outside, axis=1))
@@ -138,7 +141,7 @@ class _Outputs:
         return self._finished(cells, numbers + ([predict.slopes(np.nan_to_num(encoded))] if self.has_slopes else []))
 
     def of_block(self, cells: Any) -> list[Any]:
-        """Return the outputs for many rows, and then whether each row has a gap, so that it must go alone."""
+        """Return the outputs for a block of rows, and last a mask of the rows with empty cells, which need `of_row`."""
         x = self._rows(cells)
         results = self._finished(cells, self.predictions.of_whole_rows(np.nan_to_num(x)))
         return [*results, np.any(np.isnan(self.known.with_gaps(x) if self.known else x), axis=1)]

@@ -1,4 +1,7 @@
-"""Predictions in a graph, by the library's own code. Only its branches and loops on values are written again."""
+"""Builds the graph's predictions by tracing the library's own prediction code.
+
+Branches and loops that depend on values cannot be traced, so they are reimplemented here.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -63,7 +66,7 @@ class Predictions:
     """Records a fitted model's predictions for encoded rows."""
 
     def __init__(self, fitted: FittedModel, graph: Graph, level: float) -> None:
-        """Call this in the graph's outermost scope."""
+        """Prepare the model's arrays as constants. This must not be called while a loop's body is being recorded."""
         self.fitted, self.level, self.predictor = fitted, level, Predictor(fitted.model, fitted.n_draws)
         prepared = with_recorded_experts(fitted, graph)
         self.predictor.prepared = map_parts(Committee, partial(with_recorded_members, graph), prepared)
@@ -80,13 +83,13 @@ class Predictions:
         return [result if len(units.scale) > 1 else result[:, 0] for result in results]
 
     def of_whole_rows(self, x: Any) -> list[Any]:
-        """Return the class probabilities, or the mean, the std and the interval's ends, for rows without gaps."""
+        """Return the class probabilities, or the mean, std and interval, for rows that have no empty cell."""
         if isinstance(self.fitted.targets, Labels):
             return [self.predictor.probabilities(x)]
         return self._summary(self._mixture(x))
 
     def of_row_with_gaps(self, x: Any) -> list[Any]:
-        """Return the same for one row, averaged over the values that its empty cells may have."""
+        """Return the outputs of `of_whole_rows` for one row, averaged over the values that its empty cells may have."""
         completions = self.fitted.completions(x)[0]
         if isinstance(self.fitted.targets, Labels):
             return [self.predictor.probabilities(completions).mean(axis=0, keepdims=True)]

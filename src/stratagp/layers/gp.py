@@ -269,4 +269,7 @@ class Heads(GaussianLayer):
 
 
 class CalibratedHeads(Heads):
-    """A signal GP, and a GP for the noise that was fitted after it and whose inputs are `DeepGP.noise_inputs`."""
+    """A last layer of two GPs: one for the signal, and one for the noise, which is fitted afterwards.
+
+    The inputs of the noise GP are given by `DeepGP.noise_inputs`.
+    """

@@ -1,4 +1,4 @@
-"""Each kind of prediction as named columns."""
+"""Builds the output columns for each kind of prediction."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -66,7 +66,10 @@ def number_columns(
 
 
 def contribution_columns(explainer: "Explainer", x: "Rows", costs: "Costs | None") -> Columns:
-    """Return each target's average and each used input's contribution, and for classes which one they explain."""
+    """Return the columns of an explanation: each target's average prediction, and each used input's contribution.
+
+    A classifier also gets a column that names the class whose probability is explained.
+    """
     fitted, (found, averages, classes), columns = explainer.fitted, explainer.by_target(x, costs), Columns()
     for output, name in enumerate(fitted.targets.names):
         if classes is not None:

@@ -69,7 +69,10 @@ def _filled(cells: pl.Series, read: pl.Series, mean: Float[np.ndarray, " rows"],
 
 
 def _typed(cells: pl.Series, read: pl.Series | None) -> pl.Series:
-    """Give a column of text its type: the one that the model read it with, or else numbers, if that loses nothing."""
+    """Convert a column of text to the values that the model `read` from it.
+
+    A column that the model did not read becomes numbers if that loses nothing, such as leading zeros.
+    """
     if cells.dtype != pl.String:
         return cells
     if read is not None:
@@ -93,7 +96,7 @@ def _echoed(fitted: "FittedModel", table: Table, typed: bool) -> list[pl.Series]
 
 def prediction_columns(fitted: "FittedModel", x: Rows, asked: Asked, known: Columns | None = None) -> Columns:
     """Predict encoded rows. `known` holds the targets that an autoregressive model is given."""
-    from stratagp.encoding.targets import Labels  # It imports SciPy, which --help should not wait for.
+    from stratagp.encoding.targets import Labels  # Imported here because it loads SciPy, which would slow --help.
 
     extra = {"novelty": pl.Series(fitted.novelty(x))} if asked.novelty else {}
     if asked.explainer:
@@ -117,7 +120,7 @@ def encode_table(fitted: "FittedModel", table: Table) -> Rows:
 
 
 def _added_columns(fitted: "FittedModel", table: Table, x: Rows, typed: bool, asked: Asked) -> tuple[Columns, Columns]:
-    """Return the predictions, and any of the table's own target columns that an autoregressive model has filled."""
+    """Return the prediction columns, and any target columns whose empty cells an autoregressive model filled in."""
     targets = match_names(fitted.targets.names, table.frame.columns)
     known = {name: table.frame[title] for name, title in targets.items()} if fitted.is_autoregressive else {}
     added = prediction_columns(fitted, x, asked, known)
@@ -152,7 +155,10 @@ def _some_rows(table: Table, is_kept: pl.Series) -> Table:
 
 
 def _encode_good_rows(fitted: "FittedModel", table: Table) -> tuple[Rows, pl.Series]:
-    """Encode the rows that were read whole. Return them, and the reasons, now with those that the model refuses."""
+    """Encode the rows that have no bad cell.
+
+    Return them, and each row's reason for being skipped, which now also covers cells that the model refuses.
+    """
     reasons = table.skip_reasons
     assert reasons is not None
     while (is_good := reasons.is_null()).any():
@@ -178,7 +184,7 @@ def with_predictions_of_good_rows(
     if len(x):
         added, filled = _added_columns(fitted, _some_rows(table, is_good), x, typed, asked)
     else:
-        # The columns and their types must still be those of the file's other pieces.
+        # No row can be predicted, but the columns and their types must still match those of the file's other pieces.
         added, filled = prediction_columns(fitted, np.zeros((1, x.shape[1])), asked), {}
     places = (is_good.cum_sum().cast(pl.Int64) - 1).set(~is_good, None)
     added = {name: column.gather(places) for name, column in added.items()} | {SKIP_REASON: reasons}

@@ -18,12 +18,13 @@ from stratagp.encoding.cells import as_labels
 LINEAR, TREES = "linear model", "boosted trees"
 BASELINES = (LINEAR, TREES)
 
-_MOST_LEVELS, _MOST_WORDS = 254, 300  # for the trees
+# The most levels of a category, and the most words of a text, that the boosted trees are given.
+_MOST_LEVELS, _MOST_WORDS = 254, 300
 _VALIDATION_SHARE = 0.15
 
 
 def _features(name: str, X: pl.DataFrame, new: pl.DataFrame) -> tuple[Any, Any, list[bool]]:
-    """Encode both tables as suits this baseline, by what X alone shows. Also say which features are categories."""
+    """Encode X and `new` for the named baseline, by encoders fitted to X. Also mark the categorical features."""
     encoder, both = InputEncoder.fit(X), pl.concat([X, new])
     x = encoder.transform(both)
     parts, is_category = [np.zeros((len(x), 1))], [False]

@@ -45,7 +45,7 @@ Results = dict[str, dict[str, list[float]]]
 def candidates(
     classifies: bool, n_rows: int, seed: int, max_steps: int | None, bounds: Any = None
 ) -> dict[str, Candidate]:
-    """Return the GPs to compare. That of one layer is fitted like the deep ones, so that only their depth differs."""
+    """Return the GPs to compare, by name. The one-layer GP is fitted like the deep ones, so only the depth differs."""
     deep = DeepGPClassifier if classifies else DeepGPRegressor
     models: dict[str, Candidate] = {}
     if not classifies:
@@ -103,7 +103,7 @@ class Study:
     time: pl.Series | None = None
     fidelity: pl.Series | None = None
     event: pl.Series | None = None
-    baselines: tuple[str, ...] = field(default=(), kw_only=True)  # those that suit the target
+    baselines: tuple[str, ...] = field(default=(), kw_only=True)  # The names of the baselines that suit the target.
 
     @property
     def _is_highest(self) -> np.ndarray:
@@ -142,7 +142,10 @@ class Study:
         return np.tile(counts / len(y), (len(test), 1)) if self.classifies else np.full(len(test), y.mean())
 
     def _error_variance(self, name: str, train: Indices, seed: int) -> float:
-        """Return a baseline's mean squared error in folds of the training rows, which keep apart what the outer do."""
+        """Estimate a baseline's error variance by an inner cross-validation on the rows `train`.
+
+        The inner folds respect groups and time, as the outer ones do.
+        """
         y, folds = read_numbers(self.y[train], len(train))[1].values[:, 0], list[Fold]()
         if name != CONSTANT and len(train) >= 2 * _INNER_FOLDS:
             labels = (None if each is None else each[train] for each in (self.groups, self.time))

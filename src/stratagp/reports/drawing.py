@@ -60,7 +60,7 @@ def separate_ticks(ax: Axes) -> None:
     from matplotlib.layout_engine import TightLayoutEngine
     from matplotlib.ticker import MaxNLocator
 
-    # A page's figures have no engine of their own, which would draw and lay them out again when they are saved.
+    # The report's figures have no layout engine attached, because saving would then lay them out a second time.
     figure = ax.figure.canvas.figure
     engine = figure.get_layout_engine() or TightLayoutEngine(pad=0.5)
     for n_bins, size in ((5, 8), (3, 6), (2, 5), (1, 5)):

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-import stratagp  # Its layers load JAX at first use, which the default model never needs.
+# Its layers are looked up only when used, because they load JAX, which the default model does not need.
+import stratagp
 from stratagp.common.errors import InputError
 from stratagp.common.shapes import Rows
 from stratagp.encoding import ColumnEncoder
@@ -103,7 +104,7 @@ def maps_columns(layer: Layer | str) -> bool:
 
 
 def _member_outputs(assessment: Assessment, layer: str, x: Rows) -> Rows:
-    """Return the default model's hidden units, as its last layer sees them, or that layer's mean."""
+    """Return the first member's hidden units at x, or its predicted mean if `layer` is "last"."""
     stack = assessment.fitted.predictor.prepared
     assert isinstance(stack, Stack)
     committee = stack.committees[0]
@@ -165,7 +166,7 @@ def plot_layer(assessment: Assessment, index: int, ax: Axes | None = None) -> Ax
         learnt = outputs[:, : layer.noise_width]
     learnt = learnt[:, learnt.std(axis=0).argmax()]
 
-    # The identity means keep each input's meaning from layer to layer, as long as the width stays.
+    # A hidden layer's identity mean keeps each input's meaning, as long as the layer does not change the width.
     numbers_first = sorted(leading_columns(assessment), key=lambda column: column.kind in ("category", "text"))
     place_of = _places(assessment, index)
     numbers_first = [column for column in numbers_first if not assessment.fitted.hidden_features[column.features[0]]]

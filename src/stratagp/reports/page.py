@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-import stratagp  # Its layers load JAX at first use, which the default model never needs.
+# Its layers are looked up only when used, because they load JAX, which the default model does not need.
+import stratagp
 from stratagp.common.messages import quoted
 from stratagp.fitted.summary import summary_sections
 from stratagp.reports import class_plots, effect_plots, error_plots, model_plots, time_plots
@@ -126,7 +127,7 @@ def _input_pictures(assessment: Assessment) -> list[Picture]:
 def _size(layer: Any) -> str:
     if not isinstance(layer, str):
         return f"{len(layer.inducing)} inducing points."
-    return "The strongest of the first member's hidden units." if layer == "hidden" else "That of the first member."
+    return "The strongest of the first member's hidden units." if layer == "hidden" else "This shows the first member."
 
 
 def _model_pictures(assessment: Assessment) -> list[Picture]:

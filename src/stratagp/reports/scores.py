@@ -28,9 +28,10 @@ def _error_scores(totals: Totals, outputs: int | slice) -> Scores:
 
 
 def level_survival(totals: Totals) -> Shaped[np.ndarray, " levels"]:
-    """Return the Kaplan–Meier estimate of the share of lifetimes whose predicted CDF value exceeds each level.
+    """Return the Kaplan–Meier curve of the lifetimes on the scale of their predicted CDF values, from 0 to 1.
 
-    Beyond the last level that any unit reached, it falls linearly to zero.
+    For a correct model it is a straight line. Beyond the last value that any unit reached, it is continued linearly to
+    zero.
     """
     failed, running = totals["failed_by_level"], totals["running_by_level"]
     survival, last = kaplan_meier(failed, running), np.flatnonzero(failed + running)[-1]

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _N_TIMES, _MOST_UNITS, _MOST_ROWS = 30, 500, 4000
 _FEWEST_TO_SPLIT = 90
-_FUTURE_SHARE = 0.2  # of the training span
+_FUTURE_SHARE = 0.2  # The length of the plotted forecast, as a share of the training period.
 
 
 def plot_survival(assessment: LifetimeAssessment, ax: Axes | None = None) -> Axes:

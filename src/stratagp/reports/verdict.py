@@ -19,7 +19,7 @@ _DRIFT = (
 )
 _UNTOLD = {
     True: "There are too few of them to tell.",
-    False: "Only a rows file that knows all training rows could tell, and this model has none.",
+    False: "Checking that needs a rows file that covers all training rows, and this model has none.",
 }
 _LEFT_OUT = {
     "rows": "Each row was predicted without itself and its repeats. For batches or later rows, give --group or --time.",
@@ -110,7 +110,7 @@ def _lifetime_findings(assessment: LifetimeAssessment) -> list[Finding]:
     order = Finding(
         "good" if concordance > 0.6 else "unsure" if concordance > 0.53 else "bad",
         f"The concordance is {concordance:.2f}.",
-        "So often, of two units whose order of failure is known, the model names the first. Chance gives 0.5.",
+        "That is how often the model says correctly which of two units fails first. Guessing gives 0.5.",
     )
     is_level = abs(observed - expected) <= max(0.05 * expected, 2.5 * np.sqrt(expected))
     headline = "as predicted" if is_level else "more than predicted" if observed > expected else "fewer than predicted"

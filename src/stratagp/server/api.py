@@ -1,4 +1,4 @@
-"""What `POST /predict` takes and gives."""
+"""The requests and responses of `POST /predict`."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -36,7 +36,9 @@ class Options(BaseModel):
     set: Level | None = Field(None, description="Adds `TARGET_set_CLASS`: sets that hold the true class this often.")
     per_class: bool = Field(False, description="Makes the level of `set` hold among the rows of each class.")
     cost: dict[str, FiniteFloat] = Field({}, description="What missing each class costs, for `TARGET_predicted`.")
-    novelty: bool = Field(False, description="Adds `novelty`: the share of training rows that are more familiar.")
+    novelty: bool = Field(
+        False, description="Adds `novelty`: how unusual the row is, as a quantile among training rows."
+    )
     explain: bool = Field(False, description="Adds `TARGET_average`, and each input's part, `TARGET_from_INPUT`.")
 
 
@@ -67,7 +69,7 @@ def count_added_columns(fitted: FittedModel, explain: bool = False) -> int:
 
 
 def _with_predictions(row: Row, number: int, added: Row, known: Columns) -> Row:
-    """Join a row to its predictions. An autoregressive model's empty targets get their means, as in a file."""
+    """Merge a request's row with its predictions. An autoregressive model fills empty targets with their means."""
     for name in row.keys() & added.keys():
         message = f"Row {number} (counting from 1) already has {quoted(name)}, which the predictions need. Remove it."
         raise BadCell(message, number, name)
@@ -103,7 +105,10 @@ class Api:
         return Asked(options.level, specification(self.fitted, options.spec), options.novelty, explainer, classes)
 
     def answer(self, requests: list[PredictRequest]) -> list[dict[str, Any]]:
-        """Answer requests that have the same options by one prediction. Each is encoded alone, for its own warnings."""
+        """Answer several requests that have the same options with a single prediction.
+
+        Each request is encoded separately, so that it gets only its own warnings.
+        """
         parts = [encode_rows(self.fitted, request.rows) for request in requests]
         x = np.concatenate([part.x for part in parts])
         known = {name: pl.concat([part.known[name].cast(pl.String) for part in parts]) for name in parts[0].known}

@@ -32,7 +32,7 @@ _MOST_LISTED_LEVELS, _MOST_SUGGESTED_LEVELS = 100, 1000
 MOST_PLOTTED_LEVELS = 12
 _FEWEST_STEPS = 50
 _CENTRAL_ROWS = 15
-_FORECAST_SHARE = 0.25  # of the training period, by which a forecast's slider reaches beyond it
+_FORECAST_SHARE = 0.25  # A forecast's time slider reaches beyond the training period by this share of its length.
 _POINTS_PER_CYCLE, _POINTS_FACTOR_FOR_CYCLES = 4, 3
 
 
@@ -57,13 +57,13 @@ class Control:
     importance: float = 0.0
     unit: str = ""
     can_be_unknown: bool = True
-    levels: Sequence[Value] = ()  # of a list, or what a text box suggests
+    levels: Sequence[Value] = ()  # The choices of a list, or the suggestions of a text box.
     plotted_levels: Sequence[Value] = ()
     low: float = 0.0
     high: float = 1.0
     step: float = 1.0
     is_log: bool = False
-    periods: Sequence[float] = ()  # of a date's cycles, in seconds
+    periods: Sequence[float] = ()  # The lengths of a date's cycles, in seconds.
     is_utc: bool = False
 
     @property
@@ -114,7 +114,8 @@ class Control:
         anchor = present if isinstance(present, float) and self.low <= present <= self.high else self.low
         spacing = (self.high - self.low) / (count - 1)
         if too_fast := [period for period in self.periods if period < _POINTS_PER_CYCLE * spacing]:
-            # Such a cycle would show as noise, so every point has the present time of day or of the week.
+            # A cycle that is shorter than the grid can resolve would look like noise. So all points share the current
+            # setting's time of day or of the week.
             stride = math.ceil(spacing / max(too_fast)) * max(too_fast)
             values = np.arange(self.low + (anchor - self.low) % stride, self.high + 1, stride)
         else:
@@ -128,7 +129,7 @@ def round_step(low: float, high: float, is_log: bool = False) -> float:
 
 
 def _central_rows(rows: Rows) -> Rows:
-    """Return the rows nearest to the most central one. Each column's own median could lie where no row does."""
+    """Return the rows nearest to the most central row. The columns' separate medians could lie far from all rows."""
     centre = rows[np.abs(rows - np.median(rows, axis=0)).sum(axis=1).argmin()]
     return rows[np.argsort(np.abs(rows - centre).sum(axis=1), kind="stable")[:_CENTRAL_ROWS]]
 
@@ -152,7 +153,7 @@ def _kind_and_step(
 ) -> tuple[Kind, float]:
     span, step = ends[1] - ends[0], round_step(ends[0], ends[1], is_log)
     if not column.clock:
-        # The known rows lie between the training rows, so only their common values can show that numbers are whole.
+        # The model's sample of inputs is synthetic, so only its commonest values can show that a column holds integers.
         are_whole = _are_multiples(ends, 1).all() and (span >= 20 or _are_multiples(values, 1).mean() > 0.6)
         return "number", max(step, 1.0) if are_whole and span >= 1 else step
     if column.clock == "date" and span >= _DAY and _are_multiples(ends, _DAY).all():
@@ -171,7 +172,7 @@ def _slider_control(
     elif isinstance(column, SizeColumn):
         ends = column.values_of(extent)
     else:
-        # The first feature leaves out codes such as -9999, which would squeeze all other values into one point.
+        # The first feature excludes missing-value codes such as -9999, which would squeeze the slider's real range.
         ends = column.centre + column.scale * extent[:, 0]
     is_skewed = ends[1] > 30 * ends[0] and np.median(values) < 0.2 * ends[1]
     is_log = bool(is_skewed and ends[0] > 1e-6 * ends[1] and not column.clock)

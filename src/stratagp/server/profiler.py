@@ -1,4 +1,4 @@
-"""The answers to the page's questions. Every number that the page shows is computed here."""
+"""Computes the answers to the what-if page's requests. Every number that the page shows comes from here."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -132,7 +132,10 @@ class Profiler:
         return None if ends is None else distribution.chance_between(*ends)
 
     def _prediction(self, x: Rows, question: Question) -> Answer:
-        """Predict a single row: each output's summary, and for numbers the chances and a histogram."""
+        """Predict a single row, and return each output's summary.
+
+        A regressor also gives a histogram, the probability of meeting the limits, and the probability of a failed run.
+        """
         fitted = self._fitted
         if self._classifies:
             return {"outputs": [{"mean": chance} for chance in fitted.probabilities(x)[0].tolist()]}
@@ -231,7 +234,7 @@ class Profiler:
 
 
 def _curves(sweeps: dict[str, Sweep], predicted: dict[str, Float[np.ndarray, "points ..."]]) -> list[Answer]:
-    """Cut the predictions for all sweeps into one curve for each, without the points that a study forbids."""
+    """Split the joined predictions into one curve per input, without the points that break a study's constraints."""
     curves, start = [], 0
     for name, (changes, allowed) in sweeps.items():
         kept = np.flatnonzero(allowed)

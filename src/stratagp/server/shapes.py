@@ -21,7 +21,7 @@ _HALF_CELL = 0.499
 
 def histogram(distribution: PredictiveDistribution, output: int, scale: TargetScale) -> dict[str, list[float]]:
     """Return the edges of equal bins, and the probability of each, for one target of a single row."""
-    # Where some units never fail, the bins cover those that do.
+    # For lifetimes of which a share is infinite, the bins cover only the finite ones.
     ever = distribution.cdf(distribution.quantile(1 - _TAIL / 2)).ravel()[output]
     levels = (ever if 0 < ever < 1 - _TAIL else 1) * np.array([_TAIL, 0.3, 0.7, 1 - _TAIL])
     quantiles = scale.nearest(distribution.quantile(levels).reshape(len(levels), -1), distribution.mean.ravel())

@@ -114,7 +114,9 @@ class Keeper:
 
     def refusal(self, cause: str) -> InputError:
         """Make the error that says why the checkpoint cannot be resumed."""
-        return InputError(f"Cannot resume from {self.checkpoint.path}: {cause}. Undo that, or name another folder.")
+        return InputError(
+            f"Cannot resume from {self.checkpoint.path}: {cause}. Undo that change, or use another folder."
+        )
 
     def _check_settings(self, stored: Contents, names: Iterable[str]) -> None:
         """Refuse the checkpoint if any of the named settings has changed."""

@@ -54,7 +54,8 @@ def assess(
     Returns:
         An assessment. Its `scores()` are those of `stratagp evaluate`, and the plots and `write_report` take it.
     """
-    from stratagp.estimators.base import fitted_model  # It imports scikit-learn, which the commands do without.
+    # Imported here because it loads scikit-learn, which the commands do not need.
+    from stratagp.estimators.base import fitted_model
 
     fitted = fitted_model(model)
     return assess_saved(SavedModel(type(model).__name__, {}, fitted, model.rows_), X, y, most_rows, event, costs)

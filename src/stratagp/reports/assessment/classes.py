@@ -84,20 +84,25 @@ class ClassAssessment(Assessment):
         return self.probabilities.max(axis=1), self.probabilities.argmax(axis=1) == self.codes
 
     def confidence_sums(self) -> list[Float[np.ndarray, " bins"]]:
-        """In ten even bins of the top class's probability, sum the rows, that probability and the right rows."""
+        """Sort the rows into ten equal bins by the probability of their likeliest class.
+
+        Return, for each bin, the number of rows, the sum of that probability, and the number of correct predictions.
+        """
         confidence, is_right = self._top_class()
         bins = np.minimum((confidence * 10).astype(int), 9)
         return [np.bincount(bins, values, 10) for values in (None, confidence, is_right)]
 
     def reliability(self, code: int | None) -> tuple[Float[np.ndarray, " bins"], ...]:
-        """Sort the rows by a class's probability into bins of equal counts. None stands for each row's top class.
+        """Sort the rows by a class's probability into bins of equal counts.
+
+        With `code=None`, each row's likeliest class is used.
 
         Returns:
             Each bin's number of rows, its mean probability, and the number of its rows that are of the class.
         """
         chances, is_hit = self._top_class() if code is None else (self.probabilities[:, code], self.codes == code)
         n_bins = int(np.clip(len(chances) // _ROWS_PER_BIN, 3, _MOST_SHOWN_BINS))
-        # By edges, so that rows with the same probability share a bin, whatever their order.
+        # Assign bins by their edges, so that rows with the same probability share a bin, whatever their order.
         bins = np.searchsorted(np.quantile(chances, np.arange(1, n_bins) / n_bins), chances)
         counts, sums, hits = (np.bincount(bins, values)[np.unique(bins)] for values in (None, chances, is_hit))
         return counts, sums / counts, hits
@@ -133,7 +138,10 @@ class ClassAssessment(Assessment):
         return sets[np.arange(len(sets)), self.codes]
 
     def _counts_by_probability(self) -> Float[np.ndarray, "2 classes bins"]:
-        """For each class, count the rows of other classes and then its own, in narrow bins of falling logit."""
+        """Return two histograms of each class's predicted probability: for the rows of other classes, and for its own.
+
+        The bins are narrow, and run from the highest probability to the lowest.
+        """
         n_classes, chances = len(self.class_names), self.probabilities.clip(1e-12, 1 - 1e-12)
         n_bins = min(_MOST_BINS, _MOST_CELLS // n_classes)
         bins = ((0.5 - np.arcsinh(np.log(chances / (1 - chances))) / 8.1) * n_bins).astype(int)
