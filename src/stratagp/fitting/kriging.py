@@ -73,16 +73,9 @@ class Template:
         starts = np.array([[-0.5, 0, -6, 0], [0.7, 0, 0, 0]])
         return max((self.fit(runs, start) for start in starts), key=lambda fit: fit.evidence)
 
-    def _warped(self, centres: Rows, sharpness: Rows, size: float) -> "Template":
-        shifts = size * (sharpness > 0) * self.warp.stationary_scales
-        return replace(self, warp=changed(self.warp, centres=centres, sharpness=sharpness, shifts=shifts))
-
     def warped_by_column(self, x: Rows, count: int, size: float) -> "Template":
         """Return a template that can stretch each input along its own axis, as a logarithm or a power would."""
-        inputs = np.repeat(np.eye(x.shape[1]), count, axis=0)
-        places = np.linspace(x.min(axis=0), x.max(axis=0), count).T.reshape(-1, 1)
-        spacing = np.maximum(np.ptp(x, axis=0), 1e-6) / (count - 1)
-        return self._warped(inputs * places, inputs / spacing**2, size)
+        return replace(self, warp=self.warp.with_bumps_along(x, np.arange(x.shape[1]), count, size, least_range=1e-6))
 
     def turned(self, size: float) -> "Template":
         """Return a template that can mix the inputs linearly, so that a ridge need not follow an axis.
@@ -99,4 +92,6 @@ class Template:
         """Return a template that warps the relevant inputs jointly, to enlarge a region where f changes fast."""
         centres, matters = x[: min(len(x) // 3, _MOST_BUMPS)], relevance > 0.25 * relevance.max()
         radius = np.sqrt(12) * len(centres) ** (-1 / matters.sum())
-        return self._warped(centres, np.tile(matters / radius**2, (len(centres), 1)), size)
+        sharpness = np.tile(matters / radius**2, (len(centres), 1))
+        shifts = size * (sharpness > 0) * self.warp.stationary_scales
+        return replace(self, warp=changed(self.warp, centres=centres, sharpness=sharpness, shifts=shifts))

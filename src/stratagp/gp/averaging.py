@@ -70,12 +70,9 @@ class HyperPosterior:
     @cached_property
     def _inputs(self) -> ResponseSurface:
         """The input map before fitting, in which the warp's shifts hold the prior std of each bump's height."""
-        x, ones, numbers = self.x, np.ones(self.x.shape[1]), np.flatnonzero(self.is_number)
+        numbers = np.flatnonzero(self.is_number)
         warped = numbers if self.has_hidden_layer else numbers[:0]
-        directions = np.repeat(np.eye(len(ones))[warped], _N_BUMPS, axis=0)
-        places = np.linspace(x.min(axis=0), x.max(axis=0), _N_BUMPS).T[warped].reshape(-1, 1)
-        spacing = np.maximum(np.ptp(x, axis=0), 1.0) / (_N_BUMPS - 1)
-        warp = InputWarp(ones, ones, directions * places, directions / spacing**2, _BUMP_STD * directions)
+        warp = InputWarp.identity(self.x.shape[1]).with_bumps_along(self.x, warped, _N_BUMPS, _BUMP_STD, least_range=1)
         pairs = np.triu_indices(len(numbers)) if len(numbers) <= _MOST_MULTIPLIED else np.diag_indices(len(numbers))
         return ResponseSurface(warp, numbers[pairs[0]], numbers[pairs[1]])
 

@@ -8,10 +8,9 @@ from jaxtyping import Bool, Int
 from scipy.special import log_ndtr, ndtr
 
 from stratagp.common.shapes import Column, Rows
-from stratagp.gp.evidence import KernelPrior, Layout, most_probable
+from stratagp.gp.evidence import KernelPrior, Layout, most_probable_under
 from stratagp.gp.posterior import Posterior
 from stratagp.gp.rules import Limits, Truncated, propagate
-from stratagp.gp.sites import settled
 from stratagp.gp.warps import InputWarp
 
 _MOST_ROWS, _MOST_FITTED_ROWS = 1000, 300
@@ -31,13 +30,8 @@ def probit_gp(x: Rows, happened: Bool[np.ndarray, " rows"], columns: Int[np.ndar
     first, features = limits.first_sites(_DEPTH, np.ones(len(order))), inputs(x[order[some]])
 
     def from_start(log_noise: float) -> tuple[Posterior, Truncated]:
-        sites, logs = first.take(some), log_noise * np.eye(sum(prior.sizes))[2]
-        for _ in range(_N_ROUNDS):
-            kernel = prior.hyperparameters(logs)
-            sites, _ = settled(
-                kernel.upper_triangle(kernel.scaled(features)), kernel, sites, limits.take(some), _N_SWEEPS
-            )
-            logs, _ = most_probable(prior, features, sites, logs, most_steps=_N_STEPS)
+        start, rule = log_noise * np.eye(sum(prior.sizes))[2], limits.take(some)
+        logs = most_probable_under(rule, prior, features, first.take(some), start, _N_ROUNDS, _N_SWEEPS, _N_STEPS)
         return propagate(Posterior(inputs, prior.hyperparameters(logs), x[order], first), limits, _DEPTH, 2 * _N_SWEEPS)
 
     (sharp, sharp_left_out), (blurred, left_out) = map(from_start, _STARTS)

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 
 from stratagp.core.parameters import replace
 from stratagp.gp.kernel import Features, Hyperparameters, Matrix, matern_among
-from stratagp.gp.sites import Sites
+from stratagp.gp.sites import SiteRule, Sites, settled
 
 Vector = Float[np.ndarray, " parameters"]
 # Learnable shifts of the stationary features: each shift's direction, and its size at each row.
@@ -151,3 +151,25 @@ def most_probable(
     start = np.pad(start, (0, len(stds) - len(start))) / np.maximum(units, 1e-9)
     found = scipy.optimize.minimize(loss, start, jac=True, bounds=scipy.optimize.Bounds(-12, 6), options=options)
     return units * found.x, -found.fun
+
+
+def most_probable_under(
+    rule: SiteRule,
+    prior: KernelPrior,
+    features: Features,
+    sites: Sites,
+    start: Vector,
+    n_rounds: int,
+    n_sweeps: int,
+    n_steps: int,
+) -> Vector:
+    """Fit the kernel's log parameters under a likelihood that is not Gaussian, the `rule`.
+
+    Each round updates the sites `n_sweeps` times, and then takes up to `n_steps` steps of `most_probable` on them.
+    """
+    logs = start
+    for _ in range(n_rounds):
+        kernel = prior.hyperparameters(logs)
+        sites, _ = settled(kernel.upper_triangle(kernel.scaled(features)), kernel, sites, rule, n_sweeps)
+        logs, _ = most_probable(prior, features, sites, logs, most_steps=n_steps)
+    return logs

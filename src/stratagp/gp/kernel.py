@@ -65,13 +65,17 @@ def matern(r2: Matrix, smoothness: float) -> Matrix:
     return matern_of_squares(stretch(smoothness) * r2, smoothness)
 
 
+def _with_slopes(s: Matrix, smoothness: float) -> tuple[Matrix, Matrix]:
+    """Return the Matérn correlation and its derivative in r², at s = √(2ν) r. The smoothness ν is 3/2 or 5/2."""
+    decay = np.exp(-s)
+    return decay * _polynomial(s, smoothness), decay * (-1.5 if smoothness == 1.5 else -5 / 6 * (1 + s))
+
+
 def matern_with_slopes(r2: Matrix, smoothness: float) -> tuple[Matrix, Matrix]:
     """Return the Matérn correlation and its derivative in r². It needs r² ≥ 0, and a smoothness of 3/2 or more."""
     if smoothness == INFINITELY_SMOOTH:
         return (correlation := matern(r2, smoothness)), -0.5 * correlation
-    s = np.sqrt(np.minimum(stretch(smoothness) * r2, FARTHEST**2))
-    decay = np.exp(-s)
-    return decay * _polynomial(s, smoothness), decay * (-1.5 if smoothness == 1.5 else -5 / 6 * (1 + s))
+    return _with_slopes(np.sqrt(np.minimum(stretch(smoothness) * r2, FARTHEST**2)), smoothness)
 
 
 def matern_among(points: Float[np.ndarray, "n width"], smoothness: float) -> tuple[Matrix, Matrix]:
@@ -85,13 +89,13 @@ def matern_among(points: Float[np.ndarray, "n width"], smoothness: float) -> tup
     squares = left_factor(stretched) @ right_factor(stretched)
     squares.flat[:: len(points) + 1] = 0
     if smoothness == INFINITELY_SMOOTH:
-        return (correlation := matern(np.maximum(squares, 0), smoothness)), -0.5 * correlation
+        return matern_with_slopes(np.maximum(squares, 0), smoothness)
     s = np.sqrt(squares.clip(0, FARTHEST**2, out=squares))
+    if smoothness > 0.5:
+        return _with_slopes(s, smoothness)
+    # Rounding gives two equal rows a distance of about √eps. The added term keeps their derivative small.
     decay = np.exp(-s)
-    if smoothness == 0.5:
-        # Rounding gives two equal rows a distance of about √eps. The added term keeps their derivative small.
-        return decay, -0.5 * decay * s / (squares + 100 * np.finfo(s.dtype).eps)
-    return decay * _polynomial(s, smoothness), decay * (-1.5 if smoothness == 1.5 else -5 / 6 * (1 + s))
+    return decay, -0.5 * decay * s / (squares + 100 * np.finfo(s.dtype).eps)
 
 
 class Hyperparameters(Part):

@@ -61,12 +61,10 @@ class SiteRule(Protocol):
 
 
 def settled(
-    prior: Matrix, kernel: Hyperparameters, sites: Sites, rule: SiteRule | None, n_sweeps: int
+    prior: Matrix, kernel: Hyperparameters, sites: Sites, rule: SiteRule, n_sweeps: int
 ) -> tuple[Sites, Solution]:
-    """Update the sites `n_sweeps` times by the `rule`, if there is one, and return them with their solution."""
+    """Update the sites `n_sweeps` times by the `rule`, and return them with their solution."""
     solution = sites.solve(prior, kernel)
-    if rule is None:
-        return sites, solution
     for _ in range(n_sweeps):
         sites = rule.updated(sites, solution.leave_one_out(sites.targets), kernel)
         solution = sites.solve(prior, kernel)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from stratagp.common.shapes import Rows
+from stratagp.core.parameters import replace
 from stratagp.gp.deep.clock import Clock
 from stratagp.gp.deep.columns import softened, straightened
 from stratagp.gp.evidence import Layout
@@ -46,6 +47,20 @@ class InputWarp(InputMap):
     @classmethod
     def identity(cls, width: int) -> Self:
         return cls.scaling(np.ones(width), np.ones(width))
+
+    def with_bumps_along(
+        self, x: Rows, features: Int[np.ndarray, " some"], count: int, size: float, least_range: float
+    ) -> Self:
+        """Return a copy with `count` bumps, evenly spaced over the range in x of each of the `features`.
+
+        A bump depends on its own feature alone, and shifts it by up to `size`. Bumps are no narrower than they would be
+        for a range of `least_range`.
+        """
+        directions = np.repeat(np.eye(x.shape[1])[features], count, axis=0)
+        places = np.linspace(x.min(axis=0), x.max(axis=0), count).T[features].reshape(-1, 1)
+        spacing = np.maximum(np.ptp(x, axis=0), least_range) / (count - 1)
+        shifts = size * directions * self.stationary_scales
+        return replace(self, centres=directions * places, sharpness=directions / spacing**2, shifts=shifts)
 
     def bumps(self, x: Rows) -> Float[np.ndarray, "rows bumps"]:
         weighted = self.sharpness * self.centres

@@ -10,9 +10,9 @@ from stratagp.common.shapes import Column, Rows
 from stratagp.core.runtime import one_blas_thread
 from stratagp.gp import Hyperparameters, Posterior, Sites
 from stratagp.gp.deep.clock import Clock
-from stratagp.gp.evidence import KernelPrior, Vector, most_probable
+from stratagp.gp.evidence import KernelPrior, Vector, most_probable, most_probable_under
 from stratagp.gp.rules import Limits, Truncated, propagate
-from stratagp.gp.sites import Places, SiteRule, settled
+from stratagp.gp.sites import Places, SiteRule
 from stratagp.gp.warps import SoftScores
 
 # The most rows on which a pilot is conditioned, and the most to which its kernel is fitted.
@@ -65,18 +65,19 @@ class Pilot(NamedTuple):
         prior = KernelPrior(0.5 if clock else 2.5, layout, least_noise=1e-6, has_groups=has_groups)
         features, sites, rule = inputs(x[rows]), sites.take(rows), rule and rule.take(rows)
 
-        def settled_at(parameters: Vector, n_sweeps: int) -> tuple[Sites, float]:
-            kernel = prior.hyperparameters(parameters)
-            found, solution = settled(kernel.upper_triangle(kernel.scaled(features)), kernel, sites, rule, n_sweeps)
-            return found, solution.log_evidence
+        def merit(start: Vector) -> float:
+            kernel = prior.hyperparameters(start)
+            # A start with a short lengthscale is penalised, since it could explain noise as signal.
+            return sites.solve(kernel.upper_triangle(kernel.scaled(features)), kernel).log_evidence - start[0] ** 2
 
         with one_blas_thread():
             starts = [np.pad(start, (0, len(prior.stds) - len(start))) for start in _STARTS]
-            # A start with a short lengthscale is penalised, since it could explain noise as signal.
-            parameters = like.parameters if like else max(starts, key=lambda at: settled_at(at, 0)[1] - at[0] ** 2)
-            for n_steps in [4] * (2 if like else 4) if rule else [8 if like else 16]:
-                sites = settled_at(parameters, 2)[0] if rule else sites
-                parameters = most_probable(prior, features, sites, parameters, most_steps=n_steps)[0]
+            start = like.parameters if like else max(starts, key=merit)
+            if rule:
+                n_rounds = 2 if like else 4
+                parameters = most_probable_under(rule, prior, features, sites, start, n_rounds, n_sweeps=2, n_steps=4)
+            else:
+                parameters, _ = most_probable(prior, features, sites, start, most_steps=8 if like else 16)
         return cls(inputs, prior.hyperparameters(parameters), parameters)
 
     def given(self, x: Rows, sites: Sites) -> Posterior:
