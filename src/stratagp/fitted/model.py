@@ -132,11 +132,12 @@ class FittedModel:
 
     @property
     def compared_rows(self) -> KnownRows:
+        """The points that resemble the training rows, with which new rows are compared and explained."""
         if self.known_rows is None:
-            raise InputError(
-                "This model does not know what its rows were like: it is for images, or an earlier version wrote it "
-                "without them. Fit it again."
-            )
+            needs = "This needs a sample of inputs like the training rows"
+            if self.inputs.image_shape:
+                raise InputError(f"{needs}, and a model of images keeps none. It works only for models of tables.")
+            raise InputError(f"{needs}, and an earlier version saved this model without one. Fit it again.")
         return self.known_rows
 
     def novelty(self, x: Rows) -> Float[np.ndarray, " rows"]:

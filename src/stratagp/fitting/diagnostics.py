@@ -9,7 +9,7 @@ from scipy.special import log_softmax, xlogy
 
 from stratagp.common.errors import DataWarning, FitWarning
 from stratagp.common.messages import quoted
-from stratagp.common.shapes import Rows
+from stratagp.common.shapes import Column, Rows
 from stratagp.core.batch import Batch
 from stratagp.core.compilation import one_off
 from stratagp.core.runtime import precision
@@ -29,16 +29,28 @@ _PERIODS = (360, 2 * np.pi, 24)
 _penalty = one_off(lambda model: model.penalty())
 
 
+def _wraps_around(y: Column, neighbours: Column, period: float) -> bool:
+    """Return whether a target and its values at the nearest rows behave like angles with this period.
+
+    Neighbours also lie at opposite ends of the range beside a cliff. But only an angle stays within one turn, and only
+    its jumps are whole turns, give or take the usual difference between neighbours.
+    """
+    is_one_turn = any(start <= y.min() and y.max() <= start + period for start in (0, -period / 2))
+    turns = np.abs(y - neighbours) / period
+    usual = min(2 * np.quantile(np.minimum(turns, 1 - turns), 0.9), 0.2)
+    n_whole_turns, n_other_jumps = np.sum(turns > 1 - usual), np.sum((turns > 0.3) & (turns <= 1 - usual))
+    return bool(is_one_turn and n_whole_turns > 1 + n_other_jumps)
+
+
 def warn_of_angles(x: Rows, data: Dataset) -> None:
     """Warn if a target looks like an angle or an hour, whose two ends meet. x holds the encoded training rows."""
     for name, y in zip(data.target_names, data.targets[data.used].T, strict=True) if data.labels is None else ():
         rows, span = np.flatnonzero(~np.isnan(y))[:_MOST_COMPARED_ROWS], np.nanmax(y) - np.nanmin(y)
         for period in (period for period in _PERIODS if 0.9 * period < span <= period and len(set(y[rows])) > 10):
-            steps = np.abs(y[rows] - y[rows][nearest_rows(x[rows], 1)[1][:, 0]]) / period
-            if np.sum(steps > 0.8) > 1 + 2 * np.sum(np.abs(steps - 0.5) < 0.2):
+            if _wraps_around(y[rows], y[rows][nearest_rows(x[rows], 1)[1][:, 0]], period):
                 warnings.warn(
-                    f"The target {quoted(name)} seems circular, with a period of {period:.4g}: like rows lie at both "
-                    "ends of its range. If so, give circular (--circular), since a mean of the ends is wrong.",
+                    f"The target {quoted(name)} seems circular, with a period of {period:.4g}: similar rows lie at "
+                    "both ends of its range. If so, give circular (--circular), since the ends must not be averaged.",
                     DataWarning,
                     stacklevel=5,
                 )

@@ -101,6 +101,8 @@ def fit(
     batches = Batches(blocks, batch_size, seed, not whole_table, model.patches_per_row)
     if whole_table and not (batches.is_whole and blocks.processes.n_processes == 1):
         raise InputError("This objective needs every row in each step. Leave batch_size as None.")
+    if not 0 <= natural_step <= 1:
+        raise InputError(f"natural_step must lie between 0 and 1, not {natural_step!r}.")
     if natural_step and not isinstance(getattr(getattr(model, "signal", None), "posterior", None), FullPosterior):
         raise InputError('Natural gradients need a last layer with covariance="full".')
     if dtype not in ("auto", "float32", "float64"):
