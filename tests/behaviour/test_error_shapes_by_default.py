@@ -73,10 +73,12 @@ def test_all_summaries_of_a_rating_keep_to_its_steps(step, tmp_path):
 
 @pytest.mark.slow
 def test_the_autoregressive_model_is_calibrated_on_a_wide_table():
-    scores = scores_of(problems.wide_chain)
-    # The emptiest target has about 44 values, so its coverage ranges from 77 to 90% over seeds.
-    assert 0.75 < scores["least coverage"] <= scores["most coverage"] < 0.98
-    assert scores["RMSE over a line's"] < 1.1
+    runs = [[*problems.wide_chain(np.random.default_rng(seed), 110).values()] for seed in (0, 1)]
+    # Seed 1 is the worst of five, and no calibration can know it: even ridge regression has a squared error on its new
+    # rows that is 38% above its leave-one-out estimate. So the limits are for the mean of two seeds.
+    least_coverage, most_coverage, rmse_over_line = np.mean(runs, axis=0)
+    assert 0.82 < least_coverage <= most_coverage < 0.96
+    assert rmse_over_line < 1.1
 
 
 @pytest.mark.slow

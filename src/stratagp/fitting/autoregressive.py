@@ -63,6 +63,15 @@ def _link_kernel(n_inputs: int, n_outputs: int) -> Kernel:
     return (of_inputs + linear + Matern52(np.sqrt(width), 0.05)).for_width(width)
 
 
+def _prior_std(data: Batch) -> float:
+    """Return the std of the prior on log lengthscales, which keeps them alike if there are few rows for each input.
+
+    It is a power of two, so that few versions of the objective are compiled.
+    """
+    n_rows, n_inputs = data.x.shape
+    return float(min(2.0 ** round(np.log2(n_rows / (4 * n_inputs))), 1.0))
+
+
 def _fitted_link(
     rows: Batch, kernel: Kernel, prior_std: float, n_inducing: int, max_steps: int, label: str | None
 ) -> tuple[DeepGP, bool]:
@@ -95,8 +104,6 @@ def _fit_links(
     n_inducing = min(n_inducing, _MOST_CANDIDATES, bucket_below(n_rows))
     kernel, earlier, noise = _link_kernel(n_inputs, n_outputs), np.zeros(data.y.shape), np.zeros(n_outputs)
     links: list[GPLayer] = []
-    # With few rows, a tight prior keeps the lengthscales alike. Its std is a power of two, to limit recompilation.
-    prior_std = min(2.0 ** round(np.log2(n_rows / (4 * n_inputs))), 1.0)
     # Only on a small table have the links seen every row.
     all_converged = n_rows <= SMALL_TABLE_ROWS
     for output in order:
@@ -105,7 +112,7 @@ def _fit_links(
         )
         label = context.label(f"Output {len(links) + 1} of {n_outputs}")
         observed_first = link_rows.take(np.argsort(-link_rows.observed[:, 0], kind="stable"))
-        model, converged = _fitted_link(observed_first, kernel, prior_std, n_inducing, max_steps, label)
+        model, converged = _fitted_link(observed_first, kernel, _prior_std(data), n_inducing, max_steps, label)
         links.append(model.signal)
         all_converged &= converged
         assert isinstance(model.likelihood, Gaussian)
@@ -186,6 +193,8 @@ def fit_autoregressive(
 
     has_gaps = bool(np.any(np.diff(rows.observed[:, order], axis=1) > 0))
     batch_size, objective = 256 if has_gaps else 1024, _bound(_IMPORTANCE_SAMPLES_FOR_GAPS if has_gaps else 1)
+    # Without the links' prior, the model would fit the noise, and be surer than the folds that calibrated it.
+    objective = with_lengthscale_prior(objective, _prior_std(rows))
     natural_step = 0.3 * min(1, batch_size / len(rows.x)) ** 0.5
     training = Training(objective, learning_rate, max_steps, batch_size, natural_step, dtype="float64")
     trained = training.run(model, rows, context)

@@ -23,7 +23,9 @@ def with_lengthscale_prior(objective: Objective, std: float = 1.0, kl_weight: fl
 
     def penalised(model: DeepGP, batch: Batch, key: PRNGKeyArray) -> Terms:
         per_row, shared = objective(model, batch, key)
-        spread = sum(jnp.sum((part.log - jnp.mean(part.log)) ** 2) for part in find_parts(PerInput, model))
+        # The links of an autoregressive model are stacked along a first axis, and each has a mean of its own.
+        logs = [jnp.atleast_1d(part.log) for part in find_parts(PerInput, model)]
+        spread = sum(jnp.sum((own - own.mean(axis=-1, keepdims=True)) ** 2) for own in logs)
         return Terms(per_row, kl_weight * shared - 0.5 * spread / std**2)
 
     return update_wrapper(penalised, objective)
