@@ -102,6 +102,17 @@ def test_an_update_without_rows_knows_what_a_constant_column_held(first, second)
     np.testing.assert_allclose(model.predict(X[[0, -1]].with_columns(x=0.0)), [2, 7], atol=0.15)
 
 
+def test_an_update_remembers_rare_levels_that_a_sample_would_miss():
+    generator, rare = np.random.default_rng(0), [f"rare {number}" for number in range(4)]
+    X = pl.DataFrame(generator.normal(size=(610, 12))).with_columns(site=pl.Series([*rare * 3, *["a", "b"] * 299]))
+    y = X["column_0"].to_numpy() + 2 * X["site"].is_in(rare).to_numpy() + 0.1 * generator.normal(size=610)
+    model = DeepGPRegressor(memory=48, max_steps=30, effort="quick", batch_size=64).fit(X[:600], y[:600])
+    assert len(kept := model.rows_.coreset) == 48
+    assert kept.stands_for.sum() == pytest.approx(600)
+    assert kept.inputs["site"].cast(pl.String).is_in(rare).sum() == 12
+    np.testing.assert_allclose(model.partial_fit(X[600:], y[600:]).predict(X[:12]), y[:12], atol=0.7)
+
+
 @pytest.mark.slow
 def test_a_sample_that_favours_a_rare_class_does_not_make_it_common():
     generator = np.random.default_rng(0)

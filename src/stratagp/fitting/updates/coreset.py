@@ -4,11 +4,13 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 from jaxtyping import Float, Int
 from threadpoolctl import threadpool_limits
 
 from stratagp.common.errors import DataWarning
 from stratagp.encoding import InputEncoder
+from stratagp.encoding.cells import as_labels
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.stored_rows import record
 from stratagp.encoding.target_columns import class_codes
@@ -90,18 +92,31 @@ def _typical_rows(rows: Coreset, inputs: InputEncoder, count: int, seed: int) ->
     return candidates[by_distance[first]], np.bincount(labels, shares)[filled] * weight.sum() / shares.sum()
 
 
+def _rows_of_rare_levels(rows: Coreset, inputs: InputEncoder, most: int) -> Indices:
+    """Return up to three rows of each level that a sample of `most` rows might miss, and at most `most` / 4 in all."""
+    ranks, share = np.full(len(rows), np.inf), rows.stands_for / rows.stands_for.sum()
+    for column in (column for column in inputs.columns if column.kind == "category" and len(rows) > most):
+        levels = as_labels(rows.inputs[column.name]).fill_null("").rank("dense").to_numpy()
+        is_rare = most * np.bincount(levels, share)[levels] < 5
+        rank_in_level = pl.DataFrame({"level": levels}).select(pl.int_range(pl.len()).over("level")).to_numpy()[:, 0]
+        ranks = np.minimum(ranks, np.where(is_rare, rank_in_level, np.inf))
+    # Every level gets a first row before any gets a second.
+    return np.argsort(ranks, kind="stable")[: min(int(np.sum(ranks < 3)), most // 4)]
+
+
 def choose_coreset(
     rows: Coreset, inputs: InputEncoder, most: int, by_class: bool, seed: int
 ) -> tuple[Coreset, Indices]:
     """Choose up to `most` rows to keep, each weighted for the rows that it represents. If all fit, all are kept.
 
-    With `by_class`, each class gets an equal share of the sample. Return the kept rows, in their order, and their
-    positions in `rows`.
+    A category's rare levels keep some rows, so that an update does not forget them. With `by_class`, each class gets an
+    equal share of the other rows. Return the kept rows, in their order, and their positions in `rows`.
     """
-    eligible = np.flatnonzero(rows.stands_for)
+    eligible, stands_for = np.flatnonzero(rows.stands_for), np.zeros(len(rows))
+    rare = eligible[_rows_of_rare_levels(rows.take(eligible), inputs, most)]
+    eligible, stands_for[rare] = np.setdiff1d(eligible, rare), rows.stands_for[rare]
     codes = rows.targets[eligible, 0] if by_class else np.zeros(len(eligible))
     classes = sorted((eligible[codes == code] for code in np.unique(codes)), key=len)
-    stands_for = np.zeros(len(rows))
     for index, members in enumerate(classes):
         if count := (most - int(np.count_nonzero(stands_for))) // (len(classes) - index):
             chosen, weights = _typical_rows(rows.take(members), inputs, count, seed)
