@@ -3,6 +3,7 @@
 import io
 import itertools
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -70,6 +71,12 @@ def test_a_class_is_explained_from_the_command_line(tmp_path, monkeypatch):
     np.testing.assert_allclose(got["y_average"] + got["y_from_a"] + got["y_from_b"], highest, atol=1e-5)
     assert stratagp.load("m.gp").explain(x).shape == (12, 3, 2)
     assert "Fit it again" in run("predict", MODELS / "sparse.gp", "t.csv", "--explain", code=2).stderr
+
+
+def test_a_model_of_images_says_that_it_cannot_be_explained():
+    model = stratagp.load(Path(__file__).parents[1] / "fixtures" / "format1_images.gp")
+    with pytest.raises(InputError, match="a model of images keeps none"):
+        model.explain(np.zeros((1, model.n_features_in_)))
 
 
 @pytest.mark.slow

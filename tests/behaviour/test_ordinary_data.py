@@ -110,6 +110,17 @@ def test_the_means_of_rare_costs_add_up(generator):
     assert new_error(model, x, truth) < rmse(y[:1000].mean(), truth[1000:])
 
 
+@slow
+@pytest.mark.filterwarnings("ignore:The model does not beat a constant")
+def test_the_means_of_a_long_tail_without_zeros_add_up():
+    generator = np.random.default_rng(2)
+    x = generator.normal(size=(300 + N_NEW, 4))
+    y = generator.gamma(0.5, 2 * np.exp(0.7 * x[:, 0]))
+    # The logarithm of this target has a long lower tail. Left alone, the means would be a third too large.
+    assert (model := fitted(x, y)).predict(x[:300]).sum() == pytest.approx(y[:300].sum(), rel=0.15)
+    assert 0.85 < covered(model, x[300:], y[300:]).mean() < 0.95
+
+
 def test_a_profit_that_was_always_positive_can_be_a_loss(generator):
     x = generator.uniform(40, 100, (1000, 2))
     x = x[x[:, 0] > x[:, 1] + 4][:120]
@@ -295,12 +306,21 @@ def test_a_bearing_that_crosses_north_draws_a_warning(generator):
         DeepGPRegressor(max_steps=1).fit(x, 355 * (f - f.min()) / np.ptp(f))
 
 
+@pytest.mark.parametrize("lowest", [-2, 0.1])
+def test_a_cliff_that_is_nearly_24_high_does_not_pass_for_an_hour(lowest, generator):
+    x, f, noise = (part[:200] for part in smooth(generator))
+    y = f + 0.1 * noise + 20 * (x[:, 0] > 1.5)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        DeepGPRegressor(max_steps=1, effort="quick").fit(x, lowest + 23.5 * (y - y.min()) / np.ptp(y))
+    assert not any("circular" in str(each.message) for each in caught)
+
+
 def test_pure_noise_is_not_learnt_by_heart(generator):
     x, _, noise = (part[:150] for part in smooth(generator))
     assert DeepGPRegressor().fit(x, noise).predict(x).std() < 0.3
 
 
-def test_means_that_miss_the_total_draw_a_warning(generator):
+def test_forecasts_that_miss_the_total_draw_a_warning(generator):
     x, _, noise = (part[:100] for part in smooth(generator))
     y = np.exp(0.03 * np.arange(100) + 0.3 * noise)
     with pytest.warns(FitWarning, match="add up to [2-7]\\d% of its total"):

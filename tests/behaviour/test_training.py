@@ -106,6 +106,12 @@ def test_ctrl_c_keeps_the_last_good_model(monkeypatch):
     assert model.score(x, y) > 0.9
 
 
+@pytest.mark.parametrize("size", [-0.1, 1.5, np.nan])
+def test_a_natural_step_must_lie_between_0_and_1(size):
+    with pytest.raises(InputError, match="natural_step must lie between 0 and 1"):
+        fit(SVGP, DATA, natural_step=size)
+
+
 def test_a_collapsed_bound_refuses_minibatches():
     with pytest.raises(InputError, match="every row"):
         fit(SVGP, DATA, collapsed_bound, batch_size=50)

@@ -23,7 +23,7 @@ from stratagp.fitting.failures import with_failures
 from stratagp.fitting.resuming import with_stored_run
 from stratagp.fitting.scoring import with_held_out_results
 from stratagp.fitting.streams import with_stream
-from stratagp.fitting.totals import with_calibrated_totals
+from stratagp.fitting.totals import warn_of_drift, with_calibrated_totals
 from stratagp.likelihoods.multimodal import MultimodalErrors
 from stratagp.likelihoods.shaped import ShapedErrors
 
@@ -74,7 +74,8 @@ def finished(trained: Trained[Any], table: Table, recipe: Recipe, seed: int) -> 
     if not trained.is_interrupted:
         warn_of_weak_fit(fitted, table.design, trained, recipe)
         if trained.predictions and trained.held_out and type(table.targets) is Numbers:
-            fitted = with_calibrated_totals(fitted, trained.held_out, trained.predictions.data)
+            warn_of_drift(fitted, trained.held_out, trained.predictions.data)
+            fitted = with_calibrated_totals(fitted, given)
         fitted = _with_usual_predictions(fitted, table, seed)
     fitted = with_held_out_results(fitted, trained, table, seed)
     if table.data.has_failed.any():
