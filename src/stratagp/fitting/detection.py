@@ -43,7 +43,7 @@ def detected(data: Dataset, inputs: InputEncoder, recipe: Recipe, seed: int) -> 
     if recipe.sets_outliers_aside and data.stream:
         design = replace(design, screen=stream_screen(rows, had_outliers=bool(of_outliers)))
     table = Table(data, inputs, targets, design)
-    return _with_rating_step(table) if recipe.may_round and not recipe.knowledge else table
+    return _with_rating_step(table) if recipe.may_round else table
 
 
 def with_mean_weight_of_one(data: Dataset) -> Dataset:

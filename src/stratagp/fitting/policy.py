@@ -55,6 +55,7 @@ def sparse_arguments(settings: DeepSettings) -> list[str]:
 
 
 def refuse_conflicts(settings: DeepSettings, classifies: bool) -> None:
+    """Raise an `InputError` if some of the arguments cannot go together."""
     is_baseline = not is_tuned(settings)
     conflicts = {
         "latent_dim is for numeric targets. Class probabilities can already favour several classes.": (
@@ -70,9 +71,10 @@ def refuse_conflicts(settings: DeepSettings, classifies: bool) -> None:
             settings.inference == "aep" and settings.dtype == "float32"
         ),
     }
-    for message in (message for message, holds in conflicts.items() if holds):
-        raise InputError(message)
-    hidden_widths(settings, 2, 1)
+    for message, holds in conflicts.items():
+        if holds:
+            raise InputError(message)
+    hidden_widths(settings, 2, 1)  # It raises if hidden_width does not agree with n_layers.
 
 
 def _may_log(settings: DeepSettings, n_targets: int) -> bool:
@@ -138,11 +140,8 @@ class DeepRequest:
     def _settings_with_knowledge(self, data: Dataset) -> DeepSettings:
         """Return the settings for the regression that remains, or refuse any that the default model cannot use."""
         settings = DeepSettings(**{field.name: getattr(self.settings, field.name) for field in fields(DeepSettings)})
-        kinds, likelihood, n_targets = (
-            self.knowledge.target_arguments(data),
-            settings.likelihood,
-            len(data.target_names),
-        )
+        kinds = self.knowledge.target_arguments(data)
+        likelihood, n_targets = settings.likelihood, len(data.target_names)
         if likelihood == "softmax" or (self._counts and isinstance(likelihood, str) and kinds in ([], ["exposure"])):
             settings = replace(settings, likelihood="auto")
         obstacles = {
@@ -176,6 +175,7 @@ class DeepRequest:
         settings = self._settings_with_knowledge(data) if is_informed else self.settings
         likelihood, n_targets, targets = settings.likelihood, len(data.target_names), self._settled_targets(data)
         is_gaussian = likelihood in ("auto", "gaussian") or type(likelihood) is Gaussian
+        are_plain_numbers = not (targets or sparse_arguments(settings))  # for the default model
         recipe = Recipe(
             partial(_fit_default, settings),
             image_shape=tuple(map(int, settings.image_shape or ())),
@@ -185,8 +185,8 @@ class DeepRequest:
             bounds=self.bounds,
             infers_bounds=is_tuned(settings),
             may_log=_may_log(settings, n_targets),
-            may_round=n_targets == 1 and likelihood != "gaussian" and not (targets or sparse_arguments(settings)),
-            sets_outliers_aside=likelihood in ("auto", "student_t") and not (targets or sparse_arguments(settings)),
+            may_round=are_plain_numbers and n_targets == 1 and likelihood != "gaussian" and not is_informed,
+            sets_outliers_aside=are_plain_numbers and likelihood in ("auto", "student_t"),
             is_gaussian=is_informed or (is_gaussian and not self.classifies and not settings.latent_dim),
             trains_in_jax=False,
             knowledge=(self.knowledge, settings) if is_informed else None,

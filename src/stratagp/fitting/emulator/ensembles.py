@@ -14,7 +14,7 @@ from stratagp.core.deadline import Deadline
 from stratagp.core.parameters import replace as changed
 from stratagp.encoding.repeats import number_distinct
 from stratagp.fitting.discover.cliff_search import cliff_of, search_sides, sided, with_sides
-from stratagp.fitting.emulator.weights import least_squares_weights
+from stratagp.fitting.emulator.weights import least_squares_weights, pruned
 from stratagp.fitting.kriging import MOST_FITTED_RUNS, Fit, Runs, Template
 from stratagp.gp.kernel import INFINITELY_SMOOTH
 from stratagp.gp.pseudo_inputs import PseudoInputs
@@ -158,9 +158,38 @@ def _miss(component: Component) -> float:
     return np.abs(component.last.marginals(component.last.x)[0] - component.last.sites.targets).max()
 
 
+def _shares(judged: list[tuple[Candidate, Modes]], runs: Runs, uses_evidence: bool) -> Float[np.ndarray, " candidates"]:
+    """Return each candidate's weight in the ensemble, by its held-out errors and perhaps also by its evidence."""
+    errors = np.transpose([runs.y - held_out.mean_and_variance()[0] for _, held_out in judged])
+    shares = least_squares_weights(errors, runs.weight)
+    if not uses_evidence:
+        return shares
+    trust = len(runs.y) ** 2 / (len(runs.y) ** 2 + _EVEN_RUNS**2)
+    return pruned(trust * shares + (1 - trust) * softmax([2 * candidate.evidence for candidate, _ in judged]))
+
+
+def _calibrated(judged: list[tuple[Candidate, Modes]], shares: Column, y: Column) -> tuple[list[Component], Modes]:
+    """Return the components that have a share, with variances that suit the held-out runs, and their mixture there."""
+    components, parts = [], []
+    for (candidate, held_out), share in zip(judged, shares, strict=True):
+        if share:
+            inflation = _likeliest_inflation(held_out, y, usual=2)
+            components.append(changed(candidate.component, inflation=inflation))
+            parts.append((share * held_out.shares, held_out.means, inflation * held_out.variances))
+    mixture = Modes(*map(np.vstack, zip(*parts, strict=True)))
+    # The components' disagreement adds variance to the mixture, so their own factors may be too large.
+    factor = np.clip(_likeliest_inflation(mixture, y, usual=1), 0.5, 1)
+    components = [changed(component, inflation=factor * component.inflation) for component in components]
+    return components, mixture._replace(variances=factor * mixture.variances)
+
+
 def fit_ensemble(
     runs: Runs, usual_noise: float, deadline: Deadline, cheaper: Ensemble | None = None, is_thorough: bool = True
 ) -> Judged:
+    """Fit and cross-validate candidate GPs until the deadline, and return their weighted and calibrated mixture.
+
+    With a `cheaper` fidelity, they model the difference from its mean. Unless `is_thorough`, only two are tried.
+    """
     folds, judged = number_distinct(runs.x) % _N_FOLDS, list[tuple[Candidate, Modes]]()
     base, candidates = np.zeros(len(folds)), _of_inputs(runs, usual_noise, is_thorough)
     if cheaper:
@@ -176,24 +205,9 @@ def fit_ensemble(
         rough = Template(InputWarp.identity(runs.x.shape[1]), 0.5, 0.0)
         judged = [(candidate := _plain(rough, runs, rough.best_fit(runs)), _held_out(candidate, runs, folds))]
 
-    errors: Float[np.ndarray, "runs candidates"] = np.transpose([runs.y - c.mean_and_variance()[0] for _, c in judged])
-    shares, components, parts = least_squares_weights(errors, runs.weight), [], []
-    if cheaper:
-        # With few costly runs, cross-validation is unreliable, so the weights lean on the evidence.
-        trust = len(folds) ** 2 / (len(folds) ** 2 + _EVEN_RUNS**2)
-        shares = trust * shares + (1 - trust) * softmax([2 * candidate.evidence for candidate, _ in judged])
-        shares = np.where(shares > 0.03, shares, 0) / shares[shares > 0.03].sum()
-    for (candidate, held_out), share in zip(judged, shares, strict=True):
-        if share:
-            inflation = _likeliest_inflation(held_out, runs.y, usual=2)
-            components.append(changed(candidate.component, inflation=inflation))
-            parts.append((share * held_out.shares, held_out.means, inflation * held_out.variances))
-    held_out = Modes(*map(np.vstack, zip(*parts, strict=True)))
-    # The components' disagreement adds variance to the mixture, so their own factors may be too large. They are scaled
-    # down.
-    factor = np.clip(_likeliest_inflation(held_out, runs.y, usual=1), 0.5, 1)
-    components = [changed(component, inflation=factor * component.inflation) for component in components]
-    held_out = held_out._replace(variances=factor * held_out.variances)
+    # With few costly runs, cross-validation is unreliable, so the weights lean on the evidence.
+    shares = _shares(judged, runs, uses_evidence=cheaper is not None)
+    components, held_out = _calibrated(judged, shares, runs.y)
     noise = shares[shares > 0] @ [component.inflation * _noise_of(component) for component in components]
     mean, variance = held_out.mean_and_variance()
     return Judged(Ensemble(tuple(components), shares[shares > 0], cheaper), float(noise), (base + mean, variance))

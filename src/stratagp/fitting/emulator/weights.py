@@ -13,7 +13,8 @@ _CLEAR_LOSS = 1.5  # in standard errors
 _LEAST_WEIGHT = 0.03
 
 
-def _pruned(weights: Weights) -> Weights:
+def pruned(weights: Weights) -> Weights:
+    """Set the smallest weights to zero, and rescale the others to sum to 1."""
     kept = np.where(weights >= _LEAST_WEIGHT, weights, 0)
     return kept / kept.sum()
 
@@ -46,4 +47,4 @@ def least_squares_weights(errors: Float[np.ndarray, "rows candidates"], weight: 
         found = nnls(system, np.r_[0 * weight, 1.0])[0]
         total += found / found.sum()
     trust = len(weight) / (len(weight) + _EVEN_ROWS)
-    return _pruned(trust * total / _N_RESAMPLES + (1 - trust) * _merits(errors**2, weight))
+    return pruned(trust * total / _N_RESAMPLES + (1 - trust) * _merits(errors**2, weight))

@@ -74,10 +74,8 @@ class Architecture:
 
     def _built(self, rows: Batch, seed: int) -> DeepGP:
         """Build a new model, with the later layers initialised on the column layer's outputs if there is one."""
-        x, arguments = (
-            rows.x,
-            {name: own for name, own in vars(self).items() if name not in ("columns", "matches_moments")},
-        )
+        arguments = {name: own for name, own in vars(self).items() if name not in ("columns", "matches_moments")}
+        x = rows.x
         if self.columns:
             x = rows.sample(_MOST_MAPPED_ROWS, seed).x
             with precision(np.float64):

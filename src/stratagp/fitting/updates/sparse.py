@@ -21,7 +21,7 @@ from stratagp.fitting.detection import detected, number_encoder
 from stratagp.fitting.pipeline import finished
 from stratagp.fitting.policy import DeepRequest
 from stratagp.fitting.sparse.fit import fit_sparse
-from stratagp.fitting.sparse.plans import sparse_plan
+from stratagp.fitting.sparse.plans import SparsePlan, sparse_plan
 from stratagp.fitting.streams import with_stream
 from stratagp.fitting.updates.carrying_over import carried_over, kept_targets
 from stratagp.fitting.updates.summarising import uncalibrated
@@ -56,6 +56,19 @@ def _weakened(summary: Summary, share: float) -> Summary:
     return Summary(summary.anchors, summary.centre, slope, precision)
 
 
+def _earlier_model(old: FittedModel) -> DeepGP | None:
+    """Return the deep GP from which training can go on, or None if there is none."""
+    # New rows may move a cliff, which is found before training.
+    can_continue = isinstance(lead_of(old.model), DeepGP) and not find_parts(CliffUnit, old.model)
+    return uncalibrated(old.model) if can_continue else None
+
+
+def _with_fewer_steps(plan: SparsePlan) -> SparsePlan:
+    """Return the plan for a warm start, which needs only a fifth of the steps."""
+    steps = plan.training.max_steps
+    return plan._replace(training=replace(plan.training, max_steps=min(steps, max(steps // 5, 500))))
+
+
 def continued(
     old: FittedModel, rows: Coreset, new: Dataset, inputs: InputEncoder, request: DeepRequest, context: Context
 ) -> tuple[Fit, Summary | None]:
@@ -63,36 +76,37 @@ def continued(
 
     Returns the fit, and the summary of the earlier rows on the new model's scale.
     """
-    data, n_given = rows.as_dataset(new), int(new.used.sum())
-    drift = _DRIFT_AFTERWARDS if rows.summary else _DRIFT_WHILE_WHOLE
-    represented = np.maximum(rows.stands_for, rows.weight)
-    recipe = request.recipe(whole := replace(data, weight=represented), context)
-    inputs, targets, is_warm = _encoders(whole, inputs, old, recipe, drift)
-    # New rows may move a cliff, which is found before training.
-    is_warm &= isinstance(lead_of(old.model), DeepGP) and not find_parts(CliffUnit, old.model)
-    like = uncalibrated(old.model) if is_warm else None
+    # The encoders are chosen for all rows so far, so each kept row has the weight of those that it represents.
+    data = rows.as_dataset(new)
+    whole = replace(data, weight=np.maximum(rows.stands_for, rows.weight))
+    recipe, drift = request.recipe(whole, context), _DRIFT_AFTERWARDS if rows.summary else _DRIFT_WHILE_WHOLE
+    inputs, targets, has_old_encoders = _encoders(whole, inputs, old, recipe, drift)
+    like = _earlier_model(old) if has_old_encoders else None
+
+    # In training, the kept rows get the share `replayed` of that further weight, and the summary accounts for the rest.
     summary = rows.summary and carried_over(rows.summary, old.targets, targets)
-    replayed = (_REPLAYED_SHARE if summary else 1) * request.classifies
-    weighted = replace(data, weight=data.weight + replayed * (represented - data.weight))
+    replayed = (_REPLAYED_SHARE if summary else 1) if request.classifies else 0
+    weighted = replace(data, weight=data.weight + replayed * (whole.weight - data.weight))
     table = detected(weighted, inputs, replace(recipe, targets=targets), context.seed)
     table = replace(table, data=replace(table.data, weight=data.weight))
-    # Repeats count once in training.
-    design = table.design
-    batch, n_new = design.rows, int(design.merged.places[:n_given].max(initial=-1)) + 1
-    n_trained = rows.n_left_out + len(batch.x)
+    batch, n_given = table.design.rows, int(new.used.sum())
+    n_new = int(table.design.merged.places[:n_given].max(initial=-1)) + 1  # after repeats were merged
     if summary:
-        summary = replace(summary, anchors=Fixed(design.measurements.x[n_given:][: len(summary.anchors.value)]))
+        # The anchors are the first kept rows, whose encoding may have changed.
+        anchors = table.design.measurements.x[n_given:][: len(summary.anchors.value)]
+        summary = replace(summary, anchors=Fixed(anchors))
     if data.stream:
         context = with_stream(context, table, kept=batch.take(slice(n_new, None)))
 
-    plan = sparse_plan(request.settings, table, context.seed, n_trained, like)
-    model, in_training = plan.layers.start(batch, context), summary and _weakened(summary, 1 - replayed)
-    old_codes = class_codes(old.labels.classes, targets.classes) if isinstance(targets, Labels) else None
-    earlier = like and 0 < n_new < len(batch.x) and Earlier(like, in_training, old_codes, n_new, n_trained)
-    if earlier and (warm := warm_start(model, batch, earlier, context.seed)):
-        steps = plan.training.max_steps
-        model, plan = warm, plan._replace(training=replace(plan.training, max_steps=min(steps, max(steps // 5, 500))))
-    elif in_training:
-        model = ContinuedGP.of(model, in_training)
+    n_seen, weakened = rows.n_left_out + len(batch.x), summary and _weakened(summary, 1 - replayed)
+    plan = sparse_plan(request.settings, table, context.seed, n_seen, like)
+    model, warm = plan.layers.start(batch, context), None
+    if like and 0 < n_new < len(batch.x):
+        old_codes = class_codes(old.labels.classes, targets.classes) if isinstance(targets, Labels) else None
+        warm = warm_start(model, batch, Earlier(like, weakened, old_codes, n_new, n_seen), context.seed)
+    if warm:
+        plan, model = _with_fewer_steps(plan), warm
+    elif weakened:
+        model = ContinuedGP.of(model, weakened)
     trained: Trained[Any] = fit_sparse(request.settings, table, context, (plan, model))
     return finished(replace(trained, model=without_summary(trained.model)), table, recipe, context.seed), summary

@@ -105,16 +105,15 @@ def update_model(old: Fit, new: Dataset, request: DeepRequest, context: Context)
         new.warn_of_empty_targets()
         rows = added.followed_by(earlier)
         fit, summary = continued(model, rows, new, _input_encoder(model.inputs, rows), request, context)
-        rows = replace(rows, summary=summary)
     else:
-        rows = replace(earlier.followed_by(added), summary=None)
+        rows, summary = earlier.followed_by(added), None
         if request.classifies and kept and kept.n_left_out:
             earlier = _earlier_rows(with_true_class_shares(kept), stand_ins)
         fit = _refitted(earlier, added, new, _input_encoder(model.inputs, rows), request, context)
     if fit.model.history.outcome == "interrupted":
         raise KeyboardInterrupt  # The old model is better than a half-updated one.
 
-    rows = replace(rows, n_seen=(kept.n_seen if kept else 0) + added.n_seen)
+    rows = replace(rows, summary=summary, n_seen=(kept.n_seen if kept else 0) + added.n_seen)
     records = with_coreset(fit, rows, replace(rows.as_dataset(new), n_earlier=len(earlier)), request, context.seed)
     ancestors = (*old.rows.ancestors, old.rows.fingerprint or fingerprint_of(model))
     updated = replace(fit.model, reading_rules=model.reading_rules, weighting=model.weighting)
