@@ -4,17 +4,23 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, Literal
 
+import numpy as np
+
 from stratagp.common.checks import check_choice
 from stratagp.common.errors import InputError
 from stratagp.common.messages import listed
+from stratagp.core.batch import Batch
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.targets import Counts, Labels, TargetEncoder
 from stratagp.fitting.contracts import Context, Recipe, Table, Trained
 from stratagp.fitting.default.multimodal import fit_with_modes
 from stratagp.fitting.default.plan import plan_for
+from stratagp.fitting.discover.design import N_FOLDS, Design
+from stratagp.fitting.emulator.curves import are_curves
 from stratagp.fitting.emulator.fit import emulator_recipe
 from stratagp.fitting.knowledge.arguments import Knowledge, refuse_with
 from stratagp.fitting.limits import check_inducing
+from stratagp.fitting.many_targets import MOST_JOINT_TARGETS, MOST_TARGETS, has_many_targets
 from stratagp.fitting.settings import NOISE_FREE, DeepSettings, chooses_kernel, hidden_widths
 from stratagp.fitting.supported_targets import supported_targets
 from stratagp.likelihoods import Gaussian
@@ -23,8 +29,6 @@ from stratagp.models import Stack
 
 # Up to this size, the sparse model's q(u) is solved with the same draws that prediction uses.
 SMALL_TABLE_ROWS = 2048
-# The default model has a committee for each target.
-MOST_TARGETS = 19
 # With more outputs, they share one covariance in q(u), since a full one for each multiplies the last layer's cost.
 MOST_FULL_OUTPUTS = 4
 _DEFAULT_LIKELIHOODS = ("auto", "gaussian", "student_t", "softmax")
@@ -97,14 +101,32 @@ def _why_sparse(settings: DeepSettings, n_targets: int) -> str:
     return ""
 
 
-def sparse_calibration(settings: DeepSettings, classifies: bool, n_targets: int) -> Literal["shape", "scale", "none"]:
+def sparse_calibration(settings: DeepSettings, classifies: bool, rows: Batch) -> Literal["shape", "scale", "none"]:
     """Return what held-out errors may change in a sparse model's noise."""
     likelihood = _named_likelihood(settings)
-    if classifies or n_targets > MOST_TARGETS or settings.image_shape or not is_tuned(settings):
+    if classifies or settings.image_shape or not is_tuned(settings):
         return "none"
-    if likelihood == "gaussian" or (likelihood == "auto" and settings.latent_dim):
+    if has_many_targets(rows) and are_curves(np.where(rows.observed, rows.y, np.nan)[rows.sampled(SMALL_TABLE_ROWS)]):
+        return "none"
+    keeps_normal_noise = settings.latent_dim or rows.y.shape[1] > MOST_JOINT_TARGETS
+    if likelihood == "gaussian" or (likelihood == "auto" and keeps_normal_noise):
         return "scale"
     return "shape" if likelihood == "auto" else "none"
+
+
+def needs_refits(settings: DeepSettings, design: Design) -> bool:
+    """Return whether a sparse model must be refitted without some rows to get honest held-out errors.
+
+    Leaving out single rows in closed form does not work with latent variables, nor if the hidden layers can memorise
+    groups, times, or the noise that a row's many targets share.
+    """
+    return design.held_out_unit != "rows" or settings.latent_dim > 0 or has_many_targets(design.rows)
+
+
+def n_refits(design: Design) -> int:
+    """Return the number of folds to refit. Independent rows need one, unless they are few and have many targets."""
+    needs_all_rows = has_many_targets(design.rows) and len(design.rows.x) <= SMALL_TABLE_ROWS
+    return N_FOLDS if design.held_out_unit != "rows" or needs_all_rows else 1
 
 
 def _fit_default(settings: DeepSettings, table: Table, context: Context) -> Trained[Stack]:

@@ -11,8 +11,9 @@ from stratagp.fitting.contracts import HeldOutPredictions, Trained
 from stratagp.fitting.coverage import covering_factor, rounding_variance, scaled_noise
 from stratagp.fitting.default.plan import Plan
 from stratagp.fitting.discover.design import Design
-from stratagp.fitting.error_shapes import fit_correlation, fit_error_shape, with_equal_sizes
+from stratagp.fitting.error_shapes import fit_error_shape, with_equal_sizes
 from stratagp.fitting.knowledge.restoring import restored, with_own_variance
+from stratagp.fitting.many_targets import joint_correlation
 from stratagp.likelihoods.base import Likelihood
 from stratagp.likelihoods.continuous import Gaussian
 from stratagp.likelihoods.copula import normal_scores
@@ -77,7 +78,7 @@ def shaped_errors(
         return widened(factors).around(held_out.mean, claimed, data.known_variance)
 
     factors = covering_factor(predict, data, reach=2, step=design.step)
-    correlation = fit_correlation(normal_scores(predict(factors), data.y), data) if len(shapes) > 1 else None
+    correlation = joint_correlation(normal_scores(predict(factors), data.y), data) if len(shapes) > 1 else None
     likelihood = replace(widened(design.inflation * factors), correlation=correlation)
     return likelihood, HeldOut(row_hashes(data.x), centre, claimed)
 

@@ -15,7 +15,7 @@ from stratagp.fitting.coverage import scaled_noise
 from stratagp.fitting.default.calibration import shaped_errors
 from stratagp.fitting.discover.cliffs import without_rows
 from stratagp.fitting.discover.design import Design
-from stratagp.fitting.policy import sparse_calibration
+from stratagp.fitting.policy import needs_refits, sparse_calibration
 from stratagp.fitting.settings import DeepSettings
 from stratagp.fitting.sparse.held_out import judging_folds, leave_one_out, refitted_predictions
 from stratagp.fitting.sparse.inducing import with_best_posterior
@@ -36,10 +36,8 @@ def fit_sparse(
     """
     design, rows, seed = table.design, table.design.rows, context.seed
     plan = start[0] if start else sparse_plan(settings, table, seed)
-    calibration = sparse_calibration(settings, bool(table.n_classes), rows.y.shape[1])
-    # Leaving out single rows in closed form does not work if hidden layers can memorise groups or times, nor with
-    # latent variables. Then the model is refitted for each fold.
-    must_refit = calibration != "none" and (design.held_out_unit != "rows" or settings.latent_dim)
+    calibration = sparse_calibration(settings, bool(table.n_classes), rows)
+    must_refit = calibration != "none" and needs_refits(settings, design)
     folds = judging_folds(design, seed) if must_refit else []
 
     model = start[1] if start else plan.layers.start(rows, context)

@@ -9,8 +9,8 @@ from stratagp.core.batch import Batch
 from stratagp.core.parameters import find_parts
 from stratagp.encoding.folds import Fold
 from stratagp.fitting.contracts import HeldOutPredictions
-from stratagp.fitting.discover.design import N_FOLDS, Design
-from stratagp.fitting.policy import SMALL_TABLE_ROWS
+from stratagp.fitting.discover.design import Design
+from stratagp.fitting.policy import SMALL_TABLE_ROWS, n_refits
 from stratagp.layers import LatentLayer
 from stratagp.likelihoods import Gaussian
 from stratagp.models import DeepGP, Predictor
@@ -63,8 +63,8 @@ def leave_one_out(model: DeepGP, data: Batch, seed: int = 0) -> HeldOutPredictio
 
 
 def judging_folds(design: Design, seed: int) -> list[Fold]:
-    """Return the folds for a model that must be refitted to get held-out predictions. Independent rows need one."""
-    return design.folds(1 if design.held_out_unit == "rows" else N_FOLDS, seed)
+    """Return the folds for a model that must be refitted to get held-out predictions."""
+    return design.folds(n_refits(design), seed)
 
 
 def refitted_predictions(models: Sequence[DeepGP], folds: list[Fold], design: Design, seed: int) -> HeldOutPredictions:

@@ -84,7 +84,7 @@ def _columns(settings: DeepSettings, table: Table, n_seen: int, seed: int) -> Co
     if not chooses_kernel(settings) or settings.latent_dim or not hidden_widths(settings, 2, 1):
         return None
     rows, classifies, cliff = table.design.rows, bool(table.n_classes), None
-    has_shape = sparse_calibration(settings, classifies, rows.y.shape[1]) == "shape"
+    has_shape = sparse_calibration(settings, classifies, rows) == "shape"
     if has_shape and n_seen == len(rows.x) and table.design.may_have_cliff:
         cliff = find_cliff(rows.subset(n_seen, seed))
     unit = None if cliff is None else CliffUnit.of(cliff)
