@@ -120,6 +120,15 @@ def test_a_pattern_keeps_its_rows_but_shields_no_typing_error(kind, generator):
     assert set_aside(x, y, groups=groups) == [typo]
 
 
+def test_a_mode_that_grows_likelier_with_the_prediction_is_kept_but_slipped_decimal_points_are_not(generator):
+    x = generator.normal(size=(600, 3))
+    wage = 100 + 15 * x.sum(axis=1) + 10 * generator.normal(size=600)
+    is_top_earner = generator.random(600) < 0.15 * (wage > 115)
+    assert is_top_earner.sum() > 15 and set_aside(x, np.where(is_top_earner, 300, wage)) == []
+    assert set_aside(x, np.where(is_top_earner, 10 * wage, wage)) == np.flatnonzero(is_top_earner).tolist()
+    assert set_aside(x, np.where(np.arange(600) < 20, 300, wage)) == list(range(20))
+
+
 def test_the_largest_claims_of_a_heavy_tail_are_seldom_set_aside(generator):
     tables = [(x := generator.normal(size=(100, 1)), 10 * x[:, 0] + 3 * generator.pareto(1.5, 100)) for _ in range(10)]
     assert sum(bool(set_aside(x, y)) for x, y in tables) <= 1

@@ -14,7 +14,7 @@ from stratagp.core.batch import Batch
 from stratagp.core.cluster import current_process_group
 from stratagp.encoding.dataset import Dataset
 from stratagp.encoding.targets import Numbers
-from stratagp.fitting.discover.patterns import Mask, in_a_pattern
+from stratagp.fitting.discover.patterns import Mask, in_a_pattern, is_upper_mode
 from stratagp.fitting.discover.pilot import PILOT_ROWS, Pilot
 from stratagp.gp import Posterior, Sites
 from stratagp.gp.deep.backend import Backend
@@ -33,10 +33,10 @@ def _pilot(x: Rows, y: Column, is_trusted: Mask) -> tuple[Posterior, Places]:
     return Pilot.fit(x[held], sites := Sites.of(y[held])).given(x[held], sites), held
 
 
-def _errors(x: Rows, y: Column, is_trusted: Mask) -> tuple[Column, Rows]:
+def _errors(x: Rows, y: Column, is_trusted: Mask) -> tuple[Column, Column, Rows]:
     """Predict each row from other, trusted rows.
 
-    Return its error as a multiple of the median error, and its inputs divided by the GP's lengthscales.
+    Return the prediction, its error as a multiple of the median error, and the inputs divided by the GP's lengthscales.
     """
     y = (y - y[is_trusted].mean()) / (y[is_trusted].std() or 1)
     gp, held = _pilot(x, y, is_trusted)
@@ -49,8 +49,9 @@ def _errors(x: Rows, y: Column, is_trusted: Mask) -> tuple[Column, Rows]:
     for block in row_blocks(len(large), PILOT_ROWS) if len(large) else ():
         variance[large[block]] = gp.marginals(x[large[block]])[1]
     errors[held], variance[held] = y[held] - left_mean, left_variance
+    mean[held] = left_mean
     errors /= np.sqrt(variance + gp.kernel.noise)
-    return errors / (np.median(np.abs(errors[is_trusted])) + 1e-12), gp.scaled(x).stationary
+    return mean, errors / (np.median(np.abs(errors[is_trusted])) + 1e-12), gp.scaled(x).stationary
 
 
 def _neighbours(places: Rows, rows: Places, among: Places, count: int) -> Places:
@@ -87,13 +88,14 @@ def _unexplained(x: Rows, context: Rows, y: Column, is_suspect: Mask, is_apart: 
     """
     if not is_suspect.any() or is_suspect.mean() > _MOST_SHARE:
         return np.zeros(len(y), bool)
-    errors, places = _errors(x, y, ~is_suspect)
+    predicted, errors, places = _errors(x, y, ~is_suspect)
     is_large = np.abs(errors) > _LARGE_ERROR
     is_found = is_suspect & is_large & (is_apart | _beyond_a_gap(np.abs(errors), int(_MOST_SHARE * len(y))))
-    for signed in (errors, -errors):
-        if (is_own := is_found & (signed > 0)).any():
-            is_odd = signed > max(_LARGE_ERROR, 0.5 * signed[is_own].min())
-            is_found &= ~(is_own & in_a_pattern(np.c_[x, context], is_odd))
+    for sign in (1, -1):
+        if (is_own := is_found & (sign * errors > 0)).any():
+            is_odd = sign * errors > max(_LARGE_ERROR, 0.5 * np.abs(errors[is_own]).min())
+            is_explained = is_upper_mode(y, sign * predicted, is_odd) or in_a_pattern(np.c_[x, context], is_odd)
+            is_found &= ~(is_own & is_explained)
     if not len(found := np.flatnonzero(is_found)):
         return is_found
     # Near a true peak, the neighbours err in the same direction. If many do, no row is taken for an outlier.
@@ -133,7 +135,7 @@ def _far_from_neighbours(x: Rows, context: Rows, y: Column) -> Mask:
 
     A row beside a jump has a large error too, but is kept because some of its neighbours have similar targets.
     """
-    errors, places = _errors(x, y, np.ones(len(y), bool))
+    _, errors, places = _errors(x, y, np.ones(len(y), bool))
     is_suspect = np.abs(errors) > _SUSPECT_ERROR
     if len(suspects := np.flatnonzero(is_suspect)) and is_suspect.mean() <= _MOST_SHARE:
         # Suspects are compared only with unsuspected rows, so that two adjacent outliers cannot hide each other.

@@ -1,8 +1,8 @@
-"""Telling whether a few odd rows follow a pattern: a short rule on the inputs that picks them out from the rest."""
+"""Telling whether a few odd rows follow a pattern in the inputs, which mistakes would not do."""
 
 import numpy as np
 from jaxtyping import Bool
-from scipy.special import betaln
+from scipy.special import betaln, ndtr
 
 from stratagp.common.shapes import Column, Rows
 
@@ -65,3 +65,15 @@ def in_a_pattern(x: Rows, is_odd: Mask) -> Mask:
     while is_odd[is_left].sum() > 1 and (picked := _best_rule(x[is_left], is_odd[is_left])).any():
         is_left[is_left] = ~picked
     return ~is_left
+
+
+def is_upper_mode(y: Column, predicted: Column, is_odd: Mask) -> bool:
+    """Return whether targets far above their predictions form a mode that grows likelier as the prediction rises.
+
+    Top earners among graduates are such a mode. A slipped decimal point is also easier to notice in a large target,
+    but it spreads the odd values far more widely than the others.
+    """
+    ranks = (np.argsort(np.argsort(predicted)) + 0.5) / len(y)
+    # This is Wilcoxon's rank-sum test, in its normal approximation.
+    chance = ndtr((0.5 - ranks[is_odd].mean()) * np.sqrt(12 * is_odd.sum()))
+    return bool(chance < _SIGNIFICANCE and y[is_odd].std() <= 2 * y[~is_odd].std())
