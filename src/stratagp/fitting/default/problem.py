@@ -61,6 +61,8 @@ def _scatter_of_repeats(design: Design, output: int) -> Float[np.ndarray, "rows 
     """Return, for each merged row, its repeats' summed squared deviations from it, and their degrees of freedom."""
     measured, (rows, places, _) = design.measurements, design.merged
     squares = np.bincount(places, measured.observed[:, output] * (measured.y - rows.y[places])[:, output] ** 2)
+    # The noise that is learnt is that of a merged row of weight 1, which stands for several measurements.
+    squares *= np.median(rows.weight / np.bincount(places))
     # Exact copies say nothing about the noise.
     return np.c_[squares, (squares > 1e-20) * (np.bincount(places, measured.observed[:, output]) - 1)]
 

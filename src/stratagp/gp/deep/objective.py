@@ -93,11 +93,12 @@ def _number_scores(errors: Matrix, variances: PerRow, shares: PerRow) -> tuple[P
 def _repeats_loss(repeats: Float[Array, "members rows 2"], noise: PerRow) -> tuple[PerMember, PerRow]:
     """Return the loss of the scatter among repeats, and its gradient by the noise.
 
-    Repeats may share a part of their noise. So the scatter teaches only how the noise changes, and not its size.
+    Repeats may share a part of their noise. So their scatter is a share of the noise, which is at most all of it.
     """
     scaled, freedom = repeats[..., :1] / noise, repeats[..., 1:]
-    size, half = (total(scaled) + 1e-20) / (total(freedom) + 1e-20), 0.5 / noise.shape[-2]
-    return half * total(freedom * xp.log(size * noise)), half * (freedom - scaled / size) / noise
+    share, half = xp.minimum((total(scaled) + 1e-20) / (total(freedom) + 1e-20), 1), 0.5 / noise.shape[-2]
+    loss = total(freedom * (xp.log(share * noise) - 1) + scaled / share)
+    return half * loss, half * (freedom - scaled / share) / noise
 
 
 def _log_loss(logits: Matrix, indicators: Matrix, shares: PerRow) -> tuple[PerMember, Matrix]:
