@@ -12,13 +12,14 @@ from stratagp.gp.deep.algebra import whiteners
 from stratagp.gp.deep.backend import Backend
 from stratagp.gp.deep.clock import Clock, Seasons
 from stratagp.gp.deep.columns import Columns
+from stratagp.gp.deep.compression import compressed
 from stratagp.gp.deep.conditioning import Experts
 from stratagp.gp.deep.division import cell_centres
 from stratagp.gp.deep.kernel import covariance, prior_variance, random_features
 from stratagp.gp.deep.layers import propagate
 from stratagp.gp.deep.objective import Mix, Targets, block_loss, noise_variance
 from stratagp.gp.deep.prior import Architecture
-from stratagp.gp.deep.pruning import Ranking
+from stratagp.gp.deep.pruning import LeastSquares, Ranking
 from stratagp.gp.deep.serving import ReadyMembers
 from stratagp.gp.deep.training import loss_and_gradient, served_weights
 from stratagp.gp.deep.weights import Parameters, flattened
@@ -63,10 +64,15 @@ class Case:
         return new.mean + solved @ (self.targets.y - rows.mean), variance
 
     def experts(self, points, count=1):
-        return Experts.on(self.w, self.columns, points, cell_centres(self.w, self.columns(points), count, 0), Backend())
+        basis = self.columns(points)
+        return Experts.on(self.w, basis, cell_centres(self.w, basis, count, 0), Backend())
 
-    def predicted(self, experts, x, sums=()):
-        member = experts.conditioned(self.columns(self.x), self.targets, sums)
+    def member(self, points, count=1, sums=None, stored_on=None):
+        experts, stored_on = self.experts(points, count), points if stored_on is None else stored_on
+        solved = experts.solver(self.columns(self.x), self.targets, sums)
+        return compressed(experts, solved, stored_on, self.columns(stored_on))
+
+    def predicted(self, member, x):
         return map_leaves(lambda part: part[0], ReadyMembers.of([member], self.columns)(self.columns(x)))
 
     def loss(self, evidence_share, hidden_share=0.0):
@@ -139,7 +145,7 @@ def test_the_penalty_is_the_kl_divergence_from_the_prior():
 def test_an_expert_on_its_own_rows_is_the_exact_gp(has_groups):
     case = Case(has_groups=has_groups, is_plain=True)
     new = case.x[:8] + np.array([0.2, -0.1, 0, 0, 0, 0])
-    predicted, (mean, variance) = case.predicted(case.experts(case.x), new), case.exact(new)
+    predicted, (mean, variance) = case.predicted(case.member(case.x), new), case.exact(new)
     np.testing.assert_allclose(predicted.mean, mean, atol=1e-5)
     if not has_groups:  # With groups, the committee adds the variance of their mean offset.
         np.testing.assert_allclose(predicted.variance[:, 0], variance, rtol=2e-3)
@@ -147,19 +153,23 @@ def test_an_expert_on_its_own_rows_is_the_exact_gp(has_groups):
 
 def test_rows_in_parts_give_the_same_expert_as_all_at_once():
     case = Case(n_rows=60)
-    experts, basis = case.experts(case.x[:20] + np.eye(6)[0] / 10), case.columns(case.x)
-    sums = experts.summed((basis.take(part), case.targets.take(part)) for part in (slice(25), slice(25, None)))
-    for whole, in_parts in zip(case.predicted(experts, case.x), case.predicted(experts, case.x, sums), strict=True):
+    points, basis = case.x[:20] + np.eye(6)[0] / 10, case.columns(case.x)
+    parts = ((basis.take(part), case.targets.take(part)) for part in (slice(25), slice(25, None)))
+    members = case.member(points), case.member(points, sums=case.experts(points).summed(parts))
+    for whole, in_parts in zip(*(case.predicted(member, case.x) for member in members), strict=True):
         np.testing.assert_allclose(in_parts, whole, atol=1e-8)
 
 
-def test_local_experts_are_near_the_exact_gp_and_leave_no_jump_between_them():
+@pytest.mark.parametrize("moved_by", [0.0, 0.1])
+def test_local_experts_are_near_the_exact_gp_and_leave_no_jump_between_them(moved_by):
     case = Case(n_rows=600, is_plain=True)
     line = np.c_[np.linspace(-2, 2, 2001), np.tile(case.x[0, 1:], (2001, 1))]
-    experts = case.experts(case.x, count=8)
-    local, exact = case.predicted(experts, line), case.exact(line)[0]
+    points = np.tile(case.x, (2 if moved_by else 1, 1))
+    points[:, :2] += moved_by * case.generator.normal(size=(len(points), 2))
+    member = case.member(case.x, count=8, stored_on=points)
+    local, exact = case.predicted(member, line), case.exact(line)[0]
     mean = local.mean[:, 0]
-    assert len(experts.centres) == 8
+    assert len(member.centres) == 8 and np.isin(member.points[:, 0], points[:, 0]).all()
     # An expert sees fewer rows than the exact GP, and its own variance must allow for that.
     assert np.mean((local.mean - exact) ** 2 / local.variance) < 0.5
     assert np.abs(np.diff(mean)).max() < 1.5 * np.abs(np.diff(exact[:, 0])).max()
@@ -168,9 +178,7 @@ def test_local_experts_are_near_the_exact_gp_and_leave_no_jump_between_them():
 def test_few_rows_and_many_get_the_same_from_members_of_unequal_sizes():
     case = Case(n_rows=300, n_classes=3)
     basis = case.columns(case.x)
-    members = [
-        case.experts(case.x[:size], count).conditioned(basis, case.targets) for size, count in ((300, 6), (40, 4))
-    ]
+    members = [case.member(case.x[:size], count) for size, count in ((300, 6), (40, 4))]
     assert members[0].held.shape[1] != members[1].held.shape[1]
     together = ReadyMembers.of(members, case.columns)
     for place, member in enumerate(members):
@@ -184,7 +192,8 @@ def test_few_rows_and_many_get_the_same_from_members_of_unequal_sizes():
 def test_a_ranking_adds_the_point_that_least_squares_finds_best(seed, n_outputs):
     generator = np.random.default_rng(seed)
     design, root, coefficients = (generator.normal(size=shape) for shape in ((9, 7), (7, 7), (7, n_outputs)))
-    ranking, system = Ranking.of(design, root.T @ root, coefficients, 4), np.vstack([design, root])
+    loss = LeastSquares(design, design @ coefficients, root.T @ root, root.T @ root @ coefficients)
+    ranking, system = Ranking.of(loss, 4), np.vstack([design, root])
 
     def fit(points):
         return np.linalg.lstsq(system[:, points], system @ coefficients)[:2]
@@ -194,12 +203,12 @@ def test_a_ranking_adds_the_point_that_least_squares_finds_best(seed, n_outputs)
         assert last == min(set(range(7)) - set(before), key=lambda point: fit([*before, point])[1].sum())
         np.testing.assert_allclose(ranking.coefficients(count), fit(chosen)[0], atol=1e-9)
         errors = design[:, chosen] @ fit(chosen)[0] - design @ coefficients
-        assert ranking.errors[count - 1] == pytest.approx(np.sum(errors**2))
+        assert ranking.errors()[count - 1] == pytest.approx(np.sum(errors**2))
 
 
 def test_a_ranking_of_repeated_points_stays_exact():
     design, coefficients = np.tile(np.random.default_rng(0).normal(size=(8, 3)), 2), np.ones((6, 1))
-    ranking = Ranking.of(design, np.zeros((6, 6)), coefficients, 5)
+    ranking = Ranking.of(LeastSquares(design, design @ coefficients, np.zeros((6, 6)), np.zeros((6, 1))), 5)
     np.testing.assert_allclose(design[:, ranking.order] @ ranking.coefficients(5), design @ coefficients)
 
 

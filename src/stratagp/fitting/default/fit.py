@@ -8,6 +8,7 @@ from stratagp.core.runtime import one_blas_thread
 from stratagp.encoding.folds import Fold
 from stratagp.fitting.contracts import Context, HeldOutPredictions, Trained
 from stratagp.fitting.default.calibration import calibrated
+from stratagp.fitting.default.gain import best_gain, with_gain
 from stratagp.fitting.default.members import Conditioner, cross_fit
 from stratagp.fitting.default.plan import LARGE_TABLE_ROWS, Plan
 from stratagp.fitting.default.problem import Problem
@@ -82,6 +83,7 @@ def _committee(
 ) -> tuple[Committee, Draws]:
     """Return one target's members, conditioned on its rows or on a stream, and the folds' held-out predictions."""
     members, held_out = cross_fit(problem, trained, folds, design, plan, most_rows, seed)
+    gain, held_out = best_gain(problem, members, folds, held_out) if problem.n_classes else (1.0, held_out)
     if plan.likelihood == "student_t":
         problem = with_student_weights(problem, members[0], folds, held_out)
     keeps_some = plan.keep_rows and len(problem.rows) > plan.most_points
@@ -95,6 +97,7 @@ def _committee(
     if stream or not (is_large and len(trained) == len(folds)):
         conditioner = Conditioner.of(problem, problem.rows[:most_rows], plan, design.categories, stream)
         members = conditioner.side_by_side(trained[-plan.n_members :], seed)
+    members = tuple(with_gain(member, gain) for member in members)
     error = 1.0 if problem.n_classes else float(np.median(held_out.variance + held_out.noise))
     problem, cliff = problem.without_idle_extrapolation(members, error), problem.cliff
     if cliff and (keeps_some or not plan.keep_rows):

@@ -18,6 +18,7 @@ from stratagp.fitting.default.problem import Indices, Problem, basis_of, targets
 from stratagp.fitting.discover.design import Design
 from stratagp.gp.deep.backend import Backend
 from stratagp.gp.deep.columns import Basis
+from stratagp.gp.deep.compression import compressed
 from stratagp.gp.deep.conditioning import Experts, Totals
 from stratagp.gp.deep.division import cell_centres
 from stratagp.gp.deep.member import Member
@@ -72,7 +73,7 @@ class Conditioner:
         return cls(problem, rows, plan, pseudo_inputs, stream)
 
     def _points(self, seed: int) -> Rows:
-        """Return one member's inducing points. If there is a cliff, each point's side of it is drawn at random."""
+        """Return the points on which one member is stored. If there is a cliff, each point's side of it is drawn at random."""
         if self.pseudo_inputs is None:
             return self.problem.x[self.rows[: self.plan.most_points]]
         points = self.pseudo_inputs.draw(self.plan.n_points(len(self.rows)), BETWEEN, seed)
@@ -123,10 +124,13 @@ class Conditioner:
         n_experts = self.plan.n_experts(min(len(self.rows), len(points)))
         centres = cell_centres(w, problem.columns(points[: 64 * n_experts]), n_experts, seed)
         # On different hardware, the processes' cells could differ, and their sums would not fit together.
-        w, points, centres = _of_all_processes((w, points, centres), processes)[0]
-        experts = Experts.on(w, problem.columns, points, centres, Backend(self.plan.uses_jax))
+        # A lone expert keeps its inducing points, so they must not be rows. Others are moved onto `points` afterwards.
+        inducing = points if len(centres) == 1 else problem.x[self.rows[: self.plan.most_points]]
+        w, points, inducing, centres = _of_all_processes((w, points, inducing, centres), processes)[0]
+        experts = Experts.on(w, problem.columns(inducing), centres, Backend(self.plan.uses_jax))
         sums = self._sums_of_stream(experts, self.stream) if self.stream else None
-        return experts.conditioned(problem.basis.take(self.rows), problem.targets.take(self.rows), sums)
+        solved = experts.solver(problem.basis.take(self.rows), problem.targets.take(self.rows), sums)
+        return compressed(experts, solved, points, problem.columns(points))
 
     def members(self, parameters: Parameters, seed: int) -> Members:
         """Return the members of one training run: two at opposite draws of its weights, or one at their mean.

@@ -93,19 +93,20 @@ class Assignment(NamedTuple):
     margins: Float[np.ndarray, "experts size"]  # of those rows. See `gate`
 
 
-def assign(w: Weights, basis: Basis, centres: Centres, each: Callable = map) -> Assignment:
+def assign(w: Weights, basis: Basis, centres: Centres, each: Callable = map, most: float = np.inf) -> Assignment:
     """Give each expert the same number of rows, which must be in a random order. `each` maps over chunks of them.
 
     An expert takes the rows that lie least far outside its cell. Taking those nearest to its centre is clearly worse,
-    since the cell's own outer rows are then missing.
+    since the cell's own outer rows are then missing. Each expert gets no more than about `most` rows.
     """
     n_rows = len(basis.scores)
+    overlap = min(_OVERLAP, most * len(centres) / n_rows)
     if len(centres) == 1:
         return Assignment(np.arange(n_rows)[None], np.zeros((1, n_rows)))
 
     def of_chunk(chunk: slice) -> Assignment:
         distances = squared_distances(centres.astype("float32"), places_of(w, basis.take(chunk)))
-        nearest, size = distances.min(axis=0), int(np.ceil(_OVERLAP * distances.shape[1] / len(centres)))
+        nearest, size = distances.min(axis=0), int(np.ceil(overlap * distances.shape[1] / len(centres)))
         # One expert at a time, since the order of all rows for all experts would take three times the distances' room.
         rows = np.array([np.sort(np.argpartition(own - nearest / 1.2, size - 1)[:size]) for own in distances])
         return Assignment(chunk.start + rows, np.take_along_axis(distances, rows, axis=1) - nearest[rows])

@@ -1,7 +1,7 @@
 """The algebra of one local expert, or of a batch of them: a sparse GP (Titsias 2009) on a few hundred points.
 
-The points are pseudo-inputs, so that the model holds no training row. Where they are the rows themselves, the expert
-is the exact GP. Rows enter only through sums, so an expert can learn from any number of them, in any number of parts.
+Where the points are the rows themselves, the expert is the exact GP. Rows enter only through sums, so an expert can
+learn from any number of them, in any number of parts.
 """
 
 from typing import NamedTuple, Self
@@ -32,24 +32,19 @@ def first(features: Features, count: int) -> Features:
 
 def whitener(w: Weights, points: Features, noise: PerRow | float = 0.0) -> Square:
     """Return the inverse Cholesky factor of the points' covariance, with noise added."""
-    return whiteners(_noisy_covariance(w, points, noise))
-
-
-def _noisy_covariance(w: Weights, points: Features, noise: PerRow | float) -> Square:
-    return add_to_diagonals(covariance(w, points, points)[0], noise + _JITTER * prior_variance(w, points))
+    return whiteners(add_to_diagonals(covariance(w, points, points)[0], noise + _JITTER * prior_variance(w, points)))
 
 
 class Points(NamedTuple):
-    """An expert's inducing points, with their covariance and its inverse Cholesky factor."""
+    """An expert's inducing points, with the inverse Cholesky factor of their covariance."""
 
     features: Features
-    covariance: Square
     whitener: Square
 
     @classmethod
     def of(cls, w: Weights, basis: Basis) -> Self:
         features = propagate(w, basis)[0]
-        return cls(features, among := _noisy_covariance(w, features, 0.0), whiteners(among))
+        return cls(features, whitener(w, features))
 
 
 class Statistics(NamedTuple):

@@ -1,7 +1,6 @@
-"""Choosing the few points of an expert that reproduce its mean inside its own cell. See docs/mathematics.md.
+"""Forward selection of the few points on which an expert is stored. See docs/mathematics.md.
 
-An expert needs many points to learn from its rows, and most of them lie around the cell. A prediction costs in
-proportion to the points that are kept.
+A prediction costs in proportion to the points that are kept.
 """
 
 from collections.abc import Sequence
@@ -19,47 +18,51 @@ SIZES = np.arange(32, 193, 16)
 _MOST_ERROR = 1.5
 
 
+class LeastSquares(NamedTuple):
+    """The loss |design c - target|² + cᵀ penalty c - 2 cᵀ shift, of the coefficients c of the candidate points."""
+
+    design: Float[np.ndarray, "probes points"]
+    target: Float[np.ndarray, "probes outputs"]
+    penalty: Float[np.ndarray, "points points"]
+    shift: Coefficients
+
+
 class Ranking(NamedTuple):
     """Points in the order of forward selection, with the least-squares fit on any number of the first."""
 
+    loss: LeastSquares
     order: Int[np.ndarray, " ranked"]
     factor: Float[np.ndarray, "ranked ranked"]  # the upper Cholesky factor of their normal equations
-    projections: Float[np.ndarray, "ranked outputs"]  # of the expert's mean, on the orthonormalised points
-    errors: Float[np.ndarray, " ranked"]  # that each number of points leaves
+    projections: Float[np.ndarray, "ranked outputs"]  # of the target, on the orthonormalised points
 
     @classmethod
-    def of(
-        cls,
-        design: Float[np.ndarray, "probes points"],
-        penalty: Float[np.ndarray, "points points"],
-        coefficients: Coefficients,
-        count: int,
-    ) -> Self:
-        """Add `count` points one at a time, each the one that lowers |design e|² + eᵀ penalty e most.
+    def of(cls, loss: LeastSquares, count: int) -> Self:
+        """Add `count` points one at a time, each the one that lowers the loss most.
 
-        Here e is the change in the coefficients. This is a pivoted Cholesky factorisation of the normal equations,
-        which works out only the columns that it chooses.
+        This is a pivoted Cholesky factorisation of the normal equations.
         """
-        target = design @ coefficients
-        pulls = (design.T @ target + penalty @ coefficients).T
-        lengths = np.einsum("ij,ij->j", design, design) + penalty.diagonal()
-        factor, projections = np.zeros((count, len(penalty))), np.zeros((count, len(pulls)))
+        normal, pulls = loss.design.T @ loss.design + loss.penalty, loss.target.T @ loss.design + loss.shift.T
+        lengths = normal.diagonal().copy()
+        factor, projections = np.zeros((count, len(normal))), np.zeros((count, len(pulls)))
         order, least = np.zeros(count, int), 1e-13 * lengths.max()
         for step in range(count):
-            gains = np.where(lengths > least, np.sum(pulls**2, axis=0) / np.maximum(lengths, least), -1.0)
-            order[step] = best = gains.argmax()
-            if not gains[best] >= 0:  # Every other point is a combination of the chosen ones, up to rounding.
-                break
-            column = design[:, best] @ design + penalty[best] - factor[:step, best] @ factor[:step]
-            factor[step], projections[step] = column / lengths[best] ** 0.5, pulls[:, best] / lengths[best] ** 0.5
-            pulls -= projections[step, :, None] * factor[step]
-            lengths -= factor[step] ** 2
+            # A point that is a combination of the chosen ones, up to rounding, can gain nothing.
+            lengths[lengths <= least] = np.inf
+            order[step] = best = (np.vecdot(pulls, pulls, axis=0) / lengths).argmax()
+            size = lengths[best] ** 0.5
+            factor[step] = column = (normal[best] - factor[:step, best] @ factor[:step]) / size
+            projections[step] = pulls[:, best] / size
+            pulls -= projections[step, :, None] * column
+            lengths -= column * column
             lengths[best] = 0
         upper = np.triu(factor[:, order])
-        upper += np.diag(upper.diagonal() == 0)
-        basis = solve_triangular(upper, design[:, order].T, trans="T", check_finite=False)
-        fits = np.cumsum(basis[..., None] * projections[:, None], axis=0)
-        return cls(order, upper, projections, np.sum((fits - target) ** 2, axis=(1, 2)))
+        return cls(loss, order, upper + np.diag(upper.diagonal() == 0), projections)
+
+    def errors(self) -> Float[np.ndarray, " ranked"]:
+        """Return the squared error |design c - target|² that each number of points leaves."""
+        basis = solve_triangular(self.factor, self.loss.design[:, self.order].T, trans="T", check_finite=False)
+        fits = np.cumsum(basis[..., None] * self.projections[:, None], axis=0)
+        return np.sum((fits - self.loss.target) ** 2, axis=(1, 2))
 
     def coefficients(self, count: int) -> Coefficients:
         """Return the coefficients of the first `count` points."""
@@ -68,5 +71,5 @@ class Ranking(NamedTuple):
 
 def sufficient_size(rankings: Sequence[Ranking]) -> int:
     """Return the fewest points with which these experts' mean error is tolerable, or else all that are ranked."""
-    errors = np.mean([ranking.errors for ranking in rankings], axis=0)
+    errors = np.mean([ranking.errors() for ranking in rankings], axis=0)
     return next((int(size) for size in SIZES[len(errors) >= SIZES] if errors[size - 1] <= _MOST_ERROR), len(errors))
