@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -83,10 +83,10 @@ class PseudoInputs:
     grid: list[Rows]
     neighbours: Int[np.ndarray, "rows near"]
     is_label: Bool[np.ndarray, "rows width"]
-    steps: dict[Kind, float]
     spacing: float  # the median distance from a row to the nearest other
     slots: Bool[np.ndarray, " width"]  # the features that hold the words of texts. In `rows` they are rounded to zero
     words: Float[np.ndarray, "some slots"]
+    _steps: dict[Kind, float] = field(default_factory=dict)  # each is found when its kind is first drawn
 
     @classmethod
     def of(cls, x: Rows, categories: Sequence[range] = (), seed: int = 0, coded: Sequence[list[int]] = ()) -> Self:
@@ -111,8 +111,7 @@ class PseudoInputs:
         among = np.sort(squared_distances(rows[:_N_TRIED], rows), axis=1)[:, min(1, len(rows) - 1)]
         spacing = max(float(np.quantile(among, 0.5 + _DOUBT)) ** 0.5, 1e-3)
         hashes, slots = by_blocks(lambda block: row_hashes(block.round(6)), x), word_slots(x)
-        made = cls(rows, hashes, columns, *parts, {}, spacing, slots, x[np.ix_(order, slots)])
-        return made if made.grid else replace(made, steps={kind: made._step(kind) for kind in (BETWEEN, LIKE_NEW)})
+        return cls(rows, hashes, columns, *parts, spacing, slots, x[np.ix_(order, slots)])
 
     def _step(self, kind: Kind) -> float:
         """Return the shortest step size that takes the points `kind.distance` from the rows, by bisection."""
@@ -171,7 +170,9 @@ class PseudoInputs:
         return points
 
     def _between_rows(self, count: int, kind: Kind, generator: np.random.Generator) -> Rows:
-        points, step = self.rows[:0], self.steps[kind]
+        if kind not in self._steps:
+            self._steps[kind] = self._step(kind)
+        points, step = self.rows[:0], self._steps[kind]
         starts = np.resize(generator.permutation(len(self.rows)), 4 * count + _N_TRIED)
         for block in row_blocks(len(starts), max(min(count, 8192, _BLOCK_CELLS // len(self.columns)), _N_TRIED)):
             points = np.vstack([points, self._children(starts[block], kind.lean, step, generator)])
