@@ -79,11 +79,13 @@ def plan_for(
     most_points = min(2**15 if is_streamed else 2**16, max(2**23 // width, 2048))
     if settings.keep_rows and settings.memory:
         most_points = min(most_points, settings.memory)
+    # A small classification overfits if each block holds most of its rows.
+    block_rows = effort.block_rows // (2 if classifies and n_rows <= SMALL_TABLE_ROWS else 1)
     wants_gpu = settings.device == "gpu" or (settings.device == "auto" and n_rows >= HUGE_TABLE_ROWS)
     return Plan(
         n_members=effort.n_members // (2 if n_rows >= HUGE_TABLE_ROWS else 1),
         n_steps=settings.max_steps or round(effort.n_steps * more_steps),
-        block_rows=min(settings.batch_size or effort.block_rows, 1024),  # A step's cost is cubic in its rows.
+        block_rows=min(settings.batch_size or block_rows, 1024),  # A step's cost is cubic in its rows.
         learning_rate=rate,
         hidden_widths=tuple(hidden_widths(settings, 2, 8)),
         ard=settings.ard,

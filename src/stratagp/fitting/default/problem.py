@@ -35,6 +35,7 @@ Indices = Int[np.ndarray, " some"]
 _EVIDENCE_SHARE = 0.15
 _MOST_SEARCHED_ROWS = 200_000
 _EFFECT_FOLDS = 8
+_FEWEST_ROWS_ALONE = 200  # from which a regression's hidden layer can learn the function without the last layer
 
 
 def basis_of(columns: Columns, x: Rows, dtype: str) -> Basis:
@@ -162,7 +163,8 @@ class Problem:
             return 0.0, 0.0
         # A regression that trains on the evidence alone, as with groups or time, gets no share. That score treats
         # the rows as independent, so it would reward overfitting each group or period.
-        return 0.0, 0.5 if self.n_classes else 0.3 * (self.evidence_share < 1)
+        learns_alone = self.evidence_share < 1 and len(self.rows) >= _FEWEST_ROWS_ALONE
+        return 0.0, 0.5 if self.n_classes else 0.3 * learns_alone
 
     def start(self, rows: Indices, generator: np.random.Generator) -> State:
         """Return the first state of a member that trains on these rows."""
