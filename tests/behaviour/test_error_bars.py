@@ -240,7 +240,7 @@ def test_the_verdict_on_training_rows_is_cross_validated(base_model):
         ({"bounds": (0, 1)}, {}, r"Row \d+ .* outside its bounds of 0 to 1"),
         ({"bounds": (5, -5)}, {}, "lower bound must lie below"),
         ({"bounds": 3}, {}, r"must be \(low, high\)"),
-        ({}, {"groups": [1, 2] * 150}, "needs 3 different ones, not 2"),
+        ({}, {"groups": [1, 2] * 150}, "needs at least 3 different ones, not 2"),
         ({}, {"groups": [1, 2, 3]}, "one value for each of the 300 rows"),
         ({}, {"time": [None, *range(299)]}, "Row 1 .* has no time"),
     ],

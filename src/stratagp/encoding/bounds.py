@@ -26,7 +26,8 @@ class Bounds(NamedTuple):
     high: PerOutput
     # False if inferred from the data, so that a value beyond it is still possible.
     is_given: Bool[np.ndarray, " outputs"]
-    is_piled: Bool[np.ndarray, " outputs"]  # whether a value on a bound is treated as censored there
+    # Whether so many values lie on a bound that they are treated as censored there.
+    is_piled: Bool[np.ndarray, " outputs"]
 
     @classmethod
     def fit(cls, data: Dataset, given: Any) -> "Bounds | None":

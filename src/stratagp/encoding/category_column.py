@@ -33,7 +33,8 @@ class CategoryColumn(ColumnEncoder):
     n_empty: RowCount = 0
     features: tuple[int, ...] = ()
     kind: Literal["category"] = "category"
-    fewest_coded_rows: RowCount = 1  # if there are many levels, those with fewer rows get no direction of their own
+    # With many levels, each is encoded as a fixed vector. Levels with fewer rows than this do not get their own.
+    fewest_coded_rows: RowCount = 1
     is_numbered: bool = False  # whether the last feature is the level's index, by which a model can look it up
 
     def __post_init__(self) -> None:
@@ -89,7 +90,7 @@ class CategoryColumn(ColumnEncoder):
 
     @property
     def rows_by_spelling(self) -> dict[str, int]:
-        """The row of `points` for each accepted spelling. The empty cell gets -1 if training had none."""
+        """Maps each accepted spelling to its row of `points`. An empty cell maps to -1 if training had none."""
         truths = [case(truth) for truth in ("true", "false") for case in (str.lower, str.title, str.upper)]
         labels = (*self._rows, *self._respelt, "", *truths)
         return {label: row for label in labels if (row := self._row_of(label)) >= 0 or not label}

@@ -11,7 +11,7 @@ MISSING = (
 )
 # Among words these can be real answers, so they mean "empty" only among numbers or dates.
 MISSING_AMONG_NUMBERS = ("none", "nil", "missing")
-FAILED = "failed"  # in place of a result: the run gave none
+FAILED = "failed"  # written in place of a result, to say that the run gave none
 TRUTHS = dict.fromkeys(("yes", "y", "true", "pass", "passed", "ok", "1", "1.0"), True)
 TRUTHS |= dict.fromkeys(("no", "n", "false", "fail", FAILED, "0", "0.0"), False)
 LIMIT = r"^(?:[<>]=?|[≤≥]) ?"  # the sign before a detection limit

@@ -23,7 +23,8 @@ def is_more_common(count: int, n_rows: int, training_count: int, n_training_rows
     """Return whether something is over twice as frequent in new rows as in training, and significantly so."""
     from scipy.special import bdtrc  # `stratagp --help` should not wait for SciPy.
 
-    # With equal rates, each case would fall among the new rows with their share of all rows.
+    # This is a binomial test. If the rates were equal, the chance that a case falls among the new rows would be their
+    # share of all rows.
     chance = bdtrc(count - 1, count + training_count, n_rows / (n_rows + n_training_rows))
     return bool(chance < 1e-4 and count * n_training_rows > 2 * training_count * n_rows)
 

@@ -128,7 +128,7 @@ class Dataset:
 
     @property
     def counts(self) -> Bool[np.ndarray, " rows"]:
-        """A mask of the rows that are used or that failed. Nothing from other rows may reach a model or its files."""
+        """A mask of the rows that count: those used in training, and failed runs. No other row may affect the model."""
         return (self.has_target | self.has_failed) & (self.weight > 0)
 
     @property
@@ -137,13 +137,14 @@ class Dataset:
         return max(self.stream.n_rows - (len(self) - self.n_earlier), 0) if self.stream else 0
 
     def on_counted_inputs(self, function: Callable[[Any], Result], image_shape: tuple[int, ...] = ()) -> Result:
-        """Call the function on the inputs of the rows in the mask `counts`."""
+        """Call the function on the inputs of only those rows that are used in training or are failed runs."""
         if (counts := self.counts).all():
             return function(self.inputs)
         try:
             return function(view_inputs(self.inputs, image_shape).take(np.flatnonzero(counts)))
         except InputError:
-            function(self.inputs)  # Raises the same error, with rows counted from the top of the table.
+            # Call it again on all rows, to raise the same error with the row's number in the whole table.
+            function(self.inputs)
             raise
 
     def encoded(self, encoder: InputEncoder) -> Rows:
@@ -198,5 +199,5 @@ class Dataset:
         for kind, labels in {"groups": self.groups, "times": self.times}.items():
             if labels is not None and (count := len(set(labels[used]))) < _FEWEST_GROUPS:
                 raise InputError(
-                    f"Leaving rows out by their {kind} needs {_FEWEST_GROUPS} different ones, not {count}."
+                    f"Holding out rows by their {kind} needs at least {_FEWEST_GROUPS} different ones, not {count}."
                 )

@@ -33,11 +33,12 @@ class DateColumn(ColumnEncoder):
     centre: float
     scale: Annotated[float, Gt(0)]
     cycles: tuple[Cycle, ...]
-    zoned: bool | None = None  # None in a model of format 1, which did not record it
+    # Whether the training times had a time zone. None in a model of format 1, which did not record it.
+    zoned: bool | None = None
     n_empty: RowCount = 0
     features: tuple[int, ...] = ()
     kind: Literal["date"] = "date"
-    # What the calendar explains of the target. See `fitting.discover.special_days`.
+    # The calendar days on which the target differs, as found by `fitting.discover.special_days`.
     special_days: tuple[CalendarDays, ...] = ()
     has_place_in_month: bool = False
 

@@ -24,7 +24,7 @@ class Fold(NamedTuple):
 
 
 def group_folds(groups: Int[np.ndarray, " rows"], n_folds: int, seed: int) -> Iterator[Fold]:
-    """Deal whole groups out to the folds at random, from the largest down. With few groups, each is a fold."""
+    """Yield folds of whole groups, dealt out from the largest to the smallest. With few groups, each is a fold."""
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     folds = np.argsort(np.lexsort((np.random.default_rng(seed).random(len(sizes)), -sizes))) % n_folds
     for fold in range(min(n_folds, len(sizes))):
@@ -32,7 +32,7 @@ def group_folds(groups: Int[np.ndarray, " rows"], n_folds: int, seed: int) -> It
 
 
 def steps_in_time(x: Float[np.ndarray, "rows width"], times: Float[np.ndarray, " rows"]) -> Int[np.ndarray, " width"]:
-    """Return how often each feature rises as the time goes on, or 0 if it ever falls."""
+    """Return, for each feature, how many times it increases as time goes on, or 0 if it ever decreases."""
     steps = np.diff(x[np.argsort(times)], axis=0)
     return np.count_nonzero(steps, axis=0) * np.all(steps >= 0, axis=0)
 
@@ -40,9 +40,10 @@ def steps_in_time(x: Float[np.ndarray, "rows width"], times: Float[np.ndarray, "
 def time_folds(
     times: Float[np.ndarray, " rows"], groups: Int[np.ndarray, " rows"] | None, n_folds: int
 ) -> Iterator[Fold]:
-    """Test each later stretch of time on all rows before it. A group stays whole, at the time of its first row.
+    """Yield folds that each test a later stretch of time, and train on the rows before it.
 
-    If the groups run side by side, each stretch is tested in some of them, from the earlier rows of the others.
+    A group is kept whole, and dated by its first row. If the groups all start at about the same time, each fold instead
+    tests the later rows of some groups, and trains on the earlier rows of the other groups.
     """
     if groups is not None:
         starts = np.full(groups.max() + 1, np.inf)
@@ -53,7 +54,7 @@ def time_folds(
             return
         times = starts[groups]
     if len(distinct := np.unique(times)) < 2:
-        raise InputError("All rows have the same time, so none is later.")
+        raise InputError("All rows have the same time, so no later rows can be held out.")
     cuts = np.quantile(times, np.linspace(_FIRST_TRAINING_SHARE, 1, n_folds + 1)[:-1], method="higher")
     for start, stop in pairwise([*np.unique(np.maximum(cuts, distinct[1])), np.inf]):
         yield Fold(times < start, (times >= start) & (times < stop))

@@ -151,7 +151,7 @@ class InputEncoder(Stored):
             if not (usual[name] and self.n_rows) or is_more_common(count, len(encoded), usual[name], self.n_rows)
         }:
             rule = (
-                "A column that had none is averaged over its values in similar rows, which widens the interval."
+                "Where training had none, a cell is filled from several similar rows, which widens the interval."
                 if keep_gaps and has_gaps
                 else "Each takes its column's training mean, and is marked as empty if that column had any in training."
             )

@@ -48,8 +48,9 @@ def learn_column(
 ) -> Column:
     """Return the encoder for one column, without its place in the encoded matrix.
 
-    Format 1 has no outliers, and one point for all rare levels. In format 2, outliers count as empty. Before format 4,
-    or without `finds_text`, free text is a category or is left out.
+    An older `row_format` selects older rules, for resuming a checkpoint. Format 1 finds no outlying values, and gives
+    all rare levels one vector. Format 2 treats outlying values as empty. Before format 4, or without `finds_text`, free
+    text is a category or is left out.
     """
     column = _learn_column(series, name, named, row_format, finds_text and row_format >= 4)
     if not (isinstance(column, LeftOut) and column.reason == CONSTANT):
@@ -125,7 +126,7 @@ def learn_pixels(inputs: Inputs, image_shape: tuple[int, ...]) -> list[NumberCol
 
 
 def _is_free_text(labels: pl.Series, name: str) -> bool:
-    """Return whether a column has enough texts of several words to learn from, and new texts will be common."""
+    """Return whether a column is free text: it has enough texts of several words, and is too varied for a category."""
     if labels.n_unique() < _FEWEST_TEXTS or usual_length(labels) < 3:
         return False
     is_often_new = labels.is_unique().sum() >= len(labels) / 10

@@ -16,7 +16,8 @@ from stratagp.encoding.values import number_values
 FARTHEST = 1e12
 # An outlier's gap to the other values is over this many times their range. Even a long tail has no such gap.
 _OUTLYING_GAP = 20
-_FAR_FEATURE = 3.0  # the value of the second feature at the farthest outlier
+# An extra feature measures how far an outlier lies beyond the usual range. This is its value at the farthest one.
+_FAR_FEATURE = 3.0
 _MOST_OUTLIERS, _FEWEST_USUAL_VALUES, _MOST_OUTLYING_SHARE = 3, 10, 0.25
 
 

@@ -16,7 +16,7 @@ _NUMBERS: tuple[type[Any], ...] = (float, int, np.int64)
 
 
 def encoded_cells(columns: Sequence[Any], cells: Rows, places: Mapping[str, int], given: Mapping[str, Rows]) -> Rows:
-    """Encode rows as `InputEncoder.transform` does, by array operations alone, so that they can be recorded.
+    """Encode rows as `InputEncoder.transform` does, but by array operations alone, so that an export can record them.
 
     Args:
         columns: those that the model uses.

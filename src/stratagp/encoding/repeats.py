@@ -11,10 +11,10 @@ Sets = Int[np.ndarray, " rows"]
 MOST_REPEATS = 12
 _LEAST_SHARE = 0.01
 _FEWEST_SEARCHED_ROWS, _MOST_SEARCHED_ROWS = 20, 10_000
-# Rows are near repeats if the next nearest row is this many times as far, and this share of all rows has such a gap. In
-# one dimension, a third of the rows have one by chance.
+# Rows are near repeats if the next nearest row is the first number times as far away as they are from each other. The
+# second number is the share of all rows that must have such a gap, since in one dimension a third have one by chance.
 _GAP, _LEAST_SHARE_WITH_GAP = 3.0, 0.6
-# An equal target is evidence too, so a smaller gap and fewer rows will do.
+# If the rows' targets are equal too, a smaller gap and a smaller share of the rows are enough.
 _GAP_WITH_EQUAL_TARGETS, _LEAST_SHARE_WITH_EQUAL_TARGETS = 1.5, 0.2
 _LEAST_AGREEMENT = 0.7
 # Near repeats are not merged if, among them, an input's effect has this z-score and the input changes by this many
@@ -72,9 +72,9 @@ def agreement(x: Rows, y: Cells, sets: Sets) -> float:
 
 
 def _linked(neighbours: Int[np.ndarray, "rows near"], is_link: Bool[np.ndarray, "rows near"]) -> tuple[Sets, float]:
-    """Join rows that are each other's linked neighbours.
+    """Find the connected sets of rows that link to each other both ways.
 
-    Return each row's set, and the share of rows not left alone.
+    Return each row's set, and the share of the rows that are in a set of two or more.
     """
     sets = np.arange(len(neighbours))
     named = np.where(is_link, neighbours, sets[:, None])

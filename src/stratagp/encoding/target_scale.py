@@ -29,8 +29,10 @@ class TargetScale:
     usual_known_variance: PerOutput
     shifted_log: ShiftedLog | None = None
     bounds: Bounds | None = None
-    wraps_at: PerOutput | None = None  # for an angle, whose z is in radians: the start of its one turn
-    step: PerOutput | None = None  # for a lone target such as a rating, whose values are all multiples of this
+    # For an angle, whose z is in radians: the lower end of the range of one period in which it is reported.
+    wraps_at: PerOutput | None = None
+    # For a single target such as a rating: the spacing of its values, which are all multiples of this.
+    step: PerOutput | None = None
 
     @classmethod
     def fit(cls, y: Cells, weight: Float[np.ndarray, " rows"], noise_std: Cells | float = 0.0) -> "TargetScale":
@@ -74,7 +76,7 @@ class TargetScale:
         return self.clipped(self.scale * np.angle(np.exp(1j * y / self.scale).sum(axis=0)))
 
     def clipped(self, y: Values) -> Values:
-        """Move values into the bounds, or angles into their one turn."""
+        """Clip values to the bounds, or wrap angles into the range of one period."""
         if self.wraps_at is not None:
             return self.wraps_at + (y - self.wraps_at) % (2 * np.pi * self.scale)
         return y if self.bounds is None else np.clip(y, self.bounds.low, self.bounds.high)

@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 Bags = Int[np.ndarray, "rows slots"]
 
 NO_SHARED_WORDS = "free text with no words that several rows share"
-# A slot holds a word's ID times this. That is exact in float32, and too small to count in any distance.
+# A word's ID is stored in a feature times this unit. That is exact in float32, and too small to affect any distance.
 WORD_UNIT = 2.0**-50
 _FEWEST_TEXTS, _MOST_WORDS, _MOST_SLOTS = 3, 30_000, 256
 _N_TOPICS, _MOST_TOPIC_WORDS = 8, 2000
 # These scripts put no space between words, or none before a suffix. Each character counts as a word.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-# So does an emoji or a sign such as "!", but not the punctuation that every sentence has.
+# An emoji or a sign such as "!" counts as a word too, but ordinary punctuation does not.
 _WORD = rf"[\w--[{_UNSPACED}]]+|[^\s.,'’。、-]\p{{M}}*"
 
 
@@ -62,7 +62,7 @@ class TextColumn(ColumnEncoder):
     name: str
     words: tuple[str, ...]  # commonest first
     n_slots: Annotated[int, Interval(ge=1, le=_MOST_SLOTS)]
-    # The first line is added to every text's scores. Each further one belongs to one of the commonest words.
+    # The first row is added to every text's topic scores. Each further row has the loadings of one common word.
     topics: tuple[tuple[float, ...], ...]
     n_empty: RowCount = 0
     features: tuple[int, ...] = ()
@@ -126,7 +126,7 @@ class TextColumn(ColumnEncoder):
         return Encoded(np.hstack([scores, WORD_UNIT * bags]), np.zeros(len(series), bool))
 
     def texts_of(self, features: Float[np.ndarray, "rows width"]) -> pl.Series:
-        """Return, for each row, a text that lists the words in its slots."""
+        """Decode features into texts, each of which lists the words whose IDs the row holds."""
         bags = np.rint(features[:, -self.n_slots :] / WORD_UNIT).astype(int)
         return pl.Series(
             [" ".join(self.words[number - 1] for number in bag if number) for bag in bags], dtype=pl.String

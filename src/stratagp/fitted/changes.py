@@ -24,7 +24,8 @@ _FEWEST_COMPARED_ROWS, _MOST_COMPARED_ROWS, _MOST_CONSTANTS = 8, 512, 30
 class Change(NamedTuple):
     column: str
     rows: Bool[np.ndarray, " rows"]  # a mask of the rows that show the change
-    description: str  # the text that follows the column's name. It is empty if only whole rows are unusual
+    # The text that follows the column's name in the warning. It is empty if only the combination of columns is unusual.
+    description: str
 
 
 def _span(values: Column) -> str:
@@ -43,7 +44,7 @@ def _is_out_of_range(values: Column, usual: Column, low: float, high: float, sca
     # Each tail has a minimum length, or many equal values at one end would leave no tolerance there.
     tails = np.maximum([median - low, high - median], max((high - low) / 5, scale / 3))
     lengths = np.where(values < median, (median - values) / tails[0], (values - median) / tails[1])
-    # The further a tail reached beyond the bulk of the rows, the further it may yet go.
+    # A column whose training values had a long tail is allowed further beyond its range on that side.
     reaches = np.clip(1.25 * tails / np.maximum([median - inner_low, inner_high - median], 0.1 * tails), 3, 12)
     is_far = lengths > np.where(values < median, *reaches)
     is_code = (low >= 0) & (values < 0) & (values % 1 == 0) | (values == 0) & (low > max(inner_low - low, 0))
@@ -92,7 +93,7 @@ def other_units(x: Rows, known: Rows, columns: Sequence[ColumnEncoder]) -> list[
         if min(len(new), len(old)) < _FEWEST_COMPARED_ROWS:
             continue
         factor = np.median(np.abs(new)) / np.median(np.abs(old))
-        # A constant or an even grid has been set on purpose.
+        # Skip a constant or an evenly spaced grid, since the user has chosen such values on purpose.
         if 2 / 3 < factor < 3 / 2 or len(steps := np.diff(np.unique(new))) < 3 or np.ptp(steps) < 0.1 * steps.min():
             continue
         new, old = np.sort(new), np.sort(old)

@@ -18,7 +18,8 @@ from stratagp.gp.kernel import squared_distances
 
 Contributions = Float[np.ndarray, "rows outputs columns"]
 _PREDICTIONS_PER_ROW, _CELLS_PER_ROW, _FEWEST_BASELINES = 256, 3200, 2
-# One member's prediction costs a fraction of the whole model's, and differs a little. More baselines make up for that.
+# The default model gets this many times as many baselines. Each is predicted by only one member, which is cheaper than
+# the whole model but adds sampling error.
 _MORE_FOR_MEMBERS = 1.5
 _REFERENCE_ROWS = 96
 _BLOCK_CELLS = 2**22
@@ -74,7 +75,8 @@ class _Paths:
         between = np.where(self._feature_steps[paths] <= steps[:, None], x[rows], self._baselines[paths])
         predicted = np.vstack([self._at_baselines, self._model.means(np.vstack([between, x]))])
 
-        # Each point of a path gets its place in `predicted`. Places rise along a path, so a maximum fills the gaps.
+        # Give each point of a path its index in `predicted`. A step that changes nothing reuses the previous index,
+        # which a running maximum supplies because the indices rise along a path.
         n_paths = len(self._baselines)
         places = np.zeros((len(x), n_paths, moves.shape[2] + 1), int)
         places[..., 0] = np.arange(n_paths)
@@ -143,8 +145,8 @@ class Explainer:
         """Return the contribution of each training column to every target's mean, or to every class's probability."""
         contributions = np.zeros((len(x), len(self.average), len(self.fitted.inputs.columns)))
         if self._used:
-            # True contributions average to zero over the training rows. Enforcing that removes most of the sampling
-            # error.
+            # True contributions average to zero over the training rows. Subtracting their mean removes most of the
+            # sampling error.
             found = self._from_baselines(x) - self._of_reference_rows.mean(axis=0)
             left = self.fitted.latent_scale.nearest(self.fitted.means(x) - self.average - found.sum(axis=2), 0)
             sizes = self._of_reference_rows.std(axis=0) + 1e-300

@@ -13,7 +13,8 @@ from stratagp.common.messages import listed, quoted
 from stratagp.encoding.target_columns import class_codes
 from stratagp.encoding.targets import Labels, TargetEncoder
 
-Costs = Float[np.ndarray, " classes"]  # of predicting another class for a row of each class
+# For each class, the cost of missing it: of predicting another class for one of its rows.
+Costs = Float[np.ndarray, " classes"]
 
 RARE_SHARE = 0.25  # A class counts as rare if it has at most this share of the commonest class's rows.
 
@@ -43,5 +44,5 @@ def read_costs(targets: TargetEncoder, costs: Mapping[Any, float] | None) -> Cos
 
 def cheapest_classes(chances: Float[np.ndarray, "rows classes"], costs: Costs | None) -> Int[np.ndarray, " rows"]:
     """Return each row's class of least expected cost. With no costs, that is the most probable one."""
-    # Predicting a class avoids just the cost of missing it, so the best one avoids the most.
+    # Predicting class k saves the expected cost p_k c_k of missing it, so the best class has the largest product.
     return (chances if costs is None else chances * costs).argmax(axis=1)

@@ -33,7 +33,7 @@ def _moments(fitted: FittedModel, with_std: bool, x: Rows) -> Float[np.ndarray, 
     units, predictor = fitted.numbers.scale, fitted.predictor
     if not isinstance(x, np.ndarray):
         if type(fitted.model) is CollapsedGP and units.shifted_log is units.bounds is units.wraps_at is None:
-            # An emulator's draws only give the shape of its prediction. One has the same two moments.
+            # An emulator's draws only give the shape of its prediction. A single draw has the same mean and variance.
             predictor = Predictor(fitted.model, 1)
             predictor.prepared = fitted.predictor.prepared
         mixture = shaped(fitted.mixture(x, fitted.known_variance(1), predictor=predictor), units)
@@ -43,7 +43,7 @@ def _moments(fitted: FittedModel, with_std: bool, x: Rows) -> Float[np.ndarray, 
 
 
 def _recorded(fitted: FittedModel, function: Callable[[Rows], np.ndarray], example: Rows) -> Tape | None:
-    """Return a tape of the model's predictions, or None if they need JAX, or branch on values as older models do."""
+    """Record the prediction for one row as a `Tape`. Return None if the model needs JAX, or branches on values."""
     try:
         return Tape(function, example) if fitted.model.only_numpy else None
     except (TypeError, AttributeError, IndexError):
@@ -51,7 +51,10 @@ def _recorded(fitted: FittedModel, function: Callable[[Rows], np.ndarray], examp
 
 
 def _replayed(tape: Tape | None, function: Callable[[Rows], np.ndarray], x: Rows) -> np.ndarray:
-    """Return function(x), by its tape if it has one. The function itself explains a result that is not finite."""
+    """Return function(x), by replaying its recorded `tape` if there is one.
+
+    If the result is not finite, the function itself is called, so that it raises its own error.
+    """
     if tape is not None:
         with np.errstate(all="ignore"):
             result = tape(x)

@@ -1,4 +1,4 @@
-"""Predictions that integrate over the inputs that are empty only at prediction."""
+"""Predictions that average over the possible values of empty cells, in columns that had none in training."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,14 +18,14 @@ def _by_draw(mixture: Mixture) -> dict[str, np.ndarray]:
 
 
 def over_completions(completed: Mixture, n_rows: int) -> Mixture:
-    """Join the mixtures of each row's completions into one, whose draws come from the completions in turn."""
+    """Combine the predictions for each row's filled-in copies into one mixture, with draws from each copy in turn."""
     parts = _by_draw(completed)
     n_draws = max(part.shape[2] for part in parts.values())
     draws = np.arange(max(N_COMPLETIONS, n_draws))
     for name, part in parts.items():
         shape = (n_rows * N_COMPLETIONS, part.shape[1], n_draws, *part.shape[3:])
         each = np.broadcast_to(part, shape).reshape(n_rows, N_COMPLETIONS, *shape[1:])
-        # The index is shifted in each round, so that similar completions do not all get the same draw.
+        # Shift the index in each round, so that similar copies do not all contribute the same draw.
         parts[name] = np.moveaxis(each[:, draws % N_COMPLETIONS, :, (draws + draws // n_draws) % n_draws], 0, 2)
     return replace(completed, **parts)  # type: ignore[type-var]
 
@@ -33,7 +33,7 @@ def over_completions(completed: Mixture, n_rows: int) -> Mixture:
 def mixture_over_gaps(
     predict: Callable[[Rows, Cells], Mixture], x: Rows, known: Cells, complete: Callable[[Rows], np.ndarray]
 ) -> Mixture:
-    """Predict the rows of x. A row with NaN gets the mixture over the rows that `complete` makes of it."""
+    """Predict the rows of x. A row with NaN gets a mixture over the filled-in copies that `complete` makes of it."""
     plain, rows = predict(np.nan_to_num(x), known), np.flatnonzero(np.isnan(x).any(axis=1))
     if not len(rows):
         return plain
@@ -50,7 +50,7 @@ def mixture_over_gaps(
 def mean_over_gaps(
     predict: Callable[[Rows], Cells], x: Rows, complete: Callable[[Rows], np.ndarray]
 ) -> Float[np.ndarray, "rows outputs"]:
-    """Predict the rows of x. A row with NaN gets the mean over the rows that `complete` makes of it."""
+    """Predict the rows of x. A row with NaN gets the mean over the filled-in copies that `complete` makes of it."""
     values, rows = predict(np.nan_to_num(x)).copy(), np.flatnonzero(np.isnan(x).any(axis=1))
     for some in (rows[block] for block in row_blocks(len(rows), 256)):
         each = predict(complete(x[some]).reshape(-1, x.shape[1]))

@@ -16,7 +16,10 @@ _MOST_PREDICTIONS, _BLOCK_CELLS = 2**16, 2**22
 def shuffled_column_effects(
     predict: Callable[[np.ndarray], np.ndarray], x: Float[np.ndarray, "rows width"], groups: Sequence[Sequence[int]]
 ) -> Float[np.ndarray, " groups"]:
-    """Estimate each group of features' total Sobol effect as Jansen did: half the mean squared change on a shuffle."""
+    """Estimate the total Sobol effect of each group of features, by Jansen's formula.
+
+    That is half the mean squared change in the prediction when the group is shuffled between the rows.
+    """
     generator = np.random.default_rng(0)
     count = int(np.clip(_MOST_PREDICTIONS // len(groups), 64, _ROWS))
     rows, donors = (x[np.resize(generator.permutation(len(x))[:count], count)] for _ in range(2))
@@ -24,7 +27,7 @@ def shuffled_column_effects(
     before, is_in_group = predict(rows), np.zeros((len(groups), x.shape[1]), bool)
     for marks, group in zip(is_in_group, groups, strict=True):
         marks[list(group)] = True
-    # Only rows whose donor has another value can change, and they are predicted in a few large calls.
+    # Only a row that gets a different value in the shuffle can change. Those rows are predicted in a few large calls.
     which, changed = np.nonzero(is_in_group.astype(float) @ (rows != donors).T)
     squares = np.zeros(len(which))
     for block in row_blocks(len(which), max(_BLOCK_CELLS // x.shape[1], 1)) if len(which) else ():

@@ -29,7 +29,8 @@ _MOST_ROWS, _MOST_CELLS, _FEWEST_ROWS = 1024, 200_000, 64
 _N_NEIGHBOURS = 3
 _N_FOLDS, _JUDGED_ROWS = 4, 512
 _BLOCK_ROWS = 256
-# A row is unlike the training rows if it lies this many times as far from them as nearly all of them do.
+# A row is unlike the training rows if it is the first number times as far from the synthetic points as nearly all
+# training rows are.
 _UNLIKE_FACTOR, _FEWEST_JUDGING_ROWS = 1.5, 20
 
 
@@ -51,7 +52,7 @@ def _remoteness(x: Rows, known: Rows, skipped: int = 0) -> Float[np.ndarray, " r
 def _stand_ins(
     rows: Rows, categories: Sequence[range], count: int, seed: int
 ) -> tuple[Rows, Float[np.ndarray, " some"]]:
-    """Return pseudo-inputs for the rows, and the cross-validated distances from rows to pseudo-inputs."""
+    """Return synthetic points like the rows, and each row's distance from such points that were made without it."""
     count, size = min(count, max(2 * len(rows), _FEWEST_ROWS)), min(-(-len(rows) // _N_FOLDS), _JUDGED_ROWS)
 
     def like(rows: Rows) -> Rows:
@@ -67,7 +68,7 @@ class KnownRows:
     """What a model remembers about its training inputs, in their encoded form."""
 
     rows: Rows  # distinct points that are spread as the training rows are
-    remoteness: Float[np.ndarray, " some"]  # of some training rows from those points, in rising order
+    remoteness: Float[np.ndarray, " some"]  # The distances of some training rows from those points, in rising order.
     extent: Float[np.ndarray, "2 width"]  # the least and the greatest value of each feature
     times: tuple[int, ...] = ()  # the features in which later rows are expected to differ
     # How empty cells were marked in training. `mark_features` has, for each feature, the index of its column's
@@ -89,7 +90,7 @@ class KnownRows:
         return cls(rows, np.sort(remoteness), np.array([x.min(axis=0), x.max(axis=0)]), times)
 
     def with_marks(self, x: Rows, inputs: InputEncoder) -> Self:
-        """Learn how the training rows x show their empty cells, and how many one row had at most."""
+        """Return a copy that records how the training rows x mark their empty cells, and the most that one row had."""
         if not (marked := [column for column in inputs.columns if column.n_empty and column.kind != "text"]):
             return self
         features, values = np.arange(inputs.width), np.full(inputs.width, -2 * FARTHEST)
@@ -111,9 +112,9 @@ class KnownRows:
         return np.where(is_mark[:, self.mark_features] & (count > self.most_marks)[:, None], np.nan, x)
 
     def with_typical_first(self, predict: Callable[[Rows], Cells], shares: PerOutput) -> Self:
-        """Move to the top those points whose mean probabilities are nearest to the classes' shares.
+        """Reorder the points so that the first few have mean predicted probabilities close to the classes' frequencies.
 
-        The top ones fill in a row that has no input at all.
+        Those first points fill in a row that has no inputs at all.
         """
         chances, generator = predict(self.rows[:_BLOCK_ROWS]), np.random.default_rng(0)
         subsets = generator.random((1000, len(chances))).argsort(axis=1)[:, :N_COMPLETIONS]
@@ -121,11 +122,13 @@ class KnownRows:
         return replace(self, rows=np.vstack([self.rows[best], np.delete(self.rows, best, axis=0)]))
 
     def novelty(self, x: Rows) -> Float[np.ndarray, " rows"]:
-        """Return the share of the training rows that are less remote than each row."""
+        """Return, for each row, the share of the training rows that lie closer to the synthetic points than it does."""
         return np.searchsorted(self.remoteness, _remoteness(x, self.rows)) / len(self.remoteness)
 
     def completions(self, x: Rows, ignored: Bool[np.ndarray, " width"]) -> Float[np.ndarray, "rows completions width"]:
-        """Return each row several times, with its gaps filled from the points that are nearest in all else."""
+        """Return several copies of each row, with its empty cells filled from the synthetic points that are most like
+        it.
+        """
         nearest = np.argsort(
             _squared_distances(np.where(ignored, np.nan, x), self.rows).round(9), axis=1, kind="stable"
         )
@@ -146,7 +149,7 @@ class KnownRows:
 
     def _remote_rows(self, x: Rows, inputs: InputEncoder) -> list[Change]:
         """If many rows lie far from the training rows, return the columns that account for most of the distance."""
-        # A few rows are enough to clear a long table.
+        # Check a sample first. If few of those rows are far away, a long table needs no further work.
         some = x[:: -(-len(x) // _BLOCK_ROWS)]
         if len(self.remoteness) < _FEWEST_JUDGING_ROWS or self._is_remote(some).mean() < LEAST_WARNED_SHARE:
             return []
@@ -162,7 +165,10 @@ class KnownRows:
         warn_of_changes(values_out_of_range(x, self.rows, self.extent, inputs.columns), len(x))
 
     def warn_of_unlike_rows(self, x: Rows, inputs: InputEncoder, X: Any = None) -> None:
-        """Check encoded rows column by column, and then as a whole. X, the rows as given, has any left-out columns."""
+        """Warn if the encoded rows x are unlike the training rows, in single columns or in their combinations.
+
+        X holds the same rows as the user gave them, which is needed to check the columns that the model leaves out.
+        """
         x = np.where(np.isin(np.arange(x.shape[1]), self.times), np.nan, x) if self.times else x
         changes = values_out_of_range(x, self.rows, self.extent, inputs.columns)
         changes = other_units(x, self.rows, inputs.columns) + changes

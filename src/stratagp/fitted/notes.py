@@ -28,7 +28,7 @@ class HeldOutScores:
 @dataclass(frozen=True)
 class Notes(Stored):
     found: tuple[str, ...] = ()  # sentences on what was detected in the table
-    tried: tuple[str, ...] = ()  # the models that a fit weighed. Only files of format 3 have any
+    tried: tuple[str, ...] = ()  # The models that the fit tried. Only files of format 3 have any.
     reasons: tuple[str, ...] = ()  # sentences on why this kind of model was chosen
     scores: tuple[HeldOutScores, ...] = ()
     class_shares: tuple[float, ...] = ()  # of the training rows, in the order of the classes

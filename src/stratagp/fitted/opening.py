@@ -27,7 +27,7 @@ _ESTIMATORS = (
 
 
 class SavedModel(NamedTuple):
-    """What a saved estimator consists of."""
+    """The contents of a model file and of its rows file."""
 
     estimator: str  # the name of its class
     arguments: Contents

@@ -26,7 +26,7 @@ class RowMarks:
         return cls(np.zeros(0, np.uint64))
 
     def share_seen(self, x: Float[np.ndarray, "rows width"]) -> float | None:
-        """Estimate the share of these rows whose inputs were in the training table. Return None if too few can tell."""
+        """Estimate the share of these rows that occurred in training. Return None if too few can be checked."""
         if not len(self.smallest):
             return None
         hashes = row_hashes(x)

@@ -31,7 +31,7 @@ class Steps(NamedTuple):
 
 def mean_and_std_slopes(fitted: FittedModel, x: Rows) -> Float[np.ndarray, "2 rows *outputs columns"]:
     """Return central differences of the mean and the std, in the user's units. A text or date column has slope NaN."""
-    if getattr(fitted.model, "dtype", "") == "float32":  # as a model from an earlier release may be
+    if getattr(fitted.model, "dtype", "") == "float32":  # A model from an earlier release may compute in float32.
         fitted = dataclasses.replace(fitted, model=replace(fitted.model, dtype="float64"))
     n_outputs = len(fitted.targets.names)
     slopes = np.zeros((2, len(x), *([] if n_outputs == 1 else [n_outputs]), len(fitted.inputs.columns)))

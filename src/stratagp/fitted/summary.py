@@ -176,7 +176,7 @@ def _forecast(fitted: FittedModel, clock: Clock) -> list[str]:
     seasons = [f"a season of {period * unit:.4g}{days}" for period in clock.periods[clock.orders == 1]]
     shocks = [counted(len(clock.shocks), "past jump")] * bool(len(clock.shocks))
     return [
-        f"The forecast along {quoted(column.name)} has {', '.join(['a trend', *seasons, *shocks])} and a short memory."
+        f"The forecast along {quoted(column.name)} has {', '.join(['a trend', *seasons, *shocks])} and autocorrelation."
     ]
 
 

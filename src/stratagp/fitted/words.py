@@ -11,7 +11,7 @@ _MOST_TRIED, _N_AT_EACH_END = 500, 5
 
 
 def telling_words(fitted: FittedModel, column: TextColumn, row: Float[np.ndarray, " width"]) -> list[str]:
-    """Return the common words that, as the encoded row's whole text, give the lowest and the highest predictions."""
+    """Return the common words that give the lowest and the highest predictions when each is the whole text of `row`."""
     words = column.words[:_MOST_TRIED]
     rows = np.tile(row, (len(words), 1))
     rows[:, column.features] = column.encode(pl.Series(words)).features

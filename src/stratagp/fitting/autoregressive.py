@@ -1,4 +1,7 @@
-"""The autoregressive GP's fit: the order of the outputs, each link on its own, all together, and calibration."""
+"""Fits the autoregressive GP, a chain with one GP (a link) for each output, which sees the outputs before it.
+
+The steps are to order the outputs, fit each link alone, train all links together, and calibrate.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -75,9 +78,10 @@ def _prior_std(data: Batch) -> float:
 def _fitted_link(
     rows: Batch, kernel: Kernel, prior_std: float, n_inducing: int, max_steps: int, label: str | None
 ) -> tuple[DeepGP, bool]:
-    """Fit one link, with the kernel of an exact GP on its first rows. Return whether that converged too.
+    """Fit the sparse GP of one output, and return it with whether its kernel's fit converged.
 
-    The rows must be in a random order, with those that have the target first.
+    The kernel is fitted as an exact GP's, on the first rows. So the rows must be in a random order, with those that
+    have the target first.
     """
     exact = rows.take(slice(_MOST_EXACT_ROWS))
     start = ExactGP(Gaussian(0.1, _SMALLEST_NOISE).for_outputs(1), kernel, exact.take(slice(1)))
@@ -98,7 +102,10 @@ def _fitted_link(
 def _fit_links(
     data: Batch, context: Context, order: list[int], n_inducing: int, max_steps: int
 ) -> tuple[AutoregressiveGP, bool]:
-    """Fit each link in turn, with the earlier links' means in their empty cells. Return whether all converged too."""
+    """Fit each output's GP in turn, with missing earlier outputs filled by their predicted means.
+
+    Return the model, and whether all of the fits converged.
+    """
     data = data.subset(20_000, context.seed)
     (n_rows, n_inputs), n_outputs = data.x.shape, len(order)
     n_inducing = min(n_inducing, _MOST_CANDIDATES, bucket_below(n_rows))
@@ -136,7 +143,7 @@ def _held_out(models: Sequence[AutoregressiveGP], folds: list[Fold], design: Des
 
 
 def _widened(model: AutoregressiveGP, factors: PerOutput) -> AutoregressiveGP:
-    """Multiply each target's variances by its factor, and leave the links' means as they are."""
+    """Multiply each target's variances by its factor, and leave the predicted means as they are."""
     by_link = factors[list(model.order)]
 
     def scaled(path: tuple[Any, ...], leaf: np.ndarray) -> np.ndarray:

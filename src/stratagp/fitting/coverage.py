@@ -1,4 +1,4 @@
-"""Scaling a predictive variance, so that the 90% interval holds nine held-out rows in ten."""
+"""Scales a predictive variance, so that the 90% interval contains 90% of the held-out rows."""
 
 from collections.abc import Callable
 
@@ -44,7 +44,10 @@ def covering_factor(
 
 
 def scaled_noise(gaussian: Gaussian, held_out: HeldOutPredictions, unseen: PerOutput) -> tuple[Gaussian, NormalMixture]:
-    """Scale a Gaussian noise's variance so that intervals hold, and return it with the held-out rows' distribution."""
+    """Scale a Gaussian noise variance so that 90% intervals have the right coverage.
+
+    Return the new likelihood, and its distribution for the held-out rows.
+    """
 
     def scaled(factor: PerOutput) -> Gaussian:
         return replace(gaussian, variance=Positive(factor * gaussian.variance.value))

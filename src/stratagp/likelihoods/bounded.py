@@ -10,10 +10,11 @@ from stratagp.encoding.bounds import Bounds
 from stratagp.likelihoods.mixtures import Components, Mixture, NormalMixture
 from stratagp.likelihoods.transformed import TransformedMixture
 
-# With less probability on the bounds, the unclipped CRPS is used. Its error is about the square of that probability.
+# If the bounds hold less probability than this, the CRPS is computed without clipping. Its error is about the square of
+# that probability.
 _NEGLIGIBLE_PILE = 0.01
-# No data can confirm a normal's far tail. So a prediction well beyond a bound keeps this share of its variance, as if
-# one such value in 400 could still land a standard deviation inside.
+# A prediction far beyond a bound keeps at least this share of its variance, since no data can confirm a normal's far
+# tail. That is as if one such value in 400 could still land a standard deviation inside the bound.
 _LEAST_KEPT_VARIANCE = 1 / 400
 
 

@@ -1,4 +1,4 @@
-"""Joint predictions for several targets whose errors go together, by a Gaussian copula. See docs/mathematics.md."""
+"""Joint predictions for several targets with correlated errors, by a Gaussian copula. See docs/mathematics.md."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -14,7 +14,8 @@ from stratagp.likelihoods.mixtures import NormalMixture
 
 Correlations = Float[np.ndarray, "rows outputs outputs"]
 
-# The number of points behind a joint chance, and the fewest samples whose ranks can stand for their quantiles.
+# The number of quasi-random points for a joint probability. It is also the fewest samples that are drawn, so that their
+# ranks can stand in for their quantiles.
 _N_POINTS = 256
 # Each row needs memory for all of those points.
 _BLOCK_ROWS = 256
@@ -41,7 +42,7 @@ def log_normal_mass(correlations: Correlations, low: Cells, high: Cells) -> Colu
     for step, outputs in enumerate(order.T[..., None]):
         centre, std = np.vecdot(white, factors[:, None, step]), factors[:, step, step, None]
         start, end = (low[rows, outputs] - centre) / std, (high[rows, outputs] - centre) / std
-        # An interval above zero is mirrored, since the lower tail has all the precision.
+        # An interval above zero is mirrored, since the normal cdf is computed most precisely in its lower tail.
         sign, has_density = np.where(start > 0, -1, 1), is_point[rows, outputs]
         log_start, log_end = log_ndtr(np.sort([sign * start, sign * end], axis=0))
         log_mass = log_end + np.log(np.maximum(-np.expm1(log_start - log_end), 1e-300))
@@ -55,10 +56,13 @@ def log_normal_mass(correlations: Correlations, low: Cells, high: Cells) -> Colu
 class CopulaMixture(NormalMixture):
     """Each target keeps its own mixture, and the targets' normal scores are jointly normal."""
 
-    correlation: Float[np.ndarray, "outputs outputs"]  # of the errors within a draw
+    correlation: Float[np.ndarray, "outputs outputs"]  # The correlation of the targets' errors within one draw.
 
     def _correlations(self) -> Correlations:
-        """Return each row's correlations. They include those between the draws, as when an empty input moves both."""
+        """Return each row's correlations between the targets.
+
+        They include the correlation of the targets' means across the draws, as when an empty input affects both.
+        """
         means, variances = self.draw_moments()
         deviations, stds = means - means.mean(axis=2, keepdims=True), np.sqrt(variances.mean(axis=2))[..., None]
         covariance = stds * self.correlation * stds.mT + deviations @ deviations.mT / means.shape[2]
@@ -91,7 +95,7 @@ class CopulaMixture(NormalMixture):
         return replace(self, **{name: part[rows] for name, part in by_row.items()})
 
     def _reordered(self, count: int, generator: np.random.Generator) -> Float[np.ndarray, "count rows outputs"]:
-        """Give independent samples the ranks of correlated normals, which spares a search for each one's quantile."""
+        """Reorder independent samples to have the ranks of correlated normals, which avoids computing quantiles."""
         values = np.sort(super().sample(max(count, _N_POINTS), generator), axis=0)
         normals = generator.normal(size=values.shape).swapaxes(0, 1) @ np.linalg.cholesky(self._correlations()).mT
         ranks = normals.swapaxes(0, 1).argsort(axis=0).argsort(axis=0)

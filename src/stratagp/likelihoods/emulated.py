@@ -88,7 +88,7 @@ class CurveMixture(NormalMixture):
 class Curves(Emulated):
     """A curve is f × basis, plus independent noise at each output for what the basis leaves unexplained."""
 
-    # A draw for each of a long curve's values would cost too much.
+    # Passing a draw for each value of a long curve would cost too much.
     takes_draws: ClassVar[bool] = False
     basis: Float[np.ndarray, "latent outputs"]
     remainder: Float[np.ndarray, " outputs"]
@@ -115,7 +115,8 @@ class Curves(Emulated):
 class ScaledCurves(Curves):
     """`Curves` whose variance depends on the inputs. One more latent function gives the log of a factor on it."""
 
-    # The variance that the basis leaves in the training runs. For exact runs, `remainder` is added only between them.
+    # The variance that the basis leaves unexplained in the training runs. For noise-free runs, the extra variance
+    # `remainder` applies only away from the runs.
     floor: Float[np.ndarray, " outputs"]
     usual_variance: float  # the median predicted variance of a run, summed over its outputs
     gain: float
@@ -128,7 +129,7 @@ class ScaledCurves(Curves):
         return f[..., : len(self.basis)] @ self.basis
 
     def _factors(self, mean: Draws, variance: Draws) -> tuple[Draws, Draws | float]:
-        """Return the factor on all of the variance, and a further one on that of the `remainder`."""
+        """Return the factor on the whole variance, and a further factor on the `remainder` variance alone."""
         sizes = np.sum(self.basis**2, axis=1)[:, None] / self.usual_variance
         whole = np.sum((variance[:, :-1] + self.noise[:, None]) * sizes, axis=1, keepdims=True)
         logs = np.clip(mean[:, -1:] + 0.5 * np.minimum(variance[:, -1:], 4), -_MOST_LOG, _MOST_LOG)

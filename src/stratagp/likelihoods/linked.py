@@ -1,7 +1,7 @@
 """Likelihoods for totals, successes, lifetimes and angles, whose few parameters are fitted to held-out rows.
 
-The default model learns f from normal approximations to them. Each sees centre + unit × f, which is a log rate, a logit
-or a log lifetime. See docs/mathematics.md.
+The default model learns f from Gaussian approximations to these likelihoods. Each depends on centre + unit × f, which
+is a log rate, a logit or a log lifetime. See docs/mathematics.md.
 """
 
 from typing import ClassVar, Self
@@ -42,18 +42,18 @@ def _expit(logits: np.ndarray) -> np.ndarray:
 class Linked(Likelihood):
     """A likelihood of centre + unit × f. The logarithms of its other parameters are in `logs`."""
 
-    # The prior's standard deviation for each step that `moved` takes.
+    # The prior std of the change in each parameter, in the order in which `moved` takes them.
     prior_stds: ClassVar[tuple[float, ...]]
 
     centre: float
     unit: float
-    logs: Vector  # The first is for a factor on the variance of f. Each subclass lists the others.
+    logs: Vector  # The first entry is the log of a factor on the variance of f. Each subclass lists the others.
 
     def expected_log_prob(self, mean: Marginal, variance: Marginal, batch: Batch, key: Key) -> Cells:
         raise InputError("This likelihood is fitted to held-out rows, and cannot be trained by its gradient.")
 
     def moved(self, steps: Vector) -> Self:
-        """Return the likelihood after a step in the centre, in the unit's logarithm, and in each of `logs`."""
+        """Return a copy with `steps` added to the centre, to the logarithm of the unit, and to each entry of `logs`."""
         centre, unit = self.centre + self.unit * steps[0], self.unit * np.exp(steps[1])
         return replace(self, centre=float(centre), unit=float(unit), logs=self.logs + steps[2:])
 
@@ -125,9 +125,10 @@ class Lifetime(Linked, NumberLikelihood):
 
 
 class Direction(Linked, NumberLikelihood):
-    """An angle. The two functions are the means of its cosine and sine, whose length R falls as the angle scatters.
+    """The likelihood of an angle. The two functions are the means of its cosine and its sine.
 
-    After its first entry, `logs` holds the noise's variance at R = 1, its growth, and its degrees of freedom.
+    They form a vector whose length R falls as the angle scatters more. After its first entry, `logs` holds the logs of
+    the noise variance at R = 1, of that variance's growth as R falls, and of the degrees of freedom.
     """
 
     prior_stds: ClassVar[tuple[float, ...]] = (0, 0, 0.7, 2, 1.5, 1)

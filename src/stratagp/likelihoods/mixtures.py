@@ -96,7 +96,7 @@ class Mixture(ABC):
         return self.mean_and_variance()[1]
 
     def counted(self, y: Cells) -> Bool[np.ndarray, "rows outputs"]:
-        """Mark the cells that `log_prob` includes."""
+        """Mark the cells of y that `log_prob` includes."""
         return ~np.isnan(y)
 
 
@@ -193,7 +193,7 @@ class NormalMixture(IndependentGivenTheDraw):
 
     def quantile(self, level: float) -> Cells:
         if level > 0.5:
-            # The lower tail has all the precision.
+            # Mirror the distribution, since the normal cdf is computed most precisely in its lower tail.
             mirrored = replace(self, means=-self.means, shifts=None if self.shifts is None else -self.shifts)
             return -mirrored.quantile(1 - level)
         stds = self._stds()
@@ -202,7 +202,11 @@ class NormalMixture(IndependentGivenTheDraw):
         return self.searched(partial(self._narrowed, stds, level), start)
 
     def _narrowed(self, stds: np.ndarray, level: float, old: Bracket, trusts_slope: Any) -> tuple[Bracket, Any]:
-        """Take a step of Halley's method, or bisect if that would leave the bracket. Say if any cell is unsettled."""
+        """Narrow the search for a quantile by a step of Halley's method, or by bisection if that would leave the
+        bracket.
+
+        Return the new bracket, and whether any cell needs more steps.
+        """
         z = self._errors(old.guess) / stds
         excess, densities = self._average(special.ndtr(z)) - level, np.exp(-0.5 * z * z) / stds
         density = np.maximum(self._average(densities), 1e-200)
@@ -211,7 +215,7 @@ class NormalMixture(IndependentGivenTheDraw):
         bend = np.clip(0.5 * step * self._average(densities * z / stds) / density, -0.5, 0.5)
         guess = old.guess - step / (1 + bend)
         is_usable = (low <= guess) & (guess <= high) & trusts_slope
-        # Each step cubes the error, so a step from this near is exact enough without another check.
+        # Each step cubes the error, so after a step from this close no further check is needed.
         is_near = (np.abs(excess) <= 1e-4 * level) & is_usable
         is_settled = is_near | (np.abs(excess) <= 1e-10 * level) | (high - low <= 1e-15 * np.abs(old.guess))
         guess = np.where(is_usable, guess, np.where(is_settled, old.guess, (low + high) / 2))

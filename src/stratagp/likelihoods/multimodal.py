@@ -14,7 +14,8 @@ from stratagp.likelihoods.continuous import Known
 from stratagp.likelihoods.mixtures import NormalMixture
 from stratagp.likelihoods.shaped import ShapedErrors, TemperedSoftmax
 
-# A pile is the probability on a bound. It is a normal with this std, so far beyond the bound that all of it is clipped.
+# A point mass on a bound, called a pile, is represented by a normal with this std. It lies so far beyond the bound that
+# all of it is clipped.
 PILE_STD = 1e-4
 
 
@@ -41,7 +42,9 @@ class MultimodalErrors(NumberLikelihood):
         return np.concatenate([functions, *(0 * functions[:, :1] + pile for pile in self.piles)], axis=1)
 
     def outputs(self, mean: Draws, variance: Draws, logits: Draws, logit_variance: Draws) -> tuple[Draws, Draws]:
-        """Return the mean and variance of a model's outputs, from those of the functions' stack and of the logits."""
+        """Return the mean and the variance of the model's outputs, from those of the modes' functions and of their
+        logits.
+        """
         count = len(self.within.shapes)
         chances = self.chances.probabilities_given(logits[..., 0])[..., None] + 0 * mean[:, :1]
         places = self.with_piles(mean[:, :count])

@@ -24,7 +24,10 @@ class RoundedMixture(Mixture):
         return self.origin + self.step * np.rint((values - self.origin) / self.step)
 
     def _edge(self, values: np.ndarray, side: int) -> np.ndarray:
-        """Return the furthest unrounded value on one side whose rounding does not pass these values."""
+        """Return the largest unrounded value that rounds to at most `values`, for `side` 1.
+
+        For `side` -1, return the smallest that rounds to at least `values`.
+        """
         return self._rounded(values - side * 0.499_999 * self.step) + side * self.step / 2
 
     def draw_moments(self) -> tuple[Components, Components]:

@@ -61,7 +61,8 @@ class ScalarLikelihood(NumberLikelihood):
             return jax.nn.logsumexp(self.log_prob(y, f + shifts) + log_weights, axis=0)
 
         def at_nodes(nodes: Float[Array, "rows outputs nodes"]) -> Float[Array, "rows outputs nodes"]:
-            # Known noise costs 20 times as much. The checkpoint spares the other branch its memory.
+            # Known noise makes this 20 times as costly. `jax.checkpoint` keeps the other branch from needing that
+            # memory too.
             branches = jax.checkpoint(with_known_noise), lambda f: self.log_prob(y, f)
             return jnp.moveaxis(
                 jax.lax.cond(jnp.any(batch.known_variance), *branches, jnp.moveaxis(nodes, -1, 0)), 0, -1

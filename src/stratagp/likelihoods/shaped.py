@@ -65,16 +65,18 @@ class ErrorShape(Part):
 
 
 class ShapedErrors(NumberLikelihood):
-    """Each target's error has the variance that the model claims for its row, times its `ErrorShape`.
+    """A likelihood in which each target's error is its predicted std times a draw from its `ErrorShape`.
 
     The second half of the model's outputs holds the logarithm of each row's noise variance.
     """
 
     has_noise_gp: ClassVar[bool] = True
 
-    gaussian: Gaussian  # the noise that the training rows do not show, and the least that a rounded target has
+    # Any noise that training cannot see, and the floor on the noise that the target's rounding implies.
+    gaussian: Gaussian
     shapes: tuple[ErrorShape, ...]  # with equally many components
-    shares_draws: bool = True  # whether the scatter between the draws is part of the calibrated variance
+    # Whether the calibrated variance already includes the usual disagreement between the draws' means.
+    shares_draws: bool = True
     correlation: Float[np.ndarray, "outputs outputs"] | None = None  # of several targets' normal scores
 
     @property
@@ -126,11 +128,13 @@ class ShapedGaussian(ShapedErrors):
 
 
 class TemperedSoftmax(Softmax):
-    """Class probabilities from the mean of the logits, at a temperature that held-out rows have chosen."""
+    """Class probabilities as the softmax of the mean logits, with a temperature that was fitted to held-out rows."""
 
-    log_shares: Float[np.ndarray, " classes"]  # of the classes, towards which a gain under 1 pulls the logits
+    # The log frequencies of the classes, towards which a gain under 1 pulls the logits.
+    log_shares: Float[np.ndarray, " classes"]
     gain: float  # the inverse of the temperature
-    doubt: float  # the chance that a row's class follows the shares, whatever its logits are
+    # The share of the probability that is spread over the classes by their frequencies, whatever the logits are.
+    doubt: float
     offsets: Float[np.ndarray, " classes"]  # added to the logits, so that each class is predicted as often as it occurs
 
     def probabilities_given(self, f: Marginal) -> Probabilities:

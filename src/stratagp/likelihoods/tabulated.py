@@ -14,7 +14,7 @@ from stratagp.core.arrays import row_blocks
 from stratagp.core.quadrature import NORMAL_NODES, NORMAL_WEIGHTS, quasi_normals
 from stratagp.likelihoods.mixtures import Components, IndependentGivenTheDraw, pick_draws
 
-# From y and f, which broadcast together and have the outputs on their last axis.
+# A function from y and f to log p(y | f). They broadcast together, and have the outputs on their last axis.
 LogDensity = Callable[[np.ndarray, np.ndarray], np.ndarray]
 Points = Float[np.ndarray, "rows outputs draws points"]
 
@@ -141,7 +141,7 @@ class TabulatedMixture(IndependentGivenTheDraw):
     def _weighted_points(self, means: Components, stds: Components) -> tuple[Points, Float[np.ndarray, "draws points"]]:
         """Return values of y that represent each draw, and their weights, which sum to 1 within a draw."""
         n_draws = means.shape[2]
-        # Each aligned run of 2^k Sobol points is evenly spread by itself.
+        # Each draw gets a power of two of points, since such a block of Sobol points is evenly spread by itself.
         count = max(1 << ((_N_POINTS - 1) // n_draws).bit_length(), _FEWEST_POINTS_PER_DRAW)
         normals = quasi_normals(n_draws * count, 2).T.reshape(2, n_draws, count)
         weights = np.exp(-0.5 * (_STRETCH**2 - 1) * np.sum(normals**2, axis=0))
@@ -162,10 +162,10 @@ class TabulatedMixture(IndependentGivenTheDraw):
         return mean, (variances + (means - mean[..., None]) ** 2) @ NORMAL_WEIGHTS
 
     def _log_integrals(self, means: Components, stds: Components, y: Cells) -> Components:
-        """Integrate p(y | f) N(f | mean, std²) over f.
+        """Return the log of the integral of p(y | f) N(f | mean, std²) over f.
 
-        Either factor may be far narrower than the other, so the cells follow the normal, the f that best explains y,
-        and the stretch between the two.
+        Either factor may be far narrower than the other. So the grid covers the normal, the f that best explains y, and
+        the stretch between the two.
         """
         best = _mode(lambda f: self.table.log_density(y, f), _COARSE_OFFSETS[:, None, None])
         means, stds = means.transpose(2, 0, 1), stds.transpose(2, 0, 1)

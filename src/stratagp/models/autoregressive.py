@@ -72,9 +72,10 @@ class AutoregressiveGP(Module, Model):
         base_samples: BaseSamples,
         signal_samples: BaseSamples | None = None,
     ) -> tuple[Outputs, Outputs, Outputs]:
-        """Go down the chain once, and draw each target that is not observed before the later ones see it.
+        """Predict the targets in order, drawing each one that is not observed so that later targets can use it.
 
-        `base_samples` draws f and the noise at once. If `signal_samples` is given for f, it draws only the noise.
+        `base_samples` are the standard normals for f and the noise together. If `signal_samples` is given, it is used
+        for f, and `base_samples` only for the noise.
 
         Returns:
             The mean and the variance of each target's f, and y with the draws filled in.

@@ -25,7 +25,8 @@ class SpaceFeatures(InputMap):
     """
 
     inner: InputMap
-    is_log: Bool[np.ndarray, " width"]  # such a feature x stands for a value in proportion to 1 + x
+    # Marks the features that take a logarithm. The user's value of such a feature x is in proportion to 1 + x.
+    is_log: Bool[np.ndarray, " width"]
     matrix: Float[np.ndarray, "width features"]  # maps the numbers, after any logarithm, to the features
     offset: Float[np.ndarray, " features"]
     points: Float[np.ndarray, "levels width"]  # the encoding of each level of each category
@@ -61,7 +62,10 @@ class AveragedGP(CollapsedGP):
     """An ensemble of GPs with sampled hyperparameters. Each draw is one GP, in the order of `SampledNoise.by_draw`."""
 
     def marginals_by_draw(self, x: Inputs, base_samples: BaseSamples) -> tuple[ByDraw, ByDraw]:
-        """Give each GP equally many draws. If their number does not allow that, the draws are slices of the mixture."""
+        """Return the marginals with equally many draws from each GP.
+
+        If the number of draws does not allow that, each draw represents an equal slice of the GPs' mixture.
+        """
         if any(len(base_samples) % len(ensemble.shares) for ensemble in self.ensembles):
             return super().marginals_by_draw(x, base_samples)
         modes = [ensemble.modes(x) for ensemble in self.ensembles]

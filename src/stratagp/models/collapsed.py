@@ -19,7 +19,8 @@ from stratagp.models.base import ByDraw, Model
 from stratagp.models.modes import Functions, Modes
 
 MOST_RUNS = 4000
-# A solver asks for no more rows at a time. Larger batches skip the work that keeps their last digits smooth.
+# Solvers predict at most this many rows at a time. Larger batches skip the extra work that makes the mean smooth to its
+# last digits.
 _SOLVER_ROWS = 128
 
 

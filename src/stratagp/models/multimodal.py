@@ -16,7 +16,10 @@ from stratagp.models.stack import Committee, Stack
 
 
 class MultimodalStack(Stack):
-    """A committee for the function of each mode, and one for the modes' chances. Its f is the mean over the modes."""
+    """The default model of a target with several modes: deep GPs for each mode's function, and for the modes' chances.
+
+    Its f is the mean over the modes.
+    """
 
     likelihood: MultimodalErrors
     gate: Committee = field(kw_only=True)

@@ -1,4 +1,4 @@
-"""The effects of monotone inputs and of a row's size. The members of the default model do not see those inputs."""
+"""The effects of monotone inputs and of a row's exposure or trials, which the default model's members do not see."""
 
 from collections.abc import Callable
 

@@ -32,7 +32,7 @@ def _ready(mixture: Mixture, block: slice) -> Mixture:
 
 
 def shaped(mixture: Mixture, units: TargetScale) -> Mixture:
-    """Apply the target's curve, bounds and rounding to a mixture of normals. Any other mixture is final as it is."""
+    """Apply the target's transform, bounds and rounding to a mixture of normals. Any other is left unchanged."""
     if not isinstance(mixture, NormalMixture):
         return mixture
     if units.wraps_at is not None:

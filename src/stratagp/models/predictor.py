@@ -114,7 +114,7 @@ class Predictor:
 
     @cached_property
     def tapes(self) -> dict[object, Any]:
-        """Recorded predictions for a single row, which no pickle keeps. See `fitted.function`."""
+        """The recorded operations that predict a single row quickly. Pickles leave them out. See `fitted.function`."""
         return {}
 
     def _blocks(self, x: Rows) -> list[slice]:

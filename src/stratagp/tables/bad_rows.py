@@ -1,4 +1,4 @@
-"""Reading a table whose bad cells are to be marked, so that they do not refuse the whole file."""
+"""Reads a table in which rows with bad cells are marked, in place of an error for the whole file."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -34,7 +34,7 @@ def _emptied(frame: pl.DataFrame, name: str, is_bad: pl.Series) -> pl.DataFrame:
 
 
 def marking_bad_rows(body: Body, convert: Callable[[Body], Table]) -> Table:
-    """Convert the body as if its bad cells were empty, and say in the table's `skip_reasons` which rows had one.
+    """Convert the text cells to typed columns, with bad cells read as empty and listed in the table's `skip_reasons`.
 
     A fault of the whole file, such as an unclear decimal mark, is still an error.
     """

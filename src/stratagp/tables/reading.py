@@ -46,15 +46,15 @@ class Table:
     skip_reasons: pl.Series | None = None  # if bad cells were read as empty ones: what was wrong with each row, or null
 
     def naming_rows(self) -> AbstractContextManager[None]:
-        """A block in which messages about these rows give their lines in the file, or their rows on the sheet."""
+        """Return a context in which messages name these rows by their lines in the file, or their rows on the sheet."""
         return counting_by(self.line_word, self.lines)
 
     def column(self, name: str) -> str:
-        """The name in `frame` that a user meant, or an InputError that suggests the nearest."""
+        """Return the column name in `frame` that matches the user's `name`, or raise `InputError` with a suggestion."""
         return resolve_name(name, self.frame.columns)
 
     def target(self, name: str) -> pl.Series:
-        """A column with its detection limits, also if it was not read as a target."""
+        """Return a column for use as a target, with any detection limits such as "<0.5" kept as text."""
         name = self.column(name)
         return self.censored.get(name, self.frame[name]).alias(name)
 
@@ -79,7 +79,7 @@ def read_table(
 
 
 def whole_body(source: Location, reader: Reader) -> tuple[Body, list[str]]:
-    """Return all cells of a file before they have types, and the reader's notes."""
+    """Read the whole file, and return its cells as named columns of text, with the reader's notes."""
     notes: list[str] = []
     for body in reader.pieces(Source.of(source), notes):
         return body, notes
@@ -124,7 +124,7 @@ def typed_table(
     for name in match_names([*dict.fromkeys([*targets, *(learnt.targets if learnt else ())])], kept).values():
         if FAILED not in missing and (has_failed := says_failed(body.column(name))).any():
             others = _inferred(body, name, kinds.get(name), [*missing, FAILED])
-            # Beside two values, "failed" is a third class.
+            # If the column has only two other values, "failed" is a third class, and does not mark a failed run.
             if others and others.kind == "number" and (learnt or body.column(name).n_unique() > 3):
                 inferred[name], failures[known[name].name if name in known else name] = others, has_failed
     converter = Converter(body, [column for column in inferred.values() if column], options, learnt, notes)
@@ -164,7 +164,7 @@ def _refuse_unsaved_formulas(body: Body, names: list[str]) -> None:
 
 
 def _inferred(body: Body, name: str, kind: Kind | None, missing: list[str]) -> TextColumn | None:
-    """None for a column that is not to be read from text."""
+    """Infer what a column of text holds. Return None if the column already has a type, or is not to be read."""
     cells = body.column(name)
     if kind is not None and is_categorical(cells):
         cells = cells.cast(pl.String)

@@ -22,8 +22,8 @@ class ColumnRule:
     date_order: DateOrder = ""
     # Spellings such as "na" that usually mark an empty cell, but are labels in this column.
     labels: tuple[str, ...] = ()
-    # The largest value of a column of percentages, and otherwise 1 or 2. It tells fractions from percentages in a later
-    # file.
+    # For a column of percentages, its largest value. Otherwise 2 if any value exceeds 1, and else 1. A later file uses
+    # this to tell fractions from percentages.
     largest: float = 1.0
 
 

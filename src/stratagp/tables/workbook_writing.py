@@ -32,7 +32,7 @@ def one_sheet(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 
 def _is_stored_as_it_is(value: Any) -> bool:
-    """Whether a workbook has a type that keeps this value. It has no time zones, early dates or very long numbers."""
+    """Return whether a workbook can store this value exactly, unlike time zones, early dates and very long numbers."""
     if isinstance(value, float):
         return math.isfinite(value)
     if isinstance(value, int):

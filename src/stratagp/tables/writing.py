@@ -1,4 +1,4 @@
-"""Writing a table so that it harms neither an existing file, a spreadsheet nor a terminal."""
+"""Writes a table safely: no input file is overwritten, and no cell can act as a formula or a terminal command."""
 
 import os
 import shutil
@@ -90,7 +90,7 @@ def write_tables(frames: Iterable[pl.DataFrame], destination: Path | None, comma
 
 
 def _write_parquet(frames: Iterable[pl.DataFrame], stream: BinaryIO) -> None:
-    # Through files, since a column's type is known only once every frame has been seen.
+    # Write each frame to a temporary file first, since a column's type is known only once every frame has been seen.
     with tempfile.TemporaryDirectory(prefix="stratagp-") as folder:
         parts: list[pl.LazyFrame] = []
         for frame in frames:
@@ -105,7 +105,7 @@ def _write_parquet(frames: Iterable[pl.DataFrame], stream: BinaryIO) -> None:
 
 @contextmanager
 def _writing_in(folder: str) -> Iterator[None]:
-    """Polars reports a full disk as an error of its own."""
+    """Within the block, turn the error that Polars raises for a full disk into an `InputError`."""
     try:
         yield
     except (pl.exceptions.PolarsError, OSError) as error:

@@ -1,8 +1,9 @@
-"""Finding out whether some units never fail, and turning such lifetimes into sites on two functions.
+"""Detects whether some units never fail, and prepares such lifetimes for the default model (a mixture cure model).
 
-It is expectation maximisation. From the model so far, each unit that still runs has a chance of being one that will
-fail. Those chances say how it counts for a pilot of the lifetime, and for a pilot of the share that never fails.
-A pilot is a small, quick GP, and a site is a Gaussian observation that stands for one row's likelihood.
+The method is expectation maximisation. The current model gives each running unit a probability of never failing. Those
+probabilities decide how the unit counts in two small GPs, called pilots: one for the lifetime, and one for the
+probability of never failing. Each row is finally replaced by Gaussian observations, called sites, of those two
+functions.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Learning how a target follows its monotone inputs: an unconstrained teacher first, and then a `Monotone` like it."""
+"""Learns the effect of monotone inputs, by fitting an unconstrained model and then a `Monotone` that imitates it."""
 
 from collections.abc import Callable
 
@@ -17,8 +17,9 @@ from stratagp.gp.pseudo_inputs import LIKE_NEW
 from stratagp.models.stack import Committee
 
 _MOST_ROWS, _FEWEST_PAIRS, _MOST_PAIRS, _N_PROBES = 20_000, 1000, 6000, 400
-# The data contradicts a direction only if half the mean squared change the wrong way exceeds this share of the
-# teacher's variance, and its sum over the rows exceeds this many noise variances.
+# Two conditions must hold for the data to contradict a direction. Take half the mean squared change in the wrong
+# direction. It must exceed the first number times the unconstrained model's variance, and its sum over the rows must
+# exceed the second number times the noise variance.
 _DOUBTED_SHARE, _DOUBTED_ROWS = 0.5, 12
 
 
@@ -47,7 +48,10 @@ class Teacher:
         return lambda x: committee.by_member(x).mean.mean(axis=0)[:, 0]
 
     def changes(self, sign: Float[np.ndarray, " width"]) -> Column:
-        """Return the mean's changes when one input takes a similar row's value. They are positive in its direction."""
+        """Return how the mean changes when one monotone input is swapped for a similar row's value.
+
+        A change is positive if it agrees with the input's direction, which `sign` gives.
+        """
         x = np.resize(self.rows.x, (max(len(self.rows.x), _N_PROBES), len(sign)))[: 5 * _N_PROBES]
         moved, mean = swapped(x, sign != 0, np.random.default_rng(self.seed))[:_N_PROBES], self.mean()
         return (mean(moved) - mean(x[:_N_PROBES])) * np.sign((moved - x[:_N_PROBES]) @ sign)
@@ -59,7 +63,7 @@ class Teacher:
 
 
 class Student:
-    """The monotone part of one target."""
+    """The monotone effect on one target, which is fitted to imitate an unconstrained `Teacher`."""
 
     def __init__(self, teacher: Teacher, directions: dict[str, np.ndarray], inducing: Rows) -> None:
         """Fit a `Monotone` to the teacher. The `inducing` points must not vary in the monotone inputs."""

@@ -109,7 +109,7 @@ def _first_sites(rule: Limits | Tallies, rows: Batch, groups: Int[np.ndarray, " 
 
 @dataclass(frozen=True)
 class SitePilot:
-    """A quick sparse GP for a non-Gaussian likelihood. Its predictions let any row be made a Gaussian observation."""
+    """A quick sparse GP for a non-Gaussian likelihood, with which any row can be turned into a Gaussian observation."""
 
     likelihood: Linked  # the one from which the sites were made
     projection: Projection
@@ -155,7 +155,11 @@ class SitePilot:
         return result, suited
 
     def means(self, x: Rows, own: Int[np.ndarray, " own"] | None = None) -> Column:
-        """Return the mean of f at x. `own` locates in x the rows given to `fit`, which get leave-one-out means."""
+        """Return the mean of f at x.
+
+        If x includes the rows that were given to `fit`, `own` has their indices in x. They then get leave-one-out
+        means.
+        """
         mean = by_blocks(lambda block: self.projection.features(block)[0] @ self.weights, x)
         if own is not None:
             mean[own[self.rows]] = self.left_out

@@ -32,7 +32,10 @@ _TAIL_STD = 0.6
 
 
 def _checked_sizes(column: SizeColumn, rows: Batch, data: Dataset) -> Cells:
-    """Return the logarithm of each row's exposure or trials, or refuse a target that its size does not allow."""
+    """Return the logarithm of each row's exposure or trials.
+
+    Raise `InputError` for more successes than trials, or for a positive total with no exposure.
+    """
     y, sizes = rows.y[:, 0], column.values_of(rows.x[:, column.features])
     for row in np.flatnonzero(y > sizes if column.kind == "number of trials" else (y > 0) & (sizes < 2 * NO_SIZE)):
         raise InputError(

@@ -1,4 +1,4 @@
-"""Undoes `reduction` after the fit: the model gets back its hidden inputs, and its target's own likelihood."""
+"""Undoes `reduction` after the fit, by adding back the monotone effects and the target's own likelihood."""
 
 import dataclasses
 
@@ -54,7 +54,7 @@ def _with_link(
 
 
 def with_own_variance(offsets: Offsets, judged: HeldOutPredictions) -> Offsets:
-    """Set the monotone part's variance to that of the unconstrained model, minus what the members already have."""
+    """Set the monotone effect's variance to the unconstrained model's variance minus that of the members."""
     if not offsets.monotone:
         return offsets
     of_members = np.median(total_variance(judged.mean, judged.variance), axis=0)
@@ -62,7 +62,10 @@ def with_own_variance(offsets: Offsets, judged: HeldOutPredictions) -> Offsets:
 
 
 def restored(fit: Trained[Stack], design: Design, offsets: Offsets, unseen: PerOutput) -> Trained[Stack]:
-    """Put back what `reduced_design` took out. `unseen` is the noise that the training rows do not show."""
+    """Add back the monotone effects and the likelihood that `reduced_design` removed.
+
+    `unseen` is the variance of repeats and new groups, which a new measurement has on top of the training noise.
+    """
     reduction, judged, held_out = design.reduction, fit.predictions, fit.held_out
     assert reduction is not None and judged is not None
     stack = replace(fit.model, offsets=offsets)

@@ -22,8 +22,8 @@ from stratagp.tables.rules import Rules
 if TYPE_CHECKING:
     from stratagp.tables.formats.sheets import Cell, Sheet
 
-# Gaps, repeats and merged ranges take no room in the file, so a tiny file could declare a huge grid. Beyond the first
-# number of cells, at least one in 20 must be written out.
+# Gaps, repeats and merged ranges take no room in the file, so a tiny file could declare a huge grid. If the grid has
+# more cells than the first number, the file must store at least one in 20 of them explicitly.
 _FREE_CELLS, _CELLS_PER_WRITTEN = 2_000_000, 20
 _TOP_ROWS = 30
 

@@ -1,4 +1,4 @@
-"""Turning text into typed columns, using what the rest of the file and the training file showed."""
+"""Converts columns of text to typed columns, using hints from the file's other columns and from the training file."""
 
 from typing import NoReturn, cast
 
@@ -42,7 +42,7 @@ def _refuse(body: Body, name: str, row: int, problem: str, alike: pl.Series | No
 
 
 def _refuse_ambiguity(body: Body, name: str, row: int, problem: str) -> NoReturn:
-    """Refuse a cell that leaves it open how the whole file is to be read."""
+    """Raise `InputError` for a cell that can be read in two ways, so that the user must say how to read the file."""
     raise InputError(f"{_cell(body, name, row)}, {problem}")
 
 
@@ -51,7 +51,10 @@ def _largest(values: pl.Series) -> float:
 
 
 def _size(values: pl.Series, unit: str = "") -> float:
-    """Only of percentages is the largest kept, since a column's may be someone's identifier."""
+    """Return the largest value of a column of percentages. For any other column, return 2 if it exceeds 1, else 1.
+
+    The result is stored in the model, where another column's largest value could reveal someone's identifier.
+    """
     return _largest(values) if unit == "%" else 1.0 + (_largest(values) > 1)
 
 
@@ -66,11 +69,11 @@ class Converter:
         self.censored: dict[str, pl.Series] = {}
         # Text always shows its % sign. Other formats store 57% as 0.57, and programs copy that into text.
         self.stores_fractions = not {WORKBOOK, TYPED}.isdisjoint({body.dialect, rules.dialect if rules else ""})
-        # How the training file was spelt says nothing about a file that was saved in another way.
+        # The training file's decimal marks and date order are no guide to a file with another separator or format.
         self.same_dialect = rules is not None and rules.dialect == body.dialect
         self.decimals = {column.readings.decimal for column in inferred if column.readings} - {""}
         if rules and self.same_dialect and len({c.decimal for c in rules.columns if c.marks}) > 1:
-            # The training file mixed its marks, so one column says nothing about another.
+            # The training file used both decimal marks, so one column's mark is no guide to another's.
             self.decimals = {".", ","}
         self.orders = {column.date_order for column in inferred} - {""}
         if rules and self.same_dialect and len({c.date_order for c in rules.columns} - {""}) > 1:
@@ -100,7 +103,9 @@ class Converter:
     def adopt(
         self, name: str, values: pl.Series, kind: Kind | None, learnt: ColumnRule | None
     ) -> tuple[pl.Series, ColumnRule]:
-        """A column that has a type already."""
+        """Check and convert a column that the file already stores with a type, as Parquet does, and return it with its
+        rule.
+        """
         if name in self.body.unusable or values.dtype.is_nested() or values.dtype == pl.Binary:
             what = self.body.unusable.get(name, "lists, records or bytes, not one value in each cell")
             raise InputError(f"Column {quoted(name)} holds {what}. Convert it, or leave it out with --drop.")
@@ -159,12 +164,18 @@ class Converter:
         )
 
     def _within_limits(self, name: str, values: pl.Series, limits: pl.Series) -> pl.Series:
-        """What an input takes. A target keeps its limits, as `censored` has them."""
+        """Replace each detection limit by a number, for use as an input: half of x for a positive "<x", and otherwise
+        x.
+
+        The limits themselves are saved in `censored`, in case the column is a target.
+        """
         self.censored[name] = limits.fill_null("") + values.cast(pl.String)
         return (values / 2).zip_with((limits.str.contains("[<≤]") & (values > 0)).fill_null(False), values)
 
     def _borrowed_decimal(self, column: TextColumn, readings: NumberReadings, learnt: ColumnRule | None) -> str:
-        """The decimal mark of a column that does not show one."""
+        """Choose the decimal mark of a column whose own cells do not show it, from the other columns or the training
+        file.
+        """
         if len(self.decimals) == 1:
             return next(iter(self.decimals))
         doubtful = readings.doubtful.arg_true()
@@ -181,7 +192,7 @@ class Converter:
         _refuse_ambiguity(self.body, column.name, doubtful[0], problem)
 
     def _unit(self, column: TextColumn, units: pl.Series, values: pl.Series, learnt: ColumnRule | None) -> str:
-        """The one unit of the column. A cell in another unit would be a silently wrong number."""
+        """Return the column's unit, and refuse any cell in another unit, which would silently give a wrong number."""
         shows_percent = pl.repeat(False, len(values), eager=True)
         if column.stored is not None:
             shows_percent = column.stored.is_not_null() & self.body.column(column.name).str.ends_with("%")
@@ -208,7 +219,7 @@ class Converter:
         return unit
 
     def _check_fractions(self, name: str, bare: pl.Series, largest: float) -> None:
-        """Among percentages, a number with no sign is a fraction only if the percentages make that plain."""
+        """In a column of percentages, refuse any number that has no % sign and is too large to be a fraction."""
         for row in (bare.abs() > min(10 * largest, max(1.0, largest))).arg_true():
             _refuse(self.body, name, row, "but the column's numbers are in '%'. Add the sign, or divide by 100.")
         if (bare != 0).any():
@@ -245,7 +256,7 @@ class Converter:
         if learnt and learnt.date_order and self.same_dialect:
             return learnt.date_order
         if column.text.filter(ordered).str.contains(r"^[0-9]+\.").all():
-            return "dmy"  # The month is not written first with full stops.
+            return "dmy"  # Dates with full stops, such as 03.04.2020, never have the month first.
         for row in (read_dates(column.text, "dmy") != read_dates(column.text, "mdy")).arg_true():
             problem = "in which the day could be first or second. Give --date-order dmy or --date-order mdy."
             _refuse_ambiguity(self.body, column.name, row, problem)

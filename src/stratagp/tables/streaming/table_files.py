@@ -26,20 +26,22 @@ from stratagp.tables.streaming.sampling import sample_rows
 
 @dataclass(frozen=True)
 class Scan:
-    """What one pass learnt: `table` holds every row, or a fair sample of the `n_rows`."""
+    """The result of one pass through the files. `table` holds every row, or a uniform sample of the `n_rows`."""
 
     table: Table
     n_rows: int
-    n_own_rows: int  # in this process's share
+    n_own_rows: int  # the number of rows in this process's share of the files
     pieces: Pieces | None = None  # None if `table` is all that training needs
     is_extra: pl.Series | None = None  # marks the rows that were added to the sample for their rare labels
 
     def naming_rows(self) -> AbstractContextManager[None]:
-        """As `Table.naming_rows`. A stream's rows are not all in `table`, so they are named by their position."""
+        """Return a context like `Table.naming_rows`. A streamed table's rows are named by position, not by line."""
         return nullcontext() if self.pieces else self.table.naming_rows()
 
     def frames(self, n_rows: int, seed: int) -> Iterator[pl.DataFrame]:
-        """A second pass, for `n_rows` random rows of this process's share, typed as those of `table` are."""
+        """Read the files again, and yield `n_rows` random rows of this process's share, with the column types of
+        `table`.
+        """
         assert self.pieces is not None
         generator, seen = np.random.default_rng([seed, self.pieces.processes.rank]), 0
         rules = Rules.from_dict(self.table.rules)
@@ -75,7 +77,10 @@ class TableFiles:
         return Pieces(self.path, reader_for(self.options, rules, [*targets, *self.drop]), processes)
 
     def _streams(self, test: Callable[[Source], bool] = is_large) -> bool:
-        """A folder always does. A pipe cannot, since it cannot be read twice."""
+        """Return whether the table is read in pieces.
+
+        A folder always is. A pipe never is, since it cannot be read twice.
+        """
         path = Path(self.path)
         return str(self.path) != "-" and (path.is_dir() or (path.is_file() and test(Source(path))))
 
@@ -105,7 +110,8 @@ class TableFiles:
 
             return marking_bad_rows(body, convert) if marks_bad_rows else convert(body)
 
-        # With rules, pieces lose nothing, and what is made of each row takes several times its room.
+        # With the training file's rules, reading in pieces gives the same result. Use it sooner then, since a row's
+        # predictions take several times the row's own memory.
         if not self._streams(lambda source: is_large(source, 0.25 if rules else 1)):
             yield table_of(*whole_body(self.path, reader_for(self.options, learnt, self.drop)))
             return

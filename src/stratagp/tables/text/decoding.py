@@ -51,7 +51,7 @@ def _whole_characters(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def decoded(blocks: Iterable[bytes], encoding: str | None, notes: list[str]) -> Iterator[str]:
-    """Yield the decoded text, with every line ending made a newline, and without a byte-order mark or NUL bytes."""
+    """Yield the decoded text, with all line endings as newlines, and without a byte-order mark or NUL bytes."""
     line_ends = io.IncrementalNewlineDecoder(None, translate=True)
     for index, data in enumerate(_whole_characters(blocks)):
         text = _decode(data, encoding, notes)

@@ -113,7 +113,7 @@ def _find_separator(text: str, options: ReadOptions, rules: Rules | None) -> str
 
 
 def _spaces_also_part(lines: list[str]) -> bool:
-    """Return whether the cells between tabs are themselves several numbers that are separated by spaces."""
+    """Return whether spaces are separators too: the cells between tabs each hold several space-separated numbers."""
     tabbed = [line for line in lines if "\t" in line]
     later = _sample_rows(tabbed, "\t")[len(tabbed) // 2 :]
     return len(set(map(len, _sample_rows(tabbed, " ")))) == 1 and all(
