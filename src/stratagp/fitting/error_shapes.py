@@ -1,4 +1,4 @@
-"""Fitting the shape of a target's errors, by expectation maximisation on held-out rows. See docs/mathematics.md."""
+"""Fits the distribution of a target's standardised errors, by expectation maximisation. See docs/mathematics.md."""
 
 import math
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from stratagp.likelihoods.shaped import ErrorShape, anchor_weights
 Tables = Float[np.ndarray, "3 anchors components"]
 ByComponent = Float[np.ndarray, "components rows"]
 
-# Shapes are compared at these degrees of freedom, and only the chosen one gets its own.
+# Candidate mixtures are compared at these degrees of freedom. They are then fitted for the chosen mixture alone.
 _USUAL_DF = 8.0
 # The shape at each grid node is pulled towards the shape of all rows, with the weight of this many rows.
 _POOLED_ROWS = 12.0
@@ -43,7 +43,7 @@ class Errors(NamedTuple):
         return self._replace(near=np.ones((len(self.values), 1)))
 
     def at_rows(self, tables: Float[np.ndarray, "*kinds anchors components"]) -> Float[np.ndarray, "*kinds _ #rows"]:
-        """Interpolate between the anchors. The rows are the last axis, along which NumPy is quickest."""
+        """Interpolate the mixture's parameters from the grid's nodes to the rows, which become the last axis."""
         return tables.mT if self.near.shape[1] == 1 else tables.mT @ self.near.T
 
 
@@ -61,7 +61,10 @@ def _log_likelihood(errors: Errors, tables: Tables, df: float) -> float:
 
 
 def _improved(errors: Errors, prior: Tables, prior_rows: float, df: float, n_steps: int) -> Tables:
-    """Run EM from the `prior` tables of weights, shifts and scales, which count as `prior_rows` rows at each anchor."""
+    """Run expectation maximisation on a mixture's weights, shifts and scales, starting from `prior`.
+
+    At each node of the grid, the result is pulled towards `prior` with the weight of `prior_rows` rows.
+    """
     tables, count = prior + np.zeros((errors.near.shape[1], 1)), prior.shape[2]
     extra = prior_rows * (prior[0] + 1 / count) / 2
     for _ in range(n_steps if count > 1 else 5):
@@ -78,7 +81,7 @@ def _improved(errors: Errors, prior: Tables, prior_rows: float, df: float, n_ste
 
 
 def _fits(errors: Errors, count: int, df: float) -> list[Tables]:
-    """Fit `count` components: first the same at all anchors, and then, if there are several anchors, free to differ."""
+    """Fit mixtures of `count` components: one for all rows, and if there is a grid also one that varies over it."""
     shifts = np.quantile(errors.values, (np.arange(count) + 0.5) / count) * (count > 1)
     usual = np.average(np.abs(errors.values), weights=errors.weight) ** 2 + 1e-4
     first = np.array([np.full(count, 1 / count), shifts, np.full(count, usual / count**2)])[:, None]
@@ -88,7 +91,8 @@ def _fits(errors: Errors, count: int, df: float) -> list[Tables]:
 
 
 def _likeliest_df(errors: Errors, tables: Tables) -> float:
-    """Return the degrees of freedom, by the posterior mean of their logarithm, each with the scale that suits it best.
+    """Estimate Student's degrees of freedom, as the posterior mean of their logarithm, with the scale refitted for
+    each.
 
     Their prior favours heavy tails, since few rows cannot rule those out. They stay above 3, since nearer to 2 the
     variance says little about a typical error.
@@ -118,7 +122,7 @@ def _best_form(errors: Errors, sets: Int[np.ndarray, " rows"]) -> tuple[int, int
 def fit_error_shape(
     values: Column, weight: Column, mean: Column, variance: Column, sets: Int[np.ndarray, " rows"], may_vary: bool
 ) -> ErrorShape:
-    """Fit a mixture of Student's t distributions to one target's errors, with no more detail than they bear out.
+    """Fit a mixture of Student's t distributions to one target's errors. Cross-validation chooses its complexity.
 
     Args:
         values: the standardised errors.
@@ -153,9 +157,9 @@ def with_equal_sizes(shapes: list[ErrorShape]) -> list[ErrorShape]:
 
 
 def fit_correlation(scores: Cells, data: Batch) -> Float[np.ndarray, "outputs outputs"]:
-    """Return the correlations of the targets' normal scores, each shrunk by as much as chance could explain it.
+    """Return the correlations of the targets' normal scores, each shrunk towards zero according to its sampling error.
 
-    Each pair is judged by the rows of `data` that have both targets.
+    Each pair is estimated from the rows of `data` that have both targets.
     """
     scores, weight = scores * data.observed, data.weight[:, None] * data.observed
     squares, is_pair = (weight * scores**2).T @ data.observed, ~np.eye(scores.shape[1], dtype=bool)
@@ -165,6 +169,6 @@ def fit_correlation(scores: Cells, data: Batch) -> Float[np.ndarray, "outputs ou
     precision = np.maximum((weight.T @ data.observed) ** 2 / (weight.T @ weight + 1e-300) - 3, 0)
     prior = max(np.sum((precision * z**2 - 1)[is_pair]), 0) / (np.sum(precision[is_pair]) + 1e-300)
     shrunk = np.where(is_pair, np.tanh(z * prior * precision / (1 + prior * precision)), 1)
-    # Pairs from different rows can contradict each other, and then need more shrinking.
+    # Correlations that come from different rows may not form a positive definite matrix. Shrink them until they do.
     excess = max(1e-4 - np.linalg.eigvalsh(shrunk)[0], 0)
     return np.where(is_pair, shrunk / (1 + 2 * excess), 1)

@@ -44,7 +44,7 @@ def linear_inputs(x: Rows, inputs: InputEncoder) -> LinearInputs:
 
 
 def _on_principal_axes(x: Rows, weight: Column) -> Rows:
-    """Centre and rotate the rows, so that the features are uncorrelated in the first ones, which have a weight."""
+    """Centre and rotate all rows so that the features are uncorrelated in the training rows, which come first."""
     x = x - np.average(x[: len(weight)], axis=0, weights=weight)
     scaled = np.sqrt(weight)[:, None] * x[: len(weight)]
     if len(weight) > x.shape[1]:

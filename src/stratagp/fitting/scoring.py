@@ -28,24 +28,24 @@ _MOST_BASELINE_ROWS, _FEWEST_BASELINE_ROWS, _MOST_BASELINE_CELLS = 4000, 500, 40
 class _Scored(NamedTuple):
     """The rows on which one target is scored, and what the baselines predict for them."""
 
-    rows: Indices  # among the measurements
-    places: Indices  # of the same rows in the `HeldOut`
+    rows: Indices  # the indices of the scored rows among the training rows as given
+    places: Indices  # their indices in the `HeldOut`
     baselines: Predictions  # the constant first, and then the linear models
 
 
 def _held_out_rows(trained: Trained[Any], table: Table, held_out: HeldOut) -> Indices:
-    """Return the measurement to which each held-out prediction belongs."""
+    """Return, for each held-out prediction, the index of its row among the training rows as given."""
     if trained.predictions is not None:
         return np.flatnonzero(np.isin(table.design.merged.places, trained.predictions.rows))
     return np.flatnonzero(np.isin(row_hashes(table.design.given.x), held_out.hashes))
 
 
 def _with_baselines(y: Cells, held_out_rows: Indices, table: Table, seed: int) -> _Scored | None:
-    """Cross-validate the baselines on the held-out rows that have a y. Groups, repeats and times stay apart."""
+    """Cross-validate the baselines on held-out rows that have a y, in folds that respect groups, repeats and time."""
     design, generator = table.design, np.random.default_rng(seed)
     has_y = ~np.isnan(y[:, 0])
     scored = generator.permutation(held_out_rows[has_y[held_out_rows]])[:_MOST_SCORED_ROWS]
-    # The slots for a text's words are mostly empty, and cost little.
+    # The features that hold a text's word IDs are mostly empty, so they are not counted as a cost.
     n_slots = sum(len(column.label_features) for column in table.inputs.columns if column.kind == "text")
     cells_per_row = max(design.given.x.shape[1] - n_slots, 1) * y.shape[1]
     most_rows = np.clip(_MOST_BASELINE_CELLS // cells_per_row, _FEWEST_BASELINE_ROWS, _MOST_BASELINE_ROWS)

@@ -24,8 +24,8 @@ _GRID_POINTS_PER_ROW = 4
 # three rows that made it, and those rows could be recovered from the points.
 _STRAY = 0.15
 _LONGEST_STEP = 3.0  # as a multiple of `PseudoInputs.spacing`
-# The median of a sample of distances may be off by this share of the sample, which matters if the distances are
-# clustered. So the quantile this far from 0.5, on the cautious side, is used.
+# The median distance is estimated from a sample, and can be far off if the distances are clustered. To be cautious, the
+# quantile at 0.5 plus or minus this is used in its place.
 _DOUBT = 0.03
 _STEP_RANGE, _N_BISECTIONS = (0.1, 6.0), 6
 
@@ -37,7 +37,7 @@ class Kind:
     has_words: bool  # whether the points get word IDs too. The GP's kernel needs only a text's topics
 
 
-# Points between the rows are best for storing a GP. Points that scatter as new rows would are best for checking it.
+# Points between the rows are best for storing a GP. Points that scatter as new rows would are best for evaluating it.
 BETWEEN, LIKE_NEW = Kind(lean=0.5, distance=0.58, has_words=False), Kind(lean=2.0, distance=1.0, has_words=True)
 
 

@@ -25,7 +25,7 @@ _CLIFF_DRAWS = 32
 
 
 class Draws(NamedTuple):
-    """A committee's prediction: an even mixture of normals for f, and the noise around f."""
+    """The prediction of one target's members: an equally weighted mixture of normals for f, and the noise around f."""
 
     mean: ByDraw
     variance: ByDraw
@@ -40,8 +40,8 @@ class Committee(Part):
     cliff: Cliff | None = None
     # The variance of f between the levels of each of `columns.indicators`. It is added for a new level.
     level_variances: Float[np.ndarray, "categories 1"] | None = None
-    shared_variance: float = 0.0  # of the groups' mean offset, which all rows share
-    prepared: tuple[ReadyMembers, ...] | None = None  # which no file stores
+    shared_variance: float = 0.0  # The variance of the groups' mean offset, which all rows share.
+    prepared: tuple[ReadyMembers, ...] | None = None  # The members' precomputed matrices, which no file stores.
 
     def prepare(self) -> Self:
         """Return the committee with all work done that does not depend on new rows."""
@@ -61,7 +61,7 @@ class Committee(Part):
         parts = [members(basis) for members in self.prepare().prepared or ()]
         mean, variance, noise = map(np.concatenate, zip(*parts, strict=True))
         if self.level_variances is not None:
-            # A new level is encoded as the origin.
+            # A new level is encoded as all zeros.
             variance = variance + (x**2 @ self.columns.indicators == 0).astype(x.dtype) @ self.level_variances
         return Marginals(mean, variance + self.shared_variance, noise)
 
@@ -75,10 +75,7 @@ class Committee(Part):
         return replace(self, level_variances=np.mean((means[1:] - means[0]) ** 2, axis=1, keepdims=True) / 2)
 
     def draws(self, x: Rows, count: int) -> Draws:
-        """Return the prediction as `count` equally weighted draws.
-
-        With no cliff, those can be the members themselves.
-        """
+        """Return the prediction as `count` equally weighted draws. If there is no cliff, each can be one member."""
         sides = [self.by_member(rows) for rows in self._sides(x)]
         chances = [np.ones(len(x))] if self.cliff is None else ndtr(self.cliff.scores(x)[0] * np.array([[-1], [1]]))
         noise = np.sum(np.stack(chances)[..., None] * np.stack([side.noise.mean(axis=0) for side in sides]), axis=0)
@@ -143,7 +140,7 @@ class Stack(Model):
 
     @property
     def floats_per_row(self) -> int:
-        return 1  # The experts work through tiles of their own.
+        return 1  # The experts split the rows into small tiles themselves.
 
     def signal_variance(self) -> Float[np.ndarray, ""]:
         return np.ones(())
@@ -166,7 +163,8 @@ class Stack(Model):
         parts = [committee.draws(self.seen(x), count) for committee in self.committees]
         mean, variance, noise = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
         if mean.shape[1] > len(self.committees):
-            # Classes take the mean of the members' logits, which is better calibrated than that of their chances.
+            # Classes take the mean of the members' logits, which is better calibrated than the mean of their
+            # probabilities.
             return mean.mean(axis=2, keepdims=True), (variance.mean(axis=2) + mean.var(axis=2))[..., None]
         if self.likelihood.has_noise_gp:
             mean = np.concatenate([mean, np.log(noise) + np.zeros(count)], axis=1)

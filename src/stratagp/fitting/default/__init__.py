@@ -1,1 +1,1 @@
-"""Fitting the default model. `fit.fit_stack` is the place to start reading."""
+"""Fits the default model, an average of a few deep GPs called members. Start reading at `fit.fit_stack`."""

@@ -1,4 +1,4 @@
-"""The last step of the default fit: a likelihood that suits the members' predictions for held-out rows."""
+"""The last step of the default fit: calibrating the likelihood on the members' predictions for held-out rows."""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -36,7 +36,7 @@ def _tempered(held_out: HeldOutPredictions, log_shares: PerOutput) -> tuple[Temp
         return TemperedSoftmax(len(log_shares), log_shares, gain, doubt, offsets=offset_std * scores[1:])
 
     def loss(scores: PerOutput) -> tuple[float, PerOutput]:
-        """Return the loss, and its gradient by the standard scores of the log gain and of the offsets."""
+        """Return the loss, and its gradient with respect to the standardised log gain and offsets."""
         tempered = likelihood(scores)
         chances = tempered.probabilities_given(logits)
         from_logits = chances - tempered.doubt * np.exp(log_shares)
@@ -59,7 +59,8 @@ def shaped_errors(
     `unseen` is the part of it that the likelihood must add as noise.
     """
     data, is_monotone = held_out.data, bool(design.reduction and design.reduction.offsets.monotone)
-    # Rounding already stops the density from spiking, so the floor is lower. Then a rating can be predicted as certain.
+    # A rating is rounded, which already stops its density from spiking. So its noise floor is lower, and it can be
+    # predicted with near certainty.
     floor = np.array([design.step**2 / 48]) if design.step else rounding_variance(design.measurements)
     gaussian, centre = Gaussian(unseen + 1e-12, floor), held_out.mean.mean(axis=2)
     claimed = held_out.variance.mean(axis=2) + held_out.noise + added
@@ -86,7 +87,7 @@ def shaped_errors(
 def calibrated(
     committees: tuple[Committee, ...], held_out: HeldOutPredictions, design: Design, plan: Plan, history: History
 ) -> Trained[Stack]:
-    """Return the finished model, with its predictions for the held-out measurements."""
+    """Fit the likelihood to the held-out predictions, and return the finished model together with those predictions."""
     between_groups = design.inflation * np.array(
         [np.mean([member.weights["group_variance"] for member in each.members]) for each in committees]
     )

@@ -1,7 +1,7 @@
-"""The direct effect of each level and word, from a Bayesian linear model on the sparse bags. See docs/mathematics.md.
+"""Learns the effect of each category's levels and each text's words, by a sparse Bayesian linear model.
 
 Stochastic training sees a rare level too seldom to learn it, and switches all words off. So these effects are solved
-for first, and the deep GP learns what they leave.
+for first, and the deep GP learns the remainder. See docs/mathematics.md.
 """
 
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ Effects = Float[np.ndarray, "terms outputs"]
 _N_KNOTS, _N_ROUNDS = 8, 8
 _MOST_CELLS, _FEWEST_FEATURES = 3_000_000, 8
 _FIRST_VARIANCE = 0.2
-_ENOUGH_TESTED_ROWS = 8000  # to choose the variances
+_ENOUGH_TESTED_ROWS = 8000  # this many held-out rows are enough to choose the prior variances
 
 
 def _by_rows(places: Int[np.ndarray, "rows slots"], values: Float[np.ndarray, "rows slots"], width: int) -> csr_array:
@@ -32,9 +32,9 @@ def _by_rows(places: Int[np.ndarray, "rows slots"], values: Float[np.ndarray, "r
 
 
 def _other_columns(basis: Basis, y: Cells) -> list[csr_array]:
-    """Return linear terms and piecewise linear ones, which keep the other columns' effects out of the levels'.
+    """Return linear and piecewise linear terms for the other columns, so that levels do not absorb their effects.
 
-    A table that is both long and wide gives only the features that go most with the target.
+    If the table is both long and wide, only the features that correlate most with the target are used.
     """
     strengths = np.linalg.norm(basis.linear.T @ (y - y.mean(axis=0)), axis=1)
     kept = np.sort(np.argsort(-strengths)[: max(_MOST_CELLS // len(y), _FEWEST_FEATURES)])
@@ -72,7 +72,7 @@ class _Regression:
         return self.matrix.power(2).T @ (d * (1 - p)) + 1 / self.variances[self.blocks, None]
 
     def solve(self, f: Cells, right: Effects) -> Effects:
-        """Divide by the posterior precision at f, by conjugate gradients."""
+        """Solve P e = `right` by conjugate gradients, where P is the effects' posterior precision at f."""
         (_, d, p), scales = self.expansion(f), self.diagonal(f) ** -0.5
 
         def times_precision(flat: Float[np.ndarray, " size"]) -> Float[np.ndarray, " size"]:
@@ -84,7 +84,7 @@ class _Regression:
         return scales * cg(precision, (scales * right).ravel(), rtol=0.01, maxiter=50)[0].reshape(right.shape)
 
     def improved(self, effects: Effects) -> Effects:
-        """Take one of Newton's steps. A logit's is limited, since it can overshoot where a class is rare."""
+        """Take one Newton step. For classes the step is clipped, since it can overshoot where a class is rare."""
         f = self.matrix @ effects
         step = self.solve(f, self.matrix.T @ self.expansion(f)[0] - effects / self.variances[self.blocks, None])
         return effects + (np.clip(step, -1, 1) if self.targets.are_classes else step)

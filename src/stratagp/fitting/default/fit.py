@@ -1,4 +1,4 @@
-"""The default fit, from top to bottom. See docs/choosing.md."""
+"""The steps of the default model's fit, in order. See docs/choosing.md."""
 
 from dataclasses import replace
 
@@ -29,15 +29,17 @@ _ROWS_PER_STEP = 6
 
 @one_blas_thread()
 def fit_stack(design: Design, n_classes: int, plan: Plan, context: Context) -> Trained[Stack]:
-    """Fit a committee of deep GPs to each target, or one to the classes, and calibrate them on held-out rows.
+    """Fit a few deep GPs (a committee) to each target, or to the classes, and calibrate them on held-out rows.
 
-    After Ctrl-C, the result is the model as far as it was trained, on a few of the rows, and its history says so.
+    After Ctrl-C, the result is the model as far as it was trained, conditioned on a few of the rows. Its history says
+    so.
     """
     rows, seed = design.merged.rows, context.seed
     problems = Backend().map(lambda output: Problem.of(design, output, n_classes, plan, seed), range(rows.y.shape[1]))
 
-    # Each member is trained without one fold, on which it is then tested. A member that has missed the latest rows, or
-    # much of the table, gives only held-out errors. The final model then has further members, trained on all rows.
+    # Each member is trained without one fold, on which it is then tested. If the folds hold the latest rows, or much of
+    # the table, those members serve only to measure errors. Further members are then trained on all rows, for the final
+    # model.
     folds = design.folds(plan.n_members, seed, plan.fold_rows(len(rows.x)))
     seen = [fold.train for fold in folds]
     if design.held_out_unit == "later rows" or len(folds) < plan.n_members or folds[0].train.mean() < 0.6:

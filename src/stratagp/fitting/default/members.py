@@ -50,19 +50,22 @@ def _of_all_processes(arrays: Result, processes: ProcessGroup) -> list[Result]:
 
 
 def _for_each(function: Callable[[int], Result], count: int, in_turn: bool) -> list[Result]:
-    """Work on the members side by side. With very many rows they go in turn, and each spreads over the cores."""
+    """Call the function for each member's index, in parallel unless `in_turn`.
+
+    With very many rows the members go in turn, and each one's own work is spread over the cores.
+    """
     return list(map(function, range(count))) if in_turn else Backend().map(function, range(count))
 
 
 @dataclass(frozen=True, eq=False)
 class Conditioner:
-    """Conditions members on one set of a target's rows."""
+    """Turns trained weights into members that can predict, by conditioning their last layers on some of the rows."""
 
     problem: Problem
     rows: Indices
     plan: Plan
     pseudo_inputs: PseudoInputs | None  # None if the rows themselves are the points
-    stream: Blocks | None = None  # all rows, if those at hand are a sample
+    stream: Blocks | None = None  # the whole table in blocks on disk, if `rows` are only a sample
 
     @classmethod
     def of(
@@ -73,7 +76,7 @@ class Conditioner:
         return cls(problem, rows, plan, pseudo_inputs, stream)
 
     def _points(self, seed: int) -> Rows:
-        """Return the points on which one member is stored. If there is a cliff, each point's side of it is drawn at random."""
+        """Return the points on which one member is stored. With a cliff, each point's side of it is drawn at random."""
         if self.pseudo_inputs is None:
             return self.problem.x[self.rows[: self.plan.most_points]]
         points = self.pseudo_inputs.draw(self.plan.n_points(len(self.rows)), BETWEEN, seed)
@@ -88,7 +91,8 @@ class Conditioner:
         for number in range(blocks.n_blocks):
             block = blocks.load(number).of_output(problem.output)
             if len((block := block.take(block.observed[:, 0] > 0)).x):
-                # A block's weights stand for the whole table, but here each row is to count only as itself.
+                # A streamed block's weights are scaled up to represent the whole table. Here all blocks are summed, so
+                # undo that.
                 block = block._replace(weight=block.weight / block.weight.mean())
                 x, groups = block.x, None
                 if problem.targets.groups is not None:
@@ -98,7 +102,7 @@ class Conditioner:
                 yield basis, problem.robustness(basis, targets) if problem.robustness else targets
 
     def _blocks_per_group(self, blocks: Blocks) -> float:
-        """Return the number of blocks, in all processes, over which the group of a typical row is spread."""
+        """Estimate how many of the stream's blocks, in all processes, contain rows from a typical row's group."""
         if (groups := self.problem.targets.groups) is None:
             return 1.0
         n_blocks, n_rows = np.sum(
@@ -110,7 +114,8 @@ class Conditioner:
 
     def _sums_of_stream(self, experts: Experts, blocks: Blocks) -> Totals:
         """Return the experts' statistics for the rows of all processes."""
-        # Each block gives a group a separate offset. Their variance is enlarged so that their mean has the true one's.
+        # Each block of the stream gives a group a separate offset. Enlarge their variance, so that the mean of a
+        # group's offsets has the right variance.
         widened = experts.w | {"group_variance": experts.w["group_variance"] * self._blocks_per_group(blocks)}
         sums = replace(experts, w=widened).summed(self._streamed(blocks))
         for part in sums:
@@ -133,7 +138,7 @@ class Conditioner:
         return compressed(experts, solved, points, problem.columns(points))
 
     def members(self, parameters: Parameters, seed: int) -> Members:
-        """Return the members of one training run: two at opposite draws of its weights, or one at their mean.
+        """Return the members from one training run: two at antithetic draws of its weights, or one at their mean.
 
         The mean is enough for a larger table, where the draws would hardly differ, and for classes, whose logits are
         averaged.
@@ -145,7 +150,7 @@ class Conditioner:
         return tuple(self._member(w, points, seed) for w in drawn)
 
     def side_by_side(self, trained: Sequence[Parameters], seed: int) -> Members:
-        """Return the members of several runs."""
+        """Return the members of several training runs, conditioned in parallel unless the table is very large."""
         in_turn = self.stream is not None or len(self.rows) >= HUGE_TABLE_ROWS
         return sum(_for_each(lambda run: self.members(trained[run], seed + run), len(trained), in_turn), ())
 
@@ -159,7 +164,9 @@ def cross_fit(
     most_rows: int,
     seed: int,
 ) -> tuple[Members, Draws]:
-    """Condition each fold's run on the other rows, and predict the fold through the code that serves.
+    """For each fold, condition the run that was trained without it on the other rows, and predict the fold.
+
+    The prediction uses the same code as that of the finished model.
 
     Returns:
         The members, and the predictions for the folds' rows, fold after fold.

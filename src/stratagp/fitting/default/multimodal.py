@@ -1,6 +1,7 @@
-"""Fitting a target again, as a mixture of experts, if its errors fall into separate modes. See docs/mathematics.md.
+"""Fits a target again, as a mixture of experts, if its errors fall into separate modes. See docs/mathematics.md.
 
-An error shape can show such modes, but only blurred: the mean around which it lies was learnt as if they were noise.
+The usual fit can show such modes only blurred, in its distribution of errors, because it learns one mean and treats the
+modes as noise.
 """
 
 from collections.abc import Callable, Sequence
@@ -32,7 +33,8 @@ from stratagp.models.multimodal import MultimodalStack
 from stratagp.models.stack import Stack
 
 Modes = Int[np.ndarray, " rows"]  # the number of each row's mode
-Piles = dict[int, float]  # the bounds that form a mode, with the key -1 for the lower and 1 for the upper
+# The bounds on which so many values lie that they form a mode. The key is -1 for the lower bound, and 1 for the upper.
+Piles = dict[int, float]
 
 _FEWEST_MODE_ROWS = 10
 # For each round of the search, the largest share of the modes' entropy that may remain once a row's target is known.
@@ -69,7 +71,7 @@ def _log_densities(gp: Posterior, x: Rows, y: Column, is_own: np.ndarray | None 
 
 
 def _mixture_of_pilots(x: Rows, y: Column, modes: Modes, categories: Sequence[range]) -> tuple[float, list[Posterior]]:
-    """Fit a GP to each mode and move each row to its likeliest, in turn, for as long as the modes draw apart.
+    """Alternately fit a GP to each mode and move each row to its likeliest mode, while the modes keep separating.
 
     Returns:
         The rows' mean log density and the GPs, or -inf and none if the modes do not separate.
@@ -119,7 +121,10 @@ def _losses(mixture: NormalMixture, rows: Batch, piles: Piles) -> Float[np.ndarr
 
 
 def _split(design: Design, modes: Modes, n_functions: int) -> tuple[Design, Design]:
-    """Return a design with a target for each mode that has a function, and one whose classes are all the modes."""
+    """Split the task into two designs: a regression with a target for each mode's function, and a classification.
+
+    The classes are the modes, including any that are a point mass on a bound and so have no function.
+    """
 
     def with_targets(targets: Callable[[Batch, Modes], Batch], scatter: PerOutput) -> Design:
         merged = Merged(targets(design.merged.rows, modes), design.merged.places, scatter)
@@ -138,7 +143,10 @@ def _split(design: Design, modes: Modes, n_functions: int) -> tuple[Design, Desi
 def _joined(
     functions: Trained[Stack], classes: Trained[Stack], design: Design, piles: Piles
 ) -> tuple[MultimodalStack, ByDraw, ByDraw]:
-    """Make one model of the two fits. Return it with the mean and the variance of its outputs at the held-out rows."""
+    """Combine the modes' regression and their classifier into one model.
+
+    Return it with the mean and the variance of its outputs at the held-out rows.
+    """
     within, chances, held_out = functions.model.likelihood, classes.model.likelihood, functions.predictions
     assert isinstance(within, ShapedErrors) and isinstance(chances, TemperedSoftmax)
     assert held_out and classes.predictions
@@ -187,16 +195,16 @@ def _with_modes(single: Trained[Stack], design: Design, plan: Plan, context: Con
 
 
 def fit_with_modes(design: Design, n_classes: int, plan: Plan, context: Context) -> Trained[Stack]:
-    """Fit the default model. If it is for one number whose errors show modes or a pile, try a function for each."""
+    """Fit the default model. If a single target has separate modes, also try a mixture with a function for each."""
     single = fit_stack(design, n_classes, plan, context)
     likelihood = single.model.likelihood
     has_one_shape = isinstance(likelihood, ShapedErrors) and len(likelihood.shapes) == 1
     was_cut_short = single.history.outcome in ("interrupted", "time limit")
-    # The steps of a rating are not modes, and the rows of a stream cannot be assigned to modes in advance.
+    # A rating's distinct values are not modes, and the rows of a stream cannot be assigned to modes in advance.
     if not has_one_shape or was_cut_short or design.step or design.reduction or context.stream:
         return single
     try:
-        # The checkpoint holds the first fit, from which a resumed run comes here again.
+        # The checkpoint holds only the first fit. A resumed run restores that, and repeats this second one.
         return _with_modes(single, design, plan, replace(context, checkpoint=None))
     except KeyboardInterrupt:
         return single.interrupted()

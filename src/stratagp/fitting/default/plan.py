@@ -24,11 +24,13 @@ EFFORTS = {
     "normal": Effort(4, 400, 256, 0.07, 2.0, 2_000_000),
     "best": Effort(8, 1000, 384, 0.05, 3.0, 10**18),
 }
-# Up to this size, one expert holds every row, and each run of a regression gives two members, at opposite draws.
+# Up to this size, one expert holds every row, and each training run of a regression gives two members, at antithetic
+# draws of its weights.
 SMALL_TABLE_ROWS = 640
 # From this size, the folds are a small part of the table, so the cross-validated members are also the final ones.
 LARGE_TABLE_ROWS = 2500
-# From this size, the hidden layer is so well determined that half as many members do, and a GPU is worth its compiling.
+# From this size, half as many members are enough, since the hidden layer is well determined. A GPU also saves more time
+# than compiling for it costs.
 HUGE_TABLE_ROWS = 200_000
 
 
@@ -40,7 +42,7 @@ class Plan:
     learning_rate: float
     hidden_widths: tuple[int, ...]
     ard: bool
-    dtype: str  # in training
+    dtype: str  # the precision of training
     likelihood: str
     keep_rows: bool
     points_per_row: float
@@ -71,7 +73,8 @@ def plan_for(
     """Decide every size of the default fit, for a table of `n_rows` rows and `width` features."""
     effort = EFFORTS[settings.effort]
     rate = settings.learning_rate or effort.learning_rate
-    # More rows show finer detail, which takes more steps to learn, and most from labels. So does a smaller rate.
+    # A larger table shows finer detail, which takes more steps to learn, especially from class labels. A smaller
+    # learning rate also needs more steps.
     factors = [0.625, 1.4, 1.5, 4] if classifies else [0.625, 0.85, 1, 4]
     more_steps = np.interp(math.log(n_rows), np.log([500, 2500, 8000, 128_000]), factors)
     more_steps *= np.clip(effort.learning_rate / rate, 1, 10)
@@ -89,7 +92,7 @@ def plan_for(
         learning_rate=rate,
         hidden_widths=tuple(hidden_widths(settings, 2, 8)),
         ard=settings.ard,
-        # Small blocks take no longer in float64, which bears less noise and stronger trends.
+        # Small batches take no longer in float64, which copes with lower noise and stronger trends.
         dtype=settings.dtype if settings.dtype != "auto" else "float64" if n_rows <= 128 else "float32",
         likelihood=str(settings.likelihood),
         keep_rows=settings.keep_rows,

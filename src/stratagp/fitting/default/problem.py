@@ -1,4 +1,4 @@
-"""One target as the members see it: its rows, what was detected in them, and the prior that follows."""
+"""Sets up the training problem for one target: its rows, the patterns found in them, and the resulting prior."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -53,7 +53,8 @@ def targets_of(rows: Batch, n_classes: int, are_sites: bool, groups: Indices | N
     `are_sites` says that the targets are Gaussian approximations to another likelihood, as for counts or lifetimes.
     """
     y, weight = np.eye(n_classes)[rows.y[:, 0].astype(int)] if n_classes else rows.y, rows.weight[:, None]
-    # A row's weight divides a pseudo-observation's variance, but not a known measurement error.
+    # A row's weight divides the variance of a Gaussian approximation to its likelihood, but not a known measurement
+    # error.
     known_variance = rows.known_variance / weight if are_sites else rows.known_variance
     return Targets(y, weight, known_variance, None if groups is None else groups[:, None])
 
@@ -90,7 +91,7 @@ class Problem:
     output: int
     n_classes: int  # 0 for a number
     has_sites: bool
-    rows: Indices  # those that have this target, in a random order
+    rows: Indices  # the indices of the rows that have this target, in a random order
     x: Rows
     cliff: Cliff | None
     columns: Columns
@@ -98,7 +99,7 @@ class Problem:
     targets: Targets
     layout: Layout
     prior: Prior
-    evidence_share: float  # of the training loss
+    evidence_share: float  # the weight of the log marginal likelihood in the training loss
     scatter: float  # the variance of repeated measurements around their mean
     group_inflation: float  # see `Design.inflation`
     robustness: Callable[[Basis, Targets], Targets] | None = None  # gives streamed rows with large errors less weight
@@ -154,15 +155,15 @@ class Problem:
 
     @property
     def hidden_shares(self) -> tuple[float, float]:
-        """The share of the loss that scores the hidden layer alone, for even and for odd members.
+        """The weight in the loss of the hidden layer's own prediction error, for even and for odd members.
 
-        With a share, the hidden layer must learn the whole function, and not only features. The two kinds of member
-        err differently, so their mean is better than either.
+        With a positive weight, the hidden layer must learn the whole function, and not only features. The two kinds of
+        member make different errors, so their mean is better than either.
         """
         if "waves0" not in dict(self.layout.shapes):
             return 0.0, 0.0
-        # A regression that trains on the evidence alone, as with groups or time, gets no share. That score treats
-        # the rows as independent, so it would reward overfitting each group or period.
+        # The weight is zero for a regression that trains on the evidence alone, as with groups or time. The hidden
+        # layer's error treats the rows as independent, so it would reward overfitting each group or period.
         learns_alone = self.evidence_share < 1 and len(self.rows) >= _FEWEST_ROWS_ALONE
         return 0.0, 0.5 if self.n_classes else 0.3 * learns_alone
 
@@ -212,7 +213,7 @@ class Problem:
         return draws._replace(mean=draws.mean + change[:, :-1], variance=draws.variance + change[:, -1:])
 
     def with_unseen_variances(self, w: Weights) -> Weights:
-        """Add to a member's weights what its rows do not show: the variances of repeats, new groups and new levels."""
+        """Add to a member's weights the variances that training cannot see: of repeats, new groups and new levels."""
         # A new measurement scatters more than a mean of repeats does, and most of all where the noise is large.
         usual_noise = propagate(w, self.basis.take(self.rows[:512]))[0].noise.mean(keepdims=True)
         level_variances = np.maximum(w["level_variances"], self.columns.least_level_variances)

@@ -15,7 +15,10 @@ from stratagp.models.stack import Draws, Stack
 
 
 def _expected_precisions(errors: PerRow, median: float) -> PerRow:
-    """Return each row's expected precision under Student's t with 4 degrees of freedom, whose median size is 0.74."""
+    """Return each row's expected noise precision, given its error, under Student's t with 4 degrees of freedom.
+
+    The errors are first scaled so that their `median` absolute value matches that distribution's, which is 0.74.
+    """
     return 5 / (4 + (0.74 * errors / median) ** 2)
 
 

@@ -1,4 +1,4 @@
-"""Trains all members in step, so that they are equally far along at a time limit, Ctrl-C or a checkpoint."""
+"""Trains all members together, so that they have had equally many steps at a time limit, Ctrl-C or a checkpoint."""
 
 import time
 from dataclasses import asdict, dataclass
@@ -26,11 +26,11 @@ from stratagp.training.checkpoints import Keeper, sigterm_raises
 from stratagp.training.history import Outcome
 from stratagp.training.progress import progress
 
-# Blocks of neighbours are chosen anew after this many steps.
+# The steps in one round. The batches of neighbouring rows are chosen anew for each round.
 _ROUND_STEPS = 25
 # A fit takes at least this many steps, even if its time is already up.
 _FEWEST_STEPS = 10
-# Smaller blocks take less time to solve than to hand to NumPy, so the members share each call.
+# For batches of up to this many rows, NumPy's overhead exceeds its arithmetic, so the members share each call.
 _MOST_BATCHED_ROWS = 128
 # The parts of the plan that a resumed run must share with its checkpoint.
 _CHECKED = ("n_members", "n_steps", "block_rows", "learning_rate", "hidden_widths", "dtype")
@@ -45,7 +45,7 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Training:
-    """All that changes from round to round. A checkpoint holds exactly this."""
+    """The state of training between two rounds of steps, which is what a checkpoint holds."""
 
     states: list[State]  # of each run
     objective: tuple[float, ...] = ()  # at each step, as the mean over the runs
@@ -74,7 +74,10 @@ def _batches(runs: list[Run], plan: Plan) -> list[list[int]]:
 def _one_round(
     runs: list[Run], training: Training, rates: np.ndarray, plan: Plan, seed: int, places: list[int]
 ) -> tuple[list[State], np.ndarray]:
-    """Advance one batch of runs. The random numbers follow from the step, so that a resumed run draws the same."""
+    """Take one round of steps for the runs with the indices `places`.
+
+    The random numbers are seeded by the step's number, so that a resumed run draws the same ones.
+    """
     problem, done, backend = runs[places[0]].problem, len(training.objective), Backend(plan.uses_jax)
     layout, prior, are_classes = problem.layout, problem.prior, problem.targets.are_classes
 

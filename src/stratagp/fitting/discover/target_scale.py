@@ -30,8 +30,8 @@ _FEWEST_EXACT = 5
 _LEAST_SKEW = 0.5
 # The transform is linear below this quantile, so that a few stray values do not decide where the logarithm starts.
 _LOW_LEVEL = 0.005
-# Candidate distances from the logarithm's pole to that quantile, as shares of the distance from the quantile to the
-# median. The mildest transform comes first.
+# The candidate shifts c of log(y + c). Each is the distance from -c to that quantile, as a share of the distance from
+# the quantile to the median. The mildest transform comes first.
 _GAPS = (2.0, 0.5, 0.125, 0.03, 0.008)
 _LOGIT_GAPS = (0.1, 0.01, 0.001, 0.0001)  # as shares of the distance between the bounds
 _LEAST_GAIN = 0.03
@@ -66,7 +66,8 @@ def _logistic(y: Column, weight: Column, low: float, high: float, gap: float) ->
 def _logistic_candidates(y: Column, weight: Column, low: float, high: float) -> list[TargetScale]:
     """Return logit transforms for a target with two bounds, the mildest first.
 
-    If several values lie on a bound, only the mildest is offered. A steeper one would win merely by its density there.
+    If several values lie on a bound, only the mildest is offered. A steeper one would win merely by its density at
+    those values.
     """
     if np.isinf(high - low) or len(y) < _FEWEST_ROWS or len(np.unique(y)) < _FEWEST_DISTINCT:
         return []
@@ -87,7 +88,8 @@ def _candidates(y: Column, weight: Column) -> list[TargetScale]:
         return np.quantile(sign * y, level, weights=weight, method="inverted_cdf")
 
     low = quantile(_LOW_LEVEL)
-    # The pole is kept away from a frequent lowest value, such as zero. Else it would win merely by its density there.
+    # The singularity of the logarithm is kept away from a frequent lowest value, such as zero. Otherwise a steep
+    # logarithm would win merely by its density at that value.
     piled = np.average(sign * y <= low, weights=weight)
     least = quantile(min(2 * piled, (1 + piled) / 2)) - low
     gaps = {max(share * (quantile(0.5) - low), least) for share in _GAPS}

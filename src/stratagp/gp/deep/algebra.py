@@ -1,4 +1,4 @@
-"""The few batched operations that NumPy and JAX spell differently."""
+"""Batched array operations that need different code in NumPy and in JAX."""
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -71,5 +71,5 @@ def total(values: Float[Array, "*batch rows width"]) -> Float[Array, "*batch 1 1
 
 
 def gathered(table: Array, places: Array) -> Array:
-    """Return table[places]. An export's symbol, which NumPy cannot take for an index, records the lookup itself."""
+    """Return table[places]. If `places` is a symbolic array, as in an export, the lookup is recorded instead."""
     return places.looked_up(table) if hasattr(places, "looked_up") else table[places]

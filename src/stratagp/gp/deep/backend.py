@@ -66,5 +66,6 @@ class Backend:
                 try:
                     return list(map(awaited, [workers.submit(quietly, item) for item in items]))
                 finally:
-                    # After Ctrl-C or an error, the workers give up at the next item of any call inside this one.
+                    # After Ctrl-C or an error, this makes the workers stop before their next item, also in nested calls
+                    # to `map`.
                     is_over.set()

@@ -17,7 +17,7 @@ _BENDS = np.linspace(0.1, 1.9, 19)
 class Seasons(NamedTuple):
     """The seasons and the jumps in level that `find_seasons` has found in a series."""
 
-    periods: Float[np.ndarray, " harmonics"]  # in the time feature's units
+    periods: Float[np.ndarray, " harmonics"]  # the period of each harmonic, in the time feature's units
     orders: Float[np.ndarray, " harmonics"]  # 1 for a season's own period, 2 for half of it, and so on
     # The sine and cosine weights of the seasonal pattern, whose amplitude may change with time.
     shape: Float[np.ndarray, " 2*harmonics"]
@@ -38,7 +38,7 @@ def bends(time: Column, places: Float[np.ndarray, " bends"]) -> Float[np.ndarray
 class Clock(Part):
     """Computes a forecast's basis functions of time, from the `Seasons` and the times where the trend may bend."""
 
-    features: Int[np.ndarray, " features"]  # the time itself, and then any cycles of a date
+    features: Int[np.ndarray, " features"]  # the index of the time feature, followed by those of any cycles of a date
     periods: Float[np.ndarray, " harmonics"]
     orders: Float[np.ndarray, " harmonics"]
     shape: Float[np.ndarray, " 2*harmonics"]

@@ -18,17 +18,20 @@ from stratagp.gp.deep.clock import Clock
 _SOFT_LIMIT = 4.0
 _RANK_KNOTS = 33
 RANK_SCALE = 3.4  # Ranks times this have a standard deviation of about 1.
-# Far above the rounding of a stored code, and far below the distance between two codes.
+# Two values of a numeric label are equal if they differ by less than this. It is far above the rounding error of a
+# stored value, and far below the distance between two real labels.
 _SAME_CODE = 3e-5
-_MOST_EMBEDDED = 2000  # levels of one category. Every training step updates all embeddings
+# The most levels of one category that get an embedding, since every training step updates all embeddings.
+_MOST_EMBEDDED = 2000
 
 
 class Basis(NamedTuple):
-    """The rows as the column layer gets them. Numbers come first among the scores."""
+    """The input of the column layer: fixed, untrained functions of each encoded row."""
 
-    scores: Float[Array, "*batch rows features"]  # standard scores with their tails pulled in, indicators and cycles
+    # Standard scores of the numbers, with compressed tails, followed by indicators and cycles.
+    scores: Float[Array, "*batch rows features"]
     ranks: Float[Array, "*batch rows numbers"]  # from 0 to 1 within the training range
-    linear: Float[Array, "*batch rows linear"]  # what the last layer's linear term sees
+    linear: Float[Array, "*batch rows linear"]  # the inputs of the last layer's linear kernel
     levels: Int[Array, "*batch rows embedded"]  # the row's indices in the table of embeddings
     # The summed effect of the row's levels and words: its means, then its variance.
     effects: Float[Array, "*batch rows #outputs+1"]
@@ -41,29 +44,30 @@ class Basis(NamedTuple):
 
 
 def softened(scores: Rows) -> Rows:
-    """Pull the tails of standard scores in, so that they never exceed a few standard deviations."""
+    """Compress the tails of standard scores, so that their size stays below 4."""
     return scores / np.sqrt(1 + (scores / _SOFT_LIMIT) ** 2)
 
 
 def straightened(scores: Rows) -> Rows:
-    """Leave standard scores as they are for as far as a trend can be trusted, and take logarithms from there."""
+    """Leave standard scores unchanged up to ±4, and let them grow only logarithmically beyond that."""
     inside = np.clip(scores, -_SOFT_LIMIT, _SOFT_LIMIT)
     return inside + np.arcsinh(scores - inside)
 
 
 class Lookup(Part):
-    """Looks up the effect of a text's words, or of a category's level, which is treated as a text of one word."""
+    """Looks up the learnt effects of a text's words. A category's level is treated as a text of one word."""
 
-    features: Int[np.ndarray, " slots"]  # each holds a word's or a level's ID, from 1
+    features: Int[np.ndarray, " slots"]  # the features that hold the words' or the level's IDs, which start at 1
     unit: float  # the features are the IDs times this
-    # The inverse document frequency of each ID. That of ID 0 is 1 for a new level, and 0 for a text's empty slot.
+    # The inverse document frequency of each ID. ID 0 has the value 1 in a category, where it means a new level, and the
+    # value 0 in a text, where it means no word.
     rarities: Float[np.ndarray, " numbers"]
     effects: Float[np.ndarray, "numbers outputs+1"]  # each ID's posterior means, and then their variance
-    n_embedded: int  # the commonest levels have an embedding too. All others share one
+    n_embedded: int  # The number of commonest levels that have their own embedding. All other levels share one.
 
     @classmethod
     def of(cls, x: Rows, features: Sequence[int], unit: float) -> Self:
-        """Count the levels or words. Their effects are still zero."""
+        """Make the lookup for these features from the counts of their levels or words, with all effects zero."""
         counts = np.bincount(np.rint(x[:, features] / unit).astype(int).ravel())[1:]
         is_category = unit == LEVEL_UNIT
         rarities = np.r_[is_category, np.log(len(x) / np.maximum(counts, 1)) + 1]
@@ -75,7 +79,7 @@ class Lookup(Part):
         return np.where((numbers > 0) & (numbers <= largest), numbers, 0).astype(np.int64)
 
     def __call__(self, x: Rows) -> tuple[Int[np.ndarray, "rows slots"], Float[np.ndarray, "rows slots"]]:
-        """Return the ID in each slot, and its weight. A row's weights have norm 1, unless it has no words."""
+        """Return the IDs of each row's words, and their weights, which have norm 1 unless the row has no words."""
         weights = gathered(self.rarities, numbers := self._numbers(x, len(self.rarities) - 1))
         return numbers, weights / np.sqrt(np.maximum(np.vecdot(weights, weights), 1))[:, None]
 
@@ -101,7 +105,7 @@ class Code(Part):
 
     @staticmethod
     def key(values: Rows) -> Column:
-        """Return one number for each row, which differs if any of its values does. A lone value is its own key."""
+        """Hash each row of values to one number, by a fixed weighted sum. A single value is returned unchanged."""
         return values @ np.cos(np.arange(values.shape[1]))
 
     @classmethod
@@ -151,17 +155,19 @@ def _minor_components(numbers: Rows) -> Float[np.ndarray, "numbers components"]:
 
 
 class Columns(Part):
-    """Turns encoded rows into a `Basis`."""
+    """Computes the fixed basis functions (a `Basis`) of encoded rows, from which the column layer starts."""
 
     numbers: Int[np.ndarray, " numbers"]  # the features with more than two values, other than a category's
     others: Int[np.ndarray, " others"]
-    sources: Int[np.ndarray, " features"]  # the column of each score, so that a category has one lengthscale
+    # the table column behind each score, so that a category's indicators can share one lengthscale
+    sources: Int[np.ndarray, " features"]
     knots: tuple[Float[np.ndarray, " _"], ...]
     ranks: tuple[Float[np.ndarray, " _"], ...]  # at the knots
     lookups: tuple[Lookup, ...]
     codes: tuple[Code, ...]
     cycles: Float[np.ndarray, "width cycles"]  # a row times these gives angles, whose sines and cosines are scores
-    components: Float[np.ndarray, "numbers components"]  # the numbers times these give further scores
+    # maps the numbers to their minor principal components, which become extra scores
+    components: Float[np.ndarray, "numbers components"]
     clock: Clock | None
     indicators: Float[np.ndarray, "width categories"]  # 1 for the features of each category that has no lookup
     # 1 for a number whose effect extrapolates beyond its training range, and 0 for one that is clipped to that range.
@@ -235,18 +241,18 @@ class Columns(Part):
 
     @property
     def level_sources(self) -> Int[np.ndarray, " levels"]:
-        """The place in `embedded` of the column to which each row of the table of embeddings belongs."""
+        """For each row of the table of embeddings, the index in `embedded` of the column that it belongs to."""
         return np.repeat(np.arange(len(self.embedded)), [each.n_embedded + 1 for each in self.embedded])
 
     @property
     def least_level_variances(self) -> Float[np.ndarray, "levels 1"]:
-        """The least variance for each row of the table of embeddings. Only the new values of a code have any."""
+        """A floor on the variance of each level's effect. It is zero, except for a numeric label's new values."""
         parts = [np.r_[getattr(each, "new_variance", 0.0), np.zeros(each.n_embedded)] for each in self.embedded]
         return np.concatenate([np.zeros(0), *parts])[:, None]
 
     @property
     def is_timeless(self) -> Bool[np.ndarray, " features"]:
-        """Whether each score is anything but the rows' time."""
+        """A mask of the scores that do not come from the time column."""
         is_time = np.isin(np.r_[self.numbers, self.others], self.clock.features if self.clock else [])
         return ~np.pad(is_time, (0, len(self.sources) - len(is_time)))
 

@@ -22,8 +22,8 @@ from stratagp.gp.deep.member import Member
 from stratagp.gp.deep.objective import PerRow, least_noise
 from stratagp.gp.deep.pruning import SIZES, Coefficients, LeastSquares, Ranking, sufficient_size
 
-# The most sites, which are the first points of an expert, from which its variance is computed. A lone expert gets many.
-# Among many experts, that variance is a small part of an error bar, so few will do.
+# An expert's variance is computed from its first points, called its sites. These are their most for a regression's only
+# expert, and for any other. With many experts, that variance is a small part of an error bar, so few points will do.
 _MOST_LONE_SITES, _N_SITES = 384, 48
 # The number of points that every expert keeps is decided on this many experts.
 _N_TRIED = 8
@@ -60,7 +60,7 @@ class _Offer(NamedTuple):
         means = covariance(w, probes, expert.points)[0] @ expert.coefficients
         variances = probes.noise + least_noise(w) + expert.exact_variance.mean()
         weights = np.vstack([self.gates, _ROW_WEIGHT * expert.gates[served]]) / variances
-        # The probes get the same total weight as all rows that the expert serves.
+        # The error is measured at the probes. Give them the same total weight as all rows that the expert serves.
         weights *= np.sum(expert.gates / (expert.noise + expert.exact_variance)) / weights.sum()
         roots = np.sqrt(weights[inside := np.flatnonzero(weights)])
         # A penalty on the error's norm under the kernel keeps it small between the probes too.
@@ -82,7 +82,7 @@ def _stored(expert: Solved, held: Int[np.ndarray, " size"], coefficients: Coeffi
 
 
 def _pruned(experts: Experts, solved: Solver, candidates: Basis) -> list[_Stored]:
-    """Return the experts on equally many of the candidates. The first few experts find out how many are needed."""
+    """Store each expert on the same number of the candidates. The first few experts decide what that number is."""
     w, backend = experts.w, experts.backend
     offered = assign(w, candidates, experts.centres, backend.map, _MOST_CANDIDATES)
 

@@ -19,14 +19,15 @@ from stratagp.gp.deep.layers import Features, propagate
 from stratagp.gp.deep.objective import PerRow, Targets, noise_variance
 from stratagp.gp.deep.weights import Weights
 
-# An expert's weight falls to zero at this share of the distance from its cell to the furthest row that it holds.
+# An expert's weight falls to zero at this share of the margin (see `gate`) of the furthest points that it holds.
 _GATE_SHARE = 0.25
-_NEAR = 2.0  # Rows up to this many times as far from its cell still inform an expert's variance.
+# Rows up to this many times as far from an expert's cell as its weight reaches are used to fit its variance.
+_NEAR = 2.0
 _TILE_ROWS = 640
 
 
 class Totals(NamedTuple):
-    """The `Statistics` of all experts. They are a stream's largest arrays, so only half of each precision is kept."""
+    """The sufficient `Statistics` of all experts. To save memory, each precision matrix keeps only one triangle."""
 
     precision: Float[np.ndarray, "experts triangle"]
     shift: Float[np.ndarray, "experts points outputs"]
@@ -85,7 +86,7 @@ class Experts:
         return reduce(add, (of_tile(self.w, points, basis.take(own), targets.take(own)) for own in tiles))
 
     def summed(self, parts: Iterable[tuple[Basis, Targets]]) -> Totals:
-        """Return the experts' statistics for rows that come in parts, each of them in a random order."""
+        """Return the experts' sufficient statistics, summed over `parts`. Each part is some rows in a random order."""
         (count, size), lower = self.held.rows.shape, np.tri(self.held.rows.shape[1], dtype=bool)
         shapes = (count, lower.sum()), (count, size, self.w["bias"].size), (count, 1, 1)
         totals = Totals(*map(np.zeros, shapes))
@@ -124,7 +125,8 @@ class Experts:
                 seen = propagate(w, basis.take(some))[0]
                 noise = noise_variance(w, targets.take(some), seen)
                 noise = noise * np.sum(1 / noise) / row_precision
-                # Margins are counted from the nearest row, so that some row has a weight even if the cell has none.
+                # Margins are measured from that of the nearest row, so that some row has a weight even if the cell is
+                # empty.
                 margins, reach = margins - margins.min(), self.reach[expert]
                 near = np.flatnonzero(margins < _NEAR * reach)
                 yield Solved(w, features, coefficients, seen.take(near), gate(margins[near, None], reach), noise[near])

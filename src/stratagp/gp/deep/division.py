@@ -24,9 +24,9 @@ _N_AXES = 16
 
 
 def gate(margins: Float[np.ndarray, "..."], reach: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
-    """Return an expert's weight before normalising. It falls from 1 in its cell to 0, where it arrives with no slope.
+    """Return an expert's weight before normalising: 1 inside its cell, falling smoothly to 0 at a margin of `reach`.
 
-    The margin is how much further its centre is than the nearest one, in squared distance.
+    A row's margin is its squared distance to the expert's centre, minus that to the nearest centre.
     """
     return (1 - margins / reach).clip(0.0, 1.0) ** 2
 
@@ -36,11 +36,11 @@ def _principal_axes(centres: Centres) -> Float[np.ndarray, "places axes"]:
 
 
 class Cells(NamedTuple):
-    """The experts' cells, seen along the principal axes of their centres."""
+    """The experts' cells, given by their centres in the coordinates of those centres' principal axes."""
 
     axes: Float[np.ndarray, "*members places axes"]
-    centres: Float[np.ndarray, "*members axes experts"]  # times -2
-    norms: Float[np.ndarray, "*members 1 experts"]  # squared
+    centres: Float[np.ndarray, "*members axes experts"]  # the centres times -2, ready for computing squared distances
+    norms: Float[np.ndarray, "*members 1 experts"]  # the centres' squared norms
     reach: Float[np.ndarray, "*members 1 experts"]
 
     @classmethod
@@ -56,7 +56,7 @@ class Cells(NamedTuple):
 
 
 def nonzero_gates(gates: Float[np.ndarray, "rows experts"]) -> Iterator[tuple[int, Int[np.ndarray, " some"]]]:
-    """Yield each expert that has a weight anywhere, with the rows at which it has."""
+    """Yield the index of each expert that has a nonzero weight at some row, and the indices of those rows."""
     rows, experts = np.divmod(np.flatnonzero(gates != 0), gates.shape[1])
     counts = np.bincount(experts)
     by_expert = np.split(rows[np.argsort(experts.astype(np.uint16), kind="stable")], np.cumsum(counts))
@@ -107,7 +107,8 @@ def assign(w: Weights, basis: Basis, centres: Centres, each: Callable = map, mos
     def of_chunk(chunk: slice) -> Assignment:
         distances = squared_distances(centres.astype("float32"), places_of(w, basis.take(chunk)))
         nearest, size = distances.min(axis=0), int(np.ceil(overlap * distances.shape[1] / len(centres)))
-        # One expert at a time, since the order of all rows for all experts would take three times the distances' room.
+        # Go through the experts one at a time, since sorting for all at once would take three times the memory of the
+        # distances.
         rows = np.array([np.sort(np.argpartition(own - nearest / 1.2, size - 1)[:size]) for own in distances])
         return Assignment(chunk.start + rows, np.take_along_axis(distances, rows, axis=1) - nearest[rows])
 

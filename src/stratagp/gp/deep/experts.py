@@ -59,7 +59,7 @@ class Statistics(NamedTuple):
 
 
 def _without_offsets(w: Weights, targets: Targets, rows: Features, precisions: PerRow, values: Array) -> Array:
-    """Return the noise's inverse covariance times the values, with a random offset for each group in the noise."""
+    """Multiply the values by the inverse of the noise covariance, which includes a random offset for each group."""
     if targets.groups is None:
         return precisions * values
     loadings = offset_loadings(w, rows)
@@ -78,10 +78,10 @@ def statistics(w: Weights, points: Points, basis: Basis, targets: Targets) -> St
 
 
 def variance(prior: PerRow, white: Float[Array, "*batch rows sites"], exponent: Array | float) -> PerRow:
-    """Return the posterior variance of f, from the whitened covariances with the sites (the expert's first points).
+    """Return the posterior variance of f, from the whitened covariances with the expert's first few points.
 
-    A few sites explain less than all rows would. So the share of the prior variance that remains is raised to a power.
-    That narrows the variance among the rows, and leaves it unchanged far from them.
+    Those points explain less than all rows would. So the share of the prior variance that remains is raised to the
+    power `exponent`. That narrows the variance near the rows, and leaves it unchanged far from them.
     """
     left = (1 - np.vecdot(white, white)[..., None] / prior).clip(1e-12, 1.0)
     return prior * left**exponent
@@ -94,7 +94,7 @@ def solve(points: Points, sums: Statistics) -> Float[Array, "*batch points outpu
 
 
 def site_noise(w: Weights, sites: Features, rows: Features, noise: PerRow) -> PerRow:
-    """Return a noise variance for each site, from the summed precision of the rows that are nearest to it."""
+    """Return a noise variance for each of the points `sites`: 1 over the summed precision of the rows nearest to it."""
     nearest = np.argmin(squared_distances(rows.places, sites.places), axis=1)
     precision = np.bincount(nearest, 1 / noise[:, 0], len(sites.mean))[:, None]
     return 1 / (precision + 1e-4 / prior_variance(w, sites))
@@ -103,7 +103,7 @@ def site_noise(w: Weights, sites: Features, rows: Features, noise: PerRow) -> Pe
 def matching_exponent(
     w: Weights, sites: Features, site_noise: PerRow, rows: Features, noise: PerRow, exact: PerRow, gates: PerRow
 ) -> float:
-    """Return the exponent that gives one expert's `variance` the size of the `exact` one, at rows left out in turn."""
+    """Return the exponent with which `variance` matches the `exact` leave-one-out variances of an expert's rows."""
     prior = prior_variance(w, rows)
     # A row's precision is part of its nearest site's. To leave the row out, that part of the site is removed.
     of_sites = whitener(w, sites, site_noise)

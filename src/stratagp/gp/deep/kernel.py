@@ -29,7 +29,7 @@ SHIFT = 1e-5
 
 
 class MaternTerms(NamedTuple):
-    """The kernel's two correlations, and the values on the way to them that their gradient reuses."""
+    """The kernel's two Matérn correlations, with the intermediate values that their gradient reuses."""
 
     smooth: Covariance
     steps: Covariance
@@ -46,20 +46,23 @@ def matern_terms(smooth_squares: Covariance, step_squares: Covariance) -> Matern
 
 
 def with_constant(linear: Matrix) -> Matrix:
-    """Add the feature that stands for the kernel's constant."""
+    """Append a constant feature to the linear features, which adds the kernel's constant term."""
     return xp.concatenate([linear, _CONSTANT**0.5 * xp.ones_like(linear[..., :1])], axis=-1)
 
 
 def _through_distances(pulls: Covariance, points: Matrix) -> Matrix:
-    """Return the gradient with respect to the points. `pulls` is -(the gradient in each distance) / the distance."""
+    """Turn a gradient with respect to pairwise distances into one with respect to the points.
+
+    `pulls` holds minus the gradient with respect to each distance, divided by that distance.
+    """
     return 2 * (pulls @ points - pulls.sum(axis=-1, keepdims=True) * points)
 
 
 def covariance(w: Weights, a: Features, b: Features) -> tuple[Covariance, PullBack]:
-    """Return the covariance between two sets of rows, and a function that pulls a gradient back through it.
+    """Return the covariance between two sets of rows, and a function that backpropagates a gradient through it.
 
-    That function is for a = b and a symmetric gradient. It returns the gradients with respect to the kernel's
-    variances and to the features, with zeros for the mean and the noise.
+    That function needs a = b and a symmetric gradient. It returns the gradients with respect to the kernel's variances
+    and to the features, with zeros for the mean and the noise.
     """
     smooth, steps, r, s, decay = matern_terms(
         left_factor(a.smooth, SHIFT) @ right_factor(b.smooth), left_factor(a.steps, SHIFT) @ right_factor(b.steps)

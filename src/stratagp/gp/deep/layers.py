@@ -25,13 +25,14 @@ STEP_WEIGHT = 0.5  # the weight of the step features in `Features.places`
 
 
 class Features(NamedTuple):
-    """What the last layer sees of each row."""
+    """The last layer's inputs at each row, with the mean, noise and amplitude that the hidden layer gives it."""
 
-    smooth: Float[Array, "*batch rows smooth"]  # warped columns, embeddings and hidden units
-    steps: Float[Array, "*batch rows steps"]  # ramps, indicators and hidden units
+    # inputs of the Matérn 5/2 term: warped columns, embeddings and hidden units
+    smooth: Float[Array, "*batch rows smooth"]
+    steps: Float[Array, "*batch rows steps"]  # inputs of the Matérn 1/2 term: ramps, indicators and hidden units
     linear: Float[Array, "*batch rows linear"]
     mean: Float[Array, "*batch rows outputs"]
-    noise: Float[Array, "*batch rows 1"]  # its variance
+    noise: Float[Array, "*batch rows 1"]  # the noise variance
     amplitude: Float[Array, "*batch rows 1"]
 
     def take(self, rows: Int[np.ndarray, "..."] | slice) -> "Features":
@@ -44,7 +45,7 @@ class Features(NamedTuple):
 
 
 def _joined(*parts: Matrix) -> Matrix:
-    """Join the parts' columns. A part that all members share may lack their axis."""
+    """Concatenate the parts along their last axis. A part without an axis for the members is broadcast to all."""
     lead = max((part.shape[:-1] for part in parts), key=len)
     full = [part if part.ndim > len(lead) else xp.broadcast_to(part, (*lead, part.shape[-1])) for part in parts]
     return xp.concatenate(full, axis=-1)
@@ -71,7 +72,7 @@ def looked_up(table: Float[Array, "*batch levels width"], levels: Int[Array, "*b
 
 
 def shared_steps(basis: Basis, n_ramps: int) -> Matrix:
-    """Return the first step features, before their scales. They are the same for all members."""
+    """Return the ramps and indicators that the Matérn 1/2 term takes, unscaled. They are the same for all members."""
     return _joined(_ramps(basis.ranks, n_ramps), basis.scores[..., basis.ranks.shape[-1] :])
 
 

@@ -17,15 +17,17 @@ from stratagp.gp.deep.weights import Weights
 
 
 class Member(Part):
-    """The prediction at a row is a weighted mean over the one or two experts whose cells it lies in or near.
+    """One trained deep GP of the default model: its weights, and the local experts of its last layer.
 
-    `ReadyMembers` computes it.
+    Its prediction at a row is a weighted mean over the one or two experts whose cells the row lies in or near.
+    `ReadyMembers` computes that.
     """
 
     weights: Weights  # one draw of their posterior, or its mean
     points: Rows  # pseudo-inputs, or with `keep_rows` training rows
     centres: Float[np.ndarray, "experts places"]
-    # How much further than the nearest centre, in squared distance, an expert's own may be for it to have a weight.
+    # An expert has a weight at a row if the squared distance to its centre exceeds that to the nearest centre by less
+    # than this.
     reach: Float[np.ndarray, " experts"]
     # The indices of each expert's points. The first ones, its sites, give its variance.
     held: Int[np.ndarray, "experts size"]
@@ -39,16 +41,17 @@ class Member(Part):
         return Cells.of(self.centres, self.reach)
 
     def hidden_units(self, basis: Basis) -> Float[np.ndarray, "rows units"]:
-        """Return the last hidden layer's units, in the last layer's lengthscales."""
+        """Return the last hidden layer's units, divided by the last layer's lengthscales."""
         n_columns = len(self.weights["frequencies0"])
         return propagate(self.weights, basis)[0].smooth[:, n_columns:]
 
     def error_features(
         self, columns: Columns, seed: list[int]
     ) -> Callable[[Basis], Float[np.ndarray, "rows features"]]:
-        """Return random features whose inner products approximate the last layer's posterior correlations.
+        """Return a function that gives random features, whose inner products approximate the posterior correlations.
 
-        They are those of the prior, less what the experts make of their values at the sites (Wilson et al. 2020).
+        They are the prior's random features, minus the experts' prediction of them from their first few points (Wilson
+        et al. 2020).
         """
         w, cells, of_prior = self.weights, self.cells, random_features(self.weights, np.random.default_rng(seed))
         n_sites = self.site_noise.shape[1]
@@ -56,7 +59,9 @@ class Member(Part):
 
         @cache
         def of_expert(number: int) -> tuple[Features, Float[np.ndarray, "sites features"]]:
-            """Return the expert's sites, and their coefficients given noisy values of each feature there."""
+            """Return the expert's first few points, and the kernel coefficients that regress each random feature on
+            them.
+            """
             sites = all_sites.take(slice(number * n_sites, (number + 1) * n_sites))
             at_sites, inverse = of_prior(sites), whitener(w, sites, self.site_noise[number])
             noise = np.random.default_rng([*seed, number]).normal(size=at_sites.shape) / at_sites.shape[1] ** 0.5

@@ -22,11 +22,11 @@ PerMember = Float[Array, "members 1 1"]
 
 # As a share of the prior variance. With less noise than this, a Cholesky factor in float32 fails.
 _FLOAT32_NOISE = 1e-4
-_CRPS_SHARE = 0.53  # of the leave-one-out scores. The squared error has the rest
+_CRPS_SHARE = 0.53  # The weight of the CRPS in the leave-one-out score. The squared error has the rest.
 
 
 class Targets(NamedTuple):
-    """What is known of each row's target."""
+    """The rows' targets, with their weights, known variances, groups and repeats."""
 
     y: Float[Array, "*batch rows outputs"]  # one standardised number, or the indicators of the classes
     weight: PerRow  # it divides the learnt noise
@@ -108,10 +108,11 @@ def _log_loss(logits: Matrix, indicators: Matrix, shares: PerRow) -> tuple[PerMe
 
 
 class Mix(NamedTuple):
-    """The weights of the loss's other two terms. The scores of the leave-one-out predictions get the rest."""
+    """The weights of two of the loss's three terms. The leave-one-out score gets the remaining weight."""
 
-    hidden: PerMember  # for the score of the hidden layer's mean alone, without the last layer
-    evidence: PerMember  # for the log marginal likelihood, as a share of what `hidden` leaves. Zero for classes
+    hidden: PerMember  # the weight of the score of the hidden layer's mean alone, without the last layer
+    # The log marginal likelihood's share of the remaining weight, 1 - hidden. It is zero for classes.
+    evidence: PerMember
 
 
 def block_loss(w: Weights, basis: Basis, targets: Targets, mix: Mix) -> tuple[PerMember, Weights]:
@@ -129,7 +130,7 @@ def block_loss(w: Weights, basis: Basis, targets: Targets, mix: Mix) -> tuple[Pe
     whitener = whiteners(add_to_diagonals(prior, noise_variance(w, targets, features)))
     precision, regressed = whitener.mT @ whitener, residuals(targets, features)
     solved, variances = precision @ regressed, 1 / diagonals(precision)
-    errors, shares = solved * variances, targets.weight / total(targets.weight)  # each error is given all other rows
+    errors, shares = solved * variances, targets.weight / total(targets.weight)  # These are the leave-one-out errors.
 
     if targets.are_classes:
         left_out = regressed - errors

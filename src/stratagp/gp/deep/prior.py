@@ -1,4 +1,4 @@
-"""The deep GP's prior: the usual size of each block of weights, and its learnt scales. See docs/mathematics.md."""
+"""The deep GP's prior: a base size for each array of weights, and its learnt scales. See docs/mathematics.md."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -18,21 +18,23 @@ _EMBEDDING_WIDTH = 4
 class Sizes(NamedTuple):
     """The prior's constants that differ between regression and classification. Variances are shares of the target's."""
 
-    column_std: float  # of the logarithm of each column's own factor on a lengthscale
-    warp: float  # of a column's GP
-    warp_step_std: float  # of the logarithm of each ramp's own factor in that GP. With any, it can be a threshold
+    column_std: float  # the prior std of the log of each column's own factor on a lengthscale
+    warp: float  # the prior std of a column's GP, which warps that column
+    # The prior std of the log of each ramp's own factor in that GP. Above zero, one ramp can grow into a threshold.
+    warp_step_std: float
     ramp_std: float  # the same in the last layer's kernel
-    mean: float  # of the hidden layer's output for the mean
-    head_slopes: float  # of the linear part of its outputs for the noise and the amplitude
-    linear: float  # of the last layer's linear term
+    mean: float  # the prior std of the hidden layer's output for the mean
+    head_slopes: float  # the prior std of the linear part of its outputs for the noise and the amplitude
+    linear: float  # the prior std of the last layer's linear term
     step_variance: float
     noise: float
     least_noise: float
-    gain: float  # from the last layer's output to f
+    gain: float  # the factor by which the last layer's output is multiplied to give f
 
 
 NUMBER = Sizes(0.5, 0.5, 0.0, 0.2, 0.5, 1.0, 0.3, 0.2, 0.1, 2e-5, 1.0)
-# A label says less than a number does, so its columns are kept more alike, and it is never fitted exactly.
+# A class label holds less information than a number. So the columns' scales are kept more alike, and the noise has a
+# floor.
 CLASSES = Sizes(0.4, 1.0, 0.8, 0.4, 2.0, 0.0, 0.0, 0.6, 0.4, 0.2, 4.0)
 
 
@@ -57,9 +59,9 @@ class Architecture:
 
     @property
     def starts(self) -> list[dict[Hashable, float]]:
-        """The log scales from which training may start: the usual ones, and for a regression three with a linear trend.
+        """The log scales from which training may start: the base sizes, and for a regression three sets with a trend.
 
-        Training would not find a strong trend from the usual ones.
+        Those three have a stronger linear term, since training would not find a strong trend from the base sizes.
         """
         if self.class_shares is not None:
             return [{}]
@@ -92,9 +94,11 @@ class Architecture:
         return (self.columns.sources.max() + 1.0) ** -0.5
 
     def _freedom(self, rows_per_column: float = 1.25) -> float:
-        """Return the factor on the prior width of each column's own scale. It is 1 from `rows_per_column` up.
+        """Return the factor on the prior std of each column's own scale. It is below 1 if there are few rows per
+        column.
 
-        The scales are point estimates. With few rows for each column, they would learn the noise by heart.
+        The scales are point estimates. With fewer than `rows_per_column` rows for each column, they would overfit the
+        noise.
         """
         return self.ard * float(np.clip(self.n_rows * self._per_column**2 / rows_per_column, 0.2, 1))
 
@@ -129,7 +133,7 @@ class Architecture:
         each_input = np.r_[sources, np.full(n_earlier, sources.max() + 1)][:, None]
         relevance = Scale(("relevance", layer), self._freedom() * sizes.column_std, each_input)
 
-        # Each wave has a frequency for each input, which few rows in many columns could not settle.
+        # Each Fourier feature has a frequency for each input. A table with few rows per column cannot determine many.
         n_waves = int(np.clip(32 * self.n_rows // len(sources), 8, 64))
         counts, of_units = [self._n_outputs, 1, 1, width], 0.3 / width**0.5
         is_used = np.array([is_last, is_last and not self.is_noise_constant, is_last, True])

@@ -14,7 +14,8 @@ Coefficients = Float[np.ndarray, "points outputs"]
 
 # The numbers of points that an expert may keep.
 SIZES = np.arange(32, 193, 16)
-# The error that pruning may add: its square over the predictive variance, summed over the rows of a cell.
+# The most error that pruning may add: the sum, over a cell's rows, of the squared change in the mean divided by the
+# predictive variance.
 _MOST_ERROR = 1.5
 
 
@@ -28,7 +29,7 @@ class LeastSquares(NamedTuple):
 
 
 class Ranking(NamedTuple):
-    """Points in the order of forward selection, with the least-squares fit on any number of the first."""
+    """An expert's points in the order of forward selection, with what is needed to fit any number of the first ones."""
 
     loss: LeastSquares
     order: Int[np.ndarray, " ranked"]

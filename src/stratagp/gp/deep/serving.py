@@ -37,9 +37,10 @@ class Marginals(NamedTuple):
 
 
 class Queries(NamedTuple):
-    """New rows, in the form in which an expert multiplies them by its matrices.
+    """New rows' features, arranged so that an expert can evaluate its kernel by a few matrix products.
 
-    Most of the step features are the same for all members, so they are held once, and an expert applies their scales.
+    Most inputs of the Matérn 1/2 term are the same for all members. They are held once, in `shared`, and each expert
+    applies its own scales to them.
     """
 
     shared: Float[np.ndarray, "rows shared"]  # see `shared_steps`
@@ -49,7 +50,7 @@ class Queries(NamedTuple):
 
 
 class ReadyExperts(NamedTuple):
-    """One expert or several, with the points' amplitudes and the kernel's smooth variance folded into the matrices."""
+    """The matrices with which one or several experts predict. The amplitudes and kernel variances are multiplied in."""
 
     smooth: Float[np.ndarray, "*experts smooth+2 points"]  # see `right_factor`
     shared_steps: Float[np.ndarray, "*experts shared points"]  # the same for the step features, in two parts
@@ -57,7 +58,8 @@ class ReadyExperts(NamedTuple):
     step_ratio: Float[np.ndarray, "*experts 1 1"]  # the kernel's step variance over its smooth variance
     coefficients: Float[np.ndarray, "*experts points outputs"]
     whitener: Float[np.ndarray, "*experts sites sites"]  # transposed
-    linear: Float[np.ndarray, "*experts linear+1 outputs+sites"]  # the same two, for the linear term and the constant
+    # `coefficients` and `whitener` again, for the kernel's linear term and constant.
+    linear: Float[np.ndarray, "*experts linear+1 outputs+sites"]
     exponent: Float[np.ndarray, "*experts 1 1"]
 
     @classmethod
@@ -116,8 +118,9 @@ class ReadyMembers:
 
     weights: Weights
     cells: Cells
-    experts: ReadyExperts  # member after member, with equally many for each, and equally many points
-    sizes: tuple[int, ...]  # each member's own number of points in an expert
+    # All experts, member by member. They are padded so that every member has equally many, with equally many points.
+    experts: ReadyExperts
+    sizes: tuple[int, ...]  # each member's number of points per expert, before padding
 
     @classmethod
     def of(cls, members: Sequence[Member], columns: Columns) -> Self:
@@ -152,7 +155,9 @@ class ReadyMembers:
         return Marginals(mean + w["gain"] * last[..., :-1], of_f, noise)
 
     def _before_experts(self, basis: Basis) -> tuple[np.ndarray, ...]:
-        """Return the hidden layer's mean and noise, the experts' gates, and the two parts of the `Queries`."""
+        """Return the hidden layer's mean and noise, each expert's weight at each row, and the two parts of the
+        `Queries`.
+        """
         w, rows = self.weights, propagate(self.weights, basis, with_shared=False)[0]
         shared = shared_steps(basis, w["warps"].shape[-1])
         scales = w["step_scales"][..., : shared.shape[1]].mT
@@ -166,7 +171,9 @@ class ReadyMembers:
         return rows.mean, rows.noise, self.cells.gates(along), shared, own
 
     def mixed(self, queries: Queries, gates: Gates) -> LastLayer:
-        """Return the weighted mean of the experts, from one batch of all pairs of a row and an expert with a weight."""
+        """Return the weighted mean of the experts for a few rows, evaluating all pairs of a row and its experts at
+        once.
+        """
         (n_members, n_rows, _), pairs = gates.shape, np.flatnonzero(gates)
         member, row, expert = np.indices(gates.shape).reshape(3, -1)
         owners, own = gathered(member * n_rows + row, pairs), queries.own.reshape(n_members * n_rows, 1, -1)
@@ -176,7 +183,7 @@ class ReadyMembers:
         return (shares @ values[:, 0]).reshape(n_members, n_rows, -1)
 
     def _by_expert(self, queries: Queries, gates: Gates) -> LastLayer:
-        """Return the weighted mean of the experts, each of which takes all of its rows together."""
+        """Return the weighted mean of the experts for many rows, evaluating one expert at a time on all of its rows."""
         last = np.zeros((*gates.shape[:2], self.experts.coefficients.shape[-1] + 1))
         for member, (own, size) in enumerate(zip(queries.own, self.sizes, strict=True)):
             for number, served in nonzero_gates(gates[member]):

@@ -14,8 +14,8 @@ from stratagp.gp.deep.weights import Flat, Layout, Parameters, Prior, Weights
 from stratagp.gp.kernel import squared_distances
 
 _BETA1, _BETA2 = 0.85, 0.95
-# When the loss is weighed against the scales' prior, a table counts as at most this many rows. With more, the scales
-# would fit the blocks' noise.
+# In the balance between the loss and the scales' prior, a table counts as at most this many rows. Otherwise the scales
+# would fit the noise in the training batches.
 _MOST_ROWS_AGAINST_PRIOR = 2048
 _MOST_POOLED_ROWS = 32_768
 
@@ -31,7 +31,10 @@ class State(NamedTuple):
     def start(
         cls, layout: Layout, prior: Prior, basis: Basis, targets: Targets, generator: np.random.Generator
     ) -> Self:
-        """Return one member's state before its first step, at the start that has most evidence on a block of rows."""
+        """Return one member's initial state.
+
+        Of the prior's starting points, it takes the one with the highest evidence.
+        """
         starts = [Parameters.start(prior, generator, which) for which in range(len(prior.starts))]
         one = np.ones((1, 1, 1), prior.usual.dtype)
 
@@ -66,7 +69,7 @@ def loss_and_gradient(
     mix: Mix,
     n_rows: Float[Array, "members 1"],
 ) -> tuple[Float[Array, " members"], Parameters]:
-    """Return each member's loss per row, with its share of the KL term, from a block of its `n_rows` rows."""
+    """Return each member's loss per row, with the KL term, and its gradient, from one batch of its `n_rows` rows."""
     sizes = parameters.sizes(prior)
     weights = parameters.draw(sizes, base_samples)
     loss, by_weights = block_loss(layout.split(weights), basis, targets, mix)
@@ -77,7 +80,7 @@ def loss_and_gradient(
 
 
 def adam_step(state: State, gradient: Parameters, prior: Prior, rate: Array, number: Array) -> State:
-    """Take step `number`, counted from 1. A member whose factorisation has failed moves on by its momentum."""
+    """Take Adam's step number `number`, counted from 1. A gradient that is not finite counts as zero."""
     flat = xp.concatenate(gradient, axis=1)
     flat = xp.where(xp.isfinite(flat), flat, 0)
     first = _BETA1 * state.first_moment + (1 - _BETA1) * flat
@@ -93,7 +96,10 @@ def adam_step(state: State, gradient: Parameters, prior: Prior, rate: Array, num
 def take_step(
     layout: Layout, prior: Prior, state: State, schedule: Float[Array, " 2"], *block: Any
 ) -> tuple[State, Float[Array, " members"]]:
-    """Take one step at the `schedule`'s rate and number, on a `block` of the arguments of `loss_and_gradient`."""
+    """Take one training step. `schedule` holds the learning rate and the step's number.
+
+    `block` holds the remaining arguments of `loss_and_gradient`.
+    """
     loss, gradient = loss_and_gradient(layout, prior, state.parameters, *block)
     return adam_step(state, gradient, prior, schedule[0], schedule[1]), loss
 
@@ -117,7 +123,10 @@ def served_weights(layout: Layout, prior: Prior, parameters: Parameters, base_sa
 def choose_blocks(
     w: Weights, basis: Basis, rows: Int[np.ndarray, " seen"], count: int, size: int, generator: np.random.Generator
 ) -> Int[np.ndarray, "count size"]:
-    """Choose `count` training blocks among `rows`: some of neighbours, for detail, and some at random, for trends."""
+    """Choose `count` training batches (blocks) of `size` rows each from `rows`.
+
+    Some consist of near neighbours, which show fine detail. The others are random, and show the trend.
+    """
     blocks = np.array([generator.choice(rows, size, replace=False) for _ in range(count)])
     # If a block holds most of the table, neighbours would be the same each time and miss the rows at its edge.
     if len(rows) > 1.5 * size:

@@ -1,8 +1,9 @@
-"""The deep GP's weights: their prior, their variational posterior, and the chain rule between the two.
+"""The deep GP's weights: their prior, their variational posterior, and the gradients of its parameters.
 
-Each weight is a usual size, times a few learnt scales, times a standard normal variable. The scales are point
-estimates under log-normal priors, and the variables have a mean-field Gaussian posterior. A hyperparameter of the last
-layer is a weight without a variable. All of them lie in one flat vector, so that a step needs few array operations.
+Each weight is a base size, times a few learnt scales, times a variable with a standard normal prior. The scales are
+point estimates under log-normal priors, and the variables have a mean-field Gaussian posterior. A hyperparameter of the
+last layer is a base size times scales, with no variable. All of them lie in one flat vector, so that a step needs few
+array operations.
 """
 
 import math
@@ -27,24 +28,26 @@ class Scale(NamedTuple):
     """Learnt positive factors on the prior size of a `Block`'s weights. Blocks share a scale by giving it one name."""
 
     name: Hashable
-    log_std: float  # of the prior on each factor's logarithm
-    which: ArrayLike = 0  # the factor of each weight, broadcast to their shape
+    log_std: float  # the prior std of each factor's logarithm
+    which: ArrayLike = 0  # the index of each weight's factor, broadcast to the weights' shape
 
 
 class Block(NamedTuple):
     """The prior of an array of weights."""
 
     shape: tuple[int, ...]
-    usual: ArrayLike  # their size when every scale is 1
+    usual: ArrayLike  # the weights' base size, which is their prior std if every scale is 1
     scales: tuple[Scale, ...] = ()
-    first_std: ArrayLike | None = None  # of the variables' starting means. None if the weights have no variables
+    # The std from which the variables' initial means are drawn. None for point estimates, which have no variables.
+    first_std: ArrayLike | None = None
 
 
 class Prior(NamedTuple):
     """The priors of all blocks, flattened. The random weights come first, and then the point estimates."""
 
     usual: Float[Array, " weights"]
-    scale_places: Int[Array, "factors weights"]  # among the log scales, of which the first is fixed at zero
+    # The indices of each weight's scales among the log scales. Index 0 is a log scale that is fixed at zero.
+    scale_places: Int[Array, "factors weights"]
     log_stds: Float[Array, " scales"]
     first_stds: Float[Array, " variables"]
     starts: Float[Array, "starts scales"]  # the log scales from which training may start
