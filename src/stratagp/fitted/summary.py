@@ -218,7 +218,7 @@ def _found(fitted: FittedModel) -> list[str]:
     coded = {feature for basis in bases for features in basis.coded for feature in features}
     coded |= getattr(fitted.model, "coded_features", set())
     if names := [quoted(column.name) for column in fitted.inputs.columns if coded.intersection(column.features)]:
-        lines.append(f"Each value of {listed(names)} may have an effect of its own, so a new one is more uncertain.")
+        lines.append(f"Each value of {listed(names)} has an effect of its own, so a new value is more uncertain.")
     clocks = getattr(fitted.model, "clocks", None) or find_parts(Clock, fitted.model)
     lines += [line for clock in clocks[:1] for line in _forecast(fitted, clock)]
     lines += _of_modes(fitted.model)

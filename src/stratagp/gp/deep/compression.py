@@ -99,7 +99,7 @@ def _pruned(experts: Experts, solved: Solver, candidates: Basis) -> list[_Stored
 
     n_first = -(-_N_TRIED // backend.experts_at_once)
     tried = [*chain(*backend.map(ranked, experts.batches[:n_first]))]
-    size = sufficient_size([ranking for _, ranking in tried])
+    size = sufficient_size([ranking for _, ranking in tried[:_N_TRIED]])
     others = chain(*backend.map(pruned, experts.batches[n_first:]))
     return [*(offer.pruned(ranking, size) for offer, ranking in tried), *others]
 
