@@ -212,6 +212,14 @@ def test_a_ranking_of_repeated_points_stays_exact():
     np.testing.assert_allclose(design[:, ranking.order] @ ranking.coefficients(5), design @ coefficients)
 
 
+@given(st.integers(0, 999))
+def test_a_ranking_of_nearly_dependent_points_stays_accurate_between_its_probes(seed):
+    probes, points, new = np.random.default_rng(seed).uniform(size=(3, 150, 1))
+    design, at_new = (np.exp(-((x - points.T) ** 2)) for x in (probes, new))
+    ranking = Ranking.of(LeastSquares(design, np.sin(3 * probes), np.zeros((150, 150)), np.zeros((150, 1))), 100)
+    np.testing.assert_allclose(at_new[:, ranking.order] @ ranking.coefficients(100), np.sin(3 * new), atol=0.01)
+
+
 def test_random_features_give_the_smooth_kernel():
     case = Case()
     w, rows = case.w | {"step_variance": np.zeros((1, 1))}, case.features()

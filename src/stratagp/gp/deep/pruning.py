@@ -17,6 +17,7 @@ SIZES = np.arange(32, 193, 16)
 # The most error that pruning may add: the sum, over a cell's rows, of the squared change in the mean divided by the
 # predictive variance.
 _MOST_ERROR = 1.5
+_JITTER = 1e-11
 
 
 class LeastSquares(NamedTuple):
@@ -43,21 +44,22 @@ class Ranking(NamedTuple):
         This is a pivoted Cholesky factorisation of the normal equations.
         """
         normal, pulls = loss.design.T @ loss.design + loss.penalty, loss.target.T @ loss.design + loss.shift.T
+        # The selection favours points that are nearly combinations of earlier ones, so rounding errors could grow.
+        normal[np.diag_indices_from(normal)] += _JITTER * normal.diagonal().max()
         lengths = normal.diagonal().copy()
         factor, projections = np.zeros((count, len(normal))), np.zeros((count, len(pulls)))
-        order, least = np.zeros(count, int), 1e-13 * lengths.max()
+        order = np.zeros(count, int)
         for step in range(count):
-            # A point that is a combination of the chosen ones, up to rounding, can gain nothing.
-            lengths[lengths <= least] = np.inf
-            order[step] = best = (np.vecdot(pulls, pulls, axis=0) / lengths).argmax()
+            gains = np.vecdot(pulls, pulls, axis=0) / lengths
+            gains[order[:step]] = -1
+            order[step] = best = gains.argmax()
             size = lengths[best] ** 0.5
             factor[step] = column = (normal[best] - factor[:step, best] @ factor[:step]) / size
             projections[step] = pulls[:, best] / size
             pulls -= projections[step, :, None] * column
             lengths -= column * column
-            lengths[best] = 0
-        upper = np.triu(factor[:, order])
-        return cls(loss, order, upper + np.diag(upper.diagonal() == 0), projections)
+            lengths[best] = np.inf
+        return cls(loss, order, np.triu(factor[:, order]), projections)
 
     def errors(self) -> Float[np.ndarray, " ranked"]:
         """Return the squared error |design c - target|² that each number of points leaves."""
