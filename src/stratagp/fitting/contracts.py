@@ -1,4 +1,4 @@
-"""What the steps of a fit hand to each other. `pipeline.fit_model` shows them in order."""
+"""The types that the steps of a fit pass to each other. `pipeline.fit_model` shows the steps in order."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -28,7 +28,7 @@ AnyModel = TypeVar("AnyModel", bound=Model)
 
 @dataclass(frozen=True)
 class Context:
-    """How a fit is run, whatever the model is."""
+    """The settings of a fit that do not depend on the model, such as its seed, its deadline and any checkpoint."""
 
     seed: int = 0
     verbose: bool = False
@@ -98,7 +98,7 @@ class HeldOutPredictions:
 
 @dataclass(frozen=True)
 class Trained(Generic[AnyModel]):
-    """What each model's own fit returns."""
+    """The result of training one kind of model: the model, its history, and any held-out predictions."""
 
     model: AnyModel
     history: History = field(default_factory=History)
@@ -128,13 +128,13 @@ class Simulator(NamedTuple):
 
     @property
     def usual_noise(self) -> float:
-        """The variance around which the prior of the noise lies, for a standardised target."""
+        """The centre of the prior on the noise variance, for a standardised target."""
         return 0.0 if self.is_exact else 0.01
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """All that an estimator's arguments decide about the fit of one dataset."""
+    """The plan of a fit, decided from an estimator's arguments: the function that fits the model, and its options."""
 
     fit: Callable[[Table, Context], Trained[Any]]
     reason: str = ""  # a sentence on why this model was chosen

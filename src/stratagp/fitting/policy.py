@@ -44,7 +44,7 @@ def is_tuned(settings: DeepSettings) -> bool:
 
 
 def sparse_arguments(settings: DeepSettings) -> list[str]:
-    """Return those of the arguments that ask for the sparse model alone."""
+    """Return the names of the given arguments that only the sparse deep GP supports."""
     given = {
         "n_inducing": settings.n_inducing is not None,
         "kernel": not chooses_kernel(settings),
@@ -93,7 +93,7 @@ def _may_log(settings: DeepSettings, n_targets: int) -> bool:
 
 
 def _why_sparse(settings: DeepSettings, n_targets: int) -> str:
-    """Return the reason to fit the sparse deep GP, or nothing if the default model is to be fitted."""
+    """Return the reason to fit the sparse deep GP, or an empty value if the default model is to be fitted."""
     if named := sparse_arguments(settings):
         return f"{listed(named)} {'ask' if len(named) > 1 else 'asks'} for it"
     if n_targets > MOST_TARGETS:
@@ -102,7 +102,7 @@ def _why_sparse(settings: DeepSettings, n_targets: int) -> str:
 
 
 def sparse_calibration(settings: DeepSettings, classifies: bool, rows: Batch) -> Literal["shape", "scale", "none"]:
-    """Return what held-out errors may change in a sparse model's noise."""
+    """Return how a sparse model is calibrated: by an error distribution, by a scale on its noise, or not at all."""
     likelihood = _named_likelihood(settings)
     if classifies or settings.image_shape or not is_tuned(settings):
         return "none"
@@ -160,7 +160,10 @@ class DeepRequest:
         return likelihood in ("poisson", "negative_binomial") or isinstance(likelihood, CountLikelihood)
 
     def _settings_with_knowledge(self, data: Dataset) -> DeepSettings:
-        """Return the settings for the regression that remains, or refuse any that the default model cannot use."""
+        """Return the settings for the regression to which the user's knowledge reduces the table.
+
+        Raise `InputError` for any argument that the default model cannot use.
+        """
         settings = DeepSettings(**{field.name: getattr(self.settings, field.name) for field in fields(DeepSettings)})
         kinds = self.knowledge.target_arguments(data)
         likelihood, n_targets = settings.likelihood, len(data.target_names)
@@ -177,7 +180,9 @@ class DeepRequest:
         return settings
 
     def _settled_targets(self, data: Dataset) -> TargetEncoder | None:
-        """Return the targets' encoder, unless they are plain numbers."""
+        """Return the targets' encoder if the arguments decide it, or None for plain numbers, whose scale is found
+        later.
+        """
         if encoder := self.knowledge.target_encoder(data, self._counts):
             return encoder
         likelihood: Any = self.settings.likelihood

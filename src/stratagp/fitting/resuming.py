@@ -28,7 +28,8 @@ def with_stored_run(context: Context, data: Dataset, recipe: Recipe, owner: str)
     assert checkpoint is not None
     if (stored := stored_run(checkpoint, current_process_group() if data.stream else ALONE)) is None:
         return context, None
-    from stratagp.layers.gp import USUAL_JITTER, GPLayer  # Only a model in JAX has such a run.
+    # Imported here, since only a model that trains in JAX has such a checkpoint.
+    from stratagp.layers.gp import USUAL_JITTER, GPLayer
 
     model, settings = stored
     # The saved training state has its own jitter. The starting model gets the usual one, as in an uninterrupted run.

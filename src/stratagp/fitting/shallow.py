@@ -40,7 +40,7 @@ def fit_titsias(
     table: Table,
     context: Context,
 ) -> Trained[DeepGP]:
-    """Maximise the collapsed bound, and then solve for q(u), which that bound never touches."""
+    """Maximise the collapsed bound, and then solve for q(u), which does not appear in that bound."""
     rows, seed = table.design.rows, context.seed
     kernel, n_outputs = kernel_from(kernel, rows.x.shape[1]), rows.y.shape[1]
     model = build_deep_gp(

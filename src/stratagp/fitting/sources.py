@@ -45,7 +45,7 @@ class _Files:
 
     scan: Scan
     targets: list[str]
-    extras: PerRow  # columns' names
+    extras: PerRow  # These arguments hold the names of columns.
     classifies: bool
     image_shape: tuple[int, ...]
 

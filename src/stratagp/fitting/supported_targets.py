@@ -1,4 +1,4 @@
-"""Encodes numeric targets so that they stay where a likelihood object allows them."""
+"""Encodes numeric targets so that they stay within the support of a likelihood object."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The exact engine, in NumPy and SciPy, where no shape costs a compilation. See docs/mathematics.md.
+"""Exact GPs in NumPy and SciPy, which need no compilation. See docs/mathematics.md.
 
 An `InputMap` turns rows into `Features`, `Hyperparameters` turn those into covariances, and a likelihood enters as
 `Sites`. `evidence` fits the hyperparameters, and a `Posterior` is the result. The default model is in `deep`.

@@ -51,5 +51,5 @@ def probits(posterior: Posterior, x: Rows) -> Column:
 
 
 def log_chance_against(posterior: Posterior | None, x: Rows) -> Column:
-    """Return the log probability that the event does not happen. It is 0 without a model, as none was ever seen."""
+    """Return the log probability that the event does not happen. It is 0 if `posterior` is None: it never has."""
     return np.zeros(len(x)) if posterior is None else log_ndtr(-probits(posterior, x))

@@ -10,7 +10,7 @@ from stratagp.gp.kernel import squared_distances
 from stratagp.gp.posterior import Posterior
 
 Sides = Float[np.ndarray, " rows"]  # -1 or 1
-_SURE = 8.0  # in standard deviations: how far a training row pulls the GP to its own side
+_SURE = 8.0  # How far a training row pulls the probit towards its own side of the cliff, in standard deviations.
 # The radius in `reaches`, as a share of the distance from a row to its nearest neighbour.
 _REACH = 0.15
 

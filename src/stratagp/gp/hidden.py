@@ -1,4 +1,4 @@
-"""The GPs behind a monotone part's slopes. Each is a weighted sum of linear features and Gaussian bumps."""
+"""The GPs that give the coefficients of a `Monotone`. Each is a weighted sum of linear features and Gaussian bumps."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from stratagp.gp.kernel import TILE_CELLS, Features, InputMap
 
 Weights = Float[np.ndarray, "basis units"]
 N_INDUCING = 192
-# A bump falls to a twentieth between two typical rows.
+# Over the distance between two typical rows, a bump falls to a twentieth of its height.
 _BUMP_SHARPNESS = 3.0
 
 

@@ -1,6 +1,6 @@
-"""A function that rises with some inputs by construction: a sum of rising terms, each with a positive slope.
+"""A function that is monotone in some inputs by construction: a sum of rising terms with positive coefficients.
 
-The slopes are GPs of the other inputs. See docs/mathematics.md.
+The coefficients, here called slopes, are GPs of the other inputs. See docs/mathematics.md.
 """
 
 from collections.abc import Callable
@@ -106,7 +106,8 @@ class Monotone(Part):
     def parts(self, x: Rows, others: Rows) -> tuple[Column, Column]:
         """Return f with the monotone inputs clipped to their training range, and the change in f from there to x.
 
-        The terms are computed from `x`, and their slopes from `others`: the same rows without the monotone inputs.
+        f is a sum of rising basis functions of `x`, times positive coefficients. The coefficients are computed from
+        `others`, which are the same rows with the monotone inputs set to zero.
         """
         slopes = self.scale * _positive(self.layer.units(self.layer.view(others)) @ self.mixing + self.intercepts)
         return np.sum(slopes * (self.terms(x) - self.centre), axis=1), np.sum(slopes * self.terms.beyond(x), axis=1)

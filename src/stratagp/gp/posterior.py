@@ -26,12 +26,13 @@ Draws = Float[np.ndarray, "draws rows *outputs"]
 _N_WAVES = 1024
 # The noise variance in `supposing` and `fantasy`. With more, the optimiser would suggest a noisy point again.
 _SUPPOSED_NOISE = 1e-6
-# A difference of covariances is positive only up to its rounding.
+# A posterior covariance is a difference of two covariances, so rounding can make it slightly indefinite.
 _INHERITED_JITTER = 1e-7
-# In lengthscales, or in the runs' standard deviations if those are shorter. See `smooth_mean`.
-# A finer grid has less jitter, but a solver steps across its lines more often.
+# The spacing of the grid in `smooth_mean`, in lengthscales, or in the runs' standard deviations if those are shorter. A
+# finer grid has less jitter, but a solver steps across its lines more often.
 _GRID = 2.0**-11
-_MOST_SMOOTHING = 1e-6  # in the target's standard deviations
+# The most by which `smooth_mean` may differ from the plain mean, in the target's standard deviations.
+_MOST_SMOOTHING = 1e-6
 
 
 def inherited_covariance(other: "Posterior | None", multiple: float, a: Rows, b: Rows | None = None) -> Matrix | float:

@@ -91,9 +91,10 @@ class Limits(NamedTuple):
 
 
 def propagate(like: Posterior, limits: Limits, depth: float, n_sweeps: int) -> tuple[Posterior, Truncated]:
-    """Run expectation propagation on the `limits`, with the kernel, inputs and weights of the GP `like`.
+    """Run expectation propagation on censored values. Return the resulting GP, and the posterior of each value.
 
-    Return the resulting GP, and the posterior of each censored value.
+    The GP `like` supplies the kernel, the inputs and the rows' weights. Each censored value starts `depth` beyond its
+    limit, with a std of `depth`.
     """
     prior = like.kernel.upper_triangle(like.scaled(like.x))
     first = limits.first_sites(depth, like.sites.weight, like.sites.groups)

@@ -31,7 +31,7 @@ class LocalExperts(Part):
     coefficients: Float[np.ndarray, "experts size outputs"]
     slopes: Float[np.ndarray, "experts linear outputs"]
     intercepts: Float[np.ndarray, "experts outputs"]
-    # The distance factors of each expert's rows, followed by those of the centres.
+    # Each expert's rows, and then the centres, as the factors from which one matrix product gives squared distances.
     prepared: tuple[Float[np.ndarray, "_ size"], ...] | None = None
 
     def places(self, x: Rows) -> Matrix:

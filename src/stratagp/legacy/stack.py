@@ -183,8 +183,8 @@ class BlendedStack(Model):
         beyond = np.clip(np.max(np.maximum(low - x, x - high), axis=1) / _HANDOVER, 0, 1)[:, None, None]
         centre = mean[:, : len(self.weights)].mean(axis=2)
         spread = total_variance(mean, variance)
-        # The others' logits already allow for their uncertainty. Scale them up, to cancel the flattening that the
-        # lead's variance will cause.
+        # The other components' logits already allow for their uncertainty. Scale them up, to cancel the flattening that
+        # the main GP's variance will cause.
         gain = softening(spread) if are_logits else 1.0
         means = np.stack(np.broadcast_arrays(centre, *(gain * other(x) for other in self.others)), axis=2)
         shift, disagreement = Departures.of(self.weights + beyond * (self.far_weights - self.weights), means)

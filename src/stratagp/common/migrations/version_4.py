@@ -1,4 +1,4 @@
-"""From version 3 of models and checkpoints to version 4, and from version 1 of rows files to version 2."""
+"""Migrations of models and checkpoints from format version 3 to 4, and of rows files from version 1 to 2."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from stratagp.common.stored_values import Contents, StoredPart
 
 
 def rows_1_to_2(contents: Contents) -> Contents:
-    """Kept rows now include the runs that failed, which earlier versions dropped."""
+    """Convert a rows file from version 1 to version 2, which has fields for failed runs. Version 1 dropped those."""
     if not (coreset := contents["coreset"]):
         return contents
     shape = coreset["targets"].shape
@@ -26,14 +26,22 @@ def _component(old: Contents) -> StoredPart:
 
 
 def model_3_to_4(contents: Contents) -> Contents:
-    """The name `Stack` goes to today's default model. A model that holds its rows has the keys of a rows file too."""
+    """Convert a model file's contents from version 3 to version 4.
+
+    The part `Stack` is renamed `BlendedStack`, since version 4 uses that name for another model. Any training rows in
+    the file are converted as those of a rows file are.
+    """
     changes = {"Stack": lambda old: StoredPart("BlendedStack", old), "Component": _component}
     contents = contents | {"model": with_new_parts(contents["model"], changes), "study": None, "class_thresholds": None}
     return rows_1_to_2(contents)
 
 
 def checkpoint_3_to_4(contents: Contents) -> Contents:
-    """The run goes on with its own encoding, which rows without a weight or a target also shaped."""
-    # Today's pilot GPs are fitted in another way, so the targets that come from them cannot be compared.
+    """Convert a checkpoint from version 3 to version 4.
+
+    It is marked, so that the resumed fit encodes its rows as version 3 did. There, rows without a weight or a target
+    also affected the encoding.
+    """
+    # Version 3 fitted its pilot GPs differently, so targets that they adjusted cannot be compared with new ones.
     settings = {"the format of its rows": 3} | contents["settings"]
     return contents | {"settings": settings, "has today's pilots": False}

@@ -17,15 +17,15 @@ from stratagp.gp import Posterior, Sites
 from stratagp.gp.rules import Limits, Truncated
 from stratagp.gp.solution import Solution
 
-_HURDLES = np.linspace(0, 1.5, 16)  # in standard deviations of the target
+_HURDLES = np.linspace(0, 1.5, 16)  # the candidate shifts for `hurdle`, in standard deviations of the target
 _HURDLE_COST = 1.0  # in nats for each standard deviation of shift
 
 
 def hurdle(solution: Solution, y: Column, pile: Bool[np.ndarray, " rows"], edge: float, side: float) -> float:
-    """Return how much further beyond the bound `edge` to put the latent values of the rows that lie on it, the `pile`.
+    """Return how much further beyond the bound `edge` to put the latent values of the rows that lie on it.
 
-    The shift is the one with which a normal model best predicts which rows are on the bound. It is zero if the other
-    values come right up to the bound, and large if they keep away from it.
+    `pile` marks those rows. The shift is the one with which a normal model best predicts which rows are on the bound.
+    It is zero if the other values come right up to the bound, and large if they keep away from it.
     """
 
     def score(depth: float) -> float:
@@ -44,10 +44,12 @@ class _Posterior:
     """A small GP for one censored target, given a sample of the rows."""
 
     gp: Posterior
-    hurdles: dict[float, float]  # maps each bound on which rows lie to its `hurdle`
+    hurdles: dict[float, float]  # maps each bound on which rows lie to the extra shift that `hurdle` found for it
 
     def shifts(self, limits: Column) -> Column:
-        """Return the `hurdle` of each limit that is one of those bounds, and zero for any other."""
+        """Return the extra shift from `hurdle` for each limit that is a bound with rows on it, and zero for other
+        limits.
+        """
         return sum((shift * (limits == edge) for edge, shift in self.hurdles.items()), 0 * limits)
 
     def of_new(self, x: Rows, weight: Column, limits: Column, sides: Column) -> Truncated:
@@ -64,7 +66,8 @@ class Imputer:
 
     posteriors: dict[int, _Posterior]  # by output
     seed: int
-    # The targets of the rows that it was fitted to, filled in with each of the two forms from `Truncated.draws`.
+    # The filled-in targets of the rows that were given to `fit`. The first has draws that are shrunk towards their
+    # means, and the second has the draws themselves. See `Truncated.draws`.
     for_training: Cells
     for_judging: Cells
 
@@ -104,7 +107,10 @@ class Imputer:
         return cls(posteriors, seed, *filled)
 
     def __call__(self, rows: Batch, censoring: Cells) -> Batch:
-        """Fill in further rows, such as a stream's. In a target that had no limits, a limit is taken as the value."""
+        """Fill in the censored cells of further rows, such as a stream's.
+
+        If a target had no censored cells in `fit`, there is no GP for it, and a limit is taken as the value.
+        """
         y, generator = rows.y.copy(), np.random.default_rng([self.seed, len(rows.y), int(np.count_nonzero(censoring))])
         for output, posterior in self.posteriors.items():
             if len(hidden := np.flatnonzero(censoring[:, output])):

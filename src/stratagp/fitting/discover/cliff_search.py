@@ -116,7 +116,11 @@ def _latent_parameters(x: Rows, sides: Sides) -> tuple[Vector, float]:
 
 
 def weighed_cliff(x: Rows, sides: Sides, fit: Fit, needed: float) -> tuple[Vector, float] | None:
-    """Fit the latent GP, and return its parameters and the joint evidence with `fit`. None if that is ≤ `needed`."""
+    """Fit the cliff's latent GP, and return its parameters with a combined score, or None if that is ≤ `needed`.
+
+    The score is the log evidence of `fit`, the target's GP given the sides, plus 1.5 times the latent GP's
+    leave-one-out log probability of those sides.
+    """
     if fit.evidence <= needed:
         return None
     parameters, score = _latent_parameters(x, sides)

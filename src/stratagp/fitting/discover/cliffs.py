@@ -26,7 +26,7 @@ _SHARPENING = 0.01
 
 
 def _are_apart(x: Rows, sides: Column) -> bool:
-    """Return whether neighbours are on different sides much less often than by chance, unlike two modes of noise."""
+    """Return whether nearest neighbours are mostly on the same side, as at a cliff and unlike two modes of noise."""
     nearest = (squared_distances(x, x) + np.diag(np.full(len(x), np.inf))).argmin(axis=1)
     return bool(np.mean(sides != sides[nearest]) < 0.4 * sides.var() / 2)
 
@@ -61,7 +61,10 @@ def find_cliff(rows: Batch) -> Cliff | None:
 
 
 def without_rows(cliff: Cliff, pseudo_inputs: PseudoInputs) -> Cliff:
-    """Move the cliff's GP from the rows onto pseudo-inputs. Half of those are the nearest to its edge, among many."""
+    """Replace the cliff's GP by one on pseudo-inputs, so that it stores no training row.
+
+    Half of the pseudo-inputs are chosen to lie near the cliff's edge, and the others are random.
+    """
     latent, half = cliff.latent.prepare(), min(2 * len(cliff.sides), 256)
     mean, variance = latent.marginals(some := pseudo_inputs.draw(16 * half, BETWEEN, 3))
     kept = np.union1d(np.argsort(mean**2 / variance)[:half], range(min(half, len(some))))

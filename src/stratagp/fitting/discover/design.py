@@ -77,10 +77,10 @@ class Design:
     found: tuple[str, ...] = ()  # sentences for the summary, on what was found
     reduction: Reduction | None = None
     time_columns: tuple[ColumnEncoder, ...] = ()
-    # If an offset was learnt from the rows, this maps a mask of rows to how much higher the offset would be at each
-    # row, had it been learnt from the masked rows alone.
+    # Set if a monotone effect was subtracted from the targets. Given a mask of rows, it returns how much higher that
+    # effect would be at each row if it had been learnt from the masked rows alone.
     shift: Callable[[Bool[np.ndarray, " rows"]], Cells] | None = None
-    step: float = 0.0  # on the model's scale, if predictions will be rounded to whole steps
+    step: float = 0.0  # The spacing of a rating's values on the model's scale, or zero if predictions are not rounded.
 
     @classmethod
     def independent(cls, rows: Batch) -> Self:
@@ -135,7 +135,7 @@ class Design:
 
     @property
     def has_offsets(self) -> bool:
-        """Whether the groups can have offsets. With one row in each group, those are just more noise."""
+        """Whether some group has several rows. Otherwise a group's offset could not be told from noise."""
         return self.groups is not None and np.bincount(self.groups).max() > 1
 
     @property
@@ -187,7 +187,7 @@ class Design:
         return sorted(set(range(self.measurements.x.shape[1])).difference(*self.categories))
 
     def with_time_columns(self, inputs: InputEncoder) -> Self:
-        """Return a copy that lists the input columns that never fall over time, those with the most steps first."""
+        """Return a copy that lists the input columns that never decrease over time, the finest-grained first."""
         if self.times is None:
             return self
         counts = steps_in_time(self.merged.rows.x, self.times)
@@ -212,8 +212,8 @@ class Design:
     def may_have_cliff(self) -> bool:
         """Whether to search for a cliff, a jump in the target.
 
-        With groups or times, the rows' sides would leak between the folds. Values drawn for censored targets could look
-        like a cliff.
+        With groups or times, the rows' sides of the cliff would leak between the folds. Values drawn for censored
+        targets could look like a cliff.
         """
         return self.held_out_unit == "rows" and not isinstance(self.impute, Imputer) and not self.reduction
 

@@ -55,8 +55,8 @@ def _jagged(x: Rows, y: Cells, numbers: list[int], levels: dict[int, Levels]) ->
 def _source(x: Rows, levels: dict[int, Levels]) -> tuple[int, ...]:
     """Return the largest set of features whose values recur together, as a town's coordinates and altitude do.
 
-    They are the features that are constant for each value of one of them. That one's commonest value is ignored, since
-    it may be the filler for empty cells.
+    These are the features that are all determined by one of them. That one's commonest value is ignored in the test,
+    since it may be the filler for empty cells.
     """
     features, best = np.array(list(levels)), tuple[int, ...]()
     for feature in sorted(levels, key=lambda each: -levels[each].max())[:_MOST_TRIED]:

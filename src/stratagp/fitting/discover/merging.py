@@ -8,7 +8,7 @@ from jaxtyping import Float
 from stratagp.core.batch import Batch
 from stratagp.encoding.repeats import Sets, agreement, first_rows, number_distinct
 
-# With fewer sets than this, repeats are not averaged, since only their scatter can tell the noise from the signal.
+# With fewer sets of repeats than this, they are not averaged, since only their scatter can tell noise from signal.
 _FEWEST_AVERAGED = 10
 # If the repeats' `agreement` is below this, equal targets are a coincidence, and each row is a separate measurement.
 _LEAST_AGREEMENT_OF_COPIES = 0.5

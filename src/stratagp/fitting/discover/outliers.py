@@ -64,27 +64,28 @@ def _neighbours(places: Rows, rows: Places, among: Places, count: int) -> Places
 
 
 def _beyond_a_gap(sizes: Column, most_rows: int) -> Mask:
-    """Return the largest sizes, if a gap sets them apart that even a tail like a power law's would seldom have.
+    """Mark the largest sizes, if a gap separates them from the rest that would be rare even in a power-law tail.
 
-    Under a power law, the k-th spacing of the largest logarithms, times k, is exponential (Rényi's representation).
-    Its mean is estimated from the next few spacings, so a heavy tail needs a wider gap.
+    Under a power law, k times the spacing between the k-th and the next largest logarithm is exponential (Rényi's
+    representation). Its mean is estimated from the next few spacings, so a heavy tail needs a wider gap.
     """
     n_next = int(np.clip(len(sizes) // 5, 5, 30))
     largest = np.sort(sizes)[::-1][: most_rows + n_next + 1]
     ranks = np.arange(1, len(largest))
     spacings = -ranks * np.diff(np.log(np.maximum(largest, 1e-100)))
-    # However light the tail seems, it may yet fall only as the fourth power.
+    # The floor of 1/4 allows for a tail that falls only as the fourth power, however light the sample's tail looks.
     means = np.maximum(np.convolve(spacings[1:], np.full(n_next, 1 / n_next), "valid"), 0.25)
     chances = (1 + spacings[: len(means)] / (n_next * means)) ** -n_next
-    # The ranks' shares of the false alarms add up to 1.
+    # Rank k gets the share 1 / (k (k + 1)) of the false-alarm rate, and these shares add up to 1.
     gaps = np.flatnonzero(chances < _FALSE_ALARMS / (ranks * (ranks + 1))[: len(means)])
     return sizes >= largest[gaps[-1]] if len(gaps) else np.zeros(len(sizes), bool)
 
 
 def _unexplained(x: Rows, context: Rows, y: Column, is_suspect: Mask, is_apart: Mask | bool = False) -> Mask:
-    """Return the suspects whose errors stand apart from the others', and follow no pattern in x or its `context`.
+    """Mark the suspects whose errors lie beyond a gap, and that follow no pattern in x or in the `context`.
 
-    `is_apart` marks those whose values stand apart in themselves, so that any large error is enough.
+    `context` holds the rows' groups and times. `is_apart` marks suspects whose targets themselves lie beyond a gap, for
+    which any large error is enough.
     """
     if not is_suspect.any() or is_suspect.mean() > _MOST_SHARE:
         return np.zeros(len(y), bool)
@@ -104,13 +105,16 @@ def _unexplained(x: Rows, context: Rows, y: Column, is_suspect: Mask, is_apart: 
 
 
 def _is_far(y: Column, others: Cells) -> Mask:
-    """Return whether y lies beyond the others' middle 80% by more than its width, as 1 in 10,000 normals does."""
+    """Return whether y lies outside the middle 80% of `others` by more than the width of that range.
+
+    About 1 in 10,000 normal values does.
+    """
     low, high = np.quantile(others, [0.1, 0.9], axis=-1)
     return (np.abs(y - (low + high) / 2) > 1.5 * (high - low)) & (high > low)
 
 
 def _without_skew(y: Column, is_usual: Mask) -> Column:
-    """Return y under the mildest logarithm that leaves the usual values no long upper tail, if they have one."""
+    """Return log(y + c), with the largest c that removes the skew of the `is_usual` values, or y if they have none."""
     above, curved = y - y[is_usual].min(), y
     for gap in np.mean(above[is_usual]) * np.array([8, 4, 2, 1, 0.5, 0.25, 0.1, 0.03]):
         usual = curved[is_usual] - curved[is_usual].mean()
@@ -121,7 +125,10 @@ def _without_skew(y: Column, is_usual: Mask) -> Column:
 
 
 def _far_from_all(x: Rows, context: Rows, y: Column) -> Mask:
-    """Find outliers so far out that they would choose the target's scale. They are judged on the others' scale."""
+    """Find outliers so extreme that they would decide the target's transform.
+
+    Their errors are measured on a scale that suits the other values.
+    """
     y = y / (np.abs(y).max() or 1)
     if not (is_far := _is_far(y, y)).any():
         return is_far
@@ -146,7 +153,10 @@ def _far_from_neighbours(x: Rows, context: Rows, y: Column) -> Mask:
 
 
 def _without(data: Dataset, x: Rows, values: Cells, find: Callable[[Rows, Rows, Column], Mask]) -> Dataset:
-    """Empty the targets in which `find` sees outliers. It gets their `values`, which may be on another scale."""
+    """Return the data with each outlying target cell set to NaN.
+
+    The function `find` marks the outliers in one column of `values`, which are the targets or a transform of them.
+    """
     groups = None if data.groups is None else np.unique(data.groups.astype(str), return_inverse=True)[1]
     context = np.column_stack([x[:, :0], *(each for each in (groups, data.times) if each is not None)])
     targets = data.targets.copy()
@@ -165,7 +175,7 @@ def _without(data: Dataset, x: Rows, values: Cells, find: Callable[[Rows, Rows, 
 def without_outliers(
     x: Rows, data: Dataset, encoder_for: Callable[[Dataset], Numbers]
 ) -> tuple[Dataset, Numbers, list[str]]:
-    """Return the data with its outliers emptied, the target encoder that suits the rest, and the findings in words."""
+    """Set outlying targets to NaN. Return that data, a target encoder fitted to it, and sentences on what was found."""
     first = _without(data, x, data.targets, _far_from_all)
     numbers, findings = encoder_for(first), []
     clean = _without(first, x, numbers.scale.to_model(first.targets), _far_from_neighbours)

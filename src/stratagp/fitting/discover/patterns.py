@@ -1,4 +1,4 @@
-"""Telling whether a few odd rows follow a pattern in the inputs, which mistakes would not do."""
+"""Tests whether a few rows with large errors follow a pattern in the inputs, which mistakes would not do."""
 
 import numpy as np
 from jaxtyping import Bool
@@ -15,7 +15,7 @@ def _log_choices(n: np.ndarray, k: np.ndarray) -> np.ndarray:
 
 
 def _phases(values: Column, is_odd: Mask) -> Column:
-    """Return each value's distance from a grid whose spacing is the usual one between the odd rows' values."""
+    """Return each value's distance from a periodic grid, whose period is the median gap between the marked rows."""
     if len(gaps := np.diff(distinct := np.unique(values[is_odd]))) < 2:
         return 0 * values
     usual = np.argsort(gaps)[(len(gaps) - 1) // 2]
@@ -23,7 +23,7 @@ def _phases(values: Column, is_odd: Mask) -> Column:
 
 
 def _best_interval(values: Column, is_inside: Mask, is_odd: Mask) -> tuple[float, float, float]:
-    """Find the interval that, among the rows inside, best separates the odd ones from all others.
+    """Find the interval of `values` that, among the rows marked `is_inside`, best picks out those marked `is_odd`.
 
     Returns:
         Minus the logarithm of the hypergeometric chance that so many rows hold so many odd ones, and both ends.
@@ -39,7 +39,7 @@ def _best_interval(values: Column, is_inside: Mask, is_odd: Mask) -> tuple[float
 
 
 def _best_rule(x: Rows, is_odd: Mask) -> Mask:
-    """Return the rows that one rule picks out, or none if no rule beats chance and picks mostly odd rows."""
+    """Mark the rows that the best rule picks, if it beats chance and at least half of those rows are `is_odd`."""
     features = [*x.T, *(_phases(values, is_odd) for values in x.T)]
     # Each condition is penalised for the search over features and thresholds, and a periodic one for its period too.
     places = [len(np.unique(values)) for values in x.T] + [len(x) ** 2] * x.shape[1]
@@ -56,10 +56,10 @@ def _best_rule(x: Rows, is_odd: Mask) -> Mask:
 
 
 def in_a_pattern(x: Rows, is_odd: Mask) -> Mask:
-    """Return the rows that fall under rules which pick out the odd rows far better than chance would.
+    """Mark the rows that fall under rules which pick out the rows marked `is_odd` far better than chance would.
 
-    A rule has up to three conditions. Each is a range of one feature, such as a rare level or a dose above some
-    limit, or a period along one, such as every twelfth month.
+    A rule has up to three conditions. Each is a range of one feature, such as a rare level or a dose above some limit,
+    or a period along one, such as every twelfth month.
     """
     is_left = np.ones(len(x), bool)
     while is_odd[is_left].sum() > 1 and (picked := _best_rule(x[is_left], is_odd[is_left])).any():

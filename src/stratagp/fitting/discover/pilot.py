@@ -17,15 +17,16 @@ from stratagp.gp.warps import SoftScores
 
 # The most rows on which a pilot is conditioned, and the most to which its kernel is fitted.
 PILOT_ROWS, _FITTED_ROWS = 512, 200
-# The logarithms of the shared lengthscale, variance, noise and linear term from which a fit may start. The gradient
-# vanishes far from a short lengthscale or from a strong linear term.
+# The starting points of a fit: the logarithms of the shared lengthscale, the variance, the noise and the linear term.
+# Several are needed, since gradients would not lead to a short lengthscale or a strong linear term from far away.
 _STARTS = (0, 0, 0, 0), (0, -2, 2.2, 0), (2, 0, 0, 0), (0, -2, -2, 6)
 
 
 def _fitted_rows(sites: Sites) -> Places:
-    """Return the indices of the rows to fit the kernel to: the first ones, or with groups random runs of four.
+    """Return the indices of the rows to fit the kernel to: the first ones, or with groups random sets of four.
 
-    Runs of four cover many groups, and still show the similarity within each.
+    Each set of four comes mostly from one group. So the rows cover many groups, and still show the similarity within
+    each.
     """
     if sites.groups is None:
         return np.arange(min(len(sites), _FITTED_ROWS))
@@ -38,7 +39,7 @@ class Pilot(NamedTuple):
 
     inputs: SoftScores
     kernel: Hyperparameters
-    parameters: Vector  # from which a similar fit can start
+    parameters: Vector  # the kernel's log parameters, from which a similar fit can start
 
     @classmethod
     def fit(
@@ -95,7 +96,7 @@ class Pilot(NamedTuple):
         clock: Clock | None = None,
         like: "Pilot | None" = None,
     ) -> tuple[Self, Posterior, Truncated]:
-        """Fit a censored target. Return the pilot, its GP, and each row's hidden value given the other rows."""
+        """Fit a censored target. Return the pilot, its GP, and each true value's distribution given the other rows."""
         first = limits.first_sites(depth := 0.3, weight, groups)
         pilot = cls.fit(x, first, categories, clock, limits, like)
         return pilot, *propagate(Posterior(pilot.inputs, pilot.kernel, x, first), limits, depth, n_sweeps=4)

@@ -1,4 +1,4 @@
-"""Revising the columns' encoding by what the targets show: codes for no value, running numbers and special days."""
+"""Revises the columns' encoding with the targets' help, for missing-value codes, row counters and special days."""
 
 import re
 import warnings
@@ -56,7 +56,7 @@ def _acts_as_a_value(code: float, values: Column, y: Column) -> bool:
 
 
 def _with_codes(column: NumberColumn, values: Column, targets: Cells) -> NumberColumn:
-    """Return the column with its codes for no value taken as empty cells, or as it is if it has none."""
+    """Return the column's encoder, changed to treat any missing-value codes such as -999 as empty cells."""
     codes = tuple(float(sign * np.nanmin(sign * values)) + 0 for sign in (1, -1) if _is_code(values, sign))
     # Only 0 and -1 are likely to be true values.
     is_value = any(_acts_as_a_value(code, values, y) for code in codes if abs(code) <= 1 for y in targets.T)
@@ -68,9 +68,9 @@ def _with_codes(column: NumberColumn, values: Column, targets: Cells) -> NumberC
 
 
 def _is_sorted_along(values: Column, y: Column) -> bool:
-    """Return whether the values number the rows, and y is sorted along them, as a whole or batch by batch."""
+    """Return whether the values are a row counter, and the rows are sorted by y, overall or within batches."""
     values, y = values[rows := ~np.isnan(values + y)], y[rows]
-    # The numbering may restart in a few batches. A column whose values each recur more often is a factor.
+    # A counter may restart in a few batches. If each value recurs more often than that, the column is a real input.
     if len(y) < _FEWEST_ROWS or np.any(values % 1) or (n_distinct := len(np.unique(values))) < len(y) / 4:
         return False
     if np.mean(np.abs(np.diff(values)) == 1) < 0.8:
@@ -83,7 +83,7 @@ def _is_sorted_along(values: Column, y: Column) -> bool:
         steps = np.diff(y)
         return int(np.count_nonzero(np.diff(np.sign(steps[steps != 0]))))
 
-    # The steps between sorted values are of very unequal sizes, unlike those of a true trend.
+    # The gaps between sorted random values vary greatly in size, whereas a real trend has similar steps.
     sizes = np.sort(np.lib.stride_tricks.sliding_window_view(np.abs(np.diff(y)), 2), axis=1)
     is_smooth = np.mean(sizes[:, 0] > 0.7 * sizes[:, 1]) > 0.5
     return not is_smooth and n_turns(y) < 0.2 * n_turns(np.random.default_rng(0).permutation(y))

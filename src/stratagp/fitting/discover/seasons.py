@@ -1,4 +1,4 @@
-"""Finds the seasons of a series, and its shocks: the times at which its level jumped.
+"""Finds the seasons of a time series, and the times at which its level shifted, which are called shocks here.
 
 Each is kept if it lowers the Bayesian information criterion of a regression with autocorrelated errors. So a slow drift
 is mistaken for neither.
@@ -69,14 +69,14 @@ class _Regression:
 
     @cached_property
     def _columns(self) -> Rows:
-        """The design matrix: the trend, a step at each shock, and then the seasons' waves."""
+        """The design matrix: the trend, a step at each level shift, and then the seasons' sines and cosines."""
         times = self.times
         trend = np.c_[np.ones(len(times)), times, bends(times, times[[len(times) // 2]]), times[:, None] > self.shocks]
         return np.c_[trend, waves(times, self.harmonics[0])]
 
     @cached_property
     def shape(self) -> Float[np.ndarray, " waves"]:
-        """The fitted weights of the waves, scaled so that their sum has a variance of about 1."""
+        """The fitted weights of the seasons' sines and cosines, scaled to give the pattern a variance of about 1."""
         columns, y = self._whitened(self._columns, 1), self._whitened(self.y, 1)
         weights = np.linalg.lstsq(columns, y, rcond=1e-6)[0][3 + len(self.shocks) :]
         return weights / (np.linalg.norm(weights) / np.sqrt(2) + 1e-12)
@@ -153,9 +153,9 @@ class _Regression:
         )
 
     def with_shock(self) -> tuple[float, Self]:
-        """Add the best further shock, or pair of shocks that starts and ends a dip.
+        """Add the best further level shift, or pair of shifts that starts and ends a dip.
 
-        Return the cost and the regression. No shock is put among the last few times, which are too few to show a new
+        Return the cost and the regression. No shift is put among the last few times, which are too few to show a new
         level.
         """
         edges = ((self.times[1:] + self.times[:-1]) / 2)[2 : -3 : -(-len(self.times) // _MOST_EDGES)]
@@ -174,7 +174,7 @@ class _Regression:
         return [replace(self, shocks=(*self.shocks, *edges[places])) for places in best]
 
     def improved(self, calendar: list[float]) -> "_Regression":
-        """Add seasons and shocks for as long as each clearly lowers the cost."""
+        """Add seasons and level shifts for as long as each clearly lowers the information criterion."""
         options = [self.with_season(calendar)] if len(self.seasons) < _MOST_SEASONS else []
         options += [self.with_shock()] if len(self.shocks) < _MOST_SHOCKS else []
         cost, best = min(options, key=lambda pair: pair[0], default=(np.inf, self))
@@ -188,7 +188,11 @@ class _Regression:
 
 
 def find_seasons(rows: Batch, features: tuple[int, ...], calendar: list[float]) -> Seasons:
-    """Find the first target's seasons and shocks along the time `features`. `calendar` lists periods to try first."""
+    """Find the first target's seasons and level shifts.
+
+    `features` has the index of the time and of any cycles of a date. `calendar` lists periods, such as a week, that are
+    tried without a penalty for the search.
+    """
     found = _Regression(*_series(rows.take(rows.observed[:, 0] > 0), features))
     if len(found.times) >= _FEWEST_TIMES:
         found = found.improved(calendar)

@@ -23,7 +23,7 @@ _LEAST_SITE_SHARE = 1e-6
 
 
 class _Compression:
-    """Moves the GPs of one emulator onto pseudo-inputs. They share the points, so that the file holds those once."""
+    """Moves the GPs of one emulator onto pseudo-inputs. All share the same points, which the file stores once."""
 
     def __init__(self, design: Design) -> None:
         self.pseudo_inputs, self.draw = design.pseudo_inputs, cache(self._draw)

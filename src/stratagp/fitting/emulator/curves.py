@@ -17,8 +17,8 @@ _MOST_KEPT, _MOST_KEPT_IF_EXACT = 16, 48
 # for the targets to count as curves.
 _NEGLIGIBLE, _LEAST_EXPLAINED = 1e-6, 0.75
 _FEWEST_ROWS = 10
-# For the log ratio of a run's squared errors to their predicted variance: the limit on its size, and its prior noise
-# variance.
+# A run's log ratio of squared error to predicted variance is clipped at plus or minus the first number. The second is
+# the prior noise variance of that log ratio.
 _MOST_LOG_RATIO, _RATIO_NOISE = 7.0, 0.3
 
 

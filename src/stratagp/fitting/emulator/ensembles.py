@@ -32,7 +32,7 @@ _EVEN_RUNS = 15
 _INFLATIONS = np.geomspace(0.1, 300, 48)
 # Warped smooth GPs are not tried if a cliff's evidence is higher by this many nats, plus half a nat for each run.
 _CLEAR_CLIFF = 15.0
-# The candidate links between two fidelities. Each has the inputs' scales in the stationary and the linear term, and
+# The candidate relations between two fidelities. Each has the inputs' scales in the stationary and the linear term, and
 # then the same two scales for the cheaper levels' means. In order, they model: any multiple of the cheaper level, a
 # multiple near 1, a multiple plus a linear trend, and any smooth function of the cheaper level.
 _LINKS = (1, 0.1, 0, 10), (1, 0.1, 0, 0.3), (0.5, 3, 0, 3), (1, 0.1, 1, 1)

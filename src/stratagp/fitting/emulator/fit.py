@@ -99,7 +99,10 @@ def emulator_recipe(settings: DeepSettings, data: Dataset, context: Context) -> 
 def _through_levels(
     simulator: Simulator, rows: Batch, y: Column, order: np.ndarray, deadline: Deadline, leads: bool
 ) -> Judged:
-    """Fit each level of fidelity on top of the last. The held-out means are NaN at the cheaper levels."""
+    """Fit one ensemble for each fidelity, cheapest first, each modelling the difference from the one before.
+
+    The held-out means are those of the highest fidelity, with NaN at the cheaper runs.
+    """
     judged, order = None, order[~np.isnan(y[order])]
     for level in np.unique(simulator.levels[order]):
         places = order[simulator.levels[order] == level]

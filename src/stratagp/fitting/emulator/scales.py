@@ -22,8 +22,8 @@ from stratagp.gp.warps import InputWarp
 
 _FEWEST_RUNS = 12
 _CLEAR_GAIN = 0.85
-# The logarithm continues this many of its standard deviations beyond the observed results, since the corners of a
-# simulator's input space give more extreme results that follow the same law.
+# The transform stays a logarithm for this many of its standard deviations beyond the observed results, before it turns
+# linear. The corners of a simulator's input space give more extreme results that follow the same law.
 _ROOM = 1.5
 _SAME_RESULT = 1e-3  # in standard deviations
 

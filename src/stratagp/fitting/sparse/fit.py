@@ -95,7 +95,7 @@ def _calibrated(
             likelihood, predicted = scaled_noise(gaussian, held_out, design.unseen_variance)
             variance = total_variance(predicted.means, predicted.variances)
             summary = HeldOut(row_hashes(held_out.data.x), predicted.mean(), variance)
-    # Enlarge the stored held-out errors by their optimism, so that a report on the training rows shows errors as large
-    # as those of new rows.
+    # The model has partly fitted the held-out rows, so their errors are too small by the factor `optimism`. Enlarge
+    # them, so that a report on the training rows shows errors as large as those of new rows.
     summary = replace(summary, centre=summary.centre - (np.sqrt(held_out.optimism) - 1) * held_out.errors)
     return replace(trained.judged_by(held_out), model=changed(trained.model, likelihood=likelihood), held_out=summary)

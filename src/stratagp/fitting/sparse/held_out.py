@@ -22,7 +22,10 @@ _HIDDEN_LEVERAGE = 0.7
 
 
 def _row_summaries(model: DeepGP, x: Array, base_samples: Array) -> tuple[Array, ...]:
-    """Return each row's mean and variance of f in each draw, and āᵀ S ā, where ā are its mean whitened features."""
+    """Return each row's mean and variance of f in each draw, and the variance āᵀ S ā that is due to q(u).
+
+    S is the last layer's whitened posterior covariance, and ā are the row's whitened features, averaged over the draws.
+    """
     inputs = model.propagate_each(x, base_samples)
     flat, (n_draws, n_rows, _) = inputs.reshape(-1, inputs.shape[2]), inputs.shape
     mean, variance = (part.reshape(n_draws, n_rows, -1).transpose(1, 2, 0) for part in model.signal.marginals(flat))

@@ -1,4 +1,4 @@
-"""For updates of a sparse model: checks that the target's encoding still suits, and converts the summary if not."""
+"""For updating a sparse model: checks the targets' old encoding, and converts the summary of old rows to a new one."""
 
 import numpy as np
 from jaxtyping import Bool
@@ -45,7 +45,7 @@ def kept_targets(
 
 
 def _on_new_scale(summary: Summary, old: TargetScale, new: TargetScale) -> Summary:
-    """Convert the summary to a new transform of the targets, linearised at each of the summary's points."""
+    """Convert the Gaussian summary of earlier rows to a new transform of the targets, linearised at each anchor."""
     before = summary.centre.value.T
     after = new.to_model(old.to_units(before))
     ratio = (new.slope(after) / old.slope(before)).T
@@ -54,7 +54,7 @@ def _on_new_scale(summary: Summary, old: TargetScale, new: TargetScale) -> Summa
 
 
 def _for_new_classes(summary: Summary, old: Labels, new: Labels) -> Summary | None:
-    """Return the summary for the new list of classes, with zeros for each new class. None if it cannot be converted."""
+    """Extend the Gaussian summary of earlier rows with zeros for each new class. Return None if that is impossible."""
     if len(new.classes) == len(old.classes):
         return summary
     if len(summary.centre.value) != len(old.classes):
@@ -64,7 +64,7 @@ def _for_new_classes(summary: Summary, old: Labels, new: Labels) -> Summary | No
 
 
 def carried_over(summary: Summary, old: TargetEncoder, new: TargetEncoder) -> Summary | None:
-    """Convert the summary to the targets' new transform, or to the classes' new numbering."""
+    """Convert the Gaussian summary of earlier rows to the targets' new transform, or to the classes' new numbering."""
     if isinstance(old, Numbers) and isinstance(new, Numbers):
         return _on_new_scale(summary, old.scale, new.scale)
     assert isinstance(old, Labels) and isinstance(new, Labels)

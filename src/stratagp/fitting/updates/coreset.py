@@ -67,8 +67,8 @@ def _typical_rows(rows: Coreset, inputs: InputEncoder, count: int, seed: int) ->
     """
     if len(weight := rows.stands_for) <= count:
         return np.arange(len(rows)), weight
-    # Heavy rows, which earlier updates kept, are sure to be among the candidates. The generator has a stream of its
-    # own, since the user's data may have been drawn from the same seed.
+    # Rows with a large weight, which earlier updates kept, are sure to be among the candidates. The generator is
+    # spawned from the seed, since the user's data may have been drawn with that same seed.
     priority = weight / np.random.default_rng(seed).spawn(1)[0].random(len(rows))
     candidates = np.argsort(-priority)[: count if count > _MOST_CLUSTERS else max(_MOST_CLUSTERED_ROWS, 2 * count)]
     shares = np.maximum(weight[candidates], priority[candidates[-1]] if len(candidates) < len(rows) else 0)

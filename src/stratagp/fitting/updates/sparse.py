@@ -32,8 +32,8 @@ from stratagp.models.base import lead_of
 from stratagp.objectives import ContinuedGP, Summary
 from stratagp.objectives.streaming import without_summary
 
-# How far the data may drift before it is rescaled. Rescaling means training from scratch, which loses little only while
-# every row is still kept.
+# How far the data's scale may drift before it is rescaled: while every row is still kept, and afterwards. Rescaling
+# means training from scratch, which loses little only in the first case.
 _DRIFT_WHILE_WHOLE, _DRIFT_AFTERWARDS = 1.5, 8.0
 # The quadratic summary says little about well separated classes. So a classifier's earlier rows are represented half by
 # the summary, and half by the kept rows, weighted for all the rows that they represent.
@@ -72,9 +72,10 @@ def _with_fewer_steps(plan: SparsePlan) -> SparsePlan:
 def continued(
     old: FittedModel, rows: Coreset, new: Dataset, inputs: InputEncoder, request: DeepRequest, context: Context
 ) -> tuple[Fit, Summary | None]:
-    """Train on from the old model. `rows` are those of `new` and then the earlier ones, and `inputs` suits them all.
+    """Continue training the old model, and return the fit with the summary of earlier rows on the new model's scale.
 
-    Returns the fit, and the summary of the earlier rows on the new model's scale.
+    `rows` are the rows of `new` followed by the earlier ones, and `inputs` is an encoder that was fitted to all of
+    them.
     """
     # The encoders are chosen for all rows so far, so each kept row has the weight of those that it represents.
     data = rows.as_dataset(new)

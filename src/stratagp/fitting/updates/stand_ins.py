@@ -19,7 +19,7 @@ from stratagp.likelihoods.shaped import TemperedSoftmax
 
 _PER_ROW, _MOST_ROWS, _MOST_CELLS = 2, 40_000, 8_000_000
 _N_STRATA = 8
-# Kept rows are topped up with stand-ins only to this number, so that the stand-ins do not outweigh real rows.
+# Synthetic rows are added to the kept rows only up to this total, so that they do not outweigh the real ones.
 _ENOUGH_ROWS = 512
 
 
@@ -56,9 +56,13 @@ def _balanced_labels(chances: Float[np.ndarray, "rows classes"], x: Rows, genera
 
 
 def _targets(old: FittedModel, x: Rows, share: float, generator: np.random.Generator) -> Cells:
-    """Draw the targets of stand-ins that will have this `share` of the weight, so that their noise largely cancels."""
+    """Draw targets for the synthetic rows x, in a way that makes their noise largely cancel.
+
+    `share` is the share of the update's total row weight that these rows will have.
+    """
     if isinstance(old.targets, Labels):
-        # Labels would lose a weak pattern, so it is amplified here, and scaled back by `as_sure_as_before`.
+        # Drawn labels would lose a weak dependence on the inputs. So it is amplified here, and scaled back after the
+        # fit by `as_sure_as_before`.
         logs = np.log(np.maximum(old.probabilities(x), 1e-12))
         pattern = logs - logs.mean(axis=0)
         factor = np.clip(1 / (np.std(pattern - pattern.mean(axis=1, keepdims=True)) + 1e-12), 1, 5)
@@ -92,12 +96,13 @@ def _failed_inputs(old: FittedModel, n_results: int, generator: np.random.Genera
 
 
 def _count(old: FittedModel, kept: Coreset | None, uses_summary: bool) -> int:
-    """Return how many stand-ins to draw: two for each row of which nothing was kept, and some for a small `memory`."""
+    """Return how many synthetic rows to draw: two per row that no kept row represents, and more if few are kept."""
     if old.known_rows is None or (kept and kept.summary and uses_summary):
         return 0
     count = _PER_ROW * max((old.n_rows or 0) - (kept.n_seen if kept else 0), 0)
     if kept:
-        # A summary came with few kept rows, so a model that cannot use it needs stand-ins for all that it summarised.
+        # A sparse model keeps few rows beside its summary. A model that cannot use the summary needs synthetic rows for
+        # all that it summarised.
         count += min(_PER_ROW * kept.n_left_out, _MOST_ROWS if kept.summary else max(_ENOUGH_ROWS - len(kept), 0))
     if count and not kept and isinstance(old.targets, Labels):
         # A label holds little information. With few stand-ins, each update would forget part of the old model.
@@ -136,7 +141,7 @@ def draw_stand_ins(old: FittedModel, kept: Coreset | None, new: Coreset, is_spar
         noise_std,
         censoring=1.0 * (targets > longest),
         weight=np.full(size, weight),
-        # Stand-ins are drawn anew for each update, and are not kept, unless they take the place of lost failures.
+        # Synthetic rows are drawn anew for each update. Only those that replace lost failed runs are kept.
         stands_for=1.0 * (has_failed & lost_failures),
         has_failed=has_failed,
         n_seen=count,

@@ -37,7 +37,8 @@ def _anchors_first(model: DeepGP, x: np.ndarray) -> tuple[Places, int]:
     The anchors are the rows at which the summary holds f. They are chosen so that the last layer interpolates well from
     them.
     """
-    # The summary has anchors² numbers for each output, and all pairs of the anchors' patches enter each step.
+    # Limit the anchors by cost. The summary has anchors² numbers for each output, and for images each training step
+    # needs all pairs of the anchors' patches.
     patches = getattr(getattr(model.signal.kernel, "patches", None), "count", 1)
     most = _MOST_ANCHORS // patches
     while model.signal.noise_width * most**2 > 4 * _MOST_ANCHORS**2:

@@ -31,7 +31,8 @@ def _conformed(new: Dataset, old: FittedModel) -> Dataset:
     if new.has_events != isinstance(old.targets, Lifetimes):
         had = "without" if new.has_events else "with"
         raise InputError(f"This model was fitted {had} `event`, so it must be updated {had} it too.")
-    # A lifetime's own `conform` would replace each zero, and the rows are to be kept as they were given.
+    # `Lifetimes.conform` would replace each zero, but the rows must be kept as they were given. So use the base
+    # class's.
     new = old.targets.conform(new) if isinstance(old.targets, Labels) else Numbers.conform(old.targets, new)
     if not new.counts.any():
         raise InputError("None of the new rows has a target and a weight above zero.")
