@@ -90,7 +90,11 @@ class Belief:
         return Normals(means, np.sqrt(variances + self.noises * self.is_binary))
 
     def predict(self, around: Around, aim: float | None = None) -> Prediction:
-        """Predict the outcome at points whose inputs may vary. `aim` is any value to reach, on the model's scale."""
+        """Predict the outcome at some points, averaged over shifts of their inputs within the tolerances.
+
+        `around` holds the points, and then any shifted copies. If the goal is to reach a value, `aim` is that value on
+        the model's scale, and the distances from it are averaged instead of the outcomes.
+        """
         noises = self.noises * (not self.is_binary)
         if len(around) == 1:
             exact = self(around[0])

@@ -31,7 +31,11 @@ class TrainingRows:
         return self.coreset is not None or len(self.marks.smallest) > 0
 
     def dropped(self) -> "TrainingRows":
-        """Return a copy without any rows, which still records which models' rows files must not be overwritten."""
+        """Return a copy without any rows.
+
+        The models that this one was updated from are marked as `unread`, so that saving the copy does not overwrite
+        the training rows in their MODEL.rows files.
+        """
         return replace(self, coreset=None, marks=RowMarks.unknown(), held_out=None, unread=self.ancestors)
 
     def to_dict(self) -> Contents:

@@ -66,10 +66,10 @@ class View(InputMap):
         return ramps * np.concatenate(self.heights)
 
     def _groups(self, x: Rows) -> tuple[list[Rows], list[Rows], list[Rows]]:
-        """Return the features that are not plain numbers, in three lists.
+        """Return the features that are not plain numbers, as three lists of arrays.
 
-        They are the stationary features of the categories and cycles, their linear features, and the indicators of
-        `number_levels`.
+        The first encodes the categories and cycles for the kernel's stationary term, and the second encodes them for
+        its linear term. The third holds the indicators of `number_levels`.
         """
         indicators = [levels.indicators(x).astype(x.dtype) for levels in self.categories]
         marked = list(map(_with_rest, indicators)) if self.marks_new_levels else indicators

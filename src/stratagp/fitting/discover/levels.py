@@ -68,10 +68,11 @@ def _source(x: Rows, levels: dict[int, Levels]) -> tuple[int, ...]:
 
 
 def find_levels(x: Rows, y: Cells, categories: Sequence[range]) -> dict[tuple[int, ...], float]:
-    """Map each set of numeric features whose values have offsets of their own to the variance of those offsets.
+    """Find the numeric features that act as labels: each distinct value adds its own random offset to the target.
 
-    A single feature's offsets must explain the rows clearly better than a smooth GP does. Features that recur together
-    always get offsets, since they show that the rows come from a few sources. The rows must be in a random order.
+    Return a dict from each label's feature indices to the variance of its offsets. A single feature's offsets must
+    explain the rows clearly better than a smooth GP does. Features that repeat in fixed combinations, as a site's
+    coordinates do, count as one label without that test. The rows must be in a random order.
     """
     x, y = x[:_MOST_SCREENED_ROWS], y[:_MOST_SCREENED_ROWS, int(y.shape[1] == 2) :]
     numbers = sorted(set(range(x.shape[1])).difference(*categories))

@@ -111,9 +111,9 @@ def _count(old: FittedModel, kept: Coreset | None, uses_summary: bool) -> int:
 
 
 def draw_stand_ins(old: FittedModel, kept: Coreset | None, new: Coreset, is_sparse: bool, seed: int) -> StandIns | None:
-    """Draw stand-ins for the results and the failed runs that were not kept, or return None if none are needed.
+    """Draw synthetic rows from the old model to replace its discarded rows, or return None if none are needed.
 
-    Each stand-in is a group of its own, and comes before all other rows in time.
+    Failed runs are replaced too. Each stand-in is a group of its own, and comes before all other rows in time.
     """
     generator, lost_failures = np.random.default_rng(seed), kept is not None and not kept.keeps_failures
     count = _count(old, kept, uses_summary=is_sparse)
