@@ -51,7 +51,8 @@ def _check_updatable(old: Fit) -> None:
     if model.known_rows is None or model.n_rows is None or model.history.outcome == "interrupted":
         raise InputError(
             "This model cannot learn from more rows, since it has none of its own. It was interrupted, or is for "
-            "images, or an earlier version fitted it with memory=0. Bring its rows file, or fit it again."
+            "images, or an earlier version fitted it with memory=0. Load it with its file of training rows, "
+            "MODEL.rows, in the same folder, or fit it again."
         )
     if any(ensemble.cheaper for ensemble in getattr(model.model, "ensembles", ())):
         raise InputError("A model of several fidelities can be updated only with its rows. Bring its rows file.")
