@@ -19,7 +19,7 @@ from stratagp.gp.deep.kernel import covariance, prior_variance, random_features
 from stratagp.gp.deep.layers import propagate
 from stratagp.gp.deep.objective import Mix, Targets, block_loss, noise_variance
 from stratagp.gp.deep.prior import Architecture
-from stratagp.gp.deep.pruning import LeastSquares, Ranking
+from stratagp.gp.deep.pruning import LeastSquares, Ranking, sufficient_size
 from stratagp.gp.deep.serving import ReadyMembers
 from stratagp.gp.deep.training import loss_and_gradient, served_weights
 from stratagp.gp.deep.weights import Parameters, flattened
@@ -218,6 +218,14 @@ def test_a_ranking_of_nearly_dependent_points_stays_accurate_between_its_probes(
     design, at_new = (np.exp(-((x - points.T) ** 2)) for x in (probes, new))
     ranking = Ranking.of(LeastSquares(design, np.sin(3 * probes), np.zeros((150, 150)), np.zeros((150, 1))), 100)
     np.testing.assert_allclose(at_new[:, ranking.order] @ ranking.coefficients(100), np.sin(3 * new), atol=0.01)
+
+
+@pytest.mark.parametrize("unreachable", [0, 3])
+def test_an_error_that_no_point_can_remove_makes_an_expert_no_larger(unreachable):
+    # Each of 192 points reaches one probe, and only 40 of them are needed. No point reaches the last 8 probes.
+    target = np.r_[np.full(40, 5.0), np.full(152, 0.01), np.full(8, unreachable)][:, None]
+    ranking = Ranking.of(LeastSquares(np.eye(200, 192), target, np.zeros((192, 192)), np.zeros((192, 1))), 192)
+    assert sufficient_size([ranking]) == 48
 
 
 def test_random_features_give_the_smooth_kernel():

@@ -14,9 +14,9 @@ Coefficients = Float[np.ndarray, "points outputs"]
 
 # The numbers of points that an expert may keep.
 SIZES = np.arange(32, 193, 16)
-# The most error that pruning may add: the sum, over a cell's rows, of the squared change in the mean divided by the
-# predictive variance.
-_MOST_ERROR = 1.5
+# The error of pruning is the sum, over a cell's rows, of the squared change in the mean divided by the predictive
+# variance. It may be this constant plus this multiple of the error that remains with the most points.
+_MOST_ERROR, _FLOOR_FACTOR = 1.5, 1.2
 _JITTER = 1e-11
 
 
@@ -73,6 +73,8 @@ class Ranking(NamedTuple):
 
 
 def sufficient_size(rankings: Sequence[Ranking]) -> int:
-    """Return the fewest points with which these experts' mean error is tolerable, or else all that are ranked."""
+    """Return the fewest points with which these experts' mean error is close to that with all ranked points."""
     errors = np.mean([ranking.errors() for ranking in rankings], axis=0)
-    return next((int(size) for size in SIZES[len(errors) >= SIZES] if errors[size - 1] <= _MOST_ERROR), len(errors))
+    # A part of the error stays with any number of points, since no pseudo-input lies exactly on a row.
+    tolerable = _MOST_ERROR + _FLOOR_FACTOR * errors[-1]
+    return next((int(size) for size in SIZES[len(errors) >= SIZES] if errors[size - 1] <= tolerable), len(errors))
