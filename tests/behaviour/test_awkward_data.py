@@ -105,6 +105,23 @@ def test_month_ends_are_forecast_and_only_the_typing_error_is_set_aside(generato
     np.testing.assert_allclose(exported[0], errors + f[540:], rtol=1e-4)
 
 
+@slow
+def test_quarter_ends_are_forecast_from_a_long_series(generator):
+    X, f, y, is_end = sales(generator, MONTH_END & (DATE.month() % 3 == 0), n_days=1300)
+    errors = DeepGPRegressor().fit(X[:1100], y[:1100], time="date").predict(X[1100:]) - f[1100:]
+    assert np.abs(errors[is_end[1100:]]).max() < 8 and rmse(errors, 0) < 2
+
+
+@slow
+def test_a_level_of_twelve_rows_in_a_thousand_gets_its_whole_effect(generator):
+    x, is_rare = generator.uniform(-2, 2, (4000, 3)), np.arange(4000) % 90 == 3
+    X = pl.DataFrame(x).with_columns(level=np.where(is_rare, "z", generator.choice(list("pqrs"), 4000)))
+    f = 15 * np.sin(1.5 * x[:, 0]) + 8 * x[:, 1] + 40 * is_rare
+    model = DeepGPRegressor().fit(X[:1100], f[:1100] + 3 * generator.normal(size=1100))
+    mean, std = model.predict(X[1100:].filter(is_rare[1100:]), return_std=True)
+    assert rmse(mean, f[1100:][is_rare[1100:]]) < 3 and 2.5 < std.mean() < 5
+
+
 @pytest.mark.parametrize("kind", ["rare flag", "corner", "every twelfth", "one group"])
 def test_a_pattern_keeps_its_rows_but_shields_no_typing_error(kind, generator):
     x = np.c_[generator.uniform(-2, 2, (240, 3)), np.arange(240) % 80 == 7, np.arange(240)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from stratagp.common.shapes import Rows
 from stratagp.core.arrays import row_blocks
@@ -67,6 +67,11 @@ def _scatter_of_repeats(design: Design, output: int) -> Float[np.ndarray, "rows 
     squares *= np.median(rows.weight / np.bincount(places))
     # Exact copies say nothing about the noise.
     return np.c_[squares, (squares > 1e-20) * (np.bincount(places, measured.observed[:, output]) - 1)]
+
+
+def _is_rare(features: Rows) -> Bool[np.ndarray, " features"]:
+    """Return whether each feature has one and the same value in over 95% of the rows."""
+    return np.mean(features != np.median(features, axis=0), axis=0) < 0.05
 
 
 def _covering_folds(design: Design, output: int, seed: int) -> list[Fold]:
@@ -145,7 +150,7 @@ class Problem:
             counts = targets.weight[rows, 0] @ targets.y[rows] + 0.5
             shares = counts / counts.sum()
         form = plan.hidden_widths, plan.ard, groups is not None, plan.likelihood == "gaussian"
-        architecture = Architecture(columns, len(rows), shares, *form)
+        architecture = Architecture(columns, len(rows), shares, *form, _is_rare(basis.linear[rows[:4096]]))
         # Leaving out single rows says little about new groups or later rows, or where a row's own error is known.
         is_plain = design.held_out_unit == "rows" and not table.known_variance.any()
         share = _EVIDENCE_SHARE if is_plain else 1.0

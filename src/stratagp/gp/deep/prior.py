@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from stratagp.gp.deep.columns import Columns
 from stratagp.gp.deep.weights import Block, Scale
@@ -49,6 +49,8 @@ class Architecture:
     ard: bool = True  # whether each column has lengthscales of its own
     has_groups: bool = False
     is_noise_constant: bool = False
+    # whether each linear feature has one value in nearly all rows, as a rare flag or level does
+    is_rare: Bool[np.ndarray, " linear"] | bool = False
 
     def blocks(self) -> Blocks:
         """Return the prior of every block of weights, by the names that `layers` and `kernel` use."""
@@ -165,21 +167,32 @@ class Architecture:
         return Block((1, len(each)), np.r_[usual * self._per_column, np.full(n_units, of_units)], scales)
 
     def _linear_term(self, variance: float) -> Blocks:
-        """Return the prior of the kernel's linear term, and of the mean's weights on a forecast's terms (see `Clock`).
+        """Return the prior of the kernel's linear term, and of the mean's linear weights.
 
-        A trend or a season may explain all of a series or none of it, so each has a scale of its own. These terms are
-        also in the mean, because all local experts share the mean.
+        The mean is shared by all local experts. It has a weight for each of a forecast's terms (see `Clock`), and for
+        each rare feature, of which one expert sees too few rows. Any of those may matter greatly or not at all, so each
+        has a scale of its own.
         """
         sources, clock = self.columns.sources, self.columns.clock
         terms = clock.term_sources if clock else np.zeros(0, int)
-        is_term = np.repeat([0, 1], [len(sources), len(terms)])
+        is_term = np.repeat([False, True], [len(sources), len(terms)])
         each_column = Scale("each linear", 0.7 * self._freedom(2.5), np.r_[sources, 0 * terms + sources.max() + 1])
         each_term = Scale("each term", 1.5, np.r_[0 * sources, 1 + terms])
         usual = self._sizes.linear * variance**0.5 * np.where(is_term, 1, self._per_column)
-        trend_scales = Scale("trends", 2.0), each_term._replace(which=np.reshape(each_term.which, (-1, 1)))
+
+        in_mean = 0.3 * is_term[:, None]
+        mean_scales = [Scale("trends", 2.0), each_term._replace(which=np.reshape(each_term.which, (-1, 1)))]
+        if (is_rare := (self.is_rare & ~is_term)[:, None]).any():
+            # With few rows for each column, these weights would fit the noise.
+            freedom = min(self.n_rows * self._per_column**2 / 20, 1)
+            in_mean = in_mean + 0.3 * freedom * is_rare
+            # Left in the kernel as well, a rare feature would stay uncertain in every expert.
+            usual = usual * (1 - freedom * is_rare[:, 0])
+            mean_scales[0] = Scale("trends", 2.0, 1 * is_rare)
+            mean_scales.append(Scale("each rare feature", 1.5 * freedom, is_rare * np.cumsum(is_rare, axis=0)))
         return {
             "linear_scales": Block((1, len(usual)), usual, (Scale("linear", 4.0), each_column, each_term)),
-            "trends": Block((len(usual), self._n_outputs), 0.3 * is_term[:, None], trend_scales, first_std=0.0),
+            "trends": Block((len(usual), self._n_outputs), in_mean, tuple(mean_scales), first_std=0.0),
         }
 
     def _last_layer(self) -> Blocks:
