@@ -1,4 +1,4 @@
-"""Changing noise, gross outliers and two modes.
+"""Changing noise, gross outliers, two modes and the mountain car's cliffs.
 
 python experiments/hard_targets.py --mcycle mcycle.csv
 """
@@ -7,9 +7,9 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import norm
+from scipy.stats import norm, sem
 
-from stratagp import DeepGPRegressor, use_cpus
+from stratagp import DeepGPRegressor, datasets, use_cpus
 
 
 def changing_noise(path: Path) -> None:
@@ -44,6 +44,16 @@ def two_modes(generator: np.random.Generator) -> None:
         print(f"  {shares[0]:.0%} of the samples lie within 0.3 of one mode, and {shares[1]:.0%} of the other")
 
 
+def cliffs() -> None:
+    states, steps = datasets.mountain_car()
+    errors = []
+    for seed in range(6):
+        train, test = np.split(np.random.default_rng(seed).permutation(len(steps)), [1000])
+        predicted = DeepGPRegressor().fit(states[train], steps[train]).predict(states[test])
+        errors.append(np.sqrt(np.mean((predicted - steps[test]) ** 2)))
+    print(f"mountain car, six samples of 1,000 states: RMSE {np.mean(errors):.2f} ± {sem(errors):.2f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--mcycle", type=Path, help="the motorcycle table; left out if not given")
@@ -53,6 +63,7 @@ def main() -> None:
         changing_noise(arguments.mcycle)
     outliers(np.random.default_rng(1))
     two_modes(np.random.default_rng(1))
+    cliffs()
 
 
 if __name__ == "__main__":
