@@ -1,13 +1,12 @@
-"""The CPU time of each public operation on a small and a large table, in Python and by command, beside a release.
+"""The CPU time of each public operation on a small and a large table, in Python and by command, on one core.
 
-python benchmarks/operations.py --release CHECKOUT --small FILE --large FILE [--write]
+python benchmarks/operations.py --small FILE --large FILE [--write]
 
-CHECKOUT is a folder with the release's source, as `git worktree add` makes it. The tables must hold only numbers, with
-the target last. The two versions run side by side, each on one core. --write puts the results into the manual.
+The tables must hold only numbers, with the target last. --write puts the results into the manual.
 """
 
 import argparse
-import json
+import contextlib
 import os
 import re
 import resource
@@ -90,52 +89,27 @@ def time_table(path: str, n_fitted: int, n_new: int, n_runs: int) -> dict[str, l
     }
 
 
-def time_version(arguments: argparse.Namespace) -> None:
-    """Print the times of the version that this process imports."""
-    warnings.simplefilter("ignore")
-    times = {}
-    for size, counts in SIZES.items():
-        with tempfile.TemporaryDirectory() as folder:
-            os.chdir(folder)
-            times[size] = time_table(getattr(arguments, size), *counts)
-    print(json.dumps(times))
-
-
-def as_table(before: dict, now: dict) -> str:
-    lines = [
-        "| CPU s, before → now | small, in Python | by command | large, in Python | by command |",
-        "|---" * 5 + "|",
-    ]
+def as_table(times: list[dict[str, list[float | None]]]) -> str:
+    lines = ["| CPU s | small, in Python | by command | large, in Python | by command |", "|---" * 5 + "|"]
     for name in COMMANDS:
-        pairs = [pair for size in SIZES for pair in zip(before[size][name], now[size][name], strict=True)]
-        cells = ["" if old is None else " → ".join(f"{float(f'{s:.2g}'):g}" for s in (old, new)) for old, new in pairs]
+        cells = ["" if seconds is None else f"{float(f'{seconds:.2g}'):g}" for own in times for seconds in own[name]]
         lines.append(f"| {name} | {' | '.join(cells)} |")
     return "\n".join(lines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "--release", type=os.path.abspath, metavar="CHECKOUT", help="without it, print JSON for one version"
-    )
     parser.add_argument("--small", type=os.path.abspath, required=True, metavar="FILE")
     parser.add_argument("--large", type=os.path.abspath, required=True, metavar="FILE")
     parser.add_argument("--write", action="store_true")
     arguments = parser.parse_args()
-    if arguments.release is None:
-        time_version(arguments)
-        return
-    command = [sys.executable, __file__, "--small", arguments.small, "--large", arguments.large]
-    with tempfile.TemporaryDirectory() as cache:
-        one_core = os.environ | {"STRATAGP_CPUS": "1", "OPENBLAS_NUM_THREADS": "1", "STRATAGP_CACHE_DIR": cache}
-        workers = [
-            subprocess.Popen(command, env=one_core | {"PYTHONPATH": f"{root}/src"}, stdout=subprocess.PIPE)
-            for root in (arguments.release, ROOT)
-        ]
-        outputs = [worker.communicate()[0] for worker in workers]
-    if any(worker.returncode for worker in workers):
-        sys.exit("A version failed. Its error is above.")
-    print(table := as_table(*map(json.loads, outputs)))
+    os.environ |= {"STRATAGP_CPUS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    warnings.simplefilter("ignore")
+    times = []
+    for size, counts in SIZES.items():
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            times.append(time_table(getattr(arguments, size), *counts))
+    print(table := as_table(times))
     if arguments.write:
         page = ROOT / "docs" / "serving.md"
         page.write_text(re.sub(r"(<!-- operations.py -->\n\n)(\|.*\n)*", rf"\g<1>{table}\n", page.read_text()))
