@@ -139,7 +139,7 @@ def fit_and_save(
     estimator.save(out)
     for line in estimator.summary().splitlines():
         tell(line)
-    ending = "Converged after" if estimator.converged_ else "Stopped after"
+    ending = "Finished after" if estimator.converged_ else "Stopped after"
     ending = f"{ending} {estimator.n_iter_:,} steps and" if estimator.n_iter_ else "Fitted an emulator in"
     tell(f"{ending} {perf_counter() - start:.0f} s. Saved the model to {out}.")
 
@@ -201,7 +201,8 @@ def fit(
 ) -> None:
     """Learn to predict a column from the others, and save the model.
 
-    Units, text, dates and empty cells are taken care of. Ctrl-C stops early and saves the model so far.
+    Units, text, dates and empty cells are taken care of. Ctrl-C stops early, and saves the model as far as it was
+    trained. An interrupted emulator is not saved.
 
     Example: `stratagp fit concrete.csv --target strength --out concrete.gp`
     """

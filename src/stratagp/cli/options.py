@@ -33,7 +33,7 @@ MaxSteps = Annotated[
 ]
 Effort = Annotated[
     Literal["quick", "normal", "best"] | None,
-    typer.Option(help="`quick` takes about a quarter of the usual time, and `best` much longer."),
+    typer.Option(help="`quick` takes about a third of the usual time, and `best` much longer."),
 ]
 Device = Annotated[
     Literal["auto", "cpu", "gpu"] | None, typer.Option(help="By default, a GPU is used only where that is quicker.")

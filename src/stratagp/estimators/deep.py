@@ -48,10 +48,11 @@ class DeepGPRegressor(RegressionFitter, _DeepGP, GPRegressor):
 
     The default model is the mean of a few deep GPs, called its members. Any of `n_inducing`, `kernel`, `covariance`,
     `inference`, `latent_dim`, `image_shape` and `recipe` asks for the sparse model instead, which is the deep GP of
-    Salimbeni and Deisenroth (2017).
+    Salimbeni and Deisenroth (2017). So do the likelihoods "poisson", "negative_binomial" and "heteroscedastic", a
+    likelihood object, and 20 or more targets that form no curve.
 
     Args:
-        effort: "quick", "normal" or "best". "quick" takes about a quarter of the usual time, and "best" much longer.
+        effort: "quick", "normal" or "best". "quick" takes about a third of the usual time, and "best" much longer.
         n_layers: the number of GP layers. 1 drops the hidden layer, and 3 adds a second one.
         hidden_width: the number of hidden units, or a list with one number for each hidden layer.
         n_inducing: the number of inducing points in each layer of the sparse model.
@@ -161,8 +162,8 @@ class DeepGPClassifier(ClassifierMixin, ClassFitter, _DeepGP):
     is left at None or "auto" is chosen from the table's size.
 
     The default model is the mean of a few deep GPs. Any of `n_inducing`, `kernel`, `covariance`, `inference`,
-    `latent_dim`, `image_shape` and `recipe` asks for the sparse model instead. `DeepGPRegressor` describes the
-    arguments that the two share at more length.
+    `image_shape` and `recipe` asks for the sparse model instead, and so does any likelihood but "auto" and "softmax".
+    `DeepGPRegressor` describes the arguments that the two share at more length.
 
     Args:
         effort: "quick", "normal" or "best", which trades time for accuracy.
@@ -174,7 +175,7 @@ class DeepGPClassifier(ClassifierMixin, ClassFitter, _DeepGP):
         likelihood: "auto", "softmax", "robustmax", "bernoulli" (for two classes), or a `ClassLikelihood`.
         covariance: "full" or "shared", the form of the inducing values' posterior.
         inference: "dsvi" or "aep", the sparse model's method of training.
-        latent_dim: the number of latent inputs.
+        latent_dim: must stay at its default, because only a regression can have latent inputs.
         image_shape: (height, width) or (height, width, channels), if each row is an image.
         monotonic_cst: for two classes, 1 for an input with which the probability of the second class may only rise,
             and -1 for one with which it may only fall. Give a dict by the inputs' names, or a list for all inputs.

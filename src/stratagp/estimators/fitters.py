@@ -64,7 +64,7 @@ class Fitter:
 
     @property
     def converged_(self) -> bool:
-        """Whether training ended because the objective had stopped improving."""
+        """Whether training ran to its end. A sparse model's objective must also have stopped improving."""
         return self.history_.converged
 
     @property

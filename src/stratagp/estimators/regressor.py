@@ -46,7 +46,7 @@ class GPRegressor(RegressorMixin, GPEstimator):
         event: Any = None,
         checkpoint: Any = None,
     ) -> Self:
-        """Fit the model to raw data. After Ctrl-C, the estimator holds the last good model.
+        """Fit the model to raw data. After Ctrl-C, the estimator holds the last good model, unless that is an emulator.
 
         X may also be the path of a table or of a folder of them, or a `stratagp.TableFiles`. The other arguments then
         name its columns, and a large table is streamed.

@@ -100,7 +100,7 @@ def _beats_constant_when_held_out(predictions: HeldOutPredictions, rows: Batch, 
     if classifies:
         codes, shares = data.y[:, 0].astype(int), np.bincount(rows.y[:, 0].astype(int), rows.weight) / rows.weight.sum()
         gains = log_softmax(predictions.mean[..., 0], axis=1)[np.arange(len(codes)), codes] - np.log(shares[codes])
-        # The margin allows for the temperatures and the ensemble weights, which were fitted to these rows.
+        # The margin allows for the calibration of the probabilities, which was fitted to these rows.
         return bool(np.average(gains, weights=data.weight) > 0.002 + 3 / len(codes))
     centre = np.average(rows.y, axis=0, weights=rows.weight[:, None] * rows.observed)
     constant = replace(predictions, mean=0 * predictions.mean + centre[:, None]).rmse

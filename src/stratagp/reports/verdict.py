@@ -209,7 +209,7 @@ def _class_findings(assessment: ClassAssessment) -> list[Finding]:
 def _training_finding(assessment: Assessment) -> Finding:
     history, steps = assessment.fitted.history, f"{len(assessment.fitted.history.objective):,} steps"
     if history.converged:
-        return Finding("good", "Training converged.", f"It ran to its end, in {steps}.")
+        return Finding("good", "Training ran to its end.", f"It took {steps}.")
     if history.outcome == "interrupted":
         return Finding("bad", "Training was interrupted.", f"This is the model after {steps}.")
     return Finding(

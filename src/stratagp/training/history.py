@@ -31,7 +31,7 @@ class History:
 
     @property
     def converged(self) -> bool:
-        """Whether training ended because the objective had stopped improving."""
+        """Whether training ran to its end. A sparse model's objective must also have stopped improving."""
         return self.outcome == "converged"
 
 
