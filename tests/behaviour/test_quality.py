@@ -67,6 +67,17 @@ def test_the_std_follows_the_noise(model):
     assert np.median(std[NEW[:, 1] < -1]) < 0.12
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_std_follows_noise_that_rises_and_falls_again_on_a_small_table(seed):
+    generator = np.random.default_rng(seed)
+    x = generator.uniform(-2, 2, (120, 1))
+    y = np.sin(2 * x[:, 0]) + np.where(np.abs(x[:, 0]) < 1, 0.5, 0.04) * generator.normal(size=120)
+    left, middle, right = DeepGPRegressor().fit(x, y).predict([[-1.6], [0], [1.6]], return_std=True)[1]
+    assert middle == pytest.approx(0.5, rel=0.4)
+    assert 0.03 < left < 0.15
+    assert 0.03 < right < 0.15
+
+
 def test_student_t_ignores_gross_outliers():
     generator = np.random.default_rng(0)
     spoilt = Y + (np.arange(300) < 15) * generator.choice([-1, 1], 300) * generator.uniform(5, 10, 300)

@@ -121,14 +121,17 @@ def test_the_hidden_layers_own_score_is_its_log_error_or_log_loss(n_classes):
 def test_the_scores_are_those_of_leaving_each_row_out():
     case = Case()
     matrix, residuals = case.measured_covariance(), (case.targets.y - case.features().mean)[:, 0]
-    errors, crps, grid = [], [], np.linspace(0, 40, 400_001)
+    errors, crps, densities, grid = [], [], [], np.linspace(0, 40, 400_001)
     for row, others in enumerate(~np.eye(24, dtype=bool)):
         solved = np.linalg.solve(matrix[others][:, others], matrix[others, row])
         errors.append(residuals[row] - solved @ residuals[others])
-        below = stats.logistic(-errors[-1], 0.59 * np.sqrt(matrix[row, row] - solved @ matrix[others, row])).cdf
+        std = np.sqrt(matrix[row, row] - solved @ matrix[others, row])
+        below = stats.logistic(-errors[-1], 0.59 * std).cdf
         crps.append(np.trapezoid(below(-grid) ** 2 + (1 - below(grid)) ** 2, grid))
-    crps, square = (np.average(part, weights=case.targets.weight[:, 0]) for part in (crps, np.square(errors)))
-    assert case.loss(0.0) == pytest.approx(0.53 * np.log(crps) + 0.235 * np.log(square), abs=1e-4)
+        densities.append(stats.t.logpdf(errors[-1], 8, scale=std) - stats.t.logpdf(0, 8))
+    parts = crps, np.square(errors), densities
+    crps, square, density = (np.average(part, weights=case.targets.weight[:, 0]) for part in parts)
+    assert case.loss(0.0) == pytest.approx(0.37 * np.log(crps) + 0.165 * np.log(square) - 0.3 * density, abs=1e-4)
 
 
 def test_the_penalty_is_the_kl_divergence_from_the_prior():

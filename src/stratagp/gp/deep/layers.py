@@ -2,7 +2,8 @@
 
 Each number passes through a GP of its own, with a Brownian kernel, which is a weighted sum of ramps in its rank. Each
 level of a large category has an embedding. The hidden GPs have an RBF plus a linear kernel, as Fourier features whose
-frequencies are weights too. The last hidden layer also gives the last layer's mean, amplitude and noise.
+frequencies are weights too. The last hidden layer also gives the last layer's mean, amplitude and noise. In a
+regression, a second GP of each number adds to the logarithm of the noise.
 """
 
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from stratagp.gp.deep.weights import Weights
 
 Matrix = Float[Array, "*batch rows _"]
 
-# The logarithms of the noise and of the signal's variance stay within this distance of their usual values.
+# No GP moves the logarithm of the noise, or of the signal's variance, further than this from its usual value.
 _HEAD_LIMIT = 3.0
 STEP_WEIGHT = 0.5  # the weight of the step features in `Features.places`
 
@@ -107,7 +108,8 @@ def propagate(w: Weights, basis: Basis, with_shared: bool = True) -> tuple[Featu
         units = outputs[..., n_outputs + 2 :]
         passes.append((inputs, angles, waves))
     heads = xp.tanh(outputs[..., n_outputs : n_outputs + 2] / _HEAD_LIMIT)
-    noise = w["noise"] * xp.exp(_HEAD_LIMIT * heads[..., :1])
+    of_numbers = xp.tanh(ramps @ w["noise_ramps"] / _HEAD_LIMIT) if "noise_ramps" in w else 0.0
+    noise = w["noise"] * xp.exp(_HEAD_LIMIT * (heads[..., :1] + of_numbers))
 
     of_levels = embedded[..., :n_outputs] + basis.effects[..., :-1]
     smooth, steps = _joined(columns, units), _joined(ramps, others, units) if with_shared else units
@@ -129,6 +131,8 @@ def propagate(w: Weights, basis: Basis, with_shared: bool = True) -> tuple[Featu
             "trends": basis.linear.mT @ by.mean,
             "noise": total(by.noise * noise) / w["noise"],
         }
+        if "noise_ramps" in w:
+            gradient["noise_ramps"] = ramps.mT @ (by.noise * noise * (1 - of_numbers**2))
         width, first_unit = columns.shape[-1], steps.shape[-1] - units.shape[-1]
         by_smooth = by.smooth * w["smooth_scales"]
         by_columns = by_smooth[..., :width]

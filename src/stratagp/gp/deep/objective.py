@@ -22,7 +22,9 @@ PerMember = Float[Array, "members 1 1"]
 
 # As a share of the prior variance. With less noise than this, a Cholesky factor in float32 fails.
 _FLOAT32_NOISE = 1e-4
-_CRPS_SHARE = 0.53  # The weight of the CRPS in the leave-one-out score. The squared error has the rest.
+# The weights of the three parts of a regression's leave-one-out score.
+_CRPS_SHARE, _SQUARE_SHARE, _DENSITY_SHARE = 0.37, 0.33, 0.3
+_DENSITY_DF = 8  # The log density is that of Student's t, so that a few large errors do not decide it.
 
 
 class Targets(NamedTuple):
@@ -77,17 +79,26 @@ def offset_loadings(w: Weights, features: Features) -> PerRow:
 
 
 def _number_scores(errors: Matrix, variances: PerRow, shares: PerRow) -> tuple[PerMember, Matrix, PerRow]:
-    """Return a mix of the log mean CRPS and the log mean squared error, and its gradients by the errors and variances.
+    """Return the leave-one-out score of a regression, and its gradients by the errors and the variances.
 
-    The CRPS is that of a logistic distribution, which is close to a normal's and needs no error function.
+    It mixes the logarithm of the mean CRPS, that of the root mean squared error, and the mean negative log density. The
+    first two hardly notice the rows with little noise, and the third makes the intervals narrow there. The CRPS is that
+    of a logistic distribution, which is close to a normal's and needs no error function.
     """
     scales = 0.59 * xp.sqrt(variances)
     half = errors / scales / 2
     standard, slopes = 2 * xp.logaddexp(half, -half) - 1, xp.tanh(half)
     crps, square = total(shares * scales * standard) + 1e-6, total(shares * errors**2) + 1e-6
-    by_errors = shares * (_CRPS_SHARE * slopes / crps + (1 - _CRPS_SHARE) * errors / square)
-    by_variances = _CRPS_SHARE * shares * (standard - 2 * half * slopes) * scales / (2 * variances * crps)
-    return _CRPS_SHARE * xp.log(crps) + (1 - _CRPS_SHARE) / 2 * xp.log(square), by_errors, by_variances
+    stretch = 1 + errors**2 / (_DENSITY_DF * variances)
+    surprise = total(shares * (xp.log(variances) + (_DENSITY_DF + 1) * xp.log(stretch))) / 2
+    score = _CRPS_SHARE * xp.log(crps) + _SQUARE_SHARE / 2 * xp.log(square) + _DENSITY_SHARE * surprise
+
+    pull = (1 + 1 / _DENSITY_DF) * errors / (variances * stretch)
+    by_errors = _CRPS_SHARE * slopes / crps + _SQUARE_SHARE * errors / square + _DENSITY_SHARE * pull
+    by_log_variances = _CRPS_SHARE * (standard - 2 * half * slopes) * scales / crps + _DENSITY_SHARE * (
+        1 - pull * errors
+    )
+    return score, shares * by_errors, shares * by_log_variances / (2 * variances)
 
 
 def _repeats_loss(repeats: Float[Array, "members rows 2"], noise: PerRow) -> tuple[PerMember, PerRow]:

@@ -54,7 +54,7 @@ class Architecture:
 
     def blocks(self) -> Blocks:
         """Return the prior of every block of weights, by the names that `layers` and `kernel` use."""
-        blocks = self._column_layer() | self._last_layer()
+        blocks = self._column_layer() | self._noise_by_column() | self._last_layer()
         for layer in range(len(self.hidden_widths)):
             blocks |= self._hidden_layer(layer)
         return blocks
@@ -120,6 +120,20 @@ class Architecture:
             "warps": Block((n_numbers, n_ramps), (6 / n_ramps) ** 0.5 * self._sizes.warp, warp_scales, first_std=0.3),
             "embeddings": Block((len(levels), len(is_embedding)), 0.3, (level_scale,), first_std=0.1),
         }
+
+    def _noise_by_column(self) -> Blocks:
+        """Return the prior of the GPs, one for each number, that add to the logarithm of a regression's noise.
+
+        On a small table, the hidden layer's Fourier features fall back to their prior before they learn anything.
+        That layer can then only make the noise rise or fall steadily along a column. Ramps need no frequencies.
+        """
+        n_numbers, n_ramps = len(self.columns.numbers), self._n_ramps
+        if self.class_shares is not None or self.is_noise_constant or not self.hidden_widths or not n_numbers:
+            return {}
+        number = np.arange(n_numbers).repeat(n_ramps)[:, None]
+        usual = 2 * (6 / n_ramps) ** 0.5 * self._per_column * self.columns.is_timeless[number]
+        scales = Scale("noise ramps", 1.0), Scale("each number's noise ramps", 0.7, number)
+        return {"noise_ramps": Block(number.shape, usual, scales, first_std=0.0)}
 
     def _hidden_layer(self, layer: int) -> Blocks:
         """Return the prior of a hidden layer.
