@@ -86,7 +86,7 @@ def test_the_published_recipe_has_the_published_settings():
 def test_local_experts_follow_a_smooth_function_that_has_no_noise(width):
     X = np.random.default_rng(0).uniform(-2, 2, (2000, width))
     y = np.sin(X.sum(axis=1)) + X[:, 0] ** 2
-    model = DeepGPRegressor(effort="quick").fit(X[:1500], y[:1500])
+    model = DeepGPRegressor().fit(X[:1500], y[:1500])
     assert np.abs(model.predict(X[1500:]) - y[1500:]).max() < 0.05
 
 

@@ -160,6 +160,13 @@ def test_a_stack_of_format_2_updates(name):
     assert model.score(old.filter(is_costly), old_y[is_costly]) > least
 
 
+# The summary says the same in plainer words.
+REWORDED = {
+    "is modelled through a logarithm or a logit": "is skewed, so the model works on its logarithm after a shift",
+    "and a short memory": "and autocorrelation",
+}
+
+
 @pytest.mark.parametrize(
     "name", [slow(name) if name in ("cliff", "sparse_lead") else name for name in EXPECTED_RUNS if "." not in name]
 )
@@ -170,12 +177,9 @@ def test_a_model_of_format_3_answers_every_question_as_it_did(name):
         if isinstance(expected, list):
             np.testing.assert_allclose(answers[question], expected, rtol=1e-4, atol=1e-5, err_msg=question)
         elif question == "summary":
-            # It now says which of the two it is.
-            vague, exact = (
-                "is modelled through a logarithm or a logit",
-                "is skewed, so the model works on its logarithm after a shift",
-            )
-            assert answers[question] == expected.replace(vague, exact)
+            for old, new in REWORDED.items():
+                expected = expected.replace(old, new)
+            assert answers[question] == expected
         else:
             assert answers[question] == expected
 

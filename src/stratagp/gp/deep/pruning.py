@@ -50,7 +50,7 @@ class Ranking(NamedTuple):
         factor, projections = np.zeros((count, len(normal))), np.zeros((count, len(pulls)))
         order = np.zeros(count, int)
         for step in range(count):
-            gains = np.vecdot(pulls, pulls, axis=0) / lengths
+            gains = np.vecdot(pulls.T, pulls.T) / lengths
             gains[order[:step]] = -1
             order[step] = best = gains.argmax()
             size = lengths[best] ** 0.5
