@@ -317,7 +317,7 @@ def test_a_cliff_that_is_nearly_24_high_does_not_pass_for_an_hour(lowest, genera
 
 def test_pure_noise_is_not_learnt_by_heart(generator):
     x, _, noise = (part[:150] for part in smooth(generator))
-    assert DeepGPRegressor().fit(x, noise).predict(x).std() < 0.4
+    assert DeepGPRegressor().fit(x, noise).predict(x).std() < 0.3
 
 
 def test_forecasts_that_miss_the_total_draw_a_warning(generator):

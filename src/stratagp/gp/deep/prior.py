@@ -95,6 +95,11 @@ class Architecture:
         """The factor that keeps a sum over the columns at a variance of about 1."""
         return (self.columns.sources.max() + 1.0) ** -0.5
 
+    @property
+    def _detail(self) -> float:
+        """The factor on the prior std of weights that would fit the noise if there were under 20 rows per column."""
+        return min(self.n_rows * self._per_column**2 / 20, 1)
+
     def _freedom(self, rows_per_column: float = 1.25) -> float:
         """Return the factor on the prior std of each column's own scale. It is below 1 if there are few rows per
         column.
@@ -131,8 +136,8 @@ class Architecture:
         if self.class_shares is not None or self.is_noise_constant or not self.hidden_widths or not n_numbers:
             return {}
         number = np.arange(n_numbers).repeat(n_ramps)[:, None]
-        usual = 2 * (6 / n_ramps) ** 0.5 * self._per_column * self.columns.is_timeless[number]
-        scales = Scale("noise ramps", 1.0), Scale("each number's noise ramps", 0.7, number)
+        usual = self._detail * (6 / n_ramps) ** 0.5 * self._per_column * self.columns.is_timeless[number]
+        scales = Scale("noise ramps", 3.0), Scale("each number's noise ramps", 0.7, number)
         return {"noise_ramps": Block(number.shape, usual, scales, first_std=0.0)}
 
     def _hidden_layer(self, layer: int) -> Blocks:
@@ -197,8 +202,7 @@ class Architecture:
         in_mean = 0.3 * is_term[:, None]
         mean_scales = [Scale("trends", 2.0), each_term._replace(which=np.reshape(each_term.which, (-1, 1)))]
         if (is_rare := (self.is_rare & ~is_term)[:, None]).any():
-            # With few rows for each column, these weights would fit the noise.
-            freedom = min(self.n_rows * self._per_column**2 / 20, 1)
+            freedom = self._detail
             in_mean = in_mean + 0.3 * freedom * is_rare
             # Left in the kernel as well, a rare feature would stay uncertain in every expert.
             usual = usual * (1 - freedom * is_rare[:, 0])
