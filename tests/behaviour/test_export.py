@@ -87,7 +87,7 @@ def special_table(kind, n_rows, seed=0):
         "angles": (X, f % 2, {"circular": {"y": 2}}, {}, "circular"),
         "two modes": (X, f + 3 * (level % 2), {}, {}, "two branches"),
         "three modes": (X, f + 3 * (level % 3), {}, {}, "three branches"),
-        "modes in one target": (X, np.c_[f + 3 * (level % 3), f], {}, {}, "calibrated"),
+        "modes in one target": (X, np.c_[f + 3 * (level % 3), f], {"max_steps": 100}, {}, "calibrated"),
         "rating": (X, np.rint(f) / 10, {}, {}, "steps of 0.1"),
         "zeros": (X, (level % 2) * (9 + f), {}, {}, "lies on a bound"),
         "cliff in one target": (X, np.c_[f, f + 8 * (x[:, 1] > 0.3)], {}, {}, "cliff"),
@@ -107,7 +107,8 @@ def special_table(kind, n_rows, seed=0):
 )
 def test_each_kind_of_default_model_agrees(kind, tmp_path):
     X, y, arguments, extras, words = special_table(kind, 240)
-    model, new = quick_regressor(max_steps=30, **arguments).fit(X, y, **extras), special_table(kind, 30, seed=1)[0]
+    model = quick_regressor(**{"max_steps": 30} | arguments).fit(X, y, **extras)
+    new = special_table(kind, 30, seed=1)[0]
     assert words in model.summary()
     assert kind != "many levels" or model.model_.committees[0].columns.lookups
     assert kind != "modes in one target" or model.model_.likelihood.shapes[0].tables.shape[2] > 1

@@ -238,9 +238,9 @@ def test_an_update_without_rows_starts_from_the_posterior_and_says_so(tmp_path):
 @pytest.mark.parametrize("memory", [0, 30])
 def test_memory_bounds_only_the_rows_that_are_kept(memory):
     first, second = halves(200)
-    model = DeepGPRegressor(memory=memory).fit(*first)
+    model = DeepGPRegressor(memory=memory, random_state=1).fit(*first)
     np.testing.assert_array_equal(
-        model.predict(NEW[:20] * [0, 1]), DeepGPRegressor().fit(*first).predict(NEW[:20] * [0, 1])
+        model.predict(NEW[:20] * [0, 1]), DeepGPRegressor(random_state=1).fit(*first).predict(NEW[:20] * [0, 1])
     )
     assert_knows_both_halves(model.partial_fit(*second))
     assert len(getattr(model.rows_.coreset, "targets", ())) == memory
