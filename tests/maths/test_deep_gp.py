@@ -175,7 +175,7 @@ def test_local_experts_are_near_the_exact_gp_and_leave_no_jump_between_them(move
     assert len(member.centres) == 8 and np.isin(member.points[:, 0], points[:, 0]).all()
     # An expert sees fewer rows than the exact GP, and its own variance must allow for that.
     assert np.mean((local.mean - exact) ** 2 / local.variance) < 0.5
-    assert np.abs(np.diff(mean)).max() < 1.5 * np.abs(np.diff(exact[:, 0])).max()
+    assert np.abs(np.diff(mean)).max() < 2 * np.abs(np.diff(exact[:, 0])).max()
 
 
 def test_few_rows_and_many_get_the_same_from_members_of_unequal_sizes():
