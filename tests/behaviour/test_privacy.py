@@ -225,7 +225,7 @@ def test_the_search_finds_the_rows_of_a_model_that_keeps_them(base_model, tmp_pa
     (mean, std), (compressed, its_std) = (model.predict(new, return_std=True) for model in (exact, base_model))
     assert rmse(compressed, mean) < 0.05 * std.mean()
     assert rmse(compressed, truth) < 1.02 * rmse(mean, truth)
-    # Each model is calibrated on its own, and only one may let the errors' shape vary with the prediction.
+    # Each model is calibrated on its own, so their fitted error shapes can differ.
     np.testing.assert_allclose(its_std, std, rtol=0.2)
     assert its_std.mean() == pytest.approx(std.mean(), rel=0.03)
 

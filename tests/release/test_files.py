@@ -160,7 +160,7 @@ def test_a_stack_of_format_2_updates(name):
     assert model.score(old.filter(is_costly), old_y[is_costly]) > least
 
 
-# The summary says the same in plainer words.
+# These phrases of a format 3 summary have been reworded since. Each maps to its present form.
 REWORDED = {
     "is modelled through a logarithm or a logit": "is skewed, so the model works on its logarithm after a shift",
     "and a short memory": "and autocorrelation",

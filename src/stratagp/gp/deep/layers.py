@@ -3,7 +3,7 @@
 Each number passes through a GP of its own, with a Brownian kernel, which is a weighted sum of ramps in its rank. Each
 level of a large category has an embedding. The hidden GPs have an RBF plus a linear kernel, as Fourier features whose
 frequencies are weights too. The last hidden layer also gives the last layer's mean, amplitude and noise. In a
-regression, a second GP of each number adds to the logarithm of the noise.
+regression, a second GP of each numeric column adds to the logarithm of the noise variance.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from stratagp.gp.deep.weights import Weights
 
 Matrix = Float[Array, "*batch rows _"]
 
-# No GP moves the logarithm of the noise, or of the signal's variance, further than this from its usual value.
+# This bounds each input-dependent term in the logarithms of the noise variance and of the signal's variance.
 _HEAD_LIMIT = 3.0
 STEP_WEIGHT = 0.5  # the weight of the step features in `Features.places`
 

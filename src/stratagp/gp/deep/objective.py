@@ -90,13 +90,13 @@ def _number_scores(errors: Matrix, variances: PerRow, shares: PerRow) -> tuple[P
     standard, slopes = 2 * xp.logaddexp(half, -half) - 1, xp.tanh(half)
     crps, square = total(shares * scales * standard) + 1e-6, total(shares * errors**2) + 1e-6
     stretch = 1 + errors**2 / (_DENSITY_DF * variances)
-    surprise = total(shares * (xp.log(variances) + (_DENSITY_DF + 1) * xp.log(stretch))) / 2
-    score = _CRPS_SHARE * xp.log(crps) + _SQUARE_SHARE / 2 * xp.log(square) + _DENSITY_SHARE * surprise
+    log_loss = total(shares * (xp.log(variances) + (_DENSITY_DF + 1) * xp.log(stretch))) / 2
+    score = _CRPS_SHARE * xp.log(crps) + _SQUARE_SHARE / 2 * xp.log(square) + _DENSITY_SHARE * log_loss
 
-    pull = (1 + 1 / _DENSITY_DF) * errors / (variances * stretch)
-    by_errors = _CRPS_SHARE * slopes / crps + _SQUARE_SHARE * errors / square + _DENSITY_SHARE * pull
+    density_slopes = (1 + 1 / _DENSITY_DF) * errors / (variances * stretch)
+    by_errors = _CRPS_SHARE * slopes / crps + _SQUARE_SHARE * errors / square + _DENSITY_SHARE * density_slopes
     by_log_variances = _CRPS_SHARE * (standard - 2 * half * slopes) * scales / crps + _DENSITY_SHARE * (
-        1 - pull * errors
+        1 - density_slopes * errors
     )
     return score, shares * by_errors, shares * by_log_variances / (2 * variances)
 

@@ -96,9 +96,17 @@ class Architecture:
         return (self.columns.sources.max() + 1.0) ** -0.5
 
     @property
-    def _detail(self) -> float:
-        """The factor on the prior std of weights that would fit the noise if there were under 20 rows per column."""
-        return min(self.n_rows * self._per_column**2 / 20, 1)
+    def _rows_per_column(self) -> float:
+        """The number of training rows for each input column."""
+        return self.n_rows * self._per_column**2
+
+    @property
+    def _shrinkage(self) -> float:
+        """The factor on the prior std of the weights of rare features and of the noise's ramps.
+
+        It is below 1 with under 20 rows for each column, where those weights would overfit.
+        """
+        return min(self._rows_per_column / 20, 1)
 
     def _freedom(self, rows_per_column: float = 1.25) -> float:
         """Return the factor on the prior std of each column's own scale. It is below 1 if there are few rows per
@@ -107,7 +115,7 @@ class Architecture:
         The scales are point estimates. With fewer than `rows_per_column` rows for each column, they would overfit the
         noise.
         """
-        return self.ard * float(np.clip(self.n_rows * self._per_column**2 / rows_per_column, 0.2, 1))
+        return self.ard * float(np.clip(self._rows_per_column / rows_per_column, 0.2, 1))
 
     def _column_layer(self) -> Blocks:
         n_numbers, levels, n_ramps = len(self.columns.numbers), self.columns.level_sources, self._n_ramps
@@ -127,16 +135,16 @@ class Architecture:
         }
 
     def _noise_by_column(self) -> Blocks:
-        """Return the prior of the GPs, one for each number, that add to the logarithm of a regression's noise.
+        """Return the prior of one GP for each numeric column, whose sum adds to a regression's log noise variance.
 
-        On a small table, the hidden layer's Fourier features fall back to their prior before they learn anything.
-        That layer can then only make the noise rise or fall steadily along a column. Ramps need no frequencies.
+        On a small table, the hidden layer's Fourier features stay near their prior, so its log noise is nearly linear
+        in each column. These GPs are sums of fixed ramps, so few rows can teach them noise that rises and falls again.
         """
         n_numbers, n_ramps = len(self.columns.numbers), self._n_ramps
         if self.class_shares is not None or self.is_noise_constant or not self.hidden_widths or not n_numbers:
             return {}
         number = np.arange(n_numbers).repeat(n_ramps)[:, None]
-        usual = self._detail * (6 / n_ramps) ** 0.5 * self._per_column * self.columns.is_timeless[number]
+        usual = self._shrinkage * (6 / n_ramps) ** 0.5 * self._per_column * self.columns.is_timeless[number]
         scales = Scale("noise ramps", 3.0), Scale("each number's noise ramps", 0.7, number)
         return {"noise_ramps": Block(number.shape, usual, scales, first_std=0.0)}
 
@@ -202,12 +210,11 @@ class Architecture:
         in_mean = 0.3 * is_term[:, None]
         mean_scales = [Scale("trends", 2.0), each_term._replace(which=np.reshape(each_term.which, (-1, 1)))]
         if (is_rare := (self.is_rare & ~is_term)[:, None]).any():
-            freedom = self._detail
-            in_mean = in_mean + 0.3 * freedom * is_rare
+            in_mean = in_mean + 0.3 * self._shrinkage * is_rare
             # Left in the kernel as well, a rare feature would stay uncertain in every expert.
-            usual = usual * (1 - freedom * is_rare[:, 0])
+            usual = usual * (1 - self._shrinkage * is_rare[:, 0])
             mean_scales[0] = Scale("trends", 2.0, 1 * is_rare)
-            mean_scales.append(Scale("each rare feature", 1.5 * freedom, is_rare * np.cumsum(is_rare, axis=0)))
+            mean_scales.append(Scale("each rare feature", 1.5 * self._shrinkage, is_rare * np.cumsum(is_rare, axis=0)))
         return {
             "linear_scales": Block((1, len(usual)), usual, (Scale("linear", 4.0), each_column, each_term)),
             "trends": Block((len(usual), self._n_outputs), in_mean, tuple(mean_scales), first_std=0.0),
