@@ -11,6 +11,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
+from threadpoolctl import threadpool_limits
 
 from stratagp.encoding import InputEncoder
 from stratagp.encoding.cells import as_labels
@@ -76,5 +77,7 @@ def baseline_predictions(
         model = _trees(y, classifies, is_category, seed)
     else:
         model = LogisticRegression(max_iter=1000) if classifies else RidgeCV(np.logspace(-3, 4, 15))
-    model.fit(x, y)
-    return model.predict_proba(new_x) if classifies else model.predict(new_x)
+    # OpenMP's threads spin while they wait for each other, which is many times slower if other work holds a core.
+    with threadpool_limits(1, "openmp"):
+        model.fit(x, y)
+        return model.predict_proba(new_x) if classifies else model.predict(new_x)
