@@ -77,7 +77,8 @@ def test_every_candidate_standardises_the_target(unit, zeros, seed):
         assert abs(stats.skew(z)) < abs(stats.skew(y / unit))
 
 
-@pytest.mark.parametrize("variance", [1e-9, 1e-3, 0.05, 2.0])
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("variance", [1e-9, 1e-3, 0.05, 2.0, 2000.0])
 def test_the_shortcut_far_from_the_ends_changes_no_moment(variance):
     curve = ShiftedLog(np.array([0.8, 0.0, -0.5]), np.full(3, -3.0), np.full(3, 2.5))
     mean = np.linspace(-4, 4, 81)[:, None] + np.zeros(3)

@@ -16,8 +16,10 @@ def curved_moments(curve: ShiftedLog, mean: Values, variance: Values) -> tuple[V
     mean, variance = np.broadcast_arrays(mean, variance)
     rate, n_outputs = np.where(curve.rate, curve.rate, 1e-20), mean.shape[-1]
     spread = rate**2 * variance
-    excess = np.expm1(rate * mean + spread / 2)
-    usual = np.concatenate([excess / rate, (excess + 1) ** 2 * np.expm1(spread) / rate**2], axis=-1)
+    # Only a normal that reaches a straight end of the curve can overflow, and its moments are replaced below.
+    with np.errstate(over="ignore", invalid="ignore"):
+        excess = np.expm1(rate * mean + spread / 2)
+        usual = np.concatenate([excess / rate, (excess + 1) ** 2 * np.expm1(spread) / rate**2], axis=-1)
     # The second moment weighs the normal as if it were shifted by twice the rate times its variance.
     reach = _NEGLIGIBLE * np.sqrt(variance) + 2 * np.abs(curve.rate) * variance
     is_near = np.any((np.minimum(mean - curve.low, curve.high - mean) < reach) & (curve.rate != 0), axis=-1)
