@@ -37,6 +37,10 @@ def test_members_are_counted_once(base_model):
     assert "the mean of 4 GPs" in base_model.summary()
 
 
+def test_a_fixed_number_of_steps_is_not_called_convergence(base_model):
+    assert f"Training ended after {base_model.n_iter_} steps." in base_model.summary()
+
+
 def test_the_target_with_a_cliff_is_named_and_its_error_includes_the_wrong_side():
     def targets(x, y):
         return pl.DataFrame({"smooth": y, "jumpy": y + 8 * (x[:, 0] + x[:, 1] ** 2 > 1)})
