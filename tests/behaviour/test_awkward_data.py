@@ -42,6 +42,29 @@ def set_aside(x, y, **extras):
     return np.flatnonzero(~without_outliers(InputEncoder.fit(x).transform(x), data, Numbers.fit)[0].used).tolist()
 
 
+def test_many_mistyped_targets_are_found_although_the_noises_tail_reaches_them(generator):
+    x = generator.uniform(-1, 1, (10_000, 3))
+    log_price = x[:, 0] + 0.15 * generator.standard_t(4, 10_000)
+    assert set_aside(x, log_price) == []
+    is_mistyped = np.arange(10_000) < 200
+    found = set_aside(x, log_price + np.log(10) * is_mistyped)
+    assert is_mistyped[found].sum() >= 190
+    assert np.sum(~is_mistyped[found]) <= 15
+
+
+@pytest.mark.parametrize("tail", ["cauchy", "student", "laplace", "log-normal", "a tenth wider"])
+def test_a_large_table_with_heavy_tails_keeps_its_rows(tail, generator):
+    x, normal = generator.uniform(-1, 1, (5000, 3)), generator.normal(size=5000)
+    noise = {
+        "cauchy": generator.standard_cauchy(5000),
+        "student": generator.standard_t(2, 5000),
+        "laplace": generator.laplace(size=5000),
+        "log-normal": np.exp(1.5 * normal),
+        "a tenth wider": normal * np.where(generator.random(5000) < 0.1, 4, 1),
+    }[tail]
+    assert set_aside(x, x[:, 0] + 0.1 * noise) == []
+
+
 def reopened_and_exported(model, folder, **columns):
     model.save(folder / "m.gp")
     load(folder / "m.gp").export(folder / "m.onnx")

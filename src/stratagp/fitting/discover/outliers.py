@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import fdtrc
 
 from stratagp.common.errors import DataWarning
 from stratagp.common.messages import quoted
@@ -67,18 +68,26 @@ def _beyond_a_gap(sizes: Column, most_rows: int) -> Mask:
     """Mark the largest sizes, if a gap separates them from the rest that would be rare even in a power-law tail.
 
     Under a power law, k times the spacing between the k-th and the next largest logarithm is exponential (Rényi's
-    representation). Its mean is estimated from the next few spacings, so a heavy tail needs a wider gap.
+    representation). Its mean is estimated from the next spacings, so a heavy tail needs a wider gap. In a large table,
+    a few rows lie in any gap. So the gap below k rows is a run of k / 10 spacings.
     """
     n_next = int(np.clip(len(sizes) // 5, 5, 30))
-    largest = np.sort(sizes)[::-1][: most_rows + n_next + 1]
-    ranks = np.arange(1, len(largest))
-    spacings = -ranks * np.diff(np.log(np.maximum(largest, 1e-100)))
+    largest = np.sort(sizes)[::-1][: 3 * most_rows + n_next + 1]
+    spacings = -np.arange(1, len(largest)) * np.diff(np.log(np.maximum(largest, 1e-100)))
+    ranks, sums = np.arange(1, most_rows + 1), np.r_[0, np.cumsum(spacings)]
+    in_gap = np.ceil(ranks / 10).astype(int)
+    gap_ends = ranks - 1 + in_gap
+    ends = np.minimum(gap_ends + np.maximum(n_next, 2 * ranks), len(spacings))
     # The floor of 1/4 allows for a tail that falls only as the fourth power, however light the sample's tail looks.
-    means = np.maximum(np.convolve(spacings[1:], np.full(n_next, 1 / n_next), "valid"), 0.25)
-    chances = (1 + spacings[: len(means)] / (n_next * means)) ** -n_next
+    usual = np.maximum((sums[ends] - sums[gap_ends]) / (ends - gap_ends), 0.25)
+    # A heavy tail is thinner than the bulk below it too, so a run must also be twice as thin as the rows above it.
+    usual = np.maximum(usual, (in_gap > 1) * 2 * sums[ranks - 1] / ranks)
+    # The ratio of two means of exponential variables has an F distribution.
+    chances = fdtrc(2 * in_gap, 2 * (ends - gap_ends), (sums[gap_ends] - sums[ranks - 1]) / in_gap / usual)
     # Rank k gets the share 1 / (k (k + 1)) of the false-alarm rate, and these shares add up to 1.
-    gaps = np.flatnonzero(chances < _FALSE_ALARMS / (ranks * (ranks + 1))[: len(means)])
-    return sizes >= largest[gaps[-1]] if len(gaps) else np.zeros(len(sizes), bool)
+    if not len(gaps := np.flatnonzero(chances < _FALSE_ALARMS / (ranks * (ranks + 1)))):
+        return np.zeros(len(sizes), bool)
+    return sizes >= largest[gaps[-1] + np.argmax(spacings[gaps[-1] : gap_ends[gaps[-1]]])]
 
 
 def _unexplained(x: Rows, context: Rows, y: Column, is_suspect: Mask, is_apart: Mask | bool = False) -> Mask:
