@@ -90,6 +90,14 @@ def test_local_experts_follow_a_smooth_function_that_has_no_noise(width):
     assert np.abs(model.predict(X[1500:]) - y[1500:]).max() < 0.05
 
 
+def test_an_idle_factor_of_a_designed_experiment_blows_up_no_error_bar():
+    generator = np.random.default_rng(2)
+    X = generator.integers(0, 4, (1100, 6)).astype(float)
+    y = 5 * X[:, 0] + 3 * X[:, 1] + np.sin(X[:, 2] * X[:, 0]) + 0.03 * generator.normal(size=1100)
+    std = DeepGPRegressor(random_state=2).fit(X[:800], y[:800]).predict(X[800:], return_std=True)[1]
+    assert 0.02 < std.min() < std.max() < 0.15
+
+
 @pytest.mark.slow
 def test_a_large_table_is_calibrated():
     new, new_y = base(3000, seed=1)

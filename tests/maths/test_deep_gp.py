@@ -209,6 +209,13 @@ def test_a_ranking_adds_the_point_that_least_squares_finds_best(seed, n_outputs)
         assert ranking.errors()[count - 1] == pytest.approx(np.sum(errors**2))
 
 
+def test_a_ranking_starts_with_its_leading_points_and_still_fits_by_least_squares(generator):
+    design, target = generator.normal(size=(9, 7)), generator.normal(size=(9, 1))
+    ranking = Ranking.of(LeastSquares(design, target, np.zeros((7, 7)), np.zeros((7, 1))), 4, leading=[5, 2])
+    assert ranking.order[:2].tolist() == [5, 2]
+    np.testing.assert_allclose(ranking.coefficients(4), np.linalg.lstsq(design[:, ranking.order], target)[0], atol=1e-8)
+
+
 def test_a_ranking_of_repeated_points_stays_exact():
     design, coefficients = np.tile(np.random.default_rng(0).normal(size=(8, 3)), 2), np.ones((6, 1))
     ranking = Ranking.of(LeastSquares(design, design @ coefficients, np.zeros((6, 6)), np.zeros((6, 1))), 5)

@@ -4,19 +4,20 @@ A lone expert is conditioned on the pseudo-inputs themselves, and keeps them all
 on its rows. It keeps only the few pseudo-inputs that it needs to reproduce its mean inside its own cell.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
+from scipy.linalg import qr
 
 from stratagp.common.shapes import Rows
 from stratagp.gp.deep.columns import Basis
 from stratagp.gp.deep.conditioning import Experts, Solved
 from stratagp.gp.deep.division import assign, gate
-from stratagp.gp.deep.experts import matching_exponent, site_noise
-from stratagp.gp.deep.kernel import covariance
+from stratagp.gp.deep.experts import matching_exponent, site_noise, variance, whitener
+from stratagp.gp.deep.kernel import covariance, prior_variance, with_constant
 from stratagp.gp.deep.layers import Features, propagate
 from stratagp.gp.deep.member import Member
 from stratagp.gp.deep.objective import PerRow, least_noise
@@ -30,6 +31,8 @@ _N_TRIED = 8
 # An error at a row counts this many times as much as one at a pseudo-input, since new rows are more like the rows.
 _ROW_WEIGHT = 16.0
 _MOST_CANDIDATES = 352  # for each expert. The cost of choosing among them grows with their square
+# The sites may leave this many times the variance of the kernel's stationary terms at one of the expert's own rows.
+_MOST_VARIANCE = 3.0
 
 Solver = Callable[[slice], Iterator[Solved]]
 
@@ -51,8 +54,11 @@ class _Offer(NamedTuple):
     candidates: Features
     gates: PerRow
 
-    def ranking(self, count: int) -> Ranking:
-        """Rank the candidates by how much each reduces the error of the expert's mean, relative to its error bars."""
+    def ranking(self, count: int, leading: Sequence[int] = ()) -> Ranking:
+        """Rank the candidates by how much each reduces the error of the expert's mean, relative to its error bars.
+
+        The `leading` candidates come first, whatever they gain.
+        """
         expert, w, n_candidates = self.expert, self.expert.w, len(self.held)
         served = np.flatnonzero(expert.gates)
         probes = Features(*map(np.vstack, zip(self.candidates, expert.rows.take(served), strict=True)))
@@ -66,12 +72,30 @@ class _Offer(NamedTuple):
         # A penalty on the error's norm under the kernel keeps it small between the probes too.
         ridge = weights[inside].mean() * (0.015 * w["step_variance"].item() + 3e-5 * w["smooth_variance"].item())
         penalty = ridge * across[:n_candidates], ridge * means[:n_candidates]
-        return Ranking.of(LeastSquares(roots * across[inside], roots * means[inside], *penalty), count)
+        return Ranking.of(LeastSquares(roots * across[inside], roots * means[inside], *penalty), count, leading)
 
     def pruned(self, ranking: Ranking, size: int) -> _Stored:
-        """Return the expert on the first `size` points of its ranking."""
+        """Return the expert on the first `size` points of its ranking, or of another if its variance needs that.
+
+        The mean is best reproduced by points that agree in a column that does not matter. They say nothing of the
+        slope along it, whose prior variance can be huge. Points that span all slopes must then lead the ranking.
+        """
+        if not self._pins_slopes(ranking.order[: min(size, _N_SITES)]):
+            ranking = self.ranking(size, self._spanning(min(size, _N_SITES) // 2))
         kept = ranking.order[:size]
         return _stored(self.expert, self.held[kept], ranking.coefficients(size), self.candidates.take(kept[:_N_SITES]))
+
+    def _pins_slopes(self, chosen: Int[np.ndarray, " sites"]) -> bool:
+        """Return whether these candidates, as sites, leave little of the linear term's variance at the rows."""
+        expert, w, sites = self.expert, self.expert.w, self.candidates.take(chosen)
+        rows, noise = expert.rows.take(np.flatnonzero(expert.gates)), site_noise(w, sites, expert.rows, expert.noise)
+        left = variance(prior_variance(w, rows), covariance(w, rows, sites)[0] @ whitener(w, sites, noise).T, 1.0)
+        return bool(np.all(left <= _MOST_VARIANCE * (w["smooth_variance"] + w["step_variance"]) * rows.amplitude**2))
+
+    def _spanning(self, count: int) -> list[int]:
+        """Return candidates whose linear features are far from dependent, by a QR decomposition with pivoting."""
+        features = self.gates * with_constant(self.candidates.linear)
+        return qr(features.T, mode="r", pivoting=True)[1][: min(count, features.shape[1])].tolist()
 
 
 def _stored(expert: Solved, held: Int[np.ndarray, " size"], coefficients: Coefficients, sites: Features) -> _Stored:

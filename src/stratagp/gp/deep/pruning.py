@@ -38,8 +38,8 @@ class Ranking(NamedTuple):
     projections: Float[np.ndarray, "ranked outputs"]  # of the target, on the orthonormalised points
 
     @classmethod
-    def of(cls, loss: LeastSquares, count: int) -> Self:
-        """Add `count` points one at a time, each the one that lowers the loss most.
+    def of(cls, loss: LeastSquares, count: int, leading: Sequence[int] = ()) -> Self:
+        """Add `count` points one at a time: the `leading` ones, and then each time the one that lowers the loss most.
 
         This is a pivoted Cholesky factorisation of the normal equations.
         """
@@ -52,7 +52,7 @@ class Ranking(NamedTuple):
         for step in range(count):
             gains = np.vecdot(pulls.T, pulls.T) / lengths
             gains[order[:step]] = -1
-            order[step] = best = gains.argmax()
+            order[step] = best = leading[step] if step < len(leading) else gains.argmax()
             size = lengths[best] ** 0.5
             factor[step] = column = (normal[best] - factor[:step, best] @ factor[:step]) / size
             projections[step] = pulls[:, best] / size
