@@ -28,7 +28,8 @@ Scores = dict[str, np.ndarray]
 def gaussian_scores(mean: np.ndarray, std: np.ndarray, y: np.ndarray) -> tuple[Scores, Callable]:
     z = (y - mean) / std
     crps = std * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - 1 / np.sqrt(np.pi))
-    return {"mean": mean, "log_prob": norm.logpdf(y, mean, std), "crps": crps}, norm(mean, std).cdf
+    scores = {"mean": mean, "log_prob": norm.logpdf(y, mean, std), "crps": crps}
+    return scores | {"is_covered": np.abs(z) <= norm.ppf(0.95)}, norm(mean, std).cdf
 
 
 def run(method: str, data: Split, split: int) -> dict[str, float]:
@@ -39,7 +40,9 @@ def run(method: str, data: Split, split: int) -> dict[str, float]:
         seconds = time.perf_counter() - start
         predicted = model.predict_distribution(x_test)
         rows = {"mean": predicted.mean, "log_prob": predicted.log_prob(y_test), "crps": predicted.crps(y_test)}
-        cdf = predicted.cdf
+        # A rating's interval ends on its steps and includes them, so its coverage cannot be read off the cdf.
+        (lower, upper), cdf = predicted.interval(0.9), predicted.cdf
+        rows["is_covered"] = (lower <= y_test) & (y_test <= upper)
     else:
         rows, cdf = gaussian_scores(*getattr(baselines, method)(x, y, x_test, split), y_test)
         seconds = time.perf_counter() - start
@@ -56,7 +59,7 @@ def run(method: str, data: Split, split: int) -> dict[str, float]:
         "log_likelihood_new_rows": rows["log_prob"][new].mean(),
         "rmse": np.sqrt(np.mean((rows["mean"] - y_test) ** 2)),
         "crps": rows["crps"].mean(),
-        "coverage_90": np.mean(np.abs(cdf(y_test) - 0.5) <= 0.45),
+        "coverage_90": rows["is_covered"].mean(),
         "seconds": seconds,
     }
 
