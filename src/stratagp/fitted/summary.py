@@ -242,7 +242,7 @@ def _chosen(fitted: FittedModel) -> list[str]:
         lines.append(f"{what} are calibrated on held-out {_HELD_OUT[fitted.held_out_unit]}{tails}.")
     if steps := len(history.objective):
         ending = _ENDINGS.get(history.outcome, f"reached its {history.outcome}")
-        if isinstance(model, Stack) and history.converged:
+        if isinstance(model, Stack) and not shares and history.converged:
             ending = "ended"  # The default takes a fixed number of steps, and makes no test of convergence.
         lines.append(f"Training {ending} after {counted(steps, 'step')}.")
     return lines + history.events
