@@ -111,3 +111,11 @@ def test_student_noise_discounts_heavy_tails_in_rows_that_no_fold_holds():
     y = y + 0.2 * np.random.default_rng(0).standard_t(2, len(y))
     plain, robust = (quick_regressor(likelihood=name).fit(x, y).predict(new_x) for name in ("gaussian", "student_t"))
     assert rmse(robust, truth) < 0.7 * rmse(plain, truth)
+
+
+def test_the_number_of_threads_changes_no_prediction(monkeypatch):
+    def predicted(n_threads):
+        monkeypatch.setattr("stratagp.gp.deep.backend.n_cpus", lambda: n_threads)
+        return quick_regressor(max_steps=30).fit(*base(1000)).predict(NEW, return_std=True)
+
+    np.testing.assert_array_equal(predicted(1), predicted(2))
