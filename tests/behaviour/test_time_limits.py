@@ -86,6 +86,16 @@ def test_ctrl_c_stops_the_work_on_the_other_cores():
     assert len(done) < 1000
 
 
+def test_rounds_of_work_reuse_their_threads_also_after_an_error():
+    """New threads in every round of training would each leave scratch memory behind."""
+    threads = set()
+    for _ in range(5):
+        threads.update(Backend().map(lambda _: threading.current_thread(), range(4)))
+        with pytest.raises(ZeroDivisionError):
+            Backend().map(lambda number: 1 / number, range(4))
+    assert len(threads) <= 2
+
+
 @pytest.mark.parametrize("seconds", [0, -1, "soon", np.nan])
 def test_a_bad_limit_is_refused(seconds):
     with pytest.raises(InputError, match="max_seconds must be a positive number"):

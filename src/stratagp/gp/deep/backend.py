@@ -1,8 +1,9 @@
 """Where the deep GP's functions run: in NumPy on the CPU's threads, or compiled by JAX on a GPU."""
 
+import os
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -15,13 +16,23 @@ from stratagp.core.runtime import awaited, n_cpus, one_blas_thread, precision
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_WORKER = threading.local()
+_WORKER, _CALLER = threading.local(), threading.local()
 
 
 @cache
 def _keep_scratch_memory() -> None:
     """Allocate and free one large block, which makes glibc reuse smaller freed ones and so saves page faults."""
     np.empty(31 * 2**20, np.uint8)
+
+
+def _workers() -> ThreadPoolExecutor:
+    """Return the calling thread's own pool, which is kept between calls. A forked process gets a new one.
+
+    New threads for every call would take turns among glibc's memory arenas, and leave scratch memory in each of them.
+    """
+    if getattr(_CALLER, "made_for", None) != (wanted := (os.getpid(), n_cpus())):
+        _CALLER.made_for, _CALLER.workers = wanted, ThreadPoolExecutor(n_cpus())
+    return _CALLER.workers
 
 
 @dataclass(frozen=True)
@@ -56,16 +67,22 @@ class Backend:
             with np.errstate(all="ignore"):
                 return function(item)
 
+        def in_a_worker(item: Item) -> Result:
+            _WORKER.is_over = is_over
+            return quietly(item)
+
         _keep_scratch_memory()
-        items = list(items)
+        items, is_over, futures = list(items), threading.Event(), []
         with one_blas_thread():
-            if (count := min(len(items), n_cpus())) < 2 or hasattr(_WORKER, "is_over"):
+            if min(len(items), n_cpus()) < 2 or hasattr(_WORKER, "is_over"):
                 return list(map(quietly, items))
-            is_over = threading.Event()
-            with ThreadPoolExecutor(count, initializer=setattr, initargs=(_WORKER, "is_over", is_over)) as workers:
-                try:
-                    return list(map(awaited, [workers.submit(quietly, item) for item in items]))
-                finally:
-                    # After Ctrl-C or an error, this makes the workers stop before their next item, also in nested calls
-                    # to `map`.
-                    is_over.set()
+            try:
+                workers = _workers()
+                for item in items:
+                    futures.append(workers.submit(in_a_worker, item))
+                return list(map(awaited, futures))
+            finally:
+                # After Ctrl-C or an error, this makes the workers stop before their next item, also in nested calls to
+                # `map`.
+                is_over.set()
+                wait(futures)
