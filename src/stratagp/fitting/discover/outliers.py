@@ -80,7 +80,8 @@ def _beyond_a_gap(sizes: Column, most_rows: int) -> Mask:
     ends = np.minimum(gap_ends + np.maximum(n_next, 2 * ranks), len(spacings))
     # The floor of 1/4 allows for a tail that falls only as the fourth power, however light the sample's tail looks.
     usual = np.maximum((sums[ends] - sums[gap_ends]) / (ends - gap_ends), 0.25)
-    # A heavy tail is thinner than the bulk below it too, so a run must also be twice as thin as the rows above it.
+    # A heavy tail also has wider spacings than the bulk of the rows. So that it is not taken for a gap, a run of
+    # several spacings is compared with twice the mean spacing of the larger sizes too.
     usual = np.maximum(usual, (in_gap > 1) * 2 * sums[ranks - 1] / ranks)
     # The ratio of two means of exponential variables has an F distribution.
     chances = fdtrc(2 * in_gap, 2 * (ends - gap_ends), (sums[gap_ends] - sums[ranks - 1]) / in_gap / usual)

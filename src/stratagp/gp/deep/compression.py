@@ -31,7 +31,7 @@ _N_TRIED = 8
 # An error at a row counts this many times as much as one at a pseudo-input, since new rows are more like the rows.
 _ROW_WEIGHT = 16.0
 _MOST_CANDIDATES = 352  # for each expert. The cost of choosing among them grows with their square
-# The sites may leave this many times the variance of the kernel's stationary terms at one of the expert's own rows.
+# At an expert's own rows, its posterior variance may be at most this many times the prior variance of the Matérn terms.
 _MOST_VARIANCE = 3.0
 
 Solver = Callable[[slice], Iterator[Solved]]
@@ -75,7 +75,7 @@ class _Offer(NamedTuple):
         return Ranking.of(LeastSquares(roots * across[inside], roots * means[inside], *penalty), count, leading)
 
     def pruned(self, ranking: Ranking, size: int) -> _Stored:
-        """Return the expert on the first `size` points of its ranking, or of another if its variance needs that.
+        """Return the expert on its first `size` points. They are ranked again if they leave too large a variance.
 
         The mean is best reproduced by points that agree in a column that does not matter. They say nothing of the
         slope along it, whose prior variance can be huge. Points that span all slopes must then lead the ranking.
@@ -86,14 +86,14 @@ class _Offer(NamedTuple):
         return _stored(self.expert, self.held[kept], ranking.coefficients(size), self.candidates.take(kept[:_N_SITES]))
 
     def _pins_slopes(self, chosen: Int[np.ndarray, " sites"]) -> bool:
-        """Return whether these candidates, as sites, leave little of the linear term's variance at the rows."""
+        """Return whether conditioning on these candidates keeps the variance at the rows within `_MOST_VARIANCE`."""
         expert, w, sites = self.expert, self.expert.w, self.candidates.take(chosen)
         rows, noise = expert.rows.take(np.flatnonzero(expert.gates)), site_noise(w, sites, expert.rows, expert.noise)
         left = variance(prior_variance(w, rows), covariance(w, rows, sites)[0] @ whitener(w, sites, noise).T, 1.0)
         return bool(np.all(left <= _MOST_VARIANCE * (w["smooth_variance"] + w["step_variance"]) * rows.amplitude**2))
 
     def _spanning(self, count: int) -> list[int]:
-        """Return candidates whose linear features are far from dependent, by a QR decomposition with pivoting."""
+        """Return up to `count` candidates that best span the linear features, by a QR decomposition with pivoting."""
         features = self.gates * with_constant(self.candidates.linear)
         return qr(features.T, mode="r", pivoting=True)[1][: min(count, features.shape[1])].tolist()
 
